@@ -1,0 +1,1 @@
+"""A frame's points in, measured bolts out."""

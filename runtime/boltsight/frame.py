@@ -1,0 +1,27 @@
+"""One scan, as it was read from a file or a message."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+Units = Literal["mm", "m"]
+Vector = tuple[float, float, float]
+
+MM_PER_UNIT: Mapping[str, float] = {"mm": 1.0, "m": 1000.0}
+MAX_POINTS = 50_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """`points` is (N, 3), a row for each input row, invalid ones included. It may be read-only or strided."""
+
+    points: np.ndarray
+    units: Units | None = None
+    source: str | None = None
+    seq: int | None = None
+    stamp_ns: int | None = None
+    viewpoint: Vector | None = None
+    #: The sender's other header keys (`sensor`, `pose`, `pass`, `part`, ...), which pass through to the result.
+    header: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,131 @@
+"""What is said about a frame. Positions are in the input's frame and units; names that end in `_mm` are not."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+Vector = tuple[float, float, float]
+Kind = Literal["hex_head", "nut", "socket_cap"]
+Verdict = Literal["ok", "loose", "missing", "unseen", "unexpected"]
+
+SCHEMA = 1
+
+_NOT_PUBLISHED = {"publish": "never"}
+_ONLY_WHEN_SET = {"publish": "when set"}
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """One standard deviation of a bolt's measurements."""
+
+    center_mm: float | None = None
+    height_mm: float | None = None
+    angle_deg: float | None = None
+
+
+@dataclass(frozen=True)
+class Bolt:
+    """A hex head, a nut on a stud or a socket cap. A measurement is None where the scan does not support it."""
+
+    center: Vector
+    score: float
+    points: int
+    axis: Vector | None = None
+    kind: Kind | None = None
+    size: str | None = None
+    width_mm: float | None = None
+    height_mm: float | None = None
+    angle_deg: float | None = None
+    #: For a nut: from its top face to the tip of its stud.
+    stud_mm: float | None = None
+    sigma: Uncertainty = Uncertainty()
+    #: The input rows that belong to it.
+    rows: np.ndarray = field(
+        default_factory=lambda: np.empty(0, np.int64), repr=False, compare=False, metadata=_NOT_PUBLISHED
+    )
+
+
+@dataclass(frozen=True)
+class DetectedObject:
+    """A thing that stands on a surface, with its box: `extent` runs along the three unit vectors of `axes`."""
+
+    label: str
+    score: float
+    center: Vector
+    extent: Vector
+    axes: tuple[Vector, Vector, Vector]
+    points: int
+    #: The input rows that belong to it.
+    rows: np.ndarray = field(
+        default_factory=lambda: np.empty(0, np.int64), repr=False, compare=False, metadata=_NOT_PUBLISHED
+    )
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The verdict on one expected or unexpected bolt. `center` is in the reference's frame."""
+
+    id: str
+    center: Vector
+    verdict: Verdict
+    lift_mm: float | None = None
+    turn_deg: float | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One frame's outcome. A task's list is None where it did not run, and `skipped` says why."""
+
+    source: str | None = None
+    seq: int | None = None
+    stamp_ns: int | None = None
+    status: Literal["ok", "error", "dropped"] = "ok"
+    error: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    #: For `dropped`: how many frames from `seq` on, and why.
+    frames: int | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    reason: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    units: str | None = None
+    #: The frame's usable points, and the rows that were left out as invalid.
+    points: int | None = None
+    invalid: int | None = None
+    bolts: Sequence[Bolt] | None = None
+    objects: Sequence[DetectedObject] | None = None
+    inspection: Sequence[Finding] | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    header: Mapping[str, Any] | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    timings_ms: Mapping[str, float] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The published form, in plain types."""
+        return {"schema": SCHEMA, **_plain(self)}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), allow_nan=False)
+
+    def labels(self) -> dict[str, np.ndarray]:
+        """`bolt` and `object`, one entry an input row: 0, or the 1-based place in this result's list."""
+        labels = {}
+        for name, detections in (("bolt", self.bolts), ("object", self.objects)):
+            labels[name] = np.zeros((self.points or 0) + (self.invalid or 0), np.int32)
+            for place, detection in enumerate(detections or (), 1):
+                labels[name][detection.rows] = place
+        return labels
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {
+            entry.name: _plain(getattr(value, entry.name))
+            for entry in fields(value)
+            if entry.metadata != _NOT_PUBLISHED
+            and not (entry.metadata == _ONLY_WHEN_SET and getattr(value, entry.name) is None)
+        }
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value

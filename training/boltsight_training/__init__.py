@@ -1,0 +1,1 @@
+"""Scan simulator, data sets, networks and training."""
