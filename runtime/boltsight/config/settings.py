@@ -1,0 +1,235 @@
+"""What can be set. docs/config.md describes each key."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
+
+from boltsight.formats.wire.options import Strict, Triple, WireOptions
+from boltsight.frame import MAX_POINTS, Units
+
+if TYPE_CHECKING:
+    from boltsight.formats import ReadOptions
+    from boltsight.pipeline import Pipeline
+
+VERSION = 1
+MB = 1_000_000
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return (info.context or {}).get("folder", Path()) / path.expanduser()
+
+
+def _host_and_port(address: str) -> str:
+    match = re.fullmatch(r"[^\s/]+:(\d{1,5})", address)
+    if not match or not 0 < int(match[1]) < 65536:
+        raise ValueError("must be HOST:PORT, with a port from 1 to 65535")
+    return address
+
+
+def _endpoint(endpoint: str) -> str:
+    if endpoint.startswith("tcp://"):
+        _host_and_port(endpoint.removeprefix("tcp://"))
+    elif not re.fullmatch(r"ipc://.+", endpoint):
+        raise ValueError("must be tcp://HOST:PORT or ipc://PATH")
+    return endpoint
+
+
+def _direction(vector: Triple) -> Triple:
+    if not any(vector):
+        raise ValueError("must not be zero")
+    return vector
+
+
+File = Annotated[Path, AfterValidator(_beside_the_file)]
+Endpoint = Annotated[str, AfterValidator(_endpoint)]
+
+
+class Files(Strict):
+    """For files that do not describe themselves."""
+
+    topic: str | None = None
+    layout: str | None = None
+    scale: Triple | None = None
+    offset: Triple | None = None
+    invalid: tuple[float, ...] | None = None
+
+
+class Bolts(Strict):
+    model: File | None = None
+
+
+class Objects(Strict):
+    model: File | None = None
+    up: Annotated[Triple, AfterValidator(_direction)] | None = None
+    classes: tuple[str, ...] | None = None
+
+
+class Gpu(Strict):
+    fp16: bool = False
+    tensorrt: bool = False
+    cache: File | None = None
+
+
+class Inspection(Strict):
+    reference: File | None = None
+    #: References by the header's `part`.
+    parts: dict[str, File] = Field(default_factory=dict)
+    pass_timeout_s: PositiveFloat = 30.0
+
+
+class Link(Strict):
+    """One end of a ZeroMQ connection."""
+
+    endpoint: Endpoint
+    socket: str
+    bind: bool
+    #: The public key of the CURVE server that a connecting socket talks to.
+    server_key: File | None = None
+
+    @model_validator(mode="after")
+    def _has_a_peer(self) -> Self:
+        if self.bind and self.server_key:
+            raise ValueError("server_key is for a socket that connects; one that binds uses security.allowed_keys")
+        if not self.bind and self.endpoint.startswith("tcp://*"):
+            raise ValueError(f"{self.endpoint} cannot be connected to: name a host, or bind it")
+        return self
+
+
+class Input(Link):
+    endpoint: Endpoint = "tcp://127.0.0.1:5555"
+    socket: Literal["sub", "pull", "rep"] = "sub"
+    bind: bool = False
+    topics: tuple[str, ...] = ()
+    reply: Literal["result", "receipt"] = "result"
+    #: How senders are told apart when looking for gaps in their numbers.
+    gaps: Literal["sender", "topic", "sensor", "off"] = "sender"
+    max_message_mb: PositiveFloat = 640.0
+
+
+class Output(Link):
+    endpoint: Endpoint = "tcp://127.0.0.1:5556"
+    socket: Literal["pub", "push"] = "pub"
+    bind: bool = True
+
+
+class Queue(Strict):
+    max_mb: PositiveFloat = 512.0
+    when_full: Literal["drop_oldest", "push_back"] | None = None
+    behind_s: PositiveFloat = 5.0
+    workers: Annotated[int, Field(ge=1, le=16)] = 2
+    stuck_s: PositiveFloat = 120.0
+    max_failures: PositiveInt = 5
+    drain_s: Annotated[float, Field(ge=0)] = 5.0
+
+
+class Journal(Strict):
+    path: File | None = None
+    max_mb: PositiveFloat = 100.0
+    keep: PositiveInt | None = None
+
+
+class Record(Strict):
+    path: File | None = None
+    max_mb: PositiveFloat = 1000.0
+
+
+class Health(Strict):
+    address: Annotated[str, AfterValidator(_host_and_port)] | None = None
+    allow_remote: bool = False
+
+
+class Security(Strict):
+    secret_key: File | None = None
+    allowed_keys: tuple[File, ...] = ()
+    allow_unencrypted: bool = False
+
+    @model_validator(mode="after")
+    def _has_its_own_key(self) -> Self:
+        if self.allowed_keys and not self.secret_key:
+            raise ValueError("allowed_keys needs a secret_key too; `boltsight keygen` makes one")
+        return self
+
+
+class Log(Strict):
+    format: Literal["auto", "json", "text"] = "auto"
+    level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class Config(Strict):
+    version: PositiveInt = VERSION
+    units: Units | None = None
+    task: Literal["bolts", "objects", "both"] = "both"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    threads: PositiveInt | None = None
+    viewpoint: Triple | None = None
+    max_points: Annotated[int, Field(ge=1, le=MAX_POINTS)] = MAX_POINTS
+    #: Heights that mean "nothing seen", in place of the vendors' own.
+    invalid_markers: tuple[float, ...] | None = None
+    files: Files = Files()
+    bolts: Bolts = Bolts()
+    objects: Objects = Objects()
+    gpu: Gpu = Gpu()
+    inspection: Inspection = Inspection()
+    input: Input = Input()
+    wire: WireOptions = WireOptions()
+    output: Output = Output()
+    queue: Queue = Queue()
+    journal: Journal = Journal()
+    record: Record = Record()
+    health: Health = Health()
+    security: Security = Security()
+    log: Log = Log()
+
+    @field_validator("version")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version > VERSION:
+            raise ValueError(f"is newer than this release reads ({VERSION}): upgrade boltsight")
+        return version
+
+    @field_validator("wire")
+    @classmethod
+    def _decoder_beside_the_file(cls, wire: WireOptions, info: ValidationInfo) -> WireOptions:
+        if wire.decoder and ".py:" in wire.decoder:
+            return wire.model_copy(update={"decoder": str(_beside_the_file(Path(wire.decoder), info))})
+        return wire
+
+    @model_validator(mode="after")
+    def _can_push_back(self) -> Self:
+        if self.queue.when_full == "push_back" and self.input.socket == "sub":
+            raise ValueError("queue.when_full: push_back needs a pull or rep input; a publisher cannot be held back")
+        return self
+
+    @property
+    def pushes_back(self) -> bool:
+        return self.input.socket != "sub" and self.queue.when_full != "drop_oldest"
+
+    def pipeline(self) -> "Pipeline":
+        """Load the models."""
+        from boltsight.cloud import VENDOR_MARKERS
+        from boltsight.inference import Backend
+        from boltsight.pipeline import Pipeline
+
+        return Pipeline(
+            self.task,
+            device=Backend(self.device, fp16=self.gpu.fp16, tensorrt=self.gpu.tensorrt, cache_dir=self.gpu.cache),
+            bolt_model=self.bolts.model,
+            object_model=self.objects.model,
+            up=self.objects.up,
+            classes=self.objects.classes,
+            invalid_markers=VENDOR_MARKERS if self.invalid_markers is None else self.invalid_markers,
+        )
+
+    def read_options(self) -> "ReadOptions":
+        """How to read files. A recording is decoded as it was live, unless `wire` is set here."""
+        from boltsight.formats import ReadOptions
+
+        return ReadOptions(
+            units=self.units,
+            viewpoint=self.viewpoint,
+            max_points=self.max_points,
+            wire=self.wire if "wire" in self.model_fields_set else None,
+            **self.files.model_dump(exclude_none=True),
+        )

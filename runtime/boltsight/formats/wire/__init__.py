@@ -1,0 +1,1 @@
+"""ZeroMQ messages to frames."""

@@ -1,0 +1,1 @@
+"""The daemon: sockets, queue, accounting and health."""
