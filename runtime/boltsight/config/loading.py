@@ -90,10 +90,9 @@ def _lay_over(values: dict[str, Any], flags: Mapping[str, Any], lines: dict[Key,
 def _describe(error: ErrorDetails, path: Path | None, lines: Mapping[Key, int]) -> str:
     key = error["loc"]
     known = [lines[key[:depth]] for depth in range(1, len(key) + 1) if key[:depth] in lines]
-    if not path or 0 in known:
+    place = f"{path}, line {known[-1]}: " if known else f"{path}: "
+    if not path or 0 in known:  # it came from a flag
         place = ""
-    else:
-        place = f"{path}, line {known[-1]}: " if known else f"{path}: "
     if error["type"] == "extra_forbidden":
         near = difflib.get_close_matches(str(key[-1]).lower(), _keys_in(key[:-1]), 1)
         cause = "unknown key" + (f"; did you mean {near[0]}?" if near else "")
