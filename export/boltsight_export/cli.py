@@ -1,0 +1,23 @@
+"""`boltsight export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from boltsight_export import export_model
+from boltsight_training.cli import require_extra, run_alone
+
+
+def export(
+    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint from `boltsight train`, such as RUN/best.pt.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The ONNX file to write.")],
+) -> None:
+    """Turn a checkpoint into an ONNX model, checked against PyTorch."""
+    require_extra("torch", "onnx", "onnxscript")
+    gap = export_model(checkpoint, out)
+    print(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB). ONNX Runtime is within {gap:.0e} of PyTorch.")
+
+
+if __name__ == "__main__":
+    run_alone(export)

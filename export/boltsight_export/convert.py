@@ -1,0 +1,127 @@
+"""From checkpoint to ONNX file, refused unless the runtime gives PyTorch's answers."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from boltsight.errors import InputError
+from boltsight.inference import Backend, Metadata, Model
+from boltsight.inference.metadata import KEY
+from boltsight.inference.model import disagreement
+from boltsight.inference.session import open_session
+from boltsight_export.operators import OPSET, check_operators
+from boltsight_training.checkpoint import WEIGHT_PREFIX, Checkpoint
+from boltsight_training.job import job_type
+
+#: The largest difference from PyTorch that passes, as a share of the largest output.
+TOLERANCE = 1e-3
+
+
+def convert(source: Path, out: Path) -> float:
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"{out}: a model's name must end in .onnx")
+    checkpoint = Checkpoint.load(source)
+    metadata = checkpoint.metadata
+    network = job_type(metadata.task).build_network(metadata.recipe["network"], metadata.classes)
+    network.load_state_dict(checkpoint.weights)
+    with torch.no_grad():
+        expected = {name: tensor.numpy() for name, tensor in _named(network.eval()(**checkpoint.examples)).items()}
+    model = _trace(network, checkpoint.examples, {name: array.shape for name, array in expected.items()})
+    onnx.helper.set_model_props(model, {KEY: _without_folders(metadata).to_json()})
+    check_operators(model)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as folder:
+        candidate = Path(folder, out.name)
+        candidate.write_bytes(model.SerializeToString())
+        gap = _parity(candidate, checkpoint, expected)
+        if not gap <= TOLERANCE:
+            raise InputError(f"{source}: ONNX Runtime differs from PyTorch by {gap:.2g}, so nothing was written")
+        candidate.replace(out)
+    return gap
+
+
+class _WeightsAsInputs(nn.Module):
+    """The exporter folds, merges and renames weights, but leaves inputs alone. So they are traced as inputs, and a
+    model can later be fine-tuned from its ONNX file. ONNX Runtime does the folding when it loads the file."""
+
+    def __init__(self, network: nn.Module, inputs: list[str]) -> None:
+        super().__init__()
+        names = list(network.state_dict())
+        # A closure hides the network's own tensors from the exporter.
+        self._call = lambda tensors: torch.func.functional_call(
+            network,
+            dict(zip(names, tensors[len(inputs) :], strict=True)),
+            kwargs=dict(zip(inputs, tensors, strict=False)),
+            tie_weights=False,
+        )
+
+    def forward(self, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        return tuple(_named(self._call(tensors)).values())
+
+
+def _trace(
+    network: nn.Module, examples: Mapping[str, torch.Tensor], outputs: Mapping[str, tuple[int, ...]]
+) -> onnx.ModelProto:
+    weights = {WEIGHT_PREFIX + name: tensor.clone() for name, tensor in network.state_dict().items()}
+    # A batch of 1 would be traced as a constant.
+    tensors = [example[[0, -1]] for example in examples.values()]
+    batch = torch.export.Dim("batch")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            _WeightsAsInputs(network, list(examples)).eval(),
+            ([*tensors, *weights.values()],),
+            input_names=[*examples, *weights],
+            output_names=list(outputs),
+            dynamic_shapes=([{0: batch}] * len(tensors) + [{}] * len(weights),),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    graph = model.graph
+    del graph.input[len(tensors) :]
+    graph.initializer.extend(onnx.numpy_helper.from_array(tensor.numpy(), name) for name, tensor in weights.items())
+    for port in graph.output:
+        for dimension, size in zip(port.type.tensor_type.shape.dim[1:], outputs[port.name][1:], strict=True):
+            dimension.dim_value = size
+    # The exporter notes stack traces, with this machine's paths, on all of these.
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del part.metadata_props[:]
+        part.ClearField("doc_string")
+    return model
+
+
+def _parity(path: Path, checkpoint: Checkpoint, expected: Mapping[str, np.ndarray]) -> float:
+    """Item by item, as the CPU runs it, and as one batch, as a GPU does."""
+    inputs = {name: tensor.numpy() for name, tensor in checkpoint.examples.items()}
+    singly = Model(path, checkpoint.metadata.task, Backend("cpu")).run(inputs)
+    together = dict(zip(expected, open_session(path.read_bytes()).run(list(expected), inputs), strict=True))
+    return float(np.max([disagreement(singly, expected), disagreement(together, expected)]))
+
+
+def _named(outputs: torch.Tensor | Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
+    return {"logits": outputs} if isinstance(outputs, torch.Tensor) else outputs
+
+
+def _without_folders(metadata: Metadata) -> Metadata:
+    """A model is passed around, so it names the files of its recipe but not where they lay."""
+
+    def shorten(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: shorten(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [shorten(item) for item in value]
+        return PurePath(value).name if isinstance(value, str) else value
+
+    return replace(metadata, recipe=shorten(metadata.recipe))

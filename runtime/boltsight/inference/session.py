@@ -1,0 +1,55 @@
+"""ONNX Runtime sessions that own no threads, and running one on the CPU."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from boltsight.threads import parallel_map
+
+Arrays = Mapping[str, np.ndarray]
+
+CPU = "CPUExecutionProvider"
+_FATAL_ONLY = 4
+
+
+def session_options() -> ort.SessionOptions:
+    """One thread, the caller's: all parallel work goes through `boltsight.threads`, so nothing spins or competes."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Errors are raised, so logging them too would only repeat them.
+    options.log_severity_level = _FATAL_ONLY
+    return options
+
+
+def open_session(
+    graph: bytes, providers: Sequence[Any] = (CPU,), options: ort.SessionOptions | None = None
+) -> ort.InferenceSession:
+    """A session that never changes provider behind the caller's back."""
+    return ort.InferenceSession(graph, options or session_options(), providers=providers, enable_fallback=0)
+
+
+def blank_arrays(ports: Sequence[ort.NodeArg], count: int) -> dict[str, np.ndarray]:
+    """A batch of zeros for each of a session's inputs or outputs."""
+    dtypes = {port.name: port.type.removeprefix("tensor(").removesuffix(")") for port in ports}
+    return {
+        port.name: np.zeros((count, *port.shape[1:]), "float32" if dtypes[port.name] == "float" else dtypes[port.name])
+        for port in ports
+    }
+
+
+class CpuRunner:
+    """Runs each item alone: its working set stays in cache, and its output cannot depend on the rest of the batch."""
+
+    def __init__(self, session: ort.InferenceSession) -> None:
+        self._session = session
+        self._names = [port.name for port in session.get_outputs()]
+
+    def __call__(self, inputs: Arrays, count: int) -> dict[str, np.ndarray]:
+        def run(item: int) -> list[np.ndarray]:
+            return self._session.run(self._names, {name: array[item : item + 1] for name, array in inputs.items()})
+
+        items = parallel_map(run, range(count))
+        return {name: np.concatenate([item[place] for item in items]) for place, name in enumerate(self._names)}

@@ -1,0 +1,76 @@
+"""A network's weights and what they mean, in a checkpoint or read back from an ONNX model."""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from boltsight.errors import InputError
+from boltsight.inference import Metadata, Model, ModelTask, shipped_model
+from boltsight.inference.backend import Backend
+
+FORMAT = 1
+#: In an ONNX model, each entry of the network's state is the initializer with this before its name.
+WEIGHT_PREFIX = "weights."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    metadata: Metadata
+    weights: Mapping[str, torch.Tensor]
+    #: Real inputs, on which an export is compared with PyTorch.
+    examples: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    #: The optimiser and the place in the schedule. Only a resumable checkpoint has them.
+    run: Mapping[str, Any] | None = None
+
+    def save(self, path: Path) -> None:
+        """A kill midway leaves the earlier file whole."""
+        partial = path.with_suffix(".partial")
+        torch.save({**vars(self), "format": FORMAT, "metadata": self.metadata.to_json()}, partial)
+        partial.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise InputError(f"{path}: no such file")
+        try:
+            entries = torch.load(path, map_location="cpu", weights_only=True)
+            if entries["format"] <= FORMAT:
+                metadata = Metadata.from_json(entries["metadata"], path)
+                return cls(metadata, entries["weights"], entries["examples"], entries["run"])
+        except (pickle.UnpicklingError, EOFError, LookupError, OSError, RuntimeError, TypeError) as error:
+            raise InputError(f"{path}: not a boltsight checkpoint, or cut short") from error
+        raise InputError(f"{path}: checkpoint format {entries['format']} is newer than this release reads ({FORMAT})")
+
+    def copy_into(self, network: nn.Module) -> list[str]:
+        """Load the tensors that fit, and name those that keep their fresh values."""
+        state = network.state_dict()
+        fitting = {n: w for n, w in self.weights.items() if n in state and state[n].shape == w.shape}
+        if len(fitting) < len(state) / 2:
+            raise InputError(f"start_from: only {len(fitting)} of the network's {len(state)} tensors fit")
+        return network.load_state_dict(fitting, strict=False).missing_keys
+
+
+def load_start(start_from: str, task: ModelTask) -> Checkpoint:
+    """What a recipe's `start_from` names."""
+    path = shipped_model(task) if start_from == "shipped" else Path(start_from)
+    start = _from_onnx(path, task) if path.suffix.lower() == ".onnx" else Checkpoint.load(path)
+    if start.metadata.task != task:
+        raise InputError(f"{path}: was trained for {start.metadata.task}, not for {task}")
+    return start
+
+
+def _from_onnx(path: Path, task: ModelTask) -> Checkpoint:
+    import onnx  # only here, so that a machine that trains from scratch needs none
+
+    metadata = Model(path, task, Backend("cpu")).metadata
+    weights = {
+        tensor.name.removeprefix(WEIGHT_PREFIX): torch.tensor(onnx.numpy_helper.to_array(tensor))
+        for tensor in onnx.load(path, load_external_data=False).graph.initializer
+        if tensor.name.startswith(WEIGHT_PREFIX)
+    }
+    return Checkpoint(metadata, weights)
