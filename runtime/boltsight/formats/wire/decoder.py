@@ -1,0 +1,170 @@
+"""A message's way to a frame: unpack it, check its header, and turn its array into points."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from boltsight.errors import InputError
+from boltsight.formats.heightmap import grid_points
+from boltsight.formats.options import check_count, xyz
+from boltsight.formats.raw import RawLayout
+from boltsight.formats.wire.arrays import MAX_CHANNELS, PICKLE_REFUSED, Packet, unpack_numpy
+from boltsight.formats.wire.bare import unpack_pointcloud2, unpack_raw
+from boltsight.formats.wire.custom import load_decoder, unpack_custom
+from boltsight.formats.wire.header import Header, Part, check, identify, numbers, plain, topic_of, vector
+from boltsight.formats.wire.options import Strict, Triple, WireOptions
+from boltsight.formats.wire.packed import unpack_msgpack, unpack_open3d
+from boltsight.formats.wire.profiles import Stacker
+from boltsight.frame import MAX_POINTS, Frame, Units, Vector
+
+_PICKLE_START = re.compile(rb"\x80([\x04\x05]\x95|[\x02\x03][c}\](])")
+
+
+class BadMessage(InputError):
+    """`frame` has no points, but as much of the message's topic, number and header as could be read."""
+
+    def __init__(self, cause: str, frame: Frame) -> None:
+        super().__init__(cause)
+        self.frame = frame
+
+
+class Decoder:
+    """Decodes one stream. It has state, since profiles are stacked."""
+
+    def __init__(
+        self,
+        options: WireOptions,
+        units: Units | None = None,
+        viewpoint: Vector | None = None,
+        max_points: int = MAX_POINTS,
+    ) -> None:
+        self._options, self._units, self._viewpoint, self._max_points = options, units, viewpoint, max_points
+        self._custom = load_decoder(options.decoder) if options.decoder else None
+        self._stacker = Stacker(options.profiles, max_points)
+        if options.layout:
+            RawLayout.parse(options.layout)
+
+    def settings(self) -> dict[str, Any]:
+        """What a recording stores, for `recorded_decoder`."""
+        recorded = _Recorded(wire=self._options, units=self._units, viewpoint=self._viewpoint)
+        return recorded.model_dump(mode="json", exclude_defaults=True)
+
+    def decode(self, parts: Sequence[Part], received_ns: int = 0) -> list[Frame]:
+        """The frames that this message completes: one, unless it is a profile. Raises BadMessage."""
+        message = self.read(parts)
+        return self.assemble(message, received_ns) if message else []
+
+    def read(self, parts: Sequence[Part]) -> Frame | None:
+        """One message: points, or the (N, 2) of a profile. None where it is sound but not meant as a frame."""
+        known = identify(topic_of(parts[0]) if len(parts) > 2 else None, {})
+        try:
+            if not parts:
+                raise InputError("the message has no parts")
+            if (packet := self._unpack(parts)) is None:
+                return None
+            header = plain(packet.header)
+            known = identify(packet.topic, header)
+            check(header)
+            points = self._points(packet.array(), header)
+            viewpoint = vector(header, "viewpoint") or self._viewpoint
+            return replace(known, points=points, units=header.get("units") or self._units, viewpoint=viewpoint)
+        except InputError as error:
+            raise BadMessage(PICKLE_REFUSED if any(map(is_pickle, parts)) else str(error), known) from None
+
+    def assemble(self, message: Frame, received_ns: int) -> list[Frame]:
+        try:
+            return self._stacker.add(message, received_ns) if message.points.shape[1] == 2 else [message]
+        except InputError as error:
+            raise BadMessage(str(error), message) from None
+
+    def flush(self, now_ns: float = math.inf) -> list[Frame]:
+        """The last frames of the profile runs that are idle at `now_ns`; by default, of all."""
+        return self._stacker.flush(now_ns)
+
+    def _unpack(self, parts: Sequence[Part]) -> Packet | None:
+        if self._custom:
+            return unpack_custom(parts, self._custom)
+        match self._options.format:
+            case "msgpack":
+                return unpack_msgpack(parts, self._options.key)
+            case "open3d":
+                return unpack_open3d(parts)
+            case "pointcloud2":
+                return unpack_pointcloud2(parts, self._max_points)
+            case "raw":
+                if is_pickle(parts[-1]):  # any bytes of the right length would pass for points
+                    raise InputError(PICKLE_REFUSED)
+                return unpack_raw(parts, self._options, self._max_points)
+        return unpack_numpy(parts)
+
+    def _points(self, array: np.ndarray, header: Header) -> np.ndarray:
+        content = header.get("content") or self._options.content
+        if array.dtype.names and content == "points":
+            check_count(array.size, self._max_points)
+            return xyz({name.lower(): array[name].reshape(-1) for name in array.dtype.names})
+        if array.dtype.kind not in "fiu":
+            raise InputError(f"the array must hold numbers, not {array.dtype}")
+        if content == "points":
+            return self._table(array)
+        if content == "height_map":
+            return self._scaled(array, header)
+        if content == "profile":
+            return self._profile(array, header)
+        raise InputError(f"content must be 'points', 'height_map' or 'profile', not {content!r:.40}")
+
+    def _table(self, array: np.ndarray) -> np.ndarray:
+        if array.ndim not in (2, 3) or not 3 <= array.shape[-1] <= MAX_CHANNELS:
+            raise InputError(
+                f"points have the shape (N, C) or (rows, columns, C) with C from 3 to {MAX_CHANNELS}, "
+                f"not {array.shape}; a height_map or a profile must be declared as the content"
+            )
+        check_count(array.size // array.shape[-1], self._max_points)
+        return array.reshape(-1, array.shape[-1])[:, :3]
+
+    def _scaled(self, heights: np.ndarray, header: Header) -> np.ndarray:
+        check_count(heights.size, self._max_points)
+        if (scale := vector(header, "scale") or self._options.scale) is None:
+            raise InputError("heights need a scale [x, y, z], in the header or as wire.scale")
+        invalid = numbers(header, "invalid") or self._options.invalid or ()
+        return grid_points(heights, scale, vector(header, "offset") or self._options.offset, invalid)
+
+    def _profile(self, array: np.ndarray, header: Header) -> np.ndarray:
+        if array.ndim == 1:
+            return self._scaled(array[None], header)[:, ::2]
+        if array.ndim != 2 or array.shape[1] != 2:
+            raise InputError(f"a profile is (N, 2) of x and z, or (N,) of heights, not {array.shape}")
+        check_count(len(array), self._max_points)
+        # Once it has a y, the (0, 0) of no return would no longer be known for what it is.
+        return np.where((array != 0).any(axis=1, keepdims=True), array, np.float32(np.nan))
+
+
+def is_pickle(part: Part) -> bool:
+    return bool(_PICKLE_START.match(bytes(part[:3]))) and part[-1:] == b"."
+
+
+class _Recorded(Strict):
+    wire: WireOptions = WireOptions()
+    units: Units | None = None
+    viewpoint: Triple | None = None
+
+
+def recorded_decoder(
+    settings: Mapping[str, Any] | None,
+    wire: WireOptions | None = None,
+    units: Units | None = None,
+    viewpoint: Vector | None = None,
+    max_points: int = MAX_POINTS,
+) -> Decoder:
+    """The decoder of the run that made a recording, but for what is given here."""
+    try:
+        recorded = _Recorded.model_validate(settings or {})
+    except ValidationError as error:
+        raise InputError(f"its stored settings are not usable: {error.errors()[0]['msg']}") from None
+    if wire is None and recorded.wire.decoder:
+        raise InputError("it needs a user's decoder, which a recording may not choose: pass the --config that names it")
+    return Decoder(wire or recorded.wire, units or recorded.units, viewpoint or recorded.viewpoint, max_points)

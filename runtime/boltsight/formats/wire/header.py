@@ -1,0 +1,103 @@
+"""A message's header: checked, and reduced to what JSON can carry on into the result."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from boltsight.errors import InputError
+from boltsight.frame import MM_PER_UNIT, Frame, Vector
+
+Part = bytes | memoryview
+Header = dict[str, Any]
+
+MAX_HEADER_BYTES = 65_536
+MAX_TOPIC_BYTES = 256
+#: The header key under which a stacked frame describes itself.
+STACKED = "stacked_profiles"
+
+_MAX_DEPTH = 16
+_NO_POINTS = np.empty((0, 3), np.float32)
+# These describe the array, or have a field of their own in the result.
+_USED = {"dtype", "shape", "content", "scale", "offset", "invalid", "units", "seq", "stamp_ns", "viewpoint", STACKED}
+
+
+def parse_header(part: Part) -> Header:
+    if len(part) > MAX_HEADER_BYTES:
+        raise InputError(f"the header has {len(part):,} bytes, more than the limit of {MAX_HEADER_BYTES:,}")
+    try:
+        header = json.loads(bytes(part))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the header is not JSON: {error}") from None
+    if not isinstance(header, dict):
+        raise InputError("the header is not a JSON object")
+    return header
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """`value` in JSON's types. What is not finite becomes None."""
+    if depth > _MAX_DEPTH:
+        raise InputError(f"the header is nested more than {_MAX_DEPTH} deep")
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {text(key): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int | None) else text(value)
+
+
+def text(value: object) -> str:
+    return str(value, "utf-8", "backslashreplace") if isinstance(value, bytes | memoryview) else str(value)
+
+
+def topic_of(part: Part) -> str | None:
+    return text(part[:MAX_TOPIC_BYTES]) or None
+
+
+def identify(topic: str | None, header: Header) -> Frame:
+    """A frame without points: all that is needed to account for the message, whatever else is wrong with it."""
+    others = {key: value for key, value in header.items() if key not in _USED}
+    return Frame(_NO_POINTS, source=topic, seq=_whole(header.get("seq")), stamp_ns=_stamp(header), header=others)
+
+
+def check(header: Header) -> None:
+    for key, value in (("seq", _whole(header.get("seq"))), ("stamp_ns", _stamp(header))):
+        if value is None and header.get(key) is not None:
+            raise InputError(f"{key} must be a whole number from 0 to 2^64, not {header[key]!r:.40}")
+    if header.get("units") not in (None, *MM_PER_UNIT):
+        raise InputError(f"units must be 'mm' or 'm', not {header['units']!r:.40}")
+
+
+def numbers(header: Header, key: str, count: int | None = None) -> tuple[float, ...] | None:
+    """The list of finite numbers under `key`, if it is there. One number counts as a list."""
+    if (value := header.get(key)) is None:
+        return None
+    items = value if isinstance(value, list) else [value]
+    if count not in (None, len(items)) or not all(type(item) in (int, float) and abs(item) < 1e300 for item in items):
+        raise InputError(f"{key} must be {count or 'a list of'} finite number{'s' * (count != 1)}, not {value!r:.60}")
+    return tuple(map(float, items))
+
+
+def vector(header: Header, key: str) -> Vector | None:
+    found = numbers(header, key, 3)
+    return (found[0], found[1], found[2]) if found else None
+
+
+def name_of(header: Mapping[str, Any] | None, key: str) -> str | None:
+    """A `sensor`, `pass` or `part` as text, since senders use numbers for them too."""
+    value = (header or {}).get(key)
+    return None if value is None else str(value)
+
+
+def _whole(value: Any) -> int | None:
+    return int(value) if type(value) in (int, float) and 0 <= value < 2**64 and value == int(value) else None
+
+
+def _stamp(header: Header) -> int | None:
+    value = header.get("stamp_ns")
+    return _whole(round(value) if type(value) is float else value)
