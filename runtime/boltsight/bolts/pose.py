@@ -1,0 +1,44 @@
+"""Where a bolt is thought to be, and the frame that goes with it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """The middle of a top face, the unit vector out of the surface, and half the width, in a cloud's millimetres."""
+
+    center: np.ndarray
+    axis: np.ndarray
+    radius: float
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        return basis_about(self.axis)
+
+    def to_local(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.center) @ self.basis.T
+
+    def from_local(self, points: np.ndarray) -> np.ndarray:
+        return points @ self.basis + self.center
+
+    def covers(self, position: np.ndarray, reach: float = 1.0) -> bool:
+        """Whether a position is in the column of `reach` radii that a fastener here fills, from seat to stud."""
+        x, y, z = self.to_local(position) / self.radius
+        return bool(x * x + y * y < reach * reach and abs(z) < 3)
+
+
+def basis_about(axis: np.ndarray) -> np.ndarray:
+    """Rows x, y, z, with z along `axis` and x where `angle_deg` counts from."""
+    a, b, c = map(float, axis)
+    x = np.array([1 - a * a, -a * b, -a * c] if abs(a) < 0.9 else [-b * a, 1 - b * b, -b * c])
+    u, v, w = x / np.sqrt(x @ x)
+    return np.array([[u, v, w], [b * w - c * v, c * u - a * w, a * v - b * u], [a, b, c]])
+
+
+def corner_angle_deg(axis: np.ndarray, corner: np.ndarray) -> float:
+    """A result's `angle_deg`, in [0, 60), for a hexagon with a corner in the direction `corner`."""
+    x, y, _ = basis_about(axis) @ corner
+    return float(np.degrees(np.arctan2(y, x)) % 60 % 60)

@@ -1,0 +1,121 @@
+"""Scan a part, and say what is truly in the scan."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from boltsight.bolts.pose import corner_angle_deg
+from boltsight_training.simulator.fasteners import Fastener
+from boltsight_training.simulator.parts import Part
+from boltsight_training.simulator.raycast import Scene, cast, pack
+from boltsight_training.simulator.scanner import Scanner, degrade, smooth_field
+
+
+@dataclass(frozen=True, eq=False)
+class TrueBolt:
+    """A fastener in the scan's frame. `seen` is the share of its top face that returned points."""
+
+    fastener: Fastener
+    T_scan_top: np.ndarray
+    seen: float
+
+    @property
+    def center(self) -> np.ndarray:
+        return self.T_scan_top[:3, 3]
+
+    @property
+    def axis(self) -> np.ndarray:
+        return self.T_scan_top[:3, 2]
+
+    @property
+    def angle_deg(self) -> float:
+        return corner_angle_deg(self.axis, self.T_scan_top[:3, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """`points` is (N, 3) float32 in mm. `instance` is 0 for the background, else the 1-based place in `bolts`.
+
+    `bolts` has an entry for each of the part's fasteners, removed and hidden ones too.
+    """
+
+    points: np.ndarray
+    instance: np.ndarray
+    bolts: tuple[TrueBolt, ...]
+    T_scan_part: np.ndarray
+    viewpoint: np.ndarray
+
+    def moved(self, transform: np.ndarray) -> "Scan":
+        rotation, shift = transform[:3, :3], transform[:3, 3]
+        return Scan(
+            (self.points @ rotation.T + shift).astype(np.float32),
+            self.instance,
+            tuple(replace(bolt, T_scan_top=transform @ bolt.T_scan_top) for bolt in self.bolts),
+            transform @ self.T_scan_part,
+            rotation @ self.viewpoint + shift,
+        )
+
+
+def scan(part: Part, scanner: Scanner, rng: Generator) -> Scan:
+    """The part as the scanner sees it, in the part's frame."""
+    solids = part.solids()
+    scene, (origins, directions) = pack(solids), _rays(part, scanner)
+    shape = origins.shape[:2]
+    # Ragged edges: the depth that a pixel reports is that of a ray a little to its side.
+    wander = _wander(rng, shape, scanner) if scanner.ragged else 0.0
+    looked_from, directions = (origins + wander).reshape(-1, 3), directions.reshape(-1, 3)
+    ranges, hits = cast(scene, looked_from, directions)
+    ranges[hits < 0] = np.nan
+    surface = looked_from + ranges[:, None] * directions
+    ranges[_in_shadow(scene, surface, directions, scanner)] = np.nan
+    if any(solid.crumple for solid in solids):
+        ranges += np.array([solid.crumple for solid in solids])[hits] * _folds(rng, shape, part, scanner).ravel()
+    ranges = degrade(rng, ranges.reshape(shape), scanner).ravel()
+    kept = np.flatnonzero(np.isfinite(ranges))
+    points = (origins.reshape(-1, 3)[kept] + ranges[kept, None] * directions[kept]).astype(np.float32)
+    instance = np.array([solid.instance for solid in solids], np.int32)[hits[kept]]
+    bolts = tuple(
+        TrueBolt(each, each.T_part_top, _share_seen(each, surface[kept[instance == place]], scanner))
+        for place, each in enumerate(part.fasteners, 1)
+    )
+    return Scan(points, instance, bolts, np.eye(4), scanner.T_part_scanner[:3, 3])
+
+
+def _rays(part: Part, scanner: Scanner) -> tuple[np.ndarray, np.ndarray]:
+    """Origins and unit directions, each (profiles, points in a profile, 3), in the part's frame."""
+    rotation, shift = scanner.T_part_scanner[:3, :3], scanner.T_part_scanner[:3, 3]
+    field = scanner.field or abs(rotation[:2, :2].T) @ part.extent
+    x, y = (np.arange(-size / 2, size / 2, step) for size, step in zip(field, scanner.pitch, strict=True))
+    travel = y[:, None, None] * rotation[:, 1]
+    directions = x[:, None] * rotation[:, 0] - scanner.distance * rotation[:, 2] + travel * scanner.snapshot
+    directions /= np.linalg.norm(directions, axis=2, keepdims=True)
+    return np.broadcast_to(shift + travel * (not scanner.snapshot), directions.shape), directions
+
+
+def _wander(rng: Generator, shape: tuple[int, ...], scanner: Scanner) -> np.ndarray:
+    cell = scanner.ragged * rng.uniform(2.5, 6) / np.array(scanner.pitch[::-1])
+    sideways = np.stack([smooth_field(rng, shape, cell) for _ in range(2)], axis=2)
+    return scanner.ragged * sideways @ scanner.T_part_scanner[:3, :2].T
+
+
+def _in_shadow(scene: Scene, surface: np.ndarray, directions: np.ndarray, scanner: Scanner) -> np.ndarray:
+    hit, angle = np.flatnonzero(np.isfinite(surface[:, 0])), np.radians(scanner.triangulation_deg)
+    to_camera = scanner.T_part_scanner[:3, :3] @ (0, np.sin(angle), np.cos(angle))
+    return hit[cast(scene, surface[hit] - 1e-3 * directions[hit], to_camera)[1] >= 0]
+
+
+def _folds(rng: Generator, shape: tuple[int, ...], part: Part, scanner: Scanner) -> np.ndarray:
+    cell = part.width * rng.uniform(0.5, 2) / np.array(scanner.pitch[::-1])
+    return sum(abs(smooth_field(rng, shape, cell / 2**octave)) / 2.2**octave for octave in range(3)) - np.ones(1)
+
+
+def _share_seen(fastener: Fastener, surface: np.ndarray, scanner: Scanner) -> float:
+    T_part_top, width = fastener.T_part_top, fastener.width
+    local = (surface - T_part_top[:3, 3]) @ T_part_top[:3, :3]
+    inner = {"hex_head": 0.0, "nut": 0.56 * fastener.size.diameter, "socket_cap": 0.58 * fastener.size.socket_flats}
+    radius = np.hypot(local[:, 0], local[:, 1])
+    on_top = (abs(local[:, 2]) < 0.7) & (radius > inner[fastener.kind]) & (radius < 0.46 * width)
+    facing = max(0.1, float(T_part_top[:3, 2] @ scanner.T_part_scanner[:3, 2]))
+    area = np.pi * ((0.46 * width) ** 2 - inner[fastener.kind] ** 2) * facing
+    return min(1.0, float(on_top.sum() * np.prod(scanner.pitch) / area))
