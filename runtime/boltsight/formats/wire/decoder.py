@@ -17,10 +17,11 @@ from boltsight.formats.wire.arrays import MAX_CHANNELS, PICKLE_REFUSED, Packet, 
 from boltsight.formats.wire.bare import unpack_pointcloud2, unpack_raw
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
 from boltsight.formats.wire.header import Header, Part, check, identify, numbers, plain, topic_of, vector
-from boltsight.formats.wire.options import Strict, Triple, WireOptions
+from boltsight.formats.wire.options import Triple, WireOptions
 from boltsight.formats.wire.packed import unpack_msgpack, unpack_open3d
 from boltsight.formats.wire.profiles import Stacker
 from boltsight.frame import MAX_POINTS, Frame, Units, Vector
+from boltsight.yaml_file import Strict
 
 _PICKLE_START = re.compile(rb"\x80([\x04\x05]\x95|[\x02\x03][c}\](])")
 

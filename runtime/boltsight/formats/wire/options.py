@@ -2,17 +2,13 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
+
+from boltsight.yaml_file import Strict
 
 Format = Literal["numpy", "msgpack", "open3d", "pointcloud2", "raw", "custom"]
 Content = Literal["points", "height_map", "profile"]
 Triple = tuple[float, float, float]
-
-
-class Strict(BaseModel):
-    """Settings that cannot change, and have no unknown key."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class ProfileOptions(Strict):

@@ -1,13 +1,15 @@
-"""What can be set. docs/config.md describes each key."""
+"""The settings of every command, from a YAML file and flags. docs/config.md describes each key."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from boltsight.formats.wire.options import Strict, Triple, WireOptions
+from boltsight.formats.wire.options import Triple, WireOptions
 from boltsight.frame import MAX_POINTS, Units
+from boltsight.yaml_file import Strict, load_yaml
 
 if TYPE_CHECKING:
     from boltsight.formats import ReadOptions
@@ -233,3 +235,8 @@ class Config(Strict):
             wire=self.wire if "wire" in self.model_fields_set else None,
             **self.files.model_dump(exclude_none=True),
         )
+
+
+def load_config(path: Path | None = None, flags: Mapping[str, Any] | None = None) -> Config:
+    """Flags are nested as the file is, and win over it. Paths in the file are relative to its folder."""
+    return load_yaml(path, Config, flags, {"folder": path.absolute().parent if path else Path()})
