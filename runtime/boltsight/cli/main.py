@@ -1,0 +1,58 @@
+"""The `boltsight` command. A command's module is imported only when it runs or is listed."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from boltsight.cli.console import complain, describe
+from boltsight.errors import InputError
+
+COMMANDS = ("demo", "detect", "info", "reference", "inspect", "serve", "replay", "listen", "record", "probe", "keygen")
+COMMANDS += ("view", "doctor")  # type: ignore[assignment]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 0 done, 1 a bolt is not ok, 2 bad input or usage."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})(_boltsight)
+    for name, command in _commands(words[0] if words else None).items():
+        app.command(name)(command)
+    try:
+        return app(words or ["--help"], prog_name="boltsight", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        complain(" ".join(error.format_message().split()))
+    except (InputError, OSError) as error:
+        complain(describe(error))
+    return 2
+
+
+def _commands(wanted: str | None) -> dict[str, Callable[..., None]]:
+    names = [wanted] if wanted in COMMANDS else COMMANDS
+    names = [name for name in names if importlib.util.find_spec(f"boltsight.cli.{name}")]
+    commands = {name: getattr(importlib.import_module(f"boltsight.cli.{name}"), name) for name in names}
+    if wanted not in commands:
+        from importlib.metadata import entry_points
+
+        for entry in entry_points(group="boltsight.commands"):
+            if importlib.util.find_spec(entry.module):
+                commands[entry.name] = entry.load()
+    return commands
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("boltsight", version("boltsight"))
+        raise typer.Exit
+
+
+def _boltsight(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Find, measure and inspect bolts, and recognise objects, in laser scans."""

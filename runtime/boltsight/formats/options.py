@@ -1,0 +1,70 @@
+"""What a file cannot say about itself, and the checks that every reader shares."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from boltsight.errors import InputError
+from boltsight.frame import MAX_POINTS, Units, Vector
+
+if TYPE_CHECKING:
+    from boltsight.formats.wire import WireOptions
+
+#: A file's columns by lower-case name, each with one entry a row.
+Fields = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    #: For files that do not state their own; with `force_units`, for all.
+    units: Units | None = None
+    force_units: bool = False
+    #: The topic of a bag, the array of an NPZ, or the start of the topics of a recording.
+    topic: str | None = None
+    #: A raw layout such as "xyzi" or "512+float32x3"; "pointcloud2"; or "grid" for a table of heights.
+    layout: str | None = None
+    #: A height map's (column, row, value) times `scale`, plus `offset`, is (x, y, z).
+    scale: Vector | None = None
+    offset: Vector | None = None
+    #: Values of z, as stored, that mean "no measurement".
+    invalid: tuple[float, ...] = ()
+    max_points: int = MAX_POINTS
+    viewpoint: Vector | None = None
+    #: How to decode a recording. None means as the run that made it did.
+    wire: "WireOptions | None" = None
+
+
+def check_count(count: int, max_points: int = MAX_POINTS) -> int:
+    """Refuse a claimed number of points before anything of that size is allocated."""
+    if count < 0:
+        raise InputError(f"it claims {count} points")
+    if count > max_points:
+        raise InputError(f"{count:,} points are more than the limit of {max_points:,}")
+    return count
+
+
+def xyz(fields: Fields) -> np.ndarray:
+    """The (N, 3) floating-point coordinates among a file's fields."""
+    if not all(axis in fields for axis in "xyz"):
+        raise InputError(f"it has no x, y and z fields, only: {', '.join(fields) or 'none'}")
+    columns = [fields[axis] for axis in "xyz"]
+    if any(column.dtype.kind not in "fiu" or column.shape != (columns[0].size,) for column in columns):
+        raise InputError("its x, y and z are not one number a point each")
+    with np.errstate(invalid="ignore"):
+        return np.stack(columns, axis=1, dtype=np.result_type(np.float32, *(column.dtype for column in columns)))
+
+
+@contextmanager
+def library(kind: str, extra: str | None = None) -> Iterator[None]:
+    """Around another library's parser, which fails in its own ways: all of them become an InputError."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(f"{kind} needs {error.name}: in boltsight's checkout, pip install '.[{extra}]'") from error
+    except (InputError, KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:  # a panic in a Rust extension is not an Exception
+        raise InputError(f"it is truncated, damaged or not {kind} ({error or type(error).__name__})") from error

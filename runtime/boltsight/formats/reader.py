@@ -1,0 +1,158 @@
+"""Which reader a file gets, and what is done to every frame that one gives."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from boltsight.errors import InputError
+from boltsight.formats.e57 import read_e57
+from boltsight.formats.heightmap import is_marker, read_image
+from boltsight.formats.las import read_las
+from boltsight.formats.npy import read_npy, read_npz
+from boltsight.formats.options import ReadOptions, xyz
+from boltsight.formats.pcd import read_pcd
+from boltsight.formats.ply import read_ply
+from boltsight.formats.pointcloud2 import decode_pointcloud2
+from boltsight.formats.raw import RawLayout
+from boltsight.formats.text import read_text
+from boltsight.frame import Frame
+
+#: A frame, or what kept one message of a recording from being one.
+Entry = Frame | InputError
+
+FORMATS = {
+    **dict.fromkeys((".xyz", ".xyzn", ".xyzrgb", ".pts", ".csv", ".tsv", ".txt", ".asc"), "text"),
+    **dict.fromkeys((".png", ".tif", ".tiff"), "height map"),
+    **dict.fromkeys((".las", ".laz"), "LAS"),
+    **dict.fromkeys((".bag", ".db3"), "ROS bag"),
+    **dict.fromkeys((".bin", ".raw"), "raw"),
+    **{f".{name.lower()}": name for name in ("PLY", "PCD", "NPY", "NPZ", "E57", "MCAP")},
+}
+
+
+def read_entries(path: Path, options: ReadOptions = ReadOptions()) -> Iterator[Entry]:  # noqa: B008
+    """Every frame of a file, or an error in its place. Nothing is raised, and each error's text names the file."""
+    try:
+        for entry in _READERS[format_of(path, options)](path, options):
+            yield _naming(path, entry) if isinstance(entry, InputError) else _finish(entry, path, options)
+    except (InputError, OSError) as error:
+        yield _naming(path, error)
+
+
+def read_frames(path: Path, options: ReadOptions = ReadOptions()) -> Iterator[Frame]:  # noqa: B008
+    """Every frame of a file, up to the first error, which is raised."""
+    for entry in read_entries(path, options):
+        if isinstance(entry, InputError):
+            raise entry
+        yield entry
+
+
+def read_frame(path: Path, options: ReadOptions = ReadOptions()) -> Frame:  # noqa: B008
+    """The frame of a file that holds one."""
+    frames = read_frames(path, options)
+    frame = next(frames, None)
+    if frame is None or next(frames, None):
+        raise InputError(f"{path}: it holds {'several frames' if frame else 'no frame'}, where one is needed")
+    return frame
+
+
+def format_of(path: Path, options: ReadOptions) -> str:
+    """By the file's ending. An unknown one is raw where a layout is declared."""
+    if is_bag_folder(path):
+        return "ROS bag"
+    path.stat()
+    if not path.is_file():
+        raise InputError("it is a folder in which no scan was found" if path.is_dir() else "it is not a regular file")
+    name = FORMATS.get(path.suffix.lower(), {None: None, "grid": "text"}.get(options.layout, "raw"))
+    if name is None:
+        raise InputError(f"its ending is not one of {' '.join(sorted(FORMATS))}; for bare numbers, pass --layout")
+    if name == "MCAP":
+        from boltsight.formats.recording import is_recording
+
+        return "recording" if is_recording(path) else name
+    return name
+
+
+def is_scan(path: Path) -> bool:
+    """Whether its ending is that of a format that is read."""
+    return path.suffix.lower() in FORMATS or is_bag_folder(path)
+
+
+def is_bag_folder(path: Path) -> bool:
+    metadata = path / "metadata.yaml"
+    return metadata.is_file() and b"rosbag2_bagfile_information" in metadata.read_bytes()
+
+
+def _finish(frame: Frame, path: Path, options: ReadOptions) -> Frame:
+    points = frame.points
+    if options.invalid:
+        points = np.where(is_marker(points[:, 2], options.invalid)[:, None], np.nan, points)
+    units = options.units or frame.units if options.force_units else frame.units or options.units
+    return replace(frame, points=points, units=units, source=str(path), viewpoint=frame.viewpoint or options.viewpoint)
+
+
+def _naming(path: Path, error: InputError | OSError) -> InputError:
+    """The same error where it is an InputError, as a decoder's carries what it knew of the frame."""
+    named = error if isinstance(error, InputError) else InputError()
+    named.args = (f"{path}: {getattr(error, 'strerror', None) or error}",)
+    return named
+
+
+def _ply(path: Path, options: ReadOptions) -> list[Frame]:
+    with path.open("rb") as file:
+        return [Frame(xyz(read_ply(file, options.max_points)))]
+
+
+def _pcd(path: Path, options: ReadOptions) -> list[Frame]:
+    with path.open("rb") as file:
+        return [Frame(xyz(read_pcd(file, options.max_points)))]
+
+
+def _raw(path: Path, options: ReadOptions) -> list[Frame]:
+    if options.layout is None:
+        raise InputError("bare numbers need --layout: xyz, xyzi, another such as float32x5, or pointcloud2")
+    if options.layout == "pointcloud2":
+        return [decode_pointcloud2(path.read_bytes(), options.max_points)]
+    layout = RawLayout.parse(options.layout)
+    if not layout.count(size := path.stat().st_size, options.max_points) and not size:
+        raise InputError("it is empty")
+    return [Frame(layout.points(path.read_bytes(), options.max_points))]
+
+
+# These three import MCAP, and the last the wire decoders: a tenth of a second that other files are spared.
+
+
+def _bag(path: Path, options: ReadOptions) -> Iterator[Entry]:
+    from boltsight.formats.ros import read_bag
+
+    return read_bag(path, options)
+
+
+def _mcap(path: Path, options: ReadOptions) -> Iterator[Entry]:
+    from boltsight.formats.ros import read_mcap
+
+    return read_mcap(path, options)
+
+
+def _recording(path: Path, options: ReadOptions) -> Iterator[Entry]:
+    from boltsight.formats.playback import read_recording
+
+    return read_recording(path, options)
+
+
+_READERS: dict[str, Callable[[Path, ReadOptions], Iterable[Entry]]] = {
+    "PLY": _ply,
+    "PCD": _pcd,
+    "text": read_text,
+    "NPY": read_npy,
+    "NPZ": read_npz,
+    "LAS": read_las,
+    "E57": read_e57,
+    "raw": _raw,
+    "height map": read_image,
+    "ROS bag": _bag,
+    "MCAP": _mcap,
+    "recording": _recording,
+}

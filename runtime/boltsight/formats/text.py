@@ -1,0 +1,182 @@
+"""XYZ, CSV and PTS: finds the table among titles and comments, its delimiter, and which columns are x, y and z."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from boltsight.errors import InputError
+from boltsight.formats import gocator
+from boltsight.formats.heightmap import declared_points, is_grid
+from boltsight.formats.options import Fields, ReadOptions, check_count
+from boltsight.formats.rows import COMMENTS, DELIMITERS, Table, as_text, extent, is_missing, is_number, split
+from boltsight.frame import MM_PER_UNIT, Frame
+
+_HEAD_LINES = 500
+_COUNT = re.compile(r"\s*([0-9]{1,18})[\s,;]*")
+_AXIS = re.compile(
+    r"(?:(?:pos|point|coord|field)[a-z]*[ _.:]?)?(x|y|z|easting|northing|elevation|(?<=points[:_])[012])"
+    r"(?:[ _.-]?(?:pos|coord|range|val|axis)[a-z]*)?"
+    r"(?:(?:[ _/]+(?:in )?| ?[(\[])(mm|m|cm|[uµμ]m|in|inch|ft)[)\]]?| ?[(\[].*[)\]])?"
+)
+_AS_AXIS = dict(zip(("easting", "northing", "elevation", *"012"), "xyzxyz", strict=True))
+
+
+@dataclass(frozen=True)
+class _Header:
+    """A line that names x, y and z."""
+
+    names: list[str]
+    units: frozenset[str]
+    commented: bool
+
+
+@dataclass(frozen=True)
+class _Start:
+    """Where the rows begin among the lines, and what came before them."""
+
+    line: int
+    table: Table
+    header: _Header | None
+
+
+def read_text(path: Path, options: ReadOptions) -> Iterator[Frame]:
+    with path.open("rb") as file:
+        text = as_text(file)
+        head = _head(text)
+        if gocator.is_export(head):
+            yield from gocator.read_surfaces(chain(head, text), options)
+            return
+        start = _find_rows(head, options)
+        values = _read_rows(head, text, start, options, counted=path.suffix.lower() == ".pts")
+    if start.table.grid:
+        yield Frame(declared_points(values, options))
+        return
+    units = sorted(start.header.units) if start.header else []
+    if units and not options.force_units and (len(units) > 1 or units[0] not in MM_PER_UNIT):
+        raise InputError(f"its columns are in {' and '.join(units)}, where all must be in mm or all in m")
+    yield Frame(values, "mm" if units == ["mm"] else "m" if units == ["m"] else None)
+
+
+def read_text_fields(path: Path, options: ReadOptions, wanted: re.Pattern[str]) -> Fields:
+    """x, y, z and the columns whose names match. Without a header, a column's name is its place, such as `7/7`."""
+    with path.open("rb") as file:
+        text = as_text(file)
+        head = _head(text)
+        start = _find_rows(head, options)
+        width = start.table.width
+        names = start.header.names if start.header else [*"xyz", *(f"{n}/{width}" for n in range(4, width + 1))]
+        columns = [place for place, name in enumerate(names) if name in ("x", "y", "z") or wanted.fullmatch(name)]
+        start = _Start(start.line, Table(start.table.delimiter, width, columns), start.header)
+        values = _read_rows(head, text, start, options, counted=path.suffix.lower() == ".pts")
+    return {names[place]: column for place, column in zip(columns, values.T, strict=True)}
+
+
+def _head(text: Iterable[str]) -> list[str]:
+    head = list(islice(text, _HEAD_LINES))
+    if head and "\0" in head[0]:
+        raise InputError("it is binary, or text that is not UTF-8 (UTF-16, perhaps): save it as UTF-8")
+    return head
+
+
+def _read_rows(head: list[str], rest: Iterable[str], start: _Start, options: ReadOptions, counted: bool) -> np.ndarray:
+    """A lone integer before the rows is their count. In PTS, each further scan has one too."""
+    before = [line for line in head[: start.line] if line.strip() and not _parse_header(line)]
+    match = _COUNT.fullmatch(before[-1]) if before and not start.table.grid else None
+    counts = [check_count(int(match[1]), options.max_points)] if match else []
+
+    def without_counts(lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            if match := _COUNT.fullmatch(line):
+                counts.append(int(match[1]))
+            yield "\n" if match else line
+
+    lines: Iterable[str] = chain(head[start.line :], rest)
+    values = start.table.read(
+        without_counts(lines) if counted and counts else lines, options.max_points, start.line + 1
+    )
+    if len(values) < sum(counts):
+        raise InputError(f"it is truncated: {len(values):,} of {sum(counts):,} points are there")
+    return values
+
+
+def _find_rows(head: list[str], options: ReadOptions) -> _Start:
+    header, previous = None, []
+    for place, line in enumerate(head):
+        if named := _parse_header(line):
+            header = named if options.layout != "grid" else None
+        elif line.strip() and not line.lstrip(' "').startswith(COMMENTS):
+            if found := _as_first_row(line, header, options):
+                start = _Start(place, *found)
+                _check_skipped(previous, start, options)
+                return start
+            previous.append((place + 1, line))
+    counts = [int(match[1]) for line in head if (match := _COUNT.fullmatch(line))]
+    if (header and not previous) or (counts == [0] and len(previous) == 1):
+        return _Start(len(head), Table(None, 3, range(3)), None)
+    if header and previous[-1][1] == head[-1] and len(head) < _HEAD_LINES:
+        raise InputError(f"line {previous[-1][0]} is not a row of numbers: {previous[-1][1].strip()[:60]!r}")
+    raise InputError("it has no rows of x, y and z numbers" if any(map(str.strip, head)) else "it is empty")
+
+
+def _as_first_row(line: str, header: _Header | None, options: ReadOptions) -> tuple[Table, _Header | None] | None:
+    """The table that this line would begin. Of the delimiters that fit, one that leaves no x, y or z empty wins."""
+    fits = []
+    for delimiter in DELIMITERS:
+        cells = split(line, delimiter)
+        named = header if header and extent(cells) <= len(header.names) <= len(cells) else None
+        if not named and is_grid(len(cells), options) and len(cells) > 1:
+            if all(is_number(cell) or is_missing(cell) for cell in cells):
+                return Table(delimiter, len(cells), range(len(cells)), grid=True), None
+            continue
+        columns = [named.names.index(axis) for axis in "xyz"] if named else [0, 1, 2]
+        wanted = [cells[column] for column in columns if column < len(cells)]
+        if len(wanted) == 3 and any(map(is_number, cells)) and all(is_number(c) or is_missing(c) for c in wanted):
+            width = len(named.names) if named else max(extent(cells), 3)
+            fits.append((all(wanted), Table(delimiter, width, columns), named))
+    if not fits:
+        return None
+    _, table, named = max(fits, key=lambda fit: fit[0])
+    cells = split(line, table.delimiter)
+    if cells == ["", *map(str, range(len(cells) - 1))]:
+        raise InputError("its first column is an unnamed index: name the columns x, y and z")
+    is_title = header and (header.commented or (table.delimiter is None and len(header.names) > table.width))
+    if header and not named and not is_title and options.layout is None:
+        raise InputError(f"its header names {len(header.names)} columns, but its first row has {table.width}")
+    return table, named
+
+
+def _check_skipped(skipped: list[tuple[int, str]], start: _Start, options: ReadOptions) -> None:
+    """The line before the rows may be a title, but not a damaged row, nor names that are not x, y and z."""
+    table = start.table
+    filled = [(number, cells) for number, line in skipped if any(cells := split(line, table.delimiter))]
+    if not filled or extent(filled[-1][1]) != table.width:
+        return
+    number, cells = filled[-1][0], filled[-1][1][: table.width]
+    if 2 * sum(map(is_number, cells)) > table.width:
+        word = next((cell for cell in cells if not is_number(cell)), "")
+        raise InputError(f"line {number}: {word[:40]!r} is not a plain number")
+    if table.delimiter and table.width > 3 and not (start.header or table.grid or options.layout):
+        raise InputError(
+            f"line {number} names no x, y and z among {', '.join(cells)[:80]!r}: rename them,"
+            " or pass --layout xyz to take the first three columns"
+        )
+
+
+def _parse_header(line: str) -> _Header | None:
+    bare = line.strip().lower().lstrip("#/% ")
+    for delimiter in DELIMITERS:
+        cells = split(bare if delimiter else re.sub(r"\s+(?=[(\[])", "", bare), delimiter)
+        cells = cells[: extent(cells)]
+        matches = [_AXIS.fullmatch(cell.lstrip("#/ ")) for cell in cells]
+        names = [_AS_AXIS.get(m[1], m[1]) if m else cell for cell, m in zip(cells, matches, strict=True)]
+        if set("xyz") <= set(names):
+            if any(names.count(axis) > 1 for axis in "xyz"):
+                raise InputError(f"its header names a coordinate twice: {line.strip()[:80]!r}")
+            if delimiter == "\t" and line.startswith("\t"):
+                names.insert(0, "")
+            return _Header(names, frozenset(m[2] for m in matches if m and m[2]), line.lstrip().startswith(COMMENTS))
+    return None
