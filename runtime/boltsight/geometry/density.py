@@ -1,0 +1,75 @@
+"""How finely a cloud is sampled."""
+
+import numpy as np
+
+from boltsight.geometry.checks import finite, localise, require_finite
+from boltsight.geometry.lanes import floor
+from boltsight.geometry.neighbours import nearest
+from boltsight.geometry.voxels import scaled, slot_of, voxel_grid
+from boltsight.jit import kernel
+from boltsight.threads import parallel_map, spans
+
+_PROBES = 255
+_COARSE = 4096
+_MARKS = 1 << 17
+#: The side of the cell that is kept around a probe, in expected spacings.
+_CELL = 16
+
+
+def spacing(points: np.ndarray) -> float:
+    """The median distance from one of (N, 3) points to the nearest other position; 0 where there is none.
+
+    Duplicates do not count as neighbours. On a grid of unequal pitches it is the finer one. The median is taken over
+    255 seeded probes, and a large cloud is read once, to keep only what lies around them.
+    """
+    local = localise(points)[0]
+    if len(local) < 2:
+        return 0.0
+    random = np.random.default_rng(0)
+    probes = finite(local[random.integers(len(local), size=_PROBES)] if len(local) > _PROBES else local)
+    if len(local) > 4 * _COARSE:
+        coarse = _median_gap(np.concatenate([probes, local[random.integers(len(local), size=_COARSE)]]), probes)
+        cell = 2 * _CELL * coarse * (_COARSE / len(local)) ** 0.5  # as on a surface; a random sample's gaps are half
+        while 0 < cell < 4 * _CELL * coarse:
+            gap = _median_gap(_around(local, probes, cell), probes)
+            if 0 < gap < cell / 4:
+                return gap
+            cell *= 4
+    return _median_gap(local, probes)
+
+
+def _median_gap(points: np.ndarray, probes: np.ndarray) -> float:
+    squares = nearest(points, probes, 2)[1][:, -1]
+    if not squares.all():
+        # Cells this fine hold one position each, so their first points are the cloud without its duplicates.
+        voxels = voxel_grid(points, 2.0**-60)
+        distinct = np.empty_like(voxels.centroids)
+        distinct[voxels.of_point] = points
+        squares = nearest(distinct, probes, 2)[1][:, -1]
+    return float(np.sqrt(np.sort(squares)[len(squares) // 2]))
+
+
+def _around(points: np.ndarray, probes: np.ndarray, cell: float) -> np.ndarray:
+    """The points that share a cell with a probe, and a few whose cell only hashes alike."""
+    scale = np.float32(1 / cell)
+
+    def keep(span: tuple[int, int]) -> np.ndarray:
+        part = points[slice(*span)]
+        rows, valid = _marked(part, probes.copy(), scale)
+        require_finite(valid)
+        return part[rows]
+
+    return np.concatenate(parallel_map(keep, spans(len(points), 1 << 16, 1)))
+
+
+@kernel
+def _marked(points: np.ndarray, probes: np.ndarray, scale: float) -> tuple[np.ndarray, bool]:
+    marks, rows, count, valid = np.zeros(_MARKS, np.uint8), np.empty(len(points), np.int32), 0, 15
+    for i in range(len(probes)):
+        marks[slot_of(floor(scaled(probes, i, scale)), _MARKS)] = 1
+    for i in range(len(points)):
+        cell = floor(scaled(points, i, scale))
+        valid &= cell - cell == 0
+        rows[np.uint64(count)] = i
+        count += marks[np.uint64(slot_of(cell, _MARKS))]
+    return rows[:count], valid == 15

@@ -1,0 +1,321 @@
+"""SIMD values for kernels: a few numbers that each operation handles at once.
+
+They are LLVM's portable vectors, so the same kernel becomes AVX, SSE or NEON code. `+ - * /` and `& <<` work lane by
+lane, with a plain number standing for that number in every lane. `< <= ==` give an integer with a bit for each lane
+where the comparison holds. Offsets count elements from the start of a contiguous array, and nothing is bounds-checked.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+#: What kernels annotate a SIMD value with.
+Lanes = Any
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+class LanesType(types.Type):
+    def __init__(self, dtype: types.Type, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"{dtype}x{width}")
+
+
+@register_model(LanesType)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: LanesType) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width))
+
+
+def _operation(define: Callable[..., Any]) -> Any:
+    """`define` takes the arguments' types, and gives the signature and a function that emits the code."""
+    return intrinsic(prefer_literal=True)(define)
+
+
+def _shuffle(builder: Any, vector: Any, places: Any) -> Any:
+    places = list(places)
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, len(places)), places))
+
+
+def _spread(context: Any, builder: Any, value: Any, given: types.Type, kind: LanesType) -> Any:
+    if isinstance(given, LanesType):
+        return value
+    blank = ir.Constant(context.get_value_type(kind), ir.Undefined)
+    first = builder.insert_element(blank, context.cast(builder, value, given, kind.dtype), _INT32(0))
+    return _shuffle(builder, first, [0] * kind.width)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, vector: ir.Type) -> Any:
+    """Of the array and offset that are a call's first two arguments."""
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    offset = context.cast(builder, values[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _call(builder: Any, name: str, result: ir.Type, *values: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+@_operation
+def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
+    """`width` elements from `offset` on."""
+    kind = LanesType(array.dtype, width.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, context.get_value_type(kind)), align=4)
+
+    return kind(array, offset, width), emit
+
+
+@_operation
+def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Write the lanes' bits from `offset` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values, values[2].type), align=4)
+
+    return types.void(array, offset, lanes), emit
+
+
+@_operation
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching an element that will be needed soon. Any offset is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
+
+    return types.void(array, offset), emit
+
+
+@_operation
+def splat(_: Any, number: Any, width: Any) -> Any:
+    """A number in each of `width` lanes, as float32 or int32."""
+    kind = LanesType(types.float32 if isinstance(number, types.Float) else types.int32, width.literal_value)
+    return kind(number, width), lambda context, builder, _, values: _spread(context, builder, values[0], number, kind)
+
+
+@_operation
+def pick(_: Any, lanes: Any, first: Any, step: Any, width: Any) -> Any:
+    """`width` lanes, from `first` in strides of `step`, going round at the end."""
+    places = [(first.literal_value + i * step.literal_value) % lanes.width for i in range(width.literal_value)]
+    kind = LanesType(lanes.dtype, len(places))
+    return kind(lanes, first, step, width), lambda _, builder, __, values: _shuffle(builder, values[0], places)
+
+
+@_operation
+def lane(_: Any, lanes: Any, place: Any) -> Any:
+    """One lane's number."""
+    return lanes.dtype(lanes, types.intp), lambda _, builder, __, values: builder.extract_element(*values)
+
+
+@_operation
+def convert(_: Any, lanes: Any, dtype: Any) -> Any:
+    """float32 lanes truncated to integers, or int32 lanes widened."""
+    kind = LanesType(dtype.instance_type, lanes.width)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        change = builder.fptosi if lanes.dtype == types.float32 else builder.sext
+        return change(values[0], context.get_value_type(kind))
+
+    return kind(lanes, dtype), emit
+
+
+@_operation
+def view(_: Any, lanes: Any, dtype: Any) -> Any:
+    """The same bits, as lanes of another type."""
+    kind = LanesType(dtype.instance_type, lanes.width * lanes.dtype.bitwidth // dtype.instance_type.bitwidth)
+    return kind(lanes, dtype), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(kind)
+    )
+
+
+@_operation
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a < b, and `otherwise` in the rest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kinds = a, a, then, then
+        x, y, *choices = (_spread(context, builder, *each) for each in zip(values, signature.args, kinds, strict=True))
+        return builder.select(_compare(builder, "<", x, y), *choices)
+
+    return then(a, b, then, otherwise), emit
+
+
+def _compare(builder: Any, relation: str, a: Any, b: Any) -> Any:
+    return (builder.icmp_signed if isinstance(a.type.element, ir.IntType) else builder.fcmp_ordered)(relation, a, b)
+
+
+def _least(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(_compare(builder, "<", a, b), a, b)
+
+
+def _greatest(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(_compare(builder, ">", a, b), a, b)
+
+
+def _mask(relation: str) -> Callable[..., Any]:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.zext(builder.bitcast(_compare(builder, relation, a, b), ir.IntType(a.type.count)), _INT64)
+
+    return emit
+
+
+def _arithmetic(for_floats: str, for_integers: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(
+        builder, for_integers if isinstance(a.type.element, ir.IntType) else for_floats
+    )(a, b)
+
+
+def _define(function: Callable[..., Any], emit: Callable[..., Any], result: types.Type | None = None) -> None:
+    """Give a two-argument Python function its meaning for lanes."""
+
+    def typer(a: Any, b: Any) -> Any:
+        if isinstance(a, LanesType) and (a == b or isinstance(b, types.Number)):
+            return result or a
+        return None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, values[0], _spread(context, builder, values[1], *signature.args[::-1]))
+
+    type_callable(function)(lambda _: typer)
+    for second in (LanesType, types.Number):
+        lower_builtin(function, LanesType, second)(lower)
+
+
+_define(operator.add, _arithmetic("fadd", "add"))
+_define(operator.sub, _arithmetic("fsub", "sub"))
+_define(operator.mul, _arithmetic("fmul", "mul"))
+_define(operator.truediv, ir.IRBuilder.fdiv)
+_define(operator.and_, ir.IRBuilder.and_)
+_define(operator.lshift, ir.IRBuilder.shl)
+_define(operator.lt, _mask("<"), types.int64)
+_define(operator.le, _mask("<="), types.int64)
+_define(operator.eq, _mask("=="), types.int64)
+_define(min, _least)
+_define(max, _greatest)
+
+
+def _lane_by_lane(name: str) -> Any:
+    def define(_: Any, lanes: Any) -> Any:
+        full_name = f"llvm.{name}.v{lanes.width}f32"
+        return lanes(lanes), lambda _, builder, __, values: _call(builder, full_name, values[0].type, values[0])
+
+    return _operation(define)
+
+
+floor, sqrt = _lane_by_lane("floor"), _lane_by_lane("sqrt")
+
+
+def _across_lanes(combine: Callable[..., Any]) -> Any:
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        vector = values[0]
+        while half := vector.type.count // 2:
+            vector = combine(builder, *(_shuffle(builder, vector, range(at, at + half)) for at in (0, half)))
+        return builder.extract_element(vector, _INT32(0))
+
+    return _operation(lambda _, lanes: (lanes.dtype(lanes), emit))
+
+
+#: One number from all lanes, whose count is a power of two.
+largest, total = _across_lanes(_greatest), _across_lanes(_arithmetic("fadd", "add"))
+
+
+@_operation
+def count_bits(_: Any, mask: Any) -> Any:
+    """How many lanes a comparison held in."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@_operation
+def first_bit(_: Any, mask: Any) -> Any:
+    """The first lane that a comparison held in."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.false_bit)
+
+
+def _batcher_pairs(count: int) -> Iterator[tuple[int, int]]:
+    """The exchanges of Batcher's odd-even merge sort, depth first, which keeps few values alive at once."""
+
+    def merge(places: range) -> Iterator[tuple[int, int]]:
+        if len(places) == 2:
+            yield places[0], places[1]
+        else:
+            yield from merge(places[::2])
+            yield from merge(places[1::2])
+            yield from zip(places[1:-1:2], places[2::2], strict=True)
+
+    def sort(places: range) -> Iterator[tuple[int, int]]:
+        if half := len(places) // 2:
+            yield from sort(places[:half])
+            yield from sort(places[half:])
+            yield from merge(places)
+
+    return sort(range(count))
+
+
+def _bitonic_pairs(places: range) -> Iterator[tuple[int, int]]:
+    """The exchanges that sort a sequence which rises and then falls."""
+    if half := len(places) // 2:
+        yield from zip(places[:half], places[half:], strict=True)
+        yield from _bitonic_pairs(places[:half])
+        yield from _bitonic_pairs(places[half:])
+
+
+@_operation
+def merge_rows(_: Any, kept: Any, offset: Any, fresh: Any, column: Any, spill: Any) -> Any:
+    """In four columns of two (16, 8) float64 tables, leave the 16 least of each column in `kept`, ascending.
+
+    `kept` starts at `offset` and is ascending already; `fresh` starts at `column`, in any order. With `spill`, the
+    other 16 are left in `fresh`. There is no branch, so the four columns cost as much as one.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), 4)
+        old = _address(context, builder, signature, values, vector)
+        new = _address(context, builder, signature.replace(args=signature.args[2:]), values[2:], vector)
+        old, new = ([builder.gep(table, [_INT32(2 * row)]) for row in range(16)] for table in (old, new))
+
+        def exchange(rows: list[Any], pairs: Iterator[tuple[int, int]]) -> list[Any]:
+            for i, j in pairs:
+                rows[i], rows[j] = _least(builder, rows[i], rows[j]), _greatest(builder, rows[i], rows[j])
+            return rows
+
+        rows = exchange([builder.load(address, align=8) for address in new], _batcher_pairs(16))[::-1]
+        for i in range(16):
+            other = builder.load(old[i], align=8)
+            if spill.literal_value:
+                builder.store(_greatest(builder, rows[i], other), new[i], align=8)
+            rows[i] = _least(builder, rows[i], other)
+        for row, address in zip(exchange(rows, _bitonic_pairs(range(16))), old, strict=True):
+            builder.store(row, address, align=8)
+
+    return types.void(kept, offset, fresh, column, spill), emit
+
+
+@_operation
+def sort_keys(_: Any, squares: Any, index: Any) -> Any:
+    """Each squared distance and the index as one float64, which orders by distance first, then by index.
+
+    Non-negative floats order as their bits do. The bias keeps a key from being subnormal, which a processor that
+    is set to flush would take for zero.
+    """
+    kind = LanesType(types.float64, squares.width)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        integers = LanesType(types.int32, squares.width)
+        high = builder.bitcast(values[0], context.get_value_type(integers))
+        high = builder.add(high, ir.Constant(high.type, [KEY_BIAS] * squares.width))
+        low = _spread(context, builder, values[1], index, integers)
+        places = [place for i in range(squares.width) for place in (i, i + squares.width)]
+        pairs = builder.shuffle_vector(low, high, ir.Constant(ir.VectorType(_INT32, len(places)), places))
+        return builder.bitcast(pairs, context.get_value_type(kind))
+
+    return kind(squares, index), emit
+
+
+KEY_BIAS = 1 << 20

@@ -1,0 +1,172 @@
+"""The one spatial index: a binary tree of tight boxes, whose leaves each fill one SIMD value.
+
+Large nodes split at the middle of their longest side, so a far stray costs one level and density may vary freely.
+Small ones split by rank, so that nearly every leaf is full.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from boltsight.geometry.checks import FARTHEST, require_finite
+from boltsight.geometry.lanes import Lanes, convert, count_bits, load, pick, splat, store, where_less
+from boltsight.jit import inlined, kernel
+from boltsight.threads import free_threads, parallel_map
+
+LEAF = 8
+#: More than any depth: a side halves with each split along it, and float32 has under 280 binary orders.
+DEPTH = 1024
+START, STOP, CHILD = 0, 1, 2
+LOW, HIGH = 0, 4
+
+_RANKED = 32
+PLACES = np.arange(_RANKED, dtype=np.int32)
+_LEAST_BRANCH = 2048
+
+
+class Tree(NamedTuple):
+    #: (N + padding, 4) float32: x, y, z and the bits of the input row, with each node's points together.
+    records: np.ndarray
+    #: (nodes, 8) float32: a corner at LOW and one at HIGH.
+    boxes: np.ndarray
+    #: (nodes, 3) int32: START and STOP in `records`, and the first CHILD, or 0 in a leaf. Its sibling follows it.
+    links: np.ndarray
+    #: Ranges of nodes that threads can work on apart. Node 0 is the root, and children come after their parents.
+    branches: list[tuple[int, int]]
+    #: The nodes above all branches are those before this one.
+    trunk: int
+
+
+def build(points: np.ndarray, leaf: int = LEAF) -> Tree:
+    """Index one or more localised points. The shape of the tree does not depend on the thread count."""
+    count, threads = len(points), free_threads()
+    records = np.empty((count + _RANKED, 4), np.float32)
+    # Room for a leaf a point. About a seventh is ever touched, and the rest takes no memory.
+    boxes, links = np.empty((2 * count, 8), np.float32), np.empty((2 * count, 3), np.int32)
+    require_finite(_plant(points, records, boxes, links))
+    limit = max(leaf, _LEAST_BRANCH, count // (3 * threads))
+    if threads == 1 or count <= 2 * limit:
+        return Tree(records, boxes, links, [(0, _grow(records, boxes, links, 0, 1, leaf))], 0)
+    trunk = _grow(records, boxes, links, 0, 1, limit)
+    tips, free = [], trunk
+    for node, (start, stop, child) in enumerate(links[:trunk].tolist()):
+        if not child and stop - start > leaf:
+            tips.append((stop - start, node, free))
+            free += 2 * (stop - start - 1)
+    tips.sort(reverse=True)
+    branches = parallel_map(lambda tip: (tip[2], _grow(records, boxes, links, tip[1], tip[2], leaf)), tips)
+    return Tree(records, boxes, links, branches, trunk)
+
+
+@inlined
+def columns(records: np.ndarray, start: int) -> tuple[Lanes, Lanes, Lanes]:
+    """The x, y and z of eight records. Those past a leaf's end belong to other leaves."""
+    block = load(records, 4 * start, 32)
+    return pick(block, 0, 4, 8), pick(block, 1, 4, 8), pick(block, 2, 4, 8)
+
+
+@inlined
+def to_point(x: Lanes, y: Lanes, z: Lanes, rows: np.ndarray, row: int) -> Lanes:
+    """Squared distances to one point."""
+    dx, dy, dz = x - rows[row, 0], y - rows[row, 1], z - rows[row, 2]
+    return dx * dx + dy * dy + dz * dz
+
+
+@inlined
+def to_box(x: Lanes, y: Lanes, z: Lanes, boxes: np.ndarray, node: int) -> Lanes:
+    """Squared distances to a node's box. They round as `to_point` does, so no point in the box is nearer."""
+    dx = x - min(max(x, boxes[node, LOW]), boxes[node, HIGH])
+    dy = y - min(max(y, boxes[node, LOW + 1]), boxes[node, HIGH + 1])
+    dz = z - min(max(z, boxes[node, LOW + 2]), boxes[node, HIGH + 2])
+    return dx * dx + dy * dy + dz * dz
+
+
+@inlined
+def _make_leaf(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, node: int, start: int, stop: int) -> None:
+    links[node, START], links[node, STOP], links[node, CHILD] = start, stop, 0
+    low = high = pick(load(records, 4 * stop - 4, 4), 0, 1, 8)
+    for i in range(start, stop - 1, 2):
+        pair = load(records, 4 * i, 8)
+        low, high = min(low, pair), max(high, pair)
+    store(boxes, 8 * node + LOW, min(pick(low, 0, 1, 4), pick(low, 4, 1, 4)))
+    store(boxes, 8 * node + HIGH, max(pick(high, 0, 1, 4), pick(high, 4, 1, 4)))
+
+
+@kernel
+def _plant(points: np.ndarray, records: np.ndarray, boxes: np.ndarray, links: np.ndarray) -> bool:
+    """Put all points into the root, and say whether they are in range."""
+    rows, valid = records.view(np.int32), 7
+    for i in range(len(points)):
+        point = load(points, 3 * i, 3)
+        valid &= max(point * -1, point) < FARTHEST
+        store(records, 4 * i, pick(point, 0, 1, 4))
+        rows[i, 3] = i
+    for i in range(len(points), len(records)):
+        store(records, 4 * i, splat(0.0, 4))
+    _make_leaf(records, boxes, links, 0, 0, len(points))
+    return valid == 7
+
+
+@inlined
+def _split_at(records: np.ndarray, start: int, stop: int, axis: int, plane: float) -> int:
+    """Lomuto's partition, without a branch."""
+    middle = start
+    for i in range(start, stop):
+        below = records[np.uint64(i), np.uint64(axis)] < plane
+        record = load(records, 4 * i, 4)
+        store(records, 4 * i, load(records, 4 * middle, 4))
+        store(records, 4 * middle, record)
+        middle += below
+    return middle
+
+
+@inlined
+def _sort_few(
+    records: np.ndarray,
+    start: int,
+    count: int,
+    axis: int,
+    low: float,
+    side: float,
+    copies: np.ndarray,
+    keys: np.ndarray,
+) -> None:
+    """Order up to 32 records along an axis, by counting for each one how many come before it."""
+    for i in range(0, count, 8):
+        store(copies, 4 * i, load(records, 4 * (start + i), 32))
+        along = (pick(load(records, 4 * (start + i) + axis, 32), 0, 4, 8) - low) / side
+        # The place in the low bits makes each key unique.
+        store(keys, i, (convert(min(max(along, 0), 1) * 65536, np.int32) << 5) + load(PLACES, i, 8))
+    every = where_less(load(PLACES, 0, _RANKED), count, load(keys, 0, _RANKED), 1 << 30)
+    for i in range(count):
+        store(records, 4 * (start + count_bits(every < keys[i])), load(copies, 4 * i, 4))
+
+
+@kernel
+def _grow(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, root: int, free: int, leaf: int) -> int:
+    """Split `root` until no node has more than `leaf` points, using the nodes from `free` on. Returns their end."""
+    stack, copies, keys = np.empty(DEPTH, np.int64), np.empty(4 * _RANKED, np.float32), np.empty(_RANKED, np.int32)
+    stack[0], height = root, 1
+    while height:
+        height -= 1
+        node = stack[height]
+        start, stop = np.int64(links[node, START]), np.int64(links[node, STOP])
+        if stop - start <= leaf:
+            continue
+        axis, side = 0, np.float32(0)
+        for other in range(3):
+            extent = boxes[node, HIGH + other] - boxes[node, LOW + other]
+            axis, side = (other if extent > side else axis), max(side, extent)
+        low = boxes[node, LOW + axis]
+        middle = start + (stop - start + LEAF) // (2 * LEAF) * LEAF
+        if side > 0 and stop - start <= _RANKED:
+            _sort_few(records, start, stop - start, axis, low, side, copies, keys)
+        elif side > 0:
+            plane = low + side * np.float32(0.5)
+            middle = _split_at(records, start, stop, axis, plane if plane > low else boxes[node, HIGH + axis])
+        links[node, CHILD] = free
+        _make_leaf(records, boxes, links, free, start, middle)
+        _make_leaf(records, boxes, links, free + 1, middle, stop)
+        stack[height], stack[height + 1] = free + 1, free
+        height, free = height + 2, free + 2
+    return free
