@@ -11,8 +11,9 @@ import typer
 from boltsight.cli.console import complain, describe
 from boltsight.errors import InputError
 
-COMMANDS = ("demo", "detect", "info", "reference", "inspect", "serve", "replay", "listen", "record", "probe", "keygen")
-COMMANDS += ("view", "doctor")  # type: ignore[assignment]
+_ON_FILES = ("detect", "info", "reference", "inspect", "foxglove")
+_ON_STREAMS = ("serve", "replay", "listen", "record", "probe", "keygen")
+COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, "doctor")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from boltsight.errors import InputError
 from boltsight.formats.options import ReadOptions
-from boltsight.formats.reader import FORMATS, is_bag_folder
+from boltsight.formats.reader import FORMATS, format_of, is_bag_folder
 
 
 @dataclass(frozen=True)
@@ -18,42 +20,59 @@ class Listing:
     passed_over: list[Path]
 
 
-def list_scans(paths: Iterable[Path], options: ReadOptions, leave_out: Collection[Path] = ()) -> Listing:
+def list_scans(paths: Iterable[Path], options: ReadOptions, ignore: Callable[[Path], bool] | None = None) -> Listing:
     """Paths in the order given, and a folder's scans in natural order. What cannot be opened is listed, to fail later.
 
-    Hidden files and those in `leave_out` are not looked at. Images and raw files count only with the option they need.
+    In folders, hidden files and those to `ignore` are left out. Images and raw files count only with the option that
+    they need.
     """
     needs = {"height map": options.scale, "raw": options.layout}
     endings = {ending for ending, name in FORMATS.items() if needs.get(name, True)}
-    listing, unwanted = Listing({}, []), {path.resolve() for path in leave_out}
+    listing = Listing({}, [])
     for given in paths:
-        if not given.is_dir() or is_bag_folder(given):
-            listing.scans.setdefault(given, Path(given.absolute().name))
-            continue
-        for path in _walk(given, unwanted, {given.resolve()}):
+        found = {}
+        for path in _walk(given, {given.resolve()}) if _is_plain_folder(given) else ():
+            if ignore and ignore(path):
+                continue
             if path.suffix.lower() in endings or path.is_dir():
-                listing.scans.setdefault(path, path.relative_to(given))
+                found[path] = path.relative_to(given)
             else:
                 listing.passed_over.append(path)
-        if not any(path.is_relative_to(given) for path in listing.scans):
-            listing.scans[given] = Path(given.absolute().name)
+        for path, place in (found or {given: Path(os.path.abspath(given)).parts[-1]}).items():  # noqa: PTH100
+            listing.scans.setdefault(path, Path(place))
     return listing
 
 
 def find_scans(paths: Iterable[Path], options: ReadOptions = ReadOptions()) -> list[Path]:  # noqa: B008
-    return list(list_scans(paths, options).scans)
+    return without_continuations(list_scans(paths, options).scans, options)
 
 
-def _walk(folder: Path, unwanted: set[Path], visited: set[Path]) -> Iterator[Path]:
-    """Files, and the folders that are a ROS 2 bag or cannot be listed. Links are followed, each folder once."""
-    for path in sorted(folder.iterdir() if os.access(folder, os.R_OK | os.X_OK) else (), key=_natural):
-        if path.name.startswith(".") or (real := Path(os.path.realpath(path))) in unwanted or real in visited:
+def without_continuations(scans: Iterable[Path], options: ReadOptions) -> list[Path]:
+    """Leave out the files of a recording that reading an earlier one goes on into."""
+    listed, covered = list(scans), set[Path]()
+    for path in listed:
+        with suppress(InputError, OSError):
+            if path not in covered and path.suffix.lower() == ".mcap" and format_of(path, options) == "recording":
+                from boltsight.formats.playback import continuations
+
+                covered.update(continuations(path, options))
+    return [path for path in listed if path not in covered]
+
+
+def _is_plain_folder(path: Path) -> bool:
+    return os.access(path, os.R_OK | os.X_OK) and path.is_dir() and not is_bag_folder(path)
+
+
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Files, and the folders that are a ROS 2 bag or cannot be listed. Links are followed, to each folder once."""
+    for path in sorted(folder.iterdir(), key=_natural):
+        if path.name.startswith("."):
             continue
-        if path.is_dir() and os.access(path, os.R_OK | os.X_OK) and not is_bag_folder(path):
-            visited.add(real)
-            yield from _walk(path, unwanted, visited)
-        else:
+        if not _is_plain_folder(path):
             yield path
+        elif path.resolve() not in visited:
+            visited.add(path.resolve())
+            yield from _walk(path, visited)
 
 
 def _natural(path: Path) -> tuple[list[tuple[str, int]], str]:

@@ -11,6 +11,10 @@ from boltsight.formats.options import ReadOptions, check_count, library
 from boltsight.frame import Frame, Vector
 
 
+class ScaledFrame(Frame):
+    """From a height map. Its markers were dropped while they were raw, and a scaled z that equals one is a height."""
+
+
 def grid_points(
     heights: np.ndarray, scale: Vector, offset: Vector = (0.0, 0.0, 0.0), invalid: Sequence[float] = ()
 ) -> np.ndarray:
@@ -51,14 +55,14 @@ def is_grid(width: int, options: ReadOptions) -> bool:
     return width > (32 if options.scale is None else 7)
 
 
-def declared_points(heights: np.ndarray, options: ReadOptions) -> np.ndarray:
+def declared_frame(heights: np.ndarray, options: ReadOptions) -> Frame:
     """A grid whose file says nothing of its scale."""
     if options.scale is None:
         raise InputError(
             f"a height map of {heights.shape[0]:,} rows and {heights.shape[1]:,} columns needs --scale X,Y,Z:"
             " the pitch of its columns and of its rows, and its height step"
         )
-    return grid_points(heights, options.scale, options.offset or (0.0, 0.0, 0.0), options.invalid)
+    return ScaledFrame(grid_points(heights, options.scale, options.offset or (0.0, 0.0, 0.0), options.invalid))
 
 
 def read_image(path: Path, options: ReadOptions) -> list[Frame]:
@@ -75,4 +79,4 @@ def read_image(path: Path, options: ReadOptions) -> list[Frame]:
                 if not page.mode.startswith(("I", "F")):
                     raise InputError(f"it is a picture (mode {page.mode}), not a height map of 16 or 32 bits")
                 pages.append(np.array(page))
-    return [Frame(declared_points(page, options)) for page in pages]
+    return [declared_frame(page, options) for page in pages]

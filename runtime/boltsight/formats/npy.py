@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.heightmap import declared_points, is_grid
+from boltsight.formats.heightmap import declared_frame, is_grid
 from boltsight.formats.options import ReadOptions, check_count, library, xyz
 from boltsight.frame import Frame
 
@@ -17,7 +17,7 @@ _NAMES = ("points", "xyz", "vertices")
 
 def read_npy(path: Path, options: ReadOptions) -> list[Frame]:
     with path.open("rb") as file, library("an NPY file"):
-        return [Frame(_points(_load(file, path.stat().st_size, options), options))]
+        return [_frame(_load(file, path.stat().st_size, options), options)]
 
 
 def read_npz(path: Path, options: ReadOptions) -> list[Frame]:
@@ -30,7 +30,7 @@ def read_npz(path: Path, options: ReadOptions) -> list[Frame]:
 
         choices = [options.topic, *_NAMES, *(members if len(members) == 1 else ())]
         if name := next((name for name in choices if name in members), None):
-            return [Frame(_points(load(name), options))]
+            return [_frame(load(name), options)]
         if members.keys() >= set("xyz"):
             return [Frame(xyz({axis: load(axis).reshape(-1) for axis in "xyz"}))]
         raise InputError(f"it has no array named points; choose with --topic among: {', '.join(members)}")
@@ -50,13 +50,13 @@ def _load(file: IO[bytes], size: int, options: ReadOptions) -> np.ndarray:
     return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _points(array: np.ndarray, options: ReadOptions) -> np.ndarray:
+def _frame(array: np.ndarray, options: ReadOptions) -> Frame:
     if array.dtype.names:
-        return xyz({name.lower(): array[name].reshape(-1) for name in array.dtype.names})
+        return Frame(xyz({name.lower(): array[name].reshape(-1) for name in array.dtype.names}))
     if array.ndim == 2 and is_grid(array.shape[1], options) and (len(array) > 4 or options.scale):
-        return declared_points(array, options)
+        return declared_frame(array, options)
     if array.ndim not in (2, 3) or array.shape[-1] < 3 or (is_grid(array.shape[-1], options) and array.size):
         raise InputError(f"its shape is {array.shape}, not (N, C) or (rows, columns, C) with x, y, z first")
     if array.dtype.kind not in "fiu":
         raise InputError(f"it holds {array.dtype}, not real numbers")
-    return array.reshape(-1, array.shape[-1])[:, :3]
+    return Frame(array.reshape(-1, array.shape[-1])[:, :3])

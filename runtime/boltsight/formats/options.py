@@ -57,13 +57,17 @@ def xyz(fields: Fields) -> np.ndarray:
         return np.stack(columns, axis=1, dtype=np.result_type(np.float32, *(column.dtype for column in columns)))
 
 
+def missing_extra(purpose: str, error: ImportError, extra: str) -> InputError:
+    return InputError(f"{purpose} needs {error.name}: in boltsight's checkout, run pip install '.[{extra}]'")
+
+
 @contextmanager
-def library(kind: str, extra: str | None = None) -> Iterator[None]:
+def library(kind: str, extra: str = "all") -> Iterator[None]:
     """Around another library's parser, which fails in its own ways: all of them become an InputError."""
     try:
         yield
     except ImportError as error:
-        raise InputError(f"{kind} needs {error.name}: in boltsight's checkout, pip install '.[{extra}]'") from error
+        raise missing_extra(kind, error, extra) from error
     except (InputError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except BaseException as error:  # a panic in a Rust extension is not an Exception

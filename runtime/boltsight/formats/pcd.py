@@ -40,22 +40,31 @@ def read_pcd(file: BinaryIO, max_points: int = MAX_POINTS) -> Fields:
     last = fields[-1]
     stride = last.offset + last.count * last.dtype.itemsize
     if not count:
+        if header["data"] != ["binary_compressed"]:
+            _refuse_more(file.read(), count)
         return {entry.name: np.empty(0, entry.dtype) for entry in fields}
     match header["data"]:
         case ["ascii"]:
-            text = as_text(file)
-            values = read_counted(text, count, last.column + last.count, [entry.column for entry in fields], line + 1)
-            if any(row.strip("\0\r\n\t ") for row in text):
-                raise InputError(f"it has more rows than the {count:,} that its header states")
+            with as_text(file) as text:
+                values = read_counted(text, count, last.column + last.count, [e.column for e in fields], line + 1)
+                _refuse_more("".join(text).encode(), count)
             return {entry.name: column for entry, column in zip(fields, values.T, strict=True)}
         case ["binary"]:
             body = file.read()
             if len(body) < count * stride:
                 raise InputError(f"it is truncated: {len(body) // stride:,} of {count:,} points are there")
+            if len(body) % stride == 0:
+                _refuse_more(body[count * stride :], count)
             return {entry.name: np.ndarray(count, entry.dtype, body, entry.offset, stride) for entry in fields}
         case ["binary_compressed"]:
             return _compressed(file.read(), count, fields)
     raise InputError(f"its DATA is {' '.join(header['data'])[:40]!r}, not ascii, binary or binary_compressed")
+
+
+def _refuse_more(rest: bytes, count: int) -> None:
+    """PCL pads a file with zeros. Anything else is points that a writer left out of its header."""
+    if rest.strip(b"\0\r\n\t "):
+        raise InputError(f"it holds more than the {count:,} points that its header states")
 
 
 def _point_count(header: dict[str, list[str]]) -> int:

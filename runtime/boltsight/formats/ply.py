@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +13,9 @@ from boltsight.errors import InputError
 from boltsight.formats.options import Fields, check_count
 from boltsight.formats.rows import as_text, header_lines, read_counted, whole_number
 from boltsight.frame import MAX_POINTS
+
+#: How the files that `write_ply` made are known.
+SIGNATURE = "Written by boltsight."
 
 _NAMES = {"b": "char", "B": "uchar", "h": "short", "H": "ushort", "i": "int", "I": "uint", "f": "float", "d": "double"}
 _CODES = {name: code for code, name in _NAMES.items()} | {np.dtype(code).name: code for code in "bBhHiIqQfd"}
@@ -38,20 +41,19 @@ def read_ply(file: BinaryIO, max_points: int = MAX_POINTS) -> Fields:
     """The scalar properties of the vertices."""
     order, elements, lines = _header(file)
     vertex = next((element for element in elements if element.name in ("vertex", "vertices")), None)
-    if vertex is None or not vertex.properties:
+    if vertex is None or all(entry.length_code for entry in vertex.properties):
         raise InputError("it has no vertices")
     check_count(vertex.count, max_points)
-    if any(entry.length_code for entry in vertex.properties):
-        raise InputError("its vertices have a list property, which is not supported")
-    names = [entry.name for entry in vertex.properties]
+    names = [entry.name for entry in vertex.properties if not entry.length_code]
     if order is None:
-        return dict(zip(names, _ascii(as_text(file), elements, vertex, lines + 1).T, strict=True))
+        with as_text(file) as text:
+            return dict(zip(names, _ascii(text, elements, vertex, lines + 1).T, strict=True))
 
     body, start = file.read(), 0
     for element in elements:
         end = _skip(body, start, element, order)
         if element is vertex:
-            rows = np.frombuffer(body, [("", order + entry.code) for entry in vertex.properties], vertex.count, start)
+            rows = _scalars(body, start, vertex, order)
         start = end
     if body[start:].strip(b"\0\r\n "):
         raise InputError(f"it has {len(body) - start:,} bytes more than its header accounts for")
@@ -63,7 +65,7 @@ def write_ply(path: Path, points: np.ndarray, *, comment: str = "", **fields: np
     narrow = np.array_equal(points.astype(np.float32), points, equal_nan=True)
     columns = dict(zip("xyz", points.T.astype("f" if narrow else "d"), strict=True)) | fields
     rows = np.rec.fromarrays(list(columns.values()), [(name, "<" + data.dtype.char) for name, data in columns.items()])
-    header = ["ply", "format binary_little_endian 1.0", *([f"comment {comment}"] if comment else [])]
+    header = ["ply", "format binary_little_endian 1.0", f"comment {SIGNATURE} {comment}".strip()]
     header += [f"element vertex {len(rows)}", *(f"property {_NAMES[c.dtype.char]} {n}" for n, c in columns.items())]
     path.write_bytes("\n".join([*header, "end_header\n"]).encode() + rows.tobytes())
 
@@ -99,10 +101,12 @@ def _code(kind: str) -> str:
 
 
 def _ascii(text: Iterator[str], elements: list[_Element], vertex: _Element, line: int) -> np.ndarray:
-    filled, width = (row for row in text if not row.isspace()), len(vertex.properties)
+    filled = (row for row in text if not row.isspace())
+    width = sum(not entry.length_code for entry in vertex.properties)
     for element in elements:
         if element is vertex:
-            values = read_counted(filled, vertex.count, width, range(width), line)
+            rows = filled if width == len(vertex.properties) else (_without_lists(row, vertex) for row in filled)
+            values = read_counted(rows, vertex.count, width, range(width), line)
         elif element.properties and sum(1 for _ in islice(filled, element.count)) < element.count:
             raise InputError(f"it is truncated within its {element.name} element")
         line += element.count
@@ -111,11 +115,39 @@ def _ascii(text: Iterator[str], elements: list[_Element], vertex: _Element, line
     return values
 
 
+def _without_lists(row: str, element: _Element) -> str:
+    words, kept = iter(row.split()), []
+    for entry in element.properties:
+        word = next(words, "")
+        if entry.length_code:
+            list(islice(words, whole_number(word, f"the length of {entry.name}")))
+        else:
+            kept.append(word)
+    return " ".join([*kept, *words]) + "\n"
+
+
+def _scalars(body: bytes, start: int, element: _Element, order: str) -> np.ndarray:
+    """An element's rows without their lists. `_skip` has seen that they are all there."""
+    record = np.dtype([("", order + entry.code) for entry in element.properties if not entry.length_code])
+    if len(record) == len(element.properties):
+        return np.frombuffer(body, record, element.count, start)
+    kept = bytearray()
+    for _ in range(element.count):
+        starts = _row(body, start, element, order)
+        for entry, (first, last) in zip(element.properties, pairwise(starts), strict=True):
+            kept += b"" if entry.length_code else body[first:last]
+        start = starts[-1]
+    return np.frombuffer(kept, record)
+
+
 def _skip(body: bytes, start: int, element: _Element, order: str) -> int:
     """Where an element ends. Rows whose lists are all as long as the first row's are not walked one by one."""
     if not element.count:
         return start
-    first_end, lengths = _skip_row(body, start, element, order)
+    *starts, first_end = _row(body, start, element, order)
+    lengths = [
+        (at, entry.length_code) for at, entry in zip(starts, element.properties, strict=True) if entry.length_code
+    ]
     stride = first_end - start
     end = start + stride * element.count
     if end <= len(body) and all(
@@ -125,21 +157,19 @@ def _skip(body: bytes, start: int, element: _Element, order: str) -> int:
     if not lengths:
         raise InputError(f"it is truncated: {(len(body) - start) // stride:,} of {element.count:,} {element.name} rows")
     for _ in range(element.count):
-        start = _skip_row(body, start, element, order)[0]
+        start = _row(body, start, element, order)[-1]
     return start
 
 
-def _skip_row(body: bytes, at: int, element: _Element, order: str) -> tuple[int, list[tuple[int, str]]]:
-    """The row's end, and the place and type of each list's length."""
-    lengths = []
+def _row(body: bytes, start: int, element: _Element, order: str) -> list[int]:
+    """Where each property of a row starts, and where the row ends."""
+    starts = [start]
     for entry in element.properties:
-        items = 1
+        at, items = starts[-1], 1
         if entry.length_code:
-            lengths.append((at, entry.length_code))
-            size = struct.calcsize(entry.length_code)
-            items = int.from_bytes(body[at : at + size], "big" if order == ">" else "little")
-            at += size
-        at += items * struct.calcsize(entry.code)
-    if at > len(body):
+            at += struct.calcsize(entry.length_code)
+            items = int.from_bytes(body[starts[-1] : at], "big" if order == ">" else "little")
+        starts.append(at + items * struct.calcsize(entry.code))
+    if starts[-1] > len(body):
         raise InputError(f"it is truncated within its {element.name} element")
-    return at, lengths
+    return starts

@@ -8,7 +8,7 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.formats.e57 import read_e57
-from boltsight.formats.heightmap import is_marker, read_image
+from boltsight.formats.heightmap import ScaledFrame, is_marker, read_image
 from boltsight.formats.las import read_las
 from boltsight.formats.npy import read_npy, read_npz
 from boltsight.formats.options import ReadOptions, xyz
@@ -87,7 +87,7 @@ def is_bag_folder(path: Path) -> bool:
 
 def _finish(frame: Frame, path: Path, options: ReadOptions) -> Frame:
     points = frame.points
-    if options.invalid:
+    if options.invalid and not isinstance(frame, ScaledFrame):
         points = np.where(is_marker(points[:, 2], options.invalid)[:, None], np.nan, points)
     units = options.units or frame.units if options.force_units else frame.units or options.units
     return replace(frame, points=points, units=units, source=str(path), viewpoint=frame.viewpoint or options.viewpoint)

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -14,7 +13,6 @@ import numpy as np
 from boltsight.errors import InputError
 from boltsight.formats.options import check_count
 
-COMMENTS = ("#", "//")
 #: In the order of trial. None is any white space; a comma comes last, as it may be the decimal mark.
 DELIMITERS = (";", "|", "\t", None, ",")
 
@@ -22,7 +20,10 @@ _BLOCK_CELLS = 1 << 18
 _HEADER_LINES = 10_000
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*|,[0-9]+)?|[.,][0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?|nan)", re.I)
 # How spreadsheets, R and Microsoft's C library write a missing number.
-_MISSING = re.compile(r"|na|#?n/a|null|-?nan\(\w*\)|-?1\.#\w+", re.I)
+_SHEET_ERROR = r"#(?:n/a|(?:div/0|value|num|ref|name|null)[!?])"
+_MISSING = re.compile(rf"|na|n/a|null|{_SHEET_ERROR}|-?nan\(\w*\)|-?1\.#\w+", re.I)
+_COMMENT = re.compile(rf'[\s"]*(?!{_SHEET_ERROR})(?:#|//)', re.I)
+_SUMMARIES = {"total", "totals", "sum", "mean", "average"}
 
 
 def as_text(file: BinaryIO) -> TextIO:
@@ -43,6 +44,10 @@ def split(line: str, delimiter: str | None) -> list[str]:
 def extent(cells: Sequence[str]) -> int:
     """The number of cells up to the last that is not empty."""
     return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
 
 
 def is_number(cell: str) -> bool:
@@ -79,16 +84,11 @@ class Table:
         """NumPy's parser, which is ten times faster, where every cell is a number."""
         text = "".join(block)
         found = {mark for mark in ".," if mark in text and mark != self.delimiter}
-        if len(marks | found) > 1 or ("," in found and re.search(",(?![0-9])", text)):
+        if text.isspace() or len(marks | found) > 1 or ("," in found and re.search(",(?![0-9])", text)):
             return None
         try:
-            with warnings.catch_warnings(action="ignore"):  # of a block of blank lines
-                values = np.loadtxt(
-                    text.replace(",", ".").split("\n") if "," in found else block,
-                    delimiter=self.delimiter,
-                    comments=None,
-                    ndmin=2,
-                )
+            lines = text.replace(",", ".").split("\n") if "," in found else block
+            values = np.loadtxt(lines, delimiter=self.delimiter, comments=None, ndmin=2)
         except ValueError:
             return None
         marks |= found
@@ -98,10 +98,10 @@ class Table:
         rows = []
         for number, line in enumerate(block, first_line):
             cells = split(line, self.delimiter)
-            if not (any(cells) or (self.grid and len(cells) > 1)):
+            if is_comment(line) or not (any(cells) or (self.grid and len(cells) > 1)):
                 continue
-            if cells[0].startswith(COMMENTS) and not is_missing(cells[0]):
-                continue
+            if cells[0].lower() in _SUMMARIES:
+                raise InputError(f"line {number} is a row of totals, not a point: delete it")
             if not extent(cells) <= self.width <= len(cells):
                 cause = ": the file is truncated or damaged" if len(cells) < self.width else ""
                 raise InputError(f"line {number} has {len(cells)} values where {self.width} are expected{cause}")

@@ -10,9 +10,9 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.formats import gocator
-from boltsight.formats.heightmap import declared_points, is_grid
+from boltsight.formats.heightmap import declared_frame, is_grid
 from boltsight.formats.options import Fields, ReadOptions, check_count
-from boltsight.formats.rows import COMMENTS, DELIMITERS, Table, as_text, extent, is_missing, is_number, split
+from boltsight.formats.rows import DELIMITERS, Table, as_text, extent, is_comment, is_missing, is_number, split
 from boltsight.frame import MM_PER_UNIT, Frame
 
 _HEAD_LINES = 500
@@ -44,8 +44,7 @@ class _Start:
 
 
 def read_text(path: Path, options: ReadOptions) -> Iterator[Frame]:
-    with path.open("rb") as file:
-        text = as_text(file)
+    with as_text(path.open("rb")) as text:
         head = _head(text)
         if gocator.is_export(head):
             yield from gocator.read_surfaces(chain(head, text), options)
@@ -53,7 +52,7 @@ def read_text(path: Path, options: ReadOptions) -> Iterator[Frame]:
         start = _find_rows(head, options)
         values = _read_rows(head, text, start, options, counted=path.suffix.lower() == ".pts")
     if start.table.grid:
-        yield Frame(declared_points(values, options))
+        yield declared_frame(values, options)
         return
     units = sorted(start.header.units) if start.header else []
     if units and not options.force_units and (len(units) > 1 or units[0] not in MM_PER_UNIT):
@@ -63,8 +62,7 @@ def read_text(path: Path, options: ReadOptions) -> Iterator[Frame]:
 
 def read_text_fields(path: Path, options: ReadOptions, wanted: re.Pattern[str]) -> Fields:
     """x, y, z and the columns whose names match. Without a header, a column's name is its place, such as `7/7`."""
-    with path.open("rb") as file:
-        text = as_text(file)
+    with as_text(path.open("rb")) as text:
         head = _head(text)
         start = _find_rows(head, options)
         width = start.table.width
@@ -104,11 +102,12 @@ def _read_rows(head: list[str], rest: Iterable[str], start: _Start, options: Rea
 
 
 def _find_rows(head: list[str], options: ReadOptions) -> _Start:
-    header, previous = None, []
+    header, previous = None, list[tuple[int, str]]()
     for place, line in enumerate(head):
         if named := _parse_header(line):
             header = named if options.layout != "grid" else None
-        elif line.strip() and not line.lstrip(' "').startswith(COMMENTS):
+            previous.clear()
+        elif line.strip() and not is_comment(line):
             if found := _as_first_row(line, header, options):
                 start = _Start(place, *found)
                 _check_skipped(previous, start, options)
@@ -117,9 +116,10 @@ def _find_rows(head: list[str], options: ReadOptions) -> _Start:
     counts = [int(match[1]) for line in head if (match := _COUNT.fullmatch(line))]
     if (header and not previous) or (counts == [0] and len(previous) == 1):
         return _Start(len(head), Table(None, 3, range(3)), None)
-    if header and previous[-1][1] == head[-1] and len(head) < _HEAD_LINES:
-        raise InputError(f"line {previous[-1][0]} is not a row of numbers: {previous[-1][1].strip()[:60]!r}")
-    raise InputError("it has no rows of x, y and z numbers" if any(map(str.strip, head)) else "it is empty")
+    if not previous:
+        raise InputError("it is empty")
+    number, line = previous[-1]
+    raise InputError(f"it has no rows of x, y and z in plain numbers; line {number} is {line.strip()[:60]!r}")
 
 
 def _as_first_row(line: str, header: _Header | None, options: ReadOptions) -> tuple[Table, _Header | None] | None:
@@ -150,16 +150,17 @@ def _as_first_row(line: str, header: _Header | None, options: ReadOptions) -> tu
 
 
 def _check_skipped(skipped: list[tuple[int, str]], start: _Start, options: ReadOptions) -> None:
-    """The line before the rows may be a title, but not a damaged row, nor names that are not x, y and z."""
+    """The lines before the rows may be titles, but not damaged rows, nor names that are not x, y and z."""
     table = start.table
     filled = [(number, cells) for number, line in skipped if any(cells := split(line, table.delimiter))]
-    if not filled or extent(filled[-1][1]) != table.width:
-        return
-    number, cells = filled[-1][0], filled[-1][1][: table.width]
-    if 2 * sum(map(is_number, cells)) > table.width:
-        word = next((cell for cell in cells if not is_number(cell)), "")
-        raise InputError(f"line {number}: {word[:40]!r} is not a plain number")
-    if table.delimiter and table.width > 3 and not (start.header or table.grid or options.layout):
+    for number, cells in filled:
+        wanted = [cells[column] for column in table.columns] if extent(cells) == table.width else []
+        words = [cell for cell in wanted if not (is_number(cell) or is_missing(cell))]
+        if words and sum(map(is_number, wanted)) > (0 if start.header else len(wanted) / 2):
+            raise InputError(f"line {number}: {words[0][:40]!r} is not a plain number")
+    is_named = filled and table.delimiter and extent(filled[-1][1]) == table.width > 3
+    if is_named and not (start.header or table.grid or options.layout):
+        number, cells = filled[-1]
         raise InputError(
             f"line {number} names no x, y and z among {', '.join(cells)[:80]!r}: rename them,"
             " or pass --layout xyz to take the first three columns"
@@ -178,5 +179,5 @@ def _parse_header(line: str) -> _Header | None:
                 raise InputError(f"its header names a coordinate twice: {line.strip()[:80]!r}")
             if delimiter == "\t" and line.startswith("\t"):
                 names.insert(0, "")
-            return _Header(names, frozenset(m[2] for m in matches if m and m[2]), line.lstrip().startswith(COMMENTS))
+            return _Header(names, frozenset(m[2] for m in matches if m and m[2]), is_comment(line))
     return None

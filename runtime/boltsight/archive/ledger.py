@@ -1,0 +1,92 @@
+"""What earlier runs finished, in SQLite, so that a run that was interrupted goes on where it stopped."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from pydantic import ConfigDict, TypeAdapter
+
+from boltsight.archive.work import Job, Outcome, Plan
+from boltsight.errors import InputError
+from boltsight.result import Result
+
+VERSION = 1
+
+_APPLICATION = int.from_bytes(b"bolt")
+# Neither changes a result.
+_FREE_SETTINGS = {"threads", "device"}
+
+
+class Ledger:
+    """A scan counts as done while it, the settings, the models and the release are the same and its files exist."""
+
+    def __init__(self, path: Path, plan: Plan) -> None:
+        settings = plan.config.model_dump_json(exclude=_FREE_SETTINGS)
+        self._path = path
+        self._plan = (version("boltsight"), settings, plan.models, plan.outputs, plan.with_sections)
+        self._fingerprints: dict[Job, str] = {}
+        with self._database():
+            self._rows = sqlite3.connect(path, isolation_level=None)
+            application, stored = self._rows.execute(
+                "SELECT * FROM pragma_application_id, pragma_user_version"
+            ).fetchone()
+            if not self._rows.execute("SELECT 1 FROM sqlite_master").fetchone():
+                self._rows.executescript(
+                    f"BEGIN; PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {VERSION};"
+                    "CREATE TABLE done (scan TEXT PRIMARY KEY, fingerprint TEXT, files TEXT, outcomes TEXT); COMMIT"
+                )
+            elif application != _APPLICATION:
+                raise InputError(f"{path}: it is not a file that --resume wrote")
+            elif stored > VERSION:
+                raise InputError(f"{path}: its version is {stored}, and this release reads {VERSION}")
+
+    def is_done(self, job: Job) -> bool:
+        """Ask before the scan is read: one that changes while it is examined is then done again."""
+        self._fingerprints[job] = self._fingerprint(job)
+        query = "SELECT files FROM done WHERE scan = ? AND fingerprint = ?"
+        with self._database():
+            row = self._rows.execute(query, (ascii(job.path), self._fingerprints[job])).fetchone()
+        return row is not None and all(Path(file).exists() for file in json.loads(row[0]))
+
+    def recall(self, job: Job) -> list[Outcome]:
+        with self._database():
+            (stored,) = self._rows.execute("SELECT outcomes FROM done WHERE scan = ?", (ascii(job.path),)).fetchone()
+        return TypeAdapter(list[Outcome], config=ConfigDict(arbitrary_types_allowed=True)).validate_python(
+            json.loads(stored)
+        )
+
+    def note(self, job: Job, outcomes: Sequence[Outcome]) -> None:
+        """A scan that ended in an error is not noted, so it is tried again."""
+        if outcomes[-1].result.status == "ok":
+            files = json.dumps([str(file) for outcome in outcomes for file in outcome.files])
+            row = (ascii(job.path), self._fingerprints[job], files, json.dumps(outcomes, default=_plain))
+            with self._database():
+                self._rows.execute("REPLACE INTO done VALUES (?, ?, ?, ?)", row)
+
+    def close(self) -> None:
+        self._rows.close()
+
+    def _fingerprint(self, job: Job) -> str:
+        try:
+            files = sorted(job.path.iterdir()) if job.path.is_dir() else [job.path]
+            state = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        except OSError:
+            state = []
+        return hashlib.sha256(ascii((self._plan, job, state)).encode()).hexdigest()
+
+    @contextmanager
+    def _database(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise InputError(f"{self._path}: it cannot be used for --resume: {error}") from error
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Result):
+        return value.to_dict()
+    return str(value) if isinstance(value, Path) else vars(value)

@@ -1,0 +1,113 @@
+"""Every parser and decoder behind one function of bytes. Anything but points or an InputError is a fault."""
+
+import json
+import tempfile
+import warnings
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import msgpack
+import numpy as np
+from formats import samples
+from formats.samples import HEIGHTS, POINTS
+
+from boltsight import InputError
+from boltsight.formats import ReadOptions, read_entries
+from boltsight.formats.labelled import read_labelled
+from boltsight.formats.wire.decoder import Decoder
+from boltsight.formats.wire.options import WireOptions
+
+MAX_POINTS = 100_000
+PART, MESSAGE = b"<PART>", b"<MESSAGE>"
+
+_folder = tempfile.TemporaryDirectory()
+
+
+def _file(name, data):
+    path = Path(_folder.name, name)
+    path.write_bytes(data)
+    return path
+
+
+def _check(frame):
+    assert frame.points.ndim == 2 and frame.points.shape[1] == 3 and frame.points.dtype.kind in "fiu"
+    assert len(frame.points) <= MAX_POINTS
+    json.dumps(dict(frame.header), allow_nan=False)
+
+
+def _read(name, data, **options):
+    entries = list(read_entries(_file(name, data), ReadOptions(max_points=MAX_POINTS, **options)))
+    frames = [entry for entry in entries if not isinstance(entry, InputError)]
+    for frame in frames:
+        _check(frame)
+    return len(frames)
+
+
+def _read_labelled(data):
+    with suppress(InputError):
+        points, is_bolt = read_labelled(_file("labelled.txt", data))
+        assert points.shape == (len(is_bolt), 3)
+        return 1
+    return 0
+
+
+def _decode(data, **options):
+    decoder, frames = Decoder(WireOptions(**options), "mm", max_points=MAX_POINTS), []
+    for message in data.split(MESSAGE):
+        with suppress(InputError):
+            frames += decoder.decode(message.split(PART))
+    for frame in (frames := frames + decoder.flush()):
+        _check(frame)
+    return len(frames)
+
+
+def _recipe(array, **header):
+    header |= {"dtype": array.dtype.name, "shape": array.shape, "seq": 3, "units": "mm", "viewpoint": [0, 0, 9]}
+    return PART.join([b"scan", json.dumps(header).encode(), array.tobytes()])
+
+
+def _targets():
+    files, data = samples.counted_files(), POINTS.tobytes()
+    texts = ['"id";"X [mm]";"Y [mm]";"Z [mm]"\n' + samples.rows("p;{};{};{}").replace(".", ","), samples.rows()]
+    padded = samples.pcd("binary_compressed", [("_", "U1", 3), ("x", "F8", 1), ("y", "F4", 1), ("z", "I2", 1)])
+    clouds = [samples.pointcloud2(1), samples.pointcloud2(2, height=3, row_padding=2)]
+    array = {"type": "<f8", "shape": [12, 3], "data": data}
+    packed = {"cloud": {b"nd": True, b"kind": b"", **{key.encode(): value for key, value in array.items()}}, "seq": 1}
+    open3d = [{"msg_id": "set_mesh_data"}, {"path": "a", "time": 1, "layer": "", "data": {"vertices": array}}]
+    profiles = MESSAGE.join(_recipe(POINTS[:, :2], content="profile", y=y) for y in (0, 300, 600, 20))
+    heights = _recipe(HEIGHTS, content="height_map", scale=[1, 1, 0.1], offset=[0, 0, 1], invalid=[5])
+    glued = b"scan|" + (12).to_bytes(4, "little") + data
+
+    def ending(suffix):
+        return [content for name, content in files.items() if name.endswith(suffix)]
+
+    return {
+        "ply": (partial(_read, "a.ply"), ending(".ply")),
+        "pcd": (partial(_read, "a.pcd"), [*ending(".pcd"), padded]),
+        "text": (partial(_read, "a.pts"), [*ending(".pts"), *map(str.encode, texts)]),
+        "gocator": (partial(_read, "a.csv"), [samples.GOCATOR.encode()]),
+        "grid": (partial(_read, "a.csv", layout="grid", scale=(1, 1, 1)), [b"title\n1,,3\n,,\n4,5,6\n"]),
+        "labelled": (_read_labelled, [samples.rows("{} {} {} 0 0 1 0").encode(), b"//X,Y,Z,label\n1\n1,2,3,1\n"]),
+        "npy": (
+            partial(_read, "a.npy"),
+            [*ending(".npy"), samples.saved(np.save, np.rec.fromarrays(POINTS.T, names="x,y,z"))],
+        ),
+        "npz": (partial(_read, "a.npz"), [samples.saved(np.savez, points=POINTS)]),
+        "pointcloud2": (partial(_read, "a.bin", layout="pointcloud2"), clouds),
+        "recording": (partial(_read, "a.mcap"), [(Path(samples.__file__).parent / "version-1.mcap").read_bytes()]),
+        "wire numpy": (_decode, [_recipe(POINTS), heights, profiles]),
+        "wire msgpack": (partial(_decode, format="msgpack"), [msgpack.packb(packed)]),
+        "wire open3d": (partial(_decode, format="open3d"), [b"".join(map(msgpack.packb, open3d))]),
+        "wire pointcloud2": (partial(_decode, format="pointcloud2"), clouds),
+        "wire raw": (partial(_decode, format="raw", layout="float64x3", counted=True, separator="|"), [glued]),
+    }
+
+
+#: By name: a function that returns how many frames it read, and sound inputs for it.
+TARGETS = _targets()
+
+
+def feed(name, data):
+    with warnings.catch_warnings(action="error"):
+        return TARGETS[name][0](data)
