@@ -5,18 +5,17 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from boltsight.errors import InputError
+from boltsight.yaml_file import Strict
 
 VERSION = 1
 SHIPPED = Path(__file__).parent / "recipes"
 
 
-class Section(BaseModel):
+class Section(Strict):
     """Settings in which an unknown key is an error."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @classmethod
     def parse(cls, entries: Mapping[str, Any], where: object) -> Self:

@@ -1,0 +1,74 @@
+"""`boltsight reference`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from boltsight.cli.console import printable, showing_compiles
+from boltsight.cli.options import AsJson, Scans, settings
+from boltsight.errors import InputError
+
+if TYPE_CHECKING:
+    from boltsight.config import Config
+    from boltsight.inspection import Reference
+
+
+@settings("pipeline", "read")
+def reference(
+    paths: Scans,
+    config: "Config",
+    out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The reference to write, in YAML.")],
+    expect: Annotated[int | None, Option(metavar="N", min=1, help="Refuse unless N bolts are found.")] = None,
+    keep: Annotated[Path | None, Option(metavar="REF", help="Carry over this reference's ids and edits.")] = None,
+    picture: Annotated[Path | None, Option(metavar="FILE", help="The picture. [default: FILE.png]")] = None,
+    force: Annotated[bool, Option("--force", help="Replace an existing reference, and lose its edits.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Store the scans of a sound part, to inspect against."""
+    from boltsight.archive.outputs import check_targets, real_path
+    from boltsight.formats import find_scans, read_frames
+    from boltsight.inspection import load_reference, make_reference
+    from boltsight.report.picture import check_picture_path, reference_picture
+
+    options = config.read_options()
+    scans, picture = find_scans(paths, options), picture or out.with_name(f"{out.name}.png")
+    check_picture_path(picture)
+    check_targets([out, picture], scans)
+    if out.exists() and not force and not (keep and real_path(keep) == real_path(out)):
+        raise InputError(f"{out}: already exists; pass --keep {out} to renew it with its ids and edits, or --force")
+    with showing_compiles():
+        pipeline = config.model_copy(update={"task": "bolts"}).pipeline()
+        earlier = keep and load_reference(keep, pipeline, options)
+        frames = (frame for scan in scans for frame in read_frames(scan, options))
+        made = make_reference(pipeline, frames, out.name, earlier)
+        reference_picture(made).save(picture)
+    found = [bolt for bolt in made.bolts if bolt.measured]
+    if not as_json:
+        _show(made, picture)
+    if expect is not None and len(found) != expect:
+        raise InputError(f"{out}: not written, as {len(found)} bolts were found and {expect} expected; see {picture}")
+    made.save(out)
+    summary = {"reference": str(out), "picture": str(picture), **_describe(made)}
+    print(json.dumps(summary) if as_json else printable(f"Wrote {out}. Its first lines say how to edit it."))
+
+
+def _show(made: "Reference", picture: Path) -> None:
+    import rich
+
+    from boltsight.report.tables import reference_view
+
+    rich.print(reference_view(made))
+    print(printable(f"Look at {picture}: a bolt that is not marked there will never be missed."))
+
+
+def _describe(made: "Reference") -> dict[str, Any]:
+    bolts = [
+        {"id": b.id, "center": made.to_input(b.head.center), "kind": b.head.kind, "size": b.head.size, "note": b.lack}
+        for b in made.bolts
+    ]
+    vacancies = [
+        {"kind": s.kind, "center": made.to_input(s.center), "width_mm": round(s.width, 1)} for s in made.vacancies
+    ]
+    return {"units": made.units, "bolts": bolts, "vacancies": vacancies}

@@ -1,0 +1,149 @@
+"""Lays a scan on its reference, or refuses: a wrong alignment would give wrong verdicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boltsight.errors import InputError
+from boltsight.inspection.heads import Head, Transform
+from boltsight.inspection.matching import MOST_ROTATION, alike, guesses, same_angle
+from boltsight.inspection.registration import FINE, WIDE, Alignment, Sample, refine, sample_of
+from boltsight.inspection.scene import SURFACE_VOXEL_MM, Scene, Surface
+
+_LEAST_POINTS = 30
+_LEAST_OVERLAP, _MOST_CONFLICT, _MOST_STRETCH = 0.1, 0.25, 0.04
+# An alignment must place the part to within this, as one standard deviation.
+_PINNED_MM = 1.0
+# The offset and rotation that are promised, with some room. Beyond them an alignment needs stronger evidence.
+_USUAL_OFFSET_MM, _USUAL_ROTATION = 65.0, np.radians(12.5)
+# In natural logarithms of odds: by how much the best alignment must beat another.
+_DECISIVE = 1.5
+
+
+class Misfit(InputError):
+    """The scan does not align. `apart` is set where it merely shares too little with the reference to tell."""
+
+    def __init__(self, cause: str, apart: bool = False) -> None:
+        super().__init__(f"does not align with the reference: {cause}")
+        self.apart = apart
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    alignment: Alignment
+    score: float
+    refusal: Misfit | None
+
+
+def align(scene: Scene, surface: Surface, known: Sequence[Head], declared: Transform) -> Alignment:
+    """`declared` is where the scan says that it is. Raises Misfit."""
+    if len(scene.surface.points) < _LEAST_POINTS:
+        raise Misfit("it has too little surface", apart=True)
+    sample = sample_of(scene.surface, scene.heads)
+    if len(sample.points) < _LEAST_POINTS:
+        raise Misfit("it shows too little around its bolts", apart=True)
+    trials = []
+    for guess in guesses(scene.heads, known, declared):
+        landmarks = [(scene.heads[a], known[i]) for a, i in sorted(guess.pairs)]
+        alignment = refine(guess.transform, sample, surface, landmarks)
+        # Bolts at the far end may only meet their partners once the stretch is known.
+        if len(more := _pairs(alignment.transform, scene.heads, known)) > len(landmarks):
+            alignment = refine(alignment.transform, sample, surface, more, FINE[2:])
+        trials.append(_judge(alignment, scene, sample, surface, known, declared))
+    if all(trial.refusal for trial in trials):
+        alignment = refine(declared, sample, surface, [], WIDE + FINE + FINE[2:])
+        trials.append(_judge(alignment, scene, sample, surface, known, declared))
+    return _choose(trials, sample)
+
+
+def _choose(trials: Sequence[_Trial], sample: Sample) -> Alignment:
+    best, *others = sorted(trials, key=lambda trial: (trial.refusal is not None, -trial.score))
+    if best.refusal:
+        raise best.refusal
+    placed = best.alignment.transform(sample.points)
+    for other in others:
+        differs = np.linalg.norm(other.alignment.transform(sample.points) - placed, axis=1).mean() > 5
+        if differs and not other.refusal and other.score > best.score - _DECISIVE:
+            raise Misfit("it fits in more than one place; include more bolts, or an edge of the part", apart=True)
+    return best.alignment
+
+
+def _pairs(transform: Transform, found: Sequence[Head], known: Sequence[Head]) -> list[tuple[Head, Head]]:
+    centers, pairs = np.array([head.center for head in known]).reshape(-1, 3), []
+    for head in found if known else ():
+        placed = transform.carry(head)
+        partner = known[np.linalg.norm(centers - placed.center, axis=1).argmin()]
+        if partner.is_at(placed) and alike(placed, partner):
+            pairs.append((head, partner))
+    return pairs
+
+
+def _judge(
+    alignment: Alignment, scene: Scene, sample: Sample, surface: Surface, known: Sequence[Head], declared: Transform
+) -> _Trial:
+    transform = alignment.transform
+    overlap, conflict = _agreement(transform(sample.points), surface)
+    pairs = _pairs(transform, scene.heads, known)
+    angles = [same_angle(partner, transform.carry(head)) for head, partner in pairs]
+    paired = [head for pair in pairs for head in pair]
+    # A bolt on one side where the other shows intact metal: no loosening does that.
+    strangers = sum(_is_blank(transform.carry(head), surface) for head in scene.heads if head not in paired)
+    blanks = sum(_is_blank(transform.inverse.carry(head), scene.surface) for head in known if head not in paired)
+    offset, rotation = _departure(transform.after(declared.inverse), declared(sample.points.mean(axis=0)))
+    usual = offset < _USUAL_OFFSET_MM and rotation < _USUAL_ROTATION
+    score = 0.5 * len(pairs) + 1.7 * angles.count(True) - 1.7 * angles.count(False) - 3 * (strangers + blanks)
+    score += 4 * overlap - 50 * conflict - 3 * (not usual)
+    refusal = None
+    if overlap < _LEAST_OVERLAP and len(pairs) < 2:
+        refusal = Misfit("they have too little surface in common", apart=True)
+    elif conflict > _MOST_CONFLICT:
+        refusal = Misfit(f"{conflict:.0%} of the surface that both show differs. Is it another part?")
+    elif strangers + blanks >= max(1, len(pairs)) or strangers + blanks > 1 + angles.count(True):
+        refusal = Misfit("its bolts are in other places. Is it another part?")
+    elif rotation > MOST_ROTATION or transform.stretch > _MOST_STRETCH:
+        refusal = Misfit("it is turned or stretched too far")
+    elif not _is_convincing(alignment, pairs, angles, overlap, conflict, usual):
+        refusal = Misfit("too few bolts and edges fix its place", apart=True)
+    return _Trial(alignment, score, refusal)
+
+
+def _is_convincing(
+    alignment: Alignment,
+    pairs: Sequence[tuple[Head, Head]],
+    angles: Sequence[bool | None],
+    overlap: float,
+    conflict: float,
+    usual: bool,
+) -> bool:
+    """Any bolt on a plate fits any other. So the fewer bolts agree, the more the surface has to."""
+    if angles.count(True) >= 2 or (len(pairs) >= 3 and usual):
+        return True
+    middle = Head(alignment.middle, pairs[0][1].axis if pairs else np.array([0.0, 0.0, 1.0]), 1.0)
+    pinned = np.sqrt(np.linalg.eigvalsh(alignment.covariance[:3, :3])[-1]) < _PINNED_MM
+    return bool(usual and pinned and alignment.turn_sigma(middle) < 3 and overlap > 0.4 and conflict < 0.04)
+
+
+def _agreement(points: np.ndarray, surface: Surface) -> tuple[float, float]:
+    """The share of the points that lie on the surface; and of those on, over or under it, the share that is off it."""
+    nearest, squared = (column[:, 0] for column in surface.index.nearest(points, 1, 40.0))
+    off = np.abs(np.einsum("ij,ij->i", points - surface.points[nearest], surface.normals[nearest]))
+    over = (nearest >= 0) & (squared - off**2 < SURFACE_VOXEL_MM**2)
+    on, conflicting = np.count_nonzero(over & (off < 2)), np.count_nonzero(over & (off >= 2))
+    return on / min(len(points), len(surface.points)), conflicting / max(1, on + conflicting)
+
+
+def _is_blank(head: Head, surface: Surface) -> bool:
+    """Whether the surface runs on unbroken where this bolt, or its hole or stud, should be."""
+    seat = head.center - head.depth * head.axis
+    count = int(4 * (head.radius / SURFACE_VOXEL_MM) ** 2) + 4
+    x, y, z = head.to_local(surface.points[surface.index.nearest(seat[None], count)[0][0]]).T
+    inner = np.hypot(x, y) < max(0.75 * SURFACE_VOXEL_MM, 0.35 * head.radius)
+    level = np.abs(z + head.depth) < max(1.5, 0.25 * head.depth)
+    return bool(inner.any() and level.all())
+
+
+def _departure(move: Transform, middle: np.ndarray) -> tuple[float, float]:
+    """How far a move takes the scan's middle, in mm, and by how many radians it turns it."""
+    cosine = (np.trace(move.rotation) - 1) / 2
+    return float(np.linalg.norm(move(middle) - middle)), float(np.arccos(np.clip(cosine, -1, 1)))

@@ -1,0 +1,135 @@
+"""Refines a guess by point-to-plane ICP, with the bolts as landmarks and a slight stretch allowed.
+
+A library's ICP would slide on a flat part, where only the bolts say where one is, and would not say how far it can be
+trusted.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boltsight.bolts.pose import basis_about
+from boltsight.inspection.heads import Head, Transform, rotation_by
+from boltsight.inspection.scene import SURFACE_VOXEL_MM, Surface
+
+#: The pairing distance of each round, in mm: from a guess by bolts, and from the declared pose alone.
+FINE, WIDE = (12.0, 8.0, 5.0, 4.0, 4.0, 4.0, 4.0), (80.0, 80.0, 60.0, 40.0, 40.0, 30.0, 20.0, 20.0, 12.0, 12.0)
+
+_SAMPLE = 3000
+# Standard deviations. A point's is generous, as its neighbours share much of its error.
+_POINT_MM, _LANDMARK_MM, _STRETCH = 0.6, 0.25, 0.012
+_FREE_MM, _FREE_RADIANS = 60.0, 0.2
+# The nine entries of a small change of the linear part: three rotations, then six stretches and shears.
+_TURNS = np.array([np.cross(np.eye(3), axis) for axis in np.eye(3)])
+_STRAINS = np.array([np.outer(a, b) + np.outer(b, a) for i, a in enumerate(np.eye(3)) for b in np.eye(3)[i:]])
+_STRAINS /= np.linalg.norm(_STRAINS, axis=(1, 2), keepdims=True)
+_CHANGES = np.concatenate([_TURNS, _STRAINS])
+_PRIOR = np.diag(np.repeat([_FREE_MM, _FREE_RADIANS, _STRETCH], [3, 3, 6]) ** -2.0)
+# Noise in the normals makes a plane seem to grip sideways, by about this share of its grip on the other axis.
+_FALSE_GRIP = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    points: np.ndarray
+    normals: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """From the scan into the reference, with the covariance of a shift, a rotation and a strain about `middle`."""
+
+    transform: Transform
+    middle: np.ndarray
+    covariance: np.ndarray
+
+    def sideways_sigma(self, head: Head) -> float:
+        """In mm: how well a place in the reference is found again, across its axis."""
+        rows = _jacobian(np.tile(head.center - self.middle, (2, 1)), head.basis[:2])
+        return float(np.sqrt(np.linalg.eigvalsh(rows @ self.covariance @ rows.T)[1]))
+
+    def turn_sigma(self, head: Head) -> float:
+        """In degrees: how well the part's own turn about a bolt's axis is known."""
+        return float(np.degrees(np.sqrt(head.axis @ self.covariance[3:6, 3:6] @ head.axis)))
+
+
+def sample_of(surface: Surface, heads: Sequence[Head]) -> Sample:
+    """Points away from the bolts. Up to half are from walls and slopes, which alone hold the scan sideways."""
+    free = np.flatnonzero(~surface.near(heads))
+    normals, rng = surface.normals[free], np.random.default_rng(0)
+    facing = np.abs(normals @ np.linalg.eigh(normals.T.astype(np.float64) @ normals)[1][:, 2]) > 0.9
+    chosen = np.concatenate([rng.permutation(free[part])[: _SAMPLE // 2] for part in (facing, ~facing)])
+    return Sample(surface.points[chosen].astype(np.float64), surface.normals[chosen].astype(np.float64))
+
+
+def refine(
+    transform: Transform,
+    sample: Sample,
+    target: Surface,
+    landmarks: Sequence[tuple[Head, Head]],
+    rounds: Sequence[float] = FINE,
+) -> Alignment:
+    """`landmarks` pairs heads of the scan with heads of the reference."""
+    for reach in rounds:
+        points, own = transform(sample.points), sample.normals @ transform.rotation.T
+        middle = points.mean(axis=0)
+        rows, twins, errors, weights = _surface_terms(points, own, target, reach, middle)
+        marks, misses, trust = _landmark_terms(transform, landmarks, reach, middle)
+        known = _PRIOR + marks.T * trust @ marks
+        # While points are paired from afar, a stretch would only shrink the scan onto the nearest part.
+        stiffness = np.diag(np.repeat([0, 1e4 * (reach > FINE[0])], 6)) * _PRIOR
+        strain = np.tensordot(_STRAINS, (transform.linear @ transform.linear.T - np.eye(3)) / 2)
+        gradient = rows.T @ (weights * errors) + marks.T @ (trust * misses) + _PRIOR @ np.r_[np.zeros(6), strain]
+        step = -np.linalg.solve(rows.T * weights @ rows + known + stiffness, gradient)
+        change = rotation_by(step[3:6]) @ (np.eye(3) + np.tensordot(step[6:], _STRAINS, 1))
+        transform = Transform(change, middle + step[:3] - change @ middle).after(transform)
+    grip = _true_grip(rows, twins, weights, points - middle)
+    return Alignment(transform, middle, np.linalg.inv(known + grip))
+
+
+def _surface_terms(
+    points: np.ndarray, normals: np.ndarray, target: Surface, reach: float, middle: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Jacobian rows by the reference's normals and by the scan's own, distances to the planes, and weights."""
+    nearest = target.index.nearest(points, 1, reach)[0][:, 0]
+    theirs = target.normals[nearest].astype(np.float64)
+    cosines = np.einsum("ij,ij->i", theirs, normals)
+    offsets = points - target.points[nearest]
+    errors = np.einsum("ij,ij->i", offsets, theirs)
+    # A point that lies far to the side of its partner is past the edge of what the reference saw.
+    beside = np.einsum("ij,ij->i", offsets, offsets) - errors**2 > max(SURFACE_VOXEL_MM, reach / 3) ** 2
+    kept = (nearest >= 0) & (np.abs(cosines) > 0.85) & ~beside
+    errors, arms = errors[kept], points[kept] - middle
+    scale = max(0.3, (reach - FINE[-1]) / 3, 3 * np.median(np.abs(errors)) if len(errors) else 0)
+    weights = 1 / (1 + (errors / scale) ** 2) / _POINT_MM**2
+    return _jacobian(arms, theirs[kept]), _jacobian(arms, (normals * np.sign(cosines)[:, None])[kept]), errors, weights
+
+
+def _landmark_terms(
+    transform: Transform, landmarks: Sequence[tuple[Head, Head]], reach: float, middle: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A loose bolt stays in its hole, so a head holds the scan across its axis, and hardly along it."""
+    if not landmarks:
+        return np.empty((0, 12)), np.empty(0), np.empty(0)
+    places = transform(np.array([found.center for found, _ in landmarks]))
+    bases = np.array([basis_about(known.axis) for _, known in landmarks])
+    misses = np.einsum("nij,nj->ni", bases, places - [known.center for _, known in landmarks])
+    sigmas = np.array([_LANDMARK_MM if found.posed and known.posed else 3.0 for found, known in landmarks])
+    trust = 1 / sigmas**2 / (1 + (np.hypot(misses[:, 0], misses[:, 1]) / max(1.5, reach - FINE[-1])) ** 2)
+    rows = _jacobian(np.repeat(places - middle, 3, axis=0), bases.reshape(-1, 3))
+    return rows, misses.ravel(), np.outer(trust, (1, 1, 0.005)).ravel()
+
+
+def _jacobian(arms: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """How far each of the twelve parameters moves each point along its direction."""
+    return np.hstack([directions, (directions[:, :, None] * arms[:, None]).reshape(-1, 9) @ _CHANGES.reshape(9, 9).T])
+
+
+def _true_grip(rows: np.ndarray, twins: np.ndarray, weights: np.ndarray, arms: np.ndarray) -> np.ndarray:
+    """The information in the surface. The two scans' normals have independent noise, which their product averages out."""
+    units = np.repeat([1, np.sqrt(np.mean(arms**2) * 3) + 1], [3, 9])
+    product = (rows / units).T * weights @ (twins / units)
+    values, vectors = np.linalg.eigh((product + product.T) / 2)
+    values = np.maximum(values - _FALSE_GRIP * weights.sum(), 0)
+    return vectors * values @ vectors.T * np.outer(units, units)

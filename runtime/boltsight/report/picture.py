@@ -1,0 +1,194 @@
+"""Pictures of a scan with what was found in it, of a reference, and of one bolt."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from boltsight.bolts.pose import basis_about
+from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
+from boltsight.errors import InputError
+from boltsight.frame import Frame
+from boltsight.inspection import Inspection, Reference, Summary
+from boltsight.inspection.heads import Head
+from boltsight.inspection.passes import WORST_FIRST
+from boltsight.report.marks import Mark, annotate, box, ring
+from boltsight.report.render import BACKGROUND, STEEL, Colour, View, look_along, render
+from boltsight.report.words import bolt_name, change, counted
+from boltsight.result import Finding, Result
+
+SIZE = (1400, 900)
+
+VERDICT_COLOURS: Mapping[str, Colour] = {
+    "ok": (70, 200, 140),
+    "loose": (255, 176, 46),
+    "missing": (255, 84, 96),
+    "unseen": (110, 170, 255),
+    "unexpected": (206, 130, 255),
+}
+_BOLT: Colour = (255, 186, 70)
+_OBJECTS: Sequence[Colour] = ((86, 180, 255), (90, 214, 150), (255, 128, 140), (196, 150, 255), (80, 214, 220))
+_UNNAMED: Colour = (214, 200, 160)
+_SAMPLE = 20_000
+
+
+def save_picture(
+    path: Path,
+    frame: Frame,
+    result: Result,
+    inspection: Inspection | None = None,
+    markers: Sequence[float] = VENDOR_MARKERS,
+) -> None:
+    """The format follows the suffix."""
+    check_picture_path(path)
+    scan_picture(admit(frame.points, frame.units, frame.viewpoint, markers), result, inspection).save(path)
+
+
+def check_picture_path(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+        raise InputError(f"{path}: a picture's name must end in .png, .jpg or .webp")
+
+
+def scan_picture(cloud: Cloud, result: Result, inspection: Inspection | None = None) -> Image.Image:
+    """With an inspection, bolts are coloured by verdict."""
+    heads = [Head.of(bolt, cloud) for bolt in result.bolts or ()]
+    colours = np.full((len(cloud.points), 3), STEEL, np.uint8)
+    marks, legend = _object_marks(cloud, result, colours)
+    if inspection:
+        placed = [(sighting.finding, sighting.in_scan) for sighting in inspection.sightings]
+        marks, legend = _verdict_marks(placed), _verdict_legend(inspection.findings)
+        colours[:] = STEEL
+        _paint_verdicts(cloud.points, placed, colours)
+    elif result.bolts is not None and (heads or not marks):
+        legend = {counted(len(heads), "bolt"): _BOLT, **legend}
+        for place, (bolt, head) in enumerate(zip(result.bolts, heads, strict=True), 1):
+            colours[np.searchsorted(cloud.rows, bolt.rows)] = _BOLT
+            marks.insert(place - 1, Mark(_ring_around(head), _BOLT, f"{place}  {bolt_name(bolt)}"))
+    if not len(cloud.points):
+        return Image.new("RGB", SIZE, BACKGROUND)
+    body = _body(cloud.points)
+    if result.objects and not heads and not inspection:
+        axes, body = _scene_axes(cloud, result), _near_marks(body, marks)
+    else:
+        axes = _part_axes(body, heads, _sensor(cloud))
+    view = _view(body, axes, marks)
+    return annotate(render(cloud.points, view, colours), view, marks, legend)
+
+
+def reference_picture(reference: Reference, summary: Summary | None = None) -> Image.Image:
+    """The reference's bolts with their ids: as they were stored, or coloured by a pass's verdicts."""
+    heads = [bolt.head for bolt in reference.bolts]
+    points = reference.drawn_points()
+    colours = np.full((len(points), 3), STEEL, np.uint8)
+    if summary:
+        placed = [(sighting.finding, sighting.in_reference) for sighting in summary.sightings]
+        marks, legend = _verdict_marks(placed), _verdict_legend(summary.findings)
+        _paint_verdicts(points, placed, colours)
+    else:
+        marks = [Mark(_ring_around(b.head), _BOLT, f"{b.id}  {bolt_name(b.head)}") for b in reference.bolts]
+        for head in heads:
+            colours[head.holds(points)] = _BOLT
+        legend, doubt = {counted(len(heads), "bolt"): _BOLT}, VERDICT_COLOURS["missing"]
+        if vacant := reference.vacancies:
+            marks += [Mark(ring(s.center, s.axis, 0.7 * s.width + 2), doubt, f"{s.kind}?") for s in vacant]
+            legend[f"{counted(len(vacant), 'place')} to check"] = doubt
+    body = _body(reference.surface.points)
+    view = _view(body, _part_axes(body, heads, None), marks)
+    return annotate(render(points, view, colours), view, marks, legend)
+
+
+def close_up(points: np.ndarray, head: Head, size: int = 260) -> Image.Image:
+    """One bolt's place, nearly from above. The same `head` gives the same view, so that two passes can be compared."""
+    _, up, axis = basis_about(head.axis)
+    view = View(
+        head.center - 0.3 * head.depth * axis, look_along(axis - 0.45 * up, up), size / 2.3 / head.width, (size, size)
+    )
+    return render(points, view)
+
+
+def _object_marks(cloud: Cloud, result: Result, colours: np.ndarray) -> tuple[list[Mark], dict[str, Colour]]:
+    """Also paints the objects into `colours`."""
+    marks = []
+    for place, thing in enumerate(result.objects or (), 1):
+        colour = _UNNAMED if thing.label == "unknown" and result.bolts else _OBJECTS[(place - 1) % len(_OBJECTS)]
+        if colour == _UNNAMED:
+            continue  # beside bolts, a nameless object is nearly always a bolt or a piece of its part
+        colours[np.searchsorted(cloud.rows, thing.rows)] = colour
+        outline = box(cloud.from_input(thing.center), np.array(thing.axes), np.array(thing.extent) * cloud.mm_per_unit)
+        marks.append(Mark(outline, colour, f"{place}  {thing.label}"))
+    return marks, {counted(len(marks), "object"): _OBJECTS[0]} if marks else {}
+
+
+def _verdict_marks(placed: Sequence[tuple[Finding, Head]]) -> list[Mark]:
+    marks = []
+    for finding, head in sorted(placed, key=lambda pair: WORST_FIRST.index(pair[0].verdict)):
+        label = f"{finding.id}  {finding.verdict}" + (f"  {change(finding)}" if finding.verdict == "loose" else "")
+        marks.append(Mark(_ring_around(head), VERDICT_COLOURS[finding.verdict], label))
+    return marks
+
+
+def _paint_verdicts(points: np.ndarray, placed: Sequence[tuple[Finding, Head]], colours: np.ndarray) -> None:
+    for finding, head in placed:
+        near = np.flatnonzero(np.abs(points[:, 0] - head.center[0]) < 2 * head.width)
+        colours[near[head.holds(points[near])]] = VERDICT_COLOURS[finding.verdict]
+
+
+def _verdict_legend(findings: Sequence[Finding]) -> dict[str, Colour]:
+    counts = Counter[str](finding.verdict for finding in findings)
+    return {f"{counts[verdict]} {verdict}": colour for verdict, colour in VERDICT_COLOURS.items() if counts[verdict]}
+
+
+def _ring_around(head: Head) -> np.ndarray:
+    return ring(head.center - 0.6 * head.depth * head.axis, head.axis, 1.02 * head.width)
+
+
+def _body(points: np.ndarray) -> np.ndarray:
+    """A sample without the strays, which would shrink everything else."""
+    sample = points[:: max(1, len(points) // _SAMPLE)].astype(np.float64)
+    low, high = np.quantile(sample, [0.01, 0.99], axis=0, method="nearest")
+    slack = 0.03 * (high - low).max()
+    return sample[((sample >= low - slack) & (sample <= high + slack)).all(axis=1)]
+
+
+def _near_marks(body: np.ndarray, marks: Sequence[Mark]) -> np.ndarray:
+    """A room or street reaches far past the things in it."""
+    corners = np.concatenate([mark.outline for mark in marks])
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    slack = 0.2 * (high - low).max()
+    return body[((body > low - slack) & (body < high + slack)).all(axis=1)]
+
+
+def _view(body: np.ndarray, axes: np.ndarray, marks: Sequence[Mark]) -> View:
+    return View.fitted(np.concatenate([body, *(mark.outline for mark in marks)]), axes, SIZE, margin=48)
+
+
+def _sensor(cloud: Cloud) -> np.ndarray:
+    """Most scans have their origin at the sensor."""
+    return cloud.from_input((0, 0, 0)) if cloud.viewpoint is None else cloud.viewpoint
+
+
+def _part_axes(body: np.ndarray, heads: Sequence[Head], sensor: np.ndarray | None) -> np.ndarray:
+    """From the side that the bolts face, leaning enough to show their height, with the long side across."""
+    middle = body.mean(axis=0)
+    spread = (body - middle).T @ (body - middle)
+    facing = np.sum([head.axis for head in heads], axis=0) if heads else np.zeros(3)
+    if np.linalg.norm(facing) < 0.3 * max(1, len(heads)):
+        facing = np.linalg.eigh(spread)[1][:, 0]
+        side = 0 if sensor is None else facing @ (sensor - middle)
+        facing = facing * np.sign((side if abs(side) > 100 else facing[2]) or 1)
+    across = basis_about(facing / np.linalg.norm(facing))
+    long = np.linalg.eigh(across[:2] @ spread @ across[:2].T)[1][:, 1] @ across[:2]
+    up = np.cross(across[2], long * np.sign(long[np.abs(long).argmax()]))
+    return look_along(across[2] - 0.5 * up, up)
+
+
+def _scene_axes(cloud: Cloud, result: Result) -> np.ndarray:
+    """From the sensor's side, and from above."""
+    things = result.objects or ()
+    up = np.array(things[0].axes[2])
+    back = _sensor(cloud) - np.mean([cloud.from_input(thing.center) for thing in things], axis=0)
+    back -= (back @ up) * up
+    back = back / np.linalg.norm(back) if np.linalg.norm(back) > 1 else basis_about(up)[0]
+    return look_along(back + 0.6 * up, up)

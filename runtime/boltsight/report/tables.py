@@ -1,0 +1,67 @@
+"""Results for a terminal."""
+
+from collections import Counter
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from boltsight.inspection import Reference, Summary
+from boltsight.report.rows import Rows, detection_rows, finding_rows
+from boltsight.report.words import bolt_name, frame_name, outcome, position, printable, tally
+from boltsight.result import Result
+
+_VERDICT_STYLES = {
+    "ok": "green",
+    "loose": "bold yellow",
+    "missing": "bold red",
+    "unseen": "blue",
+    "unexpected": "magenta",
+}
+
+
+def result_line(result: Result) -> str:
+    line = f"{frame_name(result)}: {outcome(result)}"
+    if result.inspection:
+        line += f"; {tally(Counter[str](finding.verdict for finding in result.inspection))}"
+    if "total" in result.timings_ms:
+        line += f" ({result.timings_ms['total']:.0f} ms)"
+    return printable(line)
+
+
+def result_view(result: Result) -> RenderableType:
+    tables = detection_rows(result) + ([finding_rows(result.inspection)] if result.inspection else [])
+    return Group(Text(result_line(result), "bold" if result.status == "ok" else "bold red"), *map(_table, tables))
+
+
+def summary_view(summary: Summary) -> RenderableType:
+    counts = Text(tally(summary.counts), "bold green" if summary.sound else "bold red")
+    return Group(_table(finding_rows(summary.findings)), counts)
+
+
+def reference_view(reference: Reference) -> RenderableType:
+    """The bolts, and the places where one may already have been missing."""
+    units = reference.units
+    bolts = Rows(
+        ("id", "bolt", f"center ({units})", "note"),
+        [
+            (b.id, bolt_name(b.head), position(reference.to_input(b.head.center), units), b.lack or "")
+            for b in reference.bolts
+        ],
+    )
+    vacancies = Rows(
+        ("no bolt at this", f"center ({units})", "width mm"),
+        [(s.kind, position(reference.to_input(s.center), units), f"{s.width:.0f}") for s in reference.vacancies],
+    )
+    return Group(*(_table(rows) for rows in (bolts, vacancies) if rows.cells))
+
+
+def _table(rows: Rows) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, padding=0)
+    for column, heading in enumerate(rows.headings):
+        table.add_column(heading, justify="right" if rows.is_numeric(column) else "left", overflow="fold")
+    for row in rows.cells:
+        styles = (_VERDICT_STYLES[c] if h == "verdict" else "" for h, c in zip(rows.headings, row, strict=True))
+        table.add_row(*(Text(printable(cell), style) for cell, style in zip(row, styles, strict=True)))
+    return table

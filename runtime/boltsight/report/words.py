@@ -1,0 +1,62 @@
+"""Phrases that tables, pictures and pages share."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from boltsight.result import Finding, Kind, Result, Vector
+
+
+class Named(Protocol):
+    @property
+    def kind(self) -> Kind | None: ...
+    @property
+    def size(self) -> str | None: ...
+
+
+def bolt_name(bolt: Named) -> str:
+    return f"{bolt.size or ''} {(bolt.kind or 'bolt').replace('_', ' ')}".strip()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def position(vector: Vector, units: str | None) -> str:
+    """To a tenth of a millimetre, in either unit."""
+    return " ".join(f"{value:z.{4 if units == 'm' else 1}f}" for value in vector)
+
+
+def change(finding: Finding) -> str:
+    parts = ((finding.turn_deg, "{:+z.0f}°"), (finding.lift_mm, "{:+z.2f} mm"))
+    return "  ".join(form.format(value) for value, form in parts if value is not None)
+
+
+def frame_name(result: Result) -> str:
+    return " ".join(filter(None, (result.source, None if result.seq is None else f"#{result.seq}"))) or "frame"
+
+
+def outcome(result: Result) -> str:
+    """What became of a frame, in a few words. A task that did not run never reads as "none found"."""
+    if result.status == "error":
+        return f"error: {result.error}"
+    if result.status == "dropped":
+        return f"dropped {counted(result.frames or 1, 'frame')}" + (f": {result.reason}" if result.reason else "")
+    parts = [counted(result.points or 0, "point")]
+    for noun, found in (("bolt", result.bolts), ("object", result.objects)):
+        if found is not None:
+            parts.append(counted(len(found), noun))
+    parts += [f"{task} skipped ({why})" for task, why in result.skipped.items() if why != "not requested"]
+    return ", ".join(parts)
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items())
+
+
+def printable(text: str) -> str:
+    """Names come from files and senders: they must not move a terminal's cursor, nor fail to encode."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
