@@ -4,9 +4,9 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.geometry.checks import finite, localise, squared_radius, whole
-from boltsight.geometry.lanes import splat
+from boltsight.geometry.lanes import count_bits, first_bit, get, keep_loops, put, splat
 from boltsight.geometry.neighbours import nearest
-from boltsight.geometry.tree import CHILD, DEPTH, START, STOP, build, columns, to_box, to_point
+from boltsight.geometry.tree import CHILD, DEPTH, START, STOP, build, columns, link, position, to_box, to_point
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map, spans
 
@@ -24,7 +24,7 @@ def ball_query(points: np.ndarray, centers: np.ndarray, radius: float, k: int) -
         return chosen
     if not len(local):
         raise InputError("a ball query needs at least one point")
-    records, boxes, links, *_ = build(local, 32)
+    records, boxes, links, *_ = build(local, 64)
     parallel_map(lambda span: _fill(records, boxes, links, asked, limit, chosen, *span), spans(len(asked), 256))
     if len(empty := np.flatnonzero(chosen[:, 0] < 0)):
         chosen[empty] = nearest(local, asked[empty], 1)[0]
@@ -42,26 +42,46 @@ def _fill(
     first: int,
     last: int,
 ) -> None:
+    keep_loops()
     rows, k = records.view(np.int32), chosen.shape[1]
-    stack, inside = np.empty(DEPTH, np.int32), np.empty(len(records), np.int32)
+    stack = np.empty(DEPTH, np.int32)
+    # For each run of eight records with a point in the ball: its start, which are in, and the count up to its end.
+    starts, masks, counts = (
+        np.empty(len(records), np.int32),
+        np.empty(len(records), np.uint8),
+        np.empty(len(records), np.int32),
+    )
     for ball in range(first, last):
-        x, y, z = splat(centers[ball, 0], 1), splat(centers[ball, 1], 1), splat(centers[ball, 2], 1)
-        stack[0], height, count = 0, 1, 0
+        center = position(centers, 3 * ball)
+        x, y, z = splat(center[0], 4), splat(center[1], 4), splat(center[2], 4)
+        stack[0], height, runs, count = 0, 1, 0, 0
         while height:
             height -= 1
-            node = stack[height]
-            if links[node, CHILD]:
-                for child in range(links[node, CHILD], links[node, CHILD] + 2):
-                    stack[height] = child
-                    height += to_box(x, y, z, boxes, child) <= limit
+            node = get(stack, height)
+            child = link(links, node, CHILD)
+            if child:
+                put(stack, height, child)
+                height += (to_box(x, y, z, boxes, child) <= limit) & 1
+                put(stack, height, child + 1)
+                height += (to_box(x, y, z, boxes, child + 1) <= limit) & 1
                 continue
-            for start in range(links[node, START], links[node, STOP], 8):
+            stop = link(links, node, STOP)
+            for start in range(link(links, node, START), stop, 8):
                 xs, ys, zs = columns(records, start)
-                within = to_point(xs, ys, zs, centers, ball) <= limit
-                within &= (1 << min(8, links[node, STOP] - start)) - 1
-                for i in range(8):
-                    inside[np.uint64(count)] = start + i
-                    count += (within >> i) & 1
+                within = (to_point(xs, ys, zs, center) <= limit) & ((1 << min(8, stop - start)) - 1)
+                count += count_bits(within)
+                put(starts, runs, start)
+                put(masks, runs, within)
+                put(counts, runs, count)
+                runs += within != 0
+        chosen[ball, 0] = -1
         # The tree's order is spatial, so even steps through it cover the ball.
-        for j in range(k):
-            chosen[ball, j] = rows[inside[(2 * j + 1) * count // (2 * k)], 3] if count else -1
+        run, step = 0, count / k
+        for j in range(k if count else 0):
+            rank = int((j + 0.5) * step)
+            while get(counts, run) <= rank:
+                run += 1
+            within = np.int64(get(masks, run))
+            for _ in range(get(counts, run) - 1 - rank):
+                within &= within - 1
+            put(chosen, ball * k + j, get(rows, 4 * (get(starts, run) + first_bit(within)) + 3))

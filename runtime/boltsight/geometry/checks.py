@@ -12,11 +12,11 @@ FARTHEST = 1e18
 _ORIGIN_SAMPLE = 1024
 
 
-def localise(points: np.ndarray, origin: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def localise(points: np.ndarray, origin: np.ndarray | None = None, step: float = 0) -> tuple[np.ndarray, np.ndarray]:
     """(N, 3) points as contiguous, read-only float32 about an origin, and that origin in float64.
 
-    The origin is zero for float32. For other types it is a median point, so that far coordinates keep their
-    precision. Every input ends as one Numba type, and so never costs a compile.
+    The origin is zero for float32. For other types it is a median point, moved to a multiple of `step`, so that far
+    coordinates keep their precision. Every input ends as one Numba type, and so never costs a compile.
     """
     array = np.asarray(points)
     if array.dtype.kind not in "fiu" or array.ndim != 2 or array.shape[1] != 3:
@@ -26,6 +26,8 @@ def localise(points: np.ndarray, origin: np.ndarray | None = None) -> tuple[np.n
         if array.dtype != np.float32 and len(array):
             sample = np.sort(array[:: 1 + len(array) // _ORIGIN_SAMPLE], axis=0)
             origin = sample[len(sample) // 2].astype(np.float64)
+            if step and np.isfinite(origin).all():
+                origin -= origin % step
     if array.dtype != np.float32 or np.count_nonzero(origin):
         with np.errstate(invalid="ignore", over="ignore"):
             array = np.subtract(array, origin, out=np.empty(array.shape, np.float32), casting="same_kind")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from boltsight.geometry.checks import finite, localise, require_finite
-from boltsight.geometry.lanes import floor
+from boltsight.geometry.checks import finite, frozen, localise, require_finite
+from boltsight.geometry.lanes import get, put, store
 from boltsight.geometry.neighbours import nearest
-from boltsight.geometry.voxels import scaled, slot_of, voxel_grid
+from boltsight.geometry.voxels import RUN, hash_cells, locate, voxel_grid
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map, spans
 
@@ -55,7 +55,7 @@ def _around(points: np.ndarray, probes: np.ndarray, cell: float) -> np.ndarray:
 
     def keep(span: tuple[int, int]) -> np.ndarray:
         part = points[slice(*span)]
-        rows, valid = _marked(part, probes.copy(), scale)
+        rows, valid = _marked(part, frozen(probes, np.float32), scale)
         require_finite(valid)
         return part[rows]
 
@@ -64,12 +64,18 @@ def _around(points: np.ndarray, probes: np.ndarray, cell: float) -> np.ndarray:
 
 @kernel
 def _marked(points: np.ndarray, probes: np.ndarray, scale: float) -> tuple[np.ndarray, bool]:
-    marks, rows, count, valid = np.zeros(_MARKS, np.uint8), np.empty(len(points), np.int32), 0, 15
-    for i in range(len(probes)):
-        marks[slot_of(floor(scaled(probes, i, scale)), _MARKS)] = 1
-    for i in range(len(points)):
-        cell = floor(scaled(points, i, scale))
-        valid &= cell - cell == 0
-        rows[np.uint64(count)] = i
-        count += marks[np.uint64(slot_of(cell, _MARKS))]
-    return rows[:count], valid == 15
+    marks, rows, count = np.zeros(_MARKS, np.uint8), np.empty(len(points), np.int32), 0
+    cells, within, homes = np.empty(3 * RUN, np.float32), np.empty(3 * RUN, np.int32), np.empty(RUN, np.int32)
+    for marking, source in ((True, probes), (False, points)):
+        for first in range(0, len(source), RUN):
+            if not locate(source, first, scale, cells, within):
+                return rows[:0], False
+            for i in range(0, RUN, 8):
+                store(homes, i, hash_cells(cells, i, _MARKS))
+            for i in range(min(RUN, len(source) - first)):
+                if marking:
+                    put(marks, homes[i], 1)
+                else:
+                    put(rows, count, first + i)
+                    count += get(marks, homes[i])
+    return rows[:count], True

@@ -1,8 +1,8 @@
 """SIMD values for kernels: a few numbers that each operation handles at once.
 
-They are LLVM's portable vectors, so the same kernel becomes AVX, SSE or NEON code. `+ - * /` and `& <<` work lane by
+They are LLVM's portable vectors, so the same kernel becomes AVX, SSE or NEON code. `+ - * /` and `& ^ << >>` work lane by
 lane, with a plain number standing for that number in every lane. `< <= ==` give an integer with a bit for each lane
-where the comparison holds. Offsets count elements from the start of a contiguous array, and nothing is bounds-checked.
+where the comparison holds. `min` and `max` must not meet a NaN. Offsets count elements from the start of a contiguous array, and nothing is bounds-checked.
 """
 
 import operator
@@ -56,9 +56,9 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, vector: ir
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
-def _call(builder: Any, name: str, result: ir.Type, *values: Any) -> Any:
+def _call(builder: Any, name: str, result: ir.Type, *values: Any, fastmath: tuple[str, ...] = ()) -> Any:
     kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values, fastmath=fastmath)
 
 
 @_operation
@@ -70,6 +70,33 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
         return builder.load(_address(context, builder, signature, values, context.get_value_type(kind)), align=4)
 
     return kind(array, offset, width), emit
+
+
+@_operation
+def get(_: Any, array: Any, offset: Any) -> Any:
+    """One element. Indexing would multiply by a row's length and test for a negative index, on the critical path."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, context.get_value_type(array.dtype)))
+
+    return array.dtype(array, offset), emit
+
+
+@_operation
+def put(_: Any, array: Any, offset: Any, number: Any) -> Any:
+    """Write one element."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        value = context.cast(builder, values[2], number, array.dtype)
+        builder.store(value, _address(context, builder, signature, values, value.type))
+
+    return types.void(array, offset, number), emit
+
+
+@_operation
+def keep_loops(_: Any) -> Any:
+    """Stop LLVM from unrolling this kernel's loops. They are short and SIMD already, so that only costs time."""
+    return types.void(), lambda _, builder, __, ___: builder.function.attributes.add("optsize")
 
 
 @_operation
@@ -151,12 +178,18 @@ def _compare(builder: Any, relation: str, a: Any, b: Any) -> Any:
     return (builder.icmp_signed if isinstance(a.type.element, ir.IntType) else builder.fcmp_ordered)(relation, a, b)
 
 
-def _least(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(_compare(builder, "<", a, b), a, b)
+def _extreme(for_floats: str, for_integers: str) -> Callable[..., Any]:
+    # As a comparison and a choice, these turn into masked stores, which are very slow on AMD processors.
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        if isinstance(a.type.element, ir.IntType):
+            return _call(builder, f"llvm.{for_integers}.v{a.type.count}i32", a.type, a, b)
+        bits = 32 if a.type.element == ir.FloatType() else 64
+        return _call(builder, f"llvm.{for_floats}.v{a.type.count}f{bits}", a.type, a, b, fastmath=("nnan", "nsz"))
+
+    return emit
 
 
-def _greatest(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(_compare(builder, ">", a, b), a, b)
+_least, _greatest = _extreme("minnum", "smin"), _extreme("maxnum", "smax")
 
 
 def _mask(relation: str) -> Callable[..., Any]:
@@ -193,7 +226,9 @@ _define(operator.sub, _arithmetic("fsub", "sub"))
 _define(operator.mul, _arithmetic("fmul", "mul"))
 _define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.and_, ir.IRBuilder.and_)
+_define(operator.xor, ir.IRBuilder.xor)
 _define(operator.lshift, ir.IRBuilder.shl)
+_define(operator.rshift, ir.IRBuilder.lshr)
 _define(operator.lt, _mask("<"), types.int64)
 _define(operator.le, _mask("<="), types.int64)
 _define(operator.eq, _mask("=="), types.int64)

@@ -12,16 +12,35 @@ from boltsight.geometry.lanes import (
     KEY_BIAS,
     Lanes,
     count_bits,
+    get,
+    keep_loops,
     load,
     merge_rows,
     pick,
+    prefetch,
+    put,
     sort_keys,
     splat,
     store,
     view,
     where_less,
 )
-from boltsight.geometry.tree import CHILD, DEPTH, PLACES, START, STOP, Tree, build, columns, to_box, to_point
+from boltsight.geometry.tree import (
+    CHILD,
+    DEPTH,
+    PARENT,
+    PLACES,
+    START,
+    STOP,
+    Tree,
+    build,
+    columns,
+    link,
+    position,
+    size,
+    to_box,
+    to_point,
+)
 from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map
 
@@ -81,11 +100,11 @@ def given_or_found(local: np.ndarray, k: int, neighbours: Neighbours | None) -> 
 
 
 def _search_all(tree: Tree, queries: Tree, count: int, k: int, limit: np.float32 = _UNBOUNDED) -> Neighbours:
-    indices, squares = np.empty((count, k), np.int32), np.empty((count, k), np.float32)
-    arrays = tree.records, tree.boxes, tree.links, queries.records, queries.links, indices, squares.view(np.int32)
+    indices, square_bits = np.empty((2, count, k), np.int32)
+    arrays = tree.records, tree.boxes, tree.links, queries.records, queries.links, indices, square_bits
     ranges = [*queries.branches, (0, queries.trunk)] if queries.trunk else queries.branches
     parallel_map(lambda nodes: _search(*arrays, tree is queries, limit, *nodes), ranges)
-    return indices, squares
+    return indices, square_bits.view(np.float32)
 
 
 @inlined
@@ -113,6 +132,16 @@ def _insert(best: np.ndarray, batch: np.ndarray, filled: int, k: int) -> Lanes:
 
 
 @inlined
+def _take(best: np.ndarray, batch: np.ndarray, filled: int, k: int) -> Lanes:
+    if k <= _FEW:
+        return _insert(best, batch, filled, k)
+    squares = _merge(best, batch, filled, k)
+    for row in range(filled - _BATCH):
+        store(batch, 8 * row, load(batch, 8 * (_BATCH + row), 8))
+    return squares
+
+
+@inlined
 def _squares_of(best: np.ndarray, row: int) -> Lanes:
     return view(pick(view(load(best, 8 * row, 8), np.int32), 1, 2, 8) - KEY_BIAS, np.float32)
 
@@ -121,7 +150,8 @@ def _squares_of(best: np.ndarray, row: int) -> Lanes:
 def _write(halves: np.ndarray, lane: int, row: int, own: bool, indices: np.ndarray, square_bits: np.ndarray) -> None:
     k = indices.shape[1]
     for j in range(k):
-        indices[row, j], square_bits[row, j] = halves[j, 2 * lane], halves[j, 2 * lane + 1] - KEY_BIAS
+        put(indices, row * k + j, get(halves, 16 * j + 2 * lane))
+        put(square_bits, row * k + j, get(halves, 16 * j + 2 * lane + 1) - KEY_BIAS)
     if own and indices[row, 0] != row:  # a duplicate came first
         for j in range(1, k):
             if indices[row, j] == row:
@@ -144,6 +174,7 @@ def _search(
     last: int,
 ) -> None:
     """Answer the queries in the leaves among the nodes from `first` to `last` of their own tree."""
+    keep_loops()
     k, rows, query_rows = indices.shape[1], records.view(np.int32), queries.view(np.int32)
     best, batch = np.empty((k + _BATCH, 8)), np.empty((2 * _BATCH, 8))
     halves = best.view(np.int32)
@@ -156,30 +187,38 @@ def _search(
         bound = where_less(load(PLACES, 0, 8), count, splat(limit, 8), -1.0)
         for row in range((k + _BATCH - 1) // _BATCH * _BATCH):
             store(best, 8 * row, sort_keys(splat(np.inf, 8), 0))
-        stack[0], height, filled = 0, 1, 0
-        store(gaps, 0, splat(0.0, 8))
-        while height or filled:
-            if filled >= _BATCH or not height or (filled and k <= _FEW):
-                bound = min(bound, _insert(best, batch, filled, k) if k <= _FEW else _merge(best, batch, filled, k))
-                filled = max(0, filled - _BATCH)
-                for row in range(filled):
-                    store(batch, 8 * row, load(batch, 8 * (_BATCH + row), 8))
-                continue
-            height -= 1
-            node, wanted = stack[height], load(gaps, 8 * height, 8) < bound
-            while wanted and links[node, CHILD]:
-                child = links[node, CHILD]
+        for lane in range(count):
+            for output in (indices, square_bits):
+                prefetch(output, get(query_rows, 4 * (start + lane) + 3) * k)
+                prefetch(output, get(query_rows, 4 * (start + lane) + 3) * k + k - 1)
+        # A tree's own points start in their leaf and climb. Others start at the root.
+        node = anchor = packet if own else 0
+        wanted, height, filled = (1 << count) - 1, 0, 0
+        while wanted:
+            while wanted and size(links, node) > _BATCH:
+                child = link(links, node, CHILD)
                 left, right = to_box(x, y, z, boxes, child), to_box(x, y, z, boxes, child + 1)
                 flip = 2 * count_bits((right < left) & wanted) > count_bits(wanted)
                 near, far = (right, left) if flip else (left, right)
-                stack[height], node = child + 1 - flip, child + flip
+                put(stack, height, child + 1 - flip)
                 store(gaps, 8 * height, far)
+                node, wanted = child + flip, near < bound
                 height += (far < bound) != 0
-                wanted = near < bound
             if wanted:
-                for i in range(links[node, START], links[node, STOP]):
-                    squares = to_point(x, y, z, records, np.uint64(i))
-                    store(batch, 8 * filled, sort_keys(squares, rows[np.uint64(i), 3]))
+                for i in range(link(links, node, START), link(links, node, STOP)):
+                    squares = to_point(x, y, z, position(records, 4 * i))
+                    store(batch, 8 * filled, sort_keys(squares, get(rows, 4 * i + 3)))
                     filled += (squares < bound) != 0
+            wanted = 0
+            if filled >= _BATCH or k <= _FEW:
+                bound, filled = min(bound, _take(best, batch, filled, k)), max(0, filled - _BATCH) * (k > _FEW)
+            while height and not wanted:
+                height -= 1
+                node, wanted = np.int64(get(stack, height)), load(gaps, 8 * height, 8) < bound
+            while anchor and not wanted:
+                node, anchor = ((anchor - 1) ^ 1) + 1, link(links, anchor, PARENT)
+                wanted = to_box(x, y, z, boxes, node) < bound
+        if filled:
+            _take(best, batch, filled, k)
         for lane in range(count):
             _write(halves, lane, query_rows[start + lane, 3], own, indices, square_bits)

@@ -9,7 +9,7 @@ from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map, spans
 
 _WIDTH = 16
-_ROTATIONS = 11
+_ROTATIONS = 10
 _LEAST_SPAN = 4096
 #: The weights' floor, in median variances. It keeps a perfectly regular neighbourhood from dividing by zero.
 _FLOOR = 0.001

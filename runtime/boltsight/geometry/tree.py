@@ -9,14 +9,28 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry.checks import FARTHEST, require_finite
-from boltsight.geometry.lanes import Lanes, convert, count_bits, load, pick, splat, store, where_less
+from boltsight.geometry.lanes import (
+    Lanes,
+    convert,
+    count_bits,
+    get,
+    keep_loops,
+    load,
+    pick,
+    put,
+    splat,
+    store,
+    where_less,
+)
 from boltsight.jit import inlined, kernel
 from boltsight.threads import free_threads, parallel_map
+
+Position = tuple[float, float, float]
 
 LEAF = 8
 #: More than any depth: a side halves with each split along it, and float32 has under 280 binary orders.
 DEPTH = 1024
-START, STOP, CHILD = 0, 1, 2
+START, STOP, CHILD, PARENT = range(4)
 LOW, HIGH = 0, 4
 
 _RANKED = 32
@@ -29,7 +43,7 @@ class Tree(NamedTuple):
     records: np.ndarray
     #: (nodes, 8) float32: a corner at LOW and one at HIGH.
     boxes: np.ndarray
-    #: (nodes, 3) int32: START and STOP in `records`, and the first CHILD, or 0 in a leaf. Its sibling follows it.
+    #: (nodes, 4) int32: START and STOP in `records`; the first CHILD, whose sibling follows, or 0; the PARENT.
     links: np.ndarray
     #: Ranges of nodes that threads can work on apart. Node 0 is the root, and children come after their parents.
     branches: list[tuple[int, int]]
@@ -42,20 +56,30 @@ def build(points: np.ndarray, leaf: int = LEAF) -> Tree:
     count, threads = len(points), free_threads()
     records = np.empty((count + _RANKED, 4), np.float32)
     # Room for a leaf a point. About a seventh is ever touched, and the rest takes no memory.
-    boxes, links = np.empty((2 * count, 8), np.float32), np.empty((2 * count, 3), np.int32)
+    boxes, links = np.empty((2 * count, 8), np.float32), np.empty((2 * count, 4), np.int32)
     require_finite(_plant(points, records, boxes, links))
     limit = max(leaf, _LEAST_BRANCH, count // (3 * threads))
     if threads == 1 or count <= 2 * limit:
         return Tree(records, boxes, links, [(0, _grow(records, boxes, links, 0, 1, leaf))], 0)
     trunk = _grow(records, boxes, links, 0, 1, limit)
     tips, free = [], trunk
-    for node, (start, stop, child) in enumerate(links[:trunk].tolist()):
+    for node, (start, stop, child, _) in enumerate(links[:trunk].tolist()):
         if not child and stop - start > leaf:
             tips.append((stop - start, node, free))
             free += 2 * (stop - start - 1)
     tips.sort(reverse=True)
     branches = parallel_map(lambda tip: (tip[2], _grow(records, boxes, links, tip[1], tip[2], leaf)), tips)
     return Tree(records, boxes, links, branches, trunk)
+
+
+@inlined
+def link(links: np.ndarray, node: int, which: int) -> int:
+    return np.int64(get(links, 4 * node + which))
+
+
+@inlined
+def size(links: np.ndarray, node: int) -> int:
+    return link(links, node, STOP) - link(links, node, START)
 
 
 @inlined
@@ -66,24 +90,32 @@ def columns(records: np.ndarray, start: int) -> tuple[Lanes, Lanes, Lanes]:
 
 
 @inlined
-def to_point(x: Lanes, y: Lanes, z: Lanes, rows: np.ndarray, row: int) -> Lanes:
+def position(array: np.ndarray, offset: int) -> Position:
+    return get(array, offset), get(array, offset + 1), get(array, offset + 2)
+
+
+@inlined
+def to_point(x: Lanes, y: Lanes, z: Lanes, point: Position) -> Lanes:
     """Squared distances to one point."""
-    dx, dy, dz = x - rows[row, 0], y - rows[row, 1], z - rows[row, 2]
+    dx, dy, dz = x - point[0], y - point[1], z - point[2]
     return dx * dx + dy * dy + dz * dz
 
 
 @inlined
 def to_box(x: Lanes, y: Lanes, z: Lanes, boxes: np.ndarray, node: int) -> Lanes:
     """Squared distances to a node's box. They round as `to_point` does, so no point in the box is nearer."""
-    dx = x - min(max(x, boxes[node, LOW]), boxes[node, HIGH])
-    dy = y - min(max(y, boxes[node, LOW + 1]), boxes[node, HIGH + 1])
-    dz = z - min(max(z, boxes[node, LOW + 2]), boxes[node, HIGH + 2])
+    low, high = 8 * node + LOW, 8 * node + HIGH
+    dx = x - min(max(x, get(boxes, low)), get(boxes, high))
+    dy = y - min(max(y, get(boxes, low + 1)), get(boxes, high + 1))
+    dz = z - min(max(z, get(boxes, low + 2)), get(boxes, high + 2))
     return dx * dx + dy * dy + dz * dz
 
 
 @inlined
 def _make_leaf(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, node: int, start: int, stop: int) -> None:
-    links[node, START], links[node, STOP], links[node, CHILD] = start, stop, 0
+    put(links, 4 * node + START, start)
+    put(links, 4 * node + STOP, stop)
+    put(links, 4 * node + CHILD, 0)
     low = high = pick(load(records, 4 * stop - 4, 4), 0, 1, 8)
     for i in range(start, stop - 1, 2):
         pair = load(records, 4 * i, 8)
@@ -95,16 +127,19 @@ def _make_leaf(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, node: 
 @kernel
 def _plant(points: np.ndarray, records: np.ndarray, boxes: np.ndarray, links: np.ndarray) -> bool:
     """Put all points into the root, and say whether they are in range."""
-    rows, valid = records.view(np.int32), 7
+    keep_loops()
+    rows, valid = records.view(np.int32), 15
     for i in range(len(points)):
-        point = load(points, 3 * i, 3)
-        valid &= max(point * -1, point) < FARTHEST
-        store(records, 4 * i, pick(point, 0, 1, 4))
-        rows[i, 3] = i
+        point = pick(load(points, 3 * i, 3), 0, 1, 4)
+        valid &= point * point < FARTHEST**2
+        store(records, 4 * i, point)
+        put(rows, 4 * i + 3, i)
+    if valid != 15:
+        return False
     for i in range(len(points), len(records)):
         store(records, 4 * i, splat(0.0, 4))
     _make_leaf(records, boxes, links, 0, 0, len(points))
-    return valid == 7
+    return True
 
 
 @inlined
@@ -112,7 +147,7 @@ def _split_at(records: np.ndarray, start: int, stop: int, axis: int, plane: floa
     """Lomuto's partition, without a branch."""
     middle = start
     for i in range(start, stop):
-        below = records[np.uint64(i), np.uint64(axis)] < plane
+        below = get(records, 4 * i + axis) < plane
         record = load(records, 4 * i, 4)
         store(records, 4 * i, load(records, 4 * middle, 4))
         store(records, 4 * middle, record)
@@ -145,12 +180,13 @@ def _sort_few(
 @kernel
 def _grow(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, root: int, free: int, leaf: int) -> int:
     """Split `root` until no node has more than `leaf` points, using the nodes from `free` on. Returns their end."""
+    keep_loops()
     stack, copies, keys = np.empty(DEPTH, np.int64), np.empty(4 * _RANKED, np.float32), np.empty(_RANKED, np.int32)
     stack[0], height = root, 1
     while height:
         height -= 1
         node = stack[height]
-        start, stop = np.int64(links[node, START]), np.int64(links[node, STOP])
+        start, stop = link(links, node, START), link(links, node, STOP)
         if stop - start <= leaf:
             continue
         axis, side = 0, np.float32(0)
@@ -164,7 +200,7 @@ def _grow(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, root: int, 
         elif side > 0:
             plane = low + side * np.float32(0.5)
             middle = _split_at(records, start, stop, axis, plane if plane > low else boxes[node, HIGH + axis])
-        links[node, CHILD] = free
+        links[node, CHILD], links[free, PARENT], links[free + 1, PARENT] = free, node, node
         _make_leaf(records, boxes, links, free, start, middle)
         _make_leaf(records, boxes, links, free + 1, middle, stop)
         stack[height], stack[height + 1] = free + 1, free

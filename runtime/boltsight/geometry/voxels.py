@@ -12,14 +12,29 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.geometry.checks import frozen, length, localise, require_finite, restore
-from boltsight.geometry.lanes import Lanes, convert, floor, lane, load, pick, prefetch, store, view
+from boltsight.geometry.lanes import (
+    Lanes,
+    convert,
+    first_bit,
+    floor,
+    get,
+    keep_loops,
+    load,
+    pick,
+    prefetch,
+    put,
+    store,
+    view,
+)
 from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map, spans
 
 _STEPS = 1 << 24
 _LEAST_SPAN = 1 << 15
-_RUN = 256
-_XYZ, _COUNT = np.array([1, 1, 1, 0], np.float32), np.array([0, 0, 0, 1], np.int32)
+RUN = 256
+#: Up to this many cells stay in the processor's cache.
+_CACHED = 1 << 17
+_XYZ, _COUNT = np.array([-1, -1, -1, 0], np.int32), np.array([0, 0, 0, 1], np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +66,9 @@ class Voxels:
 
 
 def voxel_grid(points: np.ndarray, size: float) -> Voxels:
-    """Group (N, 3) points by the cubes of side `size` that they lie in. No points give no voxels."""
-    local, origin = localise(points)
-    scale = np.float32(min(1 / length("size", size, zero=False), 1e30))
+    """Group (N, 3) points by the cubes of side `size` that they lie in, which have a corner at zero."""
+    size = length("size", size, zero=False)
+    (local, origin), scale = localise(points, step=size), np.float32(min(max(1 / size, 1e-30), 1e30))
     of_point, pieces = np.empty(len(local), np.int32), spans(len(local), _LEAST_SPAN, 1)
     tables = parallel_map(lambda span: _hash_points(local[slice(*span)], scale, of_point[slice(*span)]), pieces)
     table, renumbered = tables.pop(0), []
@@ -69,24 +84,24 @@ class _Table:
     """Open addressing: `slots` holds voxel numbers, or -1, and `cells` and `sums` hold a row for each voxel."""
 
     def __init__(self, rows: int) -> None:
-        # Rows that are never reached take no memory.
-        self.cells, self.sums = np.empty((rows, 4), np.float32), np.empty((rows, 4), np.int64)
+        # Rows that are never reached take no memory. SIMD reads go up to eight cells past the last.
+        self.cells, self.sums = np.empty((rows + 8, 3), np.float32), np.empty((rows, 4), np.int64)
         self.slots, self.count = np.empty(0, np.int32), 0
 
     def reserve(self, more: int) -> None:
         """Make sure that `more` new voxels leave the slots at most half full."""
         if 2 * (self.count + more) > len(self.slots):
-            self.slots = np.full(1 << (3 * (self.count + more)).bit_length(), -1, np.int32)
-            _number_cells(self.cells[: self.count], self.slots, self.cells, 0, np.empty(self.count, np.int32))
+            self.slots = np.full(1 << (2 * (self.count + more)).bit_length(), -1, np.int32)
+            _number_cells(self.cells, self.slots, self.cells, 0, np.empty(self.count, np.int32))
 
     def absorb(self, other: "_Table") -> np.ndarray:
         """Add another table's voxels, and give their numbers here."""
         self.reserve(other.count)
-        if self.count + other.count > len(self.cells):
-            for name in ("cells", "sums"):
-                getattr(self, name).resize((self.count + other.count, 4), refcheck=False)
+        if (rows := self.count + other.count) > len(self.sums):
+            self.cells.resize((rows + 8, 3), refcheck=False)
+            self.sums.resize((rows, 4), refcheck=False)
         numbers, known = np.empty(other.count, np.int32), self.count
-        self.count = _number_cells(other.cells[: other.count], self.slots, self.cells, known, numbers)
+        self.count = _number_cells(other.cells, self.slots, self.cells, known, numbers)
         self.sums[known : self.count] = 0
         _add_rows(self.sums, numbers, other.sums)
         return numbers
@@ -95,7 +110,8 @@ class _Table:
 def _hash_points(points: np.ndarray, scale: np.float32, of_point: np.ndarray) -> _Table:
     table, done = _Table(len(points)), 0
     while done < len(points):
-        table.reserve(max(_RUN, table.count, min(len(points) // 16, 1 << 16)))
+        left = len(points) - done
+        table.reserve(max(RUN, min(table.count, left), min(left // 8, 100_000)))
         done, table.count = _add_points(
             points, scale, done, table.slots, table.cells, table.sums, table.count, of_point
         )
@@ -104,44 +120,55 @@ def _hash_points(points: np.ndarray, scale: np.float32, of_point: np.ndarray) ->
 
 
 @inlined
-def scaled(points: np.ndarray, i: int, scale: float) -> Lanes:
-    """A point in cell units, with a fourth lane of zero. Adding zero turns -0 into 0, so that equal cells hash alike."""
-    return pick(load(points, 3 * i, 3), 0, 1, 4) * (load(_XYZ, 0, 4) * scale) + 0
+def locate(points: np.ndarray, first: int, scale: float, cells: np.ndarray, within: np.ndarray) -> bool:
+    """For a run of points: their cells, and where they lie within them. False if a point is not finite."""
+    count, valid = 3 * min(RUN, len(points) - first), 255
+    offset = 3 * first
+    for i in range(count & -8, (count + 7) & -8):  # so as not to read past the last point
+        put(cells, i, get(points, offset + i) if i < count else 0)
+    for i in range(0, count, 8):
+        # Adding zero turns -0 into 0, so that equal cells hash alike.
+        scaled = (load(points, offset + i, 8) if i + 8 <= count else load(cells, i, 8)) * scale + 0
+        valid &= scaled - floor(scaled) <= 1
+        store(cells, i, floor(scaled))
+        store(within, i, convert((scaled - floor(scaled)) * _STEPS, np.int32))
+    return valid == 255
 
 
 @inlined
-def slot_of(cell: Lanes, slots: int) -> int:
-    """A cell's place among `slots` places."""
-    words = view(cell, np.uint64)
-    mixed = lane(words, 0) * np.uint64(0x9E3779B97F4A7C15) + lane(words, 1) * np.uint64(0xC2B2AE3D27D4EB4F)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return np.int64(((mixed >> np.uint64(32)) * np.uint64(slots)) >> np.uint64(32))
+def hash_cells(cells: np.ndarray, first: int, slots: int) -> Lanes:
+    """Eight cells' places among a power of two of slots."""
+    bits = view(load(cells, 3 * first, 24), np.int32)
+    bits = bits ^ (bits >> 13)  # a whole number's float has only zeros in its low bits
+    mixed = pick(bits, 0, 3, 8) * 0x2C1B3C6D + pick(bits, 1, 3, 8) * 0x297A2D39 + pick(bits, 2, 3, 8) * 0x632BE5AB
+    return (mixed ^ (mixed >> 15)) * 0x735A2D97 >> (32 - first_bit(slots))
 
 
 @kernel
 def _number_cells(asked: np.ndarray, slots: np.ndarray, cells: np.ndarray, count: int, numbers: np.ndarray) -> int:
-    """Find or add each asked cell, and give the new count. The slots are fetched ahead, so that misses overlap."""
-    for first in range(0, len(asked), _RUN):
-        last = min(first + _RUN, len(asked))
-        for i in range(first, last):
-            slot = slot_of(load(asked, 4 * i, 4), len(slots))
-            numbers[np.uint64(i)] = slot
-            prefetch(slots, slot)
-        if len(slots) > 1 << 16:
-            for i in range(first, last):
-                prefetch(cells, 4 * slots[np.uint32(numbers[np.uint64(i)])])
-        for i in range(first, last):
-            cell, slot = load(asked, 4 * i, 4), np.int64(numbers[np.uint64(i)])
+    """Find or add a cell for each of `numbers`, and give the new count. Memory is fetched ahead, so misses overlap."""
+    keep_loops()
+    homes = np.empty(RUN, np.int32)
+    for first in range(0, len(numbers), RUN):
+        run = min(RUN, len(numbers) - first)
+        for i in range(0, run, 8):
+            store(homes, i, hash_cells(asked, first + i, len(slots)))
+        for i in range(run):
+            prefetch(slots, homes[i])
+        for i in range(run if count > _CACHED else 0):
+            prefetch(cells, 3 * get(slots, homes[i]))
+        for i in range(run):
+            cell, slot = load(asked, 3 * (first + i), 4), np.int64(homes[i])
             while True:
-                voxel = np.int64(slots[np.uint64(slot)])
-                if voxel < 0:
-                    slots[slot], voxel, count = count, count, count + 1
-                    store(cells, 4 * voxel, cell)
-                    break
-                if (load(cells, 4 * voxel, 4) == cell) == 15:
+                voxel = np.int64(get(slots, slot))
+                if voxel < 0 or (load(cells, 3 * voxel, 4) == cell) & 7 == 7:
                     break
                 slot = (slot + 1) & (len(slots) - 1)
-            numbers[np.uint64(i)] = voxel
+            if voxel < 0:
+                voxel, count = count, count + 1
+                put(slots, slot, voxel)
+                store(cells, 3 * voxel, pick(cell, 0, 1, 3))
+            put(numbers, first + i, voxel)
     return count
 
 
@@ -157,24 +184,18 @@ def _add_points(
     of_point: np.ndarray,
 ) -> tuple[int, int]:
     """Go on from point `done` until the slots are half full. Returns how far it got (-1: not finite), and the count."""
-    asked, within = np.empty((_RUN, 4), np.float32), np.empty((_RUN, 4), np.int32)
-    while done < len(points) and 2 * (count + _RUN) <= len(slots):
-        run, valid = min(_RUN, len(points) - done), 15
-        for i in range(run):
-            position = scaled(points, done + i, scale)
-            cell = floor(position)
-            valid &= position - cell <= 1
-            store(asked, 4 * i, cell)
-            store(within, 4 * i, convert((position - cell) * _STEPS, np.int32) + load(_COUNT, 0, 4))
-        if valid != 15:
+    asked, within = np.empty((RUN + 8, 3), np.float32), np.empty((RUN + 8, 3), np.int32)
+    while done < len(points) and 2 * (count + RUN) <= len(slots):
+        if not locate(points, done, scale, asked, within):
             return -1, count
-        known, numbers = count, of_point[done : done + run]
-        count = _number_cells(asked[:run], slots, cells, count, numbers)
+        known, numbers = count, of_point[done : done + RUN]
+        count = _number_cells(asked, slots, cells, count, numbers)
         for voxel in range(known, count):
             store(sums, 4 * voxel, convert(load(_COUNT, 0, 4) * 0, np.int64))
-        for i in range(run):
-            store(sums, 4 * numbers[i], load(sums, 4 * numbers[i], 4) + convert(load(within, 4 * i, 4), np.int64))
-        done += run
+        for i in range(len(numbers)):
+            share = convert((load(within, 3 * i, 4) & load(_XYZ, 0, 4)) + load(_COUNT, 0, 4), np.int64)
+            store(sums, 4 * numbers[i], load(sums, 4 * numbers[i], 4) + share)
+        done += len(numbers)
     return done, count
 
 
