@@ -51,6 +51,7 @@ Endpoint = Annotated[str, AfterValidator(_endpoint)]
 class Files(Strict):
     """For files that do not describe themselves."""
 
+    force_units: bool = False
     topic: str | None = None
     layout: str | None = None
     scale: Triple | None = None
@@ -213,7 +214,10 @@ class Config(Strict):
         from boltsight.cloud import VENDOR_MARKERS
         from boltsight.inference import Backend
         from boltsight.pipeline import Pipeline
+        from boltsight.threads import set_thread_count
 
+        if self.threads:
+            set_thread_count(self.threads)
         return Pipeline(
             self.task,
             device=Backend(self.device, fp16=self.gpu.fp16, tensorrt=self.gpu.tensorrt, cache_dir=self.gpu.cache),

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +14,11 @@ from boltsight.errors import InputError
 from boltsight.formats.heightmap import grid_points
 from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
-from boltsight.formats.wire.arrays import MAX_CHANNELS, PICKLE_REFUSED, Packet, unpack_numpy
+from boltsight.formats.wire.arrays import MAX_CHANNELS, Packet, unpack_numpy
 from boltsight.formats.wire.bare import unpack_pointcloud2, unpack_raw
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
 from boltsight.formats.wire.header import Header, Part, check, identify, numbers, plain, topic_of, vector
-from boltsight.formats.wire.options import Triple, WireOptions
+from boltsight.formats.wire.options import PICKLE_REFUSED, Triple, WireOptions
 from boltsight.formats.wire.packed import unpack_msgpack, unpack_open3d
 from boltsight.formats.wire.profiles import Stacker
 from boltsight.frame import MAX_POINTS, Frame, Units, Vector
@@ -76,6 +77,14 @@ class Decoder:
             return replace(known, points=points, units=header.get("units") or self._units, viewpoint=viewpoint)
         except InputError as error:
             raise BadMessage(PICKLE_REFUSED if any(map(is_pickle, parts)) else str(error), known) from None
+
+    def identify(self, parts: Sequence[Part]) -> Frame:
+        """The topic, number and header of a message that is not to be decoded, where they lie apart from its data."""
+        if self._options.format == "numpy":
+            with suppress(InputError):
+                packet = unpack_numpy(parts)
+                return identify(packet.topic, plain(packet.header))
+        return identify(topic_of(parts[0]) if len(parts) > 1 else None, {})
 
     def assemble(self, message: Frame, received_ns: int) -> list[Frame]:
         try:

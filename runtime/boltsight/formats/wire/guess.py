@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boltsight.formats.wire.arrays import PICKLE_REFUSED, unpack_numpy
+from boltsight.formats.wire.arrays import unpack_numpy
 from boltsight.formats.wire.decoder import BadMessage, Decoder, is_pickle
 from boltsight.formats.wire.header import Part
-from boltsight.formats.wire.options import WireOptions
+from boltsight.formats.wire.options import PICKLE_REFUSED, WireOptions
 from boltsight.frame import Frame
 
 _GLUED_TOPIC = re.compile(rb"[A-Za-z/][\w/.-]{1,63}([| :])")

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from boltsight.yaml_file import Strict
 
 Format = Literal["numpy", "msgpack", "open3d", "pointcloud2", "raw", "custom"]
 Content = Literal["points", "height_map", "profile"]
 Triple = tuple[float, float, float]
+
+PICKLE_REFUSED = "pickled data is refused, because loading it would run the sender's code: send a numeric array"
 
 
 class ProfileOptions(Strict):
@@ -49,6 +51,13 @@ class WireOptions(Strict):
     offset: Triple = (0.0, 0.0, 0.0)
     invalid: tuple[float, ...] | None = None
     profiles: ProfileOptions = ProfileOptions()
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _is_not_pickle(cls, name: object) -> object:
+        if name in ("pickle", "pyobj"):
+            raise ValueError(PICKLE_REFUSED)
+        return name
 
     @model_validator(mode="after")
     def _fits_the_format(self) -> Self:

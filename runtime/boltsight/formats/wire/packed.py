@@ -9,8 +9,9 @@ import msgpack
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.wire.arrays import PICKLE_REFUSED, Packet, view
+from boltsight.formats.wire.arrays import Packet, view
 from boltsight.formats.wire.header import MAX_HEADER_BYTES, Part, plain, text, topic_of
+from boltsight.formats.wire.options import PICKLE_REFUSED
 
 # A pose is the largest array that a header carries. Larger ones beside the points are colours, normals and the like.
 _MAX_HEADER_VALUES = 16
@@ -53,6 +54,10 @@ def unpack_open3d(parts: Sequence[Part]) -> Packet | None:
     return Packet(None, _header(bodies[0]), lambda: _array(vertices))
 
 
+def is_open3d(part: Part) -> bool:
+    return part[:8] == b"\x81\xa6msg_id"
+
+
 def open3d_reply(error: str | None) -> list[bytes]:
     return [msgpack.packb({"msg_id": "status"}) + msgpack.packb({"code": int(bool(error)), "str": error or ""})]
 
@@ -72,7 +77,7 @@ def _maps(part: Part) -> list[dict[str, Any]]:
         strict_map_key=False,
         unicode_errors="backslashreplace",
         list_hook=counted,
-        object_pairs_hook=lambda pairs: counted({text(name): value for name, value in pairs}),
+        object_pairs_hook=lambda pairs: counted({_key(name): value for name, value in pairs}),
     )
     try:
         unpacker.feed(part)
@@ -82,6 +87,12 @@ def _maps(part: Part) -> list[dict[str, Any]]:
     if not found or not all(isinstance(item, dict) for item in found):
         raise InputError("the message is not a msgpack map")
     return found
+
+
+def _key(name: Any) -> str:
+    if not isinstance(name, str | bytes | int):
+        raise ValueError("a map's key must be text or a whole number")
+    return text(name)
 
 
 def _until_the_end(unpacker: msgpack.Unpacker, size: int) -> Iterator[Any]:

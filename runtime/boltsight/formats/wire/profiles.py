@@ -80,14 +80,15 @@ class _Run:
             first = self._first.seq
             steps = self._added if profile.seq is None or first is None else profile.seq - first
             y = steps * (self._options.step_mm or 0) / self._mm
+        self._last, self._added = profile, self._added + 1
+        # A scanner that stands still repeats one line. That adds nothing, and counts as being idle.
+        if self._ys and y == self._ys[-1]:
+            return []
         full = self._points + len(profile.points) > self._max_points or len(self._ys) >= _MAX_PROFILES
         frames = self.cut(final=False) if full else []
-        self._last, self.received_ns, self._added = profile, received_ns, self._added + 1
-        # A scanner that stands still repeats one line, which would fill a frame and add nothing to it.
-        if not self._ys or y != self._ys[-1]:
-            self._ys.append(y)
-            self._lines.append(profile.points)
-            self._points += len(profile.points)
+        self._ys.append(y)
+        self._lines.append(profile.points)
+        self._points, self.received_ns = self._points + len(profile.points), received_ns
         self._oldest_new, self._new = self._oldest_new or profile, self._new + 1
         travel_mm = (y - self._ys[0]) * self._mm
         if not self._heading and abs(travel_mm) > _REVERSAL_MM:
@@ -106,7 +107,7 @@ class _Run:
         seam = float(ys[start] + ys[-1]) / 2
         span = [self._seam, None if final else seam][:: self._heading or 1]
         header = {key: value for key, value in self._last.header.items() if key != "y"}
-        header[STACKED] = {"count": self._new, "first": self._new == self._added, "span_y": span}
+        header[STACKED] = {"count": self._new, "first": first is self._first, "span_y": span}
         viewpoint = first.viewpoint and (first.viewpoint[0], float(ys.mean()), first.viewpoint[2])
         # Until the overlap has passed, the next frame holds all of this one, and the seam stays where it was.
         self._seam = seam if start or not final else self._seam

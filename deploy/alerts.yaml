@@ -1,0 +1,57 @@
+# Prometheus alert rules. They expect the scrape job to be named boltsight.
+groups:
+  - name: boltsight
+    rules:
+      - alert: BoltsightDown
+        expr: up{job="boltsight"} == 0 or boltsight_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} is not taking frames"}
+
+      - alert: BoltsightFramesLost
+        expr: increase(boltsight_frames_total{outcome="dropped"}[10m]) > 0 or increase(boltsight_missed_total[10m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} lost frames, so some bolts were not inspected"}
+
+      - alert: BoltsightFramesFailing
+        expr: increase(boltsight_frames_total{outcome="error"}[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} refused frames; its results say why"}
+
+      - alert: BoltsightScannerGone
+        expr: boltsight_input_peers == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "No scanner is connected to {{ $labels.instance }}"}
+
+      # Set this to the longest time that may pass between two trains.
+      - alert: BoltsightScannerSilent
+        expr: boltsight_last_frame_age_seconds > 12 * 3600
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has had no frame for 12 hours"}
+
+      - alert: BoltsightNobodyListens
+        expr: boltsight_output_peers == 0 or increase(boltsight_unsent_total[10m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Nothing takes the results of {{ $labels.instance }}"}
+
+      - alert: BoltsightBehind
+        expr: increase(boltsight_behind_total[10m]) > 0 or boltsight_queue_bytes / boltsight_queue_limit_bytes > 0.8
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is not keeping up with the scanner"}
+
+      - alert: BoltsightDiskFailing
+        expr: increase(boltsight_unwritten_total[10m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} cannot write its {{ $labels.file }}"}
+
+      - alert: BoltsightReloadFailed
+        expr: increase(boltsight_reload_failures_total[1h]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} still uses its old models and references"}
+
+      - alert: BoltsightRestarting
+        expr: changes(process_start_time_seconds{job="boltsight"}[1h]) > 2
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} keeps restarting"}

@@ -1,0 +1,23 @@
+# The config of the systemd unit and the containers. docs/config.md lists every key.
+version: 1
+
+# Set this unless the scanner's messages state their units.
+# units: mm
+
+input:
+  endpoint: tcp://127.0.0.1:5555
+
+output:
+  endpoint: tcp://127.0.0.1:5556
+
+health:
+  address: 127.0.0.1:9555
+
+# The newest 5 GB of results. Without `keep`, no file is deleted.
+# journal:
+#   path: /var/lib/boltsight/results.jsonl
+#   keep: 50
+
+# inspection:
+#   parts:
+#     axle-cover: references/axle-cover.yaml

@@ -1,0 +1,108 @@
+"""`boltsight serve`."""
+
+import faulthandler
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+
+from typer import Option
+
+from boltsight.cli.links import InputSocket, Unencrypted
+from boltsight.cli.options import ConfigFile, DeviceFlag, TaskFlag, UnitsFlag
+
+if TYPE_CHECKING:
+    from boltsight.config import Config
+
+# The loop's own check on the workers comes first, because it can still report what was queued.
+_LAST_RESORT_S = 5.0
+
+
+def serve(
+    input: Annotated[str | None, Option(metavar="ENDPOINT", help="[default: tcp://127.0.0.1:5555]")] = None,
+    output: Annotated[str | None, Option(metavar="ENDPOINT", help="[default: tcp://127.0.0.1:5556]")] = None,
+    units: UnitsFlag = None,
+    task: TaskFlag = None,
+    device: DeviceFlag = None,
+    input_socket: InputSocket = None,
+    output_socket: Annotated[Literal["pub", "push"] | None, Option(help="[default: pub]")] = None,
+    bind_input: Annotated[bool | None, Option("--bind-input/--connect-input", help="[default: connect]")] = None,
+    bind_output: Annotated[bool | None, Option("--bind-output/--connect-output", help="[default: bind]")] = None,
+    reference: Annotated[Path | None, Option(metavar="REF", help="Inspect each frame against this.")] = None,
+    record: Annotated[Path | None, Option(metavar="FILE", help="Store what arrives, as MCAP.")] = None,
+    journal: Annotated[Path | None, Option(metavar="FILE", help="Store the results, as JSON Lines.")] = None,
+    health: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")] = None,
+    allow_unencrypted: Unencrypted = None,
+    check: Annotated[bool, Option("--check", help="Load the settings, keys, models and references, and exit.")] = False,
+    config: ConfigFile = None,
+) -> None:
+    """Run the daemon: frames in, detections out, over ZeroMQ."""
+    if not check:
+        # Until the daemon takes them over there is nothing to finish, and nothing to reload.
+        signal.signal(signal.SIGTERM, lambda *_: _exit(0))
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    from boltsight.config import load_config
+
+    flags = {
+        "units": units,
+        "task": task,
+        "device": device,
+        "input": {"endpoint": input, "socket": input_socket, "bind": bind_input},
+        "output": {"endpoint": output, "socket": output_socket, "bind": bind_output},
+        "inspection": {"reference": reference},
+        "record": {"path": record},
+        "journal": {"path": journal},
+        "health": {"address": health},
+        "security": {"allow_unencrypted": allow_unencrypted},
+    }
+    (_check if check else _run)(lambda: load_config(config, flags))
+
+
+def _check(read_config: Callable[[], "Config"]) -> None:
+    config = read_config()
+    from boltsight.cli.console import showing_compiles
+    from boltsight.stream.daemon import Daemon
+    from boltsight.stream.engine import Engine
+
+    Daemon(config)
+    with showing_compiles():
+        models = Engine(config).models
+    for name, link in (("input", config.input), ("output", config.output)):
+        print(f"{name}: {link.socket.upper()} that {'binds' if link.bind else 'connects to'} {link.endpoint}")
+    for task, model in models.items():
+        print(f"{task}: model {model['sha256'][:12]} on {model['provider']}")
+    print("The config is valid.")
+
+
+def _run(read_config: Callable[[], "Config"]) -> NoReturn:
+    config = read_config()
+    from boltsight.jit import watch_compiles
+    from boltsight.stream import logs
+    from boltsight.stream.daemon import Daemon
+
+    logs.to_stderr(config.log)
+    daemon = Daemon(config, read_config)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: daemon.stop())
+    signal.signal(signal.SIGHUP, lambda *_: daemon.reload())
+    # The loop needs the GIL back after every socket call, and would wait 5 ms each time for a worker.
+    sys.setswitchinterval(0.0005)
+
+    def heartbeat() -> None:
+        # This timer needs no GIL. If the loop stops calling, it prints every thread's stack and exits with 1.
+        faulthandler.dump_traceback_later(config.queue.stuck_s + _LAST_RESORT_S, exit=True)
+
+    try:
+        with watch_compiles(lambda name: logs.warning("compiling kernels; only the first start waits", kernel=name)):
+            status = daemon.run(heartbeat)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    _exit(status)
+
+
+def _exit(status: int) -> NoReturn:
+    """A normal exit would wait for the kernels' threads, and one of them may be stuck or compiling."""
+    sys.stdout.flush()
+    os._exit(status)

@@ -1,0 +1,29 @@
+"""The messages that go out: their topics, and a published result as a record again."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from boltsight.errors import InputError
+from boltsight.result import SCHEMA, Bolt, DetectedObject, Finding, Result, Uncertainty
+
+DETECTIONS, STATUS, PASS, RECEIPT = b"detections", b"status", b"pass", b"received"
+
+Record = TypeVar("Record", Result, Bolt, DetectedObject, Finding, Uncertainty)
+
+
+def parse_result(body: Mapping[str, Any]) -> Result:
+    """The inverse of `Result.to_dict`, but for the detections' rows, which are not published."""
+    if body.get("schema") != SCHEMA:
+        raise InputError(f"a result has schema {body.get('schema')!r:.20}, but this release reads {SCHEMA}")
+    lists = {
+        "bolts": lambda item: _record(Bolt, {**item, "sigma": _record(Uncertainty, item["sigma"])}),
+        "objects": lambda item: _record(DetectedObject, item),
+        "inspection": lambda item: _record(Finding, item),
+    }
+    parsed = {name: list(map(parse, body[name])) for name, parse in lists.items() if body.get(name) is not None}
+    return _record(Result, {**body, **parsed})
+
+
+def _record(kind: type[Record], values: Mapping[str, Any]) -> Record:
+    return kind(**{entry.name: values[entry.name] for entry in fields(kind) if entry.name in values})

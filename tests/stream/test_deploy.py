@@ -1,0 +1,103 @@
+"""The files in deploy/, as far as they can run without a container engine or systemd as init."""
+
+import importlib.metadata
+import json
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from stream.rig import message, one_bolt, until
+
+from boltsight.config import load_config
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd-analyze is not installed")
+def test_the_unit_passes_systemd_analyze(tmp_path):
+    unit = (DEPLOY / "boltsight.service").read_text().replace("/opt/boltsight/bin", str(Path(sys.executable).parent))
+    (tmp_path / "boltsight.service").write_text(unit)
+    done = subprocess.run(["systemd-analyze", "verify", tmp_path / "boltsight.service"], capture_output=True, text=True)
+    assert done.returncode == 0 and "boltsight" not in done.stdout + done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "Dockerfile.cuda"])
+def test_a_container_files_own_steps_install_a_daemon_that_accepts_its_config(tmp_path, name):
+    """Under a folder in place of the root. Dependencies are borrowed from this environment, and not downloaded."""
+    text = re.sub(r"""(?<=[\s'"=])/(?=src|opt|var|etc)""", f"{tmp_path}/", (DEPLOY / name).read_text())
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    borrowed = {"PIP_NO_DEPS": "1", "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_IGNORE_INSTALLED": "1"}
+    environment |= borrowed | {"PYTHONPATH": sysconfig.get_path("purelib")}
+    steps = re.findall(r"^([A-Z]+) (.*)", text, re.MULTILINE)
+    for step, rest in steps:
+        if step == "COPY":
+            *sources, target = shlex.split(rest)
+            Path(target).mkdir(parents=True, exist_ok=True)
+            for source in (ROOT / source for source in sources):
+                if source.is_dir():
+                    shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+                else:
+                    shutil.copy(source, target)
+        elif step == "RUN":
+            own = rest.replace("chown 10001", f"chown {os.getuid()}")
+            done = subprocess.run(own, shell=True, env=environment, capture_output=True, text=True, cwd=tmp_path)
+            assert done.returncode == 0 and "does not provide the extra" not in done.stderr, done.stderr
+    command = [*json.loads(dict(steps)["ENTRYPOINT"]), *json.loads(dict(steps)["CMD"]), "--check", "--device", "cpu"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=dict(steps)["WORKDIR"])
+    assert "The config is valid." in done.stdout, done.stderr
+    assert load_config(DEPLOY / "boltsight.yaml").health.address in dict(steps)["HEALTHCHECK"]
+    assert set(re.findall(r"/src\[(\w+)]", text)) <= set(
+        importlib.metadata.metadata("boltsight").get_all("Provides-Extra")
+    )
+
+
+def test_the_compose_file_names_files_that_exist():
+    for service in yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"].values():
+        assert (DEPLOY / service["build"]["context"] / service["build"]["dockerfile"]).is_file()
+        assert (DEPLOY / service["volumes"][0].split(":")[0]).is_file()
+
+
+def test_the_bridge_gets_a_height_map_served_and_the_alerts_name_real_metrics(rig, tmp_path):
+    daemon = rig(task="bolts", journal={"path": str(tmp_path / "results.jsonl")}).start(scanner=False)
+    bridge = runpy.run_path(DEPLOY / "height_map_bridge.py")["Bridge"](daemon.config.input.endpoint, sensor="left")
+    points, scale = one_bolt(), np.array([0.5, 0.6, 0.01])
+    column, row, value = np.rint((points - points.min(axis=0)) / scale).astype(int).T
+    heights = np.full((row.max() + 1, column.max() + 1), -32768, np.int16)
+    heights[row, column] = value
+    until(lambda: bridge.send(heights, scale, points.min(axis=0), car=3) or daemon.status()["messages"])
+    bridge.socket.close(linger=0)
+    mapped = daemon.next()
+    assert (len(mapped["bolts"]), mapped["header"]) == (1, {"sensor": "left", "car": 3})
+    daemon.connect_scanner()
+    daemon.send()
+    direct = until(lambda: (result := daemon.next())["seq"] is None and result)
+    np.testing.assert_allclose(mapped["bolts"][0]["center"], direct["bolts"][0]["center"], atol=0.5)
+
+    rules = yaml.safe_load((DEPLOY / "alerts.yaml").read_text())["groups"][0]["rules"]
+    named = {name for rule in rules for name in re.findall(r"(?:boltsight|process)_\w+", rule["expr"])}
+    assert named and named <= set(re.findall(r"^\w+", daemon.get("/metrics")[1], re.MULTILINE))
+
+
+def test_two_daemons_share_one_stream(rig):
+    settings = yaml.safe_load((DEPLOY / "shared-stream.yaml").read_text().replace(": off", ": 'off'")) | {
+        "task": "bolts"
+    }
+    for name, link in rig().settings.items():
+        settings.get(name, {}).update(link)
+    first, second = rig(**settings).start(), rig(**settings).start(False, False)
+    until(lambda: second.status()["input_peers"] and first.status()["input_peers"])
+    for seq in range(12):
+        first.scanner.send_multipart(message(seq))
+    results = first.results_for(12)
+    assert sorted((result["seq"], len(result["bolts"])) for result in results) == [(seq, 1) for seq in range(12)]
+    assert len({result["run"] for result in results}) == 2
