@@ -1,0 +1,130 @@
+"""A frame's points in, named things out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from boltsight.cloud import Cloud, admit
+from boltsight.errors import InputError
+from boltsight.frame import Vector
+from boltsight.inference import Backend
+from boltsight.objects.boxes import Box, box_along, upright_box
+from boltsight.objects.classifier import ObjectClassifier
+from boltsight.objects.clusters import FEWEST_VOXELS, cluster
+from boltsight.objects.creases import split_at_creases
+from boltsight.objects.naming import UNKNOWN, Namer
+from boltsight.objects.people import split_people
+from boltsight.objects.rejoin import rejoin
+from boltsight.objects.scene import Scene, survey
+from boltsight.result import DetectedObject
+from boltsight.threads import parallel_map
+
+# People, cars and tall furniture are full of creases, so only lower clusters are parted at them.
+_TALLEST_PILE_MM = 900
+# A cluster that is named as surely as this is one thing, whatever its creases.
+_SURE = 0.85
+
+
+@dataclass(frozen=True, eq=False)
+class _Thing:
+    """Some of a scene's voxels, with what the classifier makes of them among all its classes."""
+
+    indices: np.ndarray
+    box: Box
+    fitting: np.ndarray
+    probabilities: np.ndarray
+    label: str
+    score: float
+
+
+class ObjectDetector:
+    """`up` overrides the direction that the supports give. `classes` narrows the labels; the rest are `unknown`."""
+
+    def __init__(
+        self,
+        model: Path | None = None,
+        backend: Backend | None = None,
+        *,
+        up: Vector | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        if up is not None and not (np.shape(up) == (3,) and 0 < np.linalg.norm(up) < np.inf):
+            raise InputError(f"up must be a direction of three numbers, not {up}")
+        self._up = None if up is None else np.array(up) / np.linalg.norm(up)
+        self._classifier = ObjectClassifier(model, backend)
+        self._namer = Namer(self._classifier, classes)
+        self.model = self._classifier.model
+
+    def detect(self, cloud: Cloud) -> list[DetectedObject]:
+        """The things in a frame, largest first. Raises NotSearched where it has too few points."""
+        scene = survey(cloud, self._up)
+        things = self._describe(scene, cluster(scene))
+        low = [thing for thing in things if thing.box.extent[2] < _TALLEST_PILE_MM]
+        tall = [thing for thing in things if thing.box.extent[2] >= _TALLEST_PILE_MM]
+        things = self._part_piles(scene, low) + self._part_people(scene, tall)
+        found = parallel_map(lambda thing: self._report(cloud, scene, thing), things)
+        return sorted(found, key=lambda detection: -detection.points)
+
+    def warm_up(self) -> None:
+        """Compile every kernel that a frame can reach, and run the model."""
+        self.model.warm_up()
+        for scale in (1, 12):
+            self.detect(admit(scale * _rehearsal(), "mm"))
+
+    def _describe(self, scene: Scene, clusters: Sequence[np.ndarray]) -> list[_Thing]:
+        clouds = [scene.points[indices] for indices in clusters]
+        boxes = [_grounded(scene, i, upright_box(points)) for i, points in zip(clusters, clouds, strict=True)]
+        fitting = [self._namer.fitting(b.extent, scene.heights[i].max()) for i, b in zip(clusters, boxes, strict=True)]
+        rows = zip(clusters, boxes, fitting, self._namer.probabilities(clouds, fitting), strict=True)
+        return [_Thing(i, box, fits, p, *self._namer.name(p, fits, narrowed=False)) for i, box, fits, p in rows]
+
+    def _part_piles(self, scene: Scene, things: Sequence[_Thing]) -> list[_Thing]:
+        def split(thing: _Thing) -> list[np.ndarray]:
+            sure = thing.label != UNKNOWN and thing.score >= _SURE
+            return [thing.indices] if sure else split_at_creases(scene, thing.indices)
+
+        splits = parallel_map(split, things)
+        pieces = [piece for parts in splits for piece in parts]
+        wholes = [thing if len(parts) == 1 else None for thing, parts in zip(things, splits, strict=True) for _ in parts]
+        kept, changed = [], []
+        for places in rejoin(scene, pieces):
+            if len(places) == 1 and (whole := wholes[places[0]]):
+                kept.append(whole)
+            else:
+                changed.append(np.concatenate([pieces[place] for place in places]))
+        return kept + self._describe(scene, changed)
+
+    def _part_people(self, scene: Scene, things: Sequence[_Thing]) -> list[_Thing]:
+        parted = []
+        for thing in things:
+            figures, rest = split_people(scene, thing.indices) if thing.label in (UNKNOWN, "person") else ([], ())
+            others = [np.array(rest)] if len(rest) >= FEWEST_VOXELS else []
+            parts = self._describe(scene, figures + others) if len(figures + others) > 1 else []
+            # A post beside a hedge has a figure's build too, so with anything left over the classifier must agree.
+            agreed = not others or any(part.label == "person" for part in parts[:-1])
+            parted += parts if parts and agreed else [thing]
+        return parted
+
+    def _report(self, cloud: Cloud, scene: Scene, thing: _Thing) -> DetectedObject:
+        members = scene.members(thing.indices)
+        box = box_along(cloud.points.take(members, axis=0), thing.box.axes @ scene.axes)
+        box = _grounded(scene, thing.indices, box)
+        label, score = self._namer.name(thing.probabilities, thing.fitting)
+        extent, axes = tuple((box.extent / cloud.mm_per_unit).tolist()), tuple(map(tuple, box.axes.tolist()))
+        return DetectedObject(label, score, cloud.to_input(box.center), extent, axes, len(members), cloud.rows[members])
+
+
+def _grounded(scene: Scene, indices: np.ndarray, box: Box) -> Box:
+    """The box with the foot that went with the support, if the thing reaches down to that."""
+    lowest = float(scene.heights[indices].min())
+    foot = min(lowest, scene.clearance) if 0 < lowest < 2 * scene.clearance else 0.0
+    return Box(box.center - box.axes[2] * foot / 2, box.extent + np.array([0, 0, foot]), box.axes)
+
+
+def _rehearsal() -> np.ndarray:
+    """A floor with two stepped towers on it."""
+    x, y = (axis.ravel() for axis in np.mgrid[-200:200:2.5, -200:200:2.5])
+    spread = np.hypot(abs(x) - 60, y)
+    return np.c_[x, y, np.where(spread < 50, np.minimum(150, 300 - 6 * spread), 0) + 1]

@@ -1,0 +1,40 @@
+"""From the points of one upright thing to a classifier's inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from boltsight import geometry
+
+
+@dataclass(frozen=True)
+class ShapeLayout:
+    """What a model takes: `points` points and, for each level of `centres`, the indices of so many `neighbours`."""
+
+    points: int
+    centres: tuple[int, ...] = ()
+    neighbours: int = 0
+
+    def sample(self, cloud: np.ndarray) -> np.ndarray:
+        """At most `points` of an (n, 3) cloud in random order, as float32 with zero mean and unit radius."""
+        chosen = cloud[geometry.monte_carlo(cloud, min(len(cloud), self.points))]
+        centred = chosen - chosen.mean(0, dtype=np.float64)
+        return (centred / (np.linalg.norm(centred, axis=1).max() or 1)).astype(np.float32)
+
+    def arrange(self, sample: np.ndarray) -> dict[str, np.ndarray]:
+        """The inputs for one sample. A short one is repeated, which a maximum over points does not notice.
+
+        A level's centres are the first points. `finerL` holds each centre's neighbours among the level before,
+        and `peersL` those among its own.
+        """
+        if self.centres:
+            spread = geometry.farthest_points(sample, min(len(sample), self.centres[1]))
+            sample = np.concatenate([sample[spread], np.delete(sample, spread, axis=0)])
+        inputs, size = {"points": np.resize(sample, (self.points, 3))}, self.points
+        for level, centres in enumerate(self.centres):
+            for name, among in ((f"finer{level}", sample[:size]), (f"peers{level}", sample[:centres])):
+                indices, _ = geometry.nearest(among, sample[:centres], min(len(among), self.neighbours))
+                padded = indices[:, np.arange(self.neighbours) % indices.shape[1]]
+                inputs[name] = np.resize(padded, (centres, self.neighbours)).astype(np.int64)
+            size = centres
+        return inputs

@@ -1,0 +1,120 @@
+"""Which way is up, and which planes carry things. Lengths are shares of the scene's own radius."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from boltsight import geometry
+from boltsight.geometry import Plane
+
+#: How far a point on a plane may lie from it.
+TOLERANCE = 0.01
+
+_JUDGES, _TRIALS, _MOST_PLANES = 4096, 192, 6
+_LEAST_SHARE = 0.05
+_SAME_SLOPE, _NEARLY_LEVEL, _PARALLEL = np.cos(np.radians([35, 25, 8]))
+# A raised surface that is smaller or lower is a carton's lid, and no table.
+_LEAST_TABLE_WIDTH_MM, _LEAST_TABLE_HEIGHT_MM = 400, 250
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A plane whose normal points to the side that things stand on, and a sample of its points."""
+
+    plane: Plane
+    points: np.ndarray
+
+
+def find_supports(
+    sample: np.ndarray, radius: float, up: np.ndarray | None, viewpoint: np.ndarray | None
+) -> list[Surface]:
+    """The lowest support, then the tables above it. None where the things come without their ground."""
+    judges = sample[:_JUDGES]
+    surfaces, rest = _flat_surfaces(judges, TOLERANCE * radius, up)
+    surfaces = [Surface(_facing(s, rest, up, viewpoint), s.points) for s in surfaces]
+    merits = [_merit(surface, rest, radius) for surface in surfaces]
+    if max(merits, default=0) < 0.5 * _LEAST_SHARE * len(judges):
+        return []
+    main, storey = surfaces[int(np.argmax(merits))], max(_LEAST_TABLE_HEIGHT_MM, 0.2 * radius)
+    levels = [_level_with(main, s) for s in surfaces if abs(s.plane.normal @ main.plane.normal) > _PARALLEL]
+    heights = [float(np.median(main.plane.distances(s.points))) for s in levels]
+    floor, bottom = (levels[int(np.argmin(heights))], min(heights)) if min(heights) < -storey else (main, 0.0)
+    raised = [s for s, height in zip(levels, heights, strict=True) if height > bottom + storey]
+    return [floor, *(table for s in raised for table in _tables(s.plane, sample, radius))]
+
+
+def _flat_surfaces(points: np.ndarray, tolerance: float, up: np.ndarray | None) -> tuple[list[Surface], np.ndarray]:
+    """The large planes, and the points on none. One point with its normal is a trial, so a small floor is found."""
+    normals, _ = geometry.normals(points, 16)
+    trials = (np.arange(len(points)) if up is None else np.flatnonzero(abs(normals @ up) > _NEARLY_LEVEL))[:_TRIALS]
+    gaps = normals[trials] @ points.T - (normals[trials] * points[trials]).sum(1, keepdims=True)
+    votes = (abs(gaps) < 2 * tolerance) & (abs(normals[trials] @ normals.T) > _SAME_SLOPE)
+    free, surfaces = np.ones(len(points), bool), []
+    for _ in range(min(_MOST_PLANES, len(trials))):
+        members = voters = votes[np.count_nonzero(votes & free, axis=1).argmax()] & free
+        if members.sum() < max(8, 0.5 * _LEAST_SHARE * len(points)):
+            break
+        for band in (2, 2, 1.5, 1):
+            plane = _least_squares(points[members])
+            distances = abs(plane.distances(points))
+            near = free & (distances < band * tolerance) & (abs(normals @ plane.normal) > _SAME_SLOPE)
+            members = near if near.sum() >= 3 else members
+        # A mere slice through curved things holds a third of what a slice three times as thick does.
+        sharp = np.count_nonzero(distances < tolerance) > 0.5 * np.count_nonzero(distances < 3 * tolerance)
+        level = up is None or abs(plane.normal @ up) > _NEARLY_LEVEL
+        if sharp and level and members.sum() >= _LEAST_SHARE * len(points):
+            surfaces.append(Surface(plane, points[members]))
+            free &= distances > 3 * tolerance
+        votes[:, voters] = False
+    return surfaces, points[free]
+
+
+def _least_squares(points: np.ndarray) -> Plane:
+    center = points.mean(0, dtype=np.float64)
+    normal = np.linalg.eigh((points - center).T @ (points - center))[1][:, 0]
+    return Plane(normal, float(normal @ center))
+
+
+def _width(points: np.ndarray) -> float:
+    """The shorter side of the rectangle that has these flat points' spread."""
+    return float(np.sqrt(12 * max(np.linalg.eigvalsh(np.cov(points.T))[1], 0)))
+
+
+def _facing(surface: Surface, rest: np.ndarray, up: np.ndarray | None, viewpoint: np.ndarray | None) -> Plane:
+    plane = surface.plane
+    if up is not None:
+        side = plane.normal @ up
+    elif viewpoint is not None:
+        side = plane.normal @ viewpoint - plane.offset
+    else:
+        side = np.sign(plane.distances(rest)).sum() or plane.normal[2]
+    return plane if side >= 0 else Plane(-plane.normal, -plane.offset)
+
+
+def _level_with(main: Surface, other: Surface) -> Surface:
+    return Surface(_facing(other, other.points, main.plane.normal, None), other.points)
+
+
+def _merit(surface: Surface, rest: np.ndarray, radius: float) -> float:
+    """A floor is wide, with things on one side and close above it. A wall may be larger, but things stand far from it."""
+    heights = surface.plane.distances(rest)
+    above = heights[heights > 0]
+    if _width(surface.points) < 0.7 * radius:
+        return 0
+    if not len(above):
+        return len(surface.points) * (len(rest) < len(surface.points))
+    return len(surface.points) * (len(above) / len(rest)) ** 2 / (0.2 + float(np.median(above)) / radius)
+
+
+def _tables(plane: Plane, sample: np.ndarray, radius: float) -> list[Surface]:
+    """The connected pieces of a raised plane that are wide and carry something. An empty table is an object."""
+    heights, tolerance = plane.distances(sample), TOLERANCE * radius
+    flat, above = sample[abs(heights) < tolerance], sample[(heights > 3 * tolerance) & (heights < 8 * tolerance)]
+    labels, tables = geometry.euclidean_clusters(flat, 5 * tolerance), []
+    for label in np.flatnonzero(np.bincount(labels) > max(8, 0.5 * _LEAST_SHARE * len(sample))):
+        top = flat[labels == label]
+        if _width(top) > _LEAST_TABLE_WIDTH_MM and len(above):
+            standing = np.count_nonzero(geometry.nearest(top, above, 1)[1] < (8 * tolerance) ** 2)
+            if 8 <= standing < 0.25 * len(top):
+                tables.append(Surface(plane, top))
+    return tables

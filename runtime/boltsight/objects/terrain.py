@@ -1,0 +1,149 @@
+"""A support as it really lies: roads slope and have kerbs, and a depth camera bends a table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from boltsight.jit import inlined, kernel
+from boltsight.objects.supports import TOLERANCE, Surface
+from boltsight.threads import parallel_map, spans
+
+# In scene radii.
+_CELL, _REACH = 1 / 8, 16
+_CLEARANCES = 0.6 * TOLERANCE, 2.5 * TOLERANCE
+# In tolerances: the step from one cell to the next that is still ground, and what each unseen cell between adds.
+_STEP, _STEP_PER_GAP = 1.5, 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Terrain:
+    """A grid of levels over a plane. `to_grid` is the (3, 4) map from a point to its column, row and height."""
+
+    to_grid: np.ndarray
+    levels: np.ndarray
+    #: How many cells away the surface was last seen.
+    gaps: np.ndarray
+    #: Points no higher than this, in mm, belong to the surface.
+    clearance: float
+    is_floor: bool
+
+    def heights(self, points: np.ndarray) -> np.ndarray:
+        """(N,) float32 heights above the surface, in mm."""
+        heights = np.empty(len(points), np.float32)
+        _measure(np.ascontiguousarray(points, np.float32), self.to_grid, self.levels, heights)
+        return heights
+
+    def clear(self, points: np.ndarray, standing: np.ndarray) -> None:
+        """Set `standing` to False for the surface's points, and for reflections that seem to lie under a floor."""
+        grid = self.to_grid, self.levels, self.gaps, self.clearance, self.is_floor
+        parts = [slice(*span) for span in spans(len(points), 1 << 16)]
+        parallel_map(lambda part: _clear(points[part], *grid, standing[part]), parts)
+
+
+def level_axes(up: np.ndarray) -> np.ndarray:
+    """A rotation whose last row is the unit vector `up`."""
+    other = np.eye(3)[0 if abs(up[0]) < 0.9 else 1]
+    first = other - (other @ up) * up
+    first /= np.linalg.norm(first)
+    return np.array([first, np.cross(up, first), up])
+
+
+def follow(surface: Surface, sample: np.ndarray, radius: float, *, is_floor: bool) -> Terrain:
+    """Grow the surface outward from its plane, over the lowest points of `sample` in each cell."""
+    tolerance, axes = TOLERANCE * radius, level_axes(surface.plane.normal)
+    axes[:2] /= _CELL * radius
+    plan, middle = axes[:2] @ sample.T, axes[:2] @ surface.points.mean(0)
+    low = np.maximum(plan.min(1), middle - _REACH / _CELL) - 2
+    high = np.minimum(plan.max(1), middle + _REACH / _CELL) + 2
+    to_grid = np.c_[axes, -np.append(low, surface.plane.offset)].astype(np.float32)
+    levels = np.full(np.ceil(high - low).astype(int), np.inf, np.float32)
+    _lowest_levels(sample, to_grid, tolerance, levels)
+    terrain = Terrain(to_grid, levels, _grow(levels, tolerance), 0.0, is_floor)
+    roughness = abs(terrain.heights(sample))
+    roughness = np.append(roughness[roughness < _CLEARANCES[1] * radius], 0)
+    clearance = np.clip(3 * np.quantile(roughness, 0.9) / radius, *_CLEARANCES) * radius
+    return Terrain(to_grid, levels, terrain.gaps, float(clearance), is_floor)
+
+
+@inlined
+def _place(points: np.ndarray, i: int, to_grid: np.ndarray, levels: np.ndarray) -> tuple[int, int, float]:
+    x, y, z = points[i, 0], points[i, 1], points[i, 2]
+    column = to_grid[0, 0] * x + to_grid[0, 1] * y + to_grid[0, 2] * z + to_grid[0, 3]
+    row = to_grid[1, 0] * x + to_grid[1, 1] * y + to_grid[1, 2] * z + to_grid[1, 3]
+    height = to_grid[2, 0] * x + to_grid[2, 1] * y + to_grid[2, 2] * z + to_grid[2, 3]
+    return int(min(max(column, 0), levels.shape[0] - 1)), int(min(max(row, 0), levels.shape[1] - 1)), height
+
+
+@kernel
+def _lowest_levels(points: np.ndarray, to_grid: np.ndarray, tolerance: float, levels: np.ndarray) -> None:
+    """The mean height of each cell's lowest layer of points; inf where it has none."""
+    for i in range(len(points)):
+        column, row, height = _place(points, i, to_grid, levels)
+        levels[column, row] = min(levels[column, row], height)
+    sums = np.zeros((levels.shape[0], levels.shape[1], 2))
+    for i in range(len(points)):
+        column, row, height = _place(points, i, to_grid, levels)
+        if height <= levels[column, row] + 2.5 * tolerance:
+            sums[column, row, 0] += height
+            sums[column, row, 1] += 1
+    for column in range(levels.shape[0]):
+        for row in range(levels.shape[1]):
+            if sums[column, row, 1]:
+                levels[column, row] = sums[column, row, 0] / sums[column, row, 1]
+
+
+@kernel
+def _grow(levels: np.ndarray, tolerance: float) -> np.ndarray:
+    """Breadth first from the cells on the plane. A cell keeps its level if that continues its neighbours'."""
+    columns, rows = levels.shape
+    gaps, queued = np.full(levels.shape, np.inf, np.float32), np.zeros(levels.shape, np.bool_)
+    queue, count = np.empty(levels.size, np.int64), 0
+    for cell in range(levels.size):
+        column, row = cell // rows, cell % rows
+        if abs(levels[column, row]) <= tolerance:
+            gaps[column, row], queued[column, row], queue[count], count = 0, True, cell, count + 1
+    if not count:
+        levels[:] = 0
+    for done in range(levels.size if count else 0):
+        column, row = queue[done] // rows, queue[done] % rows
+        total, weight, gap = 0.0, 0.0, np.inf
+        for x in range(max(column - 1, 0), min(column + 2, columns)):
+            for y in range(max(row - 1, 0), min(row + 2, rows)):
+                if not queued[x, y]:
+                    queued[x, y], queue[count], count = True, x * rows + y, count + 1
+                elif gaps[x, y] < np.inf:
+                    trust = 1 / (1 + gaps[x, y]) ** 2
+                    total, weight, gap = total + trust * levels[x, y], weight + trust, min(gap, gaps[x, y])
+        if gap < np.inf and gaps[column, row] == np.inf:
+            if abs(levels[column, row] - total / weight) <= tolerance * (_STEP + _STEP_PER_GAP * min(gap, 8)):
+                gaps[column, row] = 0
+            else:  # Under a thing, the doubt grows more slowly than where nothing was seen: else it ends as ground.
+                gaps[column, row] = gap + (1 if levels[column, row] == np.inf else 0.2)
+                levels[column, row] = total / weight
+    return gaps
+
+
+@kernel
+def _measure(points: np.ndarray, to_grid: np.ndarray, levels: np.ndarray, heights: np.ndarray) -> None:
+    for i in range(len(points)):
+        column, row, height = _place(points, i, to_grid, levels)
+        heights[i] = height - levels[column, row]
+
+
+@kernel
+def _clear(
+    points: np.ndarray,
+    to_grid: np.ndarray,
+    levels: np.ndarray,
+    gaps: np.ndarray,
+    clearance: float,
+    is_floor: bool,
+    standing: np.ndarray,
+) -> None:
+    for i in range(len(points)):
+        column, row, height = _place(points, i, to_grid, levels)
+        height -= levels[column, row]
+        if height <= clearance:
+            seen, close = gaps[column, row] <= 1, height > -3 * clearance
+            if (seen or close) if is_floor else (seen and close):
+                standing[i] = False

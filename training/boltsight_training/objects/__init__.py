@@ -1,0 +1,1 @@
+"""Training the object classifier: data, simulated views, networks and scores."""

@@ -1,0 +1,41 @@
+"""`ShapeLayout.arrange` for a whole batch on the training device. A test holds the two equal."""
+
+import torch
+from torch import Tensor
+
+from boltsight.objects.shapes import ShapeLayout
+
+
+def arrange(layout: ShapeLayout, points: Tensor, counts: Tensor) -> dict[str, Tensor]:
+    """The network's inputs for (B, N, 3) points in random order, of which each shape's first `counts` are real."""
+    slots = torch.arange(points.shape[1], device=points.device)
+    real, repeated = slots < counts[:, None], slots % counts[:, None]
+    points = _take(points, repeated)
+    points = points - (points * real[..., None]).sum(1, keepdim=True) / counts[:, None, None]
+    points = points / points.norm(dim=2).amax(1).clamp(min=1e-20)[:, None, None]
+    if not layout.centres:
+        return {"points": points}
+    points = _take(points, _spread_first(points, real, layout.centres[1]).gather(1, repeated))
+    inputs, size = {"points": points}, points.shape[1]
+    for level, centres in enumerate(layout.centres):
+        distances = torch.cdist(points[:, :centres], points[:, :size]).masked_fill_(~real[:, None, :size], torch.inf)
+        for name, among in ((f"finer{level}", distances), (f"peers{level}", distances[..., :centres])):
+            inputs[name] = among.topk(layout.neighbours, largest=False, sorted=False).indices
+        size = centres
+    return inputs
+
+
+def _take(points: Tensor, indices: Tensor) -> Tensor:
+    return points.gather(1, indices[..., None].expand(-1, -1, 3))
+
+
+def _spread_first(points: Tensor, real: Tensor, count: int) -> Tensor:
+    """An order with `count` farthest-point samples first, then the other real points as they were."""
+    nearest = torch.full_like(points[..., 0], torch.inf)
+    picks = [torch.zeros_like(real[:, :1], dtype=torch.long)]
+    for _ in range(count - 1):
+        nearest = torch.minimum(nearest, torch.linalg.vector_norm(points - _take(points, picks[-1]), dim=2))
+        picks.append(nearest.argmax(1, keepdim=True))
+    ranks = torch.arange(count + points.shape[1], device=points.device).expand(len(points), -1)
+    keys = ranks[:, count:].scatter_reduce(1, torch.cat(picks, 1), ranks[:, :count], "amin")
+    return keys.masked_fill(~real, ranks.shape[1]).argsort(dim=1)

@@ -1,0 +1,193 @@
+"""The object classifier as the trainer sees it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import torch
+import yaml
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from boltsight.errors import InputError
+from boltsight.inference import Backend
+from boltsight.objects.shapes import ShapeLayout
+from boltsight_training.objects import augment, synthetic
+from boltsight_training.objects.batches import arrange
+from boltsight_training.objects.evaluation import evaluate_model
+from boltsight_training.objects.networks import AlignedPointNet, LocalNet, orthogonality_loss
+from boltsight_training.objects.shapes import Shapes, load_shapes
+from boltsight_training.recipe import Recipe, Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Triple = tuple[PositiveInt, PositiveInt, PositiveInt]
+
+_VALIDATION_BATCH = 128
+# How far the limits of a class's size lie beyond its smallest and largest example.
+_SIZE_MARGIN = 1.4
+
+
+class NetworkSettings(Section):
+    kind: Literal["local", "pointnet"] = "local"
+    points: int = Field(1024, ge=64)
+    dropout: Share = 0.3
+    #: One more output, for things of no class.
+    reject: bool = True
+    #: The rest is for `local`.
+    centres: Triple = (384, 96, 24)
+    neighbours: PositiveInt = 20
+    widths: Triple = (80, 160, 256)
+    blocks: Triple = (2, 3, 2)
+    drop_path: Share = 0.1
+
+    @model_validator(mode="after")
+    def _levels_shrink(self) -> Self:
+        sizes = [self.points, *self.centres, self.neighbours]
+        if self.kind == "local" and sizes != sorted(sizes, reverse=True):
+            raise ValueError("points, the three centres and neighbours must not grow in that order")
+        return self
+
+    @property
+    def layout(self) -> ShapeLayout:
+        local = self.kind == "local"
+        return ShapeLayout(self.points, self.centres, self.neighbours) if local else ShapeLayout(self.points)
+
+
+class DataSettings(Section):
+    path: Path
+    validation: float = Field(0.08, gt=0, lt=1)
+    #: Shares of a batch: one-sided views; whole shapes at a random heading; shapes with fewer points.
+    views: Share = 0.35
+    turned: Share = 1.0
+    sparse: Share = 0.35
+    stretch: float = Field(1.3, ge=1)
+    jitter: float = Field(0.0, ge=0)
+    #: The share of the views that show things of no class, and the classes that get generated shapes too.
+    clutter: float = Field(0.15, ge=0, lt=1)
+    generate: tuple[Literal["person", "car"], ...] = ()
+    generated_shapes: PositiveInt = 1000
+    label_smoothing: Share = 0.1
+    orthogonality: float = Field(0.001, ge=0)
+    #: Real sizes: everyday ones by class name, then those measured in the files' `units`, then `sizes_m`.
+    typical_sizes: bool = False
+    units: Literal["mm", "m"] | None = None
+    sizes_m: dict[str, tuple[float, float, float, float, float]] = {}
+
+
+class ObjectJob:
+    """Keeps every shape on the training device, where a step makes its views and neighbour indices."""
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        network, self._data = NetworkSettings.parse(recipe.network, "network"), DataSettings.parse(recipe.data, "data")
+        self._layout, self._views = network.layout, round(self._data.views * recipe.batch_size)
+        self._whole = recipe.batch_size - self._views
+        shapes = load_shapes(self._data.path, "train", self._layout, self._data.units)
+        held = shapes.validation_rows(self._data.validation)
+        _check(shapes, held, self._data, recipe.batch_size)
+        self._rows = np.setdiff1d(np.arange(len(shapes.labels)), held)
+        self.classes: Sequence[str] = shapes.classes
+        self.preprocessing: Mapping[str, Any] = asdict(self._layout) | {"sizes_m": size_limits(shapes, self._data)}
+        clouds, labels, self._view_odds = self._with_generated(shapes, network.reject, recipe.seed)
+        self._examples = [self._layout.arrange(clouds[row]) for row in held[:: max(1, len(held) // 4)][:4]]
+        self._points = torch.tensor(np.stack([np.resize(c, (network.points, 3)) for c in clouds]), device=device)
+        self._counts = torch.tensor([len(cloud) for cloud in clouds], device=device)
+        self._labels, self._held = torch.tensor(labels, device=device), torch.tensor(held, device=device)
+
+    def _with_generated(
+        self, shapes: Shapes, reject: bool, seed: int
+    ) -> tuple[list[np.ndarray], list[int], np.ndarray]:
+        """All clouds and labels, and each one's odds of being viewed: equal by class, as scenes favour none."""
+        clouds, labels, odds = list(shapes.clouds), shapes.labels.tolist(), np.zeros(len(shapes.labels))
+        odds[self._rows] = 1 / np.bincount(shapes.labels[self._rows])[shapes.labels[self._rows]]
+        pools = [(synthetic.MAKERS[name], self.classes.index(name), 1.0, 1) for name in self._data.generate]
+        if reject and self._data.clutter:
+            weight = (len(self.classes) + len(pools)) * self._data.clutter / (1 - self._data.clutter)
+            pools.append((synthetic.clutter, len(self.classes), weight, 4))
+        rng = np.random.default_rng(seed)
+        for make, label, weight, multiple in pools if self._views else ():
+            count = multiple * self._data.generated_shapes
+            clouds += [self._layout.sample(make(rng, self._layout.points)) for _ in range(count)]
+            labels += [label] * count
+            odds = np.append(odds, np.full(count, weight / count))
+        return clouds, labels, odds / odds.sum()
+
+    @staticmethod
+    def build_network(section: Mapping[str, Any], classes: Sequence[str]) -> nn.Module:
+        settings = NetworkSettings.parse(section, "network")
+        outputs = len(classes) + settings.reject
+        if settings.kind == "pointnet":
+            return AlignedPointNet(outputs, settings.dropout)
+        return LocalNet(outputs, settings.widths, settings.blocks, settings.dropout, settings.drop_path)
+
+    def batch(self, rng: np.random.Generator) -> Mapping[str, np.ndarray]:
+        viewed = rng.choice(len(self._view_odds), self._views, p=self._view_odds)
+        return {"rows": np.concatenate([rng.choice(self._rows, self._whole), viewed])}
+
+    def loss(self, network: nn.Module, batch: Mapping[str, Tensor]) -> Tensor:
+        rows, penalty = batch["rows"], torch.zeros((), device=self._points.device)
+        with torch.autocast(rows.device.type, enabled=False):
+            inputs = arrange(self._layout, *self._augmented(rows))
+        if isinstance(network, AlignedPointNet):
+            logits, transforms = network.logits_and_transforms(**inputs)
+            penalty = self._data.orthogonality * sum(map(orthogonality_loss, transforms), penalty)
+        else:
+            logits = network(**inputs)
+        return F.cross_entropy(logits.float(), self._labels[rows], label_smoothing=self._data.label_smoothing) + penalty
+
+    def _augmented(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        counts, whole = self._counts[rows], self._whole
+        points = augment.stretched(augment.shuffled(self._points[rows], counts), self._data.stretch)
+        points[:whole] = augment.turned(points[:whole], self._data.turned)
+        if self._views:
+            points[whole:], seen = augment.scanned(points[whole:])
+            counts[whole:] = torch.minimum(counts[whole:], seen)
+        points += self._data.jitter * torch.randn_like(points)
+        return points, torch.minimum(counts, augment.point_counts(points, self._data.sparse))
+
+    def validate(self, network: nn.Module) -> Mapping[str, float]:
+        """`overall` weighs whole shapes against the harder cases as the recipe's batches do."""
+        hits: dict[str, list[Tensor]] = {"accuracy": [], "any_heading": [], "at_64_points": [], "one_sided": []}
+        device = self._points.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(0)
+            for rows in self._held.split(_VALIDATION_BATCH):
+                points, counts = self._points[rows], self._counts[rows]
+                cases = (points, counts), (augment.turned(points), counts), (points, counts.clamp(max=64))
+                for name, case in zip(hits, (*cases, augment.scanned(points)), strict=True):
+                    logits = network(**arrange(self._layout, *case))[:, : len(self.classes)]
+                    hits[name].append(logits.argmax(1) == self._labels[rows])
+        scores = {name: torch.cat(parts).float().mean().item() for name, parts in hits.items()}
+        weights = [1, self._data.turned, self._data.sparse, self._data.views]
+        return {"overall": float(np.average(list(scores.values()), weights=weights)), **scores}
+
+    def examples(self) -> Mapping[str, np.ndarray]:
+        return {name: np.stack([inputs[name] for inputs in self._examples]) for name in self._examples[0]}
+
+    @staticmethod
+    def evaluate(model: Path | None, data: Path, backend: Backend, units: str | None) -> Mapping[str, Any]:
+        return evaluate_model(model, data, backend)
+
+
+def _check(shapes: Shapes, held: np.ndarray, data: DataSettings, batch_size: int) -> None:
+    if len(shapes.classes) < 2 or not len(held):
+        raise InputError(f"{data.path}: training needs at least two classes, and two shapes in one of them")
+    if strange := {*data.generate, *data.sizes_m} - set(shapes.classes):
+        raise InputError(f"data: {', '.join(sorted(strange))} is not among the classes of {data.path}")
+    if batch_size < 2:
+        raise InputError("batch_size must be at least 2")
+
+
+def size_limits(shapes: Shapes, data: DataSettings) -> dict[str, list[float]]:
+    """By class: least and most height, least and most length, and most width, in metres."""
+    typical = yaml.safe_load(Path(__file__).with_name("typical_sizes.yaml").read_bytes()) if data.typical_sizes else {}
+    limits = {name: typical[name] for name in shapes.classes if name in typical}
+    for label, name in enumerate(shapes.classes):
+        extents = shapes.extents_m[shapes.labels == label]
+        if len(extents) and np.isfinite(extents).all():
+            (long, wide, high), most = extents.min(0) / _SIZE_MARGIN, extents.max(0) * _SIZE_MARGIN
+            # From one side, a thing may show no more than its width.
+            limits[name] = np.array([high, most[2], min(long, wide), most[0], most[1]]).round(4).tolist()
+    return limits | {name: list(limit) for name, limit in data.sizes_m.items()}

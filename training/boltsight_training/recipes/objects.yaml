@@ -1,0 +1,19 @@
+# The shipped classifier: local features, on ModelNet40's whole shapes and simulated one-sided views.
+version: 1
+task: objects
+steps: 16000
+batch_size: 256
+learning_rate: 0.004
+weight_decay: 0.08
+warmup: 0.05
+clip_norm: 2
+validations: 12
+network:
+  kind: local
+data:
+  path: data/modelnet40
+  views: 0.35
+  turned: 0.6
+  sparse: 0.35
+  generate: [person, car]
+  typical_sizes: true
