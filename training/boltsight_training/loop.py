@@ -141,7 +141,7 @@ class _Trainer:
                     reported = seconds
 
     def _batches(self) -> Generator[dict[str, torch.Tensor]]:
-        """Each step's batch depends on the seed and the step alone, so a resumed run draws what an unbroken one does."""
+        """A batch depends on the seed and the step alone, so a resumed run draws what an unbroken one does."""
 
         def draw(step: int) -> dict[str, torch.Tensor]:
             arrays = self.job.batch(np.random.default_rng([self.recipe.seed, step]))

@@ -1,14 +1,15 @@
 """A training run's settings, from YAML."""
 
+import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
 from boltsight.errors import InputError
-from boltsight.yaml_file import Strict
+from boltsight.yaml_file import Strict, load_yaml
 
 VERSION = 1
 SHIPPED = Path(__file__).parent / "recipes"
@@ -47,8 +48,20 @@ class Recipe(Section):
     #: `shipped`, a checkpoint or an ONNX model.
     start_from: str | None = None
     #: The task checks these two.
-    network: dict[str, Any] = {}
-    data: dict[str, Any] = {}
+    network: dict[str, Any] = Field(default_factory=dict)
+    data: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("version")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version > VERSION:
+            raise ValueError(f"is newer than this release reads ({VERSION}): upgrade boltsight")
+        return version
+
+    @field_validator("network", "data")
+    @classmethod
+    def _with_numbers(cls, section: dict[str, Any]) -> dict[str, Any]:
+        return _typed(section)
 
 
 def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
@@ -57,23 +70,32 @@ def load_recipe(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
     path = Path(name) if Path(name).is_file() else shipped.get(str(name))
     if path is None:
         raise InputError(f"{name}: no such file, nor a shipped recipe ({', '.join(shipped)})")
-    try:
-        entries = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
-    if not isinstance(entries, dict):
-        raise InputError(f"{path}: a recipe is a mapping of settings")
-    if isinstance(version := entries.get("version"), int) and version > VERSION:
-        raise InputError(f"{path}: recipe version {version} is newer than this release reads ({VERSION}); upgrade")
+    flags: dict[str, Any] = {}
     for key, value in (overrides or {}).items():
-        _assign(entries, key, value)
-    return Recipe.parse(entries, path)
+        *sections, last = key.split(".")
+        inner = flags
+        for section in sections:
+            inner = inner.setdefault(section, {})
+            if not isinstance(inner, dict):
+                raise InputError(f"cannot set {key}: {section} is not a section")
+        inner[last] = value
+    # To the reader a flag of None was not given. Here it takes a setting back to its default.
+    return Recipe.parse(_without_nulls(load_yaml(path, Recipe, flags).model_dump(), flags), path)
 
 
-def _assign(entries: dict[str, Any], key: str, value: Any) -> None:
-    *sections, last = key.split(".")
-    for section in sections:
-        entries = entries.setdefault(section, {})
-        if not isinstance(entries, dict):
-            raise InputError(f"cannot set {key}: {section} is not a section")
-    entries[last] = value
+def _without_nulls(entries: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_nulls(value, flags[key]) if isinstance(flags.get(key), dict) else value
+        for key, value in entries.items()
+        if flags.get(key, "") is not None
+    }
+
+
+def _typed(value: Any) -> Any:
+    """The reader leaves scalars as text. A model's metadata should show numbers as numbers."""
+    if isinstance(value, dict):
+        return {key: item if key == "path" else _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    is_plain = isinstance(value, str) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", value)
+    return json.loads(value) if is_plain else value

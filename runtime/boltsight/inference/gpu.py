@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import io
+import os
 import re
 import sys
 import tempfile
@@ -67,7 +68,7 @@ def open_gpu_session(graph: bytes, sha256: str, inputs: Arrays, backend: Backend
 
 def engine_cache(backend: Backend, sha256: str, gpu: str) -> Path:
     """The folder for TensorRT's engines. An engine is stale for any other model, GPU, runtime or precision."""
-    root = backend.cache_dir or Path.home() / ".cache" / "boltsight"
+    root = backend.cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "boltsight")
     key = f"{sha256[:16]}-{gpu}-ort{ort.__version__}-{'fp16' if backend.fp16 else 'fp32'}"
     return root / "tensorrt" / re.sub(r"[^\w.-]+", "_", key)
 

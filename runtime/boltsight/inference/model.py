@@ -27,7 +27,7 @@ def disagreement(outputs: Arrays, expected: Arrays) -> float:
 
 
 class Model:
-    """A network and its metadata. A `path` of None is the shipped model for `task`. Calls may overlap across threads."""
+    """A network and its metadata. With no `path`, the shipped one for `task`. Calls may overlap across threads."""
 
     def __init__(self, path: Path | None, task: ModelTask, backend: Backend | None = None) -> None:
         self.path = shipped_model(task) if path is None else Path(path)

@@ -9,12 +9,12 @@ from boltsight.errors import InputError
 from boltsight.inspection.heads import Head, Transform
 from boltsight.inspection.matching import MOST_ROTATION, alike, guesses, same_angle
 from boltsight.inspection.registration import FINE, WIDE, Alignment, Sample, refine, sample_of
-from boltsight.inspection.scene import SURFACE_VOXEL_MM, Scene, Surface
+from boltsight.inspection.scene import SURFACE_VOXEL_MM, Scene, Surface, common_normal
 
 _LEAST_POINTS = 30
-_LEAST_OVERLAP, _MOST_CONFLICT, _MOST_STRETCH = 0.1, 0.25, 0.04
+_LEAST_OVERLAP, _MOST_STRETCH = 0.1, 0.04
 # An alignment must place the part to within this, as one standard deviation.
-_PINNED_MM = 1.0
+_PINNED_MM, _PINNED_DEG = 1.0, 3.0
 # The offset and rotation that are promised, with some room. Beyond them an alignment needs stronger evidence.
 _USUAL_OFFSET_MM, _USUAL_ROTATION = 65.0, np.radians(12.5)
 # In natural logarithms of odds: by how much the best alignment must beat another.
@@ -31,9 +31,49 @@ class Misfit(InputError):
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
+    """An alignment, and what speaks for and against it."""
+
     alignment: Alignment
-    score: float
-    refusal: Misfit | None
+    #: Bolts that met a partner; of those, the ones at their old angle and the ones at another. The angles of a
+    #: part's hexagons are as good as random, so they tell one place in a regular pattern from the next.
+    pairs: int
+    same: int
+    turned: int
+    #: Bolts on one side where the other shows intact metal. No loosening does that.
+    strangers: int
+    overlap: float
+    conflict: float
+    offset: float
+    rotation: float
+    pinned: bool
+
+    @property
+    def usual(self) -> bool:
+        return self.offset < _USUAL_OFFSET_MM and self.rotation < _USUAL_ROTATION
+
+    @property
+    def score(self) -> float:
+        """Roughly the logarithm of its odds."""
+        bolts = 0.5 * self.pairs + 1.7 * (self.same - self.turned) - 3 * self.strangers
+        return bolts + 4 * self.overlap - 50 * self.conflict - 3 * (not self.usual)
+
+    @property
+    def refusal(self) -> Misfit | None:
+        recognised = self.same >= 3 and self.same >= 2 * self.turned
+        if self.overlap < _LEAST_OVERLAP and self.pairs < 2:
+            return Misfit("they have too little surface in common", apart=True)
+        # From another angle a scanner sees under and behind things, and that looks like a conflict too.
+        if self.conflict > (0.5 if recognised else 0.2 if self.same >= max(2, self.turned) else 0.05):
+            return Misfit(f"{self.conflict:.0%} of the surface that both show differs. Is it another part?")
+        if self.strangers >= max(1, self.pairs) or self.strangers > 1 + self.same:
+            return Misfit("its bolts are in other places. Is it another part?")
+        if self.rotation > MOST_ROTATION or self.alignment.transform.stretch > _MOST_STRETCH:
+            return Misfit("it is turned or stretched too far")
+        # Any bolt on a plate fits any other. So the fewer bolts agree, the more the surface has to.
+        by_bolts = self.same >= 2 and self.same > self.turned
+        if not (by_bolts or (self.usual and (self.pairs >= 3 or (self.pinned and self.overlap > 0.4)))):
+            return Misfit("too few bolts and edges fix its place", apart=True)
+        return None
 
 
 def align(scene: Scene, surface: Surface, known: Sequence[Head], declared: Transform) -> Alignment:
@@ -50,10 +90,10 @@ def align(scene: Scene, surface: Surface, known: Sequence[Head], declared: Trans
         # Bolts at the far end may only meet their partners once the stretch is known.
         if len(more := _pairs(alignment.transform, scene.heads, known)) > len(landmarks):
             alignment = refine(alignment.transform, sample, surface, more, FINE[2:])
-        trials.append(_judge(alignment, scene, sample, surface, known, declared))
+        trials.append(_compare(alignment, scene, sample, surface, known, declared))
     if all(trial.refusal for trial in trials):
         alignment = refine(declared, sample, surface, [], WIDE + FINE + FINE[2:])
-        trials.append(_judge(alignment, scene, sample, surface, known, declared))
+        trials.append(_compare(alignment, scene, sample, surface, known, declared))
     return _choose(trials, sample)
 
 
@@ -79,49 +119,21 @@ def _pairs(transform: Transform, found: Sequence[Head], known: Sequence[Head]) -
     return pairs
 
 
-def _judge(
+def _compare(
     alignment: Alignment, scene: Scene, sample: Sample, surface: Surface, known: Sequence[Head], declared: Transform
 ) -> _Trial:
     transform = alignment.transform
-    overlap, conflict = _agreement(transform(sample.points), surface)
     pairs = _pairs(transform, scene.heads, known)
     angles = [same_angle(partner, transform.carry(head)) for head, partner in pairs]
     paired = [head for pair in pairs for head in pair]
-    # A bolt on one side where the other shows intact metal: no loosening does that.
     strangers = sum(_is_blank(transform.carry(head), surface) for head in scene.heads if head not in paired)
-    blanks = sum(_is_blank(transform.inverse.carry(head), scene.surface) for head in known if head not in paired)
+    strangers += sum(_is_blank(transform.inverse.carry(head), scene.surface) for head in known if head not in paired)
+    overlap, conflict = _agreement(transform(sample.points), surface)
     offset, rotation = _departure(transform.after(declared.inverse), declared(sample.points.mean(axis=0)))
-    usual = offset < _USUAL_OFFSET_MM and rotation < _USUAL_ROTATION
-    score = 0.5 * len(pairs) + 1.7 * angles.count(True) - 1.7 * angles.count(False) - 3 * (strangers + blanks)
-    score += 4 * overlap - 50 * conflict - 3 * (not usual)
-    refusal = None
-    if overlap < _LEAST_OVERLAP and len(pairs) < 2:
-        refusal = Misfit("they have too little surface in common", apart=True)
-    elif conflict > _MOST_CONFLICT:
-        refusal = Misfit(f"{conflict:.0%} of the surface that both show differs. Is it another part?")
-    elif strangers + blanks >= max(1, len(pairs)) or strangers + blanks > 1 + angles.count(True):
-        refusal = Misfit("its bolts are in other places. Is it another part?")
-    elif rotation > MOST_ROTATION or transform.stretch > _MOST_STRETCH:
-        refusal = Misfit("it is turned or stretched too far")
-    elif not _is_convincing(alignment, pairs, angles, overlap, conflict, usual):
-        refusal = Misfit("too few bolts and edges fix its place", apart=True)
-    return _Trial(alignment, score, refusal)
-
-
-def _is_convincing(
-    alignment: Alignment,
-    pairs: Sequence[tuple[Head, Head]],
-    angles: Sequence[bool | None],
-    overlap: float,
-    conflict: float,
-    usual: bool,
-) -> bool:
-    """Any bolt on a plate fits any other. So the fewer bolts agree, the more the surface has to."""
-    if angles.count(True) >= 2 or (len(pairs) >= 3 and usual):
-        return True
-    middle = Head(alignment.middle, pairs[0][1].axis if pairs else np.array([0.0, 0.0, 1.0]), 1.0)
-    pinned = np.sqrt(np.linalg.eigvalsh(alignment.covariance[:3, :3])[-1]) < _PINNED_MM
-    return bool(usual and pinned and alignment.turn_sigma(middle) < 3 and overlap > 0.4 and conflict < 0.04)
+    axis = pairs[0][1].axis if pairs else transform.rotation @ common_normal(sample.normals)
+    pinned = alignment.shift_sigma < _PINNED_MM and alignment.turn_sigma(axis) < _PINNED_DEG
+    same, turned = angles.count(True), angles.count(False)
+    return _Trial(alignment, len(pairs), same, turned, strangers, overlap, conflict, offset, rotation, pinned)
 
 
 def _agreement(points: np.ndarray, surface: Surface) -> tuple[float, float]:

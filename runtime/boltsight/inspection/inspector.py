@@ -105,7 +105,9 @@ def _examine(
         return Judgement("unseen", f"what is there is {now.width:.0f} mm wide, not {head.width:.0f}, at {tilt:.0f}°")
     turn = None
     if (degrees := head.turn_to(now)) is not None:
-        turn = Reading(degrees, float(np.linalg.norm([head.angle_sigma, now.angle_sigma, alignment.turn_sigma(head)])))
+        turn = Reading(
+            degrees, float(np.linalg.norm([head.angle_sigma, now.angle_sigma, alignment.turn_sigma(head.axis)]))
+        )
     lifts = measure_lift(head, head.to_local(head.patch), after, head.to_local(now.center), pitch)
     if lift := lifts.over_seat:
         sigma = np.hypot(lift.sigma, _HIDDEN_STRETCH * alignment.transform.stretch * head.depth)

@@ -11,7 +11,7 @@ import numpy as np
 
 from boltsight.bolts.pose import basis_about
 from boltsight.inspection.heads import Head, Transform, rotation_by
-from boltsight.inspection.scene import SURFACE_VOXEL_MM, Surface
+from boltsight.inspection.scene import SURFACE_VOXEL_MM, Surface, common_normal
 
 #: The pairing distance of each round, in mm: from a guess by bolts, and from the declared pose alone.
 FINE, WIDE = (12.0, 8.0, 5.0, 4.0, 4.0, 4.0, 4.0), (80.0, 80.0, 60.0, 40.0, 40.0, 30.0, 20.0, 20.0, 12.0, 12.0)
@@ -49,16 +49,21 @@ class Alignment:
         rows = _jacobian(np.tile(head.center - self.middle, (2, 1)), head.basis[:2])
         return float(np.sqrt(np.linalg.eigvalsh(rows @ self.covariance @ rows.T)[1]))
 
-    def turn_sigma(self, head: Head) -> float:
-        """In degrees: how well the part's own turn about a bolt's axis is known."""
-        return float(np.degrees(np.sqrt(head.axis @ self.covariance[3:6, 3:6] @ head.axis)))
+    @property
+    def shift_sigma(self) -> float:
+        """In mm, along the direction in which the scan is held least."""
+        return float(np.sqrt(np.linalg.eigvalsh(self.covariance[:3, :3])[-1]))
+
+    def turn_sigma(self, axis: np.ndarray) -> float:
+        """In degrees: how well the part's own turn about an axis is known."""
+        return float(np.degrees(np.sqrt(axis @ self.covariance[3:6, 3:6] @ axis)))
 
 
 def sample_of(surface: Surface, heads: Sequence[Head]) -> Sample:
     """Points away from the bolts. Up to half are from walls and slopes, which alone hold the scan sideways."""
     free = np.flatnonzero(~surface.near(heads))
     normals, rng = surface.normals[free], np.random.default_rng(0)
-    facing = np.abs(normals @ np.linalg.eigh(normals.T.astype(np.float64) @ normals)[1][:, 2]) > 0.9
+    facing = np.abs(normals @ common_normal(normals)) > 0.9
     chosen = np.concatenate([rng.permutation(free[part])[: _SAMPLE // 2] for part in (facing, ~facing)])
     return Sample(surface.points[chosen].astype(np.float64), surface.normals[chosen].astype(np.float64))
 
@@ -127,7 +132,7 @@ def _jacobian(arms: np.ndarray, directions: np.ndarray) -> np.ndarray:
 
 
 def _true_grip(rows: np.ndarray, twins: np.ndarray, weights: np.ndarray, arms: np.ndarray) -> np.ndarray:
-    """The information in the surface. The two scans' normals have independent noise, which their product averages out."""
+    """The surface's information. The two scans' normals have independent noise, which their product averages out."""
     units = np.repeat([1, np.sqrt(np.mean(arms**2) * 3) + 1], [3, 9])
     product = (rows / units).T * weights @ (twins / units)
     values, vectors = np.linalg.eigh((product + product.T) / 2)

@@ -86,9 +86,13 @@ class Scene:
         if head.posed:
             return head
         around = self.surface.index.nearest(head.center[None], 100)[0][0]
-        normals = self.surface.normals[around]
-        axis = np.linalg.eigh(normals.T.astype(np.float64) @ normals)[1][:, 2]
+        axis = common_normal(self.surface.normals[around])
         return replace(head, axis=axis if axis @ (head.center - self.surface.points[around].mean(0)) > 0 else -axis)
+
+
+def common_normal(normals: np.ndarray) -> np.ndarray:
+    """The direction that most of these normals share, whatever their signs."""
+    return np.linalg.eigh(normals.T.astype(np.float64) @ normals)[1][:, 2]
 
 
 def _declared_pose(frame: Frame, mm_per_unit: float) -> Transform:

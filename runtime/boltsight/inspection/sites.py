@@ -12,7 +12,7 @@ from boltsight import geometry
 from boltsight.bolts.pose import Pose
 from boltsight.bolts.survey import VOXEL_MM
 from boltsight.inspection.heads import NO_POINTS, Head
-from boltsight.inspection.scene import Scene
+from boltsight.inspection.scene import Scene, common_normal
 
 SiteKind = Literal["empty hole", "bare stud", "gap in the scan", "other"]
 
@@ -72,7 +72,7 @@ def _closed_borders(points: np.ndarray, step: float) -> list[tuple[np.ndarray, n
         arms = points[own] - points[own].mean(axis=0)
         away = np.einsum("ij,ij->i", arms, lean[own]) / np.linalg.norm(arms, axis=1) / np.linalg.norm(lean[own], axis=1)
         if np.mean(away) > 0.6 and np.ptp(arms, axis=0).max() < _WIDEST_MM:
-            loops.append((points[own], np.linalg.eigh(normals[own].T.astype(np.float64) @ normals[own])[1][:, 2]))
+            loops.append((points[own], common_normal(normals[own])))
     return loops
 
 

@@ -141,7 +141,7 @@ def _verdict_legend(findings: Sequence[Finding]) -> dict[str, Colour]:
 
 
 def _ring_around(head: Head) -> np.ndarray:
-    return ring(head.center - 0.6 * head.depth * head.axis, head.axis, 1.02 * head.width)
+    return ring(head.center - 0.6 * head.depth * head.axis, head.axis, 0.92 * head.width)
 
 
 def _body(points: np.ndarray) -> np.ndarray:
@@ -179,9 +179,24 @@ def _part_axes(body: np.ndarray, heads: Sequence[Head], sensor: np.ndarray | Non
         side = 0 if sensor is None else facing @ (sensor - middle)
         facing = facing * np.sign((side if abs(side) > 100 else facing[2]) or 1)
     across = basis_about(facing / np.linalg.norm(facing))
-    long = np.linalg.eigh(across[:2] @ spread @ across[:2].T)[1][:, 1] @ across[:2]
-    up = np.cross(across[2], long * np.sign(long[np.abs(long).argmax()]))
-    return look_along(across[2] - 0.5 * up, up)
+    angles = np.radians(np.arange(180))
+    ways = np.column_stack([np.cos(angles), np.sin(angles)]) @ across[:2]
+    extents = np.ptp(body[:: max(1, len(body) // 4000)] @ ways.T, axis=0)
+    squarest = (extents[:90] * extents[90:]).argmin()
+    shortest = min(extents[squarest], extents[squarest + 90])
+    ups = [sign * ways[i] for i in (squarest, squarest + 90) for sign in (1, -1) if extents[i] <= 1.15 * shortest]
+    seen = _side_seen(body, heads)
+    up = min(ups, key=lambda up: up @ seen - 1e-3 * up[1])
+    return look_along(across[2] - 0.45 * up, up)
+
+
+def _side_seen(body: np.ndarray, heads: Sequence[Head]) -> np.ndarray:
+    """Toward the side from which the scanner saw the bolts' walls. From any other they look hollow."""
+    total = np.zeros(3)
+    for head in heads:
+        local = head.to_local(body[head.holds(body)])
+        total += (local[local[:, 2] < -0.2 * head.depth, :2] / head.radius).sum(axis=0) @ head.basis[:2]
+    return total
 
 
 def _scene_axes(cloud: Cloud, result: Result) -> np.ndarray:

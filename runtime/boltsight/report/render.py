@@ -12,7 +12,7 @@ from boltsight.jit import kernel
 Colour = tuple[int, int, int]
 
 BACKGROUND: Colour = (22, 26, 33)
-STEEL: Colour = (172, 180, 192)
+STEEL: Colour = (138, 149, 166)
 
 _NEIGHBOURS = 14
 _KEY_LIGHT = np.array([-0.48, 0.56, 0.675], np.float32)
@@ -57,15 +57,16 @@ def render(points: np.ndarray, view: View, colours: np.ndarray | None = None) ->
     pixels = view.project(points)
     depth_limit = 20 * max(view.size)
     inside = ((pixels > (-8, -8, -depth_limit)) & (pixels < (view.size[0] + 8, view.size[1] + 8, depth_limit))).all(1)
+    blank = Image.new("RGB", view.size, BACKGROUND)
     if inside.sum() < _NEIGHBOURS:
-        return Image.new("RGB", view.size, BACKGROUND)
+        return blank
     paint = np.broadcast_to(STEEL, points.shape) if colours is None else colours
     centers, normals, radii, paint = _discs(pixels[inside].astype(np.float32), paint[inside])
     width, height = view.size
     depth, sums = np.full((height, width), -np.inf, np.float32), np.zeros((height, width, 7), np.float32)
     for blend in (False, True):
         _splat(centers, normals, radii, paint, blend, depth, sums)
-    return Image.fromarray(_light(depth, sums))
+    return Image.fromarray(_light(depth, sums)) if sums.any() else blank
 
 
 def _discs(pixels: np.ndarray, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -75,7 +76,7 @@ def _discs(pixels: np.ndarray, colours: np.ndarray) -> tuple[np.ndarray, np.ndar
     paint = np.empty((len(centers), 3), np.float32)
     paint[voxels.of_point] = colours
     neighbours, squared = geometry.knn(centers, _NEIGHBOURS)
-    normals = geometry.normals(centers, neighbours=neighbours)[0]
+    normals = geometry.normals(centers, neighbours=(neighbours, squared))[0]
     normals = normals * np.where(normals[:, 2:] < 0, -1, 1)
     reach = np.sqrt(squared[:, squared.shape[1] * 2 // 3])
     # A stray's neighbours are far away but close to each other. It would otherwise be a large blot.
@@ -123,6 +124,9 @@ def _light(depth: np.ndarray, sums: np.ndarray) -> np.ndarray:
     open_sky = np.ones(depth.shape, np.float32)
     _shade_creases(depth, normals, max(depth.shape) / 45 + 6, open_sky)
     diffuse = (0.24 + 0.12 * normals[..., 2] + 0.72 * np.maximum(normals @ _KEY_LIGHT, 0)) * open_sky
+    # What is farther is a little darker, which parts one level from the next.
+    far, near = np.quantile(depth[np.isfinite(depth)], [0.02, 0.98])
+    diffuse *= 0.76 + 0.3 * np.clip((depth - far) / max(near - far, 0.2 * max(depth.shape)), 0, 1)
     gloss = 34 * np.maximum(normals @ _HIGHLIGHT, 0) ** 24 * open_sky
     lit = colour * diffuse[..., None] + gloss[..., None]
     cover = np.minimum(12 * sums[..., 6:], 1)

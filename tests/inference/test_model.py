@@ -1,0 +1,186 @@
+"""Models on the CPU, and the GPU's code paths as far as they run without one."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from onnx import parser
+
+from boltsight.errors import InputError
+from boltsight.inference import Backend, Metadata, Model, gpu, shipped_model
+from boltsight.inference.model import disagreement
+from boltsight.inference.session import open_session
+from boltsight.threads import parallel_map
+
+GRAPH = """
+<ir_version: 10, opset_import: ["" : 18]>
+toy (float[batch, 5, 3] points, int32[batch, 5] indices) => (float[batch, 5, 2] logits)
+<float[3, 2] weights = {1, 2, 3, 4, 5, 6}, float[5, 2] table = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9}>
+{
+    mixed = MatMul(points, weights)
+    looked_up = Gather(table, indices)
+    logits = Add(mixed, looked_up)
+}
+"""
+METADATA = Metadata("objects", ("a", "b"), {"points": 5})
+
+
+def write(path, metadata=METADATA.to_json(), graph=GRAPH):  # noqa: B008
+    model = parser.parse_model(graph)
+    onnx.helper.set_model_props(model, {"boltsight": metadata} if metadata else {})
+    onnx.save(model, path)
+    return path
+
+
+def batch(count):
+    rng = np.random.default_rng(count)
+    return {"points": rng.normal(size=(count, 5, 3)).astype("f4"), "indices": rng.integers(0, 5, (count, 5), "i4")}
+
+
+def by_hand(inputs):
+    return inputs["points"] @ np.arange(1.0, 7).reshape(3, 2) + np.arange(10.0).reshape(5, 2)[inputs["indices"]]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return write(tmp_path / "toy.onnx")
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """The driver answers, and whatever session is put in the returned list runs on bound host buffers."""
+    sessions = []
+    monkeypatch.setattr("boltsight.inference.model.open_gpu_session", lambda *_: sessions[0])
+    monkeypatch.setattr("boltsight.inference.model.BoundRunner", lambda session: gpu.BoundRunner(session, "cpu"))
+    return sessions
+
+
+@pytest.mark.parametrize("count", [0, 1, 7])
+def test_any_batch_size_and_dtype(path, count):
+    inputs = batch(count)
+    wide = {"points": inputs["points"].astype("f8")[::-1][::-1], "indices": inputs["indices"].astype("i8")}
+    logits = Model(path, "objects", Backend("cpu")).run(wide)["logits"]
+    assert logits.shape == (count, 5, 2)
+    np.testing.assert_allclose(logits, by_hand(inputs), atol=1e-5)
+
+
+@pytest.mark.parametrize("task", ["bolts", "objects"])
+def test_an_item_of_a_shipped_model_does_not_depend_on_its_batch_or_thread(task):
+    model = Model(None, task, Backend("cpu"))
+    inputs = model.probe(3)
+    together = model.run(inputs)
+    alone = parallel_map(lambda i: model.run({name: array[i : i + 1] for name, array in inputs.items()}), range(3))
+    for name, array in together.items():
+        np.testing.assert_array_equal(array, np.concatenate([outputs[name] for outputs in alone]))
+
+
+def test_shipped_models_are_small_and_use_only_operators_that_cuda_has():
+    from boltsight_export.operators import check_operators
+
+    paths = [shipped_model("bolts"), shipped_model("objects")]
+    assert sum(path.stat().st_size for path in paths) < 25e6
+    for path in paths:
+        check_operators(onnx.load(path))
+
+
+def test_a_session_starts_no_thread_that_could_spin(path):
+    psutil = pytest.importorskip("psutil")
+    before = {thread.id for thread in psutil.Process().threads()}
+    session = open_session(path.read_bytes())
+    session.run(None, batch(2))
+    time.sleep(0.01)
+    assert {thread.id for thread in psutil.Process().threads()} <= before
+
+
+def test_metadata_comes_back(path):
+    assert Model(path, "objects").metadata == METADATA
+
+
+@pytest.mark.parametrize(
+    ("metadata", "complaint"),
+    [
+        (None, "has no boltsight metadata"),
+        ("{", "damaged"),
+        ('{"format": 1}', "damaged"),
+        (json.dumps({"format": 2}), "format 2 is newer"),
+        (Metadata("bolts", (), {}).to_json(), "is a model for bolts, not for objects"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused(tmp_path, metadata, complaint):
+    with pytest.raises(InputError, match=complaint):
+        Model(write(tmp_path / "toy.onnx", metadata), "objects")
+
+
+def test_bad_files_and_inputs_are_named(tmp_path, path):
+    with pytest.raises(InputError, match=r"absent\.onnx: No such file"):
+        Model(tmp_path / "absent.onnx", "objects")
+    (tmp_path / "cut.onnx").write_bytes(path.read_bytes()[:80])
+    with pytest.raises(InputError, match=r"cut\.onnx: not a usable ONNX model"):
+        Model(tmp_path / "cut.onnx", "objects")
+    with pytest.raises(InputError, match="fixed but for the batch"):
+        Model(write(tmp_path / "free.onnx", graph=GRAPH.replace("batch, 5", "batch, n")), "objects")
+    with pytest.raises(InputError, match="takes items of"):
+        Model(path, "objects").run({"points": np.zeros((1, 6, 3))})
+    with pytest.raises(InputError, match="device must be"):
+        Backend("gpu")
+
+
+def test_without_a_gpu_auto_says_why_and_cuda_refuses(path, monkeypatch):
+    def absent():
+        raise gpu.NoGpu("no NVIDIA driver is installed")
+
+    monkeypatch.setattr(gpu, "gpu_name", absent)
+    model = Model(path, "objects")
+    assert (model.provider, model.fallback) == ("cpu", "no NVIDIA driver is installed")
+    with pytest.raises(InputError, match="device is 'cuda', but no NVIDIA driver"):
+        Model(path, "objects", Backend("cuda"))
+
+
+def test_a_provider_that_is_listed_but_does_not_load_is_not_taken_for_a_gpu(path, monkeypatch, capfd):
+    if Model(path, "objects").provider != "cpu":
+        pytest.skip("the CUDA provider loads here")
+    monkeypatch.setattr(gpu, "gpu_name", lambda: "a GPU without its libraries")
+    with pytest.raises(InputError, match="device is 'cuda', but"):
+        Model(path, "objects", Backend("cuda"))
+    assert Model(path, "objects").provider == "cpu"
+    assert capfd.readouterr().out == ""
+
+
+def test_a_gpu_that_gives_wrong_answers_is_not_used(path, tmp_path, pretend_gpu):
+    wrong = write(tmp_path / "wrong.onnx", graph=GRAPH.replace("Add(", "Sub("))
+    pretend_gpu.append(open_session(wrong.read_bytes()))
+    model = Model(path, "objects")
+    assert model.provider == "cpu"
+    assert "differs from the CPU's" in model.fallback
+
+
+def test_bound_buffers_pad_split_and_can_be_shared_by_threads(path, pretend_gpu):
+    pretend_gpu.append(open_session(path.read_bytes()))
+    model = Model(path, "objects", Backend("cuda"))
+    model.warm_up()
+    assert model.provider == "cuda"
+    batches = [batch(count) for count in (1, 2, 8, 9, 32, 33, 70) * 5]
+    with ThreadPoolExecutor(4) as pool:
+        for inputs, outputs in zip(batches, list(pool.map(model.run, batches)), strict=True):
+            np.testing.assert_allclose(outputs["logits"], by_hand(inputs), atol=1e-5)
+
+
+def test_the_half_precision_graph_keeps_its_interface(path):
+    half = gpu.to_half(path.read_bytes())
+    assert {tensor.data_type for tensor in onnx.load_from_string(half).graph.initializer} == {onnx.TensorProto.FLOAT16}
+    (logits,) = open_session(half).run(None, batch(4))
+    assert logits.dtype == np.float32
+    assert disagreement({"logits": logits}, {"logits": by_hand(batch(4))}) < 5e-3
+
+
+def test_tensorrt_engines_are_kept_apart_by_model_gpu_and_precision(tmp_path):
+    full, half = Backend(tensorrt=True, cache_dir=tmp_path), Backend(tensorrt=True, fp16=True, cache_dir=tmp_path)
+    keys = [(full, "a" * 64, "H100"), (full, "b" * 64, "H100"), (full, "a" * 64, "Orin/NX"), (half, "a" * 64, "H100")]
+    folders = {gpu.engine_cache(*key) for key in keys}
+    assert len(folders) == 4
+    assert {folder.parent for folder in folders} == {tmp_path / "tensorrt"}
+    options = gpu.tensorrt_options(batch(0), False, tmp_path)
+    assert options["trt_profile_max_shapes"] == "points:32x5x3,indices:32x5"
