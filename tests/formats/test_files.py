@@ -144,6 +144,8 @@ def test_binary_files_give_back_any_floats(points, encoding):
         ("a.npy", saved(np.save, np.zeros((3, 100))), r"shape is \(3, 100\)"),
         ("a.npy", saved(np.save, POINTS.astype(complex)), "not real"),
         ("a.npz", saved(np.savez, a=POINTS, b=POINTS), "--topic among: a, b"),
+        ("a.las", FILES["scan.las"][:103] + b"\x7f" + FILES["scan.las"][104:], "header does not fit"),
+        ("a.laz", FILES["scan.laz"][:333] + b"\x7f" + FILES["scan.laz"][334:], "table of chunks"),
         ("a.bin", bytes(48), "need --layout"),
         ("a.png", image("PNG"), "needs --scale"),
         ("a.png", image("PNG", HEIGHTS.astype(np.uint8)), "a picture"),
@@ -263,6 +265,7 @@ LABELLED = np.c_[POINTS, ~IS_BOLT]
         ("paper.txt", samples.rows("{} {} {} 0 0 1 {:.6f}", LABELLED)),
         ("plain.xyz", samples.rows("{} {} {} {:.0f}", LABELLED)),
         ("cloudcompare.asc", "//X Y Z label Nx Ny Nz\n12\n" + samples.rows("{} {} {} {} 0 0 1", LABELLED)),
+        ("cloudcompare.txt", samples.rows("{} {} {} {} 0.6 0 -0.8", LABELLED)),
         ("sheet.csv", "Label;x;y;z\n" + samples.rows("{3};{0};{1};{2}", LABELLED).replace(".", ",")),
     ],
 )

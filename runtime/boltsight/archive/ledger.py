@@ -1,17 +1,21 @@
 """What earlier runs finished, in SQLite, so that a run that was interrupted goes on where it stopped."""
 
+import functools
 import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 
 from boltsight.archive.work import Job, Outcome, Plan
 from boltsight.errors import InputError
+from boltsight.formats.folders import continued_in
 from boltsight.result import Result
 
 VERSION = 1
@@ -26,7 +30,7 @@ class Ledger:
 
     def __init__(self, path: Path, plan: Plan) -> None:
         settings = plan.config.model_dump_json(exclude=_FREE_SETTINGS)
-        self._path = path
+        self._path, self._options = path, plan.config.read_options()
         self._plan = (version("boltsight"), settings, plan.models, plan.outputs, plan.with_sections)
         self._fingerprints: dict[Job, str] = {}
         with self._database():
@@ -55,15 +59,13 @@ class Ledger:
     def recall(self, job: Job) -> list[Outcome]:
         with self._database():
             (stored,) = self._rows.execute("SELECT outcomes FROM done WHERE scan = ?", (ascii(job.path),)).fetchone()
-        return TypeAdapter(list[Outcome], config=ConfigDict(arbitrary_types_allowed=True)).validate_python(
-            json.loads(stored)
-        )
+        return list(map(_outcome, json.loads(stored)))
 
     def note(self, job: Job, outcomes: Sequence[Outcome]) -> None:
         """A scan that ended in an error is not noted, so it is tried again."""
         if outcomes[-1].result.status == "ok":
             files = json.dumps([str(file) for outcome in outcomes for file in outcome.files])
-            row = (ascii(job.path), self._fingerprints[job], files, json.dumps(outcomes, default=_plain))
+            row = (ascii(job.path), self._fingerprints[job], files, json.dumps(list(map(_plain, outcomes))))
             with self._database():
                 self._rows.execute("REPLACE INTO done VALUES (?, ?, ?, ?)", row)
 
@@ -72,7 +74,9 @@ class Ledger:
 
     def _fingerprint(self, job: Job) -> str:
         try:
-            files = sorted(job.path.iterdir()) if job.path.is_dir() else [job.path]
+            files = (
+                sorted(job.path.iterdir()) if job.path.is_dir() else [job.path, *continued_in(job.path, self._options)]
+            )
             state = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         except OSError:
             state = []
@@ -86,7 +90,19 @@ class Ledger:
             raise InputError(f"{self._path}: it cannot be used for --resume: {error}") from error
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, Result):
-        return value.to_dict()
-    return str(value) if isinstance(value, Path) else vars(value)
+def _plain(outcome: Outcome) -> dict[str, Any]:
+    return {"result": outcome.result.to_dict(), "section": outcome.section and asdict(outcome.section)}
+
+
+def _outcome(plain: dict[str, Any]) -> Outcome:
+    (result,) = _results().validate_python([plain["result"]])
+    if not plain["section"]:
+        return Outcome(result)
+    from boltsight.report.page import ScanSection
+
+    return Outcome(result, section=ScanSection(**plain["section"]))
+
+
+@functools.cache
+def _results() -> TypeAdapter[list[Result]]:
+    return TypeAdapter(list[Result], config=ConfigDict(arbitrary_types_allowed=True))

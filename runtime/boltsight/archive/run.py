@@ -86,7 +86,7 @@ class Run:
         if self._request.report:
             from boltsight.report.page import describe_models, write_detection_page
 
-            sections = [outcome.section for outcome in outcomes]
+            sections = [outcome.section for outcome in outcomes if outcome.section]
             write_detection_page(self._request.report, sections, describe_models(self._pipeline.models))
 
 

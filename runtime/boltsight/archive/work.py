@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from boltsight.formats.wire.profiles import Seams
 from boltsight.frame import Frame
 from boltsight.pipeline import Pipeline
 from boltsight.result import Result
+
+if TYPE_CHECKING:
+    from boltsight.report.page import ScanSection
 
 _NUMBERED_ENDINGS = (".mcap", ".bag", ".db3")
 _loaded: dict[str, Pipeline] = {}
@@ -43,12 +46,12 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """One frame's result, without its rows; the files written for it; and its part of the report, in HTML."""
+    """One frame's result, without its rows; the files written for it; and its part of the report."""
 
     result: Result
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
-    section: Any = None
+    section: "ScanSection | None" = None
 
 
 def model_hashes(pipeline: Pipeline) -> dict[str, str]:
@@ -121,7 +124,7 @@ def _without_rows(result: Result) -> Result:
     return replace(result, bolts=bolts, objects=result.objects and [replace(o, rows=none) for o in result.objects])
 
 
-def _section(plan: Plan, frame: Frame | None, result: Result, pipeline: Pipeline) -> Any:
+def _section(plan: Plan, frame: Frame | None, result: Result, pipeline: Pipeline) -> "ScanSection | None":
     if not plan.with_sections:
         return None
     from boltsight.report.page import scan_section

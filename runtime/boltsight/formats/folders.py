@@ -51,12 +51,18 @@ def without_continuations(scans: Iterable[Path], options: ReadOptions) -> list[P
     """Leave out the files of a recording that reading an earlier one goes on into."""
     listed, covered = list(scans), set[Path]()
     for path in listed:
-        with suppress(InputError, OSError):
-            if path not in covered and path.suffix.lower() == ".mcap" and format_of(path, options) == "recording":
-                from boltsight.formats.playback import continuations
-
-                covered.update(continuations(path, options))
+        covered.update(() if path in covered else continued_in(path, options))
     return [path for path in listed if path not in covered]
+
+
+def continued_in(path: Path, options: ReadOptions) -> list[Path]:
+    """The other files that reading this one goes on into. An error is left for that reading to report."""
+    with suppress(InputError, OSError):
+        if path.suffix.lower() == ".mcap" and format_of(path, options) == "recording":
+            from boltsight.formats.playback import continuations
+
+            return continuations(path, options)
+    return []
 
 
 def _is_plain_folder(path: Path) -> bool:

@@ -14,9 +14,11 @@ from boltsight.formats.text import read_text_fields
 
 BOLT, BACKGROUND = 0, 1
 
-# CloudCompare puts `scalar_` before a field's name in PLY. Without a header, the rows are the paper's, or x y z label.
-_LABEL = re.compile(r"(?:scalar_)*labels?|7/7|4/4")
-_MOST_LABEL = 255
+# CloudCompare puts `scalar_` before a field's name in PLY. Unnamed columns are x y z label, the paper's
+# x y z nx ny nz label, or CloudCompare's x y z label nx ny nz.
+_LABEL = re.compile(r"(?:scalar_)*labels?|4/4|7/7|4/7")
+# Low enough that an intensity or a colour is not taken for labels.
+_MOST_LABEL = 31
 
 
 def read_labelled(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -24,13 +26,7 @@ def read_labelled(path: Path) -> tuple[np.ndarray, np.ndarray]:
     try:
         fields = _fields(path)
         points = xyz(fields)
-        names = [name for name in fields if _LABEL.fullmatch(name)]
-        if len(names) != 1:
-            raise InputError("it needs one field named label, or the columns x y z nx ny nz label, or x y z label")
-        labels = fields[names[0]]
-        odd = np.flatnonzero(~np.isin(labels, range(_MOST_LABEL + 1)) & np.isfinite(points).all(axis=1))
-        if len(odd):
-            raise InputError(f"point {odd[0] + 1} has the label {labels[odd[0]]}, not 0 (bolt) or 1 to {_MOST_LABEL}")
+        labels = _labels(fields, np.isfinite(points).all(axis=1))
     except (InputError, OSError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
     return points, labels == BOLT
@@ -40,6 +36,18 @@ def write_labelled(path: Path, points: np.ndarray, is_bolt: np.ndarray) -> None:
     """A PLY whose label CloudCompare loads without being asked, for its name's sake."""
     labels = np.where(is_bolt, BOLT, BACKGROUND).astype(np.float32)
     write_ply(path, points, comment=f"label {BOLT} is bolt, {BACKGROUND} is not", scalar_label=labels)
+
+
+def _labels(fields: Fields, measured: np.ndarray) -> np.ndarray:
+    names = [name for name in reversed(list(fields)) if _LABEL.fullmatch(name)]
+    if len(names) != 1 and names != ["7/7", "4/7"]:
+        raise InputError("it needs one field named label, or the columns x y z nx ny nz label, or x y z label")
+    odd = {name: np.flatnonzero(~np.isin(fields[name], range(_MOST_LABEL + 1)) & measured) for name in names}
+    name = min(names, key=lambda name: len(odd[name]) > 0)
+    if len(odd[name]):
+        row = odd[name][0]
+        raise InputError(f"point {row + 1} has the label {fields[name][row]}, not 0 (bolt) or 1 to {_MOST_LABEL}")
+    return fields[name]
 
 
 def _fields(path: Path) -> Fields:
