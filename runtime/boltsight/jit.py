@@ -25,6 +25,7 @@ from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
+from numba.cpython import hashing  # noqa: F401  (it defines the symbols that code with a dict or set links to)
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -93,10 +94,11 @@ class _DiskCache(NullCache):
         tools = sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK, _OPTIONS
         return f"{self._name}-{_digest((tools, list(_ingredients(self._function, set()))))}"
 
-    def _file_name(self, signature: object, context: Any) -> str:
-        return f"{self._version}-{_digest((signature, context.codegen().magic_tuple()))}.kernel"
+    def _file_name(self, signature: Any, context: Any) -> str:
+        return f"{self._version}-{_digest((_spelled_out(signature), context.codegen().magic_tuple()))}.kernel"
 
     def load_overload(self, sig: object, target_context: Any) -> CompileResult | None:
+        # Numba's own cache loads the whole compiler here, which is slow. Loaded code needs only the runtime.
         rtsys.initialize(target_context)
         name = self._file_name(sig, target_context)
         for folder in cache_folders():
@@ -144,7 +146,14 @@ def _ingredients(value: Any, seen: set[object]) -> Iterator[object]:
     elif isinstance(value, np.ndarray):
         yield value.dtype, value.shape, value.tobytes()
     elif isinstance(value, int | float | complex | str | bytes | type | np.generic | np.dtype | None):
-        yield value
+        yield value, getattr(value, "_fields", ())
+
+
+def _spelled_out(kind: Any) -> object:
+    """Numba's name for a named tuple's type leaves out the fields, whose order the code depends on."""
+    if isinstance(kind, tuple | numba.types.BaseTuple):
+        return kind, getattr(kind, "fields", ()), [_spelled_out(part) for part in kind]
+    return kind
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -10,6 +10,7 @@ from boltsight.errors import InputError
 #: Squared distances between points within this range fit in float32.
 FARTHEST = 1e18
 _ORIGIN_SAMPLE = 1024
+_ZERO = np.broadcast_to(0.0, 3)
 
 
 def localise(points: np.ndarray, origin: np.ndarray | None = None, step: float = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -22,13 +23,13 @@ def localise(points: np.ndarray, origin: np.ndarray | None = None, step: float =
     if array.dtype.kind not in "fiu" or array.ndim != 2 or array.shape[1] != 3:
         raise InputError(f"points must be an (N, 3) array of numbers, not {array.dtype} of shape {array.shape}")
     if origin is None:
-        origin = np.zeros(3)
+        origin = _ZERO
         if array.dtype != np.float32 and len(array):
             sample = np.sort(array[:: 1 + len(array) // _ORIGIN_SAMPLE], axis=0)
             origin = sample[len(sample) // 2].astype(np.float64)
             if step and np.isfinite(origin).all():
                 origin -= origin % step
-    if array.dtype != np.float32 or np.count_nonzero(origin):
+    if array.dtype != np.float32 or origin is not _ZERO:
         with np.errstate(invalid="ignore", over="ignore"):
             array = np.subtract(array, origin, out=np.empty(array.shape, np.float32), casting="same_kind")
     return frozen(array, np.float32), origin
@@ -38,7 +39,7 @@ def frozen(array: np.ndarray, dtype: type) -> np.ndarray:
     """A contiguous, aligned, read-only view, or a copy where it takes one."""
     result = np.ascontiguousarray(array, dtype)
     result = result.view() if result.flags.aligned else result.copy()
-    result.flags.writeable = False
+    result.setflags(write=False)
     return result
 
 

@@ -30,9 +30,12 @@ from boltsight.geometry.tree import (
     START,
     STOP,
     Position,
+    allocate,
     build,
     columns,
+    grow,
     link,
+    plant,
     position,
     to_point,
 )
@@ -44,6 +47,8 @@ _BLOCK, _REACH = 32, 24
 _NEVER = -1.0
 _NEVER_BITS, _INFINITY_BITS = np.array([_NEVER, np.inf], np.float32).view(np.int32).tolist()
 
+_allocate = kernel(allocate)
+
 
 def farthest_points(points: np.ndarray, n: int) -> np.ndarray:
     """n int32 indices into (N, 3) points: row 0, then each time the point farthest from those before it.
@@ -53,7 +58,7 @@ def farthest_points(points: np.ndarray, n: int) -> np.ndarray:
     local, n = sample_source(points, n)
     if not n:
         return np.empty(0, np.int32)
-    records, boxes, links, *_ = build(local, max(128, int(1.5 * len(local) ** 0.5)))
+    records, boxes, links, *_ = build(local, _bucket_size(len(local)))
     order = _sample(records, boxes, links, min(n, len(local)))
     return order if len(order) == n else np.resize(order, n)
 
@@ -63,6 +68,27 @@ def sample_source(points: np.ndarray, n: int) -> tuple[np.ndarray, int]:
     if n and not len(local):
         raise InputError(f"cannot sample {n} of no points")
     return local, n
+
+
+@inlined
+def _bucket_size(count: int) -> int:
+    """It balances the cost of testing every box against that of updating a few buckets."""
+    return max(128, int(1.5 * count**0.5))
+
+
+@kernel
+def sample_groups(points: np.ndarray, ends: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """`farthest_points` of each run of finite points between `ends`, as indices into all of them, in one call."""
+    order, taken = np.empty(shares.sum(), np.int32), 0
+    for group in range(len(shares)):
+        if shares[group]:
+            part = points[ends[group] : ends[group + 1]]
+            records, boxes, links = _allocate(len(part))
+            plant(part, records, boxes, links)
+            grow(records, boxes, links, np.int64(0), np.int64(1), _bucket_size(len(part)))
+            for index in _sample(records, boxes, links, shares[group]):
+                order[taken], taken = ends[group] + index, taken + 1
+    return order
 
 
 @inlined

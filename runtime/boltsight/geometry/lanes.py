@@ -1,8 +1,9 @@
 """SIMD values for kernels: a few numbers that each operation handles at once.
 
-They are LLVM's portable vectors, so the same kernel becomes AVX, SSE or NEON code. `+ - * /` and `& ^ << >>` work lane by
-lane, with a plain number standing for that number in every lane. `< <= ==` give an integer with a bit for each lane
-where the comparison holds. `min` and `max` must not meet a NaN. Offsets count elements from the start of a contiguous array, and nothing is bounds-checked.
+They are LLVM's portable vectors, so the same kernel becomes AVX, SSE or NEON code. `+ - * / & ^ << >>`, `min` and
+`max` work lane by lane, with a plain number on the right standing for that number in every lane; `min` and `max` must
+not meet a NaN. `< <= ==` give an integer with a bit for each lane where the comparison holds. Offsets count elements
+from the start of a contiguous array, and nothing is bounds-checked.
 """
 
 import operator

@@ -3,13 +3,13 @@
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.geometry.checks import finite
-from boltsight.geometry.farthest import farthest_points, sample_source
-from boltsight.geometry.lanes import load, store
+from boltsight.geometry.checks import finite, frozen
+from boltsight.geometry.farthest import sample_groups, sample_source
+from boltsight.geometry.lanes import keep_loops, load, pick, put, store
 from boltsight.geometry.neighbours import knn
 from boltsight.geometry.surface import normals
-from boltsight.jit import kernel
-from boltsight.threads import parallel_map
+from boltsight.jit import inlined, kernel
+from boltsight.threads import parallel_map, spans
 
 _KEY_SHARE = 8
 #: Key points are spread over the most curved points: this many for each, or a fiftieth of the cloud if that is more.
@@ -39,47 +39,64 @@ def ffps_kp(points: np.ndarray, n: int, curvature: np.ndarray | None = None) -> 
     if len(finite(local)) <= n or not n:
         return np.resize(np.arange(len(local), dtype=np.int32), n)
     keys = _key_points(local, n // _KEY_SHARE, curvature)
-    rows, grouped, ends = _octants(local, keys)
-    counts = np.diff(ends)
-    shares = _largest_remainders(counts, n - len(keys))
-
-    def sample(octant: int) -> np.ndarray:
-        part = slice(ends[octant], ends[octant + 1])
-        return rows[part][farthest_points(grouped[part], shares[octant])]
-
-    octants = np.flatnonzero(shares).tolist()
-    return np.concatenate([keys, *(parallel_map if len(local) >= _LEAST_THREADED else map)(sample, octants)])
+    rows, grouped, ends, shares = _octants(local, keys, n - len(keys))
+    grouped, pieces = frozen(grouped, np.float32), spans(8, 1 if len(local) >= _LEAST_THREADED else 8)
+    samples = parallel_map(lambda span: sample_groups(grouped, ends[span[0] :], shares[slice(*span)]), pieces)
+    return np.concatenate([keys, *(rows[sample] for sample in samples)])
 
 
 def _key_points(points: np.ndarray, n: int, curvature: np.ndarray | None) -> np.ndarray:
     if not n:
         return np.empty(0, np.int32)
-    curvature = normals(points)[1] if curvature is None else np.nan_to_num(curvature)
+    curvature = np.fmax(normals(points)[1] if curvature is None else curvature, 0, dtype=np.float32)  # no NaN
     count = max(_CANDIDATES_PER_KEY * n, len(points) // 50)
-    least = np.partition(curvature, -count)[-count]
-    above, tied = np.flatnonzero(curvature > least), np.flatnonzero(curvature == least)
-    candidates = np.concatenate([above, tied[np.linspace(0, len(tied) - 1, count - len(above), dtype=int)]])
+    candidates = _most_curved(curvature, np.partition(curvature, -count)[-count], count)
     # Curved points on an edge have others beside them. A stray, however curved, is alone.
-    reach = knn(points[candidates], 4)[1][:, -1]
+    reach = knn(points.take(candidates, 0), 4)[1][:, -1]
     candidates = candidates[reach <= _STRAY**2 * np.partition(reach, count // 2)[count // 2]]
-    return candidates[farthest_points(points[candidates], n)].astype(np.int32)
-
-
-def _largest_remainders(counts: np.ndarray, n: int) -> np.ndarray:
-    shares, remainders = np.divmod(counts * n, counts.sum())
-    shares[np.argsort(-remainders, kind="stable")[: n - shares.sum()]] += 1
-    return shares
+    spread = sample_groups(
+        frozen(points.take(candidates, 0), np.float32), np.array([0, len(candidates)]), np.array([n])
+    )
+    return candidates[spread]
 
 
 @kernel
-def _octants(points: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows and points other than `keys`, grouped by octant about their box's middle, and the groups' bounds."""
+def _most_curved(curvature: np.ndarray, least: float, count: int) -> np.ndarray:
+    """The rows above `least`, filled up to `count` in even steps through those that equal it."""
+    rows, tied, above, equal = np.empty(count + 1, np.int32), np.empty(len(curvature), np.int32), 0, 0
+    for i in range(len(curvature)):
+        put(rows, above, i)
+        put(tied, equal, i)
+        above, equal = above + (curvature[i] > least), equal + (curvature[i] == least)
+    for i in range(count - above):
+        rows[above + i] = tied[i * equal // (count - above)]
+    return rows[:count]
+
+
+@inlined
+def _largest_remainders(ends: np.ndarray, n: int, shares: np.ndarray) -> None:
+    """Share out n by the groups' sizes. The largest remainders round up, and the earlier of equal ones."""
+    left = n
+    for i in range(8):
+        left -= (ends[i + 1] - ends[i]) * n // ends[8]
+    for i in range(8):
+        share, remainder = divmod((ends[i + 1] - ends[i]) * n, ends[8])
+        rank = 0
+        for j in range(8):
+            rank += (ends[j + 1] - ends[j]) * n % ends[8] + (j < i) > remainder
+        shares[i] = share + (rank < left)
+
+
+@kernel
+def _octants(points: np.ndarray, keys: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The rows and points other than `keys` by octant about their box's middle; the octants' bounds and shares of n."""
+    keep_loops()
     low = high = load(points, 0, 3)
     for i in range(len(points)):
         low, high = min(low, load(points, 3 * i, 3)), max(high, load(points, 3 * i, 3))
     octants, ends = np.empty(len(points), np.uint8), np.zeros(11, np.int64)
     for i in range(len(points)):
-        octants[i] = (low + high) * 0.5 < load(points, 3 * i, 3)
+        octants[i] = (pick((low + high) * 0.5, 0, 1, 4) < pick(load(points, 3 * i, 3), 0, 1, 4)) & 7
     for key in keys:
         octants[key] = 8
     for octant in octants:
@@ -91,4 +108,6 @@ def _octants(points: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarr
         place = ends[octants[i] + 1]
         rows[place], ends[octants[i] + 1] = i, place + 1
         store(grouped, 3 * place, load(points, 3 * i, 3))
-    return rows, grouped, ends[:9]
+    shares = np.empty(8, np.int64)
+    _largest_remainders(ends, n, shares)
+    return rows, grouped, ends[:9], shares

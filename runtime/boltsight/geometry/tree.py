@@ -54,22 +54,29 @@ class Tree(NamedTuple):
 def build(points: np.ndarray, leaf: int = LEAF) -> Tree:
     """Index one or more localised points. The shape of the tree does not depend on the thread count."""
     count, threads = len(points), free_threads()
-    records = np.empty((count + _RANKED, 4), np.float32)
-    # Room for a leaf a point. About a seventh is ever touched, and the rest takes no memory.
-    boxes, links = np.empty((2 * count, 8), np.float32), np.empty((2 * count, 4), np.int32)
-    require_finite(_plant(points, records, boxes, links))
+    records, boxes, links = allocate(count)
+    require_finite(plant(points, records, boxes, links))
     limit = max(leaf, _LEAST_BRANCH, count // (3 * threads))
     if threads == 1 or count <= 2 * limit:
-        return Tree(records, boxes, links, [(0, _grow(records, boxes, links, 0, 1, leaf))], 0)
-    trunk = _grow(records, boxes, links, 0, 1, limit)
+        return Tree(records, boxes, links, [(0, grow(records, boxes, links, 0, 1, leaf))], 0)
+    trunk = grow(records, boxes, links, 0, 1, limit)
     tips, free = [], trunk
     for node, (start, stop, child, _) in enumerate(links[:trunk].tolist()):
         if not child and stop - start > leaf:
             tips.append((stop - start, node, free))
             free += 2 * (stop - start - 1)
     tips.sort(reverse=True)
-    branches = parallel_map(lambda tip: (tip[2], _grow(records, boxes, links, tip[1], tip[2], leaf)), tips)
+    branches = parallel_map(lambda tip: (tip[2], grow(records, boxes, links, tip[1], tip[2], leaf)), tips)
     return Tree(records, boxes, links, branches, trunk)
+
+
+def allocate(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Records, boxes and links with room for a leaf a point. Nodes that are never made take no memory."""
+    return (
+        np.empty((count + _RANKED, 4), np.float32),
+        np.empty((2 * count, 8), np.float32),
+        np.empty((2 * count, 4), np.int32),
+    )
 
 
 @inlined
@@ -125,7 +132,7 @@ def _make_leaf(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, node: 
 
 
 @kernel
-def _plant(points: np.ndarray, records: np.ndarray, boxes: np.ndarray, links: np.ndarray) -> bool:
+def plant(points: np.ndarray, records: np.ndarray, boxes: np.ndarray, links: np.ndarray) -> bool:
     """Put all points into the root, and say whether they are in range."""
     keep_loops()
     rows, valid = records.view(np.int32), 15
@@ -178,7 +185,7 @@ def _sort_few(
 
 
 @kernel
-def _grow(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, root: int, free: int, leaf: int) -> int:
+def grow(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, root: int, free: int, leaf: int) -> int:
     """Split `root` until no node has more than `leaf` points, using the nodes from `free` on. Returns their end."""
     keep_loops()
     stack, copies, keys = np.empty(DEPTH, np.int64), np.empty(4 * _RANKED, np.float32), np.empty(_RANKED, np.int32)
