@@ -53,7 +53,7 @@ class Run:
 
     def outcomes(self, after_scan: Callable[[], object]) -> Generator[Outcome, None, None]:
         """Every frame's outcome, in the order of the scans. The report and the CSV are written after the last."""
-        request, kept = self._request, []
+        request, kept = self._request, list[Outcome]()
         with ExitStack() as stack:
             ledger = stack.enter_context(closing(Ledger(request.resume, self._plan))) if request.resume else None
             done = {job for job in self.jobs if ledger and ledger.is_done(job)}

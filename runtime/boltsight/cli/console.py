@@ -5,16 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from boltsight.errors import printable
+
 _QUIET_S = 5.0
 
 
 def complain(text: str) -> None:
     """One line, whatever a file's name or contents have put into the text."""
     print("boltsight:", printable(text), file=sys.stderr, flush=True)
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def describe(error: Exception) -> str:

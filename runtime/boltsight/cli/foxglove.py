@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from boltsight.cli.console import complain, printable, showing_compiles
+from boltsight.cli.console import complain, showing_compiles
 from boltsight.cli.options import Scans, settings
-from boltsight.errors import InputError
+from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:
     from boltsight.config import Config

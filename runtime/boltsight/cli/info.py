@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from boltsight.cli.console import complain, printable
+from boltsight.cli.console import complain
 from boltsight.cli.options import AsJson, Scans, settings
-from boltsight.errors import InputError
+from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:
     from boltsight.config import Config

@@ -38,8 +38,8 @@ def list_scans(paths: Iterable[Path], options: ReadOptions, ignore: Callable[[Pa
                 found[path] = path.relative_to(given)
             else:
                 listing.passed_over.append(path)
-        for path, place in (found or {given: Path(os.path.abspath(given)).parts[-1]}).items():  # noqa: PTH100
-            listing.scans.setdefault(path, Path(place))
+        for path, place in (found or {given: Path(given.absolute().name)}).items():
+            listing.scans.setdefault(path, place)
     return listing
 
 

@@ -10,7 +10,6 @@ from boltsight.errors import InputError
 from boltsight.formats.options import ReadOptions, check_count, library
 from boltsight.frame import Frame
 
-
 _RECORD_HEADER_BYTES = 54
 _COMPRESSED = 0x80
 

@@ -129,7 +129,7 @@ def _without_lists(row: str, element: _Element) -> str:
 def _scalars(body: bytes, start: int, element: _Element, order: str) -> np.ndarray:
     """An element's rows without their lists. `_skip` has seen that they are all there."""
     record = np.dtype([("", order + entry.code) for entry in element.properties if not entry.length_code])
-    if len(record) == len(element.properties):
+    if not any(entry.length_code for entry in element.properties):
         return np.frombuffer(body, record, element.count, start)
     kept = bytearray()
     for _ in range(element.count):

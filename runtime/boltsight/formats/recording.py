@@ -7,12 +7,11 @@ file that is cut off anywhere reads back up to its last whole message.
 import json
 import logging
 import os
-import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -153,9 +152,11 @@ def recording_settings(path: Path) -> Mapping[str, Any]:
 def next_file(path: Path) -> Path | None:
     """The file into which the run that wrote this one went on, if it lies beside it."""
     this = describe(path)
-    name = re.sub(r"\.[0-9]{4,}$", "", path.stem)
-    for sibling in sorted(path.parent.iterdir()):
-        if re.fullmatch(re.escape(name) + r"\.[0-9]{4,}", sibling.stem) and is_recording(sibling):
+    name, _, digits = path.stem.rpartition(".")
+    # In run.2026.mcap the digits may be its number, or the end of the name that it was given.
+    starts = [(path, 1), *([(path.with_stem(name), int(digits) + 1)] if name and digits.isdecimal() else [])]
+    for base, first in starts:
+        for sibling in takewhile(Path.is_file, (_numbered(base, number) for number in count(first))):
             with suppress(InputError):
                 other = describe(sibling)
                 if (other.run, other.part) == (this.run, this.part + 1):
