@@ -93,6 +93,10 @@ class Result:
     points: int | None = None
     invalid: int | None = None
     bolts: Sequence[Bolt] | None = None
+    #: With `bolts`: the usual distance between points, and the smallest size that it shows. Smaller bolts were not
+    #: searched. None where only parts of the frame were fine enough for any size.
+    pitch_mm: float | None = None
+    smallest_bolt: str | None = None
     objects: Sequence[DetectedObject] | None = None
     inspection: Sequence[Finding] | None = field(default=None, metadata=_ONLY_WHEN_SET)
     skipped: Mapping[str, str] = field(default_factory=dict)

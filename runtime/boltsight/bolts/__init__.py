@@ -1,1 +1,5 @@
 """A frame's points in, measured bolts out."""
+
+from boltsight.bolts.detector import BoltDetector
+
+__all__ = ["BoltDetector"]

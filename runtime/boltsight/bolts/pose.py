@@ -24,11 +24,6 @@ class Pose:
     def from_local(self, points: np.ndarray) -> np.ndarray:
         return points @ self.basis + self.center
 
-    def covers(self, position: np.ndarray, reach: float = 1.0) -> bool:
-        """Whether a position is in the column of `reach` radii that a fastener here fills, from seat to stud."""
-        x, y, z = self.to_local(position) / self.radius
-        return bool(x * x + y * y < reach * reach and abs(z) < 3)
-
 
 def basis_about(axis: np.ndarray) -> np.ndarray:
     """Rows x, y, z, with z along `axis` and x where `angle_deg` counts from."""

@@ -9,7 +9,7 @@ from boltsight_training.simulator.bodies import HELD_OUT_FAMILIES, TRAINING_FAMI
 from boltsight_training.simulator.fasteners import Fastener
 from boltsight_training.simulator.parts import Part, random_part
 from boltsight_training.simulator.scanner import Scanner, random_scanner
-from boltsight_training.simulator.scans import Scan, TrueBolt, scan
+from boltsight_training.simulator.scans import Scan, TrueBolt, random_scan, scan
 from boltsight_training.simulator.solids import pose, random_pose
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "pose",
     "random_part",
     "random_pose",
+    "random_scan",
     "random_scanner",
     "scan",
 ]

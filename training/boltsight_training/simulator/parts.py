@@ -9,7 +9,7 @@ from boltsight.result import Kind
 from boltsight_training.simulator.bodies import HELD_OUT_FAMILIES, TRAINING_FAMILIES
 from boltsight_training.simulator.fasteners import Fastener, random_fastener
 from boltsight_training.simulator.lookalikes import random_lookalike
-from boltsight_training.simulator.solids import Solid, placed, pose, rod
+from boltsight_training.simulator.solids import Solid, box, placed, pose, rod
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +58,8 @@ def random_part(rng: Generator, family: str | None = None, kind: Kind | None = N
     extent = 2 * np.abs([seat[:2, 3] for seat in body.seats]).max(axis=0) + 2.6 * usual.footprint
     if body.wired:
         solids += [_wire(rng, *pair) for pair in zip(fasteners[::2], fasteners[1::2], strict=False)]
+    elif rng.random() < 0.08:
+        solids += [solid for each in fasteners if each.kind != "socket_cap" for solid in _lock_tab(rng, each)]
     solids += [_pipe(rng, extent, usual.width) for _ in range(rng.choice(3, p=[0.7, 0.2, 0.1]))]
     return Part(family, tuple(solids), tuple(fasteners), tuple(lookalikes), tuple(extent), usual.width)
 
@@ -71,6 +73,14 @@ def _wire(rng: Generator, first: Fastener, second: Fastener) -> Solid:
     )
     along = (end - start) / np.linalg.norm(end - start)
     return rod(start + 0.4 * first.width * along, end - 0.4 * second.width * along, diameter)
+
+
+def _lock_tab(rng: Generator, fastener: Fastener) -> list[Solid]:
+    """A strip of sheet on the seat, bent up against one flat."""
+    width, sheet = fastener.width, rng.uniform(0.8, 1.8)
+    strip = box(0.6 * width, 0.5 * width, -1, sheet).at(pose(0.8 * width))
+    tab = box(sheet, 0.45 * width, 0, fastener.height * rng.uniform(0.6, 0.95)).at(pose(width / 2 + sheet))
+    return placed([strip, tab], fastener.T_part_seat @ pose(yaw=fastener.angle_deg + 30 + 60 * rng.integers(6)))
 
 
 def _pipe(rng: Generator, extent: np.ndarray, width: float) -> Solid:

@@ -7,9 +7,10 @@ from numpy.random import Generator
 
 from boltsight.bolts.pose import corner_angle_deg
 from boltsight_training.simulator.fasteners import Fastener
-from boltsight_training.simulator.parts import Part
+from boltsight_training.simulator.parts import Part, random_part
 from boltsight_training.simulator.raycast import Scene, cast, pack
-from boltsight_training.simulator.scanner import Scanner, degrade, smooth_field
+from boltsight_training.simulator.scanner import Scanner, degrade, random_scanner, smooth_field
+from boltsight_training.simulator.solids import random_pose
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,3 +120,14 @@ def _share_seen(fastener: Fastener, surface: np.ndarray, scanner: Scanner) -> fl
     facing = max(0.1, float(T_part_top[:3, 2] @ scanner.T_part_scanner[:3, 2]))
     area = np.pi * ((0.46 * width) ** 2 - inner[fastener.kind] ** 2) * facing
     return min(1.0, float(on_top.sum() * np.prod(scanner.pitch) / area))
+
+
+def random_scan(rng: Generator, family: str | None = None, most_rays: int = 250_000) -> tuple[Part, Scanner, Scan]:
+    """Any part under any scanner, in any frame. Where the whole part takes too many rays, a window of it."""
+    part = random_part(rng, family)
+    scanner = random_scanner(rng, part.width)
+    side = np.sqrt(most_rays * np.prod(scanner.pitch))
+    if side**2 < 1.5 * np.prod(part.extent):
+        aim = rng.uniform(-0.5, 0.5, 2) * np.maximum(np.subtract(part.extent, 0.7 * side), 0)
+        scanner = replace(scanner, field=(side, side), aim=tuple(aim))
+    return part, scanner, scan(part, scanner, rng).moved(random_pose(rng))

@@ -1,0 +1,99 @@
+"""The points about a pose, prepared for the network. Training calls this too."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from boltsight import geometry
+from boltsight.bolts.pose import Pose
+from boltsight.bolts.survey import Survey
+from boltsight.errors import InputError
+
+# A crop's cylinder, in radii: room for a wide washer, a tall cap below the pose and a long stud above it.
+_REACH, _BELOW, _ABOVE = 2.4, 4.0, 5.0
+_VOXELS_A_RADIUS = 13
+_NEIGHBOURS = 12
+_FEWEST_POINTS = 48
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What a model's weights depend on. Lengths are in radii of the pose."""
+
+    points: int = 2048
+    centers: tuple[int, ...] = (512, 128, 32)
+    radii: tuple[float, ...] = (0.26, 0.55, 1.1)
+    group: int = 16
+    filter: Literal["awgf", "guided", "none"] = "awgf"
+    sampler: Literal["ffps_kp", "fps"] = "ffps_kp"
+
+    @classmethod
+    def from_metadata(cls, entries: Mapping[str, Any], source: object) -> Self:
+        if set(entries) != {entry.name for entry in fields(cls)}:
+            raise InputError(f"{source}: its preprocessing ({', '.join(entries)}) is not that of a bolt model")
+        return cls(**entries)
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    pose: Pose
+    #: Its points at full resolution: their indices in the cloud, and (N, 3) in mm in the pose's frame.
+    indices: np.ndarray
+    local: np.ndarray
+    #: Those points thinned, in radii, and which of the thinned ones the network sees.
+    thinned: geometry.Voxels
+    sampled: np.ndarray
+    inputs: dict[str, np.ndarray]
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each of the network's points to one for each full-resolution point."""
+        centroids = self.thinned.centroids
+        return values[geometry.nearest(centroids[self.sampled], centroids, 1)[0][:, 0]][self.thinned.of_point]
+
+
+def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None:
+    """Crop, thin, smooth and sample. None where there are too few points to judge."""
+    indices, local = survey.column(pose, _REACH, _BELOW, _ABOVE)
+    thinned = geometry.voxel_grid(local * np.float32(1 / pose.radius), 1 / _VOXELS_A_RADIUS)
+    points = thinned.centroids
+    if len(points) < _FEWEST_POINTS:
+        return None
+    neighbours = geometry.knn(points, _NEIGHBOURS)
+    if settings.filter != "none":
+        points = (geometry.awgf if settings.filter == "awgf" else geometry.guided_filter)(points, neighbours=neighbours)
+    normals, curvature = geometry.normals(points, neighbours=neighbours)
+    sampled = _sample(points, settings.points, curvature, settings)
+    inputs = {
+        "points": points[sampled],
+        "normals": normals[sampled],
+        "log_radius": np.log([pose.radius / 12], dtype=np.float32),
+        **_levels(points[sampled[: len(points)]], curvature[sampled[: len(points)]], settings),
+    }
+    return Crop(pose, indices, local, thinned, sampled, inputs)
+
+
+def _sample(points: np.ndarray, count: int, curvature: np.ndarray, settings: Preprocessing) -> np.ndarray:
+    if len(points) <= count:
+        return np.resize(np.arange(len(points), dtype=np.int32), count)
+    if settings.sampler == "fps":
+        return geometry.farthest_points(points, count)
+    return geometry.ffps_kp(points, count, curvature)
+
+
+def _levels(points: np.ndarray, curvature: np.ndarray, settings: Preprocessing) -> dict[str, np.ndarray]:
+    """For each level: its centres and their balls among the level before, and that level's three nearest centres.
+
+    `points` holds no repeats. Where a level has fewer than its size, they repeat in turn, and so do their rows.
+    """
+    inputs, size = {}, settings.points
+    for level, (count, radius) in enumerate(zip(settings.centers, settings.radii, strict=True), 1):
+        centers = _sample(points, count, curvature, settings)
+        distinct = centers[: len(points)]
+        inputs[f"centers{level}"] = centers
+        balls = geometry.ball_query(points, points[distinct], radius, settings.group)
+        inputs[f"balls{level}"] = np.resize(balls, (count, settings.group))
+        inputs[f"nearest{level}"] = np.resize(geometry.nearest(points[distinct], points, 3)[0], (size, 3))
+        points, curvature, size = points[distinct], curvature[distinct], count
+    return inputs

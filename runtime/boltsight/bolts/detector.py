@@ -1,0 +1,148 @@
+"""From a cloud to its bolts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from boltsight.bolts.candidates import find_candidates
+from boltsight.bolts.network import Look, Segmenter
+from boltsight.bolts.pose import Pose
+from boltsight.bolts.sightings import Sighting, sight
+from boltsight.bolts.sizes import SIZES
+from boltsight.bolts.survey import Survey
+from boltsight.cloud import Cloud, admit
+from boltsight.errors import NotSearched
+from boltsight.inference import Backend
+from boltsight.result import Bolt
+from boltsight.threads import parallel_map
+
+#: A head is found reliably where this many points span its width.
+POINTS_ACROSS = 10
+
+_FEWEST_POINTS = 200
+_BATCH = 32
+# Logits: below the first a candidate is dropped, and above the second one look from close by is enough.
+_HOPELESS, _CERTAIN = -3.5, 4.0
+
+
+@dataclass(frozen=True)
+class BoltSearch:
+    """The bolts of a frame, its usual pitch, and the smallest size that this pitch shows (None: only in places)."""
+
+    bolts: list[Bolt]
+    pitch_mm: float | None
+    smallest: str | None
+
+
+class BoltDetector:
+    def __init__(self, model: Path | None, backend: Backend) -> None:
+        self._segmenter = Segmenter(model, backend)
+        self.model = self._segmenter.model
+
+    def detect(self, cloud: Cloud) -> BoltSearch:
+        survey = _survey(cloud)
+        candidates, found = find_candidates(survey, cloud.viewpoint), list[Sighting]()
+        while candidates:
+            batch, candidates = _next_batch(candidates)
+            fresh = self._confirm(survey, batch)
+            found += fresh
+            candidates = _not_covered(candidates, [each.pose for each in fresh if each.odds > _CERTAIN])
+        found = _one_for_each_place(found)
+        bolts = [each.to_bolt(cloud, indices) for each, indices in zip(found, _share_points(found), strict=True)]
+        pitch = survey.pitch if np.isfinite(survey.pitch) else None
+        return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.pitch))
+
+    def warm_up(self) -> None:
+        """Take a made-up nut through every step, whatever the network thinks of it."""
+        x, y = np.mgrid[-30:30:0.3, -30:30:0.3].reshape(2, -1)
+        across = np.max([abs(x * np.cos(turn) + y * np.sin(turn)) for turn in np.radians([10, 70, 130])], axis=0)
+        cloud = admit(np.column_stack([x, y, 1 + 14 * (across < 12) + 6 * (np.hypot(x, y) < 8)]), "mm")
+        self.model.warm_up()
+        self.detect(cloud)
+        pose = Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0)
+        (look,) = self._segmenter.look(Survey(cloud.points), [pose])
+        sighting = sight(Look(look.crop, 0.0, "nut", pose, look.crop.inputs["points"][:, 2] > -1))
+        assert sighting is not None
+        sighting.to_bolt(cloud, *_share_points([sighting]))
+
+    def _confirm(self, survey: Survey, poses: Sequence[Pose]) -> list[Sighting]:
+        """The network judges a crop best when it is centred and scaled on the head, so a doubtful one is cut again."""
+        looks = [look for look in self._segmenter.look(survey, poses) if look.odds > _HOPELESS]
+        settled, again = [], []
+        for look, sighting in zip(looks, parallel_map(sight, looks), strict=True):
+            if sighting and sighting.odds > _CERTAIN and _is_near(look.crop.pose, sighting.pose):
+                settled.append(sighting)
+            else:
+                again.append(sighting.pose if sighting and _is_near(look.pose, sighting.pose) else look.pose)
+        looks = [look for look in self._segmenter.look(survey, again) if look.odds > _HOPELESS]
+        return settled + [each for each in parallel_map(sight, looks) if each and each.odds > 0]
+
+
+def _survey(cloud: Cloud) -> Survey:
+    if len(cloud.points) < _FEWEST_POINTS:
+        raise NotSearched(f"{len(cloud.points)} points are too few to hold a bolt")
+    survey = Survey(cloud.points)
+    if _smallest_size(survey.finest_pitch) is None:
+        apart = f"{survey.pitch:.1f}" if np.isfinite(survey.pitch) else "over 8"
+        limit = SIZES["M36"].flats[0] / POINTS_ACROSS
+        raise NotSearched(f"the points are {apart} mm apart, and even an M36 needs {limit:.1f} mm or less")
+    return survey
+
+
+def _smallest_size(pitch: float) -> str | None:
+    return next((size.name for size in SIZES.values() if size.flats[0] >= POINTS_ACROSS * pitch), None)
+
+
+def _next_batch(candidates: list[Pose]) -> tuple[list[Pose], list[Pose]]:
+    """The likeliest candidates, without those that a bolt at one of them would explain; and the rest."""
+    batch, waiting = list[Pose](), list[Pose]()
+    for at, pose in enumerate(candidates):
+        if len(batch) == _BATCH:
+            return batch, waiting + candidates[at:]
+        (batch if _not_covered([pose], batch) else waiting).append(pose)
+    return batch, waiting
+
+
+def _not_covered(poses: list[Pose], by: list[Pose]) -> list[Pose]:
+    """Those that are not part of a fastener at any of `by`: its flats, its washer, its stud or its recess."""
+    if not poses or not by:
+        return poses
+    radii = np.array([each.radius for each in by])
+    offsets = (np.array([each.center for each in poses])[:, None] - [each.center for each in by]) / radii[:, None]
+    along = np.einsum("ijk,jk->ij", offsets, np.array([each.axis for each in by]))
+    covered = (((offsets**2).sum(axis=2) - along**2 < 1.25**2) & (abs(along) < 3)).any(axis=1)
+    return [pose for pose, hidden in zip(poses, covered, strict=True) if not hidden]
+
+
+def _is_near(pose: Pose, other: Pose) -> bool:
+    shift = np.linalg.norm(pose.center - other.center) / other.radius
+    return bool(shift < 0.25 and abs(np.log(pose.radius / other.radius)) < 0.2 and pose.axis @ other.axis > 0.99)
+
+
+def _one_for_each_place(found: list[Sighting]) -> list[Sighting]:
+    """The surest of each, in an order that depends on place alone."""
+    kept = list[Sighting]()
+    for sighting in sorted(found, key=lambda each: -each.odds):
+        if _not_covered([sighting.pose], [each.pose for each in kept]):
+            kept.append(sighting)
+    return sorted(kept, key=lambda each: tuple(np.round(each.pose.center / 10)[::-1]))
+
+
+def _share_points(found: list[Sighting]) -> list[np.ndarray]:
+    """Each one's indices in the cloud. Where washers nearly touch, a point goes to the nearer head."""
+    centers = np.array([each.pose.center for each in found])
+    shares = []
+    for sighting in found:
+        pose, indices = sighting.pose, sighting.look.crop.indices[sighting.members]
+        for other in np.flatnonzero(np.linalg.norm(centers - pose.center, axis=1) < 6 * pose.radius):
+            if (rival := found[other]) is not sighting:
+                local, frame = sighting.head.local[sighting.members], sighting.head.frame
+                gaps = [
+                    np.linalg.norm(local[:, :2] - frame.to_local(each.center)[:2], axis=1) / each.radius
+                    for each in (pose, rival.pose)
+                ]
+                indices = np.setdiff1d(indices, sighting.look.crop.indices[sighting.members][gaps[0] > gaps[1]], True)
+        shares.append(indices)
+    return shares

@@ -1,0 +1,219 @@
+"""Kernels that find plateaus: small, flat, roundish faces that stand above what is around them.
+
+Every head, nut, stud tip and washer is one. Lengths in here are in units of the radius that is looked for.
+"""
+
+import numpy as np
+
+from boltsight.bolts.cells import Cells, gather
+from boltsight.geometry import lanes
+from boltsight.jit import inlined, kernel
+
+#: The columns of a find: its centre, its axis, its radius and its merit.
+COLUMNS = 8
+
+_SECTORS = 16
+_THICKNESS = 0.13
+_THICKEST = 0.066
+_WINDOW = 1.22
+_MOST_NEIGHBOURS = 4096
+_LANES = 8
+_ROW = _MOST_NEIGHBOURS + _LANES
+
+
+@kernel
+def find_plateaus(cells: Cells, weights: np.ndarray, seeds: np.ndarray, radius: float) -> np.ndarray:
+    """Try each seed. `weights` counts the points behind each of `cells.points`. Returns (M, COLUMNS), in mm."""
+    finds, count, levels = np.empty((2 * len(seeds), COLUMNS)), 0, np.empty(40)
+    found, local = np.empty(_MOST_NEIGHBOURS, np.int32), np.zeros((4, _ROW), np.float32)
+    for s in range(len(seeds)):
+        x, y, z = np.float64(seeds[s, 0]), np.float64(seeds[s, 1]), np.float64(seeds[s, 2])
+        near = _load(cells, weights, x, y, z, radius, 1.5, found, local)
+        if near < 8 or _is_featureless(local, near):
+            continue
+        a, b, c = _best_plane(local, near)
+        near = _load(cells, weights, x, y, z, radius, 2.6, found, local)
+        u = v = w = variance = 0.0
+        for _ in range(4):  # mean shift within the plane, to the middle of the face
+            u, v, w, a, b, c, variance = _fit(local, near, u, v, w, a, b, c, _WINDOW)
+        if variance > _THICKEST**2:
+            continue
+        merit, size = _roundness(local, near, u, v, w, a, b, c)
+        if merit <= 0:
+            continue
+        x, y, z = x + u * radius, y + v * radius, z + w * radius
+        near = _load(cells, weights, x, y, z, radius, 3.6, found, local)
+        for side in (1.0, -1.0):
+            standing = _standing(local, near, side * a, side * b, side * c, size, levels)
+            if standing > 0:
+                finds[count, 0], finds[count, 1], finds[count, 2] = x, y, z
+                finds[count, 3], finds[count, 4], finds[count, 5] = side * a, side * b, side * c
+                finds[count, 6], finds[count, 7] = size * radius, merit + standing
+                count += 1
+    return finds[:count]
+
+
+@kernel
+def _load(
+    cells: Cells,
+    weights: np.ndarray,
+    x: float,
+    y: float,
+    z: float,
+    radius: float,
+    reach: float,
+    found: np.ndarray,
+    local: np.ndarray,
+) -> int:
+    """Fill the rows x, y, z and weight of `local` with a ball about a position, without its stray points."""
+    count, points, scale = gather(cells, x, y, z, reach * radius, found), cells.points, 1 / radius
+    total, kept = 0.0, 0
+    for i in range(count):
+        total += weights[found[i]]
+    for i in range(count):
+        p = found[i]
+        local[0, kept], local[1, kept] = (points[p, 0] - x) * scale, (points[p, 1] - y) * scale
+        local[2, kept], local[3, kept] = (points[p, 2] - z) * scale, weights[p]
+        kept += weights[p] * count > 0.12 * total
+    lanes.store(local, 3 * _ROW + kept, lanes.splat(0.0, _LANES))  # the last lanes weigh nothing
+    return kept
+
+
+@inlined
+def _row(local: np.ndarray, row: int, start: int) -> lanes.Lanes:
+    return lanes.load(local, row * _ROW + start, _LANES)
+
+
+@inlined
+def _is_featureless(local: np.ndarray, count: int) -> bool:
+    """Whether the ball holds one smooth sheet, with the seed in the middle of it."""
+    u, v, w, _, _, _, variance = _fit(local, count, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 2.0)
+    return variance < 0.085**2 and u * u + v * v + w * w < 0.17**2
+
+
+@kernel
+def _best_plane(local: np.ndarray, count: int) -> tuple[float, float, float]:
+    """The normal of the plane, through the seed and two of its neighbours, that holds the most weight."""
+    best, normal, state = -1.0, (0.0, 0.0, 1.0), 12345
+    for _ in range(24):
+        state = (state * 1103515245 + 12345) & 0x7FFFFFFF
+        i, j = ((state >> 4) & 0x1FFF) * count >> 13, (state >> 17 & 0x1FFF) * count >> 13
+        a = local[1, i] * local[2, j] - local[2, i] * local[1, j]
+        b = local[2, i] * local[0, j] - local[0, i] * local[2, j]
+        c = local[0, i] * local[1, j] - local[1, i] * local[0, j]
+        length = np.sqrt(a * a + b * b + c * c)
+        if length < 0.1:
+            continue
+        a, b, c, held = a / length, b / length, c / length, lanes.splat(0.0, _LANES)
+        for p in range(0, count, _LANES):
+            height = _row(local, 0, p) * a + _row(local, 1, p) * b + _row(local, 2, p) * c
+            held = held + lanes.where_less(height * height, (0.6 * _THICKNESS) ** 2, _row(local, 3, p), 0.0)
+        if lanes.total(held) > best:
+            best, normal = lanes.total(held), (np.float64(a), np.float64(b), np.float64(c))
+    return normal
+
+
+@kernel
+def _fit(
+    local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float, window: float
+) -> tuple[float, ...]:
+    """Of the points in a disc (a ball, for a zero normal): the mean, the normal, and the variance along it."""
+    total, sx, sy, sz, xx, xy, xz, yy, yz, zz = _moments(local, count, u, v, w, a, b, c, window)
+    if total == 0:
+        return u, v, w, a, b, c, np.inf
+    sx, sy, sz = sx / total, sy / total, sz / total
+    xx, xy, xz = xx / total - sx * sx, xy / total - sx * sy, xz / total - sx * sz
+    yy, yz, zz = yy / total - sy * sy, yz / total - sy * sz, zz / total - sz * sz
+    # The adjugate of a flat cloud's covariance is nearly the outer product of its normal: take its longest row.
+    dx, dy, dz = yy * zz - yz * yz, xx * zz - xz * xz, xx * yy - xy * xy
+    dxy, dxz, dyz = xz * yz - xy * zz, xy * yz - xz * yy, xy * xz - yz * xx
+    d, e, f = (dx, dxy, dxz) if dx >= max(dy, dz) else (dxy, dy, dyz) if dy >= dz else (dxz, dyz, dz)
+    length = np.sqrt(d * d + e * e + f * f)
+    if length < 1e-9:
+        return u + sx, v + sy, w + sz, a, b, c, np.inf
+    d, e, f = d / length, e / length, f / length
+    variance = d * d * xx + e * e * yy + f * f * zz + 2 * (d * e * xy + d * f * xz + e * f * yz)
+    return u + sx, v + sy, w + sz, d, e, f, variance
+
+
+@inlined
+def _moments(
+    local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float, window: float
+) -> tuple[float, ...]:
+    total = sx = sy = sz = xx = xy = xz = yy = yz = zz = lanes.splat(0.0, _LANES)
+    for p in range(0, count, _LANES):
+        x, y, z = _row(local, 0, p) - u, _row(local, 1, p) - v, _row(local, 2, p) - w
+        height = x * a + y * b + z * c
+        k = lanes.where_less(height * height, _THICKNESS**2, _row(local, 3, p), 0.0)
+        k = lanes.where_less(x * x + y * y + z * z, window * window, k, 0.0)
+        total, sx, sy, sz = total + k, sx + k * x, sy + k * y, sz + k * z
+        xx, xy, xz = xx + k * x * x, xy + k * x * y, xz + k * x * z
+        yy, yz, zz = yy + k * y * y, yz + k * y * z, zz + k * z * z
+    return _sum(total), _sum(sx), _sum(sy), _sum(sz), _sum(xx), _sum(xy), _sum(xz), _sum(yy), _sum(yz), _sum(zz)
+
+
+@inlined
+def _sum(values: lanes.Lanes) -> float:
+    return np.float64(lanes.total(values))
+
+
+@kernel
+def _roundness(
+    local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float
+) -> tuple[float, float]:
+    """How much fuller the plane is within the window than just outside it, and the face's radius."""
+    inner = outer = held = 0
+    fourth = square = total = spread = 0.0
+    for p in range(count):
+        x, y, z = local[0, p] - u, local[1, p] - v, local[2, p] - w
+        squared, height = x * x + y * y + z * z, a * x + b * y + c * z
+        if abs(height) < _THICKNESS and squared < 1.6**2:
+            if squared < _WINDOW**2:
+                held, square, fourth = held + 1, square + squared, fourth + squared * squared
+                total, spread = total + local[3, p], spread + local[3, p] * height * height
+                inner |= (squared > 0.45**2) << _sector(x, y, z, a, b, c)
+            elif squared > 1.3**2:
+                outer |= 1 << _sector(x, y, z, a, b, c)
+    full, beyond = lanes.count_bits(inner), lanes.count_bits(outer)
+    # For a disc this is about its radius, and for a ring little more than its outer one.
+    size = np.sqrt(1.35 * fourth / square)
+    # A face that fills the window is a larger radius's to find. One that fills the slab is only a cut through a slope.
+    # Both count for less where it is plainly alone in its plane.
+    largest, thickest = (1.13, _THICKEST) if full - beyond >= 13 else (1.06, 0.054)
+    if held < 8 or full - beyond < 7 or not 0.6 < size < largest or spread > thickest**2 * total:
+        return 0.0, 0.0
+    return (full - beyond) / _SECTORS, size
+
+
+@kernel
+def _standing(local: np.ndarray, count: int, a: float, b: float, c: float, size: float, levels: np.ndarray) -> float:
+    """From 0 to 1: how clearly the face ends in a cliff, above ground that is parallel to it."""
+    levels[:] = 0
+    face = rim = off_rim = slope = above = 0.0
+    for p in range(count):
+        x, y, z, weight = local[0, p], local[1, p], local[2, p], local[3, p]
+        height = a * x + b * y + c * z
+        out = (x * x + y * y + z * z - height * height) / (size * size)
+        face += weight * ((abs(height) < _THICKNESS) & (out < 1.2**2))
+        if 0.7**2 < out < 0.92**2:
+            rim, off_rim = rim + weight, off_rim + weight * (abs(height) > _THICKNESS)
+        elif 1.15**2 < out < 2.3**2:
+            if height < -0.35:
+                levels[int(-10 * height)] += weight
+            above += weight * (height > _THICKNESS)
+            slope += weight * ((-0.35 <= height <= _THICKNESS) & (1.3**2 < out < 1.8**2))
+    below = ground = 0.0
+    for level in range(len(levels) - 2):
+        below, ground = below + levels[level], max(ground, levels[level] + levels[level + 1] + levels[level + 2])
+    if ground < max(0.25 * face, 0.35 * below) or above > 2 * face or slope > 0.5 * face or off_rim >= 0.7 * rim:
+        return 0.0
+    return 1 - 0.8 * slope / face - 0.4 * off_rim / rim - 0.3 * above / (above + below)
+
+
+@inlined
+def _sector(x: float, y: float, z: float, a: float, b: float, c: float) -> int:
+    """Which sixteenth of the turn about the axis (a, b, c) an offset points into."""
+    along = a * x + b * y + c * z
+    s, t = (x - a * along, c * y - b * z) if abs(a) < 0.7 else (y - b * along, a * z - c * x)
+    wide = min(abs(s), abs(t)) > 0.4142 * max(abs(s), abs(t))
+    return (s < 0) * 8 + (t < 0) * 4 + (abs(s) < abs(t)) * 2 + wide

@@ -1,0 +1,83 @@
+"""A fastener that the network saw and the fits measured: how sure that is, and what is published of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from boltsight.bolts.measure import Head, fit_head
+from boltsight.bolts.network import Look
+from boltsight.bolts.outlines import CIRCLE
+from boltsight.bolts.pose import Pose, corner_angle_deg
+from boltsight.bolts.sizes import nearest_size
+from boltsight.cloud import Cloud
+from boltsight.result import Bolt, Uncertainty
+
+# A measurement is published only where one standard deviation is less than this.
+_WIDTH_SHARE, _ANGLE_DEG, _HEIGHT_SHARE = 0.025, 3.0, 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    look: Look
+    head: Head
+    #: Which of the crop's points are its own.
+    members: np.ndarray
+
+    @cached_property
+    def pose(self) -> Pose:
+        return self.head.pose
+
+    @cached_property
+    def sixfold(self) -> float:
+        """How much better a hexagon than a circle explains the head's edge, or a cap's recess."""
+        return self.head.hexagon.lead_over(CIRCLE) if self.head.hexagon else 0.0
+
+    @cached_property
+    def odds(self) -> float:
+        return self.look.odds
+
+    def to_bolt(self, cloud: Cloud, indices: np.ndarray) -> Bolt:
+        head, pose = self.head, self.pose
+        x, y, z = pose.axis.tolist()
+        width = 2 * pose.radius if head.outline.sigma[2] < _WIDTH_SHARE * pose.radius else None
+        height, height_sigma = self._height()
+        angle, angle_sigma = self._angle()
+        stud = head.stud() if head.kind == "nut" else None
+        return Bolt(
+            center=cloud.to_input(pose.center),
+            score=round(float(1 / (1 + np.exp(-self.odds))), 4),
+            points=len(indices),
+            axis=(x, y, z),
+            kind=head.kind,
+            size=None if width is None else nearest_size(head.kind, width).name,
+            width_mm=_rounded(width),
+            height_mm=_rounded(height),
+            angle_deg=None if angle is None else round(angle, 3) % 60,
+            stud_mm=_rounded(stud),
+            sigma=Uncertainty(*map(_rounded, (float(np.hypot(*head.outline.sigma[:2])), height_sigma, angle_sigma))),
+            rows=cloud.rows[indices],
+        )
+
+    def _height(self) -> tuple[float | None, float | None]:
+        head = self.head
+        sigma = head.height_sigma
+        return (None, None) if sigma is None or sigma > _HEIGHT_SHARE * self.pose.radius else (head.height, sigma)
+
+    def _angle(self) -> tuple[float | None, float | None]:
+        hexagon = self.head.hexagon
+        if hexagon is None or self.sixfold < 2 or np.degrees(hexagon.sigma[3]) > _ANGLE_DEG:
+            return None, None
+        corner = np.array([np.cos(hexagon.shape[3]), np.sin(hexagon.shape[3]), 0]) @ self.head.frame.basis
+        return corner_angle_deg(self.pose.axis, corner), float(np.degrees(hexagon.sigma[3]))
+
+
+def sight(look: Look) -> Sighting | None:
+    """Fit what the network saw. None where its points hold no such head."""
+    on_any, in_cluster = look.labels()
+    head = fit_head(look.crop.pose, look.crop.local, on_any, look.pose, look.kind)
+    return head and Sighting(look, head, head.members(in_cluster))
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(float(value), 3)

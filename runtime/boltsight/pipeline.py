@@ -1,0 +1,122 @@
+"""Points in, detections out. The daemon, the file commands, the tests and the benchmarks all come through here."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, TypeVar, get_args
+
+import numpy as np
+
+from boltsight.bolts import BoltDetector
+from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
+from boltsight.errors import InputError, NotSearched
+from boltsight.frame import Frame, Vector
+from boltsight.inference import Backend, Device, Model
+from boltsight.objects import ObjectDetector
+from boltsight.result import Result
+
+Task = Literal["bolts", "objects", "both"]
+Found = TypeVar("Found")
+
+
+class Pipeline:
+    """Holds the models. The same frame always gives the same result, and calls may overlap across threads."""
+
+    def __init__(
+        self,
+        task: Task = "both",
+        *,
+        device: Device | Backend = "auto",
+        bolt_model: Path | None = None,
+        object_model: Path | None = None,
+        up: Vector | None = None,
+        classes: Sequence[str] | None = None,
+        invalid_markers: Sequence[float] = VENDOR_MARKERS,
+    ) -> None:
+        if task not in get_args(Task):
+            raise InputError(f"task must be 'bolts', 'objects' or 'both', not {task!r}")
+        backend = device if isinstance(device, Backend) else Backend(device)
+        self.markers = tuple(invalid_markers)
+        self._bolts = BoltDetector(bolt_model, backend) if task != "objects" else None
+        self._objects = ObjectDetector(object_model, backend, up=up, classes=classes) if task != "bolts" else None
+
+    @property
+    def models(self) -> Mapping[str, Model]:
+        """The loaded models, by task."""
+        detectors = {"bolts": self._bolts, "objects": self._objects}
+        return {task: detector.model for task, detector in detectors.items() if detector}
+
+    def detect(
+        self,
+        points: np.ndarray,
+        units: str | None = None,
+        *,
+        viewpoint: Vector | None = None,
+        skip: Mapping[str, str] | None = None,
+    ) -> Result:
+        """Search (N, C) or (rows, columns, C) points, x, y, z first. `skip` names tasks to leave out, with reasons."""
+        if units is None:
+            raise InputError("the units are not known: pass --units mm or --units m (in Python, units=...)")
+        skipped, timings = dict(skip or {}), dict[str, float]()
+        with _timed(timings, "total"):
+            with _timed(timings, "admit"):
+                cloud = admit(points, units, viewpoint, self.markers)
+            search = _search("bolts", self._bolts.detect if self._bolts else None, cloud, skipped, timings)
+            objects = _search("objects", self._objects.detect if self._objects else None, cloud, skipped, timings)
+        return Result(
+            units=units,
+            points=len(cloud.points),
+            invalid=cloud.invalid,
+            bolts=search.bolts if search else None,
+            pitch_mm=search.pitch_mm if search else None,
+            smallest_bolt=search.smallest if search else None,
+            objects=objects,
+            skipped=skipped,
+            timings_ms=timings,
+        )
+
+    def detect_frame(self, frame: Frame, *, skip: Mapping[str, str] | None = None) -> Result:
+        """`detect`, with the frame's source, number, time and other header keys carried into the result."""
+        result = self.detect(frame.points, frame.units, viewpoint=frame.viewpoint, skip=skip)
+        header = frame.header or None
+        return replace(result, source=frame.source, seq=frame.seq, stamp_ns=frame.stamp_ns, header=header)
+
+    def admit(self, frame: Frame) -> Cloud:
+        """The frame's valid points, as the detectors see them."""
+        return admit(frame.points, frame.units, frame.viewpoint, self.markers)
+
+    def warm_up(self) -> None:
+        """Compile every kernel and run every model, so that no live frame pays for it."""
+        admit(np.ones((1, 3)), "mm")
+        for detector in (self._bolts, self._objects):
+            if detector:
+                detector.warm_up()
+
+
+def _search(
+    task: str,
+    detect: Callable[[Cloud], Found] | None,
+    cloud: Cloud,
+    skipped: dict[str, str],
+    timings: dict[str, float],
+) -> Found | None:
+    """One task's detections; or None, with the reason put into `skipped`."""
+    if detect is None:
+        skipped[task] = "not requested"
+    if detect is None or task in skipped:
+        return None
+    with _timed(timings, task):
+        try:
+            return detect(cloud)
+        except NotSearched as reason:
+            skipped[task] = str(reason)
+            return None
+
+
+@contextmanager
+def _timed(timings: dict[str, float], stage: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    timings[stage] = round(1000 * (time.perf_counter() - start), 2)

@@ -1,0 +1,1 @@
+"""The bolt network, its data and its scores."""

@@ -1,0 +1,48 @@
+"""Detections against the truth of simulated scans."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boltsight.result import Bolt
+from boltsight_training.simulator import TrueBolt
+
+#: A fastener must be found where this share of its top face was seen. Below it, neither answer counts.
+MUST_BE_SEEN = 0.5
+
+_MATCH_WIDTHS = 0.25
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A find (both are set), a miss (no `said`) or a false detection (no `truth`)."""
+
+    truth: TrueBolt | None
+    said: Bolt | None
+
+    def errors(self) -> dict[str, float | None]:
+        """Absolute, in mm and degrees. None where the measurement was null."""
+        truth, said = self.truth, self.said
+        assert truth and said and said.axis
+        turn = None if said.angle_deg is None else abs((said.angle_deg - truth.angle_deg + 30) % 60 - 30)
+        return {
+            "center_mm": float(np.linalg.norm(said.center - truth.center)),
+            "height_mm": None if said.height_mm is None else abs(said.height_mm - truth.fastener.height),
+            "width_mm": None if said.width_mm is None else abs(said.width_mm - truth.fastener.width),
+            "axis_deg": float(np.degrees(np.arccos(min(1.0, said.axis @ truth.axis)))),
+            "angle_deg": turn,
+        }
+
+
+def match(truths: Sequence[TrueBolt], bolts: Sequence[Bolt]) -> Iterator[Outcome]:
+    """Pair each fastener with the nearest detection within a quarter of its width. Both are in mm."""
+    left = list(bolts)
+    for truth in truths:
+        if truth.fastener.present:
+            needed, gaps = truth.seen >= MUST_BE_SEEN, [np.linalg.norm(bolt.center - truth.center) for bolt in left]
+            reach = truth.fastener.width * (_MATCH_WIDTHS if needed else 2 * _MATCH_WIDTHS)
+            said = left.pop(int(np.argmin(gaps))) if gaps and min(gaps) <= reach else None
+            if needed:
+                yield Outcome(truth, said)
+    yield from (Outcome(None, bolt) for bolt in left)
