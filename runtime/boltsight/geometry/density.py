@@ -39,13 +39,8 @@ def spacing(points: np.ndarray) -> float:
 
 
 def _median_gap(points: np.ndarray, probes: np.ndarray) -> float:
-    squares = nearest(points, probes, 2)[1][:, -1]
-    if not squares.all():
-        # Cells this fine hold one position each, so their first points are the cloud without its duplicates.
-        voxels = voxel_grid(points, 2.0**-60)
-        distinct = np.empty_like(voxels.centroids)
-        distinct[voxels.of_point] = points
-        squares = nearest(distinct, probes, 2)[1][:, -1]
+    distinct = voxel_grid(points, 2.0**-60).centroids  # cells this fine hold one position each, exactly
+    squares = nearest(distinct, probes, 2)[1][:, -1]
     return float(np.sqrt(np.sort(squares)[len(squares) // 2]))
 
 

@@ -1,0 +1,68 @@
+"""The clouds that are timed. All are float32 millimetres."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from boltsight.cloud import admit
+from boltsight.errors import InputError
+from boltsight.formats import ReadOptions, read_frames
+from boltsight.frame import Units
+from boltsight_training.simulator import Scanner, random_part, scan
+
+#: The size of the crops that the bolt paper times.
+CROP = 62_405
+
+_LEAST = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    name: str
+    points: np.ndarray
+    #: The point around which crops are cut.
+    focus: np.ndarray
+
+    @classmethod
+    def simulate(cls) -> "Scene":
+        part = random_part(np.random.default_rng(1), "plate", "hex_head", "M16")
+        points = scan(part, Scanner(pitch=(0.25, 0.25)), np.random.default_rng(0)).points
+        name = f"a simulated plate with {len(part.fasteners)} M16 bolts at a pitch of 0.25 mm"
+        return cls(name, points, part.fasteners[0].T_part_top[:3, 3])
+
+    @classmethod
+    def read(cls, path: Path, units: Units | None) -> "Scene":
+        """A file's first frame."""
+        frame = next(read_frames(path, ReadOptions(units=units)), None)
+        if frame and frame.units is None:
+            raise InputError(f"{path}: pass --units mm or --units m")
+        points = admit(frame.points, frame.units).points if frame else np.empty((0, 3))
+        if len(points) < _LEAST:
+            raise InputError(f"{path}: {len(points)} points are too few to time; it takes {_LEAST:,}")
+        return cls(path.name, points, np.zeros(3))
+
+    def of_size(self, count: int) -> np.ndarray:
+        """The points nearest the focus, or copies of the scan side by side, in scan order."""
+        copies, rest = divmod(count, len(self.points))
+        nearest = np.argpartition(np.linalg.norm(self.points - self.focus, axis=1), rest)[:rest]
+        low, high = np.quantile(self.points, [0.001, 0.999], axis=0)
+        steps, columns = np.diag(1.05 * (high - low))[np.argsort(low - high)[:2]], math.isqrt(copies) + 1
+        tiles = [*[self.points] * copies, self.points[np.sort(nearest)]]
+        return np.concatenate([tile + (divmod(i, columns) @ steps).astype(np.float32) for i, tile in enumerate(tiles)])
+
+
+def lidar(count: int) -> np.ndarray:
+    """A spinning sensor 1.8 m above a street between two walls. Its density falls a thousandfold with range."""
+    rings = math.isqrt(count // 16)
+    turn, ring = np.divmod(np.arange(count), rings)
+    azimuth, elevation = 2 * np.pi * turn * rings / count, np.radians(-25 + 28 * (ring + 0.5) / rings)
+    rays = np.c_[np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)]
+    nearness = np.max([abs(rays[:, 0]) / 80_000, abs(rays[:, 1]) / 9000, -rays[:, 2] / 1800], axis=0)
+    return (rays * (1 / nearness + np.random.default_rng(0).normal(0, 10, count))[:, None]).astype(np.float32)
+
+
+def duplicates(scene: Scene, count: int) -> np.ndarray:
+    """A thousand positions, each repeated, in random order."""
+    return scene.of_size(1000)[np.random.default_rng(0).integers(1000, size=count)]
