@@ -11,6 +11,8 @@ import numpy as np
 import psutil
 import pytest
 
+from boltsight.formats.recording import Recorder
+
 DETECT = "detect scans --units mm --task bolts --device cpu --json"
 COMMAND = [sys.executable, "-c", "import sys; from boltsight.cli.main import main; sys.exit(main())"]
 # A decoder that ends its own process as the kernel's out-of-memory killer would, the first time or every time.
@@ -35,8 +37,6 @@ def scans(tmp_path, plate, plate_bolts):
 
 
 def add_killer(message):
-    from boltsight.formats.recording import Recorder
-
     Path("decoder.py").write_text(DECODER)
     Path("site.yaml").write_text("wire: {format: custom, decoder: 'decoder.py:decode'}")
     with Recorder(Path("scans/3a.mcap")) as recorder:
@@ -109,10 +109,15 @@ def test_a_cluster_finishes_though_one_of_its_two_workers_is_killed(run, scans, 
 
     serial = run(DETECT).lines
     add_killer(bytes(tmp_path / "killed"))
-    local = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+        "protocol": "tcp",
+    }
     with LocalCluster(n_workers=0, **local) as cluster, Client(cluster) as client:
         command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--no-nanny"]
-        command += ["--nthreads=1", "--no-dashboard", "--host=127.0.0.1"]
+        command += ["--nthreads=1", "--no-dashboard", "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"]
         workers = [subprocess.Popen(command, cwd="/", stderr=subprocess.DEVNULL) for _ in range(2)]
         try:
             client.wait_for_workers(2, timeout=120)

@@ -34,7 +34,7 @@ def test_the_manual_names_every_flag(run, command):
         ("detect", "Missing argument"),
         ("detect a.ply --units inch", "'inch'"),
         ("detect a.ply --jobs 0", "--jobs"),
-        ("detect a.ply --jobs 2 --cluster tcp://127.0.0.1:1", "exclude each other"),
+        ("detect a.ply --jobs 2 --cluster ADDRESS", "exclude each other"),
         ("info a.png --scale 1,2", "scale"),
         ("info a.ply --config none.yaml", "none.yaml: No such file"),
     ],

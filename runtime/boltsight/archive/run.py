@@ -94,6 +94,8 @@ def _outputs(request: Request) -> Outputs:
     labels, labelled, clusters, picture = (
         path and real_path(path) for path in (request.labels, request.labelled, request.clusters, request.picture)
     )
+    if picture and picture.suffix.lower() in (".jpg", ".jpeg", ".svg", ".pdf"):
+        raise InputError(f"{request.picture}: a picture is written as .png")
     if picture is None or picture.suffix.lower() != ".png":
         return Outputs(labels, labelled, clusters, pictures=picture)
     if len(request.paths) > 1 or request.paths[0].is_dir():

@@ -81,18 +81,30 @@ class Table:
         return np.concatenate(blocks)
 
     def _plain(self, block: list[str], marks: set[str]) -> np.ndarray | None:
-        """NumPy's parser, which is ten times faster, where every cell is a number."""
+        """NumPy's parser, which is ten times faster, where every cell is a number or empty."""
         text = "".join(block)
         found = {mark for mark in ".," if mark in text and mark != self.delimiter}
         if text.isspace() or len(marks | found) > 1 or ("," in found and re.search(",(?![0-9])", text)):
             return None
         try:
-            lines = text.replace(",", ".").split("\n") if "," in found else block
-            values = np.loadtxt(lines, delimiter=self.delimiter, comments=None, ndmin=2)
+            lines = self._filled(text.replace(",", ".") if "," in found else text).split("\n")
+            values = np.loadtxt(lines, delimiter=self.delimiter, comments=None, quotechar='"', ndmin=2)
         except ValueError:
             return None
+        holes = np.isnan(values)
+        # A line of bare separators is no row, except in a grid; nor are trailing separators cells.
+        if values.shape[1] < self.width or not holes[:, self.width :].all() or (holes.all(1).any() and not self.grid):
+            return None
         marks |= found
-        return values[:, self.columns] if values.shape[1] == self.width else None
+        return values[:, self.columns]
+
+    def _filled(self, text: str) -> str:
+        """With `nan` in each empty cell. Pairs overlap in a run of separators, so they are replaced twice."""
+        text = f"\n{text}\n"
+        if mark := self.delimiter:
+            for before, after in ((mark, mark), (mark, mark), ("\n", mark), (mark, "\n")):
+                text = text.replace(before + after, f"{before}nan{after}")
+        return text
 
     def _careful(self, block: list[str], first_line: int, marks: set[str]) -> np.ndarray:
         rows = []
