@@ -112,7 +112,11 @@ class _DiskCache(NullCache):
     def save_overload(self, sig: object, cres: CompileResult) -> None:
         if cres.library.has_dynamic_globals:  # addresses that only hold in this process
             return
-        name, content = self._file_name(sig, cres.target_context), zlib.compress(serialize.dumps(cres._reduce()), 1)
+        *code, environments = cres._reduce()
+        # Restoring one imports its module. Numba's own, for `np.sum` and the like, are unused and bring in SciPy.
+        needed = [each for each in environments if each.consts or not each.globals["__name__"].startswith("numba.")]
+        name = self._file_name(sig, cres.target_context)
+        content = zlib.compress(serialize.dumps((*code, needed)), 1)
         for folder in cache_folders():
             with suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
