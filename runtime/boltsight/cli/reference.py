@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from boltsight.cli.console import printable, showing_compiles
+from boltsight.cli.console import showing_compiles
 from boltsight.cli.options import AsJson, Scans, settings
-from boltsight.errors import InputError
+from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:
     from boltsight.config import Config
@@ -68,7 +68,5 @@ def _describe(made: "Reference") -> dict[str, Any]:
         {"id": b.id, "center": made.to_input(b.head.center), "kind": b.head.kind, "size": b.head.size, "note": b.lack}
         for b in made.bolts
     ]
-    vacancies = [
-        {"kind": s.kind, "center": made.to_input(s.center), "width_mm": round(s.width, 1)} for s in made.vacancies
-    ]
+    vacancies = [{"kind": s.kind, "center": made.to_input(s.center)} for s in made.vacancies]
     return {"units": made.units, "bolts": bolts, "vacancies": vacancies}

@@ -35,7 +35,7 @@ class Head(Pose):
 
     @classmethod
     def of(cls, bolt: Bolt, cloud: Cloud) -> Self:
-        axis, corner = np.array(bolt.axis or (0.0, 0.0, 1.0)), None
+        axis, corner = np.array(bolt.axis or (0, 0, 1), np.float64), None
         axis /= np.linalg.norm(axis)
         if bolt.axis and bolt.angle_deg is not None:
             angle = np.radians(bolt.angle_deg)

@@ -30,9 +30,7 @@ _TOUCHING_MM = 10.0
 
 def load_reference(path: Path, pipeline: Pipeline, options: ReadOptions | None = None) -> Reference:
     """A stored reference, or one made on the spot from an earlier scan."""
-    with path.open("rb") as file:
-        stored = storage.MARKER.encode() in file.read(4096).replace(b"\0", b"")
-    if stored or not is_scan(path):
+    if storage.is_stored(path) or not (is_scan(path) or path.is_dir()):
         return _as_edited(*storage.read(path), pipeline, path)
     return make_reference(pipeline, read_frames(path, options or ReadOptions()), path.name, with_sites=False)
 
@@ -100,7 +98,7 @@ def _with_scene(so_far: Reference, scene: Scene, placement: Transform, with_site
             heads[heads.index(twin)] = head
     sites = list(so_far.sites)
     for site in find_sites(scene) if with_sites else ():
-        moved = placement.carry(Head(site.center, site.axis, site.width / 2, patch=site.patch))
+        moved = placement.carry(Head(site.center, site.axis, site.radius, patch=site.patch))
         if not any(other.is_under(moved) for other in sites):
             sites.append(replace(site, center=moved.center, axis=moved.axis, patch=moved.patch))
     points = placement(scene.surface.points).astype(np.float32)

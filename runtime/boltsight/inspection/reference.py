@@ -9,10 +9,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from boltsight import geometry
 from boltsight.frame import MM_PER_UNIT, Units, Vector
 from boltsight.inspection.heads import Head
-from boltsight.inspection.scene import SURFACE_VOXEL_MM, Surface
+from boltsight.inspection.scene import Surface
 from boltsight.inspection.sites import Site
 from boltsight.yaml_file import Strict
 
@@ -79,12 +78,6 @@ class Reference:
         """In the part's frame."""
         x, y, z = np.round((position + self.origin_mm) / MM_PER_UNIT[units or self.units], 6)
         return float(x), float(y), float(z)
-
-    def drawn_points(self) -> np.ndarray:
-        """The patches, and the coarse surface wherever there is no patch."""
-        patches = np.concatenate([place.patch for place in (*self.landmarks, *self.sites)] or [self.surface.points])
-        covered = geometry.nearest(patches, self.surface.points, 1)[1][:, 0] < (SURFACE_VOXEL_MM / 2) ** 2
-        return np.concatenate([patches, self.surface.points[~covered]])
 
     def save(self, path: Path) -> None:
         from boltsight.inspection.storage import save

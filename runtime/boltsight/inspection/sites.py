@@ -1,8 +1,10 @@
 """Finds where a bolt could be but none was found: holes, bare studs, and gaps that may hide one.
 
-Each of them interrupts a smooth surface, and so leaves a small closed border in it.
+A part's bolts come in few sizes and face few ways. So the scan is looked at from above each kind of bolt that it does
+show, for a disc of that size which is empty or raised, inside a level ring.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -10,93 +12,147 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.bolts.pose import Pose
-from boltsight.bolts.survey import VOXEL_MM
 from boltsight.inspection.heads import NO_POINTS, Head
-from boltsight.inspection.scene import Scene, common_normal
+from boltsight.inspection.scene import Scene
+from boltsight.jit import kernel
 
 SiteKind = Literal["empty hole", "bare stud", "gap in the scan", "other"]
 
-_NEIGHBOURS = 14
-_WIDEST_MM = 160.0
+_SAMPLES, _OFF_LEVEL = 24, 1
+_MOST_CELLS = 3000
+_SAME_AXIS = np.cos(np.radians(5))
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
-    """`center` is on the surrounding surface. `other` is anything else that stands there, perhaps a missed bolt."""
+class Site(Pose):
+    """`center` is on the seat, and `radius` is that of a bolt that would fit. `other` may be a bolt that was missed."""
 
-    kind: SiteKind
-    center: np.ndarray
-    axis: np.ndarray
-    width: float
+    kind: SiteKind = "other"
     patch: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
 
-    def is_under(self, head: Head) -> bool:
-        x, y, z = head.to_local(self.center)
-        return bool(np.hypot(x, y) < max(1.2 * head.radius, self.width / 2) and abs(z) < 4 * head.radius)
+    def is_under(self, place: Pose) -> bool:
+        x, y, z = self.to_local(place.center)
+        return bool(np.hypot(x, y) < 1.5 * max(self.radius, place.radius) and abs(z) < 4 * self.radius)
+
+
+@dataclass(frozen=True)
+class _Pattern:
+    """Lengths are in bolt widths, and heights are over the ring's."""
+
+    kind: SiteKind
+    disc: float
+    heights: tuple[float, float]
+    may_be_void: bool
+    ring: float
+    #: The share of the ring that has to be seen and level. What stands up throws a shadow on it.
+    level: float
+
+
+_PATTERNS = (
+    _Pattern("empty hole", 0.27, (-np.inf, -0.2), True, 0.5, 0.7),
+    _Pattern("bare stud", 0.2, (0.35, 2.6), False, 0.5, 0.45),
+    _Pattern("other", 0.42, (0.2, 2.6), False, 0.85, 0.4),
+    _Pattern("gap in the scan", 0.5, (np.inf, np.inf), True, 1.1, 0.6),
+)
 
 
 def find_sites(scene: Scene) -> list[Site]:
-    """Of sizes that suit the bolts that the scan does show."""
-    widths = [head.width for head in scene.heads]
-    if not widths:
-        return []
-    step = max(VOXEL_MM, 1.5 * scene.survey.pitch, min(widths) / 12)
-    sites = []
-    for border, normal in _closed_borders(geometry.voxel_grid(scene.solid_points, step).centroids, step):
-        middle = border.mean(axis=0)
-        outward = min(scene.heads, key=lambda head: np.linalg.norm(head.center - middle)).axis
-        radius = float(np.linalg.norm(border - middle, axis=1).mean())
-        opening = Pose(middle, normal if normal @ outward > 0 else -normal, radius)
-        site = _classify(scene, opening, border, min(widths), max(widths))
-        if site and not any(site.is_under(head) for head in scene.heads):
-            top = Pose(site.center + site.axis * site.width / 2, site.axis, 0.6 * max(site.width, min(widths)))
-            sites.append(replace(site, patch=scene.patch(top)))
+    sites: list[Site] = []
+    for example in _distinct(scene.heads):
+        for site in _sites_like(example, scene):
+            if not any(site.is_under(place) for place in (*scene.heads, *sites)):
+                top = Pose(site.center + site.radius * site.axis, site.axis, site.radius)
+                sites.append(replace(site, patch=scene.patch(top)))
     return sites
 
 
-def _closed_borders(points: np.ndarray, step: float) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The points and the normal of each loop that has smooth surface all around it."""
-    normals, curvature = geometry.normals(points, _NEIGHBOURS)
-    smooth = curvature < 0.012 + 3 * np.median(curvature)
-    points, normals = points[smooth], normals[smooth]
-    if len(points) <= _NEIGHBOURS:
-        return []
-    neighbours, squared = geometry.knn(points, _NEIGHBOURS)
-    # At a border, a point's neighbours lie to one side of it.
-    lean = (points[neighbours].mean(axis=1) - points) / np.sqrt(squared[:, -1:] + 1e-12)
-    at_border = np.linalg.norm(lean, axis=1) > 0.24
-    points, normals, lean = points[at_border], normals[at_border], lean[at_border]
-    labels, loops = geometry.euclidean_clusters(points, 2.6 * step), []
-    for label in np.flatnonzero(np.bincount(labels) >= 8):
-        own = labels == label
-        arms = points[own] - points[own].mean(axis=0)
-        away = np.einsum("ij,ij->i", arms, lean[own]) / np.linalg.norm(arms, axis=1) / np.linalg.norm(lean[own], axis=1)
-        if np.mean(away) > 0.6 and np.ptp(arms, axis=0).max() < _WIDEST_MM:
-            loops.append((points[own], common_normal(normals[own])))
-    return loops
+def _distinct(heads: Sequence[Head]) -> list[Head]:
+    kept: list[Head] = []
+    for head in heads:
+        if not any(head.axis @ other.axis > _SAME_AXIS and abs(head.width / other.width - 1) < 0.12 for other in kept):
+            kept.append(head)
+    return kept
 
 
-def _classify(scene: Scene, opening: Pose, border: np.ndarray, least_width: float, most_width: float) -> Site | None:
-    """By what is inside a border. The widths are those of the scan's bolts; a shank is about 0.65 of one."""
-    local = scene.survey.column(opening, 1.2, 3.0, 6.0)[1]
-    area_each = scene.survey.pitch**2
-    raised = local[local[:, 2] > 0.2 * least_width]
-    if len(raised) * area_each > 0.08 * least_width**2:
-        top = raised[raised[:, 2] > np.quantile(raised[:, 2], 0.9) - 0.1 * least_width]
-        low, high = np.quantile(top[:, :2], [0.02, 0.98], axis=0)
-        middle, width = (low + high) / 2, float(np.mean(high - low))
-        round_and_tall = np.ptp(high - low) < 0.25 * width and np.median(top[:, 2]) > 0.9 * width
-        is_stud = round_and_tall and 0.4 * least_width < width < 0.8 * most_width
-        center = opening.from_local(np.array([*middle, 0]))
-        return Site("bare stud" if is_stud else "other", center, opening.axis, width) if width < 70 else None
-    level = local[np.abs(local[:, 2]) < max(1.0, 0.06 * least_width)]
-    reaches = np.hypot(*opening.to_local(border)[:, :2].T)
-    if not len(level):
-        return None
-    # The hole's own edge lies a little inside the border of the smooth surface.
-    width = 2 * float(np.sort(np.hypot(level[:, 0], level[:, 1]))[min(4, len(level) - 1)])
-    if 0.45 * least_width < width < 0.95 * most_width and reaches.std() < 0.2 * reaches.mean():
-        return Site("empty hole", opening.center, opening.axis, width)
-    if width > 0.8 * least_width and not (local[:, 2] < -0.2 * least_width).sum() * area_each > 0.1 * width**2:
-        return Site("gap in the scan", opening.center, opening.axis, width) if width < 4 * most_width else None
-    return None
+def _sites_like(example: Head, scene: Scene) -> Iterator[Site]:
+    cell = max(example.width / 20, 1.2 * scene.survey.pitch)
+    heights, corner = _height_map(example.to_local(scene.cloud.points), cell)
+    turns = np.arange(_SAMPLES)
+    circle = np.column_stack([np.cos(2 * np.pi * turns / _SAMPLES), np.sin(2 * np.pi * turns / _SAMPLES)])
+    sunflower = np.column_stack([np.cos(2.4 * turns), np.sin(2.4 * turns)]) * np.sqrt((turns + 1) / _SAMPLES)[:, None]
+    for pattern in _PATTERNS:
+        disc, ring = (
+            np.rint(s * example.width / cell).astype(int) for s in (pattern.disc * sunflower, pattern.ring * circle)
+        )
+        low, high = np.multiply(pattern.heights, example.width)
+        seats = np.full(heights.shape, np.nan, np.float32)
+        _match(
+            heights,
+            disc,
+            low,
+            high,
+            pattern.may_be_void,
+            ring,
+            pattern.level,
+            0.2 + 0.2 * pattern.ring * example.width,
+            seats,
+        )
+        cells = np.argwhere(np.isfinite(seats))
+        hits = np.column_stack([(cells + corner + 0.5) * cell, seats[np.isfinite(seats)]])
+        labels = geometry.euclidean_clusters(hits, 0.3 * example.width)
+        for label in np.unique(labels):
+            own = hits[labels == label]
+            # A groove or a rib matches all along its length.
+            if np.ptp(own[:, :2], axis=0).max() < (0.6 if pattern.ring < 1 else 1.5) * example.width:
+                yield Site(example.from_local(own.mean(axis=0)), example.axis, example.radius, pattern.kind)
+
+
+def _height_map(local: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray]:
+    """The highest point in each cell, NaN where there is none; and the first cell's indices."""
+    local = local[(np.abs(local[:, :2]) < _MOST_CELLS / 2 * cell).all(axis=1)]
+    cells = np.floor(local[:, :2] / cell).astype(int)
+    corner = cells.min(axis=0)
+    heights = np.full(cells.max(axis=0) - corner + 1, -np.inf, np.float32)
+    np.maximum.at(heights, tuple((cells - corner).T), local[:, 2].astype(np.float32))
+    return np.where(heights > -np.inf, heights, np.float32(np.nan)), corner
+
+
+@kernel
+def _match(
+    heights: np.ndarray,
+    disc: np.ndarray,
+    low: float,
+    high: float,
+    may_be_void: bool,
+    ring: np.ndarray,
+    level: float,
+    tolerance: float,
+    seats: np.ndarray,
+) -> None:
+    """Write the ring's height into `seats` wherever a pattern fits. `disc` and `ring` hold offsets in cells."""
+    around, margin = np.empty(len(ring), np.float32), ring[0, 0]
+    for i in range(margin, heights.shape[0] - margin):
+        for j in range(margin, heights.shape[1] - margin):
+            seen, unlike, middle = 0, 0, heights[i, j]
+            for k in range(len(ring)):
+                around[k] = heights[i + ring[k, 0], j + ring[k, 1]]
+                seen += not np.isnan(around[k])
+                unlike += not abs(around[k] - middle) < tolerance / 2
+            # Nearly everywhere there is nothing at all, or plain metal.
+            if seen < level * len(ring) or unlike < 3:
+                continue
+            seat, most = np.float32(0), 0
+            for guess in around[::2]:
+                agreeing = 0
+                for height in around:
+                    agreeing += abs(height - guess) < tolerance
+                if agreeing > most:
+                    seat, most = guess, agreeing
+            if most < level * len(ring) or seen - most > _OFF_LEVEL:
+                continue
+            fitting = 0
+            for k in range(len(disc)):
+                height = heights[i + disc[k, 0], j + disc[k, 1]] - seat
+                fitting += may_be_void if np.isnan(height) else low < height < high
+            if fitting >= (0.9 if may_be_void else 0.75) * len(disc):
+                seats[i, j] = seat

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import zipfile
 import zlib
 from collections import Counter
@@ -101,6 +102,14 @@ def save(reference: Reference, path: Path) -> None:
     partial = path.with_name(f".{path.name}.partial")
     partial.write_text(_HEADING + "\n".join(lines) + "\n", encoding="utf-8")
     partial.replace(path)
+
+
+def is_stored(path: Path) -> bool:
+    """Whatever its name, and in UTF-16 too."""
+    if not os.access(path, os.R_OK) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return MARKER.encode() in file.read(4096).replace(b"\0", b"")
 
 
 def read(path: Path) -> tuple[Reference, Sequence[Entry]]:

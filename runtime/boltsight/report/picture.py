@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from boltsight import geometry
 from boltsight.bolts.pose import basis_about
 from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
 from boltsight.errors import InputError
@@ -14,6 +15,7 @@ from boltsight.frame import Frame
 from boltsight.inspection import Inspection, Reference, Summary
 from boltsight.inspection.heads import Head
 from boltsight.inspection.passes import WORST_FIRST
+from boltsight.inspection.scene import SURFACE_VOXEL_MM
 from boltsight.report.marks import Mark, annotate, box, ring
 from boltsight.report.render import BACKGROUND, STEEL, Colour, View, look_along, render
 from boltsight.report.words import bolt_name, change, counted
@@ -31,7 +33,7 @@ VERDICT_COLOURS: Mapping[str, Colour] = {
 _BOLT: Colour = (255, 186, 70)
 _OBJECTS: Sequence[Colour] = ((86, 180, 255), (90, 214, 150), (255, 128, 140), (196, 150, 255), (80, 214, 220))
 _UNNAMED: Colour = (214, 200, 160)
-_SAMPLE = 20_000
+_SAMPLE, _MOST_SPREAD = 20_000, 300_000
 
 
 def save_picture(
@@ -80,7 +82,7 @@ def scan_picture(cloud: Cloud, result: Result, inspection: Inspection | None = N
 def reference_picture(reference: Reference, summary: Summary | None = None) -> Image.Image:
     """The reference's bolts with their ids: as they were stored, or coloured by a pass's verdicts."""
     heads = [bolt.head for bolt in reference.bolts]
-    points = reference.drawn_points()
+    points = _drawn_points(reference)
     colours = np.full((len(points), 3), STEEL, np.uint8)
     if summary:
         placed = [(sighting.finding, sighting.in_reference) for sighting in summary.sightings]
@@ -92,7 +94,7 @@ def reference_picture(reference: Reference, summary: Summary | None = None) -> I
             colours[head.holds(points)] = _BOLT
         legend, doubt = {counted(len(heads), "bolt"): _BOLT}, VERDICT_COLOURS["missing"]
         if vacant := reference.vacancies:
-            marks += [Mark(ring(s.center, s.axis, 0.7 * s.width + 2), doubt, f"{s.kind}?") for s in vacant]
+            marks += [Mark(ring(s.center, s.axis, 1.5 * s.radius), doubt, f"{s.kind}?") for s in vacant]
             legend[f"{counted(len(vacant), 'place')} to check"] = doubt
     body = _body(reference.surface.points)
     view = _view(body, _part_axes(body, heads, None), marks)
@@ -106,6 +108,20 @@ def close_up(points: np.ndarray, head: Head, size: int = 260) -> Image.Image:
         head.center - 0.3 * head.depth * axis, look_along(axis - 0.45 * up, up), size / 2.3 / head.width, (size, size)
     )
     return render(points, view)
+
+
+def _drawn_points(reference: Reference) -> np.ndarray:
+    """The patches; and wherever there is none, the coarse surface, each of its points spread over its voxel."""
+    surface = reference.surface
+    patches = np.concatenate([place.patch for place in (*reference.landmarks, *reference.sites)])
+    across = np.cross(surface.normals, np.eye(3, dtype=np.float32)[np.abs(surface.normals).argmin(axis=1)])
+    across /= np.linalg.norm(across, axis=1, keepdims=True)
+    sides = np.stack([across, np.cross(surface.normals, across)], axis=1)
+    count = int(np.clip(np.sqrt(_MOST_SPREAD / len(surface.points)), 1, 5))
+    steps = (np.array(list(np.ndindex(count, count))) - (count - 1) / 2) / count * 1.15 * SURFACE_VOXEL_MM
+    spread = (surface.points[:, None] + steps.astype(np.float32) @ sides).reshape(-1, 3)
+    uncovered = geometry.Index(patches).nearest(spread, 1, max(1.5, 1.5 * reference.pitch))[0] < 0
+    return np.concatenate([patches, spread[uncovered.all(axis=1)]])
 
 
 def _object_marks(cloud: Cloud, result: Result, colours: np.ndarray) -> tuple[list[Mark], dict[str, Colour]]:

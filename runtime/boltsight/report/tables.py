@@ -7,9 +7,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from boltsight.errors import printable
 from boltsight.inspection import Reference, Summary
 from boltsight.report.rows import Rows, detection_rows, finding_rows
-from boltsight.report.words import bolt_name, frame_name, outcome, position, printable, tally
+from boltsight.report.words import bolt_name, frame_name, outcome, position, tally
 from boltsight.result import Result
 
 _VERDICT_STYLES = {
@@ -51,8 +52,8 @@ def reference_view(reference: Reference) -> RenderableType:
         ],
     )
     vacancies = Rows(
-        ("no bolt at this", f"center ({units})", "width mm"),
-        [(s.kind, position(reference.to_input(s.center), units), f"{s.width:.0f}") for s in reference.vacancies],
+        ("no bolt at this", f"center ({units})"),
+        [(s.kind, position(reference.to_input(s.center), units)) for s in reference.vacancies],
     )
     return Group(*(_table(rows) for rows in (bolts, vacancies) if rows.cells))
 

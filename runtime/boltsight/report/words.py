@@ -55,8 +55,3 @@ def outcome(result: Result) -> str:
 
 def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items())
-
-
-def printable(text: str) -> str:
-    """Names come from files and senders: they must not move a terminal's cursor, nor fail to encode."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

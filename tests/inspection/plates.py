@@ -1,0 +1,65 @@
+"""Plain simulated plates, whose every change is known."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boltsight.bolts.sizes import SIZES
+from boltsight.frame import Frame
+from boltsight.inspection import inspect
+from boltsight_training.simulator import Fastener, Part, Scanner, pose, scan
+from boltsight_training.simulator.solids import box
+
+SCATTERED = [(-62, -30), (-55, 32), (-4, -36), (3, 27), (58, -24), (66, 35)]
+AWAY = pose(31, -27, 22, yaw=8, pitch=4, roll=-4)
+
+
+def plate(places=SCATTERED, kind="hex_head", size="M12", extent=(190, 120), seed=0):
+    nominal, rng = SIZES[size], np.random.default_rng(seed)
+    height, washer = nominal.height(kind), nominal.washer_thickness
+    usual = Fastener(kind, nominal, nominal.widths(kind)[0], height, nominal.washer_diameter, washer)
+    usual = replace(usual, stud=(kind == "nut") * (washer + height + 5))
+    fasteners = [
+        replace(usual, T_part_seat=pose(*place), angle_deg=rng.uniform(0, 60), finish=number)
+        for number, place in enumerate(places)
+    ]
+    return Part("plate", (box(*extent, -10, 0),), tuple(fasteners), (), extent, usual.width)
+
+
+def changed(part, changes):
+    """By index: None removes a fastener, and a pair is a turn and a lift."""
+    for index, change in changes.items():
+        fastener = part.fasteners[index]
+        part = part.with_fastener(index, fastener.loosened(*change) if change else fastener.removed())
+    return part
+
+
+def points_of(part, seed, **settings):
+    scanner = Scanner(**{"pitch": (0.5, 0.6), "glare": 0.0, "heading_deg": 3 * seed} | settings)
+    return scan(part, scanner, np.random.default_rng(seed)).points
+
+
+def moved(points, transform=AWAY):
+    return points @ transform[:3, :3].T + transform[:3, 3]
+
+
+def without(points, place, radius=22):
+    return points[np.linalg.norm(points[:, :2] - place, axis=1) > radius]
+
+
+def inspected(pipeline, reference, points, units="mm", **header):
+    frame = Frame(points, units, header=header)
+    return inspect(pipeline, frame, pipeline.detect_frame(frame), reference)
+
+
+def by_place(findings, places=SCATTERED, scale=1):
+    """The findings in the order of `places`."""
+    centers = np.array([finding.center[:2] for finding in findings]) * scale
+    gaps = np.linalg.norm(centers - np.array(places)[:, None], axis=2)
+    assert gaps.min(axis=1).max() < 2
+    return [findings[i] for i in gaps.argmin(axis=1)]
+
+
+def verdicts(findings, places=SCATTERED):
+    assert len(findings) == len(places)
+    return [finding.verdict for finding in by_place(findings, places)]

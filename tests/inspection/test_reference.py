@@ -1,0 +1,144 @@
+"""The stored reference, as a user edits it."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from inspection.plates import SCATTERED, by_place, changed, inspected, plate, points_of, verdicts, without
+
+from boltsight.errors import InputError
+from boltsight.frame import Frame
+from boltsight.inspection import load_reference, make_reference
+
+
+@pytest.fixture
+def edit(tmp_path, pipeline, reference):
+    """Stores a reference, passes its text through a change, and loads it."""
+
+    def edit(change, stored=reference, encoding="utf-8"):
+        stored.save(path := tmp_path / "part.yaml")
+        path.write_bytes(change(path.read_text("utf-8")).encode(encoding))
+        return load_reference(path, pipeline)
+
+    return edit
+
+
+def id_at(reference, index):
+    return min(
+        reference.bolts, key=lambda b: np.hypot(*np.subtract(reference.to_input(b.head.center)[:2], SCATTERED[index]))
+    ).id
+
+
+def line_of(name):
+    return re.compile(rf'  - {{id: "{name}".*\n')
+
+
+def add(line):
+    return lambda text: text.replace("bolts:\n", f"bolts:\n  - {line}\n")
+
+
+def test_a_stored_reference_is_compact_and_gives_the_same_verdicts(edit, tmp_path, pipeline, reference, first, faulty):
+    stored = edit(str)
+    assert (tmp_path / "part.yaml").stat().st_size < first.nbytes / 3
+    for ours, theirs in zip(*(inspected(pipeline, each, faulty).findings for each in (reference, stored)), strict=True):
+        assert (ours.id, ours.verdict, ours.center) == (theirs.id, theirs.verdict, theirs.center)
+        assert ours.lift_mm == pytest.approx(theirs.lift_mm, abs=0.01)
+
+
+def test_a_file_of_the_first_version_still_opens(pipeline):
+    stored = load_reference(Path(__file__).with_name("version-1.yaml"), pipeline)
+    places = [(-14, -8), (14, -10), (2, 14)]
+    later = points_of(changed(plate(places, size="M8", extent=(60, 50)), {0: (0, 1.0)}), 1, pitch=(0.3, 0.3))
+    assert verdicts(inspected(pipeline, stored, later).findings, places) == ["loose", "ok", "ok"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_names_stay_text_however_the_file_is_saved(edit, reference, encoding):
+    names = ["007", "no", "1e3", "12:30", "Achslager süd", "B6"]
+
+    def rename(text):
+        for bolt, name in zip(reference.bolts, names, strict=True):
+            text = text.replace(f'"{bolt.id}"', name)
+        return text.replace("\n", "\r\n")
+
+    assert [bolt.id for bolt in edit(str, edit(rename, encoding=encoding)).bolts] == names
+
+
+def test_a_struck_out_bolt_is_neither_expected_nor_unexpected(edit, pipeline, reference, sound):
+    stored = edit(lambda text: line_of(id_at(reference, 0)).sub("", text))
+    assert verdicts(inspected(pipeline, edit(str, stored), sound).findings, SCATTERED[1:]) == ["ok"] * 5
+
+
+def test_limits_for_the_part_and_for_one_bolt(edit, pipeline, reference, faulty):
+    lenient = edit(lambda text: text.replace("turn_deg: 8.0", "turn_deg: 25"))
+    assert by_place(inspected(pipeline, lenient, faulty).findings)[1].verdict == "ok"
+    name = id_at(reference, 1)
+    strict = edit(lambda text: text.replace(f'"{name}",', f'"{name}", turn_deg: off, lift_mm: 0.05,'), lenient)
+    assert "limit 0.05 mm" in by_place(inspected(pipeline, edit(str, strict), faulty).findings)[1].reason
+
+
+@pytest.mark.parametrize(("kind", "vacancy"), [("hex_head", "empty hole"), ("nut", "bare stud")])
+def test_a_bolt_that_was_already_missing_is_listed_and_can_be_added(edit, pipeline, kind, vacancy):
+    part = plate(kind=kind)
+    lacking = changed(part, {2: None})
+    made = make_reference(pipeline, [Frame(without(points_of(lacking, 0), SCATTERED[3], 14), "mm")])
+    listed = {site.kind: made.to_input(site.center)[:2] for site in made.vacancies}
+    assert listed == {
+        vacancy: pytest.approx(SCATTERED[2], abs=1),
+        "gap in the scan": pytest.approx(SCATTERED[3], abs=2),
+    }
+
+    stored = edit(add("{id: absent, center: [-6, -34, 0]}\n  - {id: shaded, center: [3, 27, 10]}"), made)
+    assert [found.verdict for found in inspected(pipeline, stored, points_of(lacking, 1)).findings[:2]] == [
+        "missing",
+        "unseen",
+    ]
+    repaired = points_of(part, 2)
+    assert [found.verdict for found in inspected(pipeline, stored, repaired).findings] == ["unseen"] * 2 + ["ok"] * 4
+    renewed = make_reference(pipeline, [Frame(repaired + 9, "mm")], earlier=stored)
+    assert [bolt.id for bolt in renewed.bolts] == [bolt.id for bolt in stored.bolts]
+    assert verdicts(inspected(pipeline, renewed, points_of(part, 3)).findings) == ["ok"] * 6
+
+
+def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeline, first, sound, faulty, monkeypatch):
+    def overlook(frame, **options):
+        result = detect(frame, **options)
+        return replace(
+            result, bolts=[b for b in result.bolts if np.hypot(*np.subtract(b.center[:2], SCATTERED[1])) > 5]
+        )
+
+    detect = pipeline.detect_frame
+    monkeypatch.setattr(pipeline, "detect_frame", overlook)
+    stored = edit(add("{id: overlooked, center: [-54, 31, 10]}"), make_reference(pipeline, [Frame(first, "mm")]))
+    assert [inspected(pipeline, stored, points).findings[0].verdict for points in (sound, faulty)] == ["ok", "loose"]
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda text: text.replace("reference: 1", "reference: 2\nnovelty: 1"), "newer than this release"),
+        (lambda text: text.replace('"B2"', '"B1"'), "2 bolts have the id 'B1'"),
+        (lambda text: text.replace("lift_mm: 0.3", "lift: 0.3"), "line 6.*did you mean lift_mm"),
+        (lambda text: text.replace("lift_mm: 0.3", "lift_mm: 0,3"), "line 6"),
+        (lambda text: text.replace("turn_deg: 8.0", "turn_deg: 45"), "less than 30"),
+        (lambda text: text.replace("units: mm", "units: m"), "was made in mm"),
+        (lambda text: re.sub(r"  - {.*\n", "", text), "bolts"),
+        (lambda text: text[:-3000], "damaged or cut short"),
+        (lambda text: text[:-3000] + "A" * 60 + text[-2940:], "damaged|line"),
+        (lambda text: "", "boltsight_reference"),
+        (add("{id: far, center: [900, 0, 0]}"), "far is 8.. mm from the part"),
+        (add("{id: twin, center: [3, 27, 10]}"), "in the same place"),
+        (add("{id: flat, center: [3, 27]}"), "line 8.*center"),
+        (add("{id: odd, center: [30, 0, 0], size: M13}"), "must be one of M6"),
+    ],
+)
+def test_a_bad_edit_is_refused_with_its_cause(edit, change, complaint):
+    with pytest.raises(InputError, match=rf"part\.yaml.*({complaint})"):
+        edit(change)
+
+
+def test_a_scan_with_no_bolts_is_no_reference(pipeline):
+    with pytest.raises(InputError, match="no bolts were found"):
+        make_reference(pipeline, [Frame(points_of(plate([]), 0), "mm")])
