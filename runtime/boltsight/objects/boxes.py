@@ -24,7 +24,8 @@ def upright_box(points: np.ndarray) -> Box:
     The smallest box would not do: round the two faces that a sensor sees, a diagonal one is just as small.
     """
     along = _DIRECTIONS @ points[:: 1 + len(points) // _JUDGES, :2].T
-    gaps = np.minimum(along - along.min(2, keepdims=True), along.max(2, keepdims=True) - along).min(0)
+    ordered, trim = np.sort(along), along.shape[2] // 25  # a mirror or an open door is no side
+    gaps = np.minimum(abs(along - ordered[..., [trim]]), abs(along - ordered[..., [-1 - trim]])).min(0)
     cos, sin = _DIRECTIONS[0, gaps.sum(1).argmin()]
     return box_along(points, np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]))
 

@@ -12,6 +12,8 @@ _CREASE = 0.15
 _MOST_CUTS = 3
 _NEAR = 12
 _LEAST_LID = 25
+# A part that is smaller beside the largest is its cap or handle.
+_LEAST_SHARE = 0.1
 
 
 def split_at_creases(scene: Scene, indices: np.ndarray) -> list[np.ndarray]:
@@ -41,7 +43,10 @@ def split_at_creases(scene: Scene, indices: np.ndarray) -> list[np.ndarray]:
 def _smooth_edges(patch: Patch, near: np.ndarray, squares: np.ndarray) -> np.ndarray:
     """Which edges cross neither a concave crease, a step nor a gap."""
     offsets, pitch = patch.points[near] - patch.points[:, None], patch.pitch
-    theirs, own = np.einsum("nkd,nkd->nk", offsets, patch.normals[near]), np.einsum("nkd,nd->nk", offsets, patch.normals)
+    theirs, own = (
+        np.einsum("nkd,nkd->nk", offsets, patch.normals[near]),
+        np.einsum("nkd,nd->nk", offsets, patch.normals),
+    )
     bends = (own - theirs) * pitch / np.maximum(squares, pitch**2)
     smooth = np.sort(bends, axis=1)[:, -3:].mean(1) < _CREASE
     return smooth[:, None] & smooth[near] & (squares < (1.9 * pitch) ** 2) & (abs(own + theirs) < 1.4 * pitch)
@@ -49,7 +54,9 @@ def _smooth_edges(patch: Patch, near: np.ndarray, squares: np.ndarray) -> np.nda
 
 def _faces(near: np.ndarray, edges: np.ndarray) -> np.ndarray:
     labels = components(near, edges)
-    return np.where(np.bincount(labels)[labels] < FEWEST_VOXELS, -1, labels)
+    counts = np.bincount(labels)
+    fewest = np.clip(_LEAST_SHARE * counts.max(), FEWEST_VOXELS, 3 * FEWEST_VOXELS)
+    return np.where(counts[labels] < fewest, -1, labels)
 
 
 def _above_lid(patch: Patch) -> np.ndarray:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from boltsight import geometry
 from boltsight.cloud import Cloud, admit
 from boltsight.errors import InputError
 from boltsight.frame import Vector
@@ -70,8 +71,10 @@ class ObjectDetector:
     def warm_up(self) -> None:
         """Compile every kernel that a frame can reach, and run the model."""
         self.model.warm_up()
-        for scale in (1, 12):
-            self.detect(admit(scale * _rehearsal(), "mm"))
+        towers = admit(_rehearsal(), "mm")
+        self.detect(towers)
+        self._classifier.logits([towers.points])
+        geometry.voxel_grid(np.tile(towers.points, (3, 1)), 10.0)  # enough points to be shared among threads
 
     def _describe(self, scene: Scene, clusters: Sequence[np.ndarray]) -> list[_Thing]:
         clouds = [scene.points[indices] for indices in clusters]
@@ -87,7 +90,9 @@ class ObjectDetector:
 
         splits = parallel_map(split, things)
         pieces = [piece for parts in splits for piece in parts]
-        wholes = [thing if len(parts) == 1 else None for thing, parts in zip(things, splits, strict=True) for _ in parts]
+        wholes = [
+            thing if len(parts) == 1 else None for thing, parts in zip(things, splits, strict=True) for _ in parts
+        ]
         kept, changed = [], []
         for places in rejoin(scene, pieces):
             if len(places) == 1 and (whole := wholes[places[0]]):
@@ -112,8 +117,9 @@ class ObjectDetector:
         box = box_along(cloud.points.take(members, axis=0), thing.box.axes @ scene.axes)
         box = _grounded(scene, thing.indices, box)
         label, score = self._namer.name(thing.probabilities, thing.fitting)
-        extent, axes = tuple((box.extent / cloud.mm_per_unit).tolist()), tuple(map(tuple, box.axes.tolist()))
-        return DetectedObject(label, score, cloud.to_input(box.center), extent, axes, len(members), cloud.rows[members])
+        extent, (along, across, up) = tuple((box.extent / cloud.mm_per_unit).tolist()), box.axes.tolist()
+        center, axes = cloud.to_input(box.center), (tuple(along), tuple(across), tuple(up))
+        return DetectedObject(label, score, center, extent, axes, len(members), cloud.rows[members])
 
 
 def _grounded(scene: Scene, indices: np.ndarray, box: Box) -> Box:

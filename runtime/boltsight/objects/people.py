@@ -13,6 +13,7 @@ _KNEE, _SHORTEST, _TALLEST = 500, 1100, 2150
 _GAP, _BETWEEN_HEADS = 90.0, 300
 _HEAD, _NARROWEST, _WIDEST, _WIDEST_GROUP = 380, 220, 1100, 4000
 _BAND = 200
+_PLAN = np.array([1, 1, 0], np.float32)
 
 
 def split_people(scene: Scene, indices: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
@@ -21,7 +22,7 @@ def split_people(scene: Scene, indices: np.ndarray) -> tuple[list[np.ndarray], n
     body = np.flatnonzero((points[:, 2] > _KNEE) & (points[:, 2] < _TALLEST + _BAND))
     if len(body) < FEWEST_VOXELS or points[body, 2].max() < _SHORTEST:
         return [], indices
-    plan = points[body] * np.float32([1, 1, 0])
+    plan = points[body] * _PLAN
     columns = [body[g] for g in groups(geometry.euclidean_clusters(plan, _GAP)) if len(g) >= FEWEST_VOXELS]
     parts = [column[part] for column in columns for part in _by_heads(points[column])]
     figures = [part for part in parts if _is_figure(points[part])]
@@ -46,7 +47,7 @@ def _by_heads(points: np.ndarray) -> list[np.ndarray]:
     if plan_diameter(points) > _WIDEST_GROUP:
         return [np.arange(len(points))]
     order = np.argsort(-points[:, 2], kind="stable")
-    cells = geometry.voxel_grid(points[order] * np.float32([1, 1, 0]), _GAP).of_point
+    cells = geometry.voxel_grid(points[order] * _PLAN, _GAP).of_point
     tops = points[order[np.sort(np.unique(cells, return_index=True)[1])]]
     tops = tops[tops[:, 2] > _SHORTEST]
     overlooked = np.tril(np.linalg.norm(tops[:, None, :2] - tops[:, :2], axis=2) < _BETWEEN_HEADS, -1).any(1)
@@ -66,4 +67,6 @@ def _is_figure(points: np.ndarray) -> bool:
     heights, top = points[:, 2], points[:, 2].max()
     head, trunk = plan_diameter(points[heights > 0.92 * top]), plan_diameter(points[heights < 0.85 * top])
     filled = len(np.unique(heights // _BAND)) >= 0.7 * (top - _KNEE) / _BAND
-    return bool(_SHORTEST < top < _TALLEST and filled and head < min(_HEAD, 0.8 * trunk) and _NARROWEST < trunk < _WIDEST)
+    return bool(
+        _SHORTEST < top < _TALLEST and filled and head < min(_HEAD, 0.8 * trunk) and _NARROWEST < trunk < _WIDEST
+    )

@@ -24,7 +24,7 @@ def rejoin(scene: Scene, pieces: Sequence[np.ndarray]) -> list[np.ndarray]:
     sizes = np.array([plan_diameter(patch.points) for patch in patches])
     partners, squares = geometry.knn(centers, _PARTNERS + 1)
     close = np.nonzero(squares < (1.5 * (sizes[:, None] + sizes[partners])) ** 2)
-    pairs = {(min(i, j), max(i, j)) for i, j in zip(close[0], partners[close], strict=True) if i != j}
+    pairs = {(min(i, j), max(i, j)) for i, j in np.c_[close[0], partners[close]].tolist() if i != j}
     view = _View(scene)
     links = [
         (i, j)

@@ -8,11 +8,11 @@ from boltsight import geometry
 from boltsight.cloud import Cloud
 from boltsight.errors import NotSearched
 from boltsight.objects.supports import find_supports
-from boltsight.objects.terrain import follow, level_axes
+from boltsight.objects.terrain import Terrain, follow, level_axes
 
 FEWEST_POINTS = 64
 
-_SAMPLE = 40_000
+_SAMPLE, _TERRAIN_SAMPLE = 20_000, 140_000
 _VOXELS_PER_RADIUS = 70
 # Two people 0.1 m apart must keep an empty voxel between them.
 _LARGEST_VOXEL_MM = 50.0
@@ -34,6 +34,8 @@ class Scene:
     clearance: float
     #: Where the sensor stood, if that is known or likely.
     viewpoint: np.ndarray | None
+    #: For each voxel: how many times wider a sensor's gaps and noise are there than at the frame's median range.
+    coarseness: np.ndarray
     _voxels: geometry.Voxels
     _standing: np.ndarray
 
@@ -51,28 +53,41 @@ def survey(cloud: Cloud, up: np.ndarray | None) -> Scene:
     if radius < 1e-3:
         raise NotSearched("most points lie at one place")
     supports = find_supports(sample, radius, up, cloud.viewpoint)
-    terrains = [follow(s, s.points if i else sample, radius, is_floor=not i) for i, s in enumerate(supports)]
+    dense = np.ascontiguousarray(cloud.points[:: 1 + len(cloud.points) // _TERRAIN_SAMPLE])
+    terrains = [follow(s, s.points if i else dense, radius, is_floor=not i) for i, s in enumerate(supports)]
     is_standing = np.ones(len(cloud.points), bool)
     for terrain in terrains:
         terrain.clear(cloud.points, is_standing)
-    standing = np.flatnonzero(is_standing)
+    standing = np.flatnonzero(is_standing).astype(np.int32)
     voxel, voxels = _thin(cloud.points.take(standing, axis=0), radius)
     if up is None:
         up = supports[0].plane.normal if supports else np.array([0.0, 0.0, 1.0])
     axes = level_axes(up)
     points = voxels.centroids @ axes.T.astype(np.float32)
-    if not terrains:
-        viewpoint = None if cloud.viewpoint is None else axes @ cloud.viewpoint
-        return Scene(points, points[:, 2] - points[:, 2].min(), axes, radius, voxel, 0, viewpoint, voxels, standing)
-    heights = terrains[0].heights(voxels.centroids)
+    heights = _heights(terrains, voxels.centroids) if terrains else points[:, 2] - points[:, 2].min()
+    clearance = min((terrain.clearance for terrain in terrains), default=0.0)
+    eye, coarseness = _likely_sensor(cloud, terrains, radius), np.ones(len(points), np.float32)
+    if eye is not None:
+        usual = np.median(np.linalg.norm(sample[:4096] - eye, axis=1))
+        eye, coarseness = axes @ eye, np.maximum(np.square(voxels.centroids - eye).sum(1) / max(usual, radius) ** 2, 1)
+    return Scene(points, heights, axes, radius, voxel, clearance, eye, coarseness, voxels, standing)
+
+
+def _heights(terrains: list[Terrain], points: np.ndarray) -> np.ndarray:
+    heights = terrains[0].heights(points)
     for table in terrains[1:]:
-        above = table.heights(voxels.centroids)
-        heights = np.where((above > 0) & (above < heights), above, heights)
-    # Cameras and lidars write points in their own frame, so an origin well above the support is the sensor.
-    eye = cloud.from_input([0, 0, 0]) if cloud.viewpoint is None else cloud.viewpoint
-    likely = cloud.viewpoint is not None or 0.1 * radius < terrains[0].heights(eye[None])[0] < 20 * radius
-    clearance = min(terrain.clearance for terrain in terrains)
-    return Scene(points, heights, axes, radius, voxel, clearance, axes @ eye if likely else None, voxels, standing)
+        above = table.heights(points)
+        heights = np.where(table.covers(points) & (above > 0), np.minimum(above, heights), heights)
+    return heights
+
+
+def _likely_sensor(cloud: Cloud, terrains: list[Terrain], radius: float) -> np.ndarray | None:
+    """Cameras and lidars write points in their own frame, so an origin well above the support is the sensor."""
+    if cloud.viewpoint is not None or not terrains:
+        return cloud.viewpoint
+    origin = cloud.from_input([0, 0, 0])
+    above = np.linalg.norm(origin) < 20 * radius and terrains[0].heights(origin[None])[0] > 0.1 * radius
+    return origin if above else None
 
 
 def _thin(points: np.ndarray, radius: float) -> tuple[float, geometry.Voxels]:

@@ -31,12 +31,12 @@ def find_supports(
     """The lowest support, then the tables above it. None where the things come without their ground."""
     judges = sample[:_JUDGES]
     surfaces, rest = _flat_surfaces(judges, TOLERANCE * radius, up)
-    surfaces = [Surface(_facing(s, rest, up, viewpoint), s.points) for s in surfaces]
-    merits = [_merit(surface, rest, radius) for surface in surfaces]
+    surfaces = [_facing(surface, judges, radius, up, viewpoint) for surface in surfaces]
+    merits = [_merit(surface, judges, rest, radius) for surface in surfaces]
     if max(merits, default=0) < 0.5 * _LEAST_SHARE * len(judges):
         return []
     main, storey = surfaces[int(np.argmax(merits))], max(_LEAST_TABLE_HEIGHT_MM, 0.2 * radius)
-    levels = [_level_with(main, s) for s in surfaces if abs(s.plane.normal @ main.plane.normal) > _PARALLEL]
+    levels = [_turned_by(s, side) for s in surfaces if abs(side := s.plane.normal @ main.plane.normal) > _PARALLEL]
     heights = [float(np.median(main.plane.distances(s.points))) for s in levels]
     floor, bottom = (levels[int(np.argmin(heights))], min(heights)) if min(heights) < -storey else (main, 0.0)
     raised = [s for s, height in zip(levels, heights, strict=True) if height > bottom + storey]
@@ -80,30 +80,43 @@ def _width(points: np.ndarray) -> float:
     return float(np.sqrt(12 * max(np.linalg.eigvalsh(np.cov(points.T))[1], 0)))
 
 
-def _facing(surface: Surface, rest: np.ndarray, up: np.ndarray | None, viewpoint: np.ndarray | None) -> Plane:
+def _heights_within(surface: Surface, points: np.ndarray, radius: float) -> np.ndarray:
+    """The heights of the points that are off the plane but within its outline. A part's rim that falls away is not."""
+    center, (spreads, axes) = surface.points.mean(0), np.linalg.eigh(np.cov(surface.points.T))
+    within = (np.square((points - center) @ axes[:, 1:]) / spreads[1:].clip(min=1e-12)).sum(1) < 2.7
+    heights = surface.plane.distances(points[within])
+    return heights[abs(heights) > 3 * TOLERANCE * radius]
+
+
+def _facing(
+    surface: Surface, points: np.ndarray, radius: float, up: np.ndarray | None, viewpoint: np.ndarray | None
+) -> Surface:
     plane = surface.plane
     if up is not None:
-        side = plane.normal @ up
-    elif viewpoint is not None:
-        side = plane.normal @ viewpoint - plane.offset
-    else:
-        side = np.sign(plane.distances(rest)).sum() or plane.normal[2]
-    return plane if side >= 0 else Plane(-plane.normal, -plane.offset)
+        return _turned_by(surface, plane.normal @ up)
+    if viewpoint is not None:
+        return _turned_by(surface, plane.normal @ viewpoint - plane.offset)
+    heights = plane.distances(points)
+    anywhere = np.sign(heights[abs(heights) > 3 * TOLERANCE * radius]).sum()
+    return _turned_by(
+        surface, np.sign(_heights_within(surface, points, radius)).sum() + 0.02 * anywhere or plane.normal[2]
+    )
 
 
-def _level_with(main: Surface, other: Surface) -> Surface:
-    return Surface(_facing(other, other.points, main.plane.normal, None), other.points)
+def _turned_by(surface: Surface, side: float) -> Surface:
+    return surface if side >= 0 else Surface(Plane(-surface.plane.normal, -surface.plane.offset), surface.points)
 
 
-def _merit(surface: Surface, rest: np.ndarray, radius: float) -> float:
-    """A floor is wide, with things on one side and close above it. A wall may be larger, but things stand far from it."""
-    heights = surface.plane.distances(rest)
-    above = heights[heights > 0]
+def _merit(surface: Surface, points: np.ndarray, rest: np.ndarray, radius: float) -> float:
+    """A floor is wide, with things close above it. A wall may be larger, but things stand far from it."""
     if _width(surface.points) < 0.7 * radius:
         return 0
-    if not len(above):
-        return len(surface.points) * (len(rest) < len(surface.points))
-    return len(surface.points) * (len(above) / len(rest)) ** 2 / (0.2 + float(np.median(above)) / radius)
+    heights, within = surface.plane.distances(rest), _heights_within(surface, points, radius)
+    if not len(heights):
+        return 5 * len(surface.points)
+    above = max(np.mean(heights > 0), np.mean(within > 0) if len(within) else len(surface.points) / len(points))
+    foot, middle = np.quantile(abs(heights), [0.1, 0.5]) / radius
+    return float(len(surface.points) * above**2 / (0.1 + 2 * foot + middle))
 
 
 def _tables(plane: Plane, sample: np.ndarray, radius: float) -> list[Surface]:

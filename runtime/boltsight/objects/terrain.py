@@ -13,6 +13,7 @@ _CELL, _REACH = 1 / 8, 16
 _CLEARANCES = 0.6 * TOLERANCE, 2.5 * TOLERANCE
 # In tolerances: the step from one cell to the next that is still ground, and what each unseen cell between adds.
 _STEP, _STEP_PER_GAP = 1.5, 0.8
+_KERB_MM, _OUTDOOR_RADIUS_MM = 300.0, 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +34,21 @@ class Terrain:
         _measure(np.ascontiguousarray(points, np.float32), self.to_grid, self.levels, heights)
         return heights
 
+    def covers(self, points: np.ndarray) -> np.ndarray:
+        """Which points lie over or under the part of the surface that was seen, or close beside it."""
+        cells = (points @ self.to_grid[:2, :3].T + self.to_grid[:2, 3]).clip(0, np.subtract(self.gaps.shape, 1))
+        return self.gaps[tuple(cells.astype(int).T)] <= 1
+
     def clear(self, points: np.ndarray, standing: np.ndarray) -> None:
         """Set `standing` to False for the surface's points, and for reflections that seem to lie under a floor."""
         grid = self.to_grid, self.levels, self.gaps, self.clearance, self.is_floor
         parts = [slice(*span) for span in spans(len(points), 1 << 16)]
         parallel_map(lambda part: _clear(points[part], *grid, standing[part]), parts)
+
+
+def kerb_height(radius: float) -> float:
+    """How high a step, in mm, is still ground. On a table, a step is a book."""
+    return _KERB_MM if radius > _OUTDOOR_RADIUS_MM else 0.0
 
 
 def level_axes(up: np.ndarray) -> np.ndarray:
@@ -57,8 +68,8 @@ def follow(surface: Surface, sample: np.ndarray, radius: float, *, is_floor: boo
     high = np.minimum(plan.max(1), middle + _REACH / _CELL) + 2
     to_grid = np.c_[axes, -np.append(low, surface.plane.offset)].astype(np.float32)
     levels = np.full(np.ceil(high - low).astype(int), np.inf, np.float32)
-    _lowest_levels(sample, to_grid, tolerance, levels)
-    terrain = Terrain(to_grid, levels, _grow(levels, tolerance), 0.0, is_floor)
+    bare = _lowest_levels(sample, to_grid, tolerance, levels)
+    terrain = Terrain(to_grid, levels, _grow(levels, bare, tolerance, kerb_height(radius)), 0.0, is_floor)
     roughness = abs(terrain.heights(sample))
     roughness = np.append(roughness[roughness < _CLEARANCES[1] * radius], 0)
     clearance = np.clip(3 * np.quantile(roughness, 0.9) / radius, *_CLEARANCES) * radius
@@ -75,25 +86,28 @@ def _place(points: np.ndarray, i: int, to_grid: np.ndarray, levels: np.ndarray) 
 
 
 @kernel
-def _lowest_levels(points: np.ndarray, to_grid: np.ndarray, tolerance: float, levels: np.ndarray) -> None:
-    """The mean height of each cell's lowest layer of points; inf where it has none."""
+def _lowest_levels(points: np.ndarray, to_grid: np.ndarray, tolerance: float, levels: np.ndarray) -> np.ndarray:
+    """Fill in the mean height of each cell's lowest layer of points. Returns which cells have nothing above that."""
     for i in range(len(points)):
         column, row, height = _place(points, i, to_grid, levels)
         levels[column, row] = min(levels[column, row], height)
-    sums = np.zeros((levels.shape[0], levels.shape[1], 2))
+    sums, bare = np.zeros((levels.shape[0], levels.shape[1], 2)), np.ones(levels.shape, np.bool_)
     for i in range(len(points)):
         column, row, height = _place(points, i, to_grid, levels)
         if height <= levels[column, row] + 2.5 * tolerance:
             sums[column, row, 0] += height
             sums[column, row, 1] += 1
+        else:
+            bare[column, row] = False
     for column in range(levels.shape[0]):
         for row in range(levels.shape[1]):
             if sums[column, row, 1]:
                 levels[column, row] = sums[column, row, 0] / sums[column, row, 1]
+    return bare
 
 
 @kernel
-def _grow(levels: np.ndarray, tolerance: float) -> np.ndarray:
+def _grow(levels: np.ndarray, bare: np.ndarray, tolerance: float, kerb: float) -> np.ndarray:
     """Breadth first from the cells on the plane. A cell keeps its level if that continues its neighbours'."""
     columns, rows = levels.shape
     gaps, queued = np.full(levels.shape, np.inf, np.float32), np.zeros(levels.shape, np.bool_)
@@ -115,7 +129,9 @@ def _grow(levels: np.ndarray, tolerance: float) -> np.ndarray:
                     trust = 1 / (1 + gaps[x, y]) ** 2
                     total, weight, gap = total + trust * levels[x, y], weight + trust, min(gap, gaps[x, y])
         if gap < np.inf and gaps[column, row] == np.inf:
-            if abs(levels[column, row] - total / weight) <= tolerance * (_STEP + _STEP_PER_GAP * min(gap, 8)):
+            step = max(tolerance * (_STEP + _STEP_PER_GAP * min(gap, 8)), kerb)
+            # The lowest points of a cell that holds more may be a car's bumper.
+            if -step <= levels[column, row] - total / weight <= (step if bare[column, row] else _STEP * tolerance):
                 gaps[column, row] = 0
             else:  # Under a thing, the doubt grows more slowly than where nothing was seen: else it ends as ground.
                 gaps[column, row] = gap + (1 if levels[column, row] == np.inf else 0.2)

@@ -74,7 +74,9 @@ def _is_mesh(path: Path) -> bool:
 
 def _triangles(path: Path) -> np.ndarray:
     try:  # from memory, so that no other file that the mesh names is opened
-        mesh = trimesh.load_mesh(io.BytesIO(path.read_bytes()), path.suffix[1:].lower(), process=False, skip_materials=True)
+        mesh = trimesh.load_mesh(
+            io.BytesIO(path.read_bytes()), path.suffix[1:].lower(), process=False, skip_materials=True
+        )
         triangles, area = np.array(mesh.triangles), mesh.area
     except Exception as error:  # trimesh's loaders raise whatever their parsing runs into
         raise InputError(f"{path}: not a readable mesh ({error})") from error

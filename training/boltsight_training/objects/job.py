@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import torch
 import yaml
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -40,7 +40,7 @@ class NetworkSettings(Section):
     centres: Triple = (384, 96, 24)
     neighbours: PositiveInt = 20
     widths: Triple = (80, 160, 256)
-    blocks: Triple = (2, 3, 2)
+    blocks: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] = (2, 3, 2)
     drop_path: Share = 0.1
 
     @model_validator(mode="after")
@@ -74,7 +74,7 @@ class DataSettings(Section):
     #: Real sizes: everyday ones by class name, then those measured in the files' `units`, then `sizes_m`.
     typical_sizes: bool = False
     units: Literal["mm", "m"] | None = None
-    sizes_m: dict[str, tuple[float, float, float, float, float]] = {}
+    sizes_m: dict[str, tuple[float, float, float, float, float]] = Field(default_factory=dict)
 
 
 class ObjectJob:

@@ -120,7 +120,14 @@ class LocalNet(nn.Module):
         self.head = nn.Sequential(Norm(512), _head(512, outputs, dropout))
 
     def forward(
-        self, points: Tensor, finer0: Tensor, peers0: Tensor, finer1: Tensor, peers1: Tensor, finer2: Tensor, peers2: Tensor
+        self,
+        points: Tensor,
+        finer0: Tensor,
+        peers0: Tensor,
+        finer1: Tensor,
+        peers1: Tensor,
+        finer2: Tensor,
+        peers2: Tensor,
     ) -> Tensor:
         features = None
         for level, finer, peers in zip(self.levels, (finer0, finer1, finer2), (peers0, peers1, peers2), strict=True):

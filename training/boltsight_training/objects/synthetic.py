@@ -85,7 +85,9 @@ def _post(rng: Generator) -> np.ndarray:
     pole = _column([1, 1], [0, height])
     if height < 15 or rng.random() < 0.6:
         return pole
-    return np.concatenate([pole, _box([height * rng.uniform(0.1, 0.3), 1, height * 0.2]) + [0, 1, height * 0.8]])
+    return np.concatenate(
+        [pole, _box([height * rng.uniform(0.1, 0.3), 1, height * 0.2]) + np.array([0, 1, height * 0.8])]
+    )
 
 
 def _pile(rng: Generator) -> np.ndarray:
@@ -93,7 +95,11 @@ def _pile(rng: Generator) -> np.ndarray:
     parts, top = [], 0.0
     for _ in range(rng.integers(2, 5)):
         size, height = _log_uniform(rng, 0.3, 1), _log_uniform(rng, 0.15, 1)
-        part = _box([size, _log_uniform(rng, 0.15, 1), height]) if rng.random() < 0.6 else _column([size / 2] * 2, [0, height])
+        part = (
+            _box([size, _log_uniform(rng, 0.15, 1), height])
+            if rng.random() < 0.6
+            else _column([size / 2] * 2, [0, height])
+        )
         angle = rng.uniform(0, np.pi) * (rng.random() < 0.7)
         part = part @ np.array([[np.cos(angle), np.sin(angle), 0], [-np.sin(angle), np.cos(angle), 0], [0, 0, 1]])
         stacked = rng.random() < 0.7
@@ -119,11 +125,15 @@ def _limb(start: np.ndarray, swings: Sequence[float], spread: float, length: flo
 
 def person(rng: Generator, count: int) -> np.ndarray:
     """Standing or walking along x, perhaps with a coat, a rucksack or a bag. Metres."""
-    girth, stride, arc = rng.uniform(0.9, 1.35), rng.uniform(-0.5, 0.5) * (rng.random() < 0.7), np.linspace(-1.2, 1.5, 6)
+    girth, stride, arc = (
+        rng.uniform(0.9, 1.35),
+        rng.uniform(-0.5, 0.5) * (rng.random() < 0.7),
+        np.linspace(-1.2, 1.5, 6),
+    )
     hem = rng.uniform(0.45, 0.8) if rng.random() < 0.25 else 0.85
     trunk = _column([0.19, 0.17, 0.165, 0.19, 0.18, 0.06], [hem, 0.95, 1.1, 1.3, 1.44, 1.53])
     parts = [trunk * [girth * rng.uniform(0.65, 0.85), girth, 1]]
-    parts.append(_column(rng.uniform(0.09, 0.125) * np.cos(arc), 1.63 + 0.125 * np.sin(arc)) + [0.02, 0, 0])
+    parts.append(_column(rng.uniform(0.09, 0.125) * np.cos(arc), 1.63 + 0.125 * np.sin(arc)) + np.array([0.02, 0, 0]))
     for side in (-1, 1):
         leg, arm = side * stride, -side * stride * rng.random() + rng.normal(0, 0.1)
         hip, shoulder = np.array([0, side * 0.09 * girth, 0.92]), np.array([0, side * 0.2 * girth, 1.42])
@@ -150,7 +160,7 @@ def car(rng: Generator, count: int) -> np.ndarray:
     y, z = np.hstack([y, -y[:, ::-1]]), np.hstack([z, z[:, ::-1]])
     parts = [loft(np.stack([np.broadcast_to(length * stations[:, None], y.shape), y, z], 2))]
     wheel = _column([0.32, 0.32], [-0.1, 0.1])[..., [0, 2, 1]]
-    parts += [wheel + [length * along, side * (half - 0.1), 0.32] for along in (0.18, 0.8) for side in (-1, 1)]
+    parts += [np.add(wheel, [length * along, side * (half - 0.1), 0.32]) for along in (0.18, 0.8) for side in (-1, 1)]
     points = surface_points(np.concatenate(parts), 4 * count, rng)
     glass = (points[:, 2] > belt + 0.05) & (points[:, 2] < roof - 0.08) & (rng.random(len(points)) > rng.random() ** 2)
     underside = (abs(points[:, 2] - 0.25) < 1e-6) & (abs(points[:, 1]) < 0.8 * half)

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from objects.scenery import box, turned
+
+from boltsight import ObjectClassifier
+from boltsight.cloud import admit
+from boltsight.errors import InputError
+from boltsight.objects import ObjectDetector
+from boltsight.objects.naming import Namer
+from boltsight_training.objects import synthetic
+from boltsight_training.objects.meshes import surface_points
+from boltsight_training.simulator import random_scan
+
+
+@pytest.fixture(scope="module")
+def classifier():
+    return ObjectClassifier()
+
+
+def chair():
+    legs = [box((0.04, 0.04, 0.45), (x, y, 0)) for x in (-0.2, 0.2) for y in (-0.2, 0.2)]
+    parts = [*legs, box((0.45, 0.45, 0.04), (0, 0, 0.45)), box((0.45, 0.04, 0.5), (0, 0.2, 0.45))]
+    return surface_points(np.concatenate(parts), 6000, np.random.default_rng(0))
+
+
+def on_a_floor(thing):
+    size = np.ptp(thing, axis=0).max()
+    floor = np.random.default_rng(0).uniform(-1.5, 1.5, (30_000, 3)) * [size, size, 0]
+    return admit(np.r_[floor, thing] + 100, "m")
+
+
+def test_a_chair_is_a_chair_at_any_place_scale_heading_and_point_count(classifier):
+    clouds = [chair(), 1e3 * chair() + 5e8, turned(chair(), 140), chair()[:64], (chair() * 100).astype(int)]
+    probabilities = classifier.probabilities(clouds)
+    assert [classifier.classes[best] for best in probabilities.argmax(1)] == ["chair"] * 5
+    np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
+    np.testing.assert_allclose(probabilities[0], probabilities[1], atol=1e-3)
+
+
+def test_no_shapes_and_degenerate_ones(classifier):
+    assert classifier.probabilities([]).shape == (0, 40)
+    assert np.isfinite(classifier.probabilities([np.ones((1, 3)), np.ones((50, 3)), np.eye(3)])).all()
+
+
+@pytest.mark.parametrize("cloud", [np.empty((0, 3)), np.ones((5, 2)), np.full((5, 3), np.nan), np.ones(3)])
+def test_what_is_no_shape_is_refused(classifier, cloud):
+    with pytest.raises(InputError, match="a shape"):
+        classifier.probabilities([cloud])
+
+
+def test_a_surely_named_thing_is_not_parted_at_its_creases(detector):
+    assert [one.label for one in detector.detect(on_a_floor(0.9 * chair()))] == ["chair"]
+
+
+@pytest.mark.parametrize("scale", [0.04, 4])
+def test_a_chair_of_no_chairs_size_is_unknown(detector, scale):
+    assert {one.label for one in detector.detect(on_a_floor(scale * chair()))} == {"unknown"}
+
+
+@pytest.mark.parametrize(("classes", "label"), [(["chair", "cup"], "chair"), (["stool", "plant"], "unknown")])
+def test_narrowed_classes_give_unknown_and_never_the_next_best(classes, label):
+    assert [one.label for one in ObjectDetector(classes=classes).detect(on_a_floor(0.9 * chair()))] == [label]
+
+
+def test_a_class_that_the_model_lacks_is_named_in_the_error():
+    with pytest.raises(InputError, match=r"no class 'tram'; it has airplane"):
+        ObjectDetector(classes=["car", "tram"])
+
+
+def test_an_unsure_model_gives_unknown(classifier):
+    namer, fits, probabilities = Namer(classifier, None), np.ones(40, bool), np.zeros(41)
+    probabilities[[7, 24, 40]] = 0.45, 0.4, 0.15
+    assert namer.name(probabilities, fits) == ("unknown", pytest.approx(0.55))
+    fits[24] = False
+    assert namer.name(probabilities, fits) == ("car", pytest.approx(0.45 / 0.7))
+
+
+@pytest.mark.parametrize("name", synthetic.MAKERS)
+def test_people_and_cars_are_named(detector, name):
+    thing = synthetic.MAKERS[name](np.random.default_rng(99), 20_000)
+    assert detector.detect(on_a_floor(thing[thing[:, 1] < 0.1]))[0].label == name
+
+
+def test_nothing_on_a_machined_part_gets_a_name(detector):
+    rng = np.random.default_rng(0)
+    labels = {one.label for _ in range(6) for one in detector.detect(admit(random_scan(rng).points, "mm"))}
+    assert labels == {"unknown"}
