@@ -155,7 +155,7 @@ def run(bench: Bench, minutes: float) -> bool:
         "`ok`": f"{outcomes['ok']:,}, of which {outcomes['skipped']:,} skipped objects",
         "`error`, `dropped`": f"{outcomes['error']:,}, {outcomes['dropped']:,}",
         "Not in exactly one result": f"{unaccounted:,}",
-        "Median memory, second and last quarter": f"{early / 1e6:,.0f} MB, {late / 1e6:,.0f} MB ({late / early - 1:+.1%})",
+        "Memory, second and last quarter": f"{early / 1e6:,.0f} MB, {late / 1e6:,.0f} MB ({late / early - 1:+.1%})",
         "Peak memory": f"{max(size for _, size in memory) / 1e6:,.0f} MB",
         "Exit status on SIGTERM": exit_status,
     }

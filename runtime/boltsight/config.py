@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, Validati
 
 from boltsight.formats.wire.options import Triple, WireOptions
 from boltsight.frame import MAX_POINTS, Units
-from boltsight.yaml_file import Strict, load_yaml
+from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
 if TYPE_CHECKING:
     from boltsight.formats import ReadOptions
@@ -161,7 +161,7 @@ class Log(Strict):
 
 
 class Config(Strict):
-    version: PositiveInt = VERSION
+    version: Annotated[int, version_up_to(VERSION)] = VERSION
     units: Units | None = None
     task: Literal["bolts", "objects", "both"] = "both"
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -184,13 +184,6 @@ class Config(Strict):
     health: Health = Health()
     security: Security = Security()
     log: Log = Log()
-
-    @field_validator("version")
-    @classmethod
-    def _is_known(cls, version: int) -> int:
-        if version > VERSION:
-            raise ValueError(f"is newer than this release reads ({VERSION}): upgrade boltsight")
-        return version
 
     @field_validator("wire")
     @classmethod

@@ -7,7 +7,7 @@ from types import UnionType
 from typing import Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from boltsight.errors import InputError
@@ -25,6 +25,19 @@ class Strict(BaseModel):
     """A record that cannot change, and has no unknown key."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def version_up_to(newest: int) -> AfterValidator:
+    """For `version: Annotated[int, version_up_to(VERSION)]`."""
+
+    def check(version: int) -> int:
+        if version > newest:
+            raise ValueError(f"is newer than this release reads ({newest}): upgrade boltsight")
+        if version < 1:
+            raise ValueError("should be at least 1")
+        return version
+
+    return AfterValidator(check)
 
 
 def load_yaml(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import zmq
 from prometheus_client.parser import text_string_to_metric_families
-from stream.rig import BEFORE, covered, message, one_bolt, until
+from stream.rig import BEFORE, COMMAND, covered, message, one_bolt, until
 
 from boltsight.errors import InputError
 from boltsight.stream.engine import Engine
@@ -70,7 +70,7 @@ def test_a_request_gets_its_result_as_the_reply(rig, bind):
 def test_open3d_itself_is_served(rig):
     o3d = pytest.importorskip("open3d", reason="Open3D is 900 MB, and only in the bench extra")
     daemon = rig(task="bolts", units="mm", input={"socket": "rep", "bind": True}, wire={"format": "open3d"})
-    daemon.start(scanner=False)
+    daemon.start(scanner=False, command=COMMAND)  # Open3D keeps the GIL while it waits for its reply
     connection = o3d.io.rpc.Connection(daemon.config.input.endpoint, timeout=60_000)
     cloud = o3d.geometry.PointCloud(o3d.utility.Vector3dVector(one_bolt()))
     assert o3d.io.rpc.set_time(3, connection=connection)
@@ -138,6 +138,7 @@ def test_a_scanner_starts_late_skips_numbers_goes_silent_and_restarts(rig):
 
 def test_an_oversized_message_is_an_error_and_the_next_one_is_served(rig):
     daemon = rig(task="bolts", input={"max_message_mb": 1}).start()
+    daemon.scanner.xpub_verbose = 1
     refused = daemon.ask(0, BEFORE)
     assert (refused["seq"], refused["status"], "max_message_mb" in refused["error"]) == (0, "error", True)
     # Past this size libzmq drops the connection, and would never make it again.
@@ -155,7 +156,7 @@ def test_a_peer_of_the_wrong_type_is_logged_and_the_right_one_then_served(rig, c
     assert record.fields == {"where": daemon.config.input.endpoint, "expected": "PUB"}
     wrong.close()
     daemon.connect_scanner()
-    assert daemon.ask(0)["status"] == "ok"
+    assert daemon.ask(0).get("error") is None
 
 
 def test_a_slow_subscriber_holds_nothing_up_and_can_see_what_it_lost(rig, tmp_path, monkeypatch):

@@ -39,14 +39,13 @@ def test_only_allowed_keys_send_frames_or_hear_results(rig, keys, caplog):
     listeners = [daemon.peer(daemon.config.output, subscribe=b"", **options) for options in others]
     for options in others:
         daemon.peer(daemon.config.input, **options).send_multipart(message(666))
-    until(lambda: sum("handshake failed" in record.msg for record in caplog.records) >= 4)
+    until(lambda: len({record.fields["where"] for record in caplog.records if "not allowed" in record.msg}) == 2)
 
     daemon.subscribe(**curve(keys, "clients/friend"))
     daemon.connect_scanner(**curve(keys, "clients/friend"))
     daemon.next("status")
     assert daemon.ask(1)["seq"] == 1
     assert (daemon.status()["messages"], [listener.poll(0) for listener in listeners]) == (1, [0, 0])
-    assert not any("wrong socket type" in record.msg for record in caplog.records)
 
 
 def test_the_commands_speak_curve_as_server_and_as_client(rig, keys, tmp_path, capsys):

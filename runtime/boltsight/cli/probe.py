@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from boltsight.cli.console import printable
 from boltsight.cli.links import Bind, Count, Key, PeerKey, Seconds, Unencrypted, as_input, until_stopped
 from boltsight.cli.options import AsJson, ConfigFile
-from boltsight.errors import InputError
+from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:
     from boltsight.config import Input
@@ -43,7 +42,7 @@ def probe(
     sockets = () if socket or loaded.input.bind else ("sub", "pull", "rep")
     if sockets:
         logs.to_stderr(Log(format="text", level="error"))
-    messages, times = [], []
+    messages, times = list[list["Part"]](), []
     with Network(loaded.security, loaded.input) as network, until_stopped(seconds) as going:
         tap = Tap(network, loaded, sockets)
         while going() and len(messages) != count:

@@ -67,7 +67,7 @@ class Daemon:
         self._bell.ring()
 
     def run(self, heartbeat: Callable[[], None] = lambda: None) -> int:
-        """Serve until stopped. Returns 0, or 1 where a restart is needed. `heartbeat` is called every second."""
+        """Serve until stopped. Returns 0, or 1 where a restart is needed. `heartbeat` comes each second from ready on."""
         self._heartbeat = heartbeat
         with ExitStack() as resources:
             self._open(resources)
@@ -136,7 +136,8 @@ class Daemon:
             self._status_due = time.monotonic() + _STATUS_S
             self._outlet.publish(STATUS, status | {"results": self._outlet.numbers[DETECTIONS]})
             notify("WATCHDOG=1")
-            self._heartbeat()
+            if self._workers:  # the first load may hold the GIL for minutes, while TensorRT builds
+                self._heartbeat()
 
     def _count(self, ticket: Ticket) -> None:
         result = ticket.result

@@ -12,6 +12,7 @@ from zmq.utils import z85
 from boltsight.config import Link, Security
 from boltsight.errors import InputError
 
+_DOMAIN = "boltsight"
 _KEY_CHARS = 40
 
 
@@ -59,7 +60,7 @@ class Keys:
         if not self._allowed:
             return None
         authenticator = ThreadAuthenticator(context)
-        authenticator.configure_curve_callback(credentials_provider=self)
+        authenticator.configure_curve_callback(_DOMAIN, self)
         authenticator.start()
         return authenticator
 
@@ -73,7 +74,7 @@ class Keys:
             if link.server_key:
                 socket.curve_serverkey = self._servers[link.server_key]
             else:
-                socket.curve_server, socket.zap_domain = True, b"boltsight"
+                socket.curve_server, socket.zap_domain = True, _DOMAIN.encode()
 
 
 def _key_files(path: Path) -> list[Path]:

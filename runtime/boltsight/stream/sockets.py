@@ -26,7 +26,13 @@ _TYPES = {"rep": zmq.ROUTER} | {
 }
 _PEERS = {"pub": "sub", "xpub": "sub", "sub": "pub", "push": "pull", "pull": "push", "rep": "req", "req": "rep"}
 _OPENED = zmq.EVENT_CONNECTED | zmq.EVENT_ACCEPTED
-_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+_REFUSALS: dict[int, str] = {
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH: "handshake failed: the key is not allowed",
+    zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "handshake failed: only one side uses CURVE, or the server's key is another",
+    # Both sides of a mismatch hang up, and this is all that the slower one learns.
+    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "handshake failed: wrong socket type, a CURVE mismatch, or not ZeroMQ",
+}
+_REFUSED = sum(_REFUSALS)
 _WATCHED = _OPENED | _REFUSED | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
 # libzmq schedules a retry at once or never, so this only has to outlast a busy moment.
 _GIVEN_UP_S = 0.5
@@ -129,14 +135,13 @@ class Connection:
         where = self.link.endpoint
         if event & _OPENED:
             self._greeting.append(descriptor)
+            self._lost = None
         elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED and self._greeting:
             self._peers.add(self._greeting.pop())
             logs.info("peer connected", where=where)
         elif event & _REFUSED:
             self._refusals += 1
-            logs.warning(
-                "handshake failed: a key is not allowed, one side lacks CURVE, or it is not ZeroMQ", where=where
-            )
+            logs.warning(_REFUSALS[event], where=where, expected=_PEERS[self.link.socket].upper())
         elif event == zmq.EVENT_CONNECT_RETRIED:
             self._lost = None
         elif event == zmq.EVENT_DISCONNECTED:
@@ -151,8 +156,8 @@ class Connection:
             logs.info("peer disconnected", where=where)
         elif self._refusals:
             self._refusals -= 1
-        else:  # the one way for a handshake to end that has no event of its own
-            logs.warning("peer has the wrong socket type", where=where, expected=_PEERS[self.link.socket].upper())
+        else:  # libzmq has no event for this
+            logs.warning("handshake failed: wrong socket type", where=where, expected=_PEERS[self.link.socket].upper())
 
 
 class Receiver:

@@ -16,8 +16,8 @@ _COUNT_BYTES = 4
 
 def unpack_raw(parts: Sequence[Part], options: WireOptions, max_points: int) -> Packet:
     """The data is the last part. A count may be the part before it, or its own first four bytes."""
-    *before, data = map(memoryview, parts)
-    topic, count = None, None
+    before, topic, count = list(parts[:-1]), None, None
+    data: Part = memoryview(parts[-1])
     if options.separator:
         mark = options.separator.encode()
         if (end := bytes(data[:MAX_TOPIC_BYTES]).find(mark)) < 0:

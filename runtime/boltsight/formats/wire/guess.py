@@ -27,8 +27,7 @@ def guess(parts: Sequence[Part]) -> Guess:
         return Guess(None, None, PICKLE_REFUSED)
     for name in ("numpy", "open3d", "msgpack", "pointcloud2"):
         if frame := _read(parts, {"format": name}):
-            content = {"content": "profile"} if frame.points.shape[1] == 2 else {}
-            return Guess({"format": name, **content}, frame)
+            return Guess({"format": name} | ({"content": "profile"} if frame.points.shape[1] == 2 else {}), frame)
     for name in ("numpy", "msgpack"):
         for content in ("profile", "height_map"):
             if frame := _read(parts, {"format": name, "content": content, "scale": (1, 1, 1)}):
@@ -46,7 +45,7 @@ def guess(parts: Sequence[Part]) -> Guess:
 
 def _guess_raw(parts: Sequence[Part]) -> Guess:
     """Under the right layout, each point of a scan lies close to the one before it."""
-    fitting = []
+    fitting: list[tuple[bool, float, int, dict[str, Any]]] = []
     for wire in _raw_layouts(parts):
         if (frame := _read(parts, wire)) and (roughness := _roughness(frame.points)) is not None:
             # Twice the true stride fits too, and is only about twice as rough; so the shorter one gets a margin.
