@@ -8,7 +8,7 @@ from boltsight.objects.patches import FEWEST_VOXELS, Patch
 from boltsight.objects.scene import Scene
 
 #: How fast the surface may turn inward, in radians for each pitch, and still be one face.
-_CREASE = 0.15
+_CREASE = 0.14
 _MOST_CUTS = 3
 _NEAR = 12
 _LEAST_LID = 25
@@ -49,7 +49,9 @@ def _smooth_edges(patch: Patch, near: np.ndarray, squares: np.ndarray) -> np.nda
     )
     bends = (own - theirs) * pitch / np.maximum(squares, pitch**2)
     smooth = np.sort(bends, axis=1)[:, -3:].mean(1) < _CREASE
-    return smooth[:, None] & smooth[near] & (squares < (1.9 * pitch) ** 2) & (abs(own + theirs) < 1.4 * pitch)
+    edges = smooth[:, None] & smooth[near] & (squares < (1.9 * pitch) ** 2) & (abs(own + theirs) < 1.4 * pitch)
+    inner = edges.sum(1) > _NEAR // 2  # a thread of a few voxels must not tie two things together
+    return edges & inner[:, None] & inner[near]
 
 
 def _faces(near: np.ndarray, edges: np.ndarray) -> np.ndarray:

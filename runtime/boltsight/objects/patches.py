@@ -25,18 +25,32 @@ class Patch:
 
     @classmethod
     def of(cls, scene: Scene, indices: np.ndarray) -> tuple[Self, geometry.Neighbours]:
-        """At least 9 voxels, and their neighbours. Outward is toward the sensor; without one, up and off the middle."""
+        """At least 9 voxels, and their neighbours."""
         points = scene.points[indices]
         neighbours = geometry.knn(points, _NEIGHBOURS)
-        normals, _ = geometry.normals(points, neighbours=neighbours)
+        return cls._outward(
+            scene, points, geometry.normals(points, neighbours=neighbours)[0], neighbours[1]
+        ), neighbours
+
+    @classmethod
+    def sampled(cls, scene: Scene, indices: np.ndarray, most: int) -> Self:
+        """Like `of` and then `thinned`, without the normals that would be left out."""
+        points = scene.points[indices]
+        chosen = points[geometry.monte_carlo(points, min(most, len(points)))]
+        neighbours, squares = geometry.nearest(points, chosen, _NEIGHBOURS)
+        offsets = points[neighbours] - points[neighbours].mean(1, keepdims=True)
+        return cls._outward(scene, chosen, np.linalg.eigh(offsets.mT @ offsets)[1][..., 0], squares)
+
+    @classmethod
+    def _outward(cls, scene: Scene, points: np.ndarray, normals: np.ndarray, squares: np.ndarray) -> Self:
+        """Outward is toward the sensor; without one, up and away from the middle."""
         if scene.viewpoint is None:
             outward = points - points.mean(0)
             outward[:, 2] = np.linalg.norm(outward[:, :2], axis=1).mean()
         else:
             outward = scene.viewpoint - points
         normals[np.einsum("nd,nd->n", normals, outward) < 0] *= -1
-        pitch = max(scene.voxel, float(np.sqrt(np.median(neighbours[1][:, 8]))) / 1.5)
-        return cls(points, normals, pitch), neighbours
+        return cls(points, normals, max(scene.voxel, float(np.sqrt(np.median(squares[:, 8]))) / 1.5))
 
     def select(self, indices: np.ndarray) -> Self:
         return type(self)(self.points[indices], self.normals[indices], self.pitch)

@@ -19,7 +19,7 @@ def rejoin(scene: Scene, pieces: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Groups of places in `pieces`, each of which is one thing."""
     if len(pieces) < 2:
         return [np.arange(len(pieces))] * len(pieces)
-    patches = [Patch.of(scene, piece)[0].thinned(_JUDGES) for piece in pieces]
+    patches = [Patch.sampled(scene, piece, _JUDGES) for piece in pieces]
     centers = np.array([patch.points.mean(0) for patch in patches])
     sizes = np.array([plan_diameter(patch.points) for patch in patches])
     partners, squares = geometry.knn(centers, _PARTNERS + 1)

@@ -16,7 +16,7 @@ _SAMPLE, _TERRAIN_SAMPLE = 20_000, 140_000
 _VOXELS_PER_RADIUS = 70
 # Two people 0.1 m apart must keep an empty voxel between them.
 _LARGEST_VOXEL_MM = 50.0
-_MOST_VOXELS = 150_000
+_MOST_VOXELS, _MOST_VOXELS_OUTDOORS = 32_000, 150_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +92,13 @@ def _likely_sensor(cloud: Cloud, terrains: list[Terrain], radius: float) -> np.n
 
 def _thin(points: np.ndarray, radius: float) -> tuple[float, geometry.Voxels]:
     size = min(radius / _VOXELS_PER_RADIUS, _LARGEST_VOXEL_MM)
-    if len(points) > 4 * _MOST_VOXELS:  # judged on a part, so that a huge frame is not hashed into too fine a grid
-        size, _ = _coarsened(points[:: len(points) // (2 * _MOST_VOXELS)], size, _MOST_VOXELS // 2)
-    return _coarsened(points, size, _MOST_VOXELS)
+    most = _MOST_VOXELS_OUTDOORS if size == _LARGEST_VOXEL_MM else _MOST_VOXELS
+    if len(points) > 8 * most:  # judged on a part, so that a huge frame is not hashed into too fine a grid
+        size, _ = _coarsened(points[:: len(points) // (4 * most)], size, 3 * most // 4)
+    return _coarsened(points, size, most)
 
 
 def _coarsened(points: np.ndarray, size: float, most: int) -> tuple[float, geometry.Voxels]:
     while len((voxels := geometry.voxel_grid(points, size)).counts) > most:
-        size *= 1.2 * (len(voxels.counts) / most) ** 0.5
+        size *= 1.1 * (len(voxels.counts) / most) ** 0.5
     return size, voxels

@@ -85,9 +85,8 @@ def _post(rng: Generator) -> np.ndarray:
     pole = _column([1, 1], [0, height])
     if height < 15 or rng.random() < 0.6:
         return pole
-    return np.concatenate(
-        [pole, _box([height * rng.uniform(0.1, 0.3), 1, height * 0.2]) + np.array([0, 1, height * 0.8])]
-    )
+    sign = _box([height * rng.uniform(0.1, 0.3), 1, height * 0.2])
+    return np.concatenate([pole, sign + np.array([0, 1, height * 0.8])])
 
 
 def _pile(rng: Generator) -> np.ndarray:
