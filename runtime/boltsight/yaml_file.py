@@ -77,8 +77,10 @@ class _Document:
             events = yaml.parse(text, yaml.CSafeLoader)
             documents = [self._value(event, events, ()) for event in events if isinstance(event, yaml.NodeEvent)]
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise InputError(f"{path}, line {line}: {error.problem}") from None
+            line = error.problem_mark.line if error.problem_mark else 0
+            # As a literal, in which a tab or a no-break space can be seen.
+            shown = b"".join(text.splitlines()[line : line + 1]).decode(errors="replace")
+            raise InputError(f"{path}, line {line + 1}: {error.problem}, in {shown!r:.80}") from None
         except yaml.YAMLError:
             raise InputError(f"{path}: it is not text in UTF-8 or UTF-16") from None
         except OSError as error:

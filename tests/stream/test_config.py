@@ -33,7 +33,7 @@ def load(tmp_path):
         ("input:\n  endpoint: localhost:5555\n", "line 2: input.endpoint = 'localhost:5555': must be tcp://HOST:PORT"),
         ("units: mm\ntask: both\nunits: m\n", "line 3: units is set twice"),
         ("future: 1\nversion: 2\n", "line 2: version = '2': is newer than this release reads"),
-        ("input:\n\tsocket: pull\n", "line 2"),
+        ("input:\n\tsocket: pull\n", "in '\\tsocket: pull'"),
         ("wire:\n  format: raw\n", "line 1: wire: the raw format needs a layout"),
         ("wire:\n  format: pickle\n", "would run the sender's code"),
         ("queue:\n  when_full: push_back\n", "needs a pull or rep input"),

@@ -31,10 +31,9 @@ def test_the_unit_passes_systemd_analyze(tmp_path):
     assert done.returncode == 0 and "boltsight" not in done.stdout + done.stderr, done.stderr
 
 
-@pytest.mark.parametrize("name", ["Dockerfile", "Dockerfile.cuda"])
-def test_a_container_files_own_steps_install_a_daemon_that_accepts_its_config(tmp_path, name):
+def test_the_container_files_own_steps_install_a_daemon_that_accepts_its_config(tmp_path):
     """Under a folder in place of the root. Dependencies are borrowed from this environment, and not downloaded."""
-    text = re.sub(r"""(?<=[\s'"=])/(?=src|opt|var|etc)""", f"{tmp_path}/", (DEPLOY / name).read_text())
+    text = re.sub(r"""(?<=[\s'"=])/(?=src|opt|var|etc)""", f"{tmp_path}/", (DEPLOY / "Dockerfile").read_text())
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     borrowed = {"PIP_NO_DEPS": "1", "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_IGNORE_INSTALLED": "1"}
     environment |= borrowed | {"PYTHONPATH": sysconfig.get_path("purelib")}
@@ -51,14 +50,20 @@ def test_a_container_files_own_steps_install_a_daemon_that_accepts_its_config(tm
         elif step == "RUN":
             own = rest.replace("chown 10001", f"chown {os.getuid()}")
             done = subprocess.run(own, shell=True, env=environment, capture_output=True, text=True, cwd=tmp_path)
-            assert done.returncode == 0 and "does not provide the extra" not in done.stderr, done.stderr
-    command = [*json.loads(dict(steps)["ENTRYPOINT"]), *json.loads(dict(steps)["CMD"]), "--check", "--device", "cpu"]
+            assert done.returncode == 0, done.stderr
+    command = [*json.loads(dict(steps)["ENTRYPOINT"]), *json.loads(dict(steps)["CMD"]), "--check"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=dict(steps)["WORKDIR"])
     assert "The config is valid." in done.stdout, done.stderr
     assert load_config(DEPLOY / "boltsight.yaml").health.address in dict(steps)["HEALTHCHECK"]
-    assert set(re.findall(r"/src\[(\w+)]", text)) <= set(
-        importlib.metadata.metadata("boltsight").get_all("Provides-Extra")
+
+
+def test_the_cuda_container_file_has_the_same_steps_but_for_its_extra():
+    cpu, cuda = (
+        re.findall(r"^(?:FROM|COPY|RUN|USER|ENTRYPOINT) .*", (DEPLOY / name).read_text(), re.MULTILINE)
+        for name in ("Dockerfile", "Dockerfile.cuda")
     )
+    assert cuda == [step.replace("'/src'", "'/src[cuda]'") for step in cpu] != cpu
+    assert "cuda" in importlib.metadata.metadata("boltsight").get_all("Provides-Extra")
 
 
 def test_the_compose_file_names_files_that_exist():

@@ -67,7 +67,7 @@ class Daemon:
         self._bell.ring()
 
     def run(self, heartbeat: Callable[[], None] = lambda: None) -> int:
-        """Serve until stopped. Returns 0, or 1 where a restart is needed. `heartbeat` comes each second from ready on."""
+        """Serve until stopped. Returns 0, or 1 where a restart is needed. Once ready, it calls `heartbeat` often."""
         self._heartbeat = heartbeat
         with ExitStack() as resources:
             self._open(resources)

@@ -178,12 +178,14 @@ class Receiver:
     def receive(self) -> tuple[list[Part], list[bytes] | None] | None:
         """A waiting message's parts, which are not copied, and for a request the way back to its sender."""
         try:
-            parts: list[Part] = [part.buffer for part in self._socket.recv_multipart(zmq.NOBLOCK, copy=False)]
+            parts: list[Part] = [(part := self._socket.recv(zmq.NOBLOCK, copy=False)).buffer]
         except zmq.Again:
             return None
+        while part.more:  # recv_multipart takes twice as long, which counts at 5,000 profiles a second
+            parts.append((part := self._socket.recv(copy=False)).buffer)
         if self.settings.socket != "rep":
             return parts, None
-        body = next((place + 1 for place, part in enumerate(parts[:-1]) if not len(part)), 1)
+        body = next((place + 1 for place, each in enumerate(parts[:-1]) if not len(each)), 1)
         return parts[body:], list(map(bytes, parts[:body]))
 
     def wants(self, parts: Sequence[Part]) -> bool:

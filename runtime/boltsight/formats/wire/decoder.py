@@ -63,7 +63,7 @@ class Decoder:
 
     def read(self, parts: Sequence[Part]) -> Frame | None:
         """One message: points, or the (N, 2) of a profile. None where it is sound but not meant as a frame."""
-        known = identify(topic_of(parts[0]) if len(parts) > 2 else None, {})
+        known = None
         try:
             if not parts:
                 raise InputError("the message has no parts")
@@ -76,6 +76,7 @@ class Decoder:
             viewpoint = vector(header, "viewpoint") or self._viewpoint
             return replace(known, points=points, units=header.get("units") or self._units, viewpoint=viewpoint)
         except InputError as error:
+            known = known or identify(topic_of(parts[0]) if len(parts) > 2 else None, {})
             raise BadMessage(PICKLE_REFUSED if any(map(is_pickle, parts)) else str(error), known) from None
 
     def identify(self, parts: Sequence[Part]) -> Frame:
@@ -149,8 +150,7 @@ class Decoder:
         if array.ndim != 2 or array.shape[1] != 2:
             raise InputError(f"a profile is (N, 2) of x and z, or (N,) of heights, not {array.shape}")
         check_count(len(array), self._max_points)
-        # Once it has a y, the (0, 0) of no return would no longer be known for what it is.
-        return np.where((array != 0).any(axis=1, keepdims=True), array, np.float32(np.nan))
+        return array
 
 
 def is_pickle(part: Part) -> bool:

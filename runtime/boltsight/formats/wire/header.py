@@ -38,6 +38,8 @@ def parse_header(part: Part) -> Header:
 
 def plain(value: Any, depth: int = 0) -> Any:
     """`value` in JSON's types. What is not finite becomes None."""
+    if type(value) in (str, int):
+        return value
     if depth > _MAX_DEPTH:
         raise InputError(f"the header is nested more than {_MAX_DEPTH} deep")
     if isinstance(value, np.ndarray | np.generic):

@@ -101,6 +101,8 @@ class _Run:
             return []
         ys, lines = np.array(self._ys), np.concatenate(self._lines)
         points = np.column_stack((lines[:, 0], np.repeat(ys, list(map(len, self._lines))), lines[:, 1]))
+        # Once it has a y, the (0, 0) of no return would no longer be known for what it is.
+        points[(lines[:, 0] == 0) & (lines[:, 1] == 0), 2] = np.nan
         start = int(np.argmax(np.abs(ys - ys[-1]) * self._mm <= self._options.overlap_mm))
         if not final:  # a frame that was cut for its size still has to make room
             start = max(start, len(ys) // 2)
