@@ -91,7 +91,7 @@ class _DiskCache(NullCache):
 
     @functools.cached_property
     def _version(self) -> str:
-        tools = sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK, _OPTIONS
+        tools = sys.version, numba.__version__, np.__version__, os.environ.get("NUMBA_BOUNDSCHECK"), _OPTIONS
         return f"{self._name}-{_digest((tools, list(_ingredients(self._function, set()))))}"
 
     def _file_name(self, signature: Any, context: Any) -> str:
@@ -109,7 +109,7 @@ class _DiskCache(NullCache):
             listener(self._name)
         return None
 
-    def save_overload(self, sig: object, cres: CompileResult) -> None:
+    def save_overload(self, sig: object, cres: Any) -> None:
         if cres.library.has_dynamic_globals:  # addresses that only hold in this process
             return
         *code, environments = cres._reduce()
@@ -156,7 +156,7 @@ def _ingredients(value: Any, seen: set[object]) -> Iterator[object]:
 def _spelled_out(kind: Any) -> object:
     """Numba's name for a named tuple's type leaves out the fields, whose order the code depends on."""
     if isinstance(kind, tuple | numba.types.BaseTuple):
-        return kind, getattr(kind, "fields", ()), [_spelled_out(part) for part in kind]
+        return kind, getattr(kind, "fields", ()), [_spelled_out(part) for part in cast(Any, kind)]
     return kind
 
 

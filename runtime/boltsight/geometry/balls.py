@@ -37,7 +37,7 @@ def _fill(
     boxes: np.ndarray,
     links: np.ndarray,
     centers: np.ndarray,
-    limit: float,
+    limit: np.float32,
     chosen: np.ndarray,
     first: int,
     last: int,

@@ -37,7 +37,7 @@ def localise(points: np.ndarray, origin: np.ndarray | None = None, step: float =
 
 def frozen(array: np.ndarray, dtype: type) -> np.ndarray:
     """A contiguous, aligned, read-only view, or a copy where it takes one."""
-    result = np.ascontiguousarray(array, dtype)
+    result: np.ndarray = np.ascontiguousarray(array, dtype)
     result = result.view() if result.flags.aligned else result.copy()
     result.setflags(write=False)
     return result

@@ -35,7 +35,7 @@ def euclidean_clusters(points: np.ndarray, radius: float) -> np.ndarray:
 @inlined
 def _root(parents: np.ndarray, i: int) -> int:
     while get(parents, i) != i:
-        above = np.int64(get(parents, get(parents, i)))
+        above = get(parents, get(parents, i))
         put(parents, i, above)
         i = above
     return i
@@ -72,7 +72,7 @@ def _leaf(records: np.ndarray, links: np.ndarray, node: int) -> tuple[int, int, 
 
 
 @inlined
-def _connect_leaf(records: np.ndarray, links: np.ndarray, node: int, limit: float, parents: np.ndarray) -> bool:
+def _connect_leaf(records: np.ndarray, links: np.ndarray, node: int, limit: np.float32, parents: np.ndarray) -> bool:
     """Flood each component of a leaf from its first point, and say whether there was only one."""
     start, unreached, x, y, z = _leaf(records, links, node)
     root = start
@@ -91,7 +91,7 @@ def _connect_leaf(records: np.ndarray, links: np.ndarray, node: int, limit: floa
 
 @inlined
 def _connect_leaves(
-    records: np.ndarray, links: np.ndarray, a: int, b: int, limit: float, parents: np.ndarray, whole: np.ndarray
+    records: np.ndarray, links: np.ndarray, a: int, b: int, limit: np.float32, parents: np.ndarray, whole: np.ndarray
 ) -> None:
     start, present, x, y, z = _leaf(records, links, a)
     for i in range(link(links, b, START), link(links, b, STOP)):
@@ -114,7 +114,7 @@ def _connect(
     records: np.ndarray,
     boxes: np.ndarray,
     links: np.ndarray,
-    limit: float,
+    limit: np.float32,
     parents: np.ndarray,
     whole: np.ndarray,
     first: int,

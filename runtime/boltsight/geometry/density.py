@@ -58,7 +58,7 @@ def _around(points: np.ndarray, probes: np.ndarray, cell: float) -> np.ndarray:
 
 
 @kernel
-def _marked(points: np.ndarray, probes: np.ndarray, scale: float) -> tuple[np.ndarray, bool]:
+def _marked(points: np.ndarray, probes: np.ndarray, scale: np.float32) -> tuple[np.ndarray, bool]:
     marks, rows, count = np.zeros(_MARKS, np.uint8), np.empty(len(points), np.int32), 0
     cells, within, homes = np.empty(3 * RUN, np.float32), np.empty(3 * RUN, np.int32), np.empty(RUN, np.int32)
     for marking, source in ((True, probes), (False, points)):

@@ -7,7 +7,7 @@ from the start of a contiguous array, and nothing is bounds-checked.
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 #: What kernels annotate a SIMD value with.
 Lanes = Any
 
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
 class LanesType(types.Type):
@@ -32,25 +32,26 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width))
 
 
-def _operation(define: Callable[..., Any]) -> Any:
+def operation(define: Callable[..., Any]) -> Any:
     """`define` takes the arguments' types, and gives the signature and a function that emits the code."""
     return intrinsic(prefer_literal=True)(define)
 
 
 def _shuffle(builder: Any, vector: Any, places: Any) -> Any:
     places = list(places)
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, len(places)), places))
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(INT32, len(places)), places))
 
 
-def _spread(context: Any, builder: Any, value: Any, given: types.Type, kind: LanesType) -> Any:
+def spread(context: Any, builder: Any, value: Any, given: types.Type, kind: LanesType) -> Any:
+    """Emit a number in every lane. Lanes pass through."""
     if isinstance(given, LanesType):
         return value
     blank = ir.Constant(context.get_value_type(kind), ir.Undefined)
-    first = builder.insert_element(blank, context.cast(builder, value, given, kind.dtype), _INT32(0))
+    first = builder.insert_element(blank, context.cast(builder, value, given, kind.dtype), INT32(0))
     return _shuffle(builder, first, [0] * kind.width)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, vector: ir.Type) -> Any:
+def address_of(context: Any, builder: Any, signature: Any, values: Any, vector: ir.Type) -> Any:
     """Of the array and offset that are a call's first two arguments."""
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     offset = context.cast(builder, values[1], signature.args[1], types.intp)
@@ -62,73 +63,73 @@ def _call(builder: Any, name: str, result: ir.Type, *values: Any, fastmath: tupl
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values, fastmath=fastmath)
 
 
-@_operation
+@operation
 def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
     """`width` elements from `offset` on."""
     kind = LanesType(array.dtype, width.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values, context.get_value_type(kind)), align=4)
+        return builder.load(address_of(context, builder, signature, values, context.get_value_type(kind)), align=4)
 
     return kind(array, offset, width), emit
 
 
-@_operation
+@operation
 def get(_: Any, array: Any, offset: Any) -> Any:
     """One element. Indexing would multiply by a row's length and test for a negative index, on the critical path."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values, context.get_value_type(array.dtype)))
+        return builder.load(address_of(context, builder, signature, values, context.get_value_type(array.dtype)))
 
     return array.dtype(array, offset), emit
 
 
-@_operation
+@operation
 def put(_: Any, array: Any, offset: Any, number: Any) -> Any:
     """Write one element."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         value = context.cast(builder, values[2], number, array.dtype)
-        builder.store(value, _address(context, builder, signature, values, value.type))
+        builder.store(value, address_of(context, builder, signature, values, value.type))
 
     return types.void(array, offset, number), emit
 
 
-@_operation
+@operation
 def keep_loops(_: Any) -> Any:
     """Stop LLVM from unrolling this kernel's loops. They are short and SIMD already, so that only costs time."""
     return types.void(), lambda _, builder, __, ___: builder.function.attributes.add("optsize")
 
 
-@_operation
+@operation
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     """Write the lanes' bits from `offset` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values, values[2].type), align=4)
+        builder.store(values[2], address_of(context, builder, signature, values, values[2].type), align=4)
 
     return types.void(array, offset, lanes), emit
 
 
-@_operation
+@operation
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start fetching an element that will be needed soon. Any offset is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature, values, ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
+        address = address_of(context, builder, signature, values, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
 
     return types.void(array, offset), emit
 
 
-@_operation
+@operation
 def splat(_: Any, number: Any, width: Any) -> Any:
     """A number in each of `width` lanes, as float32 or int32."""
     kind = LanesType(types.float32 if isinstance(number, types.Float) else types.int32, width.literal_value)
-    return kind(number, width), lambda context, builder, _, values: _spread(context, builder, values[0], number, kind)
+    return kind(number, width), lambda context, builder, _, values: spread(context, builder, values[0], number, kind)
 
 
-@_operation
+@operation
 def pick(_: Any, lanes: Any, first: Any, step: Any, width: Any) -> Any:
     """`width` lanes, from `first` in strides of `step`, going round at the end."""
     places = [(first.literal_value + i * step.literal_value) % lanes.width for i in range(width.literal_value)]
@@ -136,13 +137,13 @@ def pick(_: Any, lanes: Any, first: Any, step: Any, width: Any) -> Any:
     return kind(lanes, first, step, width), lambda _, builder, __, values: _shuffle(builder, values[0], places)
 
 
-@_operation
+@operation
 def lane(_: Any, lanes: Any, place: Any) -> Any:
     """One lane's number."""
     return lanes.dtype(lanes, types.intp), lambda _, builder, __, values: builder.extract_element(*values)
 
 
-@_operation
+@operation
 def convert(_: Any, lanes: Any, dtype: Any) -> Any:
     """float32 lanes truncated to integers, or int32 lanes widened."""
     kind = LanesType(dtype.instance_type, lanes.width)
@@ -154,7 +155,7 @@ def convert(_: Any, lanes: Any, dtype: Any) -> Any:
     return kind(lanes, dtype), emit
 
 
-@_operation
+@operation
 def view(_: Any, lanes: Any, dtype: Any) -> Any:
     """The same bits, as lanes of another type."""
     kind = LanesType(dtype.instance_type, lanes.width * lanes.dtype.bitwidth // dtype.instance_type.bitwidth)
@@ -163,13 +164,13 @@ def view(_: Any, lanes: Any, dtype: Any) -> Any:
     )
 
 
-@_operation
+@operation
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where a < b, and `otherwise` in the rest."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kinds = a, a, then, then
-        x, y, *choices = (_spread(context, builder, *each) for each in zip(values, signature.args, kinds, strict=True))
+        x, y, *choices = (spread(context, builder, *each) for each in zip(values, signature.args, kinds, strict=True))
         return builder.select(_compare(builder, "<", x, y), *choices)
 
     return then(a, b, then, otherwise), emit
@@ -190,7 +191,7 @@ def _extreme(for_floats: str, for_integers: str) -> Callable[..., Any]:
     return emit
 
 
-_least, _greatest = _extreme("minnum", "smin"), _extreme("maxnum", "smax")
+least, greatest = _extreme("minnum", "smin"), _extreme("maxnum", "smax")
 
 
 def _mask(relation: str) -> Callable[..., Any]:
@@ -215,7 +216,7 @@ def _define(function: Callable[..., Any], emit: Callable[..., Any], result: type
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, values[0], _spread(context, builder, values[1], *signature.args[::-1]))
+        return emit(builder, values[0], spread(context, builder, values[1], *signature.args[::-1]))
 
     type_callable(function)(lambda _: typer)
     for second in (LanesType, types.Number):
@@ -233,8 +234,8 @@ _define(operator.rshift, ir.IRBuilder.lshr)
 _define(operator.lt, _mask("<"), types.int64)
 _define(operator.le, _mask("<="), types.int64)
 _define(operator.eq, _mask("=="), types.int64)
-_define(min, _least)
-_define(max, _greatest)
+_define(min, least)
+_define(max, greatest)
 
 
 def _lane_by_lane(name: str) -> Any:
@@ -242,7 +243,7 @@ def _lane_by_lane(name: str) -> Any:
         full_name = f"llvm.{name}.v{lanes.width}f32"
         return lanes(lanes), lambda _, builder, __, values: _call(builder, full_name, values[0].type, values[0])
 
-    return _operation(define)
+    return operation(define)
 
 
 floor, sqrt = _lane_by_lane("floor"), _lane_by_lane("sqrt")
@@ -253,105 +254,22 @@ def _across_lanes(combine: Callable[..., Any]) -> Any:
         vector = values[0]
         while half := vector.type.count // 2:
             vector = combine(builder, *(_shuffle(builder, vector, range(at, at + half)) for at in (0, half)))
-        return builder.extract_element(vector, _INT32(0))
+        return builder.extract_element(vector, INT32(0))
 
-    return _operation(lambda _, lanes: (lanes.dtype(lanes), emit))
+    return operation(lambda _, lanes: (lanes.dtype(lanes), emit))
 
 
 #: One number from all lanes, whose count is a power of two.
-largest, total = _across_lanes(_greatest), _across_lanes(_arithmetic("fadd", "add"))
+largest, total = _across_lanes(greatest), _across_lanes(_arithmetic("fadd", "add"))
 
 
-@_operation
+@operation
 def count_bits(_: Any, mask: Any) -> Any:
     """How many lanes a comparison held in."""
     return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
-@_operation
+@operation
 def first_bit(_: Any, mask: Any) -> Any:
     """The first lane that a comparison held in."""
     return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.false_bit)
-
-
-def _batcher_pairs(count: int) -> Iterator[tuple[int, int]]:
-    """The exchanges of Batcher's odd-even merge sort, depth first, which keeps few values alive at once."""
-
-    def merge(places: range) -> Iterator[tuple[int, int]]:
-        if len(places) == 2:
-            yield places[0], places[1]
-        else:
-            yield from merge(places[::2])
-            yield from merge(places[1::2])
-            yield from zip(places[1:-1:2], places[2::2], strict=True)
-
-    def sort(places: range) -> Iterator[tuple[int, int]]:
-        if half := len(places) // 2:
-            yield from sort(places[:half])
-            yield from sort(places[half:])
-            yield from merge(places)
-
-    return sort(range(count))
-
-
-def _bitonic_pairs(places: range) -> Iterator[tuple[int, int]]:
-    """The exchanges that sort a sequence which rises and then falls."""
-    if half := len(places) // 2:
-        yield from zip(places[:half], places[half:], strict=True)
-        yield from _bitonic_pairs(places[:half])
-        yield from _bitonic_pairs(places[half:])
-
-
-@_operation
-def merge_rows(_: Any, kept: Any, offset: Any, fresh: Any, column: Any, spill: Any) -> Any:
-    """In four columns of two (16, 8) float64 tables, leave the 16 least of each column in `kept`, ascending.
-
-    `kept` starts at `offset` and is ascending already; `fresh` starts at `column`, in any order. With `spill`, the
-    other 16 are left in `fresh`. There is no branch, so the four columns cost as much as one.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), 4)
-        old = _address(context, builder, signature, values, vector)
-        new = _address(context, builder, signature.replace(args=signature.args[2:]), values[2:], vector)
-        old, new = ([builder.gep(table, [_INT32(2 * row)]) for row in range(16)] for table in (old, new))
-
-        def exchange(rows: list[Any], pairs: Iterator[tuple[int, int]]) -> list[Any]:
-            for i, j in pairs:
-                rows[i], rows[j] = _least(builder, rows[i], rows[j]), _greatest(builder, rows[i], rows[j])
-            return rows
-
-        rows = exchange([builder.load(address, align=8) for address in new], _batcher_pairs(16))[::-1]
-        for i in range(16):
-            other = builder.load(old[i], align=8)
-            if spill.literal_value:
-                builder.store(_greatest(builder, rows[i], other), new[i], align=8)
-            rows[i] = _least(builder, rows[i], other)
-        for row, address in zip(exchange(rows, _bitonic_pairs(range(16))), old, strict=True):
-            builder.store(row, address, align=8)
-
-    return types.void(kept, offset, fresh, column, spill), emit
-
-
-@_operation
-def sort_keys(_: Any, squares: Any, index: Any) -> Any:
-    """Each squared distance and the index as one float64, which orders by distance first, then by index.
-
-    Non-negative floats order as their bits do. The bias keeps a key from being subnormal, which a processor that
-    is set to flush would take for zero.
-    """
-    kind = LanesType(types.float64, squares.width)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        integers = LanesType(types.int32, squares.width)
-        high = builder.bitcast(values[0], context.get_value_type(integers))
-        high = builder.add(high, ir.Constant(high.type, [KEY_BIAS] * squares.width))
-        low = _spread(context, builder, values[1], index, integers)
-        places = [place for i in range(squares.width) for place in (i, i + squares.width)]
-        pairs = builder.shuffle_vector(low, high, ir.Constant(ir.VectorType(_INT32, len(places)), places))
-        return builder.bitcast(pairs, context.get_value_type(kind))
-
-    return kind(squares, index), emit
-
-
-KEY_BIAS = 1 << 20

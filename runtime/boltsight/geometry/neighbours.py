@@ -9,22 +9,20 @@ import numpy as np
 from boltsight.errors import InputError
 from boltsight.geometry.checks import frozen, localise, squared_radius, whole
 from boltsight.geometry.lanes import (
-    KEY_BIAS,
     Lanes,
     count_bits,
     get,
     keep_loops,
     load,
-    merge_rows,
     pick,
     prefetch,
     put,
-    sort_keys,
     splat,
     store,
     view,
     where_less,
 )
+from boltsight.geometry.sorting import KEY_BIAS, merge_rows, sort_keys
 from boltsight.geometry.tree import (
     CHILD,
     DEPTH,
@@ -169,7 +167,7 @@ def _search(
     indices: np.ndarray,
     square_bits: np.ndarray,
     own: bool,
-    limit: float,
+    limit: np.float32,
     first: int,
     last: int,
 ) -> None:
@@ -214,7 +212,7 @@ def _search(
                 bound, filled = min(bound, _take(best, batch, filled, k)), max(0, filled - _BATCH) * (k > _FEW)
             while height and not wanted:
                 height -= 1
-                node, wanted = np.int64(get(stack, height)), load(gaps, 8 * height, 8) < bound
+                node, wanted = get(stack, height), load(gaps, 8 * height, 8) < bound
             while anchor and not wanted:
                 node, anchor = ((anchor - 1) ^ 1) + 1, link(links, anchor, PARENT)
                 wanted = to_box(x, y, z, boxes, node) < bound

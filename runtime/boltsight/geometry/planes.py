@@ -22,7 +22,8 @@ class Plane:
     def distances(self, points: np.ndarray) -> np.ndarray:
         """The (N,) float32 signed distances of (N, 3) points, positive along the normal."""
         local, origin = localise(points)
-        return _distances(local, *self.normal.tolist(), float(self.offset - self.normal @ origin))
+        x, y, z = self.normal.tolist()
+        return _distances(local, x, y, z, float(self.offset - self.normal @ origin))
 
 
 def fit_plane(points: np.ndarray, tolerance: float, seed: int = 0) -> Plane | None:
@@ -78,7 +79,7 @@ def _distances(points: np.ndarray, x: float, y: float, z: float, offset: float) 
 
 
 @kernel
-def _support(columns: np.ndarray, planes: np.ndarray, tolerance: float) -> np.ndarray:
+def _support(columns: np.ndarray, planes: np.ndarray, tolerance: np.float32) -> np.ndarray:
     counts = np.empty(len(planes), np.int32)
     for j in range(len(planes)):
         x, y, z, offset, count = planes[j, 0], planes[j, 1], planes[j, 2], planes[j, 3], np.int32(0)

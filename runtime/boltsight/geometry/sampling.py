@@ -101,8 +101,8 @@ def _octants(points: np.ndarray, keys: np.ndarray, n: int) -> tuple[np.ndarray, 
         octants[key] = 8
     for octant in octants:
         ends[octant + 2] += 1
-    for octant in range(2, 11):
-        ends[octant] += ends[octant - 1]
+    for i in range(2, 11):
+        ends[i] += ends[i - 1]
     rows, grouped = np.empty(len(points), np.int32), np.empty((len(points), 3), np.float32)
     for i in range(len(points)):
         place = ends[octants[i] + 1]

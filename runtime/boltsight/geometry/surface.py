@@ -99,7 +99,7 @@ def _move(
     indices: np.ndarray,
     variance: np.ndarray,
     inverse: np.ndarray,
-    eps: float,
+    eps: np.float32,
     adaptive: bool,
     moved: np.ndarray,
     start: int,

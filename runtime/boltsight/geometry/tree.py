@@ -81,7 +81,7 @@ def allocate(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @inlined
 def link(links: np.ndarray, node: int, which: int) -> int:
-    return np.int64(get(links, 4 * node + which))
+    return get(links, 4 * node + which) + 0  # which widens it, so that callers compile for one integer type
 
 
 @inlined
@@ -169,7 +169,7 @@ def _sort_few(
     count: int,
     axis: int,
     low: float,
-    side: float,
+    side: np.float32,
     copies: np.ndarray,
     keys: np.ndarray,
 ) -> None:

@@ -120,7 +120,7 @@ def _hash_points(points: np.ndarray, scale: np.float32, of_point: np.ndarray) ->
 
 
 @inlined
-def locate(points: np.ndarray, first: int, scale: float, cells: np.ndarray, within: np.ndarray) -> bool:
+def locate(points: np.ndarray, first: int, scale: np.float32, cells: np.ndarray, within: np.ndarray) -> bool:
     """For a run of points: their cells, and where they lie within them. False if a point is not finite."""
     count, valid = 3 * min(RUN, len(points) - first), 255
     offset = 3 * first
@@ -160,7 +160,7 @@ def _number_cells(asked: np.ndarray, slots: np.ndarray, cells: np.ndarray, count
         for i in range(run):
             cell, slot = load(asked, 3 * (first + i), 4), np.int64(homes[i])
             while True:
-                voxel = np.int64(get(slots, slot))
+                voxel = get(slots, slot)
                 if voxel < 0 or (load(cells, 3 * voxel, 4) == cell) & 7 == 7:
                     break
                 slot = (slot + 1) & (len(slots) - 1)
@@ -175,7 +175,7 @@ def _number_cells(asked: np.ndarray, slots: np.ndarray, cells: np.ndarray, count
 @kernel
 def _add_points(
     points: np.ndarray,
-    scale: float,
+    scale: np.float32,
     done: int,
     slots: np.ndarray,
     cells: np.ndarray,
