@@ -65,6 +65,13 @@ def test_far_float64_keeps_its_precision(call, ties):
     assert np.allclose(flat(call(points + np.array([500_000, 5_400_000, 0]))), flat(call(points)), atol=1e-5)
 
 
+@pytest.mark.parametrize("shift", [np.float32(0), np.float64(5_400_000)])
+def test_transform_matches_a_matrix_product(cloud, shift):
+    matrix = np.random.default_rng(0).normal(size=(3, 3)).T
+    points, offset = cloud + shift, 1 - np.full(3, shift) @ matrix
+    assert np.allclose(geometry.transform(points, matrix, offset), points @ matrix + offset, rtol=1e-5, atol=1e-4)
+
+
 @each_call
 def test_no_points_give_nothing(call):
     assert not flat(call(np.empty((0, 3), np.float32))).any()
@@ -89,6 +96,7 @@ def test_points_that_are_not_finite_are_refused(call, ties, value, count):
         (lambda: geometry.farthest_points(np.eye(3), -1), "n must"),
         (lambda: geometry.ffps_kp(np.eye(3), 2, np.ones(2)), "curvature"),
         (lambda: geometry.euclidean_clusters(np.eye(3), np.nan), "radius"),
+        (lambda: geometry.transform(np.eye(3), np.eye(4), np.zeros(3)), "matrix"),
         (lambda: geometry.voxel_grid(np.eye(3), 0), "size"),
         (lambda: geometry.awgf(np.eye(3), strength=-1), "strength"),
     ],

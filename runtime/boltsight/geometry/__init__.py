@@ -8,6 +8,7 @@ from boltsight.geometry.balls import ball_query
 from boltsight.geometry.clusters import euclidean_clusters
 from boltsight.geometry.density import spacing
 from boltsight.geometry.farthest import farthest_points
+from boltsight.geometry.frames import transform
 from boltsight.geometry.neighbours import Index, Neighbours, knn, nearest
 from boltsight.geometry.planes import Plane, fit_plane, remove_plane
 from boltsight.geometry.sampling import ffps_kp, monte_carlo
@@ -32,5 +33,6 @@ __all__ = [
     "normals",
     "remove_plane",
     "spacing",
+    "transform",
     "voxel_grid",
 ]
