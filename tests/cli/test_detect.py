@@ -41,7 +41,8 @@ def test_one_scan_with_every_output(run, plate, plate_bolts):
         assert np.bincount(labels["bolt"])[1:].tolist() == [bolt["points"] for bolt in result["bolts"]]
         assert_array_equal(np.column_stack(read_labelled(Path("out/plate.ply"))), np.c_[plate, labels["bolt"][2:] > 0])
     assert np.asarray(Image.open("a.png")).std() > 10
-    assert len(list(csv.DictReader(Path("a.csv").read_text("utf-8-sig").splitlines()))) == len(result["bolts"])
+    table = csv.DictReader(Path("a.csv").read_text("utf-8-sig").splitlines())
+    assert [row["type"] for row in table] == ["frame", *["bolt"] * len(result["bolts"])]
     assert "plate.npy" in Path("a.html").read_text()
 
     Path("out/plate.ply").write_text("corrected")

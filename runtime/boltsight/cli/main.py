@@ -1,7 +1,7 @@
 """The `boltsight` command. A command's module is imported only when it runs or is listed."""
 
 import importlib
-import importlib.util
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -19,6 +19,9 @@ COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, "doctor")
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0 done, 1 a bolt is not ok, 2 bad input or usage."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if words and words[0] in COMMANDS:
+        # OpenBLAS reads this when NumPy loads. Its idle threads spin, and would take the CPUs from the kernels.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})(_boltsight)
     for name, command in _commands(words[0] if words else None).items():
@@ -34,14 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _commands(wanted: str | None) -> dict[str, Callable[..., None]]:
     names = [wanted] if wanted in COMMANDS else COMMANDS
-    names = [name for name in names if importlib.util.find_spec(f"boltsight.cli.{name}")]
     commands = {name: getattr(importlib.import_module(f"boltsight.cli.{name}"), name) for name in names}
     if wanted not in commands:
         from importlib.metadata import entry_points
 
-        for entry in entry_points(group="boltsight.commands"):
-            if importlib.util.find_spec(entry.module):
-                commands[entry.name] = entry.load()
+        commands |= {entry.name: entry.load() for entry in entry_points(group="boltsight.commands")}
     return commands
 
 
