@@ -22,7 +22,11 @@ from boltsight_training.simulator import Scanner, random_part, scan
 PATIENCE_S = 60
 FIRST_START_S = 400
 
-BEFORE, AFTER = load_scans()
+# The demo's scans without the cover's dome: these tests are about the daemon, and give the detector an easy part.
+BEFORE, AFTER = (
+    points[np.hypot(*(points[:, :2] - middle).T) > 26]
+    for points, middle in zip(load_scans(), [(0, 0), (12, -8)], strict=True)
+)
 COMMAND = [sys.executable, "-c", "import sys; from boltsight.cli.main import main; sys.exit(main())"]
 
 _PEERS = {"sub": zmq.XPUB, "pull": zmq.PUSH, "rep": zmq.REQ, "pub": zmq.SUB, "push": zmq.PULL}

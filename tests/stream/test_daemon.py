@@ -211,7 +211,7 @@ def test_profiles_are_stacked_and_each_bolt_is_reported_once(rig):
     daemon = rig(task="bolts", wire=wire).start()
     rows = np.floor(BEFORE[:, 1] / 0.6)
     for seq, row in enumerate(np.unique(rows)):
-        daemon.send(seq, BEFORE[rows == row][:, ::2], y=0.6 * row, pass_end=bool(row == rows.max()))
+        daemon.send(seq, BEFORE[rows == row][:, ::2], y=0.6 * float(row), pass_end=bool(row == rows.max()))
     results = [daemon.next()]
     while not results[-1]["header"]["pass_end"]:
         results.append(daemon.next())

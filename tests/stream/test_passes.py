@@ -30,8 +30,8 @@ def test_the_header_chooses_the_reference_and_an_unknown_part_gets_no_verdicts(r
     unknown, unnamed = daemon.ask(1, AFTER, part="wheel"), daemon.ask(2, AFTER)
     assert (unknown["status"], "'wheel'" in unknown["error"], "inspection" in unknown) == ("error", True, False)
     assert (len(unnamed["bolts"]), "inspection" in unnamed, "inspection" in unnamed["skipped"]) == (6, False, True)
-    elsewhere = daemon.ask(3, AFTER + np.float32(900), part=17)
-    assert (elsewhere["status"], "inspection" in elsewhere) == ("error", False)
+    other_part = daemon.ask(3, AFTER * np.float32(1.4), part=17)
+    assert (other_part["status"], "inspection" in other_part) == ("error", False)
 
 
 def test_a_pass_ends_by_flag_time_out_or_shutdown_with_one_summary(rig, reference):

@@ -119,6 +119,7 @@ def test_it_starts_as_a_user_without_a_home_from_a_read_only_install(rig):
             become = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups"]
             become += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
         daemon = rig(task="bolts")
+        daemon.path = shutil.copy(daemon.path, install)
         daemon.start(command=[*become, sys.executable, *COMMAND[1:]], env={"PYTHONPATH": name}, cwd="/")
         assert len(daemon.ask(0)["bolts"]) == 1
         assert Path(f"/proc/{daemon.process.pid}").stat().st_uid != 0
