@@ -4,7 +4,7 @@ import torch
 
 from boltsight.objects.shapes import ShapeLayout
 from boltsight_training.objects import augment
-from boltsight_training.objects.batches import arrange
+from boltsight_training.objects.batches import arrange, with_levels
 from boltsight_training.objects.networks import AlignedPointNet, GlobalFeature, LocalNet, orthogonality_loss
 
 LAYOUT = ShapeLayout(256, (96, 32, 12), 10)
@@ -12,7 +12,9 @@ LAYOUT = ShapeLayout(256, (96, 32, 12), 10)
 
 def both_ways(count):
     sample = LAYOUT.sample(np.random.default_rng(count).normal(size=(count, 3)) * [3, 1, 2] + 7)
-    batch = arrange(LAYOUT, torch.tensor(np.resize(sample, (1, 256, 3))) * 5 + 1, torch.tensor([count]))
+    counts = torch.tensor([count])
+    normalised = arrange(ShapeLayout(256), torch.tensor(np.resize(sample, (1, 256, 3))) * 5 + 1, counts)
+    batch = with_levels(LAYOUT, normalised["points"], counts)
     return {name: torch.tensor(array)[None] for name, array in LAYOUT.arrange(sample).items()}, batch
 
 
@@ -29,7 +31,7 @@ def test_training_arranges_a_shape_as_the_runtime_does(count):
 @pytest.mark.parametrize("kind", ["local", "pointnet"])
 def test_the_fast_training_path_computes_what_is_exported(kind):
     torch.manual_seed(0)
-    network = LocalNet(5, (16, 16, 32), (1, 1, 1), 0, 0) if kind == "local" else AlignedPointNet(5, 0)
+    network = LocalNet(5, (16, 16, 32), 16, (1, 1, 1), 0, 0) if kind == "local" else AlignedPointNet(5, 0)
     inputs = both_ways(200)[0] if kind == "local" else {"points": torch.randn(2, 100, 3)}
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm1d):

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boltsight import geometry
+
 _ANGLES = np.radians(np.arange(0, 90, 1.5))
 _DIRECTIONS = np.array([[np.cos(_ANGLES), np.sin(_ANGLES)], [-np.sin(_ANGLES), np.cos(_ANGLES)]]).transpose(0, 2, 1)
 _JUDGES = 256
@@ -32,8 +34,8 @@ def upright_box(points: np.ndarray) -> Box:
 
 def box_along(points: np.ndarray, axes: np.ndarray) -> Box:
     """The box round (n, 3) points along these axes, the first two swapped if that puts the longer side first."""
-    local = axes.astype(points.dtype) @ points.T
-    low, high = local.min(1).astype(np.float64), local.max(1).astype(np.float64)
+    local = geometry.transform(points, axes.T).T
+    low, high = np.array([(values.min(), values.max()) for values in local], np.float64).T
     center, extent = (low + high) / 2 @ axes, high - low
     if extent[0] < extent[1]:
         return Box(center, extent[[1, 0, 2]], np.array([axes[1], -axes[0], axes[2]]))
@@ -41,5 +43,6 @@ def box_along(points: np.ndarray, axes: np.ndarray) -> Box:
 
 
 def plan_diameter(points: np.ndarray) -> float:
-    """The greatest width of (n, 3) points seen from above, to within 1%; 0 for none."""
-    return float(np.ptp(_DIRECTIONS[:, ::10] @ points[:, :2].T, axis=2).max()) if len(points) else 0.0
+    """About the greatest width of (n, 3) points seen from above; 0 for none."""
+    plan = points[:: 1 + len(points) // (8 * _JUDGES), :2]
+    return float(np.ptp(_DIRECTIONS[:, ::10] @ plan.T, axis=2).max()) if len(plan) else 0.0

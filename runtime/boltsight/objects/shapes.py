@@ -24,10 +24,11 @@ class ShapeLayout:
     def arrange(self, sample: np.ndarray) -> dict[str, np.ndarray]:
         """The inputs for one sample. A short one is repeated, which a maximum over points does not notice.
 
-        A level's centres are the first points. `finerL` holds each centre's neighbours among the level before,
+        With levels, the shape is first turned to one heading. A level's centres are the first points. `finerL` holds each centre's neighbours among the level before,
         and `peersL` those among its own.
         """
         if self.centres:
+            sample = _along_main_axis(sample)
             spread = geometry.farthest_points(sample, min(len(sample), self.centres[1]))
             sample = np.concatenate([sample[spread], np.delete(sample, spread, axis=0)])
         inputs, size = {"points": np.resize(sample, (self.points, 3))}, self.points
@@ -38,3 +39,10 @@ class ShapeLayout:
                 inputs[name] = np.resize(padded, (centres, self.neighbours)).astype(np.int64)
             size = centres
         return inputs
+
+
+def _along_main_axis(sample: np.ndarray) -> np.ndarray:
+    """Turned about z so that its widest level spread lies along x."""
+    plan = sample[:, 0] + 1j * sample[:, 1]
+    plan *= np.exp(-0.5j * np.angle(np.square(plan).sum()))
+    return np.stack([plan.real, plan.imag, sample[:, 2]], 1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.geometry import Plane
+from boltsight.jit import kernel
 
 #: How far a point on a plane may lie from it.
 TOLERANCE = 0.01
@@ -47,11 +48,11 @@ def _flat_surfaces(points: np.ndarray, tolerance: float, up: np.ndarray | None) 
     """The large planes, and the points on none. One point with its normal is a trial, so a small floor is found."""
     normals, _ = geometry.normals(points, 16)
     trials = (np.arange(len(points)) if up is None else np.flatnonzero(abs(normals @ up) > _NEARLY_LEVEL))[:_TRIALS]
-    gaps = normals[trials] @ points.T - (normals[trials] * points[trials]).sum(1, keepdims=True)
-    votes = (abs(gaps) < 2 * tolerance) & (abs(normals[trials] @ normals.T) > _SAME_SLOPE)
+    votes = np.empty((len(trials), len(points)), bool)
+    _vote(points.T.copy(), normals.T.copy(), trials, np.float32(2 * tolerance), votes)
     free, surfaces = np.ones(len(points), bool), []
     for _ in range(min(_MOST_PLANES, len(trials))):
-        members = voters = votes[np.count_nonzero(votes & free, axis=1).argmax()] & free
+        members = voters = votes[np.bitwise_count(np.packbits(votes & free, axis=1)).sum(1).argmax()] & free
         if members.sum() < max(8, 0.5 * _LEAST_SHARE * len(points)):
             break
         for band in (2, 2, 1.5, 1):
@@ -67,6 +68,18 @@ def _flat_surfaces(points: np.ndarray, tolerance: float, up: np.ndarray | None) 
             free &= distances > 3 * tolerance
         votes[:, voters] = False
     return surfaces, points[free]
+
+
+@kernel
+def _vote(points: np.ndarray, normals: np.ndarray, trials: np.ndarray, band: np.float32, votes: np.ndarray) -> None:
+    """Which of (3, N) points lie in each trial point's tangent plane, and slope as it does."""
+    for trial in range(len(trials)):
+        j = trials[trial]
+        x, y, z = normals[0, j], normals[1, j], normals[2, j]
+        offset = x * points[0, j] + y * points[1, j] + z * points[2, j]
+        for i in range(points.shape[1]):
+            near = abs(x * points[0, i] + y * points[1, i] + z * points[2, i] - offset) < band
+            votes[trial, i] = near & (abs(x * normals[0, i] + y * normals[1, i] + z * normals[2, i]) > _SAME_SLOPE)
 
 
 def _least_squares(points: np.ndarray) -> Plane:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boltsight import geometry
 from boltsight.jit import inlined, kernel
 from boltsight.objects.supports import TOLERANCE, Surface
 from boltsight.threads import parallel_map, spans
@@ -36,8 +37,8 @@ class Terrain:
 
     def covers(self, points: np.ndarray) -> np.ndarray:
         """Which points lie over or under the part of the surface that was seen, or close beside it."""
-        cells = (points @ self.to_grid[:2, :3].T + self.to_grid[:2, 3]).clip(0, np.subtract(self.gaps.shape, 1))
-        return self.gaps[tuple(cells.astype(int).T)] <= 1
+        cells = geometry.transform(points, self.to_grid[:, :3].T, self.to_grid[:, 3])[:, :2]
+        return self.gaps[tuple(cells.clip(0, np.subtract(self.gaps.shape, 1)).astype(int).T)] <= 1
 
     def clear(self, points: np.ndarray, standing: np.ndarray) -> None:
         """Set `standing` to False for the surface's points, and for reflections that seem to lie under a floor."""
@@ -63,7 +64,7 @@ def follow(surface: Surface, sample: np.ndarray, radius: float, *, is_floor: boo
     """Grow the surface outward from its plane, over the lowest points of `sample` in each cell."""
     tolerance, axes = TOLERANCE * radius, level_axes(surface.plane.normal)
     axes[:2] /= _CELL * radius
-    plan, middle = axes[:2] @ sample.T, axes[:2] @ surface.points.mean(0)
+    plan, middle = geometry.transform(sample, axes.T).T[:2].copy(), axes[:2] @ surface.points.mean(0)
     low = np.maximum(plan.min(1), middle - _REACH / _CELL) - 2
     high = np.minimum(plan.max(1), middle + _REACH / _CELL) + 2
     to_grid = np.c_[axes, -np.append(low, surface.plane.offset)].astype(np.float32)

@@ -1,5 +1,6 @@
-"""`ShapeLayout.arrange` for a whole batch on the training device. A test holds the two equal."""
+"""A whole batch's network inputs, made on the training device."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,19 @@ def arrange(layout: ShapeLayout, points: Tensor, counts: Tensor) -> dict[str, Te
     points = points / points.norm(dim=2).amax(1).clamp(min=1e-20)[:, None, None]
     if not layout.centres:
         return {"points": points}
+    if not points.is_cuda:  # the runtime's kernels are several times faster there
+        shapes = [layout.arrange(shape[:count]) for shape, count in zip(points.numpy(), counts.tolist(), strict=True)]
+        return {name: torch.from_numpy(np.stack([shape[name] for shape in shapes])) for name in shapes[0]}
+    return with_levels(layout, points, counts)
+
+
+def with_levels(layout: ShapeLayout, points: Tensor, counts: Tensor) -> dict[str, Tensor]:
+    """`ShapeLayout.arrange` in batched operators, for normalised points. A test holds the two equal."""
+    slots = torch.arange(points.shape[1], device=points.device)
+    real, repeated = slots < counts[:, None], slots % counts[:, None]
+    x, y, z = points.unbind(2)
+    angles = torch.atan2((2 * x * y * real).sum(1, keepdim=True), ((x * x - y * y) * real).sum(1, keepdim=True)) / 2
+    points = torch.stack([x * angles.cos() + y * angles.sin(), y * angles.cos() - x * angles.sin(), z], 2)
     points = _take(points, _spread_first(points, real, layout.centres[1]).gather(1, repeated))
     inputs, size = {"points": points}, points.shape[1]
     for level, centres in enumerate(layout.centres):

@@ -41,6 +41,7 @@ class NetworkSettings(Section):
     neighbours: PositiveInt = 20
     widths: Triple = (80, 160, 256)
     blocks: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] = (2, 3, 2)
+    layout_width: int = Field(64, ge=2)
     drop_path: Share = 0.1
 
     @model_validator(mode="after")
@@ -120,7 +121,9 @@ class ObjectJob:
         outputs = len(classes) + settings.reject
         if settings.kind == "pointnet":
             return AlignedPointNet(outputs, settings.dropout)
-        return LocalNet(outputs, settings.widths, settings.blocks, settings.dropout, settings.drop_path)
+        return LocalNet(
+            outputs, settings.widths, settings.layout_width, settings.blocks, settings.dropout, settings.drop_path
+        )
 
     def batch(self, rng: np.random.Generator) -> Mapping[str, np.ndarray]:
         viewed = rng.choice(len(self._view_odds), self._views, p=self._view_odds)

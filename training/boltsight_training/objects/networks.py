@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from boltsight_training.objects.pooling import group_max, neighbour_max
+
 
 class Norm(nn.BatchNorm1d):
     """Batch normalisation of (rows, C), which exports as one multiplication and one addition."""
@@ -52,12 +54,6 @@ def _flat(indices: Tensor, size: int) -> Tensor:
     return (indices + first[:, None, None]).flatten(0, 1)
 
 
-def _neighbour_max(features: Tensor, rows: Tensor, training: bool) -> Tensor:
-    if training:  # one fused operator that never holds (rows, K, C), but has no ONNX form
-        return F.embedding_bag(rows, features.float(), mode="max")
-    return F.embedding(rows, features).amax(1)
-
-
 class Block(nn.Module):
     """Exchanges features between neighbours, then mixes each point's own. The linear map comes before the gather."""
 
@@ -69,7 +65,7 @@ class Block(nn.Module):
 
     def forward(self, features: Tensor, rows: Tensor, centres: int) -> Tensor:
         message = self.message(features)
-        exchanged = self.norm(_neighbour_max(message, rows, self.training) - message)
+        exchanged = self.norm(neighbour_max(message, rows, self.training) - message)
         features = features + self._sometimes(exchanged, centres)
         return features + self._sometimes(self.mix(features), centres)
 
@@ -83,10 +79,10 @@ class Block(nn.Module):
 class Level(nn.Module):
     """Describes each centre by the layout of the finer points round it, and by their features."""
 
-    def __init__(self, inputs: int, width: int, blocks: int, drop_path: float) -> None:
+    def __init__(self, inputs: int, width: int, layout: int, blocks: int, drop_path: float) -> None:
         super().__init__()
-        self.layout = nn.Sequential(_mlp(4, 32), nn.Linear(32, 64, bias=False))
-        self.embed = nn.Sequential(Norm(68), _mlp(68, width), Dense(width, width))
+        self.layout = nn.Sequential(_mlp(4, layout // 2), nn.Linear(layout // 2, layout, bias=False))
+        self.embed = nn.Sequential(Norm(layout + 4), _mlp(layout + 4, layout * 2), Dense(layout * 2, width))
         self.carry = nn.Linear(inputs, width, bias=False) if inputs else None
         self.carry_norm = Norm(width) if inputs else nn.Identity()
         self.blocks = nn.ModuleList(Block(width, drop_path) for _ in range(blocks))
@@ -96,11 +92,11 @@ class Level(nn.Module):
         below, beside = _flat(finer, points.shape[1]), _flat(peers, centres)
         own = points[:, :centres].flatten(0, 1)
         offsets = (F.embedding(below, points.flatten(0, 1)) - own[:, None]).flatten(0, 1)
-        layout = self.layout(torch.cat([offsets, offsets.norm(dim=1, keepdim=True)], 1)).view(-1, neighbours, 64)
-        pooled = layout.max(1).values if self.training else layout.amax(1)
+        layout = self.layout(torch.cat([offsets, offsets.norm(dim=1, keepdim=True)], 1))
+        pooled = group_max(layout, neighbours, self.training)
         result = self.embed(torch.cat([pooled, own, own[:, :2].norm(dim=1, keepdim=True)], 1))
         if self.carry is not None:
-            result = result + self.carry_norm(_neighbour_max(self.carry(features), below, self.training))
+            result = result + self.carry_norm(neighbour_max(self.carry(features), below, self.training))
         for block in self.blocks:
             result = block(result, beside, centres)
         return result
@@ -110,11 +106,17 @@ class LocalNet(nn.Module):
     """Three levels of ever fewer centres, which are the first points of a shape."""
 
     def __init__(
-        self, outputs: int, widths: tuple[int, ...], blocks: tuple[int, ...], dropout: float, drop_path: float
+        self,
+        outputs: int,
+        widths: tuple[int, ...],
+        layout: int,
+        blocks: tuple[int, ...],
+        dropout: float,
+        drop_path: float,
     ) -> None:
         super().__init__()
         self.levels = nn.ModuleList(
-            Level(*pair, count, drop_path) for pair, count in zip(pairwise((0, *widths)), blocks, strict=True)
+            Level(*pair, layout, count, drop_path) for pair, count in zip(pairwise((0, *widths)), blocks, strict=True)
         )
         self.widen = nn.Sequential(Norm(widths[-1]), nn.GELU(), nn.Linear(widths[-1], 512, bias=False))
         self.head = nn.Sequential(Norm(512), _head(512, outputs, dropout))
@@ -133,7 +135,7 @@ class LocalNet(nn.Module):
         for level, finer, peers in zip(self.levels, (finer0, finer1, finer2), (peers0, peers1, peers2), strict=True):
             features = level(points, features, finer, peers)
             points = points[:, : finer.shape[1]]
-        return self.head(self.widen(features).view(-1, points.shape[1], 512).amax(1))
+        return self.head(group_max(self.widen(features), points.shape[1], self.training))
 
 
 class GlobalFeature(nn.Module):

@@ -13,7 +13,6 @@ network:
 data:
   path: data/modelnet40
   views: 0.35
-  turned: 0.6
   sparse: 0.35
   generate: [person, car]
   typical_sizes: true

@@ -1,0 +1,29 @@
+# Local features at a size that one CPU core trains in an hour.
+version: 1
+task: objects
+steps: 30000
+max_minutes: 59
+batch_size: 40
+learning_rate: 0.003
+weight_decay: 0.05
+warmup: 0.05
+clip_norm: 2
+validations: 8
+precision: fp32
+network:
+  kind: local
+  centres: [160, 48, 16]
+  neighbours: 12
+  widths: [48, 96, 192]
+  blocks: [1, 1, 1]
+  layout_width: 32
+  drop_path: 0.05
+data:
+  path: data/modelnet40
+  validation: 0.05
+  views: 0.25
+  sparse: 0.25
+  stretch: 1.25
+  label_smoothing: 0.2
+  generate: [person, car]
+  typical_sizes: true
