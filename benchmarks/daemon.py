@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,8 @@ from benchmarks.scenes import Scene
 from benchmarks.start import COMMAND
 from benchmarks.timing import table
 
-_FRAMES = {100_000: 200, 1_000_000: 100}
+_SIZES = 100_000, 1_000_000
+_LATENCY_S = 12.0
 _SUSTAINED_S = 6.0
 #: Enough to keep every worker busy while the next frame arrives, and too few to count as falling behind.
 _IN_FLIGHT = 3
@@ -45,27 +48,19 @@ def measure(scene: Scene) -> Iterator[str]:
     rows = []
     for task in ("bolts", "both"):
         with _serving(task) as client:
-            for count, frames in _FRAMES.items():
+            for count in _SIZES:
                 points = scene.of_size(count)
-                p50, p99 = np.percentile(_latencies_ms(client, points, frames), [50, 99])
+                latencies = _latencies_ms(client, points)
+                p50, p99 = np.percentile(latencies, [50, 99])
                 rate, skips = _sustained(client, points)
-                rows.append([task, count, p50, p99, rate, rate * count / 1e6, skips])
-    header = [
-        "task",
-        "points",
-        "p50, ms",
-        "p99, ms",
-        "frames a second",
-        "million points a second",
-        "frames with a skip",
-    ]
+                rows.append([task, count, len(latencies), p50, p99, rate, rate * count / 1e6, skips])
+    header = ["task", "points", "frames timed", "p50, ms", "p99, ms", "frames/s", "million points/s", "skips"]
     yield table("The daemon, socket to socket", header, rows)
 
 
-def _latencies_ms(client: _Client, points: np.ndarray, frames: int) -> list[float]:
-    latencies = []
-    for _ in range(frames):
-        start = time.perf_counter()
+def _latencies_ms(client: _Client, points: np.ndarray) -> list[float]:
+    latencies, end = [], time.perf_counter() + _LATENCY_S
+    while (start := time.perf_counter()) < end:
         client.send(points)
         client.receive()
         latencies.append(1000 * (time.perf_counter() - start))
@@ -87,13 +82,14 @@ def _sustained(client: _Client, points: np.ndarray) -> tuple[float, int]:
 
 @contextmanager
 def _serving(task: str) -> Iterator[_Client]:
-    with zmq.Context() as context:
+    with zmq.Context() as context, tempfile.TemporaryDirectory() as folder:
+        (config := Path(folder) / "quiet.yaml").write_text("log: {level: warning}")
         context.linger, context.rcvtimeo = 0, 1000 * _PATIENCE_S
         with context.socket(zmq.XPUB) as scanner, context.socket(zmq.SUB) as results:
             results.subscribe(b"")
             source, sink = (f"tcp://127.0.0.1:{s.bind_to_random_port('tcp://127.0.0.1')}" for s in (scanner, results))
             words = ["serve", "--input", source, "--output", sink, "--connect-output", "--task", task]
-            with subprocess.Popen([COMMAND, *words], stdout=subprocess.DEVNULL) as daemon:
+            with subprocess.Popen([COMMAND, *words, "--config", config], stdout=subprocess.DEVNULL) as daemon:
                 try:
                     while not (scanner.poll(200) and results.poll(200)):  # its subscription, and a first status
                         if daemon.poll() is not None:

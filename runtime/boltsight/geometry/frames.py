@@ -1,5 +1,7 @@
 """Points from one coordinate frame to another."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from boltsight.errors import InputError
@@ -9,7 +11,7 @@ from boltsight.geometry.tree import position
 from boltsight.jit import kernel
 
 
-def transform(points: np.ndarray, matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
+def transform(points: np.ndarray, matrix: np.ndarray, offset: np.ndarray | Sequence[float] = (0, 0, 0)) -> np.ndarray:
     """`points @ matrix + offset` for (N, 3) points, computed in float64 and returned as float32.
 
     NumPy hands that product to BLAS, which wakes threads of its own that spin, and so stall the kernels' pool.
