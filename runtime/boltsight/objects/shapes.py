@@ -24,8 +24,8 @@ class ShapeLayout:
     def arrange(self, sample: np.ndarray) -> dict[str, np.ndarray]:
         """The inputs for one sample. A short one is repeated, which a maximum over points does not notice.
 
-        With levels, the shape is first turned to one heading. A level's centres are the first points. `finerL` holds each centre's neighbours among the level before,
-        and `peersL` those among its own.
+        With levels, the shape is first turned to one heading. A level's centres are the first points.
+        `finerL` holds each centre's neighbours among the level before, and `peersL` those among its own.
         """
         if self.centres:
             sample = _along_main_axis(sample)
