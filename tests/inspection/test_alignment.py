@@ -66,10 +66,11 @@ def test_part_of_a_regular_row_shifted_by_more_than_a_step(pipeline):
     [
         plate([(-62, -30), (-55, 32), (-20, 0), (25, 0), (70, 5)]),
         plate(size="M20"),
+        plate(seed=5),
         plate([]),
         plate([(3, 27)], seed=5),
     ],
-    ids=["two bolts in common", "larger bolts", "a blank plate", "one bolt"],
+    ids=["two bolts in common", "larger bolts", "its twin", "a blank plate", "one bolt"],
 )
 def test_another_part_is_an_error(pipeline, reference, other):
     with pytest.raises(InputError, match="does not align"):

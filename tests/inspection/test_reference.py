@@ -122,7 +122,7 @@ def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeli
         (lambda text: text.replace('"B2"', '"B1"'), "2 bolts have the id 'B1'"),
         (lambda text: text.replace("lift_mm: 0.3", "lift: 0.3"), "line 6.*did you mean lift_mm"),
         (lambda text: text.replace("lift_mm: 0.3", "lift_mm: 0,3"), "line 6"),
-        (lambda text: text.replace("turn_deg: 8.0", "turn_deg: 45"), "less than 30"),
+        (lambda text: text.replace("turn_deg: 8.0", "turn_deg: -5"), "greater than 0"),
         (lambda text: text.replace("units: mm", "units: m"), "was made in mm"),
         (lambda text: re.sub(r"  - {.*\n", "", text), "bolts"),
         (lambda text: text[:-3000], "damaged or cut short"),

@@ -74,6 +74,8 @@ def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):
         (None, (0, 0.02), {"turn_deg": "off"}, "ok"),
         # On a 1.5 mm thread a flat is 0.25 mm.
         ((-4, 1), (0.23, 0.02), {}, "loose"),
+        ((0, 1), (0.5, 0.02), {"lift_mm": 1}, "ok"),
+        ((0, 1), (0.25, 0.02), {"turn_deg": 90}, "ok"),
         ((0, 1), (0.2, 0.08), {}, "ok"),
         ((0, 1), (0.25, 0.02), {"turn_deg": "off"}, "ok"),
     ],

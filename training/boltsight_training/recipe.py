@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator
 
 from boltsight.errors import InputError
-from boltsight.yaml_file import Strict, load_yaml
+from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
 VERSION = 1
 SHIPPED = Path(__file__).parent / "recipes"
@@ -31,7 +31,7 @@ class Section(Strict):
 
 
 class Recipe(Section):
-    version: int = Field(VERSION, ge=1)
+    version: Annotated[int, Field(ge=1), version_up_to(VERSION)] = VERSION
     task: Literal["bolts", "objects"]
     seed: int = Field(0, ge=0)
     steps: int = Field(gt=0)
@@ -50,13 +50,6 @@ class Recipe(Section):
     #: The task checks these two.
     network: dict[str, Any] = Field(default_factory=dict)
     data: dict[str, Any] = Field(default_factory=dict)
-
-    @field_validator("version")
-    @classmethod
-    def _is_known(cls, version: int) -> int:
-        if version > VERSION:
-            raise ValueError(f"is newer than this release reads ({VERSION}): upgrade boltsight")
-        return version
 
     @field_validator("network", "data")
     @classmethod

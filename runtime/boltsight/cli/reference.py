@@ -40,7 +40,7 @@ def reference(
         raise InputError(f"{out}: already exists; pass --keep {out} to renew it with its ids and edits, or --force")
     with showing_compiles():
         pipeline = config.model_copy(update={"task": "bolts"}).pipeline()
-        earlier = keep and load_reference(keep, pipeline, options)
+        earlier = load_reference(keep, pipeline, options) if keep else None
         frames = (frame for scan in scans for frame in read_frames(scan, options))
         made = make_reference(pipeline, frames, out.name, earlier)
         reference_picture(made).save(picture)

@@ -12,7 +12,7 @@ from boltsight.inspection.registration import FINE, WIDE, Alignment, Sample, ref
 from boltsight.inspection.scene import SURFACE_VOXEL_MM, Scene, Surface, common_normal
 
 _LEAST_POINTS = 30
-_LEAST_OVERLAP, _MOST_STRETCH = 0.1, 0.04
+_LEAST_OVERLAP, _MOST_STRETCH = 0.1, 0.033
 # An alignment must place the part to within this, as one standard deviation.
 _PINNED_MM, _PINNED_DEG = 1.0, 3.0
 # The offset and rotation that are promised, with some room. Beyond them an alignment needs stronger evidence.
@@ -39,13 +39,14 @@ class _Trial:
     pairs: int
     same: int
     turned: int
-    #: Bolts on one side where the other shows intact metal. No loosening does that.
     strangers: int
     overlap: float
     conflict: float
     offset: float
     rotation: float
+    #: Whether its place is fixed at all, and whether the surface alone would fix it.
     pinned: bool
+    gripped: bool
 
     @property
     def usual(self) -> bool:
@@ -62,16 +63,20 @@ class _Trial:
         recognised = self.same >= 3 and self.same >= 2 * self.turned
         if self.overlap < _LEAST_OVERLAP and self.pairs < 2:
             return Misfit("they have too little surface in common", apart=True)
-        # From another angle a scanner sees under and behind things, and that looks like a conflict too.
-        if self.conflict > (0.5 if recognised else 0.2 if self.same >= max(2, self.turned) else 0.05):
+        if self.conflict > (0.4 if recognised else 0.15 if self.same >= max(2, self.turned) else 0.05):
             return Misfit(f"{self.conflict:.0%} of the surface that both show differs. Is it another part?")
-        if self.strangers >= max(1, self.pairs) or self.strangers > 1 + self.same:
+        if self.strangers >= max(1, self.pairs) or self.strangers > 1 + self.same // 2:
             return Misfit("its bolts are in other places. Is it another part?")
+        if self.turned >= max(4, 3 * self.same):
+            count = f"{self.turned} of {self.turned + self.same}"
+            return Misfit(f"{count} bolts stand at other angles. Is it another part of this type, or reassembled?")
         if self.rotation > MOST_ROTATION or self.alignment.transform.stretch > _MOST_STRETCH:
             return Misfit("it is turned or stretched too far")
         # Any bolt on a plate fits any other. So the fewer bolts agree, the more the surface has to.
         by_bolts = self.same >= 2 and self.same > self.turned
-        if not (by_bolts or (self.usual and (self.pairs >= 3 or (self.pinned and self.overlap > 0.4)))):
+        by_pattern = self.pairs >= 3 and not self.turned
+        by_surface = self.overlap > (0.4 if self.gripped else 0.8 if self.pinned else 1)
+        if not (by_bolts or (self.usual and (by_pattern or by_surface))):
             return Misfit("too few bolts and edges fix its place", apart=True)
         return None
 
@@ -97,8 +102,14 @@ def align(scene: Scene, surface: Surface, known: Sequence[Head], declared: Trans
     return _choose(trials, sample)
 
 
+def count_strangers(transform: Transform, scene: Scene, surface: Surface, known: Sequence[Head]) -> int:
+    """Bolts on one side where the other shows intact metal. No loosening does that."""
+    new = sum(_is_blank(transform.carry(head), surface) for head in scene.heads)
+    return new + sum(_is_blank(transform.inverse.carry(head), scene.surface) for head in known)
+
+
 def _choose(trials: Sequence[_Trial], sample: Sample) -> Alignment:
-    best, *others = sorted(trials, key=lambda trial: (trial.refusal is not None, -trial.score))
+    best, *others = sorted(trials, key=lambda trial: _DECISIVE * bool(trial.refusal) - trial.score)
     if best.refusal:
         raise best.refusal
     placed = best.alignment.transform(sample.points)
@@ -125,34 +136,36 @@ def _compare(
     transform = alignment.transform
     pairs = _pairs(transform, scene.heads, known)
     angles = [same_angle(partner, transform.carry(head)) for head, partner in pairs]
-    paired = [head for pair in pairs for head in pair]
-    strangers = sum(_is_blank(transform.carry(head), surface) for head in scene.heads if head not in paired)
-    strangers += sum(_is_blank(transform.inverse.carry(head), scene.surface) for head in known if head not in paired)
-    overlap, conflict = _agreement(transform(sample.points), surface)
+    strangers = count_strangers(transform, scene, surface, known)
+    overlap, conflict = _agreement(transform, sample, scene.surface, surface)
     offset, rotation = _departure(transform.after(declared.inverse), declared(sample.points.mean(axis=0)))
     axis = pairs[0][1].axis if pairs else transform.rotation @ common_normal(sample.normals)
-    pinned = alignment.shift_sigma < _PINNED_MM and alignment.turn_sigma(axis) < _PINNED_DEG
+    unaided = refine(transform, sample, surface, [], FINE[-1:]) if pairs else alignment
+    fixed = [each.shift_sigma < _PINNED_MM and each.turn_sigma(axis) < _PINNED_DEG for each in (alignment, unaided)]
     same, turned = angles.count(True), angles.count(False)
-    return _Trial(alignment, len(pairs), same, turned, strangers, overlap, conflict, offset, rotation, pinned)
+    return _Trial(alignment, len(pairs), same, turned, strangers, overlap, conflict, offset, rotation, *fixed)
 
 
-def _agreement(points: np.ndarray, surface: Surface) -> tuple[float, float]:
-    """The share of the points that lie on the surface; and of those on, over or under it, the share that is off it."""
+def _agreement(transform: Transform, sample: Sample, own: Surface, surface: Surface) -> tuple[float, float]:
+    """The share of the sample that lies on the surface; and of what both show, the share that contradicts it."""
+    points = transform(sample.points)
     nearest, squared = (column[:, 0] for column in surface.index.nearest(points, 1, 40.0))
     off = np.abs(np.einsum("ij,ij->i", points - surface.points[nearest], surface.normals[nearest]))
     over = (nearest >= 0) & (squared - off**2 < SURFACE_VOXEL_MM**2)
-    on, conflicting = np.count_nonzero(over & (off < 2)), np.count_nonzero(over & (off >= 2))
-    return on / min(len(points), len(surface.points)), conflicting / max(1, on + conflicting)
+    # From another angle a scanner sees under and behind things. That is no conflict if it sees the old surface too.
+    old = transform.inverse(surface.points[nearest[over & (off >= 2)]])
+    on, conflicting = int(np.sum(over & (off < 2))), int(np.sum(own.index.nearest(old, 1, SURFACE_VOXEL_MM)[0] < 0))
+    return on / len(points), conflicting / max(1, on + conflicting)
 
 
 def _is_blank(head: Head, surface: Surface) -> bool:
     """Whether the surface runs on unbroken where this bolt, or its hole or stud, should be."""
-    seat = head.center - head.depth * head.axis
-    count = int(4 * (head.radius / SURFACE_VOXEL_MM) ** 2) + 4
-    x, y, z = head.to_local(surface.points[surface.index.nearest(seat[None], count)[0][0]]).T
+    ends = head.center - np.outer([0, head.depth], head.axis)
+    top, seat = surface.index.nearest(ends, int(4 * (head.radius / SURFACE_VOXEL_MM) ** 2) + 4)[0]
+    x, y, z = head.to_local(surface.points[[top[0], *seat]]).T
     inner = np.hypot(x, y) < max(0.75 * SURFACE_VOXEL_MM, 0.35 * head.radius)
-    level = np.abs(z + head.depth) < max(1.5, 0.25 * head.depth)
-    return bool(inner.any() and level.all())
+    level = float(np.median(z))
+    return bool(inner.any() and np.abs(z - level).max() < 1.5 and abs(level + head.depth) < 0.5 * head.radius)
 
 
 def _departure(move: Transform, middle: np.ndarray) -> tuple[float, float]:

@@ -48,10 +48,8 @@ def measure_lift(head: Head, before: np.ndarray, after: np.ndarray, top: np.ndar
     """
     cell = max(1.6 * pitch, head.width / 12)
     inner = {"nut": 0.34, "socket_cap": 0.33}.get(head.kind or "", 0.0)
-    moved = after - top
-    face = _changes(
-        *(_zone(p, head.width, (inner, 0.47), (-0.12, 0.12)) for p in (before, moved)), max(pitch, cell / 2)
-    )
+    faces = [_zone(points, head.width, (inner, 0.47), (-0.12, 0.12)) for points in (before, after - top)]
+    face = _changes(faces[0], faces[1], max(pitch, cell / 2))
     seat = _changes(_seat(head, before), _seat(head, after), 1.25 * cell)
     ground = _fit_plane(seat, head.width)
     if len(face) < 6 or len(np.unique(_sector(face))) < 4:
@@ -141,7 +139,7 @@ def _fit_plane(changes: np.ndarray, width: float) -> _Ground | None:
     # Ripples and speckle are shared by neighbouring cells. The means of head-sized blocks show what is left of them.
     blocks = np.unique(np.floor(changes[:, :2] / (0.6 * width)) @ (1000, 1), return_inverse=True)[1]
     sizes, sums = np.bincount(blocks, weights), np.bincount(blocks, weights * errors)
-    shared = max(scale**2, float(np.sum(sums**2 / np.maximum(sizes, 1e-9)) / max(np.count_nonzero(sizes) - 3, 1)))
+    shared = max(scale**2, float(np.sum(sums**2 / np.maximum(sizes, 1e-9)) / max(int(np.count_nonzero(sizes)) - 3, 1)))
     level = Reading(float(plane[0]), float(np.sqrt(shared * covariance[0, 0])))
     return _Ground(level, plane[1:] / width, float(np.sqrt((shared - scale**2) / sizes.max())))
 

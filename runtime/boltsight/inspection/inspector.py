@@ -66,6 +66,8 @@ def inspect(pipeline: Pipeline, frame: Frame, result: Result, reference: Referen
         note(bolt.id, bolt.head, patch, _examine(bolt, patch, found, scene, alignment, pitch))
     known = [*(bolt.head for bolt in reference.bolts), *reference.struck_out]
     strangers = [head for head in found if not any(place.is_at(head) for place in known)]
+    # Something with no hexagon, which the reference shows too and where nobody saw a bolt, is a look-alike.
+    strangers = [head for head in strangers if head.corner is not None or not _was_there(head, reference)]
     for head, name in zip(strangers, unexpected_ids(reference), strict=False):
         note(name, head, patch_at(head), Judgement("unexpected", "the reference has no bolt here"))
     return Inspection(sightings)
@@ -127,11 +129,15 @@ def _head_at(place: Head, found: Sequence[Head], scene: Scene, alignment: Alignm
     return again if again and place.is_at(again) else detected
 
 
+def _was_there(head: Head, reference: Reference) -> bool:
+    return bool(reference.surface.index.nearest(head.center[None], 1, 0.5 * head.depth)[0][0, 0] >= 0)
+
+
 def _bare(head: Head) -> Head:
     return replace(head, patch=NO_POINTS)
 
 
 def _finding(name: str, center: Vector, judgement: Judgement) -> Finding:
-    lift = judgement.lift and round(judgement.lift.value, 3)
-    turn = judgement.turn and round((round(judgement.turn.value, 2) + 30) % 60 - 30, 2)
+    lift = round(judgement.lift.value, 3) if judgement.lift else None
+    turn = round((round(judgement.turn.value, 2) + 30) % 60 - 30, 2) if judgement.turn else None
     return Finding(name, center, judgement.verdict, lift, turn, judgement.reason)

@@ -15,7 +15,7 @@ from boltsight.errors import InputError
 from boltsight.formats import ReadOptions, is_scan, read_frames
 from boltsight.frame import Frame
 from boltsight.inspection import storage
-from boltsight.inspection.alignment import Misfit, align
+from boltsight.inspection.alignment import Misfit, align, count_strangers
 from boltsight.inspection.heads import NO_POINTS, Head, Transform
 from boltsight.inspection.reference import Expected, Limits, Reference
 from boltsight.inspection.scene import SURFACE_VOXEL_MM, Scene, Surface
@@ -81,8 +81,11 @@ def _placement(scene: Scene, so_far: Reference, earlier: Reference | None) -> Tr
         return align(scene, so_far.surface, so_far.landmarks, declared).transform
     except Misfit as misfit:
         touching = so_far.surface.index.nearest(declared(scene.surface.points), 1, _TOUCHING_MM)[0] >= 0
-        if touching.mean() > 0.3 and not misfit.apart:
-            raise InputError("lies over the scans before it, but does not match them. Is it another part?") from None
+        strangers = count_strangers(declared, scene, so_far.surface, so_far.landmarks)
+        if strangers or (touching.mean() > 0.3 and not misfit.apart):
+            raise InputError(
+                "lies over the scans before it, but does not match them. Is it another part, or in another frame?"
+            ) from None
         return declared
 
 
@@ -113,7 +116,7 @@ def _quality(head: Head) -> tuple[bool, bool, float]:
 
 
 def _with_ids(reference: Reference, earlier: Reference | None) -> Reference:
-    heads, bolts, struck = list(reference.struck_out), [], []
+    heads, bolts, struck = list(reference.struck_out), list[Expected](), list[Head]()
     for old in earlier.bolts if earlier else ():
         head = _take(heads, old.head)
         unmeasured = replace(old.head, corner=None, height=None, patch=NO_POINTS)

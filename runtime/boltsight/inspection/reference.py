@@ -15,8 +15,7 @@ from boltsight.inspection.scene import Surface
 from boltsight.inspection.sites import Site
 from boltsight.yaml_file import Strict
 
-#: An angle is only known up to 30 degrees either way, so a larger limit could never be passed.
-TurnLimit = Annotated[float, Field(gt=0, lt=30)] | Literal["off"]
+TurnLimit = Annotated[float, Field(gt=0)] | Literal["off"]
 LiftLimit = Annotated[float, Field(gt=0)]
 
 
@@ -66,6 +65,10 @@ class Reference:
     @cached_property
     def landmarks(self) -> list[Head]:
         return [*(bolt.head for bolt in self.bolts if bolt.measured), *self.struck_out]
+
+    @property
+    def patches(self) -> list[np.ndarray]:
+        return [head.patch for head in self.landmarks] + [site.patch for site in self.sites]
 
     @property
     def vacancies(self) -> list[Site]:

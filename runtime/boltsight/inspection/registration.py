@@ -18,7 +18,7 @@ FINE, WIDE = (12.0, 8.0, 5.0, 4.0, 4.0, 4.0, 4.0), (80.0, 80.0, 60.0, 40.0, 40.0
 
 _SAMPLE = 3000
 # Standard deviations. A point's is generous, as its neighbours share much of its error.
-_POINT_MM, _LANDMARK_MM, _STRETCH = 0.6, 0.25, 0.012
+_POINT_MM, _LANDMARK_MM, _STRETCH, _STRETCH_IN_HEIGHT = 0.6, 0.25, 0.012, 0.002
 _FREE_MM, _FREE_RADIANS = 60.0, 0.2
 # The nine entries of a small change of the linear part: three rotations, then six stretches and shears.
 _TURNS = np.array([np.cross(np.eye(3), axis) for axis in np.eye(3)])
@@ -76,16 +76,20 @@ def refine(
     rounds: Sequence[float] = FINE,
 ) -> Alignment:
     """`landmarks` pairs heads of the scan with heads of the reference."""
+    # A flat part says nothing about a stretch in height, and its ripples would be pressed flat by one.
+    upward = transform.rotation @ common_normal(sample.normals)
+    height = np.r_[np.zeros(6), _STRAINS @ upward @ upward] / _STRETCH_IN_HEIGHT
+    prior = _PRIOR + np.outer(height, height)
     for reach in rounds:
         points, own = transform(sample.points), sample.normals @ transform.rotation.T
         middle = points.mean(axis=0)
         rows, twins, errors, weights = _surface_terms(points, own, target, reach, middle)
         marks, misses, trust = _landmark_terms(transform, landmarks, reach, middle)
-        known = _PRIOR + marks.T * trust @ marks
+        known = prior + marks.T * trust @ marks
         # While points are paired from afar, a stretch would only shrink the scan onto the nearest part.
         stiffness = np.diag(np.repeat([0, 1e4 * (reach > FINE[0])], 6)) * _PRIOR
         strain = np.tensordot(_STRAINS, (transform.linear @ transform.linear.T - np.eye(3)) / 2)
-        gradient = rows.T @ (weights * errors) + marks.T @ (trust * misses) + _PRIOR @ np.r_[np.zeros(6), strain]
+        gradient = rows.T @ (weights * errors) + marks.T @ (trust * misses) + prior @ np.r_[np.zeros(6), strain]
         step = -np.linalg.solve(rows.T * weights @ rows + known + stiffness, gradient)
         change = rotation_by(step[3:6]) @ (np.eye(3) + np.tensordot(step[6:], _STRAINS, 1))
         transform = Transform(change, middle + step[:3] - change @ middle).after(transform)

@@ -79,7 +79,7 @@ class Scene:
     def measure(self, expected: Head) -> Head | None:
         """The bolt at a place where the search found none, or could not measure it."""
         bolt = self._pipeline.measure(self.cloud, expected.center, expected.axis, expected.width)
-        return bolt and Head.of(bolt, self.cloud)
+        return Head.of(bolt, self.cloud) if bolt else None
 
     def _posed(self, head: Head) -> Head:
         """A detection without an axis takes the normal of the surface around it."""

@@ -103,7 +103,7 @@ def _sites_like(example: Head, scene: Scene) -> Iterator[Site]:
         for label in np.unique(labels):
             own = hits[labels == label]
             # A groove or a rib matches all along its length.
-            if np.ptp(own[:, :2], axis=0).max() < (0.6 if pattern.ring < 1 else 1.5) * example.width:
+            if np.ptp(own[:, :2], axis=0).max() < 1.3 * pattern.ring * example.width:
                 yield Site(example.from_local(own.mean(axis=0)), example.axis, example.radius, pattern.kind)
 
 

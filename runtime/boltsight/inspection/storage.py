@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
-from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from boltsight.bolts.sizes import SIZES
 from boltsight.errors import InputError
@@ -22,7 +22,7 @@ from boltsight.inspection.heads import Head
 from boltsight.inspection.reference import LiftLimit, Limits, Reference, TurnLimit
 from boltsight.inspection.scene import Surface
 from boltsight.inspection.sites import Site
-from boltsight.yaml_file import Strict, load_yaml
+from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
 VERSION = 1
 MARKER = "boltsight_reference"
@@ -61,18 +61,11 @@ class Entry(Strict):
 
 
 class Document(Strict):
-    boltsight_reference: PositiveInt
+    boltsight_reference: Annotated[PositiveInt, version_up_to(VERSION)]
     units: Units
     limits: Limits = Limits()
     bolts: Annotated[tuple[Entry, ...], Field(min_length=1)]
     measured: str
-
-    @field_validator(MARKER)
-    @classmethod
-    def _is_known(cls, version: int) -> int:
-        if version > VERSION:
-            raise ValueError(f"is newer than this release reads ({VERSION}): upgrade boltsight")
-        return version
 
     @model_validator(mode="after")
     def _ids_differ(self) -> Self:
@@ -135,7 +128,7 @@ def position_of(entry: Entry, reference: Reference) -> np.ndarray:
 
 def _pack(reference: Reference) -> bytes:
     heads, sites = reference.landmarks, reference.sites
-    clouds = [reference.surface.points, *(place.patch for place in (*heads, *sites))]
+    clouds = [reference.surface.points, *reference.patches]
     facts = {
         "units": reference.units,
         "origin_mm": reference.origin_mm,

@@ -48,15 +48,13 @@ def _changes(turn: Reading | None, lifts: Lift, thread_pitch: float | None, limi
         changes.append(f"{way} {_quoted(lifts.over_seat, ' mm')} (limit {limits.lift_mm:g} mm)")
     if lifts.over_stud and _exceeds(lifts.over_stud, limits.lift_mm):
         changes.append(f"moved {_quoted(lifts.over_stud, ' mm')} along its stud")
-    if not changes and turn and lift and thread_pitch and limits.turn_deg != "off":
+    # Whoever raises the limit on the lift has said that such a lift is harmless.
+    strict = limits.turn_deg != "off" and limits.lift_mm <= Limits().lift_mm
+    if not changes and strict and turn and lift and thread_pitch:
         # A turn by whole flats leaves the angle as it was, and on a fine thread lifts by less than the limit.
-        flat = thread_pitch / 6
-        excess = lift.value - thread_pitch * turn.value / 360
+        flat, excess = thread_pitch / 6, lift.value - thread_pitch * turn.value / 360
         whole = turn.value + 60 * round(excess / flat)
-        if (
-            excess > max(0.7 * flat, _SIGNIFICANT_FOR_FLATS * lift.sigma)
-            and lift.value < limits.lift_mm + 3 * lift.sigma
-        ):
+        if excess > max(0.7 * flat, _SIGNIFICANT_FOR_FLATS * lift.sigma) and whole > float(limits.turn_deg):
             changes.append(f"lifted {_quoted(lift, ' mm')}, as its thread would by a turn of about {whole:.0f}°")
     return changes
 

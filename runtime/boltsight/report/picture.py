@@ -32,7 +32,8 @@ VERDICT_COLOURS: Mapping[str, Colour] = {
 }
 _BOLT: Colour = (255, 186, 70)
 _OBJECTS: Sequence[Colour] = ((86, 180, 255), (90, 214, 150), (255, 128, 140), (196, 150, 255), (80, 214, 220))
-_UNNAMED: Colour = (214, 200, 160)
+_NAMELESS: Colour = (214, 200, 160)
+_MOST_NAMELESS = 12
 _SAMPLE, _MOST_SPREAD = 20_000, 300_000
 
 
@@ -113,7 +114,7 @@ def close_up(points: np.ndarray, head: Head, size: int = 260) -> Image.Image:
 def _drawn_points(reference: Reference) -> np.ndarray:
     """The patches; and wherever there is none, the coarse surface, each of its points spread over its voxel."""
     surface = reference.surface
-    patches = np.concatenate([place.patch for place in (*reference.landmarks, *reference.sites)])
+    patches = np.concatenate(reference.patches)
     across = np.cross(surface.normals, np.eye(3, dtype=np.float32)[np.abs(surface.normals).argmin(axis=1)])
     across /= np.linalg.norm(across, axis=1, keepdims=True)
     sides = np.stack([across, np.cross(surface.normals, across)], axis=1)
@@ -126,15 +127,19 @@ def _drawn_points(reference: Reference) -> np.ndarray:
 
 def _object_marks(cloud: Cloud, result: Result, colours: np.ndarray) -> tuple[list[Mark], dict[str, Colour]]:
     """Also paints the objects into `colours`."""
-    marks = []
-    for place, thing in enumerate(result.objects or (), 1):
-        colour = _UNNAMED if thing.label == "unknown" and result.bolts else _OBJECTS[(place - 1) % len(_OBJECTS)]
-        if colour == _UNNAMED:
-            continue  # beside bolts, a nameless object is nearly always a bolt or a piece of its part
-        colours[np.searchsorted(cloud.rows, thing.rows)] = colour
-        outline = box(cloud.from_input(thing.center), np.array(thing.axes), np.array(thing.extent) * cloud.mm_per_unit)
-        marks.append(Mark(outline, colour, f"{place}  {thing.label}"))
-    return marks, {counted(len(marks), "object"): _OBJECTS[0]} if marks else {}
+    things, marks = result.objects or (), list[Mark]()
+    # Nameless objects get no box where they would bury the named ones, or are only pieces of a bolted part.
+    crowded = len(things) > _MOST_NAMELESS and any(thing.label != "unknown" for thing in things)
+    for place, thing in enumerate(things, 1):
+        if thing.label != "unknown" or not (crowded or result.bolts):
+            colour = colours[np.searchsorted(cloud.rows, thing.rows)] = _OBJECTS[len(marks) % len(_OBJECTS)]
+            extent = np.array(thing.extent) * cloud.mm_per_unit
+            outline = box(cloud.from_input(thing.center), np.array(thing.axes), extent)
+            marks.append(Mark(outline, colour, f"{place}  {thing.label}"))
+        elif not result.bolts:
+            colours[np.searchsorted(cloud.rows, thing.rows)] = _NAMELESS
+    legend = {counted(len(marks), "object"): _OBJECTS[0]} if marks else {}
+    return marks, legend | ({f"{len(things) - len(marks)} unknown": _NAMELESS} if crowded and not result.bolts else {})
 
 
 def _verdict_marks(placed: Sequence[tuple[Finding, Head]]) -> list[Mark]:

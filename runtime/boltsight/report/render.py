@@ -81,7 +81,7 @@ def _discs(pixels: np.ndarray, colours: np.ndarray) -> tuple[np.ndarray, np.ndar
     reach = np.sqrt(squared[:, squared.shape[1] * 2 // 3])
     # A stray's neighbours are far away but close to each other. It would otherwise be a large blot.
     stray = reach > 1.8 * np.median(reach[neighbours], axis=1)
-    radii = np.where(stray, 0.8, np.clip(0.72 * reach, 1.0, max(3.0, 1.4 * np.median(reach))))
+    radii = np.where(stray, 0.8, np.clip(0.72 * reach, 1.0, max(3.0, 1.1 * np.median(reach))))
     normals[stray] = (0, 0, 1)
     return np.ascontiguousarray(centers, np.float32), normals.astype(np.float32), radii.astype(np.float32), paint
 
