@@ -29,6 +29,7 @@ from boltsight.geometry.lanes import (
 from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map, spans
 
+_NO_SLOTS = np.empty(0, np.int32)
 _STEPS = 1 << 24
 _LEAST_SPAN = 1 << 15
 RUN = 256
@@ -69,54 +70,61 @@ def voxel_grid(points: np.ndarray, size: float) -> Voxels:
     """Group (N, 3) points by the cubes of side `size` that they lie in, which have a corner at zero."""
     size = length("size", size, zero=False)
     (local, origin), scale = localise(points, step=size), np.float32(min(max(1 / size, 1e-30), 1e30))
+    # A row for each point, of which a thread fills the first in its span. Rows that are never reached take no memory,
+    # and SIMD reads go up to eight cells past the last.
+    cells, sums = np.empty((len(local) + 8, 3), np.float32), np.empty((len(local), 4), np.int64)
     of_point, pieces = np.empty(len(local), np.int32), spans(len(local), _LEAST_SPAN, 1)
-    tables = parallel_map(lambda span: _hash_points(local[slice(*span)], scale, of_point[slice(*span)]), pieces)
-    table, renumbered = tables.pop(0), []
-    for start, stop in pieces[1:]:
-        numbers = table.absorb(tables.pop(0))
-        renumbered += [(of_point[start + a : start + b], numbers) for a, b in spans(stop - start, _LEAST_SPAN, 1)]
-    parallel_map(lambda job: _renumber(*job), renumbered)
-    centroids, counts = _means(table.cells, table.sums, table.count, 1 / float(scale))
+
+    def hash_span(span: tuple[int, int]) -> _Table:
+        table = _Table(cells[span[0] :], sums[span[0] :])
+        table.add(local[slice(*span)], scale, of_point[slice(*span)])
+        return table
+
+    count = _merge(parallel_map(hash_span, pieces), [of_point[slice(*span)] for span in pieces])
+    centroids, counts = np.empty((count, 3), np.float32), np.empty(count, np.int32)
+    _means(cells, sums, 1 / float(scale), centroids, counts)
     return Voxels(restore(centroids, origin, points), counts, of_point)
 
 
 class _Table:
     """Open addressing: `slots` holds voxel numbers, or -1, and `cells` and `sums` hold a row for each voxel."""
 
-    def __init__(self, rows: int) -> None:
-        # Rows that are never reached take no memory. SIMD reads go up to eight cells past the last.
-        self.cells, self.sums = np.empty((rows + 8, 3), np.float32), np.empty((rows, 4), np.int64)
-        self.slots, self.count = np.empty(0, np.int32), 0
+    def __init__(self, cells: np.ndarray, sums: np.ndarray) -> None:
+        self.cells, self.sums, self.slots, self.count = cells, sums, _NO_SLOTS, 0
 
-    def reserve(self, more: int) -> None:
-        """Make sure that `more` new voxels leave the slots at most half full."""
-        if 2 * (self.count + more) > len(self.slots):
-            self.slots = np.full(1 << (2 * (self.count + more)).bit_length(), -1, np.int32)
-            _number_cells(self.cells, self.slots, self.cells, 0, np.empty(self.count, np.int32))
+    def add(self, points: np.ndarray, scale: np.float32, of_point: np.ndarray) -> None:
+        done = 0
+        while left := len(points) - done:
+            self._reserve(max(RUN, min(self.count, left), min(left // 8, 100_000)))
+            done, self.count = _add_points(points, scale, done, self.slots, self.cells, self.sums, self.count, of_point)
+            require_finite(done >= 0)
 
     def absorb(self, other: "_Table") -> np.ndarray:
-        """Add another table's voxels, and give their numbers here."""
-        self.reserve(other.count)
-        if (rows := self.count + other.count) > len(self.sums):
-            self.cells.resize((rows + 8, 3), refcheck=False)
-            self.sums.resize((rows, 4), refcheck=False)
+        """Add the voxels of a table that lies further on in the same arrays, and give their numbers here."""
+        other.slots = _NO_SLOTS
+        self._reserve(other.count)
         numbers, known = np.empty(other.count, np.int32), self.count
         self.count = _number_cells(other.cells, self.slots, self.cells, known, numbers)
-        self.sums[known : self.count] = 0
-        _add_rows(self.sums, numbers, other.sums)
+        _move_rows(self.sums, known, numbers, other.sums)
         return numbers
 
+    def _reserve(self, more: int) -> None:
+        """Make sure that `more` new voxels leave the slots at most half full."""
+        if 2 * (self.count + more) > len(self.slots):
+            self.slots = _NO_SLOTS  # frees them first
+            self.slots = np.full(1 << (2 * (self.count + more)).bit_length(), -1, np.int32)
+            if self.count:
+                _number_cells(self.cells, self.slots, self.cells, 0, np.empty(self.count, np.int32))
 
-def _hash_points(points: np.ndarray, scale: np.float32, of_point: np.ndarray) -> _Table:
-    table, done = _Table(len(points)), 0
-    while done < len(points):
-        left = len(points) - done
-        table.reserve(max(RUN, min(table.count, left), min(left // 8, 100_000)))
-        done, table.count = _add_points(
-            points, scale, done, table.slots, table.cells, table.sums, table.count, of_point
-        )
-        require_finite(done >= 0)
-    return table
+
+def _merge(tables: list[_Table], of_points: list[np.ndarray]) -> int:
+    """Take all tables into the first, renumber their points, and count the voxels."""
+    jobs = []
+    for table, of_point in zip(tables[1:], of_points[1:], strict=True):
+        numbers = tables[0].absorb(table)
+        jobs += [(of_point[slice(*span)], numbers) for span in spans(len(of_point), _LEAST_SPAN, 1)]
+    parallel_map(lambda job: _renumber(*job), jobs)
+    return tables[0].count
 
 
 @inlined
@@ -200,9 +208,11 @@ def _add_points(
 
 
 @kernel
-def _add_rows(sums: np.ndarray, numbers: np.ndarray, more: np.ndarray) -> None:
+def _move_rows(sums: np.ndarray, known: int, numbers: np.ndarray, more: np.ndarray) -> None:
+    """A row never moves to a later place, so `more` may be a later part of `sums`."""
     for i in range(len(numbers)):
-        store(sums, 4 * numbers[i], load(sums, 4 * numbers[i], 4) + load(more, 4 * i, 4))
+        row = load(more, 4 * i, 4)
+        store(sums, 4 * numbers[i], row + load(sums, 4 * numbers[i], 4) if numbers[i] < known else row)
 
 
 @kernel
@@ -212,13 +222,11 @@ def _renumber(of_point: np.ndarray, numbers: np.ndarray) -> None:
 
 
 @kernel
-def _means(cells: np.ndarray, sums: np.ndarray, count: int, size: float) -> tuple[np.ndarray, np.ndarray]:
-    centroids, counts = np.empty((count, 3), np.float32), np.empty(count, np.int32)
-    for voxel in range(count):
+def _means(cells: np.ndarray, sums: np.ndarray, size: float, centroids: np.ndarray, counts: np.ndarray) -> None:
+    for voxel in range(len(counts)):
         counts[voxel], share = sums[voxel, 3], 1 / (_STEPS * sums[voxel, 3])
         for axis in range(3):
             centroids[voxel, axis] = (cells[voxel, axis] + sums[voxel, axis] * share) * size
-    return centroids, counts
 
 
 @kernel
