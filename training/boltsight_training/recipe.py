@@ -90,5 +90,5 @@ def _typed(value: Any) -> Any:
         return {key: item if key == "path" else _typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_typed(item) for item in value]
-    is_plain = isinstance(value, str) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", value)
-    return json.loads(value) if is_plain else value
+    is_plain = isinstance(value, str) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?", value.lower())
+    return json.loads(value.lower()) if is_plain else value

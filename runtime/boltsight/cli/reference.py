@@ -60,7 +60,7 @@ def _show(made: "Reference", picture: Path) -> None:
     from boltsight.report.tables import reference_view
 
     rich.print(reference_view(made))
-    print(printable(f"Look at {picture}: a bolt that is not marked there will never be missed."))
+    print(printable(f"Look at {picture}: a bolt that is not marked there is not inspected."))
 
 
 def _describe(made: "Reference") -> dict[str, Any]:

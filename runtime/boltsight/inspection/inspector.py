@@ -138,6 +138,6 @@ def _bare(head: Head) -> Head:
 
 
 def _finding(name: str, center: Vector, judgement: Judgement) -> Finding:
-    lift = round(judgement.lift.value, 3) if judgement.lift else None
-    turn = round((round(judgement.turn.value, 2) + 30) % 60 - 30, 2) if judgement.turn else None
+    lift = round(judgement.lift.value, 4) if judgement.lift else None
+    turn = round((round(judgement.turn.value, 3) + 30) % 60 - 30, 3) if judgement.turn else None
     return Finding(name, center, judgement.verdict, lift, turn, judgement.reason)

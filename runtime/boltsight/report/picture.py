@@ -106,9 +106,11 @@ def close_up(points: np.ndarray, head: Head, size: int = 260) -> Image.Image:
     """One bolt's place, nearly from above. The same `head` gives the same view, so that two passes can be compared."""
     _, up, axis = basis_about(head.axis)
     view = View(
-        head.center - 0.3 * head.depth * axis, look_along(axis - 0.45 * up, up), size / 2.3 / head.width, (size, size)
+        head.center - 0.3 * head.depth * axis, look_along(axis - 0.25 * up, up), size / 2.3 / head.width, (size, size)
     )
-    return render(points, view)
+    # Lighter with height, so that the hexagon's outline stands out from a seat that faces the same way.
+    rise = np.clip(1 + head.to_local(points)[:, 2:] / head.depth, 0, 1)
+    return render(points, view, (0.75 + 0.7 * rise) * STEEL)
 
 
 def _drawn_points(reference: Reference) -> np.ndarray:

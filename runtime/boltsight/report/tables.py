@@ -10,7 +10,7 @@ from rich.text import Text
 from boltsight.errors import printable
 from boltsight.inspection import Reference, Summary
 from boltsight.report.rows import Rows, detection_rows, finding_rows
-from boltsight.report.words import bolt_name, frame_name, outcome, position, tally
+from boltsight.report.words import bolt_name, counted, frame_name, outcome, position, tally
 from boltsight.result import Result
 
 _VERDICT_STYLES = {
@@ -37,7 +37,9 @@ def result_view(result: Result) -> RenderableType:
 
 
 def summary_view(summary: Summary) -> RenderableType:
-    counts = Text(tally(summary.counts), "bold green" if summary.sound else "bold red")
+    told = {name: count for name, count in summary.counts.items() if count and not name.startswith("frames")}
+    lost = f"; {counted(summary.frames_lost, 'frame')} lost" if summary.frames_lost else ""
+    counts = Text(tally(told) + lost, "bold green" if summary.sound else "bold red")
     return Group(_table(finding_rows(summary.findings)), counts)
 
 

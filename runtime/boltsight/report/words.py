@@ -54,4 +54,4 @@ def outcome(result: Result) -> str:
 
 
 def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items())
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
