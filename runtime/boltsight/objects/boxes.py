@@ -34,7 +34,7 @@ def upright_box(points: np.ndarray) -> Box:
 
 def box_along(points: np.ndarray, axes: np.ndarray) -> Box:
     """The box round (n, 3) points along these axes, the first two swapped if that puts the longer side first."""
-    local = geometry.transform(points, axes.T, np.zeros(3)).T
+    local = geometry.transform(points, axes.T).T
     low, high = np.array([(values.min(), values.max()) for values in local], np.float64).T
     center, extent = (low + high) / 2 @ axes, high - low
     if extent[0] < extent[1]:

@@ -63,7 +63,7 @@ def survey(cloud: Cloud, up: np.ndarray | None) -> Scene:
     if up is None:
         up = supports[0].plane.normal if supports else np.array([0.0, 0.0, 1.0])
     axes = level_axes(up)
-    points = geometry.transform(voxels.centroids, axes.T, np.zeros(3))
+    points = geometry.transform(voxels.centroids, axes.T)
     heights = _heights(terrains, voxels.centroids) if terrains else points[:, 2] - points[:, 2].min()
     clearance = min((terrain.clearance for terrain in terrains), default=0.0)
     eye, coarseness = _likely_sensor(cloud, terrains, radius), np.ones(len(points), np.float32)

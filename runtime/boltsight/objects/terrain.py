@@ -64,7 +64,7 @@ def follow(surface: Surface, sample: np.ndarray, radius: float, *, is_floor: boo
     """Grow the surface outward from its plane, over the lowest points of `sample` in each cell."""
     tolerance, axes = TOLERANCE * radius, level_axes(surface.plane.normal)
     axes[:2] /= _CELL * radius
-    plan, middle = geometry.transform(sample, axes.T, np.zeros(3)).T[:2].copy(), axes[:2] @ surface.points.mean(0)
+    plan, middle = geometry.transform(sample, axes.T).T[:2].copy(), axes[:2] @ surface.points.mean(0)
     low = np.maximum(plan.min(1), middle - _REACH / _CELL) - 2
     high = np.minimum(plan.max(1), middle + _REACH / _CELL) + 2
     to_grid = np.c_[axes, -np.append(low, surface.plane.offset)].astype(np.float32)
