@@ -4,6 +4,8 @@ import faulthandler
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 # The loop's own check on the workers comes first, because it can still report what was queued.
 _LAST_RESORT_S = 5.0
+_TRIM_S = 10.0
 
 
 def serve(
@@ -89,6 +92,7 @@ def _run(read_config: Callable[[], "Config"]) -> NoReturn:
     signal.signal(signal.SIGHUP, lambda *_: daemon.reload())
     # The loop needs the GIL back after every socket call, and would wait 5 ms each time for a worker.
     sys.setswitchinterval(0.0005)
+    threading.Thread(target=_return_memory, name="trim", daemon=True).start()
 
     def heartbeat() -> None:
         # This timer needs no GIL. If the loop stops calling, it prints every thread's stack and exits with 1.
@@ -100,6 +104,15 @@ def _run(read_config: Callable[[], "Config"]) -> NoReturn:
     finally:
         faulthandler.cancel_dump_traceback_later()
     _exit(status)
+
+
+def _return_memory() -> None:
+    """glibc keeps what bursts and reloads have freed, in each thread's arena, so that the process would only grow."""
+    import ctypes
+
+    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        time.sleep(_TRIM_S)
+        trim(0)
 
 
 def _exit(status: int) -> NoReturn:
