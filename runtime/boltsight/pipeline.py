@@ -10,12 +10,13 @@ from typing import Literal, TypeVar, get_args
 import numpy as np
 
 from boltsight.bolts import BoltDetector
+from boltsight.bolts.pose import Pose
 from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
 from boltsight.errors import InputError, NotSearched
 from boltsight.frame import Frame, Vector
 from boltsight.inference import Backend, Device, Model
 from boltsight.objects import ObjectDetector
-from boltsight.result import Result
+from boltsight.result import Bolt, Result
 
 Task = Literal["bolts", "objects", "both"]
 Found = TypeVar("Found")
@@ -86,6 +87,12 @@ class Pipeline:
     def admit(self, frame: Frame) -> Cloud:
         """The frame's valid points, as the detectors see them."""
         return admit(frame.points, frame.units, frame.viewpoint, self.markers)
+
+    def measure(self, cloud: Cloud, center: np.ndarray, axis: np.ndarray, width_mm: float) -> Bolt | None:
+        """Measure a bolt that is known to be about there, in the cloud's coordinates. None where no head fits."""
+        if self._bolts is None:
+            raise InputError("measuring a bolt needs the task 'bolts' or 'both'")
+        return self._bolts.measure(cloud, Pose(np.asarray(center, float), axis / np.linalg.norm(axis), width_mm / 2))
 
     def warm_up(self) -> None:
         """Compile every kernel and run every model, so that no live frame pays for it."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.proposals import Proposal
 from boltsight.bolts.survey import Survey
 from boltsight.errors import InputError
 
@@ -53,8 +54,9 @@ class Crop:
         return values[geometry.nearest(centroids[self.sampled], centroids, 1)[0][:, 0]][self.thinned.of_point]
 
 
-def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None:
+def cut_crop(survey: Survey, proposal: Proposal, settings: Preprocessing) -> Crop | None:
     """Crop, thin, smooth and sample. None where there are too few points to judge."""
+    pose = proposal.pose
     indices, local = survey.column(pose, _REACH, _BELOW, _ABOVE)
     thinned = geometry.voxel_grid(local * np.float32(1 / pose.radius), 1 / _VOXELS_A_RADIUS)
     points = thinned.centroids
@@ -68,7 +70,7 @@ def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None
     inputs = {
         "points": points[sampled],
         "normals": normals[sampled],
-        "log_radius": np.log([pose.radius / 12], dtype=np.float32),
+        "evidence": proposal.evidence,
         **_levels(points[sampled[: len(points)]], curvature[sampled[: len(points)]], settings),
     }
     return Crop(pose, indices, local, thinned, sampled, inputs)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from boltsight.bolts.candidates import find_candidates
-from boltsight.bolts.network import Look, Segmenter
+from boltsight.bolts.network import Segmenter
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.proposals import propose
 from boltsight.bolts.sightings import Sighting, sight
 from boltsight.bolts.sizes import SIZES
 from boltsight.bolts.survey import Survey
@@ -23,8 +25,8 @@ POINTS_ACROSS = 10
 
 _FEWEST_POINTS = 200
 _BATCH = 32
-# Logits: below the first a candidate is dropped, and above the second one look from close by is enough.
-_HOPELESS, _CERTAIN = -3.5, 4.0
+# A logit. The candidates on a bolt that is this certain are not looked at again.
+_CERTAIN = 3.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class BoltDetector:
         candidates, found = find_candidates(survey, cloud.viewpoint), list[Sighting]()
         while candidates:
             batch, candidates = _next_batch(candidates)
-            fresh = self._confirm(survey, batch)
+            fresh = self._sight(survey, batch)
             found += fresh
             candidates = _not_covered(candidates, [each.pose for each in fresh if each.odds > _CERTAIN])
         found = _one_for_each_place(found)
@@ -54,30 +56,30 @@ class BoltDetector:
         pitch = survey.pitch if np.isfinite(survey.pitch) else None
         return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.pitch))
 
+    def measure(self, cloud: Cloud, pose: Pose) -> Bolt | None:
+        """Measure a bolt that is known to be near `pose`, whatever the network's odds. None where no head fits there."""
+        if len(cloud.points) < _FEWEST_POINTS:
+            return None
+        survey = Survey(cloud.points)
+        near = [each for each in find_candidates(survey) if not _not_covered([each], [pose])]
+        found = [each for each in self._sight(survey, [pose, *near], -np.inf) if each.sixfold > 0]
+        if not found:
+            return None
+        sighting = max(found, key=lambda each: each.odds)
+        return sighting.to_bolt(cloud, *_share_points([sighting]))
+
     def warm_up(self) -> None:
-        """Take a made-up nut through every step, whatever the network thinks of it."""
+        """Measure a made-up nut, which takes it through every kernel whatever the network thinks of it."""
         x, y = np.mgrid[-30:30:0.3, -30:30:0.3].reshape(2, -1)
         across = np.max([abs(x * np.cos(turn) + y * np.sin(turn)) for turn in np.radians([10, 70, 130])], axis=0)
         cloud = admit(np.column_stack([x, y, 1 + 14 * (across < 12) + 6 * (np.hypot(x, y) < 8)]), "mm")
         self.model.warm_up()
-        self.detect(cloud)
-        pose = Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0)
-        (look,) = self._segmenter.look(Survey(cloud.points), [pose])
-        sighting = sight(Look(look.crop, 0.0, "nut", pose, look.crop.inputs["points"][:, 2] > -1))
-        assert sighting is not None
-        sighting.to_bolt(cloud, *_share_points([sighting]))
+        self.measure(cloud, Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0))
 
-    def _confirm(self, survey: Survey, poses: Sequence[Pose]) -> list[Sighting]:
-        """The network judges a crop best when it is centred and scaled on the head, so a doubtful one is cut again."""
-        looks = [look for look in self._segmenter.look(survey, poses) if look.odds > _HOPELESS]
-        settled, again = [], []
-        for look, sighting in zip(looks, parallel_map(sight, looks), strict=True):
-            if sighting and sighting.odds > _CERTAIN and _is_near(look.crop.pose, sighting.pose):
-                settled.append(sighting)
-            else:
-                again.append(sighting.pose if sighting and _is_near(look.pose, sighting.pose) else look.pose)
-        looks = [look for look in self._segmenter.look(survey, again) if look.odds > _HOPELESS]
-        return settled + [each for each in parallel_map(sight, looks) if each and each.odds > 0]
+    def _sight(self, survey: Survey, candidates: Sequence[Pose], least_odds: float = 0) -> list[Sighting]:
+        proposals = [each for each in parallel_map(partial(propose, survey), candidates) if each]
+        looks = [look for look in self._segmenter.look(survey, proposals) if look.odds > least_odds]
+        return [each for each in parallel_map(sight, looks) if each]
 
 
 def _survey(cloud: Cloud) -> Survey:
@@ -116,11 +118,6 @@ def _not_covered(poses: list[Pose], by: list[Pose]) -> list[Pose]:
     return [pose for pose, hidden in zip(poses, covered, strict=True) if not hidden]
 
 
-def _is_near(pose: Pose, other: Pose) -> bool:
-    shift = np.linalg.norm(pose.center - other.center) / other.radius
-    return bool(shift < 0.25 and abs(np.log(pose.radius / other.radius)) < 0.2 and pose.axis @ other.axis > 0.99)
-
-
 def _one_for_each_place(found: list[Sighting]) -> list[Sighting]:
     """The surest of each, in an order that depends on place alone."""
     kept = list[Sighting]()
@@ -138,7 +135,7 @@ def _share_points(found: list[Sighting]) -> list[np.ndarray]:
         pose, indices = sighting.pose, sighting.look.crop.indices[sighting.members]
         for other in np.flatnonzero(np.linalg.norm(centers - pose.center, axis=1) < 6 * pose.radius):
             if (rival := found[other]) is not sighting:
-                local, frame = sighting.head.local[sighting.members], sighting.head.frame
+                local, frame = sighting.head.top.points[sighting.members], sighting.head.top.frame
                 gaps = [
                     np.linalg.norm(local[:, :2] - frame.to_local(each.center)[:2], axis=1) / each.radius
                     for each in (pose, rival.pose)

@@ -1,15 +1,17 @@
 """Robust fits of the flat faces about a bolt: its top, its seat and a stud's tip. All are near level in its frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from boltsight.bolts.pose import Pose
 from boltsight.jit import inlined, kernel
 
 SECTORS = 12
 
 _MOST_POINTS = 3000
 _FEWEST_POINTS = 8
+_STEEPEST = 0.7
 _QUIETEST_MM = 0.004
 
 
@@ -32,13 +34,17 @@ class Face:
         """Of the plane through its middle with this slope."""
         return float(self.middle[2] + slope @ (at - self.middle[:2]))
 
+    def reframed(self, old: Pose, new: Pose) -> "Face":
+        normal = new.basis @ (np.append(-self.slope, 1) @ old.basis)
+        return replace(self, middle=new.to_local(old.from_local(self.middle)), slope=-normal[:2] / normal[2])
+
 
 def fit_face(points: np.ndarray, height: float, tolerance: float) -> Face | None:
     """The plane of most of the (N, 3) points that lie within about `tolerance` of `height`."""
     stride = 1 + len(points) // _MOST_POINTS
     plane, noise, moments, counts, offsets = _fit(np.ascontiguousarray(points[::stride]), height, tolerance)
     total, filled = moments[2, 2], counts > 0
-    if total < _FEWEST_POINTS:
+    if total < _FEWEST_POINTS or not np.hypot(*plane[:2]) < _STEEPEST:
         return None
     middle = moments[2, :2] / total
     # Ripples move neighbouring points together. The scatter of whole sectors shows how few of them are independent.

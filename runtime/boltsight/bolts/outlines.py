@@ -1,9 +1,9 @@
 """The outline of a head or a recess, seen along its axis: points on its edge, and a polygon or circle through them.
 
-A shape is (centre x, centre y, half the width across flats, bearing of a corner), with a number of sides: 0 is a circle.
+A shape is (centre x, centre y, half the width across flats, bearing of a corner), and its sides: 0 for a circle.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _FEWEST_EDGE_POINTS = 7
 class Rim:
     """The points near an edge, in mm, with the top face at z = 0."""
 
-    #: (N, 2) each: those on the top face or its chamfer, and those well down the wall.
+    #: (N, 3) each: those on the top face or its chamfer, and those well down the wall.
     top: np.ndarray
     wall: np.ndarray
     #: 1 where the face lies inside the outline, and -1 where it lies outside, as it does about a recess.
@@ -36,16 +36,20 @@ class Outline:
     shape: np.ndarray
     #: One standard deviation of each entry of `shape`.
     sigma: np.ndarray
-    #: (M, 3): x, y and weight of the edge points; the scatter of those that fit; and the share of the outline they cover.
+    #: (M, 3): x, y and weight of the edge points; the scatter of those that fit, and their share of the outline.
     edge: np.ndarray
     scatter: float
     support: float
+    _leads: dict[int, float] = field(default_factory=dict)
 
-    def lead_over(self, sides: int) -> float:
+    def lead(self, sides: int) -> float:
         """How much better it explains its edge points than the best shape of another kind: a log likelihood ratio."""
-        rival, scatter = _best_shape(self.edge, sides, self.shape, self.scatter)
-        scale = min(self.scatter, scatter)
-        return _cost(self.edge, sides, rival, scale) - _cost(self.edge, self.sides, self.shape, scale)
+        if sides not in self._leads:
+            own = _refine(self.edge, self.sides, self.shape, self.scatter, self.scatter, 0.0)[0]
+            rival = _best_shape(self.edge, sides, self.shape, self.scatter)[0]
+            costs = _cost(self.edge, sides, rival, self.scatter), _cost(self.edge, self.sides, own, self.scatter)
+            self._leads[sides] = costs[0] - costs[1]
+        return self._leads[sides]
 
 
 def fit_outline(rim: Rim, sides: int, center: np.ndarray, apothem: float) -> Outline | None:
@@ -62,7 +66,12 @@ def fit_outline(rim: Rim, sides: int, center: np.ndarray, apothem: float) -> Out
             shape, scatter, stiffness, fitting = _refine(edge, sides, shape, least, 0.05 * apothem, rim.side)
         else:
             shape, _ = _best_shape(edge, sides, shape * (1, 1, 1 / 1.05 if sides else 1, 1), least, rim.side)
-    sigma = scatter * np.sqrt(np.diag(np.linalg.inv(stiffness)))
+        if not (0.5 < shape[2] / apothem < 1.7 and np.hypot(*(shape[:2] - center)) < apothem):
+            return None  # a short or straight piece of edge holds no shape in place
+    # Ragged edges, and rows of points that run along a side, move neighbouring edge points together.
+    off = np.clip(distances(edge.astype(np.float32), sides, shape), -3 * scatter, 3 * scatter)
+    together = np.clip(off[1:] @ off[:-1] / (off @ off + 1e-12), 0, 0.85)
+    sigma = 1.15 * scatter * np.sqrt(np.diag(np.linalg.inv(stiffness)) * (1 + together) / (1 - together))
     return Outline(sides, shape, sigma, edge, scatter, fitting / stretches)
 
 

@@ -24,7 +24,8 @@ _ROW = _MOST_NEIGHBOURS + _LANES
 @kernel
 def find_plateaus(cells: Cells, weights: np.ndarray, seeds: np.ndarray, radius: float) -> np.ndarray:
     """Try each seed. `weights` counts the points behind each of `cells.points`. Returns (M, COLUMNS), in mm."""
-    finds, count, levels = np.empty((2 * len(seeds), COLUMNS)), 0, np.empty(40)
+    finds, count = np.empty((2 * len(seeds), COLUMNS)), 0
+    rings, levels = np.empty(16, np.int64), np.empty(40)
     found, local = np.empty(_MOST_NEIGHBOURS, np.int32), np.zeros((4, _ROW), np.float32)
     for s in range(len(seeds)):
         x, y, z = np.float64(seeds[s, 0]), np.float64(seeds[s, 1]), np.float64(seeds[s, 2])
@@ -38,17 +39,23 @@ def find_plateaus(cells: Cells, weights: np.ndarray, seeds: np.ndarray, radius: 
             u, v, w, a, b, c, variance = _fit(local, near, u, v, w, a, b, c, _WINDOW)
         if variance > _THICKEST**2:
             continue
-        merit, size = _roundness(local, near, u, v, w, a, b, c)
-        if merit <= 0:
+        edge, full, beyond = _extent(local, near, u, v, w, a, b, c, rings)
+        alone = full - beyond >= 12
+        # A face that fills the slab may be only a cut through a slope, unless it is plainly alone in its plane.
+        if full - beyond < 7 or (variance > 0.054**2 and not alone):
+            continue
+        size, stretch = _outline(local, near, u, v, w, a, b, c, edge)
+        # What fills the window is a larger radius's to find, and what runs on at both ends is a rib or a ledge.
+        if not 0.6 < size < (1.16 if alone else 1.06) or stretch > (0.7 if beyond < 3 else 0.3):
             continue
         x, y, z = x + u * radius, y + v * radius, z + w * radius
         near = _load(cells, weights, x, y, z, radius, 3.6, found, local)
         for side in (1.0, -1.0):
-            standing = _standing(local, near, side * a, side * b, side * c, size, levels)
+            standing = _standing(local, near, side * a, side * b, side * c, size, beyond, levels)
             if standing > 0:
                 finds[count, 0], finds[count, 1], finds[count, 2] = x, y, z
                 finds[count, 3], finds[count, 4], finds[count, 5] = side * a, side * b, side * c
-                finds[count, 6], finds[count, 7] = size * radius, merit + standing
+                finds[count, 6], finds[count, 7] = size * radius, (full - beyond) / _SECTORS + standing
                 count += 1
     return finds[:count]
 
@@ -158,38 +165,53 @@ def _sum(values: lanes.Lanes) -> float:
 
 
 @kernel
-def _roundness(
-    local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float
-) -> tuple[float, float]:
-    """How much fuller the plane is within the window than just outside it, and the face's radius."""
-    inner = outer = held = 0
-    fourth = square = total = spread = 0.0
+def _extent(
+    local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float, rings: np.ndarray
+) -> tuple[float, int, int]:
+    """The radius at which the face most clearly ends, and in how many sectors the plane is filled within and beyond."""
+    rings[:] = 0
     for p in range(count):
         x, y, z = local[0, p] - u, local[1, p] - v, local[2, p] - w
-        squared, height = x * x + y * y + z * z, a * x + b * y + c * z
-        if abs(height) < _THICKNESS and squared < 1.6**2:
-            if squared < _WINDOW**2:
-                held, square, fourth = held + 1, square + squared, fourth + squared * squared
-                total, spread = total + local[3, p], spread + local[3, p] * height * height
-                inner |= (squared > 0.45**2) << _sector(x, y, z, a, b, c)
-            elif squared > 1.3**2:
-                outer |= 1 << _sector(x, y, z, a, b, c)
-    full, beyond = lanes.count_bits(inner), lanes.count_bits(outer)
-    # For a disc this is about its radius, and for a ring little more than its outer one.
-    size = np.sqrt(1.35 * fourth / square)
-    # A face that fills the window is a larger radius's to find. One that fills the slab is only a cut through a slope.
-    # Both count for less where it is plainly alone in its plane.
-    largest, thickest = (1.13, _THICKEST) if full - beyond >= 13 else (1.06, 0.054)
-    if held < 8 or full - beyond < 7 or not 0.6 < size < largest or spread > thickest**2 * total:
-        return 0.0, 0.0
-    return (full - beyond) / _SECTORS, size
+        squared = x * x + y * y + z * z
+        if abs(a * x + b * y + c * z) < _THICKNESS and squared < (len(rings) / 10) ** 2 - 0.01:
+            rings[int(10 * np.sqrt(squared))] |= 1 << _sector(x, y, z, a, b, c)
+    edge, full, beyond = 0, 0, _SECTORS
+    for ring in range(7, len(rings) - 2):
+        within = lanes.count_bits(
+            rings[ring - 1] | rings[ring - 2] | rings[ring - 3] | rings[ring - 4] | rings[ring - 5]
+        )
+        outside = lanes.count_bits(rings[ring] | rings[ring + 1] | rings[ring + 2])
+        if within - outside > full - beyond:
+            edge, full, beyond = ring, within, outside
+    return edge / 10, full, beyond
 
 
 @kernel
-def _standing(local: np.ndarray, count: int, a: float, b: float, c: float, size: float, levels: np.ndarray) -> float:
+def _outline(
+    local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float, edge: float
+) -> tuple[float, float]:
+    """The radius of the face within `edge`, and how drawn out it is: 0 for a disc or a ring, 1 for a line."""
+    square = fourth = along = across = 0.0
+    for p in range(count):
+        x, y, z = local[0, p] - u, local[1, p] - v, local[2, p] - w
+        squared = x * x + y * y + z * z
+        if abs(a * x + b * y + c * z) < _THICKNESS and squared < edge * edge:
+            s, t = _in_plane(x, y, z, a, b, c)
+            square, fourth = square + squared, fourth + squared * squared
+            along, across = along + s * s - t * t, across + 2 * s * t
+    scale = 1 - (a * a if abs(a) < 0.7 else b * b)
+    # For a disc this is about its radius, and for a ring little more than its outer one.
+    return np.sqrt(1.35 * fourth / square), np.hypot(along, across) / scale / square
+
+
+@kernel
+def _standing(
+    local: np.ndarray, count: int, a: float, b: float, c: float, size: float, beyond: int, levels: np.ndarray
+) -> float:
     """From 0 to 1: how clearly the face ends in a cliff, above ground that is parallel to it."""
     levels[:] = 0
     face = rim = off_rim = slope = above = 0.0
+    around = 0
     for p in range(count):
         x, y, z, weight = local[0, p], local[1, p], local[2, p], local[3, p]
         height = a * x + b * y + c * z
@@ -200,20 +222,29 @@ def _standing(local: np.ndarray, count: int, a: float, b: float, c: float, size:
         elif 1.15**2 < out < 2.3**2:
             if height < -0.35:
                 levels[int(-10 * height)] += weight
+                around |= 1 << _sector(x, y, z, a, b, c)
             above += weight * (height > _THICKNESS)
             slope += weight * ((-0.35 <= height <= _THICKNESS) & (1.3**2 < out < 1.8**2))
     below = ground = 0.0
     for level in range(len(levels) - 2):
         below, ground = below + levels[level], max(ground, levels[level] + levels[level + 1] + levels[level + 2])
-    if ground < max(0.25 * face, 0.35 * below) or above > 2 * face or slope > 0.5 * face or off_rim >= 0.7 * rim:
+    if ground < max(0.25 * face, 0.35 * below) or lanes.count_bits(around) < 4 + beyond:
         return 0.0
-    return 1 - 0.8 * slope / face - 0.4 * off_rim / rim - 0.3 * above / (above + below)
+    if above > 2 * face or slope > 0.5 * face + 0.6 * below * (beyond < 3) or off_rim >= 0.7 * rim:
+        return 0.0
+    return 1 - 0.8 * min(0.5, slope / face) - 0.4 * off_rim / rim - 0.3 * above / (above + below)
 
 
 @inlined
 def _sector(x: float, y: float, z: float, a: float, b: float, c: float) -> int:
     """Which sixteenth of the turn about the axis (a, b, c) an offset points into."""
-    along = a * x + b * y + c * z
-    s, t = (x - a * along, c * y - b * z) if abs(a) < 0.7 else (y - b * along, a * z - c * x)
+    s, t = _in_plane(x, y, z, a, b, c)
     wide = min(abs(s), abs(t)) > 0.4142 * max(abs(s), abs(t))
     return (s < 0) * 8 + (t < 0) * 4 + (abs(s) < abs(t)) * 2 + wide
+
+
+@inlined
+def _in_plane(x: float, y: float, z: float, a: float, b: float, c: float) -> tuple[float, float]:
+    """An offset along two axes that are square to (a, b, c) and to each other, and of one length: 0.7 to 1."""
+    along = a * x + b * y + c * z
+    return (x - a * along, c * y - b * z) if abs(a) < 0.7 else (y - b * along, a * z - c * x)

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from boltsight import geometry
+
 
 @dataclass(frozen=True, eq=False)
 class Pose:
@@ -23,6 +25,15 @@ class Pose:
 
     def from_local(self, points: np.ndarray) -> np.ndarray:
         return points @ self.basis + self.center
+
+    def reframe(self, local: np.ndarray, other: "Pose") -> np.ndarray:
+        """(N, 3) float32 points in this frame, in the other's."""
+        return geometry.transform(local, self.basis @ other.basis.T, other.to_local(self.center))
+
+    def is_near(self, other: "Pose", share: float) -> bool:
+        """Whether centre and radius agree to this share of the radius."""
+        shift = np.linalg.norm(self.center - other.center) + abs(self.radius - other.radius)
+        return bool(shift < share * self.radius)
 
 
 def basis_about(axis: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """A fastener that the network saw and the fits measured: how sure that is, and what is published of it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -24,16 +23,16 @@ class Sighting:
     #: Which of the crop's points are its own.
     members: np.ndarray
 
-    @cached_property
+    @property
     def pose(self) -> Pose:
         return self.head.pose
 
-    @cached_property
+    @property
     def sixfold(self) -> float:
         """How much better a hexagon than a circle explains the head's edge, or a cap's recess."""
-        return self.head.hexagon.lead_over(CIRCLE) if self.head.hexagon else 0.0
+        return self.head.hexagon.lead(CIRCLE) if self.head.hexagon else 0.0
 
-    @cached_property
+    @property
     def odds(self) -> float:
         return self.look.odds
 
@@ -68,14 +67,14 @@ class Sighting:
         hexagon = self.head.hexagon
         if hexagon is None or self.sixfold < 2 or np.degrees(hexagon.sigma[3]) > _ANGLE_DEG:
             return None, None
-        corner = np.array([np.cos(hexagon.shape[3]), np.sin(hexagon.shape[3]), 0]) @ self.head.frame.basis
+        corner = np.array([np.cos(hexagon.shape[3]), np.sin(hexagon.shape[3]), 0]) @ self.head.top.frame.basis
         return corner_angle_deg(self.pose.axis, corner), float(np.degrees(hexagon.sigma[3]))
 
 
 def sight(look: Look) -> Sighting | None:
     """Fit what the network saw. None where its points hold no such head."""
     on_any, in_cluster = look.labels()
-    head = fit_head(look.crop.pose, look.crop.local, on_any, look.pose, look.kind)
+    head = fit_head(look.crop.pose, look.crop.local, on_any, look.kind)
     return head and Sighting(look, head, head.members(in_cluster))
 
 

@@ -31,12 +31,20 @@ class Survey:
         #: The same for the densest eighth of the frame.
         self.finest_pitch = finest
 
-    def column(self, pose: Pose, reach: float, below: float, above: float) -> tuple[np.ndarray, np.ndarray]:
-        """The indices of the points in a cylinder about a pose, and those points in its frame. Limits are in radii."""
+    def column(
+        self, pose: Pose, reach: float, below: float, above: float, most: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of the points in a cylinder about a pose, and those points in its frame.
+
+        Limits are in radii. With `most`, a dense cloud is thinned to about that many.
+        """
         limits = np.array([reach, below, above]) * pose.radius
         center = np.asarray(pose.center, np.float64)
         voxels = _voxels_in_column(self._cells, center, pose.basis, limits)
-        return _points_in_column(self.points, self.voxels.members(voxels), center, pose.basis, limits)
+        among = self.voxels.members(voxels)
+        if most and len(among) > 2 * most:
+            among = among[(np.arange(most) * (len(among) / most)).astype(int)]
+        return _points_in_column(self.points, among, center, pose.basis, limits)
 
 
 @kernel

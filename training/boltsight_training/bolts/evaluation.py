@@ -1,6 +1,6 @@
 """A bolt model's scores on labelled scans, through the whole pipeline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +10,11 @@ from boltsight.errors import InputError
 from boltsight.inference import Backend
 from boltsight.pipeline import Pipeline
 from boltsight_training.bolts.labelled import list_labelled, load_labelled
+from boltsight_training.bolts.scoring import point_scores
 
 # In mm: how near to a detection labelled points count as found, and the widest gap within one missed bolt.
 _NEAR, _GAP = 6.0, 12.0
 _FEWEST_POINTS = 30
-
-
-def point_scores(confusion: Sequence[int]) -> dict[str, float]:
-    """From the counts of points that are (background, said so), (background, said bolt), (bolt, missed), (bolt, found)."""
-    neither, extra, missed, both = map(int, confusion)
-    bolt, background = both / max(1, both + extra + missed), neither / max(1, neither + extra + missed)
-    overall = (both + neither) / max(1, neither + extra + missed + both)
-    return {"oa": overall, "bolt_iou": bolt, "background_iou": background, "miou": (bolt + background) / 2}
 
 
 def evaluate_scans(model: Path | None, folder: Path, backend: Backend, units: str | None) -> Mapping[str, float]:

@@ -17,6 +17,7 @@ from boltsight.errors import InputError
 from boltsight.inference import Backend
 from boltsight_training.bolts.examples import ANSWERS, ANY_KIND, UNDECIDED, Examples
 from boltsight_training.bolts.networks import BoltNetwork, PointNet
+from boltsight_training.bolts.scoring import point_scores
 from boltsight_training.bolts.simulated import simulated_shards
 from boltsight_training.recipe import Recipe, Section
 
@@ -25,7 +26,7 @@ _VALIDATION_BATCH = 64
 
 class NetworkSection(Section):
     architecture: Literal["levels", "pointnet"] = "levels"
-    width: int = Field(32, ge=4, multiple_of=2)
+    width: int = Field(24, ge=4, multiple_of=2)
     attention: bool = True
     filter: Literal["awgf", "guided", "none"] = "awgf"
     sampler: Literal["ffps_kp", "fps"] = "ffps_kp"
@@ -58,6 +59,7 @@ class BoltJob:
         self.preprocessing: Mapping[str, Any] = asdict(settings)
         self._batch_size, self._sources = recipe.batch_size, []
         if data.path:
+            # The file readers are not needed on a machine that only simulates.
             from boltsight_training.bolts.labelled import labelled_shards
 
             training, validation = labelled_shards(data.path, data.units, data.validation_share, settings, recipe.seed)
@@ -90,9 +92,7 @@ class BoltJob:
         parts = [_take(source, rows) for source, rows in zip(self._sources, batch["chosen"], strict=True)]
         crops = parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         with torch.autocast(batch["turns"].device.type, enabled=False):
-            turns, pose = batch["turns"], crops["pose"][:, None]
-            crops["points"], crops["normals"] = crops["points"] @ turns, crops["normals"] @ turns
-            crops["pose"] = (pose.view(-1, 2, 3) @ turns).flatten(1)
+            crops["points"], crops["normals"] = crops["points"] @ batch["turns"], crops["normals"] @ batch["turns"]
         return _loss(network(**_inputs(crops)), crops)
 
     def validate(self, network: nn.Module) -> Mapping[str, float]:
@@ -119,21 +119,14 @@ def score_crops(network: nn.Module, crops: Mapping[str, Tensor]) -> dict[str, fl
     rows = [slice(start, start + _VALIDATION_BATCH) for start in range(0, len(crops["kind"]), _VALIDATION_BATCH)]
     outputs = [network(**_inputs(_take(crops, some))) for some in rows]
     said = {name: torch.cat([each[name] for each in outputs]) for name in ANSWERS}
-    kind, found = crops["kind"], said["kind"].softmax(-1)[:, 0] < 0.5
+    kind, found = crops["kind"], said["kind"].float().softmax(-1)[:, 0] < 0.5
     bolt, none = (kind > 0) | (kind == ANY_KIND), kind == 0
     counted = bolt[:, None] & (crops["labels"] != UNDECIDED)
     pairs = 2 * crops["labels"][counted].long() + (said["labels"][counted] > 0)
-    neither, extra, missed, both = torch.bincount(pairs, minlength=4).tolist()
-    ious = both / max(1, both + extra + missed), neither / max(1, neither + extra + missed)
+    points = point_scores(torch.bincount(pairs, minlength=4).tolist())
     recall, precision = ((found & bolt).sum().item() / max(1, of.sum().item()) for of in (bolt, found & (bolt | none)))
-    return {
-        "score": (sum(ious) + recall + precision) / 4,
-        "miou": sum(ious) / 2,
-        "bolt_iou": ious[0],
-        "oa": (both + neither) / max(1, len(pairs)),
-        "crop_recall": recall,
-        "crop_precision": precision,
-    }
+    score = (2 * points["miou"] + recall + precision) / 4
+    return {"score": score, **points, "crop_recall": recall, "crop_precision": precision}
 
 
 def _take(crops: Mapping[str, Tensor], rows: Tensor | slice) -> dict[str, Tensor]:
@@ -146,15 +139,12 @@ def _inputs(crops: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _loss(said: Mapping[str, Tensor], crops: Mapping[str, Tensor]) -> Tensor:
-    labels, kind, pose = crops["labels"], crops["kind"].long(), crops["pose"]
+    labels, kind = crops["labels"], crops["kind"].long()
     per_point = functional.binary_cross_entropy_with_logits(said["labels"], (labels > 0).float(), reduction="none")
     likelihoods = said["kind"].log_softmax(-1)
     named = likelihoods.gather(1, kind.clamp(min=0)[:, None])[:, 0]
     per_crop = -torch.where(kind == ANY_KIND, likelihoods[:, 1:].logsumexp(-1), named)
-    off = functional.smooth_l1_loss(said["pose"], pose.nan_to_num(), reduction="none", beta=0.02)
-    return (
-        2 * _mean(per_point, labels != UNDECIDED) + _mean(per_crop, kind != UNDECIDED) + 4 * _mean(off, ~pose.isnan())
-    )
+    return 3 * _mean(per_point, labels != UNDECIDED) + _mean(per_crop, kind != UNDECIDED)
 
 
 def _mean(values: Tensor, counted: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ from numpy.random import Generator
 
 from boltsight.bolts.candidates import find_candidates
 from boltsight.bolts.crops import Crop, Preprocessing, cut_crop
+from boltsight.bolts.pose import Pose
+from boltsight.bolts.proposals import propose
 from boltsight.bolts.survey import Survey
 from boltsight.cloud import Cloud, admit
 from boltsight.errors import InputError
@@ -17,7 +19,7 @@ from boltsight.threads import parallel_map
 from boltsight_training.bolts.examples import ANY_KIND, UNDECIDED, Examples, example, jittered, stack
 
 _NEGATIVES_A_SCAN = 32
-_JITTERS_A_BOLT = 6
+_JITTERS_A_BOLT = 2
 
 
 def list_labelled(folder: Path, units: str | None) -> list[Path]:
@@ -61,12 +63,15 @@ def labelled_shards(
 
 def _scan_examples(rng: Generator, cloud: Cloud, is_bolt: np.ndarray, settings: Preprocessing) -> Iterator[Examples]:
     survey, negatives = Survey(cloud.points), 0
-    for crop in parallel_map(lambda pose: cut_crop(survey, pose, settings), find_candidates(survey)):
-        if crop is None:
-            continue
+
+    def crop_at(candidate: Pose) -> Crop | None:
+        proposal = propose(survey, candidate)
+        return proposal and cut_crop(survey, proposal, settings)
+
+    for crop in filter(None, parallel_map(crop_at, find_candidates(survey))):
         kind = _kind(crop, is_bolt[crop.indices])
         if kind == ANY_KIND:
-            again = (cut_crop(survey, jittered(rng, crop.pose), settings) for _ in range(_JITTERS_A_BOLT))
+            again = (crop_at(jittered(rng, crop.pose)) for _ in range(_JITTERS_A_BOLT))
             yield from (example(each, is_bolt[each.indices], kind) for each in (crop, *again) if each)
         elif kind == 0 and negatives < _NEGATIVES_A_SCAN:
             negatives += 1

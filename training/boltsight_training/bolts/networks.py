@@ -1,7 +1,6 @@
 """The bolt paper's segmentation network, and PointNet as its baseline.
 
-Both give `labels` (a logit a point), `kind` (logits of none and of each kind, for a fastener in the crop's middle) and
-`pose` (that fastener's centre, the x and y of its axis, and the logarithm of its radius, all in the crop's frame).
+Both give `labels`, a logit a point, and `kind`: logits of none and of each kind, for a fastener in the crop's middle.
 """
 
 from collections.abc import Sequence
@@ -11,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_POINT_FEATURES = 12
-_HARMONICS = 8
+from boltsight.bolts.proposals import EVIDENCE
+
+_POINT_FEATURES = 14
 
 
 class Layer(nn.Module):
@@ -81,44 +81,32 @@ def interpolate(coarse: Tensor, features: Tensor, fine: Tensor, nearest: Tensor)
     return first + second + third
 
 
-def describe(points: Tensor, normals: Tensor, log_radius: Tensor) -> tuple[Tensor, Tensor]:
-    """Each point's input features, in which a normal's sign cancels; and cos and sin of multiples of its bearing."""
-    x, y, z = points.unbind(-1)
+def describe(points: Tensor, normals: Tensor, evidence: Tensor) -> Tensor:
+    """Each point's input features, in which a normal's sign cancels."""
+    (x, y, z), (nx, ny, up) = points.transpose(1, 2).unbind(1), normals.transpose(1, 2).unbind(1)
     out = (x * x + y * y + 1e-4).sqrt()
-    cos, sin = x / out, y / out
-    nx, ny, up = normals.unbind(-1)
-    away, around = nx * cos + ny * sin, ny * cos - nx * sin
-    # The top face and the rim are where a head differs from its look-alikes, so both get a magnified copy.
-    features = [x, y, z, out, (6 * z).tanh(), (5 * out - 5).tanh(), log_radius.expand_as(x)]
-    features += [up * up, away * away, up * away, up * around, away * around]
-    waves = [cos, sin]
-    for _ in range(_HARMONICS - 1):
-        waves += [waves[-2] * cos - waves[-1] * sin, waves[-2] * sin + waves[-1] * cos]
-    return torch.stack(features, -1), torch.stack(waves[::2] + waves[1::2], 1)
+    away, around = (nx * x + ny * y) / out, (ny * x - nx * y) / out
+    beside, ground, near = evidence[:, :1], evidence[:, 1:2], evidence[:, 2:3]
+    # A washer is a small step, so the rim and the heights of the levels about the head get magnified copies.
+    steps = [(6 * each).tanh() for each in (z, out - 1.15, z - beside, z - near, z - ground)]
+    shape = [up * up, away * away, up * away, around * around]
+    return torch.stack(
+        [z, out, *steps, *shape, *(each.expand_as(z) for each in (beside, beside - near, near - ground))], 1
+    ).transpose(1, 2)
 
 
 class Heads(nn.Module):
-    """The three outputs, from each point's features and the whole crop's."""
+    """The two outputs, from each point's features, the whole crop's, and the geometric evidence."""
 
     def __init__(self, per_point: int, whole: int, classes: int) -> None:
         super().__init__()
-        self.labels, self.rings = nn.Linear(per_point, 1), nn.Linear(per_point, 12)
-        self.summary = layers(whole + per_point + 12 * _HARMONICS + 12 * 4, 256, 128)
-        self.kind, self.pose = nn.Linear(128, classes), nn.Linear(128, 6)
+        self.labels, self.whole, self.evidence = nn.Linear(per_point, 1), nn.Linear(whole, 64), nn.Linear(EVIDENCE, 64)
+        # No batch norm here: a batch has only one row a crop.
+        self.kind = nn.Sequential(nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, classes))
 
-    def forward(self, points: Tensor, waves: Tensor, features: Tensor, whole: Tensor) -> dict[str, Tensor]:
-        with torch.autocast(points.device.type, enabled=False):
-            # Learned sets of points, such as a rim: where each lies, and its symmetry about the axis. A max-pool sees
-            # neither, and six-fold symmetry is what tells a head from a disc.
-            features = features.float()
-            rings = self.rings(features).transpose(1, 2).softmax(-1)
-            cos, sin = (rings @ waves.transpose(1, 2)).chunk(2, -1)
-            symmetry = (cos * cos + sin * sin + 1e-4).sqrt()
-            middle = rings @ points
-            spread = rings @ points[..., :2].square().sum(-1, keepdim=True) - middle[..., :2].square().sum(-1, True)
-            shape = torch.cat([symmetry, middle, (spread.relu() + 1e-3).sqrt()], -1).flatten(1)
-            summary = self.summary(torch.cat([whole.float(), features.amax(1), 2 * shape], -1))
-            return {"labels": self.labels(features)[..., 0], "kind": self.kind(summary), "pose": self.pose(summary)}
+    def forward(self, features: Tensor, whole: Tensor, evidence: Tensor) -> dict[str, Tensor]:
+        summary = 0.25 * self.whole(whole) + 2 * self.evidence(evidence)
+        return {"labels": self.labels(features)[..., 0], "kind": self.kind(summary)}
 
 
 class BoltNetwork(nn.Module):
@@ -140,7 +128,7 @@ class BoltNetwork(nn.Module):
         self,
         points: Tensor,
         normals: Tensor,
-        log_radius: Tensor,
+        evidence: Tensor,
         centers1: Tensor,
         balls1: Tensor,
         nearest1: Tensor,
@@ -151,8 +139,7 @@ class BoltNetwork(nn.Module):
         balls3: Tensor,
         nearest3: Tensor,
     ) -> dict[str, Tensor]:
-        described, waves = describe(points, normals, log_radius)
-        places, features = [points], [self.stem(described)]
+        places, features = [points], [self.stem(describe(points, normals, evidence))]
         for down, centers, balls in zip(
             self.down, (centers1, centers2, centers3), (balls1, balls2, balls3), strict=True
         ):
@@ -163,7 +150,7 @@ class BoltNetwork(nn.Module):
         for level, nearest in ((2, nearest3), (1, nearest2), (0, nearest1)):
             spread = interpolate(places[level + 1], self.narrow[level](rising[-1]), places[level], nearest)
             rising.append(self.up[level](torch.cat([spread, skips[level]], -1)))
-        return self.heads(points, waves, rising[3], torch.cat([rising[0].amax(1), rising[1].amax(1)], -1))
+        return self.heads(rising[3], torch.cat([rising[0].amax(1), rising[1].amax(1)], -1), evidence)
 
 
 class PointNet(nn.Module):
@@ -175,9 +162,8 @@ class PointNet(nn.Module):
         self.context, self.joined = layers(10 * width, 4 * width), layers(6 * width, 4 * width, width)
         self.heads = Heads(width, 10 * width, classes)
 
-    def forward(self, points: Tensor, normals: Tensor, log_radius: Tensor) -> dict[str, Tensor]:
-        described, waves = describe(points, normals, log_radius)
-        local = self.local(described)
+    def forward(self, points: Tensor, normals: Tensor, evidence: Tensor) -> dict[str, Tensor]:
+        local = self.local(describe(points, normals, evidence))
         whole = self.deep(local).amax(1)
         context = self.context(whole)[:, None].expand(-1, local.shape[1], -1)
-        return self.heads(points, waves, self.joined(torch.cat([local, context], -1)), whole)
+        return self.heads(self.joined(torch.cat([local, context], -1)), whole, evidence)

@@ -1,4 +1,4 @@
-"""Detections against the truth of simulated scans."""
+"""Detections and point labels against the truth."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -46,3 +46,11 @@ def match(truths: Sequence[TrueBolt], bolts: Sequence[Bolt]) -> Iterator[Outcome
             if needed:
                 yield Outcome(truth, said)
     yield from (Outcome(None, bolt) for bolt in left)
+
+
+def point_scores(confusion: Sequence[int]) -> dict[str, float]:
+    """From the counts of points on a bolt in neither truth nor answer, the answer only, the truth only, and both."""
+    neither, extra, missed, both = map(int, confusion)
+    bolt, background = both / max(1, both + extra + missed), neither / max(1, neither + extra + missed)
+    overall = (both + neither) / max(1, neither + extra + missed + both)
+    return {"oa": overall, "bolt_iou": bolt, "background_iou": background, "miou": (bolt + background) / 2}

@@ -14,17 +14,17 @@ from boltsight.bolts.candidates import find_candidates
 from boltsight.bolts.crops import Crop, Preprocessing, cut_crop
 from boltsight.bolts.network import CLASSES
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.proposals import propose
 from boltsight.bolts.survey import Survey
 from boltsight.threads import set_thread_count, thread_count
-from boltsight_training.bolts.examples import UNDECIDED, Examples, example, jittered, stack
-from boltsight_training.simulator import Part, Scan, TrueBolt, random_scan
-
-#: Below this share of its top face seen, a fastener need not be found.
-LEAST_SEEN = 0.3
+from boltsight_training.bolts.examples import Examples, example, jittered, stack
+from boltsight_training.simulator import Part, Scan, random_scan
 
 _SCANS_A_SHARD = 8
-_CANDIDATES_A_SCAN = 14
-_RAYS_A_SCAN = 160_000
+_RAYS_A_SCAN = 120_000
+# The share of scans in which the runtime's own search runs. In the rest, the truth says where to look, which is cheaper.
+_SEARCHED = 0.4
+_MOST_BOLTS_A_SCAN = 5
 
 
 def simulated_shards(settings: Preprocessing, seed: tuple[int, ...], scans: int, cache: Path) -> Iterator[Examples]:
@@ -57,44 +57,39 @@ def scan_examples(rng: Generator, settings: Preprocessing) -> list[Examples]:
     if len(scan.points) < 100:
         return []
     survey = Survey(scan.points)
-    candidates = find_candidates(survey)
-    poses = [candidates[i] for i in rng.permutation(len(candidates))[:_CANDIDATES_A_SCAN]]
-    poses += [jittered(rng, pose) for pose in _true_poses(rng, part, scan)]
-    crops = (cut_crop(survey, pose, settings) for pose in poses)
-    return [_answered(crop, scan) for crop in crops if crop]
+    candidates = (
+        find_candidates(survey) if rng.random() < _SEARCHED else [jittered(rng, each) for each in _tops(part, scan)]
+    )
+    examples, poses = list[Examples](), list[Pose]()
+    for place in rng.permutation(len(candidates)):
+        proposal = propose(survey, candidates[place])
+        if proposal is None or any(proposal.pose.is_near(pose, 0.1) for pose in poses):
+            continue
+        poses.append(proposal.pose)
+        kind = _kind(proposal.pose, scan)
+        if kind and sum(each["kind"] > 0 for each in examples) >= _MOST_BOLTS_A_SCAN:
+            continue
+        if crop := cut_crop(survey, proposal, settings):
+            examples.append(example(crop, _labels(crop, scan), kind))
+    return examples
 
 
-def _true_poses(rng: Generator, part: Part, scan: Scan) -> Iterator[Pose]:
-    """Squarely on the fasteners and the look-alikes, as the runtime's second look is. Now and then from behind."""
-    tops = [(bolt.T_scan_top, bolt.fastener.width) for bolt in scan.bolts if bolt.seen >= LEAST_SEEN]
+def _tops(part: Part, scan: Scan) -> Iterator[Pose]:
+    tops = [(bolt.T_scan_top, bolt.fastener.width) for bolt in scan.bolts if bolt.seen > 0.15]
     for T_scan_top, width in tops + [(scan.T_scan_part @ each.T_part_top, each.width) for each in part.lookalikes]:
-        pose = Pose(T_scan_top[:3, 3], T_scan_top[:3, 2], width / 2)
-        if np.linalg.norm(scan.points[::7] - pose.center, axis=1).min() < pose.radius:
-            yield pose
-            if rng.random() < 0.08:
-                yield Pose(pose.center - pose.axis * pose.radius * rng.uniform(0, 1), -pose.axis, pose.radius * 0.6)
+        yield Pose(T_scan_top[:3, 3], T_scan_top[:3, 2], width / 2)
 
 
-def _answered(crop: Crop, scan: Scan) -> Examples:
-    pose, instance = crop.pose, scan.instance[crop.indices]
-    inside = [scan.bolts[place - 1] for place in np.flatnonzero(np.bincount(instance)[1:]) + 1]
-    facing = [bolt for bolt in inside if bolt.axis @ pose.axis > 0.8]
-    # A fastener that is seen from the side or from behind is not labelled: no detection is taken from such a crop.
-    is_bolt = instance > 0 if len(facing) == len(inside) else None
-    if not facing:
-        return example(crop, is_bolt, 0)
-    bolt = min(facing, key=partial(_off_axis, pose))
-    off, ratio = _off_axis(pose, bolt), bolt.fastener.width / 2 / pose.radius
-    if off > 1.4 or bolt.seen < 0.05:
-        return example(crop, is_bolt, 0)
-    offset = pose.to_local(bolt.center) / pose.radius
-    if off > 0.9 or bolt.seen < LEAST_SEEN or not 0.4 < ratio < 2.2 or abs(offset[2]) > 3.5:
-        return example(crop, is_bolt, UNDECIDED)
-    answer = [*offset, *(pose.basis @ bolt.axis)[:2], np.log(ratio)]
-    return example(crop, is_bolt, CLASSES.index(bolt.fastener.kind), answer)
+def _kind(pose: Pose, scan: Scan) -> int:
+    """A pose that is on a fastener but does not fit it is no bolt: it would be published in the wrong place."""
+    for bolt in scan.bolts:
+        if bolt.axis @ pose.axis > 0.95 and Pose(bolt.center, bolt.axis, bolt.fastener.width / 2).is_near(pose, 0.4):
+            return CLASSES.index(bolt.fastener.kind)
+    return 0
 
 
-def _off_axis(pose: Pose, bolt: TrueBolt) -> float:
-    """How far the crop's middle is from the fastener's axis, in the fastener's radii."""
-    x, y, _ = (pose.center - bolt.center) @ bolt.T_scan_top[:3, :3]
-    return float(np.hypot(x, y) / (bolt.fastener.width / 2))
+def _labels(crop: Crop, scan: Scan) -> np.ndarray | None:
+    """None where a fastener is seen from the side or from behind: no labels are ever taken from such a crop."""
+    instance = scan.instance[crop.indices]
+    inside = (scan.bolts[place] for place in np.flatnonzero(np.bincount(instance)[1:]))
+    return instance > 0 if all(bolt.axis @ crop.pose.axis > 0.8 for bolt in inside) else None

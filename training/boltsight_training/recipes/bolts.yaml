@@ -10,7 +10,7 @@ warmup: 0.04
 clip_norm: 2.0
 validations: 8
 network:
-  width: 32
+  width: 24
 data:
   simulated_scans: 6000
   validation_scans: 160

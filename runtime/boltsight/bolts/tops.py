@@ -1,0 +1,77 @@
+"""A top face made level: the frame in which outlines are fitted."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from boltsight.bolts.faces import SECTORS, Face, commonest_height, fit_face
+from boltsight.bolts.outlines import Outline, Rim, fit_outline
+from boltsight.bolts.pose import Pose
+from boltsight.bolts.recess import refine_recess
+from boltsight.bolts.sizes import nearest_size
+from boltsight.result import Kind
+
+# The part of a top face that is flat on every make, in radii: clear of the chamfer, and of lettering, stud or recess.
+_FLAT = {"hex_head": (0.55, 0.88), "nut": (0.72, 0.92), "socket_cap": (0.68, 0.9)}
+# Depths in radii: how far a chamfer falls, and where there is nothing but wall.
+_CHAMFER, _WALL = 0.17, (0.22, 0.55)
+
+
+@dataclass(frozen=True, eq=False)
+class Top:
+    frame: Pose
+    #: (N, 3) in mm in that frame, and each one's distance from its axis.
+    points: np.ndarray
+    out: np.ndarray
+    face: Face
+    #: The side of the square that each point has to itself on the face, where that is not in shadow.
+    pitch: float
+
+    def tilted(self, slope: np.ndarray) -> Self:
+        """In the frame whose z = 0 is the plane with this slope through the face's middle."""
+        old, axis = self.frame, np.append(-slope, 1) @ self.frame.basis
+        new = Pose(old.center + self.face.height(slope) * old.axis, axis / np.linalg.norm(axis), old.radius)
+        return replace(self, frame=new, points=old.reframe(self.points, new), face=self.face.reframed(old, new))
+
+    def pose_of(self, outline: Outline) -> Pose:
+        x, y, apothem, _ = outline.shape
+        return Pose(self.frame.from_local(np.array([x, y, 0])), self.frame.axis, float(apothem))
+
+    def rim(self, side: float = 1.0) -> Rim:
+        """The points about the outer edge, or with a `side` of -1 about a recess."""
+        radius, slack, depth = self.frame.radius, 2 * self.face.noise, -self.points[:, 2]
+        near = (self.out > 0.62 * radius) & (self.out < 1.5 * radius) if side > 0 else self.out < 0.85 * radius
+        top = (depth > -0.05 * radius - 1.5 * slack) & (depth < (_CHAMFER if side > 0 else 0.1) * radius + slack)
+        wall = (depth > _WALL[0] * radius + slack) & (depth < _WALL[1] * radius)
+        top_points, wall_points = (self.points.compress(near & part, axis=0) for part in (top, wall))
+        return Rim(top_points, wall_points, side, self.pitch, self.face.noise)
+
+    def fit_recess(self, head: Outline) -> Outline | None:
+        center, radius, rim = head.shape[:2], head.shape[2], self.rim(-1.0)
+        apothem = nearest_size("socket_cap", 2 * radius).socket_flats / 2
+        recess = fit_outline(rim, 6, center, apothem)
+        if (
+            not recess
+            or apothem > 14 * self.pitch
+            or abs(recess.shape[2] - apothem) > 0.08 * apothem + 0.4 * self.pitch
+        ):
+            return recess
+        deep = (self.out < 0.8 * radius) & (self.points[:, 2] < -_WALL[0] * radius - 2 * self.face.noise)
+        return refine_recess(recess, rim, self.points[deep], center, apothem)
+
+
+def level_top(frame: Pose, local: np.ndarray, start: Pose, kind: Kind) -> Top | None:
+    """Fit the top face near `start` to points that are given in `frame`."""
+    points, radius, (inner, outer) = frame.reframe(local, start), start.radius, _FLAT[kind]
+    out = np.sqrt(points[:, 0] ** 2 + points[:, 1] ** 2)
+    ring = points.compress(
+        (out >= inner * radius) & (out < outer * radius) & (abs(points[:, 2]) < 0.4 * radius), axis=0
+    )
+    heights = ring[:: 1 + len(ring) // 400, 2]
+    face = len(ring) and fit_face(ring, commonest_height(heights, np.ones(len(heights)), 0.1 * radius), 0.1 * radius)
+    if not face:
+        return None
+    filled = face.counts[face.counts > 0.5 * face.counts.max()].mean() / 0.87  # 0.87 is the mean robust weight
+    pitch = float(np.sqrt(np.pi * (outer**2 - inner**2) * radius**2 / SECTORS / filled))
+    return Top(start, points, out, face, pitch).tilted(face.slope)

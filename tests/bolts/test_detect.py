@@ -1,0 +1,125 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from boltsight import Frame, Pipeline
+from boltsight.jit import watch_compiles
+from boltsight_training.bolts.scoring import match, point_scores
+from boltsight_training.simulator import Scanner, pose, random_part, random_pose, scan
+
+SCANNER = Scanner(pitch=(0.5, 0.6), tilt_deg=12)
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    return Pipeline("bolts", device="cpu")
+
+
+def scanned(family, kind=None, size="M12", seed=0, **changes):
+    rng = np.random.default_rng(seed)
+    return scan(random_part(rng, family, kind, size), replace(SCANNER, **changes), rng)
+
+
+@pytest.fixture(scope="module")
+def cover():
+    return scanned("cover", "hex_head")
+
+
+def centers(result):
+    return np.array([bolt.center for bolt in result.bolts])
+
+
+def assert_same_places(got, want, within):
+    assert len(got) == len(want)
+    assert np.linalg.norm(got[:, None] - want, axis=2).min(axis=0).max() < within
+
+
+@pytest.mark.parametrize("kind", ["hex_head", "nut", "socket_cap"])
+@pytest.mark.parametrize("family", ["crowd", "cover", "housing", "gearbox"])
+def test_every_bolt_is_found_and_measured(pipeline, family, kind):
+    seen = scanned(family, kind).moved(random_pose(np.random.default_rng(1)))
+    outcomes = list(match(seen.bolts, pipeline.detect(seen.points, "mm").bolts))
+    assert outcomes
+    for outcome in outcomes:
+        assert outcome.truth and outcome.said
+        assert (outcome.said.kind, outcome.said.size) == (kind, "M12")
+        limits = {"center_mm": 0.4, "height_mm": 0.15, "width_mm": 0.6, "axis_deg": 1, "angle_deg": 4}
+        assert all(outcome.errors()[name] < limit for name, limit in limits.items()), outcome.errors()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("family", ["bare", "heap"])
+def test_lookalikes_are_not_bolts(pipeline, family, seed):
+    assert pipeline.detect(scanned(family, seed=seed).points, "mm").bolts == []
+
+
+def test_labels_follow_the_truth_and_the_input_rows(pipeline, cover):
+    result = pipeline.detect(np.vstack([np.full((9, 3), np.nan), cover.points]), "mm")
+    labels = result.labels()["bolt"]
+    assert np.bincount(labels)[1:].tolist() == [bolt.points for bolt in result.bolts]
+    assert point_scores(np.bincount(2 * (cover.instance > 0) + (labels[9:] > 0)))["bolt_iou"] > 0.95
+
+
+def test_order_pose_units_and_junk_change_nothing(pipeline, cover):
+    rng, want = np.random.default_rng(0), centers(pipeline.detect(cover.points, "mm"))
+    points, turn, shift = cover.points.astype(float), random_pose(rng)[:3, :3], np.array([500_000, 5_400_000, 0])
+    junk = np.vstack([np.full((900, 3), np.nan), np.zeros((300_000, 3)), [[1e9, 0, 0]]])
+    assert len(want) == len(cover.bolts)
+    assert_same_places(centers(pipeline.detect(rng.permutation(points), "mm")), want, 0.15)
+    assert_same_places(centers(pipeline.detect(points @ turn.T, "mm")) @ turn, want, 0.15)
+    assert_same_places(centers(pipeline.detect(points + shift, "mm")) - shift, want, 0.15)
+    assert_same_places((centers(pipeline.detect(points / 1000 + shift, "m")) - shift) * 1000, want, 0.15)
+    assert_same_places(centers(pipeline.detect(np.vstack([junk, points]), "mm")), want, 0.15)
+
+
+def test_the_same_frame_gives_the_same_result(pipeline, cover):
+    assert pipeline.detect(cover.points, "mm").bolts == pipeline.detect(cover.points, "mm").bolts
+
+
+def test_a_frame_in_pieces_that_face_different_ways(pipeline, cover):
+    other = scanned("crowd", "nut").moved(pose(900, 0, 300, pitch=130))
+    found = pipeline.detect(np.vstack([cover.points, other.points]), "mm").bolts
+    assert all(each.truth and each.said for each in match(cover.bolts + other.bolts, found))
+
+
+def test_a_viewpoint_rules_out_the_far_side(pipeline, cover):
+    assert len(pipeline.detect(cover.points, "mm", viewpoint=(0, 0, 600)).bolts) == len(cover.bolts)
+    assert pipeline.detect(cover.points, "mm", viewpoint=(0, 0, -600)).bolts == []
+
+
+def test_a_bolt_cut_by_the_edge_of_the_frame(pipeline, cover):
+    bolt = cover.bolts[0]
+    near = np.linalg.norm(cover.points - bolt.center, axis=1) < 30
+    (found,) = pipeline.detect(cover.points[near & (cover.points[:, 0] < bolt.center[0] + 3)], "mm").bolts
+    assert np.linalg.norm(found.center - bolt.center) < 0.5
+
+
+def test_a_head_without_its_seat_has_no_height(pipeline, cover):
+    bolt = cover.bolts[0]
+    cloud = pipeline.admit(Frame(cover.points[cover.instance == 1], "mm"))
+    found = pipeline.measure(cloud, cloud.from_input(bolt.center + 1), bolt.axis, 17)
+    assert (found.size, found.height_mm) == ("M12", None)
+
+
+def test_what_was_too_coarse_is_said(pipeline):
+    assert pipeline.detect(scanned("plate").points, "mm").smallest_bolt == "M6"
+    assert pipeline.detect(scanned("plate", size="M24", pitch=(2, 2)).points, "mm").smallest_bolt in ("M14", "M16")
+    for pitch in ((7, 7), (0.3, 9)):
+        result = pipeline.detect(scanned("plate", size="M36", pitch=pitch).points, "mm")
+        assert result.bolts is None
+        assert "mm apart" in result.skipped["bolts"]
+
+
+@pytest.mark.parametrize("points", [np.empty((0, 3)), np.ones((5, 3)), np.ones((5000, 3)), np.full((500, 3), np.nan)])
+def test_nothing_to_see_is_never_an_empty_list(pipeline, points):
+    result = pipeline.detect(points, "mm")
+    assert result.bolts is None
+    assert result.skipped["bolts"]
+
+
+def test_no_frame_compiles_after_the_warm_up(pipeline):
+    frames = [scanned("cover", kind, size).points for kind, size in (("nut", "M24"), ("socket_cap", "M8"))]
+    pipeline.warm_up()
+    with watch_compiles(pytest.fail):
+        assert all(pipeline.detect(points, "mm").bolts for points in frames)

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+from boltsight.bolts.cells import gather, sort_into_cells
+from boltsight.bolts.faces import fit_face
+from boltsight.bolts.measure import fit_head
+from boltsight.bolts.outlines import CIRCLE, Rim, fit_outline
+from boltsight.bolts.pose import Pose, basis_about, corner_angle_deg
+from boltsight.bolts.sizes import nearest_size
+from boltsight.bolts.survey import Survey
+from boltsight_training.simulator import Scanner, random_part, random_pose, scan
+
+
+def sheet(x_pitch, y_pitch):
+    x, y = np.meshgrid(np.arange(0, 150, x_pitch), np.arange(0, 150, y_pitch))
+    return np.column_stack([x.ravel(), y.ravel(), 0.2 * x.ravel()]).astype(np.float32)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_ball_holds_what_brute_force_finds(seed):
+    rng = np.random.default_rng(seed)
+    points = np.vstack([rng.normal(0, 20, (2000, 3)), [[1e9, 0, 0]], np.zeros((5, 3))]).astype(np.float32)
+    cells, found = sort_into_cells(points, 7), np.empty(len(points) + 1, np.int32)
+    for center, radius in zip(rng.normal(0, 20, (20, 3)), rng.uniform(1, 30, 20), strict=True):
+        got = cells.indices[found[: gather(cells, *center, radius, found)]]
+        assert sorted(got) == np.flatnonzero(np.linalg.norm(points - center, axis=1) <= radius).tolist()
+
+
+def test_a_column_holds_what_brute_force_finds():
+    points = np.random.default_rng(0).uniform(-30, 30, (20_000, 3)).astype(np.float32)
+    pose = Pose(np.array([3.0, -2, 1]), np.array([2, 3, 6]) / 7, 5.0)
+    indices, local = Survey(points).column(pose, 2, 1, 3)
+    x, y, z = pose.to_local(points).T
+    assert sorted(indices) == np.flatnonzero((np.hypot(x, y) < 10) & (z > -5) & (z < 15)).tolist()
+    np.testing.assert_allclose(local, pose.to_local(points[indices]), atol=1e-4)
+
+
+@pytest.mark.parametrize(("pitches", "expected"), [((0.3, 0.3), 0.3), ((0.5, 0.8), 0.63), ((3, 3), 3), ((0.2, 4), 4)])
+def test_pitch_is_not_fooled_by_dense_lines(pitches, expected):
+    assert Survey(sheet(*pitches)).pitch == pytest.approx(expected, rel=0.2)
+
+
+def test_angles_count_from_x_or_else_from_y():
+    corner = np.array([np.cos(1.2), np.sin(1.2), 0])
+    assert corner_angle_deg(np.array([0, 0, 1.0]), corner) == pytest.approx(np.degrees(1.2) - 60)
+    assert corner_angle_deg(np.array([0, 0, -1.0]), corner) == pytest.approx(120 - np.degrees(1.2))
+    np.testing.assert_allclose(basis_about(np.array([1.0, 0, 0])), [[0, 1, 0], [0, 0, 1], [1, 0, 0]])
+
+
+def test_sizes_follow_iso_and_din():
+    names = [nearest_size("hex_head", width).name for width in (16.1, 16.9, 18.1, 18.9, 22.2, 29.4, 31.8)]
+    assert names == ["M10", "M10", "M12", "M12", "M14", "M20", "M22"]
+    assert nearest_size("socket_cap", 44.6).name == "M30"
+
+
+def test_a_face_ignores_lettering_and_strays():
+    rng = np.random.default_rng(0)
+    points = rng.uniform(-10, 10, (1500, 3))
+    points[:, 2] = 0.3 + 0.02 * points[:, 0] + rng.normal(0, 0.03, 1500)
+    points[:200, 2] += 0.3
+    points[200:260, 2] += rng.normal(0, 5, 60)
+    face = fit_face(points.astype(np.float32), 0.0, 1.0)
+    assert face.height(face.slope) == pytest.approx(0.3, abs=0.01)
+    assert face.noise == pytest.approx(0.03, rel=0.2)
+
+
+@pytest.mark.parametrize("sides", [CIRCLE, 6])
+def test_a_straight_edge_has_no_outline(sides):
+    half = sheet(0.3, 0.3) * np.float32([1, 1, 0]) - np.float32([75, 142, 0])
+    assert fit_outline(Rim(half[half[:, 1] > 6.5], half[:0], 1.0, 0.3, 0.02), sides, np.zeros(2), 8.0) is None
+
+
+@pytest.mark.parametrize("kind", ["hex_head", "nut", "socket_cap"])
+@pytest.mark.parametrize("family", ["cover", "housing"])
+def test_fits_recover_the_truth_from_a_rough_start(kind, family):
+    rng = np.random.default_rng(4)
+    seen = scan(random_part(rng, family, kind, "M16"), Scanner(tilt_deg=15), rng).moved(random_pose(rng))
+    survey, clear = Survey(seen.points), [bolt for bolt in seen.bolts if bolt.seen > 0.5]
+    assert clear
+    for bolt in clear:
+        axis = bolt.axis + rng.normal(0, 0.02, 3)
+        start = Pose(bolt.center + rng.normal(0, 0.4, 3), axis / np.linalg.norm(axis), 12.5)
+        indices, local = survey.column(start, 2.4, 4, 5)
+        head = fit_head(start, local, seen.instance[indices] > 0, kind)
+        assert np.linalg.norm(head.pose.center - bolt.center) < 0.3
+        assert head.pose.axis @ bolt.axis > np.cos(np.radians(0.5))
+        assert 2 * head.pose.radius == pytest.approx(bolt.fastener.width, abs=0.4)
+        assert head.height == pytest.approx(bolt.fastener.height, abs=0.1)
+        assert head.hexagon.lead(0) > 10
+        if kind == "nut":
+            assert head.stud() == pytest.approx(bolt.fastener.stud - bolt.fastener.height, abs=0.1)

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from boltsight import InputError
+from boltsight.cloud import admit
+
+POINTS = np.random.default_rng(0).uniform(1, 90, (500, 3))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_what_is_no_measurement_is_left_out_and_counted(dtype):
+    junk = [[np.nan, 1, 1], [1, np.inf, 1], [0, 0, 0], [5, 5, -32.768], [5, 5, -999.9999], [5, 5, -99999.9999]]
+    cloud = admit(np.vstack([junk, POINTS]).astype(dtype), "mm")
+    assert cloud.invalid == 6
+    assert cloud.rows.tolist() == list(range(6, 506))
+    np.testing.assert_allclose(cloud.points + cloud.origin, POINTS, atol=1e-4)
+
+
+def test_map_coordinates_keep_their_detail_beside_a_far_stray():
+    far = np.vstack([[[1e9, 1e9, 1e9]], POINTS / 1000 + (500_000, 5_400_000, 0)])
+    cloud = admit(far, "m")
+    np.testing.assert_allclose(cloud.points[1:] - cloud.points[1], POINTS - POINTS[0], atol=1e-4)
+    np.testing.assert_allclose(cloud.to_input(cloud.points[7]), far[7], rtol=0, atol=1e-7)
+
+
+def test_the_origin_is_found_where_nearly_all_rows_are_empty():
+    rows = np.zeros((200_000, 3))
+    rows[1:501] = POINTS + 1e6
+    assert abs(admit(rows, "mm").points).max() < 60
+
+
+def test_any_layout_gives_the_same_cloud():
+    grid = np.dstack([POINTS.reshape(20, 25, 3), np.ones((20, 25))]).astype(">f8")
+    grid.flags.writeable = False
+    np.testing.assert_array_equal(admit(grid, "mm").points, admit(POINTS, "mm").points)
+
+
+@pytest.mark.parametrize(
+    ("points", "units", "cause"),
+    [
+        (POINTS[:, :2], "mm", "shape"),
+        (POINTS.ravel(), "mm", "shape"),
+        (POINTS.astype(str), "mm", "numbers"),
+        (POINTS, "inch", "inch"),
+        (np.broadcast_to(POINTS[0], (60_000_000, 3)), "mm", "limit"),
+    ],
+)
+def test_bad_input_names_its_cause(points, units, cause):
+    with pytest.raises(InputError, match=cause):
+        admit(points, units)

@@ -1,0 +1,14 @@
+# The one recipe and budget for every row of the comparison. It validates once, at the end, so no checkpoint is picked.
+version: 1
+task: bolts
+seed: 0
+steps: 1500
+batch_size: 48
+learning_rate: 0.004
+weight_decay: 0.03
+warmup: 0.05
+clip_norm: 2.0
+validations: 1
+data:
+  simulated_scans: 800
+  validation_scans: 160
