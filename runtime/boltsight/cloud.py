@@ -7,12 +7,16 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.frame import MAX_POINTS, MM_PER_UNIT, Vector
+from boltsight.geometry import lanes
 from boltsight.jit import kernel
+from boltsight.threads import parallel_map, spans
 
 #: The heights that profilers write where they saw nothing: Gocator's two, then Keyence's.
 VENDOR_MARKERS = (-32768.0, -32.768, -999.9999, -99999.9999)
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 14
+#: Markers are compared this many at a time.
+_MARKERS = 8
 _ORIGIN_SAMPLE = 4096
 # Squared distances between points this far from the origin still fit in float32.
 _FARTHEST_MM = 1e15
@@ -47,11 +51,11 @@ def admit(
     That is a row with a non-finite value, the (0, 0, 0) of no return, or a z that is one of `markers`.
     """
     table = _as_table(points)
-    if units not in MM_PER_UNIT:
+    if units is None or units not in MM_PER_UNIT:
         raise InputError(f"units must be 'mm' or 'm', not {units!r}")
     scale = MM_PER_UNIT[units]
     # A marker may have passed through float32 on its way into a float64 file, so both sides are compared as float32.
-    heights = np.array(markers, np.float32)
+    heights = np.array([*markers, *[np.nan] * (-len(markers) % _MARKERS)], np.float32)
     origin = _robust_origin(table, heights)
     kept, rows = _convert(table, origin, scale, heights)
     seen_from = None if viewpoint is None else (np.array(viewpoint, np.float64) - origin) * scale
@@ -80,14 +84,24 @@ def _robust_origin(table: np.ndarray, markers: np.ndarray) -> np.ndarray:
 
 
 def _convert(table: np.ndarray, origin: np.ndarray, scale: float, markers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    # Every dtype and layout goes through one small float64 block, so that one compiled kernel serves them all.
     kept, rows = np.empty((len(table), 3), np.float32), np.empty(len(table), np.int32)
-    block, count = np.empty((min(_BLOCK, len(table)), 3)), 0
-    for start in range(0, len(table), _BLOCK):
-        part = block[: min(_BLOCK, len(table) - start)]
+
+    def convert(span: tuple[int, int]) -> tuple[int, int]:
+        # Every dtype and layout goes through one small float64 block, so that one compiled kernel serves them all.
+        (start, stop), end = span, span[0]
+        block = np.empty((min(_BLOCK, stop - start), 3))
         with np.errstate(invalid="ignore", over="ignore"):
-            part[:] = table[start : start + _BLOCK]
-        count = _keep_valid(part, start, origin, scale, markers, kept, rows, count)
+            for first in range(start, stop, _BLOCK):
+                part = block[: stop - first]
+                part[:] = table[first : first + len(part)]
+                end = _keep_valid(part, first, origin, scale, markers, kept, rows, end)
+        return start, end
+
+    count, flat = 0, kept.reshape(-1)
+    for start, end in parallel_map(convert, spans(len(table), 4 * _BLOCK, 1)):
+        before, count = count, count + end - start
+        if before < start:  # close the gap that invalid rows left
+            flat[3 * before : 3 * count], rows[before:count] = flat[3 * start : 3 * end], rows[start:end]
     return kept[:count], rows[:count]
 
 
@@ -102,17 +116,17 @@ def _keep_valid(
     rows: np.ndarray,
     count: int,
 ) -> int:
+    lanes.keep_loops()
+    a, b, c = origin[0], origin[1], origin[2]
     for i in range(len(block)):
-        x, y, z = (
-            (block[i, 0] - origin[0]) * scale,
-            (block[i, 1] - origin[1]) * scale,
-            (block[i, 2] - origin[2]) * scale,
-        )
-        valid = abs(x) + abs(y) + abs(z) < _FARTHEST_MM  # false for NaN too
-        valid &= (block[i, 0] != 0) | (block[i, 1] != 0) | (block[i, 2] != 0)
-        height = np.float32(block[i, 2])
-        for j in range(len(markers)):
-            valid &= height != markers[j]
-        kept[count, 0], kept[count, 1], kept[count, 2], rows[count] = x, y, z, first_row + i
-        count += valid
+        u, v, w = lanes.get(block, 3 * i), lanes.get(block, 3 * i + 1), lanes.get(block, 3 * i + 2)
+        x, y, z, marked = (u - a) * scale, (v - b) * scale, (w - c) * scale, 0
+        for j in range(0, len(markers), _MARKERS):
+            marked |= lanes.load(markers, j, _MARKERS) == w
+        lanes.put(kept, 3 * count, x)
+        lanes.put(kept, 3 * count + 1, y)
+        lanes.put(kept, 3 * count + 2, z)
+        lanes.put(rows, count, first_row + i)
+        # The first test fails for NaN too.
+        count += (abs(x) + abs(y) + abs(z) < _FARTHEST_MM) & (abs(u) + abs(v) + abs(w) > 0) & (marked == 0)
     return count

@@ -38,6 +38,9 @@ def kernel(function: Function) -> Function:
     """Compile on first call, without the GIL, and keep the machine code on disk."""
     dispatcher = numba.njit(**_OPTIONS)(function)
     dispatcher._cache = _DiskCache(function)
+    # Numba would compile a kernel anew for each constant that another kernel passes to it.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
     return cast(Function, dispatcher)
 
 

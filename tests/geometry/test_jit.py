@@ -54,6 +54,21 @@ def test_a_change_in_another_file_is_noticed(run, tmp_path, style):
     assert len(list(tmp_path.glob("cache/*/caller.outer-*"))) == 1
 
 
+def test_a_constant_argument_costs_no_second_compile(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+
+    @jit.kernel
+    def double(number):
+        return 2 * number
+
+    @jit.kernel
+    def both(number):
+        return double(number) + double(3)
+
+    assert both(1) == 8
+    assert len(double.signatures) == 1
+
+
 def test_a_damaged_file_is_replaced(run, tmp_path):
     run()
     for path in tmp_path.glob("cache/*/*"):

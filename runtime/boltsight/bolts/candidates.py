@@ -16,18 +16,25 @@ from boltsight.threads import parallel_map
 RADII_MM = (5.25, 7.4, 10.5, 15.0, 21.0, 30.0)
 
 _SEEDS_A_JOB = 1024
+_MANY_VOXELS = 1_000_000
 
 
 def find_candidates(survey: Survey, viewpoint: np.ndarray | None = None) -> list[Pose]:
     """Poses that could be a fastener's, the likeliest first. Without a viewpoint, on either side of a surface."""
     radii = [radius for radius in RADII_MM if radius > 2.5 * survey.finest_pitch]
-    jobs = [job for level in parallel_map(partial(_level, survey), radii) for job in level]
-    finds = np.concatenate([np.empty((0, COLUMNS)), *parallel_map(lambda job: find_plateaus(*job), jobs)])
+    # A level takes several times the memory of the survey's voxels, so a large frame holds one at a time.
+    rounds = [radii] if len(survey.voxels.counts) < _MANY_VOXELS else [[radius] for radius in radii]
+    finds = np.concatenate([np.empty((0, COLUMNS)), *(part for each in rounds for part in _search(survey, each))])
     if viewpoint is not None:
         finds = finds[np.einsum("ij,ij->i", viewpoint - finds[:, :3], finds[:, 3:6]) > 0]
     finds = finds[np.argsort(-finds[:, 7], kind="stable")]
     finds = finds[_distinct(sort_into_cells(finds[:, :3].astype(np.float32), 16), finds)]
     return [Pose(find[:3], find[3:6], float(find[6])) for find in finds]
+
+
+def _search(survey: Survey, radii: list[float]) -> list[np.ndarray]:
+    jobs = [job for level in parallel_map(partial(_level, survey), radii) for job in level]
+    return parallel_map(lambda job: find_plateaus(*job).copy(), jobs)
 
 
 def _level(survey: Survey, radius: float) -> list[tuple[Cells, np.ndarray, np.ndarray, float]]:
@@ -68,7 +75,7 @@ def _heaviest(weights: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray
 @kernel
 def _distinct(cells: Cells, finds: np.ndarray) -> np.ndarray:
     """Which finds are not a better one's face again. They are sorted best first."""
-    kept, found = np.ones(len(finds), np.bool_), np.empty(len(finds), np.int32)
+    kept, found = np.ones(len(finds), np.bool_), np.empty(len(finds) + 8, np.int32)
     for i in range(len(finds)):
         if kept[i]:
             for place in found[: gather(cells, finds[i, 0], finds[i, 1], finds[i, 2], 0.8 * finds[i, 6], found)]:

@@ -1,10 +1,13 @@
 """Robust fits of the flat faces about a bolt: its top, its seat and a stud's tip. All are near level in its frame."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from boltsight.bolts.pose import Pose
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH, total
 from boltsight.jit import inlined, kernel
 
 SECTORS = 12
@@ -42,24 +45,32 @@ class Face:
 def fit_face(points: np.ndarray, height: float, tolerance: float) -> Face | None:
     """The plane of most of the (N, 3) points that lie within about `tolerance` of `height`."""
     stride = 1 + len(points) // _MOST_POINTS
-    plane, noise, moments, counts, offsets = _fit(np.ascontiguousarray(points[::stride]), height, tolerance)
-    total, filled = moments[2, 2], counts > 0
-    if total < _FEWEST_POINTS or not np.hypot(*plane[:2]) < _STEEPEST:
+    some = np.ascontiguousarray(points[::stride], np.float32)
+    plane, noise, moments, counts, offsets = _fit(some, float(height), float(tolerance))
+    if moments[2, 2] < _FEWEST_POINTS or not math.hypot(plane[0], plane[1]) < _STEEPEST:
         return None
-    middle = moments[2, :2] / total
-    # Ripples move neighbouring points together. The scatter of whole sectors shows how few of them are independent.
-    variance = max(noise**2 / total, float(counts[filled] @ offsets[filled] ** 2) / total / max(1, filled.sum() - 3))
-    stiffness = (moments[:2, :2] / total - np.outer(middle, middle)) / variance
-    return Face(np.append(middle, plane @ (*middle, 1)), plane[:2], stiffness, noise, variance**0.5, stride * counts)
+    middle, stiffness, sigma = _certainty(plane, noise, moments, counts, offsets)
+    return Face(middle, plane[:2], stiffness, noise, sigma, stride * counts)
 
 
-def commonest_height(heights: np.ndarray, weights: np.ndarray, window: float) -> float:
-    """The middle of the heaviest run of heights that fits in `window`. There must be at least one."""
+def commonest_height(heights: np.ndarray, window: float, weights: np.ndarray | None = None) -> float:
+    """The middle of the heaviest run of float32 heights that fits in `window`. There must be at least one."""
+    if weights is None:
+        return _heaviest_run(np.sort(heights), np.ones(len(heights)), float(window))
     order = np.argsort(heights)
-    heights, running = heights[order], np.concatenate([[0], np.cumsum(weights[order])])
-    ends = np.searchsorted(heights, heights + window, "right")
-    start = int(np.argmax(running[ends] - running[:-1]))
-    return float(heights[(start + ends[start] - 1) // 2])
+    return _heaviest_run(heights[order], weights[order].astype(np.float64), float(window))
+
+
+@kernel
+def _heaviest_run(heights: np.ndarray, weights: np.ndarray, window: float) -> float:
+    end, held, most, middle = 0, 0.0, -1.0, 0
+    for start in range(len(heights)):
+        while end < len(heights) and heights[end] <= heights[start] + window:
+            end, held = end + 1, held + weights[end]
+        if held > most:
+            most, middle = held, (start + end - 1) // 2
+        held -= weights[start]
+    return heights[middle]
 
 
 @kernel
@@ -71,19 +82,14 @@ def _fit(
     Gives (slope x, slope y, height), the noise, the weighted moments of (x, y, 1), and each sector's weight and mean
     residual.
     """
-    plane, limit, noise = np.array([0.0, 0.0, height]), tolerance, tolerance
+    lanes.keep_loops()
+    plane, limit, noise = np.zeros(3), tolerance, tolerance
     moments, pull, counts, offsets = np.zeros((3, 3)), np.zeros(3), np.zeros(SECTORS), np.zeros(SECTORS)
+    plane[2] = height
     for step in range(9):
-        n = sx = sy = xx = xy = yy = sr = xr = yr = rr = 0.0
-        for i in range(len(points)):
-            x, y = np.float64(points[i, 0]), np.float64(points[i, 1])
-            r = points[i, 2] - plane[0] * x - plane[1] * y - plane[2]
-            k = max(0.0, 1 - (r / limit) ** 2) ** 2
-            n, sx, sy, xx, xy, yy = n + k, sx + k * x, sy + k * y, xx + k * x * x, xy + k * x * y, yy + k * y * y
-            sr, xr, yr, rr = sr + k * r, xr + k * x * r, yr + k * y * r, rr + k * r * r
-            if step == 8:
-                sector = sector_of(x, y, SECTORS)
-                counts[sector], offsets[sector] = counts[sector] + k, offsets[sector] + k * r
+        n, sx, sy, xx, xy, yy, sr, xr, yr, rr = _sums(points, plane, limit)
+        if step == 8:
+            _by_sector(points, plane, limit, counts, offsets)
         moments[0, 0], moments[1, 1], moments[2, 2] = xx + 1, yy + 1, n  # the 1 holds a thin arc of points level
         moments[0, 1], moments[2, 0], moments[2, 1] = xy, sx, sy
         moments[1, 0], moments[0, 2], moments[1, 2] = xy, sx, sy
@@ -95,14 +101,68 @@ def _fit(
             plane[axis], rr = plane[axis] + change[axis], rr - change[axis] * pull[axis]
         noise = max(_QUIETEST_MM, 1.17 * np.sqrt(max(rr, 0.0) / n))  # the weights trim the spread by this much
         limit = min(1.5 * limit, 3.8 * noise, 3 * tolerance)
-    for sector in range(SECTORS):
-        offsets[sector] /= max(counts[sector], 1e-9)
     return plane, noise, moments, counts, offsets
 
 
 @inlined
-def sector_of(x: float, y: float, sectors: int) -> int:
-    return min(sectors - 1, int((np.arctan2(y, x) / (2 * np.pi) + 0.5) * sectors))
+def _residuals(points: np.ndarray, first: int, plane: np.ndarray, limit: float) -> tuple[lanes.Lanes, ...]:
+    """Eight points' x, y, residual and weight."""
+    x, y, z = blocks.rows(points, first)
+    r = z - plane[2] - x * plane[0] - y * plane[1]
+    return x, y, r, blocks.only_present(biweight(r * (1 / limit)), len(points) - first)
+
+
+@inlined
+def _sums(points: np.ndarray, plane: np.ndarray, limit: float) -> tuple[float, ...]:
+    n = sx = sy = xx = xy = yy = sr = xr = yr = rr = lanes.splat(0.0, WIDTH)
+    for first in range(0, len(points), WIDTH):
+        x, y, r, k = _residuals(points, first, plane, limit)
+        n, sx, sy, xx, xy, yy = n + k, sx + k * x, sy + k * y, xx + k * x * x, xy + k * x * y, yy + k * y * y
+        sr, xr, yr, rr = sr + k * r, xr + k * x * r, yr + k * y * r, rr + k * r * r
+    return total(n), total(sx), total(sy), total(xx), total(xy), total(yy), total(sr), total(xr), total(yr), total(rr)
+
+
+@inlined
+def _by_sector(points: np.ndarray, plane: np.ndarray, limit: float, counts: np.ndarray, offsets: np.ndarray) -> None:
+    for first in range(0, len(points), WIDTH):
+        x, y, r, k = _residuals(points, first, plane, limit)
+        sectors = sectors_of(x, y, SECTORS)
+        for i in range(WIDTH):
+            counts[lanes.lane(sectors, i)] += lanes.lane(k, i)
+            offsets[lanes.lane(sectors, i)] += lanes.lane(k * r, i)
+    for sector in range(SECTORS):
+        offsets[sector] /= max(counts[sector], 1e-9)
+
+
+@kernel
+def _certainty(
+    plane: np.ndarray, noise: float, moments: np.ndarray, counts: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """A face's middle, stiffness and sigma."""
+    n, scatter, filled, middle, stiffness = moments[2, 2], 0.0, 0, np.empty(3), np.empty((2, 2))
+    for sector in range(SECTORS):
+        scatter, filled = scatter + counts[sector] * offsets[sector] ** 2, filled + (counts[sector] > 0)
+    # Ripples move neighbouring points together. The scatter of whole sectors shows how few of them are independent.
+    variance = max(noise**2 / n, scatter / n / max(1, filled - 3))
+    middle[0], middle[1] = moments[2, 0] / n, moments[2, 1] / n
+    middle[2] = plane[0] * middle[0] + plane[1] * middle[1] + plane[2]
+    for i in range(2):
+        for j in range(2):
+            stiffness[i, j] = (moments[i, j] / n - middle[i] * middle[j]) / variance
+    return middle, stiffness, np.sqrt(variance)
+
+
+@inlined
+def biweight(share: lanes.Lanes) -> lanes.Lanes:
+    """Tukey's weight, for residuals as shares of the limit."""
+    left = max(share * share * -1 + 1, 0)
+    return left * left
+
+
+@inlined
+def sectors_of(x: lanes.Lanes, y: lanes.Lanes, sectors: int) -> lanes.Lanes:
+    turns = blocks.bearings(x, y) * (0.5 / np.pi) + 0.5
+    return max(min(lanes.convert(turns * sectors, np.int32), sectors - 1), 0)
 
 
 @kernel

@@ -50,7 +50,7 @@ class Head:
         if not len(middle):
             return None
         window = 4 * noise + 0.02 * radius
-        tip = fit_face(middle, commonest_height(middle[:, 2], np.ones(len(middle)), window), window)
+        tip = fit_face(middle, commonest_height(middle[:, 2], window), window)
         return None if tip is None or tip.noise > 2 * noise + 0.05 else float(tip.middle[2])
 
     def members(self, is_bolt: np.ndarray) -> np.ndarray:
@@ -72,7 +72,9 @@ def fit_head(pose: Pose, local: np.ndarray, is_bolt: np.ndarray, kind: Kind) -> 
         before, top = top.frame, top.tilted(_common_slope(top.face, seat))
         seat = seat.reframed(before, top.frame)
     outline = fit_outline(top.rim(), CIRCLE if kind == "socket_cap" else 6, np.zeros(2), pose.radius)
-    return outline and Head(kind, top, seat, outline, top.fit_recess(outline) if kind == "socket_cap" else outline)
+    if outline is None:
+        return None
+    return Head(kind, top, seat, outline, top.fit_recess(outline) if kind == "socket_cap" else outline)
 
 
 def _fit_seat(top: Top, is_bolt: np.ndarray) -> Face | None:
@@ -84,7 +86,7 @@ def _fit_seat(top: Top, is_bolt: np.ndarray) -> Face | None:
         return None
     points, out = top.points[around], top.out[around]
     nearest, window = np.partition(out, len(out) // 50)[len(out) // 50], 3 * noise + 0.03 * radius
-    height = commonest_height(points[:, 2], np.exp(-np.maximum(out - nearest, 0) / (0.12 * radius)), window)
+    height = commonest_height(points[:, 2], window, np.exp(-np.maximum(out - nearest, 0) / (0.12 * radius)))
     seat = fit_face(points[out < nearest + 0.8 * radius], height, window)
     return seat if seat and (seat.counts > 0.5).sum() >= 3 and seat.noise < 3 * noise + 0.02 * radius else None
 

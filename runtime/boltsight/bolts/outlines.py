@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from boltsight.bolts.faces import sector_of, solve
+from boltsight.bolts.faces import biweight, sectors_of, solve
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH, total
 from boltsight.jit import inlined, kernel
 
 CIRCLE = 0
@@ -36,7 +38,7 @@ class Outline:
     shape: np.ndarray
     #: One standard deviation of each entry of `shape`.
     sigma: np.ndarray
-    #: (M, 3): x, y and weight of the edge points; the scatter of those that fit, and their share of the outline.
+    #: (M, 3) float32: the edge points' x, y and weight; the scatter of those that fit, and their share of the outline.
     edge: np.ndarray
     scatter: float
     support: float
@@ -45,75 +47,114 @@ class Outline:
     def lead(self, sides: int) -> float:
         """How much better it explains its edge points than the best shape of another kind: a log likelihood ratio."""
         if sides not in self._leads:
-            own = _refine(self.edge, self.sides, self.shape, self.scatter, self.scatter, 0.0)[0]
-            rival = _best_shape(self.edge, sides, self.shape, self.scatter)[0]
-            costs = _cost(self.edge, sides, rival, self.scatter), _cost(self.edge, self.sides, own, self.scatter)
-            self._leads[sides] = costs[0] - costs[1]
+            self._leads[sides] = _lead(self.edge, self.sides, self.shape, self.scatter, sides)
         return self._leads[sides]
 
 
 def fit_outline(rim: Rim, sides: int, center: np.ndarray, apothem: float) -> Outline | None:
     """Start from a circle, within about a fifth of its size. None where too little of the edge was seen."""
-    shape = np.array([*center, apothem * (1.05 if sides else 1), 0.0])
-    stretches = int(np.clip(6.6 * apothem / (2.5 * rim.pitch), 18, _MOST_STRETCHES))
-    least = 0.2 * rim.pitch + 0.2 * rim.noise
+    stretches = int(min(max(6.6 * apothem / (2.5 * rim.pitch), 18), _MOST_STRETCHES))
+    circle, limits = np.array([*center, apothem, 0.0]), np.array([rim.side, 0.0, rim.pitch, rim.noise])
+    shape, sigma, edge, scatter, fitting = _fit(rim.top, rim.wall, sides, circle, stretches, limits)
+    return None if fitting < 0 else Outline(sides, shape, sigma, edge, scatter, fitting / stretches)
+
+
+@kernel
+def _fit(
+    top: np.ndarray, wall: np.ndarray, sides: int, circle: np.ndarray, stretches: int, limits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, int]:
+    """Find the edge and fit it in turn. Gives the shape, its sigma, the edge, the scatter, and how many fit, or -1."""
+    shape, apothem, side, pitch = circle.copy(), circle[2], limits[0], limits[2]
+    shape[2], least = apothem * (1.05 if sides else 1), 0.2 * pitch + 0.2 * limits[3]
+    scatter, stiffness, fitting = 0.0, np.empty((4, 4)), -1
     for attempt, slack in enumerate((0.28, 0.16, 0.12)):
-        limits = np.array([rim.side, slack * apothem + rim.pitch / 2, rim.pitch, rim.noise])
-        edge = _edge_points(rim.top, rim.wall, sides if attempt else CIRCLE, shape, stretches, limits)
+        limits[1] = slack * apothem + pitch / 2
+        edge = _edge_points(top, wall, sides if attempt else CIRCLE, shape, stretches, limits)
         if len(edge) < _FEWEST_EDGE_POINTS:
-            return None
+            return shape, shape, edge, scatter, -1
         if attempt:
-            shape, scatter, stiffness, fitting = _refine(edge, sides, shape, least, 0.05 * apothem, rim.side)
+            shape, scatter, stiffness, fitting = _refine(edge, sides, shape, least, 0.05 * apothem, side)
         else:
-            shape, _ = _best_shape(edge, sides, shape * (1, 1, 1 / 1.05 if sides else 1, 1), least, rim.side)
-        if not (0.5 < shape[2] / apothem < 1.7 and np.hypot(*(shape[:2] - center)) < apothem):
-            return None  # a short or straight piece of edge holds no shape in place
+            shape = _best_shape(edge, sides, circle, least, side)
+        if not (0.5 < shape[2] / apothem < 1.7 and np.hypot(shape[0] - circle[0], shape[1] - circle[1]) < apothem):
+            return shape, shape, edge, scatter, -1  # a short or straight piece of edge holds no shape in place
+    return shape, _sigma(distances(edge, sides, shape), scatter, stiffness), edge, scatter, fitting
+
+
+@kernel
+def _lead(edge: np.ndarray, sides: int, shape: np.ndarray, scatter: float, rival_sides: int) -> float:
+    own = _refine(edge, sides, shape, scatter, scatter, 0.0)[0]
+    rival = _best_shape(edge, rival_sides, shape, scatter, 0.0)
+    return _cost(edge, rival_sides, rival, scatter) - _cost(edge, sides, own, scatter)
+
+
+@kernel
+def _best_shape(edge: np.ndarray, sides: int, start: np.ndarray, least: float, side: float) -> np.ndarray:
+    """The best of the fits from several bearings."""
+    shapes, scale = np.empty((4 if sides else 1, 4)), np.inf
+    for turn in range(len(shapes)):
+        shape = start.copy()
+        shape[3] = turn * np.pi / 2 / max(sides, 1)
+        shape, scatter, _, _ = _refine(edge, sides, shape, least, 0.12 * start[2], side)
+        for i in range(4):
+            shapes[turn, i] = shape[i]
+        scale = min(scale, scatter)
+    best, lowest = 0, np.inf
+    for turn in range(len(shapes)):
+        cost = _cost(edge, sides, shapes[turn], scale)
+        if cost < lowest:
+            best, lowest = turn, cost
+    return shapes[best]
+
+
+@kernel
+def _sigma(off: np.ndarray, scatter: float, stiffness: np.ndarray) -> np.ndarray:
+    """Of a shape, from its edge points' distances to it in order."""
+    before, pairs, squares, sigma = 0.0, 0.0, 1e-12, np.zeros(4)
+    for distance in off:
+        clipped = min(max(distance, -3 * scatter), 3 * scatter)
+        before, pairs, squares = clipped, pairs + before * clipped, squares + clipped * clipped
     # Ragged edges, and rows of points that run along a side, move neighbouring edge points together.
-    off = np.clip(distances(edge.astype(np.float32), sides, shape), -3 * scatter, 3 * scatter)
-    together = np.clip(off[1:] @ off[:-1] / (off @ off + 1e-12), 0, 0.85)
-    sigma = 1.15 * scatter * np.sqrt(np.diag(np.linalg.inv(stiffness)) * (1 + together) / (1 - together))
-    return Outline(sides, shape, sigma, edge, scatter, fitting / stretches)
-
-
-def _best_shape(
-    edge: np.ndarray, sides: int, start: np.ndarray, least: float, side: float = 0.0
-) -> tuple[np.ndarray, float]:
-    """The best of the fits from several bearings, and its scatter."""
-    bearings = np.arange(4) * np.pi / 2 / sides if sides else [0.0]
-    fits = [_refine(edge, sides, np.append(start[:3], each), least, 0.12 * start[2], side) for each in bearings]
-    scale = min(fit[1] for fit in fits)
-    return min(fits, key=lambda fit: _cost(edge, sides, fit[0], scale))[:2]
+    together = min(max(pairs / squares, 0.0), 0.85)
+    for i in range(4):
+        unit = np.zeros(4)
+        unit[i] = 1
+        sigma[i] = 1.15 * scatter * np.sqrt(solve(stiffness, unit)[i] * (1 + together) / (1 - together))
+    return sigma
 
 
 @kernel
 def distances(points: np.ndarray, sides: int, shape: np.ndarray) -> np.ndarray:
-    """From the outline to each point's x and y: negative inside."""
-    normals, found = _normals(sides, shape[3]), np.empty(len(points), np.float32)
-    for i in range(len(points)):
-        found[i] = _beyond(points[i, 0] - shape[0], points[i, 1] - shape[1], normals)[0] - shape[2]
-    return found
+    """From the outline to the x and y of (N, 3) contiguous float32 points: negative inside."""
+    lanes.keep_loops()
+    normals, found = _normals(sides, shape[3]), np.empty(len(points) + WIDTH, np.float32)
+    for first in range(0, len(points), WIDTH):
+        x, y, _ = blocks.rows(points, first)
+        lanes.store(found, first, _beyond(x - shape[0], y - shape[1], normals)[0] - shape[2])
+    return found[: len(points)]
 
 
 @kernel
 def _normals(sides: int, corner: float) -> np.ndarray:
-    normals = np.empty((sides, 2))
+    normals, step = np.empty((sides, 2), np.float32), np.pi / max(sides, 1)
+    x, y, cos, sin = np.cos(corner + step), np.sin(corner + step), np.cos(2 * step), np.sin(2 * step)
     for i in range(sides):
-        bearing = corner + (2 * i + 1) * np.pi / sides
-        normals[i, 0], normals[i, 1] = np.cos(bearing), np.sin(bearing)
+        normals[i, 0], normals[i, 1], x, y = x, y, x * cos - y * sin, x * sin + y * cos
     return normals
 
 
 @inlined
-def _beyond(x: float, y: float, normals: np.ndarray) -> tuple[float, float, float]:
-    """How far out a point is toward the side that it faces, and that side's normal."""
+def _beyond(x: lanes.Lanes, y: lanes.Lanes, normals: np.ndarray) -> tuple[lanes.Lanes, lanes.Lanes, lanes.Lanes]:
+    """How far out each of eight points is toward the side that it faces, and that side's normal."""
     if len(normals) == 0:
-        out = np.sqrt(x * x + y * y) + 1e-12
+        out = lanes.sqrt(x * x + y * y) + 1e-12
         return out, x / out, y / out
-    out, facing = -np.inf, 0
+    out = nx = ny = lanes.splat(-np.inf, WIDTH)
     for i in range(len(normals)):
-        if x * normals[i, 0] + y * normals[i, 1] > out:
-            out, facing = x * normals[i, 0] + y * normals[i, 1], i
-    return out, normals[facing, 0], normals[facing, 1]
+        u, v = lanes.splat(lanes.get(normals, 2 * i), WIDTH), lanes.splat(lanes.get(normals, 2 * i + 1), WIDTH)
+        along = x * u + y * v
+        nx, ny, out = lanes.where_less(out, along, u, nx), lanes.where_less(out, along, v, ny), max(out, along)
+    return out, nx, ny
 
 
 @kernel
@@ -122,20 +163,31 @@ def _by_stretch(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each stretch of the outline, the `keep` points within `slack` of it that are farthest from the face.
 
-    Gives (stretches, keep, 3) rows of that distance, x and y, farthest first, and how many each stretch has.
+    Gives (stretches, keep, 4) rows that start with that distance, x and y, farthest first, and each stretch's count.
     """
-    kept, counts = np.empty((stretches, keep + 1, 3)), np.zeros(stretches, np.int64)
-    for i in range(len(points)):
-        x, y = points[i, 0] - shape[0], points[i, 1] - shape[1]
-        past = side * (_beyond(x, y, normals)[0] - shape[2])
-        if abs(past) < slack:
-            s = sector_of(x, y, stretches)
-            place, counts[s] = counts[s], min(keep, counts[s] + 1)
-            while place and kept[s, place - 1, 0] < past:
-                for column in range(3):
-                    kept[s, place, column] = kept[s, place - 1, column]
-                place -= 1
-            kept[s, place, 0], kept[s, place, 1], kept[s, place, 2] = past, x, y
+    lanes.keep_loops()
+    kept, counts = np.empty((stretches, keep + 1, 4), np.float32), np.zeros(stretches, np.int64)
+    room = len(points) + WIDTH
+    pasts, stretch_of, found, count = np.empty(room, np.float32), np.empty(room, np.int32), np.empty(room, np.int32), 0
+    for first in range(0, len(points), WIDTH):
+        x, y, _ = blocks.rows(points, first)
+        x, y = x - shape[0], y - shape[1]
+        past = (_beyond(x, y, normals)[0] - shape[2]) * side
+        lanes.store(pasts, first, past)
+        lanes.store(stretch_of, first, sectors_of(x, y, stretches))
+        near = (max(past, past * -1) < slack) & blocks.present(len(points) - first)
+        count = blocks.append_where(found, count, near, first)
+    for i in found[:count]:
+        past, s = lanes.get(pasts, i), lanes.get(stretch_of, i)
+        start, held = 4 * (keep + 1) * s, lanes.get(counts, s)
+        at = start + 4 * held
+        lanes.put(counts, s, min(keep, held + 1))
+        while at > start and lanes.get(kept, at - 4) < past:
+            lanes.store(kept, at, lanes.load(kept, at - 4, 4))
+            at -= 4
+        lanes.put(kept, at, past)
+        lanes.put(kept, at + 1, lanes.get(points, 3 * i) - shape[0])
+        lanes.put(kept, at + 2, lanes.get(points, 3 * i + 1) - shape[1])
     return kept, counts
 
 
@@ -152,14 +204,14 @@ def _edge_points(
     row = min(_MOST_IN_A_STRETCH, 2 * int(length / pitch / 2) + 1)
     tops, top_counts = _by_stretch(top, normals, shape, stretches, side, slack, row)
     walls, wall_counts = _by_stretch(wall, normals, shape, stretches, side, slack, _MOST_IN_A_STRETCH)
-    edge, count = np.empty((stretches, 3)), 0
+    edge, count = np.empty((stretches, 3), np.float32), 0
     for s in range(stretches):
         weight = past = x = y = 0.0
         if top_counts[s] > row // 2:
             step = (row // 2 + 0.5) * pitch * pitch / length
             past, x, y, weight = tops[s, row // 2, 0] + step, tops[s, row // 2, 1], tops[s, row // 2, 2], 1.0
-            _, nx, ny = _beyond(x, y, normals)
-            x, y = x + side * step * nx, y + side * step * ny
+            _, nx, ny = _beyond(lanes.splat(x, WIDTH), lanes.splat(y, WIDTH), normals)
+            x, y = x + side * step * lanes.lane(nx, 0), y + side * step * lanes.lane(ny, 0)
         n = wall_counts[s]
         if n >= 2:
             # Points that are smeared along a slanting ray trail away from the edge; those on a wall stay in line.
@@ -182,37 +234,49 @@ def _refine(
 
     A shadow or a hole can only take points off the face, so edge points that fall short count for less.
     """
+    lanes.keep_loops()
     shape, scatter, fitting = start.copy(), loosest, 0
-    stiffness, pull, slopes = np.zeros((4, 4)), np.zeros(4), np.empty(4)
+    stiffness, pull, zero = np.empty((4, 4)), np.empty(4), lanes.splat(0.0, WIDTH)
+    # A row for each entry of the shape: how a step in it moves the outline at each edge point. Then the residuals.
+    slopes, weighted = np.empty((5, _MOST_STRETCHES), np.float32), np.empty((5, _MOST_STRETCHES), np.float32)
     for _ in range(12):
-        normals, total, squares, fitting = _normals(sides, shape[3]), 1e-9, 0.0, 0
-        for a in range(4):
-            pull[a] = 0
-            for b in range(4):
-                stiffness[a, b] = 1e-3 * (a == b) * (shape[2] ** 2 if a == 3 else 1)
-        for i in range(len(edge)):
-            x, y = edge[i, 0] - shape[0], edge[i, 1] - shape[1]
+        normals, weights, squares, fitting = _normals(sides, shape[3]), zero, zero, 0
+        for first in range(0, len(edge), WIDTH):
+            x, y, trust = blocks.rows(edge, first)
+            x, y = x - shape[0], y - shape[1]
             out, nx, ny = _beyond(x, y, normals)
             r = out - shape[2]
-            k = max(0.0, 1 - (r / scatter / (3.5 if side * r < 0 else 5)) ** 2) ** 2
-            total, squares, fitting = total + k, squares + k * r * r, fitting + (k > 0.3)
-            slopes[0], slopes[1], slopes[2], slopes[3] = nx, ny, 1.0, x * ny - y * nx
-            for a in range(4):
-                pull[a] += k * edge[i, 2] * slopes[a] * r
-                for b in range(4):
-                    stiffness[a, b] += k * edge[i, 2] * slopes[a] * slopes[b]
+            k = biweight(r * lanes.where_less(r * side, 0, zero + 1 / (3.5 * scatter), 1 / (5 * scatter)))
+            k = blocks.only_present(k, len(edge) - first)
+            weights, squares, fitting = weights + k, squares + k * r * r, fitting + lanes.count_bits(zero + 0.3 < k)
+            for a, slope in enumerate((nx, ny, zero + 1, x * ny - y * nx, r)):
+                lanes.store(slopes, a * _MOST_STRETCHES + first, slope)
+                lanes.store(weighted, a * _MOST_STRETCHES + first, slope * (k * trust))
+        for a in range(4):
+            pull[a] = _product(weighted, a, slopes, 4, len(edge))
+            for b in range(a + 1):
+                stiffness[a, b] = stiffness[b, a] = _product(weighted, a, slopes, b, len(edge))
+            stiffness[a, a] += 1e-3 * (shape[2] ** 2 if a == 3 else 1)
         change = solve(stiffness, pull)
         for a in range(4):
             shape[a] += change[a]
-        scatter = max(least, min(1.15 * np.sqrt(squares / total), max(loosest, least)))
+        scatter = max(least, min(1.15 * np.sqrt(total(squares) / (total(weights) + 1e-9)), max(loosest, least)))
     return shape, scatter, stiffness, fitting
+
+
+@inlined
+def _product(left: np.ndarray, a: int, right: np.ndarray, b: int, count: int) -> float:
+    """Of row `a` of one table and row `b` of another."""
+    sums = lanes.splat(0.0, WIDTH)
+    for i in range(0, count, WIDTH):
+        sums = sums + lanes.load(left, a * _MOST_STRETCHES + i, 8) * lanes.load(right, b * _MOST_STRETCHES + i, 8)
+    return total(sums)
 
 
 @kernel
 def _cost(edge: np.ndarray, sides: int, shape: np.ndarray, scatter: float) -> float:
     """Like a negative log likelihood, but no one point adds more than a few units."""
-    normals, cost = _normals(sides, shape[3]), 0.0
+    off, cost = distances(edge, sides, shape), 0.0
     for i in range(len(edge)):
-        r = _beyond(edge[i, 0] - shape[0], edge[i, 1] - shape[1], normals)[0] - shape[2]
-        cost += min(3.0, np.sqrt(edge[i, 2]) * (r / scatter) ** 2 / 2)
+        cost += min(3.0, np.sqrt(edge[i, 2]) * (off[i] / scatter) ** 2 / 2)
     return cost

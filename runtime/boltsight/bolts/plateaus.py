@@ -5,8 +5,9 @@ Every head, nut, stud tip and washer is one. Lengths in here are in units of the
 
 import numpy as np
 
-from boltsight.bolts.cells import Cells, gather
-from boltsight.geometry import lanes
+from boltsight.bolts.cells import Cells, gather, position
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import total
 from boltsight.jit import inlined, kernel
 
 #: The columns of a find: its centre, its axis, its radius and its merit.
@@ -23,7 +24,7 @@ _ROW = _MOST_NEIGHBOURS + _LANES
 
 @kernel
 def find_plateaus(cells: Cells, weights: np.ndarray, seeds: np.ndarray, radius: float) -> np.ndarray:
-    """Try each seed. `weights` counts the points behind each of `cells.points`. Returns (M, COLUMNS), in mm."""
+    """Try each seed. `weights` counts the points behind each of the cells' points. Returns (M, COLUMNS), in mm."""
     finds, count = np.empty((2 * len(seeds), COLUMNS)), 0
     rings, levels = np.empty(16, np.int64), np.empty(40)
     found, local = np.empty(_MOST_NEIGHBOURS, np.int32), np.zeros((4, _ROW), np.float32)
@@ -73,15 +74,20 @@ def _load(
     local: np.ndarray,
 ) -> int:
     """Fill the rows x, y, z and weight of `local` with a ball about a position, without its stray points."""
-    count, points, scale = gather(cells, x, y, z, reach * radius, found), cells.points, 1 / radius
-    total, kept = 0.0, 0
+    lanes.keep_loops()
+    count, held, kept = gather(cells, x, y, z, reach * radius, found), 0.0, 0
     for i in range(count):
-        total += weights[found[i]]
+        held += lanes.get(weights, lanes.get(found, i))
+    a, b, c, scale = np.float32(x), np.float32(y), np.float32(z), np.float32(1 / radius)
+    least = np.float32(0.12 * held / count)
     for i in range(count):
-        p = found[i]
-        local[0, kept], local[1, kept] = (points[p, 0] - x) * scale, (points[p, 1] - y) * scale
-        local[2, kept], local[3, kept] = (points[p, 2] - z) * scale, weights[p]
-        kept += weights[p] * count > 0.12 * total
+        place = lanes.get(found, i)
+        (u, v, w), weight = position(cells, place), lanes.get(weights, place)
+        lanes.put(local, kept, (u - a) * scale)
+        lanes.put(local, _ROW + kept, (v - b) * scale)
+        lanes.put(local, 2 * _ROW + kept, (w - c) * scale)
+        lanes.put(local, 3 * _ROW + kept, weight)
+        kept += weight > least
     lanes.store(local, 3 * _ROW + kept, lanes.splat(0.0, _LANES))  # the last lanes weigh nothing
     return kept
 
@@ -125,12 +131,12 @@ def _fit(
     local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float, window: float
 ) -> tuple[float, ...]:
     """Of the points in a disc (a ball, for a zero normal): the mean, the normal, and the variance along it."""
-    total, sx, sy, sz, xx, xy, xz, yy, yz, zz = _moments(local, count, u, v, w, a, b, c, window)
-    if total == 0:
+    n, sx, sy, sz, xx, xy, xz, yy, yz, zz = _moments(local, count, u, v, w, a, b, c, window)
+    if n == 0:
         return u, v, w, a, b, c, np.inf
-    sx, sy, sz = sx / total, sy / total, sz / total
-    xx, xy, xz = xx / total - sx * sx, xy / total - sx * sy, xz / total - sx * sz
-    yy, yz, zz = yy / total - sy * sy, yz / total - sy * sz, zz / total - sz * sz
+    sx, sy, sz = sx / n, sy / n, sz / n
+    xx, xy, xz = xx / n - sx * sx, xy / n - sx * sy, xz / n - sx * sz
+    yy, yz, zz = yy / n - sy * sy, yz / n - sy * sz, zz / n - sz * sz
     # The adjugate of a flat cloud's covariance is nearly the outer product of its normal: take its longest row.
     dx, dy, dz = yy * zz - yz * yz, xx * zz - xz * xz, xx * yy - xy * xy
     dxy, dxz, dyz = xz * yz - xy * zz, xy * yz - xz * yy, xy * xz - yz * xx
@@ -147,21 +153,17 @@ def _fit(
 def _moments(
     local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float, window: float
 ) -> tuple[float, ...]:
-    total = sx = sy = sz = xx = xy = xz = yy = yz = zz = lanes.splat(0.0, _LANES)
+    n = sx = sy = sz = xx = xy = xz = yy = yz = zz = lanes.splat(0.0, _LANES)
     for p in range(0, count, _LANES):
         x, y, z = _row(local, 0, p) - u, _row(local, 1, p) - v, _row(local, 2, p) - w
         height = x * a + y * b + z * c
         k = lanes.where_less(height * height, _THICKNESS**2, _row(local, 3, p), 0.0)
         k = lanes.where_less(x * x + y * y + z * z, window * window, k, 0.0)
-        total, sx, sy, sz = total + k, sx + k * x, sy + k * y, sz + k * z
+        n, sx, sy, sz = n + k, sx + k * x, sy + k * y, sz + k * z
         xx, xy, xz = xx + k * x * x, xy + k * x * y, xz + k * x * z
         yy, yz, zz = yy + k * y * y, yz + k * y * z, zz + k * z * z
-    return _sum(total), _sum(sx), _sum(sy), _sum(sz), _sum(xx), _sum(xy), _sum(xz), _sum(yy), _sum(yz), _sum(zz)
-
-
-@inlined
-def _sum(values: lanes.Lanes) -> float:
-    return np.float64(lanes.total(values))
+    sums = total(n), total(sx), total(sy), total(sz)
+    return (*sums, total(xx), total(xy), total(xz), total(yy), total(yz), total(zz))
 
 
 @kernel
@@ -169,12 +171,17 @@ def _extent(
     local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float, rings: np.ndarray
 ) -> tuple[float, int, int]:
     """The radius at which the face most clearly ends, and in how many sectors the plane is filled within and beyond."""
+    lanes.keep_loops()
     rings[:] = 0
-    for p in range(count):
-        x, y, z = local[0, p] - u, local[1, p] - v, local[2, p] - w
-        squared = x * x + y * y + z * z
-        if abs(a * x + b * y + c * z) < _THICKNESS and squared < (len(rings) / 10) ** 2 - 0.01:
-            rings[int(10 * np.sqrt(squared))] |= 1 << _sector(x, y, z, a, b, c)
+    for p in range(0, count, _LANES):
+        x, y, z = _row(local, 0, p) - u, _row(local, 1, p) - v, _row(local, 2, p) - w
+        squared, height = x * x + y * y + z * z, x * a + y * b + z * c
+        on_face = (height * height < _THICKNESS**2) & (squared < (len(rings) / 10) ** 2 - 0.01)
+        on_face &= blocks.present(count - p)
+        ring_of, sectors = lanes.convert(lanes.sqrt(squared) * 10, np.int32), _sector_bits(x, y, z, a, b, c)
+        while on_face:
+            i, on_face = lanes.first_bit(on_face), on_face & (on_face - 1)
+            rings[lanes.lane(ring_of, i)] |= lanes.lane(sectors, i)
     edge, full, beyond = 0, 0, _SECTORS
     for ring in range(7, len(rings) - 2):
         within = lanes.count_bits(
@@ -191,14 +198,16 @@ def _outline(
     local: np.ndarray, count: int, u: float, v: float, w: float, a: float, b: float, c: float, edge: float
 ) -> tuple[float, float]:
     """The radius of the face within `edge`, and how drawn out it is: 0 for a disc or a ring, 1 for a line."""
-    square = fourth = along = across = 0.0
-    for p in range(count):
-        x, y, z = local[0, p] - u, local[1, p] - v, local[2, p] - w
-        squared = x * x + y * y + z * z
-        if abs(a * x + b * y + c * z) < _THICKNESS and squared < edge * edge:
-            s, t = _in_plane(x, y, z, a, b, c)
-            square, fourth = square + squared, fourth + squared * squared
-            along, across = along + s * s - t * t, across + 2 * s * t
+    lanes.keep_loops()
+    squares = fourths = alongs = acrosses = zero = lanes.splat(0.0, _LANES)
+    for p in range(0, count, _LANES):
+        x, y, z = _row(local, 0, p) - u, _row(local, 1, p) - v, _row(local, 2, p) - w
+        squared, (s, t) = x * x + y * y + z * z, _in_plane(x, y, z, a, b, c)
+        k = _within(x * a + y * b + z * c, -_THICKNESS, _THICKNESS, blocks.only_present(zero + 1, count - p))
+        k = lanes.where_less(squared, edge * edge, k, 0)
+        squares, fourths = squares + k * squared, fourths + k * squared * squared
+        alongs, acrosses = alongs + k * (s * s - t * t), acrosses + k * s * t * 2
+    square, fourth, along, across = total(squares), total(fourths), total(alongs), total(acrosses)
     scale = 1 - (a * a if abs(a) < 0.7 else b * b)
     # For a disc this is about its radius, and for a ring little more than its outer one.
     return np.sqrt(1.35 * fourth / square), np.hypot(along, across) / scale / square
@@ -209,22 +218,25 @@ def _standing(
     local: np.ndarray, count: int, a: float, b: float, c: float, size: float, beyond: int, levels: np.ndarray
 ) -> float:
     """From 0 to 1: how clearly the face ends in a cliff, above ground that is parallel to it."""
+    lanes.keep_loops()
     levels[:] = 0
-    face = rim = off_rim = slope = above = 0.0
+    faces = rims = on_rims = slopes = aboves = lanes.splat(0.0, _LANES)
     around = 0
-    for p in range(count):
-        x, y, z, weight = local[0, p], local[1, p], local[2, p], local[3, p]
-        height = a * x + b * y + c * z
-        out = (x * x + y * y + z * z - height * height) / (size * size)
-        face += weight * ((abs(height) < _THICKNESS) & (out < 1.2**2))
-        if 0.7**2 < out < 0.92**2:
-            rim, off_rim = rim + weight, off_rim + weight * (abs(height) > _THICKNESS)
-        elif 1.15**2 < out < 2.3**2:
-            if height < -0.35:
-                levels[int(-10 * height)] += weight
-                around |= 1 << _sector(x, y, z, a, b, c)
-            above += weight * (height > _THICKNESS)
-            slope += weight * ((-0.35 <= height <= _THICKNESS) & (1.3**2 < out < 1.8**2))
+    for p in range(0, count, _LANES):
+        x, y, z, weight = _row(local, 0, p), _row(local, 1, p), _row(local, 2, p), _row(local, 3, p)
+        height = x * a + y * b + z * c
+        out = (x * x + y * y + z * z - height * height) * (1 / (size * size))
+        level, outside = _within(height, -_THICKNESS, _THICKNESS, weight), _within(out, 1.15**2, 2.3**2, weight)
+        faces = faces + lanes.where_less(out, 1.2**2, level, 0)
+        rims, on_rims = rims + _within(out, 0.7**2, 0.92**2, weight), on_rims + _within(out, 0.7**2, 0.92**2, level)
+        aboves = aboves + _within(height, _THICKNESS, np.inf, outside)
+        slopes = slopes + _within(height, -0.35, _THICKNESS, _within(out, 1.3**2, 1.8**2, weight))
+        low, sectors = (height < -0.35) & ~(outside == 0), _sector_bits(x, y, z, a, b, c)
+        while low:
+            i, low = lanes.first_bit(low), low & (low - 1)
+            levels[int(-10 * lanes.lane(height, i))] += lanes.lane(weight, i)
+            around |= lanes.lane(sectors, i)
+    face, rim, off_rim, slope, above = total(faces), total(rims), total(rims - on_rims), total(slopes), total(aboves)
     below = ground = 0.0
     for level in range(len(levels) - 2):
         below, ground = below + levels[level], max(ground, levels[level] + levels[level + 1] + levels[level + 2])
@@ -236,15 +248,24 @@ def _standing(
 
 
 @inlined
-def _sector(x: float, y: float, z: float, a: float, b: float, c: float) -> int:
-    """Which sixteenth of the turn about the axis (a, b, c) an offset points into."""
-    s, t = _in_plane(x, y, z, a, b, c)
-    wide = min(abs(s), abs(t)) > 0.4142 * max(abs(s), abs(t))
-    return (s < 0) * 8 + (t < 0) * 4 + (abs(s) < abs(t)) * 2 + wide
+def _within(value: lanes.Lanes, low: float, high: float, weight: lanes.Lanes) -> lanes.Lanes:
+    """The weight where the value lies between two bounds, and zero elsewhere."""
+    return lanes.where_less(value, high, lanes.where_less(value * -1, -low, weight, 0), 0)
 
 
 @inlined
-def _in_plane(x: float, y: float, z: float, a: float, b: float, c: float) -> tuple[float, float]:
-    """An offset along two axes that are square to (a, b, c) and to each other, and of one length: 0.7 to 1."""
-    along = a * x + b * y + c * z
-    return (x - a * along, c * y - b * z) if abs(a) < 0.7 else (y - b * along, a * z - c * x)
+def _sector_bits(x: lanes.Lanes, y: lanes.Lanes, z: lanes.Lanes, a: float, b: float, c: float) -> lanes.Lanes:
+    """One of 16 bits, for the sixteenth of the turn about the axis (a, b, c) that each offset points into."""
+    (s, t), one = _in_plane(x, y, z, a, b, c), lanes.splat(1, _LANES)
+    ss, tt = s * s, t * t
+    sector = (
+        lanes.where_less(s, 0, one * 8, 0) + lanes.where_less(t, 0, one * 4, 0) + lanes.where_less(ss, tt, one * 2, 0)
+    )
+    return one << sector + lanes.where_less(max(ss, tt) * 0.4142**2, min(ss, tt), one, 0)
+
+
+@inlined
+def _in_plane(x: lanes.Lanes, y: lanes.Lanes, z: lanes.Lanes, a: float, b: float, c: float) -> tuple[lanes.Lanes, ...]:
+    """Offsets along two axes that are square to (a, b, c) and to each other, and of one length: 0.7 to 1."""
+    along = x * a + y * b + z * c
+    return (x - along * a, y * c - z * b) if abs(a) < 0.7 else (y - along * b, z * a - x * c)

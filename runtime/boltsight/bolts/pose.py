@@ -1,5 +1,6 @@
 """Where a bolt is thought to be, and the frame that goes with it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,9 +39,10 @@ class Pose:
 
 def basis_about(axis: np.ndarray) -> np.ndarray:
     """Rows x, y, z, with z along `axis` and x where `angle_deg` counts from."""
-    a, b, c = map(float, axis)
-    x = np.array([1 - a * a, -a * b, -a * c] if abs(a) < 0.9 else [-b * a, 1 - b * b, -b * c])
-    u, v, w = x / np.sqrt(x @ x)
+    a, b, c = np.asarray(axis, np.float64).tolist()
+    u, v, w = (1 - a * a, -a * b, -a * c) if abs(a) < 0.9 else (-b * a, 1 - b * b, -b * c)
+    length = math.hypot(u, v, w)
+    u, v, w = u / length, v / length, w / length
     return np.array([[u, v, w], [b * w - c * v, c * u - a * w, a * v - b * u], [a, b, c]])
 
 

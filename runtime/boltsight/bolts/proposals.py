@@ -1,7 +1,7 @@
 """From a rough candidate to an exact pose, by geometry alone, with the evidence that the network then weighs.
 
-This step turns down most candidates for a fraction of the network's cost, and it lets the network see every head centred,
-upright and at one scale.
+This step turns down most candidates for a fraction of the network's cost, and it lets the network see every head
+centred, upright and at one scale.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from boltsight.bolts.outlines import CIRCLE, Outline, fit_outline
 from boltsight.bolts.pose import Pose
 from boltsight.bolts.sizes import KINDS, nearest_size
 from boltsight.bolts.survey import Survey
-from boltsight.bolts.tops import Top, level_top
+from boltsight.bolts.tops import Top, distances_from_axis, level_top, ring
 from boltsight.result import Kind
 
 #: The length of a proposal's evidence. Its first two entries are the levels next to the head and around it.
@@ -62,7 +62,7 @@ def _settle(candidate: Pose, local: np.ndarray) -> tuple[Top | None, Outline | N
     start = Pose(candidate.center, candidate.axis, candidate.radius / 1.03)
     for _ in range(3):
         top = level_top(candidate, local, start, "nut")
-        outline = top and _best_outline(top)
+        outline = _best_outline(top) if top else None
         if top is None or outline is None or not 0.5 < outline.shape[2] / candidate.radius < 1.6:
             return top, None
         before, start = start, top.pose_of(outline)
@@ -77,8 +77,7 @@ def _best_outline(top: Top) -> Outline | None:
     hexagon = fit_outline(rim, 6, np.zeros(2), radius)
     if hexagon is None:
         return None
-    middle = top.points[top.out < 0.4 * radius, 2]
-    hollow = (middle > -0.15 * radius).sum() < 0.1 * (radius / top.pitch) ** 2
+    hollow = len(top.ring(0, 0.4 * radius, -0.15 * radius, np.inf)) < 0.1 * (radius / top.pitch) ** 2
     if hexagon.lead(CIRCLE) > (5 if hollow else -1.5):
         return hexagon
     return fit_outline(rim, CIRCLE, hexagon.shape[:2], 1.04 * hexagon.shape[2])
@@ -88,7 +87,7 @@ class _Levels:
     """The commonest height in rings about the axis, in radii, and the share of each ring that lies at it."""
 
     def __init__(self, points: np.ndarray, pitch: float) -> None:
-        self._heights, self._out, self._pitch = points[:, 2], np.hypot(points[:, 0], points[:, 1]), pitch
+        self._points, self._out, self._pitch = points, distances_from_axis(points), pitch
         self.middle = self._level(0, 0.4, np.inf)
         self.beside = self._level(1.05, 1.25, -0.3)
         self.near = self._level(1.35, 1.7, -0.3)
@@ -106,13 +105,12 @@ class _Levels:
         return Pose(tip.center + nut[0] * tip.radius * tip.axis, tip.axis, 1.65 * tip.radius)
 
     def _level(self, inner: float, outer: float, highest: float) -> tuple[float, float]:
-        heights = self._heights[(self._out >= inner) & (self._out < outer) & (self._heights < highest)]
+        heights = ring(self._points, self._out, inner, outer, -np.inf, highest)[:, 2]
         if len(heights) < 3:
             return 0.0, 0.0
-        some = heights[:: 1 + len(heights) // 300]
-        height = commonest_height(some, np.ones(len(some)), 0.08)
+        height = commonest_height(heights[:: 1 + len(heights) // 300], 0.08)
         return height, min(
-            1.5, float((abs(heights - height) < 0.06).sum() * self._pitch**2 / np.pi / (outer**2 - inner**2))
+            1.5, float(np.count_nonzero(abs(heights - height) < 0.06) * self._pitch**2 / np.pi / (outer**2 - inner**2))
         )
 
 

@@ -18,7 +18,7 @@ _OVERSIZE = np.array([0.99, 1.005, 1.02, 1.035, 1.05], np.float32)[:, None, None
 def refine_recess(recess: Outline, rim: Rim, deep: np.ndarray, center: np.ndarray, apothem: float) -> Outline:
     """`deep` is (N, 3): the points on the walls and the floor. `apothem` is the nominal one."""
     points = np.concatenate([rim.top, deep])
-    inside = np.repeat(np.float32([-1, 1]), [len(rim.top), len(deep)])
+    inside = np.repeat(np.array([-1, 1], np.float32), [len(rim.top), len(deep)])
     out = np.linalg.norm(points[:, :2] - center, axis=1) / apothem
     telling = (out > 0.9) & (out < 1.25)
     points, inside = points[telling], inside[telling]

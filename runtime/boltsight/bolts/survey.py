@@ -3,13 +3,16 @@
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.cells import Cells, gather, sort_into_cells
+from boltsight.bolts.cells import Cells, gather, position, sort_into_cells
 from boltsight.bolts.pose import Pose
+from boltsight.geometry import lanes
 from boltsight.jit import inlined, kernel
 
 VOXEL_MM = 1.5
 
 _CELL_MM = 16.0
+#: How many points ahead memory is fetched.
+_AHEAD = 48
 _PITCH_SAMPLES = 256
 _RANKS = [_PITCH_SAMPLES // 2, _PITCH_SAMPLES // 8]
 
@@ -42,9 +45,8 @@ class Survey:
         center = np.asarray(pose.center, np.float64)
         voxels = _voxels_in_column(self._cells, center, pose.basis, limits)
         among = self.voxels.members(voxels)
-        if most and len(among) > 2 * most:
-            among = among[(np.arange(most) * (len(among) / most)).astype(int)]
-        return _points_in_column(self.points, among, center, pose.basis, limits)
+        count = most if most and len(among) > 2 * most else len(among)
+        return _points_in_column(self.points, among, count, center, pose.basis, limits)
 
 
 @kernel
@@ -57,7 +59,8 @@ def _gaps_across(cells: Cells, positions: np.ndarray) -> np.ndarray:
         for _ in range(2):
             gaps[i], line = np.inf, (a, b, c)
             for p in found[:count]:
-                u, v, w = cells.points[p, 0] - x, cells.points[p, 1] - y, cells.points[p, 2] - z
+                other = position(cells, p)
+                u, v, w = other[0] - x, other[1] - y, other[2] - z
                 length = np.sqrt(u * u + v * v + w * w)
                 if 0 < length < gaps[i] and abs(u * line[0] + v * line[1] + w * line[2]) < 0.7 * length:
                     gaps[i], a, b, c = length, u / length, v / length, w / length
@@ -68,32 +71,44 @@ def _gaps_across(cells: Cells, positions: np.ndarray) -> np.ndarray:
 def _voxels_in_column(cells: Cells, center: np.ndarray, basis: np.ndarray, limits: np.ndarray) -> np.ndarray:
     reach, below, above = limits[0] + VOXEL_MM, limits[1] + VOXEL_MM, limits[2] + VOXEL_MM
     up, radius = (above - below) / 2, np.hypot(reach, (above + below) / 2)
-    found, kept = np.empty(min(len(cells.points), int((2 * radius / VOXEL_MM) ** 3)), np.int32), 0
+    found, kept = np.empty(min(len(cells.indices), int((2 * radius / VOXEL_MM) ** 3)) + 8, np.int32), 0
     x, y, z = center[0] + up * basis[2, 0], center[1] + up * basis[2, 1], center[2] + up * basis[2, 2]
+    frame = _unpacked(center, basis)
     for p in found[: gather(cells, x, y, z, radius, found)]:
-        u, v, w = _local(cells.points[p, 0], cells.points[p, 1], cells.points[p, 2], center, basis)
-        found[kept] = cells.indices[p]
-        kept += (u * u + v * v < reach * reach) & (-below < w < above)
+        u, v, w = _local(position(cells, p), frame)
+        lanes.put(found, kept, lanes.get(cells.indices, p))
+        kept += (u * u + v * v < reach * reach) & (-below < w) & (w < above)
     return found[:kept].copy()
 
 
 @kernel
 def _points_in_column(
-    points: np.ndarray, among: np.ndarray, center: np.ndarray, basis: np.ndarray, limits: np.ndarray
+    points: np.ndarray, among: np.ndarray, count: int, center: np.ndarray, basis: np.ndarray, limits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    indices, local, kept = np.empty(len(among), np.int32), np.empty((len(among), 3), np.float32), 0
-    for p in among:
-        u, v, w = _local(points[p, 0], points[p, 1], points[p, 2], center, basis)
-        indices[kept], local[kept, 0], local[kept, 1], local[kept, 2] = p, u, v, w
-        kept += (u * u + v * v < limits[0] ** 2) & (w > -limits[1]) & (w < limits[2])
+    """Of `count` points, taken in even steps through `among`."""
+    indices, local, kept = np.empty(count, np.int32), np.empty((count, 3), np.float32), 0
+    frame, step, reach, below, above = _unpacked(center, basis), len(among) / count, limits[0], limits[1], limits[2]
+    for i in range(count):
+        lanes.prefetch(points, 3 * lanes.get(among, int(min(i + _AHEAD, count - 1) * step)))
+        p = lanes.get(among, int(i * step))
+        u, v, w = _local((lanes.get(points, 3 * p), lanes.get(points, 3 * p + 1), lanes.get(points, 3 * p + 2)), frame)
+        lanes.put(indices, kept, p)
+        lanes.put(local, 3 * kept, u)
+        lanes.put(local, 3 * kept + 1, v)
+        lanes.put(local, 3 * kept + 2, w)
+        kept += (u * u + v * v < reach * reach) & (w > -below) & (w < above)
     return indices[:kept], local[:kept]
 
 
 @inlined
-def _local(x: float, y: float, z: float, center: np.ndarray, basis: np.ndarray) -> tuple[float, float, float]:
-    x, y, z = x - center[0], y - center[1], z - center[2]
-    return (
-        x * basis[0, 0] + y * basis[0, 1] + z * basis[0, 2],
-        x * basis[1, 0] + y * basis[1, 1] + z * basis[1, 2],
-        x * basis[2, 0] + y * basis[2, 1] + z * basis[2, 2],
-    )
+def _unpacked(center: np.ndarray, basis: np.ndarray) -> tuple[lanes.Lanes, ...]:
+    """The origin, and what a step along each of the cloud's axes is in the frame."""
+    rows = lanes.load(basis, 0, 9)
+    return lanes.load(center, 0, 3), lanes.pick(rows, 0, 3, 3), lanes.pick(rows, 1, 3, 3), lanes.pick(rows, 2, 3, 3)
+
+
+@inlined
+def _local(point: tuple[float, float, float], frame: tuple[lanes.Lanes, ...]) -> tuple[float, float, float]:
+    x, y, z = point[0] - lanes.lane(frame[0], 0), point[1] - lanes.lane(frame[0], 1), point[2] - lanes.lane(frame[0], 2)
+    local = frame[1] * x + frame[2] * y + frame[3] * z
+    return lanes.lane(local, 0), lanes.lane(local, 1), lanes.lane(local, 2)

@@ -10,6 +10,9 @@ from boltsight.bolts.outlines import Outline, Rim, fit_outline
 from boltsight.bolts.pose import Pose
 from boltsight.bolts.recess import refine_recess
 from boltsight.bolts.sizes import nearest_size
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.jit import kernel
 from boltsight.result import Kind
 
 # The part of a top face that is flat on every make, in radii: clear of the chamfer, and of lettering, stud or recess.
@@ -38,13 +41,16 @@ class Top:
         x, y, apothem, _ = outline.shape
         return Pose(self.frame.from_local(np.array([x, y, 0])), self.frame.axis, float(apothem))
 
+    def ring(self, inner: float, outer: float, low: float, high: float) -> np.ndarray:
+        return ring(self.points, self.out, inner, outer, low, high)
+
     def rim(self, side: float = 1.0) -> Rim:
         """The points about the outer edge, or with a `side` of -1 about a recess."""
-        radius, slack, depth = self.frame.radius, 2 * self.face.noise, -self.points[:, 2]
-        near = (self.out > 0.62 * radius) & (self.out < 1.5 * radius) if side > 0 else self.out < 0.85 * radius
-        top = (depth > -0.05 * radius - 1.5 * slack) & (depth < (_CHAMFER if side > 0 else 0.1) * radius + slack)
-        wall = (depth > _WALL[0] * radius + slack) & (depth < _WALL[1] * radius)
-        top_points, wall_points = (self.points.compress(near & part, axis=0) for part in (top, wall))
+        radius, slack = self.frame.radius, 2 * self.face.noise
+        near = (0.62 * radius, 1.5 * radius) if side > 0 else (0.0, 0.85 * radius)
+        top = -(_CHAMFER if side > 0 else 0.1) * radius - slack, 0.05 * radius + 1.5 * slack
+        wall = -_WALL[1] * radius, -_WALL[0] * radius - slack
+        top_points, wall_points = (self.ring(*near, *heights) for heights in (top, wall))
         return Rim(top_points, wall_points, side, self.pitch, self.face.noise)
 
     def fit_recess(self, head: Outline) -> Outline | None:
@@ -57,21 +63,47 @@ class Top:
             or abs(recess.shape[2] - apothem) > 0.08 * apothem + 0.4 * self.pitch
         ):
             return recess
-        deep = (self.out < 0.8 * radius) & (self.points[:, 2] < -_WALL[0] * radius - 2 * self.face.noise)
-        return refine_recess(recess, rim, self.points[deep], center, apothem)
+        deep = self.ring(0, 0.8 * radius, -np.inf, -_WALL[0] * radius - 2 * self.face.noise)
+        return refine_recess(recess, rim, deep, center, apothem)
 
 
 def level_top(frame: Pose, local: np.ndarray, start: Pose, kind: Kind) -> Top | None:
     """Fit the top face near `start` to points that are given in `frame`."""
     points, radius, (inner, outer) = frame.reframe(local, start), start.radius, _FLAT[kind]
-    out = np.sqrt(points[:, 0] ** 2 + points[:, 1] ** 2)
-    ring = points.compress(
-        (out >= inner * radius) & (out < outer * radius) & (abs(points[:, 2]) < 0.4 * radius), axis=0
-    )
-    heights = ring[:: 1 + len(ring) // 400, 2]
-    face = len(ring) and fit_face(ring, commonest_height(heights, np.ones(len(heights)), 0.1 * radius), 0.1 * radius)
+    out = distances_from_axis(points)
+    flat = ring(points, out, inner * radius, outer * radius, -0.4 * radius, 0.4 * radius)
+    heights = flat[:: 1 + len(flat) // 400, 2]
+    face = len(flat) and fit_face(flat, commonest_height(heights, 0.1 * radius), 0.1 * radius)
     if not face:
         return None
     filled = face.counts[face.counts > 0.5 * face.counts.max()].mean() / 0.87  # 0.87 is the mean robust weight
     pitch = float(np.sqrt(np.pi * (outer**2 - inner**2) * radius**2 / SECTORS / filled))
     return Top(start, points, out, face, pitch).tilted(face.slope)
+
+
+def ring(points: np.ndarray, out: np.ndarray, inner: float, outer: float, low: float, high: float) -> np.ndarray:
+    """The rows of (N, 3) points from `inner` to `outer` away from the axis, and between two heights."""
+    return _ring(points, out, float(inner), float(outer), float(low), float(high))
+
+
+@kernel
+def _ring(points: np.ndarray, out: np.ndarray, inner: float, outer: float, low: float, high: float) -> np.ndarray:
+    lanes.keep_loops()
+    found, count, zero = np.empty(len(points) + WIDTH, np.int32), 0, lanes.splat(0.0, WIDTH)
+    for first in range(0, len(points), WIDTH):
+        z, away = blocks.rows(points, first)[2], blocks.entries(out, first)
+        inside = (zero + inner <= away) & (away < outer) & (zero + low < z) & (z < high)
+        count = blocks.append_where(found, count, inside & blocks.present(len(points) - first), first)
+    kept = np.empty((count, 3), np.float32)
+    for i in range(count):
+        lanes.store(kept, 3 * i, lanes.load(points, 3 * found[i], 3))
+    return kept
+
+
+@kernel
+def distances_from_axis(points: np.ndarray) -> np.ndarray:
+    out = np.empty(len(points) + WIDTH, np.float32)
+    for first in range(0, len(points), WIDTH):
+        x, y, _ = blocks.rows(points, first)
+        lanes.store(out, first, lanes.sqrt(x * x + y * y))
+    return out[: len(points)]

@@ -4,8 +4,6 @@ The points lie in buckets with boxes. A new sample only visits the buckets whose
 farthest point is to the earlier samples.
 """
 
-from typing import Any
-
 import numpy as np
 
 from boltsight.errors import InputError
@@ -49,9 +47,6 @@ _BLOCK, _REACH = 32, 24
 _NEVER = -1.0
 _NEVER_BITS, _INFINITY_BITS = np.array([_NEVER, np.inf], np.float32).view(np.int32).tolist()
 
-# Not a literal, for which Numba would compile `grow` a second time.
-_ROOT: Any = np.int64(0)
-
 _allocate = kernel(allocate)
 
 
@@ -90,7 +85,7 @@ def sample_groups(points: np.ndarray, ends: np.ndarray, shares: np.ndarray) -> n
             part = points[ends[group] : ends[group + 1]]
             records, boxes, links = _allocate(len(part))
             plant(part, records, boxes, links)
-            grow(records, boxes, links, _ROOT, _ROOT + 1, _bucket_size(len(part)))
+            grow(records, boxes, links, 0, 1, _bucket_size(len(part)))
             for index in _sample(records, boxes, links, shares[group]):
                 order[taken], taken = ends[group] + index, taken + 1
     return order

@@ -53,6 +53,8 @@ def spread(context: Any, builder: Any, value: Any, given: types.Type, kind: Lane
 
 def address_of(context: Any, builder: Any, signature: Any, values: Any, vector: ir.Type) -> Any:
     """Of the array and offset that are a call's first two arguments."""
+    if signature.args[0].layout != "C":
+        raise TypeError(f"offsets need a contiguous array, not {signature.args[0]}")
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     offset = context.cast(builder, values[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())

@@ -62,8 +62,9 @@ class Voxels:
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        ends = np.cumsum(self.counts, dtype=np.int32) - self.counts
-        return _sort_by_voxel(self.of_point, ends), ends
+        order, ends = np.empty(len(self.of_point) + 8, np.int32), np.cumsum(self.counts, dtype=np.int32) - self.counts
+        _sort_by_voxel(self.of_point, ends, order)
+        return order, ends
 
 
 def voxel_grid(points: np.ndarray, size: float) -> Voxels:
@@ -230,23 +231,25 @@ def _means(cells: np.ndarray, sums: np.ndarray, size: float, centroids: np.ndarr
 
 
 @kernel
-def _sort_by_voxel(of_point: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _sort_by_voxel(of_point: np.ndarray, ends: np.ndarray, order: np.ndarray) -> None:
     """`ends` comes holding where each voxel starts."""
-    order = np.empty(len(of_point), np.int32)
     for i in range(len(of_point)):
-        voxel = np.uint32(of_point[i])
-        order[np.uint32(ends[voxel])] = i
-        ends[voxel] += 1
-    return order
+        place = get(ends, of_point[i])
+        put(order, place, i)
+        put(ends, of_point[i], place + 1)
 
 
 @kernel
 def _gather(order: np.ndarray, ends: np.ndarray, counts: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    keep_loops()
     size = 0
     for voxel in voxels:
         size += counts[voxel]
-    members, size = np.empty(size, np.int32), 0
-    for voxel in voxels:
-        for i in range(ends[voxel] - counts[voxel], ends[voxel]):
-            members[size], size = order[i], size + 1
-    return members
+    members, size = np.empty(size + 8, np.int32), 0
+    for place, voxel in enumerate(voxels):
+        prefetch(order, get(ends, get(voxels, min(place + 8, len(voxels) - 1))) - 1)
+        count = get(counts, voxel)
+        for i in range(0, count, 8):  # what goes too far is overwritten by the next voxel
+            store(members, size + i, load(order, get(ends, voxel) - count + i, 8))
+        size += count
+    return members[:size]
