@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from objects.scenery import box, turned
+from objects.scenery import box, lidar_view, turned
 
 from boltsight import ObjectClassifier
 from boltsight.cloud import admit
 from boltsight.errors import InputError
 from boltsight.objects import ObjectDetector
 from boltsight.objects.naming import Namer
-from boltsight_training.objects import synthetic
+from boltsight_training.objects import street
 from boltsight_training.objects.meshes import surface_points
 from boltsight_training.simulator import random_scan
 
@@ -72,13 +72,25 @@ def test_an_unsure_model_gives_unknown(classifier):
     probabilities[[7, 24, 40]] = 0.45, 0.4, 0.15
     assert namer.name(probabilities, fits) == ("unknown", pytest.approx(0.55))
     fits[24] = False
-    assert namer.name(probabilities, fits) == ("car", pytest.approx(0.45 / 0.7))
+    assert namer.name(probabilities, fits) == ("car", pytest.approx(0.45 / 0.66))
 
 
-@pytest.mark.parametrize("name", synthetic.MAKERS)
-def test_people_and_cars_are_named(detector, name):
-    thing = synthetic.MAKERS[name](np.random.default_rng(99), 20_000)
-    assert detector.detect(on_a_floor(thing[thing[:, 1] < 0.1]))[0].label == name
+def test_a_person_and_a_car_in_a_lidar_sweep_are_named(detector):
+    rng = np.random.default_rng(99)
+    person, car = (
+        np.add(street.person(rng).triangles, [-3, 10, 0]),
+        np.add(turned(street.car(rng).triangles, 80), [3, 9, 0]),
+    )
+    points, _ = lidar_view([box((90, 90, 1), (0, 0, -1)), person, car])
+    assert [one.label for one in detector.detect(admit(points, "m"))] == ["car", "person"]
+
+
+def test_a_generated_sweep_shows_the_near_side_of_a_body():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        points = street.swept(lambda _: street.Body(box((3, 3, 2.5)), 0, roughness=0), rng)
+        assert np.ptp(points[:, 0]) < 1e-3
+        assert 0.5 < np.ptp(points[:, 1]) <= 3
 
 
 def test_nothing_on_a_machined_part_gets_a_name(detector):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from boltsight.objects.boxes import Box, box_along, upright_box
 from boltsight.objects.classifier import ObjectClassifier
 from boltsight.objects.clusters import FEWEST_VOXELS, cluster
 from boltsight.objects.creases import split_at_creases
-from boltsight.objects.naming import UNKNOWN, Namer
+from boltsight.objects.naming import LEAST_SCORE, UNKNOWN, Namer
 from boltsight.objects.people import split_people
 from boltsight.objects.rejoin import rejoin
 from boltsight.objects.scene import Scene, survey
@@ -24,7 +25,6 @@ from boltsight.threads import parallel_map
 
 # People, cars and tall furniture are full of creases, so only lower clusters are parted at them.
 _TALLEST_PILE_MM = 900
-# A cluster that is named as surely as this is one thing, whatever its creases.
 _SURE = 0.85
 
 
@@ -38,6 +38,10 @@ class _Thing:
     probabilities: np.ndarray
     label: str
     score: float
+
+    @property
+    def sure(self) -> bool:
+        return self.label != UNKNOWN and self.score >= _SURE
 
 
 class ObjectDetector:
@@ -64,7 +68,8 @@ class ObjectDetector:
         things = self._describe(scene, cluster(scene))
         low = [thing for thing in things if thing.box.extent[2] < _TALLEST_PILE_MM]
         tall = [thing for thing in things if thing.box.extent[2] >= _TALLEST_PILE_MM]
-        things = self._part_piles(scene, low) + self._part_people(scene, tall)
+        things = self._part_piles(scene, low)
+        things += chain(*parallel_map(lambda thing: self._part_people(scene, thing), tall))
         found = parallel_map(lambda thing: self._report(cloud, scene, thing), things)
         return sorted(found, key=lambda detection: -detection.points)
 
@@ -84,11 +89,8 @@ class ObjectDetector:
         return [_Thing(i, box, fits, p, *self._namer.name(p, fits, narrowed=False)) for i, box, fits, p in rows]
 
     def _part_piles(self, scene: Scene, things: Sequence[_Thing]) -> list[_Thing]:
-        def split(thing: _Thing) -> list[np.ndarray]:
-            sure = thing.label != UNKNOWN and thing.score >= _SURE
-            return [thing.indices] if sure else split_at_creases(scene, thing.indices)
-
-        splits = parallel_map(split, things)
+        """What is surely named is one thing, whatever its creases."""
+        splits = parallel_map(lambda t: [t.indices] if t.sure else split_at_creases(scene, t.indices), things)
         pieces = [piece for parts in splits for piece in parts]
         wholes = [
             thing if len(parts) == 1 else None for thing, parts in zip(things, splits, strict=True) for _ in parts
@@ -101,22 +103,24 @@ class ObjectDetector:
                 changed.append(np.concatenate([pieces[place] for place in places]))
         return kept + self._describe(scene, changed)
 
-    def _part_people(self, scene: Scene, things: Sequence[_Thing]) -> list[_Thing]:
-        parted = []
-        for thing in things:
-            figures, rest = split_people(scene, thing.indices) if thing.label in (UNKNOWN, "person") else ([], ())
-            others = [np.array(rest)] if len(rest) >= FEWEST_VOXELS else []
-            parts = self._describe(scene, figures + others) if len(figures + others) > 1 else []
-            # A post beside a hedge has a figure's build too, so with anything left over the classifier must agree.
-            agreed = not others or any(part.label == "person" for part in parts[:-1])
-            parted += parts if parts and agreed else [thing]
-        return parted
+    def _part_people(self, scene: Scene, thing: _Thing) -> list[_Thing]:
+        figures, rest = split_people(scene, thing.indices) if thing.label in (UNKNOWN, "person") else ([], ())
+        if len(rest) < FEWEST_VOXELS:
+            return self._describe(scene, figures) if len(figures) > 1 else [thing]
+        # A car's corner has a figure's build too, so to be cut out of something else it must surely be a person.
+        people = [part for part in self._describe(scene, figures) if part.label == "person" and part.sure]
+        if not people:
+            return [thing]
+        others = np.setdiff1d(thing.indices, np.concatenate([person.indices for person in people]))
+        return people + self._describe(scene, [others])
 
     def _report(self, cloud: Cloud, scene: Scene, thing: _Thing) -> DetectedObject:
         members = scene.members(thing.indices)
         box = box_along(cloud.points.take(members, axis=0), thing.box.axes @ scene.axes)
         box = _grounded(scene, thing.indices, box)
-        label, score = self._namer.name(thing.probabilities, thing.fitting)
+        # With neither a support nor a setting, up is a guess, and the thing may be a piece of something larger.
+        guessed = self._up is None and not scene.clearance
+        label, score = self._namer.name(thing.probabilities, thing.fitting, least=_SURE if guessed else LEAST_SCORE)
         extent, (along, across, up) = tuple((box.extent / cloud.mm_per_unit).tolist()), box.axes.tolist()
         center, axes = cloud.to_input(box.center), (tuple(along), tuple(across), tuple(up))
         return DetectedObject(label, score, center, extent, axes, len(members), cloud.rows[members])

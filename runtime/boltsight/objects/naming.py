@@ -8,12 +8,12 @@ from boltsight.errors import InputError
 from boltsight.objects.classifier import ObjectClassifier, softmax
 
 UNKNOWN = "unknown"
-LEAST_SCORE = 0.6
+LEAST_SCORE = 0.5
 
 # What a class that is ruled out keeps of its weight. At 0, a thing would take the one name left, however unlike it.
-_RULED_OUT = 0.25
+_RULED_OUT = 0.15
 # Training's simulated views have about this many points, so a denser one would be new to the model.
-_VIEW_POINTS = 400
+VIEW_POINTS = 400
 
 
 class Namer:
@@ -42,16 +42,18 @@ class Namer:
         asked = [place for place, fits in enumerate(fitting) if fits.any()]
         probabilities = np.zeros((len(clouds), len(self._wanted) + 1))
         probabilities[:, -1] = 1
-        views = [self._classifier.layout.sample(clouds[place])[:_VIEW_POINTS] for place in asked]
+        views = [self._classifier.layout.sample(clouds[place])[:VIEW_POINTS] for place in asked]
         probabilities[asked] = softmax(self._classifier.logits(views))
         return probabilities
 
-    def name(self, probabilities: np.ndarray, fitting: np.ndarray, *, narrowed: bool = True) -> tuple[str, float]:
+    def name(
+        self, probabilities: np.ndarray, fitting: np.ndarray, *, narrowed: bool = True, least: float = LEAST_SCORE
+    ) -> tuple[str, float]:
         """A label and its score. The score of `unknown` is what the best class falls short of 1."""
         allowed = np.append(fitting & self._wanted if narrowed else fitting, False)
         weights = probabilities * np.append(np.where(allowed[:-1], 1, _RULED_OUT), 1)
         scores = allowed * weights / weights.sum()
         best = int(scores.argmax())
-        if scores[best] < LEAST_SCORE:
+        if scores[best] < least:
             return UNKNOWN, float(1 - scores[best])
         return self._classifier.classes[best], float(scores[best])

@@ -1,7 +1,8 @@
 """The object classifier as the trainer sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,7 +16,7 @@ from torch.nn import functional as F
 from boltsight.errors import InputError
 from boltsight.inference import Backend
 from boltsight.objects.shapes import ShapeLayout
-from boltsight_training.objects import augment, synthetic
+from boltsight_training.objects import augment, street, synthetic
 from boltsight_training.objects.batches import arrange
 from boltsight_training.objects.evaluation import evaluate_model
 from boltsight_training.objects.networks import AlignedPointNet, LocalNet, orthogonality_loss
@@ -66,9 +67,11 @@ class DataSettings(Section):
     sparse: Share = 0.35
     stretch: float = Field(1.3, ge=1)
     jitter: float = Field(0.0, ge=0)
-    #: The share of the views that show things of no class, and the classes that get generated shapes too.
+    #: The share of the views that show things of no class.
     clutter: float = Field(0.15, ge=0, lt=1)
-    generate: tuple[Literal["person", "car"], ...] = ()
+    #: The share of a batch that is generated lidar sweeps, and the weight of each class in them beside scenery's 3.
+    sweeps: Share = 0.0
+    street: dict[Literal["person", "car"], PositiveInt] = Field(default_factory=dict)
     generated_shapes: PositiveInt = 1000
     label_smoothing: Share = 0.1
     orthogonality: float = Field(0.001, ge=0)
@@ -84,36 +87,42 @@ class ObjectJob:
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         network, self._data = NetworkSettings.parse(recipe.network, "network"), DataSettings.parse(recipe.data, "data")
         self._layout, self._views = network.layout, round(self._data.views * recipe.batch_size)
-        self._whole = recipe.batch_size - self._views
+        self._sweeps = round(self._data.sweeps * recipe.batch_size)
+        self._whole = recipe.batch_size - self._views - self._sweeps
         shapes = load_shapes(self._data.path, "train", self._layout, self._data.units)
         held = shapes.validation_rows(self._data.validation)
         _check(shapes, held, self._data, recipe.batch_size)
         self._rows = np.setdiff1d(np.arange(len(shapes.labels)), held)
         self.classes: Sequence[str] = shapes.classes
         self.preprocessing: Mapping[str, Any] = asdict(self._layout) | {"sizes_m": size_limits(shapes, self._data)}
-        clouds, labels, self._view_odds = self._with_generated(shapes, network.reject, recipe.seed)
+        clouds, labels = list(shapes.clouds), shapes.labels.tolist()
+        self._generate(clouds, labels, network.reject, recipe.seed)
         self._examples = [self._layout.arrange(clouds[row]) for row in held[:: max(1, len(held) // 4)][:4]]
         self._points = torch.tensor(np.stack([np.resize(c, (network.points, 3)) for c in clouds]), device=device)
         self._counts = torch.tensor([len(cloud) for cloud in clouds], device=device)
         self._labels, self._held = torch.tensor(labels, device=device), torch.tensor(held, device=device)
 
-    def _with_generated(
-        self, shapes: Shapes, reject: bool, seed: int
-    ) -> tuple[list[np.ndarray], list[int], np.ndarray]:
-        """All clouds and labels, and each one's odds of being viewed: equal by class, as scenes favour none."""
-        clouds, labels, odds = list(shapes.clouds), shapes.labels.tolist(), np.zeros(len(shapes.labels))
-        odds[self._rows] = 1 / np.bincount(shapes.labels[self._rows])[shapes.labels[self._rows]]
-        pools = [(synthetic.MAKERS[name], self.classes.index(name), 1.0, 1) for name in self._data.generate]
-        if reject and self._data.clutter:
-            weight = (len(self.classes) + len(pools)) * self._data.clutter / (1 - self._data.clutter)
-            pools.append((synthetic.clutter, len(self.classes), weight, 4))
-        rng = np.random.default_rng(seed)
-        for make, label, weight, multiple in pools if self._views else ():
-            count = multiple * self._data.generated_shapes
-            clouds += [self._layout.sample(make(rng, self._layout.points)) for _ in range(count)]
-            labels += [label] * count
-            odds = np.append(odds, np.full(count, weight / count))
-        return clouds, labels, odds / odds.sum()
+    def _generate(self, clouds: list[np.ndarray], labels: list[int], reject: bool, seed: int) -> None:
+        """Add the generated shapes, and set what views and sweeps are drawn from."""
+        rng, count, none = np.random.default_rng(seed), self._data.generated_shapes, len(self.classes)
+
+        def add(make: Callable[[], np.ndarray], label: int, weight: int) -> np.ndarray:
+            clouds.extend(self._layout.sample(make()) for _ in range(weight * count))
+            labels.extend([label] * weight * count)
+            return np.arange(len(clouds) - weight * count, len(clouds))
+
+        # Views are equal by class, as scenes favour none.
+        by_row = np.array(labels)[self._rows]
+        self._viewed, odds = self._rows, 1 / np.bincount(by_row)[by_row]
+        if reject and self._views and self._data.clutter:
+            rows = add(partial(synthetic.clutter, rng, self._layout.points), none, 4)
+            each = odds.sum() * self._data.clutter / (1 - self._data.clutter) / len(rows)
+            self._viewed, odds = np.append(self._viewed, rows), np.append(odds, np.full(len(rows), each))
+        self._view_odds = odds / odds.sum()
+        bodies = [(street.MAKERS[name], self.classes.index(name), n) for name, n in self._data.street.items()]
+        bodies += [(street.scenery, none, 3)] * reject
+        pools = [add(partial(street.swept, make, rng), *rest) for make, *rest in bodies if self._sweeps]
+        self._swept = np.concatenate([np.empty(0, np.int64), *pools])
 
     @staticmethod
     def build_network(section: Mapping[str, Any], classes: Sequence[str]) -> nn.Module:
@@ -126,8 +135,8 @@ class ObjectJob:
         )
 
     def batch(self, rng: np.random.Generator) -> Mapping[str, np.ndarray]:
-        viewed = rng.choice(len(self._view_odds), self._views, p=self._view_odds)
-        return {"rows": np.concatenate([rng.choice(self._rows, self._whole), viewed])}
+        whole, swept = rng.choice(self._rows, self._whole), rng.choice(self._swept, self._sweeps)
+        return {"rows": np.concatenate([whole, swept, rng.choice(self._viewed, self._views, p=self._view_odds)])}
 
     def loss(self, network: nn.Module, batch: Mapping[str, Tensor]) -> Tensor:
         rows, penalty = batch["rows"], torch.zeros((), device=self._points.device)
@@ -141,7 +150,7 @@ class ObjectJob:
         return F.cross_entropy(logits.float(), self._labels[rows], label_smoothing=self._data.label_smoothing) + penalty
 
     def _augmented(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        counts, whole = self._counts[rows], self._whole
+        counts, whole = self._counts[rows], self._whole + self._sweeps
         points = augment.stretched(augment.shuffled(self._points[rows], counts), self._data.stretch)
         points[:whole] = augment.turned(points[:whole], self._data.turned)
         if self._views:
@@ -177,8 +186,12 @@ class ObjectJob:
 def _check(shapes: Shapes, held: np.ndarray, data: DataSettings, batch_size: int) -> None:
     if len(shapes.classes) < 2 or not len(held):
         raise InputError(f"{data.path}: training needs at least two classes, and two shapes in one of them")
-    if strange := {*data.generate, *data.sizes_m} - set(shapes.classes):
+    if strange := {*data.street, *data.sizes_m} - set(shapes.classes):
         raise InputError(f"data: {', '.join(sorted(strange))} is not among the classes of {data.path}")
+    if round(data.views * batch_size) + round(data.sweeps * batch_size) > batch_size or (
+        data.sweeps and not data.street
+    ):
+        raise InputError("data: views and sweeps must fit in one batch, and sweeps need a class under `street`")
     if batch_size < 2:
         raise InputError("batch_size must be at least 2")
 

@@ -1,13 +1,13 @@
 # ModelNet's shapes have no real size. These are generous everyday limits, in metres, as one side of a thing shows it:
 # [least height, most height, least length, most length, most width], where length is the longer level side.
-airplane: [1.5, 25, 6, 80, 80]
+airplane: [2.6, 25, 6, 80, 80]
 bathtub: [0.35, 0.9, 1.1, 2.2, 1.6]
 bed: [0.3, 2.2, 1.7, 2.5, 2.3]
 bench: [0.35, 1.1, 0.9, 3, 0.9]
 bookshelf: [0.7, 2.6, 0.5, 4, 0.6]
 bottle: [0.12, 0.45, 0.04, 0.2, 0.16]
 bowl: [0.045, 0.2, 0.1, 0.45, 0.45]
-car: [0.8, 2.3, 1.3, 6, 2.4]
+car: [0.8, 2.3, 1.3, 6, 2.8]
 chair: [0.6, 1.35, 0.35, 1, 0.95]
 cone: [0.25, 1, 0.15, 0.6, 0.6]
 cup: [0.06, 0.2, 0.055, 0.17, 0.13]

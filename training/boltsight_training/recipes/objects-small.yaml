@@ -3,7 +3,7 @@ version: 1
 task: objects
 steps: 30000
 max_minutes: 59
-batch_size: 40
+batch_size: 42
 learning_rate: 0.003
 weight_decay: 0.05
 warmup: 0.05
@@ -21,9 +21,10 @@ network:
 data:
   path: data/modelnet40
   validation: 0.05
-  views: 0.25
+  views: 0.19
   sparse: 0.25
   stretch: 1.25
   label_smoothing: 0.2
-  generate: [person, car]
+  sweeps: 0.12
+  street: {person: 2, car: 5}
   typical_sizes: true

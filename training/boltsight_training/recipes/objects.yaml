@@ -12,7 +12,8 @@ network:
   kind: local
 data:
   path: data/modelnet40
-  views: 0.35
+  views: 0.28
   sparse: 0.35
-  generate: [person, car]
+  sweeps: 0.12
+  street: {person: 2, car: 5}
   typical_sizes: true
