@@ -20,7 +20,8 @@ import numpy as np
 import psutil
 import zmq
 
-from boltsight.stream.demo import free_endpoints, load_scans
+from boltsight.stream.demo import free_endpoints
+from boltsight_training.simulator import Scan, Scanner, random_part, scan
 
 OVERLOAD, BAD_SHARE, MEMORY_GROWTH = 2.0, 0.05, 0.05
 RESTARTS, RELOADS, WARM_UP_SHARE = 10, 12, 0.25
@@ -30,8 +31,8 @@ PATIENCE_S = 600
 class Bench:
     """The daemon, with a scanner before it and a subscriber behind it."""
 
-    def __init__(self, folder: Path, frame: np.ndarray) -> None:
-        (self.source, sink), self.frame = free_endpoints(2), frame
+    def __init__(self, folder: Path, frame: Scan) -> None:
+        (self.source, sink), self.frame, self.bolts = free_endpoints(2), frame.points, len(frame.bolts)
         self.context, self.log = zmq.Context(), folder / "log.jsonl"
         self.context.linger = 0
         self.results = self.context.socket(zmq.SUB)
@@ -96,10 +97,10 @@ class Bench:
         self.outcomes["skipped"] += "behind" in result["skipped"].get("objects", "")
 
 
-def simulated_frame() -> np.ndarray:
-    """The demo's axle cover, three by three."""
-    cover = load_scans()[0]
-    return np.concatenate([cover + np.float32((215 * x, 205 * y, 0)) for x, y in np.ndindex(3, 3)])
+def simulated_frame() -> Scan:
+    """An axle cover, at a pitch that gives a profiler's usual 1.2 million points."""
+    rng = np.random.default_rng(7)
+    return scan(random_part(rng, "cover", "hex_head", "M16"), Scanner(pitch=(0.17, 0.19), field=(215, 205)), rng)
 
 
 def sustainable_rate(bench: Bench, seconds: float) -> float:
@@ -148,7 +149,7 @@ def run(bench: Bench, minutes: float) -> bool:
     late = statistics.median(size for share, size in memory if share >= 1 - WARM_UP_SHARE)
     points, status = len(bench.frame), bench.status
     rows = {
-        "Frame": f"{points:,} points, simulated",
+        "Frame": f"{points:,} points and {bench.bolts} bolts, simulated",
         "Sustained, both tasks": f"{sustained:.2f} frames/s ({sustained * points / 1e6:.1f} M points/s)",
         "Sent": f"{sent:,} messages in {minutes:g} min ({sent / minutes / 60:.2f}/s), {BAD_SHARE:.0%} of them bad",
         "Scanner restarts, reloads": f"{bench.life - 1}, {status['reloads']} ({status['reload_failures']} failed)",

@@ -46,10 +46,9 @@ def test_replay_into_record_loses_and_changes_nothing(rig, tmp_path, socket):
 
 def test_replay_numbers_scans_goes_past_a_bad_file_and_listen_prints_the_results(rig, tmp_path, capsys):
     daemon = rig(task="bolts", output={"socket": "push"}).start(False, False)
-    for name in "ac":
-        np.save(tmp_path / f"{name}.npy", one_bolt())
+    np.save(scan := tmp_path / "a.npy", one_bolt())
     (tmp_path / "b.ply").write_text("not a scan")
-    assert run("replay", tmp_path, "--to", daemon.config.input.endpoint, "--units", "mm", "--rate", 1000) == 2
+    assert run("replay", tmp_path, scan, "--to", daemon.config.input.endpoint, "--units", "mm", "--rate", 1000) == 2
     assert "b.ply" in capsys.readouterr().err
     assert run("listen", "--config", daemon.path, "--details", "--count", 2, "--seconds", 60) == 0
     assert capsys.readouterr().out.count("M16") == 2

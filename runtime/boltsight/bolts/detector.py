@@ -62,7 +62,7 @@ class BoltDetector:
             return None
         survey = Survey(cloud.points)
         near = [each for each in find_candidates(survey) if not _not_covered([each], [pose])]
-        found = [each for each in self._sight(survey, [pose, *near], -np.inf) if each.sixfold > 0]
+        found = self._sight(survey, [pose, *near], -np.inf)
         if not found:
             return None
         sighting = max(found, key=lambda each: each.odds)
@@ -79,7 +79,7 @@ class BoltDetector:
     def _sight(self, survey: Survey, candidates: Sequence[Pose], least_odds: float = 0) -> list[Sighting]:
         proposals = [each for each in parallel_map(partial(propose, survey), candidates) if each]
         looks = [look for look in self._segmenter.look(survey, proposals) if look.odds > least_odds]
-        return [each for each in parallel_map(sight, looks) if each]
+        return [each for each in parallel_map(sight, looks) if each and each.is_confirmed]
 
 
 def _survey(cloud: Cloud) -> Survey:

@@ -15,6 +15,9 @@ from boltsight.result import Bolt, Uncertainty
 # A measurement is published only where one standard deviation is less than this.
 _WIDTH_SHARE, _ANGLE_DEG, _HEIGHT_SHARE = 0.025, 3.0, 0.03
 
+# Whatever the network says, a bolt shows this share of its outline, and a hexagon that beats a circle by this much.
+_LEAST_SUPPORT, _LEAST_LEAD = 0.42, 1.5
+
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
@@ -35,6 +38,10 @@ class Sighting:
     @property
     def odds(self) -> float:
         return self.look.odds
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.head.outline.support >= _LEAST_SUPPORT and self.sixfold >= _LEAST_LEAD
 
     def to_bolt(self, cloud: Cloud, indices: np.ndarray) -> Bolt:
         head, pose = self.head, self.pose

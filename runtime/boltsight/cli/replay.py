@@ -39,7 +39,8 @@ def replay(
     given = {"endpoint": endpoint, "socket": socket, "bind": bind}
     link, security = resolve(counterpart(config.input), Security(), given, key, peer_key, allow_unencrypted)
     options = config.read_options()
-    playlist = Playlist(list(list_scans(paths, options).scans), options, (*config.input.topics, "scan")[0])
+    scans = [scan for path in paths for scan in list_scans([path], options).scans]  # one given twice is sent twice
+    playlist = Playlist(scans, options, (*config.input.topics, "scan")[0])
     with Network(security, link) as network:
         sender = Sender(network, link, timeout)
         faults = _play(playlist, sender, rate, loop)

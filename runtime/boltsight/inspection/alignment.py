@@ -17,7 +17,8 @@ _LEAST_OVERLAP, _MOST_STRETCH = 0.1, 0.033
 _PINNED_MM, _PINNED_DEG = 1.0, 3.0
 # The offset and rotation that are promised, with some room. Beyond them an alignment needs stronger evidence.
 _USUAL_OFFSET_MM, _USUAL_ROTATION = 65.0, np.radians(12.5)
-# In natural logarithms of odds: by how much the best alignment must beat another.
+# In natural logarithms of odds: what each piece of evidence is worth, and the lead that the best alignment needs.
+_PER_PAIR, _PER_ANGLE, _PER_STRANGER, _PER_OVERLAP, _PER_CONFLICT, _UNUSUAL = 0.5, 1.7, -3.0, 4.0, -50.0, -3.0
 _DECISIVE = 1.5
 
 
@@ -54,9 +55,8 @@ class _Trial:
 
     @property
     def score(self) -> float:
-        """Roughly the logarithm of its odds."""
-        bolts = 0.5 * self.pairs + 1.7 * (self.same - self.turned) - 3 * self.strangers
-        return bolts + 4 * self.overlap - 50 * self.conflict - 3 * (not self.usual)
+        bolts = _PER_PAIR * self.pairs + _PER_ANGLE * (self.same - self.turned) + _PER_STRANGER * self.strangers
+        return bolts + _PER_OVERLAP * self.overlap + _PER_CONFLICT * self.conflict + _UNUSUAL * (not self.usual)
 
     @property
     def refusal(self) -> Misfit | None:
@@ -88,8 +88,10 @@ def align(scene: Scene, surface: Surface, known: Sequence[Head], declared: Trans
     sample = sample_of(scene.surface, scene.heads)
     if len(sample.points) < _LEAST_POINTS:
         raise Misfit("it shows too little around its bolts", apart=True)
-    trials = []
+    trials: list[_Trial] = []
     for guess in guesses(scene.heads, known, declared):
+        if any(not trial.refusal and trial.score > _best_score(len(guess.pairs)) + _DECISIVE for trial in trials):
+            continue
         landmarks = [(scene.heads[a], known[i]) for a, i in sorted(guess.pairs)]
         alignment = refine(guess.transform, sample, surface, landmarks)
         # Bolts at the far end may only meet their partners once the stretch is known.
@@ -106,6 +108,10 @@ def count_strangers(transform: Transform, scene: Scene, surface: Surface, known:
     """Bolts on one side where the other shows intact metal. No loosening does that."""
     new = sum(_is_blank(transform.carry(head), surface) for head in scene.heads)
     return new + sum(_is_blank(transform.inverse.carry(head), scene.surface) for head in known)
+
+
+def _best_score(pairs: int) -> float:
+    return (_PER_PAIR + _PER_ANGLE) * pairs + _PER_OVERLAP
 
 
 def _choose(trials: Sequence[_Trial], sample: Sample) -> Alignment:

@@ -34,6 +34,8 @@ class Scanner:
     dropout: float = 0.01
     glare: float = 0.003
     strays: float = 0.001
+    #: The step by which patches of the image jump along their rays, as where fringes are unwrapped wrongly.
+    jumps: float = 0.0
     #: Surfaces that lean further than this from the ray return nothing.
     grazing_deg: float = 85.0
 
@@ -89,6 +91,8 @@ def degrade(rng: Generator, ranges: np.ndarray, scanner: Scanner) -> np.ndarray:
     if scanner.smear:
         ranges = _smeared(rng, ranges, scanner.smear * pixels)
     ranges = ranges + scanner.noise * rng.standard_normal(ranges.shape, np.float32)
+    if scanner.jumps:
+        ranges += scanner.jumps * _patches(rng, ranges.shape, pixels)
     if scanner.ripple:
         ranges += scanner.ripple * _ripples(rng, ranges.shape, pixels)
     for _ in range(rng.poisson(scanner.glare * ranges.size / pixels.prod() / 25)):
@@ -131,6 +135,13 @@ def _ripples(rng: Generator, shape: tuple[int, ...], pixels: np.ndarray) -> np.n
     phase = (y / pixels[0] * np.sin(heading) + x / pixels[1] * np.cos(heading)) * 2 * np.pi / wavelength
     waves = np.sqrt(2) * np.sin(phase.astype(np.float32) + smooth_field(rng, shape, 2 * wavelength * pixels))
     return np.sqrt(share) * waves + np.sqrt(1 - share) * smooth_field(rng, shape, _log_uniform(rng, 1, 6) * pixels)
+
+
+def _patches(rng: Generator, shape: tuple[int, ...], pixels: np.ndarray) -> np.ndarray:
+    """Whole numbers, in ragged blobs and streaks of a bolt's size."""
+    cell = _log_uniform(rng, 6, 40) * rng.uniform(0.5, 1.5, 2) * pixels
+    field = smooth_field(rng, shape, cell) + rng.uniform(0, 0.4) * smooth_field(rng, shape, cell / 6)
+    return np.round(rng.uniform(0.4, 1.5) * field)
 
 
 def _glare(rng: Generator, ranges: np.ndarray, pixels: np.ndarray) -> None:

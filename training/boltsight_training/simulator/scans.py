@@ -126,6 +126,8 @@ def random_scan(rng: Generator, family: str | None = None, most_rays: int = 250_
     """Any part under any scanner, in any frame. Where the whole part takes too many rays, a window of it."""
     part = random_part(rng, family)
     scanner = random_scanner(rng, part.width)
+    if not part.fasteners and rng.random() < 0.3:
+        scanner = replace(scanner, jumps=rng.uniform(3, 20))
     side = np.sqrt(most_rays * np.prod(scanner.pitch))
     if side**2 < 1.5 * np.prod(part.extent):
         aim = rng.uniform(-0.5, 0.5, 2) * np.maximum(np.subtract(part.extent, 0.7 * side), 0)
