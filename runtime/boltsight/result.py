@@ -112,8 +112,9 @@ class Result:
 
     def labels(self) -> dict[str, np.ndarray]:
         """`bolt` and `object`, one entry an input row: 0, or the 1-based place in this result's list."""
+        lists: dict[str, Sequence[Bolt | DetectedObject] | None] = {"bolt": self.bolts, "object": self.objects}
         labels = {}
-        for name, detections in (("bolt", self.bolts), ("object", self.objects)):
+        for name, detections in lists.items():
             labels[name] = np.zeros((self.points or 0) + (self.invalid or 0), np.int32)
             for place, detection in enumerate(detections or (), 1):
                 labels[name][detection.rows] = place

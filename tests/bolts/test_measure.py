@@ -20,7 +20,7 @@ def sheet(x_pitch, y_pitch):
 def test_a_ball_holds_what_brute_force_finds(seed):
     rng = np.random.default_rng(seed)
     points = np.vstack([rng.normal(0, 20, (2000, 3)), [[1e9, 0, 0]], np.zeros((5, 3))]).astype(np.float32)
-    cells, found = sort_into_cells(points, 7), np.empty(len(points) + 1, np.int32)
+    cells, found = sort_into_cells(points, 7), np.empty(len(points) + 8, np.int32)
     for center, radius in zip(rng.normal(0, 20, (20, 3)), rng.uniform(1, 30, 20), strict=True):
         got = cells.indices[found[: gather(cells, *center, radius, found)]]
         assert sorted(got) == np.flatnonzero(np.linalg.norm(points - center, axis=1) <= radius).tolist()

@@ -57,7 +57,7 @@ class BoltDetector:
         return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.pitch))
 
     def measure(self, cloud: Cloud, pose: Pose) -> Bolt | None:
-        """Measure a bolt that is known to be near `pose`, whatever the network's odds. None where no head fits there."""
+        """Measure a bolt that is known to be near `pose`, whatever the network's odds. None where no head fits."""
         if len(cloud.points) < _FEWEST_POINTS:
             return None
         survey = Survey(cloud.points)
@@ -132,14 +132,13 @@ def _share_points(found: list[Sighting]) -> list[np.ndarray]:
     centers = np.array([each.pose.center for each in found])
     shares = []
     for sighting in found:
-        pose, indices = sighting.pose, sighting.look.crop.indices[sighting.members]
+        pose, top, members = sighting.pose, sighting.head.top, np.flatnonzero(sighting.members)
         for other in np.flatnonzero(np.linalg.norm(centers - pose.center, axis=1) < 6 * pose.radius):
-            if (rival := found[other]) is not sighting:
-                local, frame = sighting.head.top.points[sighting.members], sighting.head.top.frame
+            if (rival := found[other].pose) is not pose:
+                plan = top.points[members, 0] + 1j * top.points[members, 1]
                 gaps = [
-                    np.linalg.norm(local[:, :2] - frame.to_local(each.center)[:2], axis=1) / each.radius
-                    for each in (pose, rival.pose)
+                    abs(plan - complex(*top.frame.to_local(each.center)[:2])) / each.radius for each in (pose, rival)
                 ]
-                indices = np.setdiff1d(indices, sighting.look.crop.indices[sighting.members][gaps[0] > gaps[1]], True)
-        shares.append(indices)
+                members = members[gaps[0] <= gaps[1]]
+        shares.append(sighting.look.crop.indices[members])
     return shares

@@ -35,7 +35,7 @@ class Look:
 
     def labels(self) -> tuple[np.ndarray, np.ndarray]:
         """For each full-resolution point: whether it is on any fastener, and whether in this one's cluster."""
-        points = self.crop.inputs["points"][self.on_fastener] * np.float32([1, 1, 0])
+        points = self.crop.inputs["points"][self.on_fastener] * np.array([1, 1, 0], np.float32)
         within = np.linalg.norm(points, axis=1) < 1
         clusters, codes = geometry.euclidean_clusters(points, _CLUSTER_GAP), self.on_fastener.astype(np.int8)
         codes[self.on_fastener] += np.isin(clusters, clusters[within])

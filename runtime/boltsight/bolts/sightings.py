@@ -82,7 +82,7 @@ def sight(look: Look) -> Sighting | None:
     """Fit what the network saw. None where its points hold no such head."""
     on_any, in_cluster = look.labels()
     head = fit_head(look.crop.pose, look.crop.local, on_any, look.kind)
-    return head and Sighting(look, head, head.members(in_cluster))
+    return Sighting(look, head, head.members(in_cluster)) if head else None
 
 
 def _rounded(value: float | None) -> float | None:

@@ -66,7 +66,7 @@ def _scan_examples(rng: Generator, cloud: Cloud, is_bolt: np.ndarray, settings: 
 
     def crop_at(candidate: Pose) -> Crop | None:
         proposal = propose(survey, candidate)
-        return proposal and cut_crop(survey, proposal, settings)
+        return cut_crop(survey, proposal, settings) if proposal else None
 
     for crop in filter(None, parallel_map(crop_at, find_candidates(survey))):
         kind = _kind(crop, is_bolt[crop.indices])

@@ -22,7 +22,7 @@ from boltsight_training.simulator import Part, Scan, random_scan
 
 _SCANS_A_SHARD = 8
 _RAYS_A_SCAN = 120_000
-# The share of scans in which the runtime's own search runs. In the rest, the truth says where to look, which is cheaper.
+# The share of scans in which the runtime's own search runs. In the rest the truth says where to look, for less.
 _SEARCHED = 0.4
 _MOST_BOLTS_A_SCAN = 5
 

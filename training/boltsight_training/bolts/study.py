@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +79,7 @@ def _row(outcomes: Sequence[Outcome]) -> Iterator[str]:
 
 
 def _calibration(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    for low, high in zip(_SCORE_BANDS, _SCORE_BANDS[1:], strict=False):
+    for low, high in pairwise(_SCORE_BANDS):
         band = [(each.said.score, bool(each.truth)) for each in outcomes if each.said and low <= each.said.score < high]
         if band:
             score, right = np.mean(band, axis=0)

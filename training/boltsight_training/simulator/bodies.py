@@ -52,7 +52,8 @@ def bare(rng: Generator, room: float) -> Body:
 
 def crowd(rng: Generator, room: float) -> Body:
     """Neighbours that nearly touch."""
-    return Body([_slab(0)], _grid(rng, room * rng.uniform(1.02, 1.3), rng.integers(2, 5), rng.integers(1, 4)), 0.9)
+    step, columns, rows = room * rng.uniform(1.02, 1.3), int(rng.integers(2, 5)), int(rng.integers(1, 4))
+    return Body([_slab(0)], _grid(rng, step, columns, rows), 0.9)
 
 
 def cover(rng: Generator, room: float) -> Body:
