@@ -46,7 +46,8 @@ def test_the_winners_alone_give_the_whole_gradient():
     torch.manual_seed(0)
     pool, points = GlobalFeature(3, 8), torch.randn(4, 50, 3, requires_grad=True)
     plain = pool.norm(pool.widen(pool.mlp(points.flatten(0, 1))).view(4, 50, -1).amax(1)).relu()
-    gradients = [torch.autograd.grad(result.square().sum(), points)[0] for result in (pool(points), plain)]
+    factors = points, pool.widen.weight
+    gradients = [torch.autograd.grad(result.square().sum(), factors) for result in (pool(points), plain)]
     torch.testing.assert_close(*gradients, atol=1e-2, rtol=1e-3)
 
 

@@ -65,6 +65,8 @@ class DataSettings(Section):
     views: Share = 0.35
     turned: Share = 1.0
     sparse: Share = 0.35
+    #: For `pointnet`: train on this many of each shape's points, drawn anew at each step. Validation uses all.
+    drawn_points: int | None = Field(None, ge=64)
     stretch: float = Field(1.3, ge=1)
     jitter: float = Field(0.0, ge=0)
     #: The share of the views that show things of no class.
@@ -86,6 +88,8 @@ class ObjectJob:
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         network, self._data = NetworkSettings.parse(recipe.network, "network"), DataSettings.parse(recipe.data, "data")
+        if self._data.drawn_points and network.kind != "pointnet":
+            raise InputError("data: drawn_points is only for the network `pointnet`")
         self._layout, self._views = network.layout, round(self._data.views * recipe.batch_size)
         self._sweeps = round(self._data.sweeps * recipe.batch_size)
         self._whole = recipe.batch_size - self._views - self._sweeps
@@ -157,6 +161,7 @@ class ObjectJob:
             points[whole:], seen = augment.scanned(points[whole:])
             counts[whole:] = torch.minimum(counts[whole:], seen)
         points += self._data.jitter * torch.randn_like(points)
+        points = points[:, : self._data.drawn_points]
         return points, torch.minimum(counts, augment.point_counts(points, self._data.sparse))
 
     def validate(self, network: nn.Module) -> Mapping[str, float]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from boltsight_training.objects.pooling import group_max, neighbour_max
+from boltsight_training.objects.pooling import group_max, mapped_max, neighbour_max
 
 
 class Norm(nn.BatchNorm1d):
@@ -147,13 +147,7 @@ class GlobalFeature(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.mlp(features.flatten(0, 1)).view(-1, features.shape[1], self.widen.in_features)
-        if not self.training:
-            return F.relu(self.norm(self.widen(hidden).amax(1)))
-        # Only each maximum's winner has a gradient, so the backward pass need not see the (B, N, 1024) table.
-        with torch.no_grad():
-            winners = (self.widen.weight @ hidden.mT).argmax(2)
-        chosen = hidden.float().gather(1, winners[..., None].expand(-1, -1, hidden.shape[2]))
-        return F.relu(self.norm((chosen * self.widen.weight).sum(2)))
+        return F.relu(self.norm(mapped_max(hidden, self.widen.weight, self.training)))
 
 
 class Alignment(nn.Module):

@@ -1,4 +1,4 @@
-"""The maximum over each point's neighbours. Training never holds the (rows, K, C) table that this is a maximum of."""
+"""Maxima over neighbours and over whole shapes. The backward pass sees only each maximum's winner."""
 
 from typing import Any
 
@@ -27,6 +27,17 @@ def group_max(features: Tensor, size: int, training: bool) -> Tensor:
     return groups.max(1).values if training else groups.amax(1)
 
 
+def mapped_max(features: Tensor, weights: Tensor, training: bool) -> Tensor:
+    """(B, M) maxima, over each shape's (B, N, C) points, of their products with (M, C) weights."""
+    if not training:
+        return F.linear(features, weights).amax(1)
+    if not features.is_cuda:
+        return _CpuMappedMax.apply(features.float().contiguous(), weights)
+    with torch.no_grad():
+        winners = (weights @ features.mT).argmax(2)
+    return (features.float().gather(1, winners[..., None].expand(-1, -1, features.shape[2])) * weights).sum(2)
+
+
 class _CpuMax(torch.autograd.Function):
     """PyTorch's own CPU operators for this are not vectorised, and took a third of a step."""
 
@@ -42,6 +53,43 @@ class _CpuMax(torch.autograd.Function):
         total = torch.zeros(context.shape)
         _credit_winners(gradients[0].contiguous().numpy(), context.winners, total.numpy())
         return total, None
+
+
+class _CpuMappedMax(torch.autograd.Function):
+    """One shape at a time, so that its products stay in the cache."""
+
+    @staticmethod
+    def forward(context: Any, features: Tensor, weights: Tensor) -> Tensor:
+        maxima = features.new_empty(len(features), 1, len(weights))
+        context.winners, everyone = np.empty(maxima.shape, np.int32), np.arange(features.shape[1])[None]
+        for shape, best, winners in zip(features, maxima.numpy(), context.winners, strict=True):
+            _find_winners(F.linear(shape, weights).float().numpy(), everyone, best, winners)
+        context.save_for_backward(features, weights)
+        return maxima[:, 0]
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        features, weights = (each.detach().numpy() for each in context.saved_tensors)
+        totals = np.zeros_like(features), np.zeros_like(weights)
+        _credit_factors(gradients[0].contiguous().numpy(), context.winners, features, weights, *totals)
+        return torch.from_numpy(totals[0]), torch.from_numpy(totals[1])
+
+
+@kernel
+def _credit_factors(
+    gradient: np.ndarray,
+    winners: np.ndarray,
+    features: np.ndarray,
+    weights: np.ndarray,
+    to_features: np.ndarray,
+    to_weights: np.ndarray,
+) -> None:
+    for shape in range(len(features)):
+        for m in range(len(weights)):
+            point, share = winners[shape, 0, m], gradient[shape, m]
+            for total, factor in ((to_features[shape, point], weights[m]), (to_weights[m], features[shape, point])):
+                for c in range(len(total)):
+                    total[c] += share * factor[c]
 
 
 @kernel
