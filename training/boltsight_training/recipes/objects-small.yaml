@@ -2,7 +2,7 @@
 version: 1
 task: objects
 steps: 30000
-max_minutes: 59
+max_minutes: 80
 batch_size: 42
 learning_rate: 0.003
 weight_decay: 0.05
