@@ -11,6 +11,7 @@ from boltsight.bolts.candidates import find_candidates
 from boltsight.bolts.network import Segmenter
 from boltsight.bolts.pose import Pose
 from boltsight.bolts.proposals import propose
+from boltsight.bolts.retries import retry_poses
 from boltsight.bolts.sightings import Sighting, sight
 from boltsight.bolts.sizes import SIZES
 from boltsight.bolts.survey import Survey
@@ -25,6 +26,8 @@ POINTS_ACROSS = 10
 
 _FEWEST_POINTS = 200
 _BATCH = 32
+# Crumpled material gives candidates by the hundred. So many get a second start, and more where there are bolts.
+_RETRIES = 64
 # A logit. The candidates on a bolt that is this certain are not looked at again.
 _CERTAIN = 3.0
 
@@ -45,13 +48,10 @@ class BoltDetector:
 
     def detect(self, cloud: Cloud) -> BoltSearch:
         survey = _survey(cloud)
-        candidates, found = find_candidates(survey, cloud.viewpoint), list[Sighting]()
-        while candidates:
-            batch, candidates = _next_batch(candidates)
-            fresh = self._sight(survey, batch)
-            found += fresh
-            candidates = _not_covered(candidates, [each.pose for each in fresh if each.odds > _CERTAIN])
-        found = _one_for_each_place(found)
+        candidates = find_candidates(survey, cloud.viewpoint)
+        found = self._search(survey, candidates)
+        retries = retry_poses(survey, _unexplained(candidates, found)[: _RETRIES + 4 * len(found)])
+        found = _one_for_each_place(found + self._search(survey, _unexplained(retries, found)))
         bolts = [each.to_bolt(cloud, indices) for each, indices in zip(found, _share_points(found), strict=True)]
         pitch = survey.pitch if np.isfinite(survey.pitch) else None
         return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.pitch))
@@ -74,7 +74,16 @@ class BoltDetector:
         across = np.max([abs(x * np.cos(turn) + y * np.sin(turn)) for turn in np.radians([10, 70, 130])], axis=0)
         cloud = admit(np.column_stack([x, y, 1 + 14 * (across < 12) + 6 * (np.hypot(x, y) < 8)]), "mm")
         self.model.warm_up()
+        retry_poses(Survey(cloud.points), [Pose(cloud.from_input((9, 0, 15)), np.array([0.2, 0, 0.96**0.5]), 8.0)])
         self.measure(cloud, Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0))
+
+    def _search(self, survey: Survey, candidates: list[Pose]) -> list[Sighting]:
+        found = list[Sighting]()
+        while candidates:
+            batch, candidates = _next_batch(candidates)
+            found += (fresh := self._sight(survey, batch))
+            candidates = _unexplained(candidates, fresh)
+        return found
 
     def _sight(self, survey: Survey, candidates: Sequence[Pose], least_odds: float = 0) -> list[Sighting]:
         proposals = [each for each in parallel_map(partial(propose, survey), candidates) if each]
@@ -105,6 +114,10 @@ def _next_batch(candidates: list[Pose]) -> tuple[list[Pose], list[Pose]]:
             return batch, waiting + candidates[at:]
         (batch if _not_covered([pose], batch) else waiting).append(pose)
     return batch, waiting
+
+
+def _unexplained(candidates: list[Pose], found: list[Sighting]) -> list[Pose]:
+    return _not_covered(candidates, [each.pose for each in found if each.odds > _CERTAIN])
 
 
 def _not_covered(poses: list[Pose], by: list[Pose]) -> list[Pose]:

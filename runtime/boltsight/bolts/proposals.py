@@ -33,23 +33,21 @@ class Proposal:
 
 def propose(survey: Survey, candidate: Pose, *, from_stud: bool = False) -> Proposal | None:
     """None where the candidate has neither a hexagonal outline, nor a round one about a recess."""
-    _, local = survey.column(candidate, 2.3, 3.6, 5, _MOST_POINTS)
+    _, local = survey.column(candidate, 2.3, 5.2, 5, _MOST_POINTS)
     top, outline = _settle(candidate, local)
-    if top is None:
-        return None
-    pose = top.pose_of(outline) if outline else top.frame
-    levels = _Levels(top.frame.reframe(top.points, pose) / np.float32(pose.radius), top.pitch / pose.radius)
-    is_hexagon = outline is not None and outline.sides == 6
+    pose = candidate if top is None else top.pose_of(outline) if outline else top.frame
+    pitch = top.pitch if top else survey.pitch
+    levels = _Levels(candidate.reframe(local, pose) / np.float32(pose.radius), pitch / pose.radius)
+    own = _weigh(top, outline, levels, from_stud) if top and outline else None
     # A long stud shades much of its nut, so that only its tip is a candidate.
-    if (
-        not from_stud
-        and not (outline and is_hexagon and outline.lead(CIRCLE) > 12)
-        and (nut := levels.under_stud(pose))
-    ):
-        proposal = propose(survey, nut, from_stud=True)
-        if proposal:
-            return proposal
-    if outline is None or not _RADII_MM[0] < pose.radius < _RADII_MM[1]:
+    is_plain = own and outline and (outline.sides == CIRCLE or outline.lead(CIRCLE) > 12)
+    nut = None if from_stud or is_plain else levels.under_stud(pose)
+    return (propose(survey, nut, from_stud=True) if nut else None) or own
+
+
+def _weigh(top: Top, outline: Outline, levels: "_Levels", from_stud: bool) -> Proposal | None:
+    pose, is_hexagon = top.pose_of(outline), outline.sides == 6
+    if not _RADII_MM[0] < pose.radius < _RADII_MM[1]:
         return None
     recess = top.fit_recess(outline) if not is_hexagon and levels.is_hollow and not from_stud else None
     if recess or (is_hexagon and outline.lead(4) > -4):
@@ -100,7 +98,7 @@ class _Levels:
     def under_stud(self, tip: Pose) -> Pose | None:
         """Where a nut would be, if this is the tip of a stud that stands on something narrow."""
         nut = self._level(1.15, 1.5, -0.15)
-        if nut[1] < 0.1 or self.is_hollow or (abs(self.around[0] - nut[0]) < 0.3 and self.around[1] > 0.2):
+        if nut[1] < 0.08 or (abs(self.around[0] - nut[0]) < 0.3 and self.around[1] > 0.3):
             return None
         return Pose(tip.center + nut[0] * tip.radius * tip.axis, tip.axis, 1.65 * tip.radius)
 

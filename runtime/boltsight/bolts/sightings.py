@@ -15,8 +15,10 @@ from boltsight.result import Bolt, Uncertainty
 # A measurement is published only where one standard deviation is less than this.
 _WIDTH_SHARE, _ANGLE_DEG, _HEIGHT_SHARE = 0.025, 3.0, 0.03
 
-# Whatever the network says, a bolt shows this share of its outline, and a hexagon that beats a circle by this much.
-_LEAST_SUPPORT, _LEAST_LEAD = 0.42, 1.5
+# Whatever the network says, a bolt shows this share of its outline, with this many points across it.
+_LEAST_SUPPORT, _LEAST_ACROSS = 0.42, 8
+# And a hexagon beats a circle by this much. A small recess has too few points for that: it must only not be round.
+_LEAST_LEAD = {"hex_head": 1.5, "nut": 1.5, "socket_cap": -3.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,9 @@ class Sighting:
 
     @property
     def is_confirmed(self) -> bool:
-        return self.head.outline.support >= _LEAST_SUPPORT and self.sixfold >= _LEAST_LEAD
+        head = self.head
+        is_seen = head.outline.support >= _LEAST_SUPPORT and 2 * self.pose.radius >= _LEAST_ACROSS * head.top.pitch
+        return is_seen and head.hexagon is not None and self.sixfold >= _LEAST_LEAD[head.kind]
 
     def to_bolt(self, cloud: Cloud, indices: np.ndarray) -> Bolt:
         head, pose = self.head, self.pose

@@ -15,6 +15,7 @@ from boltsight.bolts.crops import Crop, Preprocessing, cut_crop
 from boltsight.bolts.network import CLASSES
 from boltsight.bolts.pose import Pose
 from boltsight.bolts.proposals import propose
+from boltsight.bolts.retries import retry_poses
 from boltsight.bolts.survey import Survey
 from boltsight.threads import set_thread_count, thread_count
 from boltsight_training.bolts.examples import Examples, example, jittered, stack
@@ -57,9 +58,11 @@ def scan_examples(rng: Generator, settings: Preprocessing) -> list[Examples]:
     if len(scan.points) < 100:
         return []
     survey = Survey(scan.points)
-    candidates = (
-        find_candidates(survey) if rng.random() < _SEARCHED else [jittered(rng, each) for each in _tops(part, scan)]
-    )
+    if rng.random() < _SEARCHED:
+        candidates = find_candidates(survey)
+        candidates += retry_poses(survey, candidates[:64])
+    else:
+        candidates = [jittered(rng, each) for each in _tops(part, scan)]
     examples, poses = list[Examples](), list[Pose]()
     for place in rng.permutation(len(candidates)):
         proposal = propose(survey, candidates[place])
