@@ -95,9 +95,20 @@ def test_a_bolt_cut_by_the_edge_of_the_frame(pipeline, cover):
     assert np.linalg.norm(found.center - bolt.center) < 0.5
 
 
+@pytest.mark.parametrize("kind", ["nut", "socket_cap"])
+@pytest.mark.parametrize("heading", range(0, 360, 90))
+def test_a_ring_of_which_the_edge_leaves_three_fifths(pipeline, kind, heading):
+    seen = scanned("cover", kind, "M20")
+    bolt, along = seen.bolts[0], pose(yaw=heading)[:3, 0]
+    offsets = seen.points - bolt.center
+    (found,) = pipeline.detect(seen.points[(np.linalg.norm(offsets, axis=1) < 50) & (offsets @ along < 4)], "mm").bolts
+    assert np.linalg.norm(found.center - bolt.center) < 0.5
+
+
 def test_a_head_without_its_seat_has_no_height(pipeline, cover):
     bolt = cover.bolts[0]
-    cloud = pipeline.admit(Frame(cover.points[cover.instance == 1], "mm"))
+    on_head_or_washer = (cover.instance == 1) & (np.linalg.norm((cover.points - bolt.center)[:, :2], axis=1) < 12)
+    cloud = pipeline.admit(Frame(cover.points[on_head_or_washer], "mm"))
     found = pipeline.measure(cloud, cloud.from_input(bolt.center + 1), bolt.axis, 17)
     assert (found.size, found.height_mm) == ("M12", None)
 

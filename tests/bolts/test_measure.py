@@ -37,7 +37,9 @@ def test_a_column_holds_what_brute_force_finds():
 
 @pytest.mark.parametrize(("pitches", "expected"), [((0.3, 0.3), 0.3), ((0.5, 0.8), 0.63), ((3, 3), 3), ((0.2, 4), 4)])
 def test_pitch_is_not_fooled_by_dense_lines(pitches, expected):
-    assert Survey(sheet(*pitches)).pitch == pytest.approx(expected, rel=0.2)
+    points = sheet(*pitches)
+    survey = Survey(points + np.random.default_rng(0).normal(0, 0.03, points.shape).astype(np.float32))
+    assert (survey.pitch, survey.finest_pitch) == pytest.approx((expected, expected), rel=0.25)
 
 
 def test_angles_count_from_x_or_else_from_y():

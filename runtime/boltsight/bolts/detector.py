@@ -117,7 +117,7 @@ def _next_batch(candidates: list[Pose]) -> tuple[list[Pose], list[Pose]]:
 
 
 def _unexplained(candidates: list[Pose], found: list[Sighting]) -> list[Pose]:
-    return _not_covered(candidates, [each.pose for each in found if each.odds > _CERTAIN])
+    return _not_covered(candidates, [each.pose for each in found if each.odds > _CERTAIN and not each.may_be_a_recess])
 
 
 def _not_covered(poses: list[Pose], by: list[Pose]) -> list[Pose]:
@@ -134,7 +134,7 @@ def _not_covered(poses: list[Pose], by: list[Pose]) -> list[Pose]:
 def _one_for_each_place(found: list[Sighting]) -> list[Sighting]:
     """The surest of each, in an order that depends on place alone."""
     kept = list[Sighting]()
-    for sighting in sorted(found, key=lambda each: -each.odds):
+    for sighting in sorted(found, key=lambda each: (each.may_be_a_recess, -each.odds)):
         if _not_covered([sighting.pose], [each.pose for each in kept]):
             kept.append(sighting)
     return sorted(kept, key=lambda each: tuple(np.round(each.pose.center / 10)[::-1]))

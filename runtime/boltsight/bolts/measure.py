@@ -12,6 +12,8 @@ from boltsight.bolts.tops import Top, level_top
 from boltsight.result import Kind
 
 _MOST_SEAT_POINTS = 4000
+# How far a plain washer reaches, in radii.
+_WASHER = 1.42
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,8 @@ def _fit_seat(top: Top, is_bolt: np.ndarray) -> Face | None:
     radius, noise = top.frame.radius, top.face.noise
     around = np.flatnonzero(~is_bolt & (top.out > 1.05 * radius) & (top.points[:, 2] < -0.45 * radius))
     around = around[:: 1 + len(around) // _MOST_SEAT_POINTS]
-    if len(around) < 12:
+    # A ring with nothing in sight beyond it may as well be the washer.
+    if np.count_nonzero(top.out[around] > _WASHER * radius) < 12:
         return None
     points, out = top.points[around], top.out[around]
     nearest, window = np.partition(out, len(out) // 50)[len(out) // 50], 3 * noise + 0.03 * radius

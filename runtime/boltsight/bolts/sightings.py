@@ -1,6 +1,7 @@
 """A fastener that the network saw and the fits measured: how sure that is, and what is published of it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -46,6 +47,13 @@ class Sighting:
         head = self.head
         is_seen = head.outline.support >= _LEAST_SUPPORT and 2 * self.pose.radius >= _LEAST_ACROSS * head.top.pitch
         return is_seen and head.hexagon is not None and self.sixfold >= _LEAST_LEAD[head.kind]
+
+    @cached_property
+    def may_be_a_recess(self) -> bool:
+        """From behind, a cap's recess looks like a hex head that lies deeper than all around it."""
+        top = self.head.top
+        around = top.points[top.out > 1.9 * self.pose.radius, 2]
+        return self.head.kind == "hex_head" and np.count_nonzero(around > 0) > 0.5 * len(around)
 
     def to_bolt(self, cloud: Cloud, indices: np.ndarray) -> Bolt:
         head, pose = self.head, self.pose

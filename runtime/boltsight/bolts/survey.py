@@ -14,6 +14,8 @@ _CELL_MM = 16.0
 #: How many points ahead memory is fetched.
 _AHEAD = 48
 _PITCH_SAMPLES = 256
+# Noise parts a line that runs along a voxel's wall into two, side by side. They are no second line.
+_SAME_PLACE_MM = 0.6
 _RANKS = [_PITCH_SAMPLES // 2, _PITCH_SAMPLES // 8]
 
 
@@ -62,7 +64,7 @@ def _gaps_across(cells: Cells, positions: np.ndarray) -> np.ndarray:
                 other = position(cells, p)
                 u, v, w = other[0] - x, other[1] - y, other[2] - z
                 length = np.sqrt(u * u + v * v + w * w)
-                if 0 < length < gaps[i] and abs(u * line[0] + v * line[1] + w * line[2]) < 0.7 * length:
+                if _SAME_PLACE_MM < length < gaps[i] and abs(u * line[0] + v * line[1] + w * line[2]) < 0.7 * length:
                     gaps[i], a, b, c = length, u / length, v / length, w / length
     return gaps
 
