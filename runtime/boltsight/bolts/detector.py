@@ -29,7 +29,7 @@ _BATCH = 32
 # Crumpled material gives candidates by the hundred. So many get a second start, and more where there are bolts.
 _RETRIES = 64
 # A logit. The candidates on a bolt that is this certain are not looked at again.
-_CERTAIN = 3.0
+_CERTAIN = 2.0
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ CLASSES = ("none", *KINDS)
 
 # In radii. Seen along the axis, a shadow parts a head from its washer by less than this.
 _CLUSTER_GAP = 0.3
+# A searched frame holds more look-alikes than a training batch does. These are a logistic fit on 600 simulated frames.
+_SLOPE, _PRIOR = 0.82, -0.81
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,4 +62,5 @@ class Segmenter:
 
 
 def _read(crop: Crop, labels: np.ndarray, kind: np.ndarray) -> Look:
-    return Look(crop, float(np.logaddexp.reduce(kind[1:]) - kind[0]), KINDS[kind[1:].argmax()], labels > 0)
+    odds = float(np.logaddexp.reduce(kind[1:]) - kind[0])
+    return Look(crop, _SLOPE * odds + _PRIOR, KINDS[kind[1:].argmax()], labels > 0)

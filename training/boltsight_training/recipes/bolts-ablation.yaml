@@ -2,13 +2,13 @@
 version: 1
 task: bolts
 seed: 0
-steps: 1500
-batch_size: 48
-learning_rate: 0.004
+steps: 700
+batch_size: 8
+learning_rate: 0.003
 weight_decay: 0.03
 warmup: 0.05
 clip_norm: 2.0
 validations: 1
 data:
-  simulated_scans: 800
-  validation_scans: 160
+  simulated_scans: 240
+  validation_scans: 120

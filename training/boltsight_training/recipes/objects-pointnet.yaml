@@ -1,19 +1,21 @@
 # The object paper's network and augmentation: three alignment networks, whole shapes, any heading, jitter.
 version: 1
 task: objects
-steps: 14000
-batch_size: 128
-learning_rate: 0.001
+steps: 6000
+batch_size: 32
+learning_rate: 0.0015
 weight_decay: 0.05
 warmup: 0.05
 clip_norm: 2
-validations: 12
+validations: 1
 network:
   kind: pointnet
   dropout: 0.3
   reject: false
 data:
   path: data/modelnet40
+  validation: 0.02
+  drawn_points: 128
   views: 0
   turned: 1
   sparse: 0
