@@ -9,7 +9,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/boltsight demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 version: 1
 task: bolts
 seed: 0
-steps: 700
+steps: 600
 batch_size: 8
 learning_rate: 0.003
 weight_decay: 0.03
@@ -10,5 +10,5 @@ warmup: 0.05
 clip_norm: 2.0
 validations: 1
 data:
-  simulated_scans: 240
-  validation_scans: 120
+  simulated_scans: 200
+  validation_scans: 96
