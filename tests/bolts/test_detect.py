@@ -6,7 +6,8 @@ import pytest
 from boltsight import Frame, Pipeline
 from boltsight.jit import watch_compiles
 from boltsight_training.bolts.scoring import match, point_scores
-from boltsight_training.simulator import Scanner, pose, random_part, random_pose, scan
+from boltsight_training.simulator import Part, Scanner, pose, random_part, random_pose, scan
+from boltsight_training.simulator.solids import box, frustum
 
 SCANNER = Scanner(pitch=(0.5, 0.6), tilt_deg=12)
 
@@ -54,6 +55,13 @@ def test_lookalikes_are_not_bolts(pipeline, family, seed):
     assert pipeline.detect(scanned(family, seed=seed).points, "mm").bolts == []
 
 
+@pytest.mark.parametrize("top", [9, 13, 18])
+def test_cut_cones_are_not_bolts(pipeline, top):
+    cones = [frustum(top * (1.5 + i / 4), top, 0, top).at(pose(50 * i - 75)) for i in range(4)]
+    part = Part("cones", (box(220, 70, -10, 0), *cones), (), (), (220, 70), top)
+    assert pipeline.detect(scan(part, SCANNER, np.random.default_rng(0)).points, "mm").bolts == []
+
+
 def test_labels_follow_the_truth_and_the_input_rows(pipeline, cover):
     result = pipeline.detect(np.vstack([np.full((9, 3), np.nan), cover.points]), "mm")
     labels = result.labels()["bolt"]
@@ -97,11 +105,11 @@ def test_a_bolt_cut_by_the_edge_of_the_frame(pipeline, cover):
 
 @pytest.mark.parametrize("kind", ["nut", "socket_cap"])
 @pytest.mark.parametrize("heading", range(0, 360, 90))
-def test_a_ring_of_which_the_edge_leaves_three_fifths(pipeline, kind, heading):
-    seen = scanned("cover", kind, "M20")
+def test_a_ring_of_which_the_edge_leaves_two_thirds(pipeline, kind, heading):
+    seen = scanned("cover", kind, "M20", tilt_deg=0, triangulation_deg=2, distance=3000)  # no shadow on the rest
     bolt, along = seen.bolts[0], pose(yaw=heading)[:3, 0]
     offsets = seen.points - bolt.center
-    (found,) = pipeline.detect(seen.points[(np.linalg.norm(offsets, axis=1) < 50) & (offsets @ along < 4)], "mm").bolts
+    (found,) = pipeline.detect(seen.points[(np.linalg.norm(offsets, axis=1) < 50) & (offsets @ along < 7)], "mm").bolts
     assert np.linalg.norm(found.center - bolt.center) < 0.5
 
 

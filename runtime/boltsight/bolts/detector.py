@@ -12,7 +12,7 @@ from boltsight.bolts.network import Segmenter
 from boltsight.bolts.pose import Pose
 from boltsight.bolts.proposals import propose
 from boltsight.bolts.retries import retry_poses
-from boltsight.bolts.sightings import Sighting, sight
+from boltsight.bolts.sightings import PLAIN_CAP, Sighting, sight
 from boltsight.bolts.sizes import SIZES
 from boltsight.bolts.survey import Survey
 from boltsight.cloud import Cloud, admit
@@ -87,8 +87,10 @@ class BoltDetector:
 
     def _sight(self, survey: Survey, candidates: Sequence[Pose], least_odds: float = 0) -> list[Sighting]:
         proposals = [each for each in parallel_map(partial(propose, survey), candidates) if each]
-        looks = [look for look in self._segmenter.look(survey, proposals) if look.odds > least_odds]
-        return [each for each in parallel_map(sight, looks) if each and each.is_confirmed]
+        looks = [look for look in self._segmenter.look(survey, proposals) if look.odds > least_odds - PLAIN_CAP]
+        confirmed = (each for each in parallel_map(sight, looks) if each and each.is_confirmed)
+        # A cone or a dome runs out into the part with no flat seat beside it, so without one a bolt must be certain.
+        return [each for each in confirmed if each.odds > least_odds + (0 if each.head.seat else _CERTAIN)]
 
 
 def _survey(cloud: Cloud) -> Survey:

@@ -20,6 +20,8 @@ _WIDTH_SHARE, _ANGLE_DEG, _HEIGHT_SHARE = 0.025, 3.0, 0.03
 _LEAST_SUPPORT, _LEAST_ACROSS = 0.42, 8
 # And a hexagon beats a circle by this much. A small recess has too few points for that: it must only not be round.
 _LEAST_LEAD = {"hex_head": 1.5, "nut": 1.5, "socket_cap": -3.0}
+#: What a whole round head about a plain hexagonal recess adds to the logit. Low heads are rare in training.
+PLAIN_CAP = 3.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,8 @@ class Sighting:
 
     @property
     def odds(self) -> float:
-        return self.look.odds
+        is_plain_cap = self.head.kind == "socket_cap" and self.sixfold > 12 and self.head.outline.support > 0.8
+        return self.look.odds + PLAIN_CAP * is_plain_cap
 
     @property
     def is_confirmed(self) -> bool:
