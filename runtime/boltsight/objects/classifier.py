@@ -11,6 +11,8 @@ from boltsight.objects.shapes import ShapeLayout
 from boltsight.threads import parallel_map
 
 _BATCH = 64
+# A shape that is turned to its main axis can still lie four ways. Their logits are averaged.
+_MIRRORS = np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [-1, -1, 1]], np.float32)
 
 
 class ObjectClassifier:
@@ -34,7 +36,10 @@ class ObjectClassifier:
         logits = np.full((len(clouds), len(self.classes) + 1), -np.inf, np.float32)
         for start in range(0, len(clouds), _BATCH):
             shapes = parallel_map(self._inputs, clouds[start : start + _BATCH])
-            batch = self.model.run({name: np.stack([shape[name] for shape in shapes]) for name in shapes[0]})["logits"]
+            inputs = {name: np.stack([shape[name] for shape in shapes]) for name in shapes[0]}
+            mirrors = _MIRRORS if self.layout.centres else _MIRRORS[:1]
+            views = (inputs | {"points": inputs["points"] * signs} for signs in mirrors)
+            batch = np.mean([self.model.run(view)["logits"] for view in views], axis=0)
             logits[start : start + _BATCH, : batch.shape[1]] = batch
         return logits
 

@@ -65,8 +65,6 @@ class DataSettings(Section):
     views: Share = 0.35
     turned: Share = 1.0
     sparse: Share = 0.35
-    #: How whole shapes are drawn: at 0 each is as likely as any other, and at 1 each class is.
-    balance: Share = 0.0
     #: For `pointnet`: train on this many of each shape's points, drawn anew at each step. Validation uses all.
     drawn_points: int | None = Field(None, ge=64)
     stretch: float = Field(1.3, ge=1)
@@ -120,7 +118,6 @@ class ObjectJob:
         # Views are equal by class, as scenes favour none.
         by_row = np.array(labels)[self._rows]
         self._viewed, odds = self._rows, 1 / np.bincount(by_row)[by_row]
-        self._whole_odds = odds**self._data.balance / (odds**self._data.balance).sum()
         if reject and self._views and self._data.clutter:
             rows = add(partial(synthetic.clutter, rng, self._layout.points), none, 4)
             each = odds.sum() * self._data.clutter / (1 - self._data.clutter) / len(rows)
@@ -142,7 +139,7 @@ class ObjectJob:
         )
 
     def batch(self, rng: np.random.Generator) -> Mapping[str, np.ndarray]:
-        whole, swept = rng.choice(self._rows, self._whole, p=self._whole_odds), rng.choice(self._swept, self._sweeps)
+        whole, swept = rng.choice(self._rows, self._whole), rng.choice(self._swept, self._sweeps)
         return {"rows": np.concatenate([whole, swept, rng.choice(self._viewed, self._views, p=self._view_odds)])}
 
     def loss(self, network: nn.Module, batch: Mapping[str, Tensor]) -> Tensor:
