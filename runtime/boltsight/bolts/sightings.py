@@ -56,7 +56,7 @@ class Sighting:
         """From behind, a cap's recess looks like a hex head that lies deeper than all around it."""
         top = self.head.top
         around = top.points[top.out > 1.9 * self.pose.radius, 2]
-        return self.head.kind == "hex_head" and np.count_nonzero(around > 0) > 0.5 * len(around)
+        return self.head.kind == "hex_head" and bool(np.count_nonzero(around > 0) > 0.5 * len(around))
 
     def to_bolt(self, cloud: Cloud, indices: np.ndarray) -> Bolt:
         head, pose = self.head, self.pose
