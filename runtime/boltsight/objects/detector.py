@@ -104,7 +104,9 @@ class ObjectDetector:
         return kept + self._describe(scene, changed)
 
     def _part_people(self, scene: Scene, thing: _Thing) -> list[_Thing]:
-        figures, rest = split_people(scene, thing.indices) if thing.label in (UNKNOWN, "person") else ([], ())
+        if thing.sure and thing.label != "person":
+            return [thing]
+        figures, rest = split_people(scene, thing.indices)
         if len(rest) < FEWEST_VOXELS:
             return self._describe(scene, figures) if len(figures) > 1 else [thing]
         # A car's corner has a figure's build too, so to be cut out of something else it must surely be a person.
