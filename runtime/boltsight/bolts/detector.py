@@ -11,7 +11,7 @@ from boltsight.bolts.candidates import find_candidates
 from boltsight.bolts.network import Segmenter
 from boltsight.bolts.pose import Pose
 from boltsight.bolts.proposals import propose
-from boltsight.bolts.retries import retry_poses
+from boltsight.bolts.retries import RETRIES, retry_poses
 from boltsight.bolts.sightings import PLAIN_CAP, Sighting, sight
 from boltsight.bolts.sizes import SIZES
 from boltsight.bolts.survey import Survey
@@ -26,8 +26,6 @@ POINTS_ACROSS = 10
 
 _FEWEST_POINTS = 200
 _BATCH = 32
-# Crumpled material gives candidates by the hundred. So many get a second start, and more where there are bolts.
-_RETRIES = 64
 # A logit. The candidates on a bolt that is this certain are not looked at again.
 _CERTAIN = 2.0
 
@@ -50,7 +48,7 @@ class BoltDetector:
         survey = _survey(cloud)
         candidates = find_candidates(survey, cloud.viewpoint)
         found = self._search(survey, candidates)
-        retries = retry_poses(survey, _unexplained(candidates, found)[: _RETRIES + 4 * len(found)])
+        retries = retry_poses(survey, _unexplained(candidates, found)[: RETRIES + 4 * len(found)])
         found = _one_for_each_place(found + self._search(survey, _unexplained(retries, found)))
         bolts = [each.to_bolt(cloud, indices) for each, indices in zip(found, _share_points(found), strict=True)]
         pitch = survey.pitch if np.isfinite(survey.pitch) else None

@@ -15,6 +15,9 @@ from boltsight.bolts.pose import Pose
 from boltsight.bolts.survey import Survey
 from boltsight.threads import parallel_map
 
+#: Crumpled material gives candidates by the hundred. So many get a second start, and more where there are bolts.
+RETRIES = 64
+
 _REACH, _MOST_POINTS, _FEWEST_POINTS = 5.0, 4000, 12
 # Cosines: a candidate leans from the ground by over 5°, and no face leans by over 40°.
 _LEANING, _STEEPEST = 0.996, 0.77

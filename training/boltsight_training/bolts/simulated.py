@@ -15,7 +15,7 @@ from boltsight.bolts.crops import Crop, Preprocessing, cut_crop
 from boltsight.bolts.network import CLASSES
 from boltsight.bolts.pose import Pose
 from boltsight.bolts.proposals import propose
-from boltsight.bolts.retries import retry_poses
+from boltsight.bolts.retries import RETRIES, retry_poses
 from boltsight.bolts.survey import Survey
 from boltsight.threads import set_thread_count, thread_count
 from boltsight_training.bolts.examples import Examples, example, jittered, stack
@@ -60,7 +60,7 @@ def scan_examples(rng: Generator, settings: Preprocessing) -> list[Examples]:
     survey = Survey(scan.points)
     if rng.random() < _SEARCHED:
         candidates = find_candidates(survey)
-        candidates += retry_poses(survey, candidates[:64])
+        candidates += retry_poses(survey, candidates[:RETRIES])
     else:
         candidates = [jittered(rng, each) for each in _tops(part, scan)]
     examples, poses = list[Examples](), list[Pose]()

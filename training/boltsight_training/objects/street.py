@@ -13,7 +13,8 @@ from boltsight import geometry
 from boltsight.jit import kernel
 from boltsight.objects.naming import VIEW_POINTS
 from boltsight_training.objects.meshes import loft
-from boltsight_training.objects.synthetic import box, column, log_uniform, lump, post, waves
+from boltsight_training.objects.synthetic import box, column, lump, post, waves
+from boltsight_training.simulator.scanner import log_uniform
 
 _FEWEST_POINTS = 40
 _VOXEL = 0.05

@@ -6,10 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from boltsight_training.objects.meshes import loft, sheet, surface_points
-
-
-def log_uniform(rng: Generator, low: float, high: float) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+from boltsight_training.simulator.scanner import log_uniform
 
 
 def column(radii: Sequence[float] | np.ndarray, heights: Sequence[float] | np.ndarray, sides: int = 16) -> np.ndarray:

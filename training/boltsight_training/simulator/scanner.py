@@ -49,10 +49,10 @@ def random_scanner(rng: Generator, width: float, pitch: float | None = None, noi
     """Any scanner that could be chosen for bolts of this width: mostly laser profilers, some stereo cameras."""
     stereo = pitch is None and noise is None and width > 14 and rng.random() < 0.22
     coarsest = width / 50 if stereo else width / 9 if rng.random() < 0.25 else min(1.2, width / 12)
-    coarse = pitch or _log_uniform(rng, max(0.1, width / (150 if stereo else 100)), coarsest)
+    coarse = pitch or log_uniform(rng, max(0.1, width / (150 if stereo else 100)), coarsest)
     fine = max(0.1, coarse * (1 if stereo else rng.uniform(0.5, 1)))
     if noise is None:
-        noise = _log_uniform(rng, 0.02, min(1.0, width / 45) if rng.random() < 0.3 else 0.15)
+        noise = log_uniform(rng, 0.02, min(1.0, width / 45) if rng.random() < 0.3 else 0.15)
     return Scanner(
         pitch=(fine, coarse),
         tilt_deg=45 * rng.random() ** 1.5,
@@ -65,9 +65,9 @@ def random_scanner(rng: Generator, width: float, pitch: float | None = None, noi
         ripple=min(1.0, width / 30) * rng.uniform(0.2, 1) if stereo else noise * rng.random() * rng.integers(2),
         smear=width * rng.uniform(0.005, 0.03) if stereo else coarse * rng.uniform(0.2, 0.6) * (rng.random() < 0.4),
         ragged=width * rng.uniform(0.005, 0.028) if stereo else 0.0,
-        dropout=_log_uniform(rng, 0.002, 0.15),
-        glare=_log_uniform(rng, 0.001, 0.06),
-        strays=_log_uniform(rng, 0.0002, 0.008),
+        dropout=log_uniform(rng, 0.002, 0.15),
+        glare=log_uniform(rng, 0.001, 0.06),
+        strays=log_uniform(rng, 0.0002, 0.008),
         grazing_deg=rng.uniform(72, 90),
     )
 
@@ -130,16 +130,16 @@ def _smeared(rng: Generator, ranges: np.ndarray, sigmas: np.ndarray) -> np.ndarr
 
 def _ripples(rng: Generator, shape: tuple[int, ...], pixels: np.ndarray) -> np.ndarray:
     """Waves, as from fringes or vibration, over a mottle, as from speckle."""
-    wavelength, heading, share = _log_uniform(rng, 2, 15), rng.uniform(0, np.pi), rng.uniform(0, 0.8)
+    wavelength, heading, share = log_uniform(rng, 2, 15), rng.uniform(0, np.pi), rng.uniform(0, 0.8)
     y, x = np.ogrid[: shape[0], : shape[1]]
     phase = (y / pixels[0] * np.sin(heading) + x / pixels[1] * np.cos(heading)) * 2 * np.pi / wavelength
     waves = np.sqrt(2) * np.sin(phase.astype(np.float32) + smooth_field(rng, shape, 2 * wavelength * pixels))
-    return np.sqrt(share) * waves + np.sqrt(1 - share) * smooth_field(rng, shape, _log_uniform(rng, 1, 6) * pixels)
+    return np.sqrt(share) * waves + np.sqrt(1 - share) * smooth_field(rng, shape, log_uniform(rng, 1, 6) * pixels)
 
 
 def _patches(rng: Generator, shape: tuple[int, ...], pixels: np.ndarray) -> np.ndarray:
     """Whole numbers, in ragged blobs and streaks of a bolt's size."""
-    cell = _log_uniform(rng, 6, 40) * rng.uniform(0.5, 1.5, 2) * pixels
+    cell = log_uniform(rng, 6, 40) * rng.uniform(0.5, 1.5, 2) * pixels
     field = smooth_field(rng, shape, cell) + rng.uniform(0, 0.4) * smooth_field(rng, shape, cell / 6)
     return np.round(rng.uniform(0.4, 1.5) * field)
 
@@ -154,5 +154,5 @@ def _glare(rng: Generator, ranges: np.ndarray, pixels: np.ndarray) -> None:
     patch += np.where(depth > 0, rng.normal(0, 6) * depth**4 if rng.random() < 0.1 else np.nan, 0)
 
 
-def _log_uniform(rng: Generator, low: float, high: float) -> float:
+def log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(*np.log([min(low, high), high]))))
