@@ -3,23 +3,36 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar, get_args
+from typing import Literal, TypeVar, cast, get_args
 
 import numpy as np
 
 from boltsight.bolts import BoltDetector
+from boltsight.bolts.detector import survey_of
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.survey import Survey
 from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
 from boltsight.errors import InputError, NotSearched
-from boltsight.frame import Frame, Vector
+from boltsight.frame import Frame, Units, Vector
 from boltsight.inference import Backend, Device, Model
 from boltsight.objects import ObjectDetector
 from boltsight.result import Bolt, Result
 
 Task = Literal["bolts", "objects", "both"]
 Found = TypeVar("Found")
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedFrame:
+    """A frame with its valid points and their index. `survey` is None where bolts are not, or cannot be, searched."""
+
+    frame: Frame
+    cloud: Cloud
+    survey: Survey | None
+    admit_ms: float
 
 
 class Pipeline:
@@ -58,16 +71,32 @@ class Pipeline:
         skip: Mapping[str, str] | None = None,
     ) -> Result:
         """Search (N, C) or (rows, columns, C) points, x, y, z first. `skip` names tasks to leave out, with reasons."""
-        if units is None:
+        return self.detect_frame(Frame(points, cast(Units, units), viewpoint=viewpoint), skip=skip)
+
+    def detect_frame(self, frame: Frame, *, skip: Mapping[str, str] | None = None) -> Result:
+        """`detect`, with the frame's source, number, time and other header keys carried into the result."""
+        return self.search(self.prepare(frame), skip=skip)
+
+    def prepare(self, frame: Frame) -> PreparedFrame:
+        """Admit and index a frame, once for all that is then done with it."""
+        if frame.units is None:
             raise InputError("the units are not known: pass --units mm or --units m (in Python, units=...)")
-        skipped, timings = dict(skip or {}), dict[str, float]()
-        with _timed(timings, "total"):
-            with _timed(timings, "admit"):
-                cloud = admit(points, units, viewpoint, self.markers)
-            search = _search("bolts", self._bolts.detect if self._bolts else None, cloud, skipped, timings)
-            objects = _search("objects", self._objects.detect if self._objects else None, cloud, skipped, timings)
+        with timed(timings := dict[str, float](), "admit"):
+            cloud = admit(frame.points, frame.units, frame.viewpoint, self.markers)
+            survey = survey_of(cloud) if self._bolts else None
+        return PreparedFrame(frame, cloud, survey, timings["admit"])
+
+    def search(self, prepared: PreparedFrame, *, skip: Mapping[str, str] | None = None) -> Result:
+        """Each task's detections in a prepared frame."""
+        frame, cloud, skipped, timings = prepared.frame, prepared.cloud, dict(skip or {}), {"admit": prepared.admit_ms}
+        find_bolts = partial(self._bolts.detect, cloud, prepared.survey) if self._bolts else None
+        search = _run("bolts", find_bolts, skipped, timings)
+        objects = _run("objects", partial(self._objects.detect, cloud) if self._objects else None, skipped, timings)
         return Result(
-            units=units,
+            source=frame.source,
+            seq=frame.seq,
+            stamp_ns=frame.stamp_ns,
+            units=frame.units,
             points=len(cloud.points),
             invalid=cloud.invalid,
             bolts=search.bolts if search else None,
@@ -75,24 +104,19 @@ class Pipeline:
             smallest_bolt=search.smallest if search else None,
             objects=objects,
             skipped=skipped,
-            timings_ms=timings,
+            header=frame.header or None,
+            timings_ms=timings | {"total": round(sum(timings.values()), 2)},
         )
-
-    def detect_frame(self, frame: Frame, *, skip: Mapping[str, str] | None = None) -> Result:
-        """`detect`, with the frame's source, number, time and other header keys carried into the result."""
-        result = self.detect(frame.points, frame.units, viewpoint=frame.viewpoint, skip=skip)
-        header = frame.header or None
-        return replace(result, source=frame.source, seq=frame.seq, stamp_ns=frame.stamp_ns, header=header)
 
     def admit(self, frame: Frame) -> Cloud:
         """The frame's valid points, as the detectors see them."""
         return admit(frame.points, frame.units, frame.viewpoint, self.markers)
 
-    def measure(self, cloud: Cloud, center: np.ndarray, axis: np.ndarray, width_mm: float) -> Bolt | None:
+    def measure(self, prepared: PreparedFrame, pose: Pose) -> Bolt | None:
         """Measure a bolt that is known to be about there, in the cloud's coordinates. None where no head fits."""
         if self._bolts is None:
             raise InputError("measuring a bolt needs the task 'bolts' or 'both'")
-        return self._bolts.measure(cloud, Pose(np.asarray(center, float), axis / np.linalg.norm(axis), width_mm / 2))
+        return prepared.survey and self._bolts.measure(prepared.cloud, prepared.survey, pose)
 
     def warm_up(self) -> None:
         """Compile every kernel and run every model, so that no live frame pays for it."""
@@ -102,28 +126,25 @@ class Pipeline:
                 detector.warm_up()
 
 
-def _search(
-    task: str,
-    detect: Callable[[Cloud], Found] | None,
-    cloud: Cloud,
-    skipped: dict[str, str],
-    timings: dict[str, float],
+def _run(
+    task: str, detect: Callable[[], Found] | None, skipped: dict[str, str], timings: dict[str, float]
 ) -> Found | None:
     """One task's detections; or None, with the reason put into `skipped`."""
     if detect is None:
         skipped[task] = "not requested"
     if detect is None or task in skipped:
         return None
-    with _timed(timings, task):
+    with timed(timings, task):
         try:
-            return detect(cloud)
+            return detect()
         except NotSearched as reason:
             skipped[task] = str(reason)
             return None
 
 
 @contextmanager
-def _timed(timings: dict[str, float], stage: str) -> Iterator[None]:
+def timed(timings: dict[str, float], stage: str) -> Iterator[None]:
+    """Put the block's time into `timings`, in ms."""
     start = time.perf_counter()
     yield
     timings[stage] = round(1000 * (time.perf_counter() - start), 2)

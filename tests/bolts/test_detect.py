@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from boltsight import Frame, Pipeline
+from boltsight.bolts.pose import Pose
 from boltsight.jit import watch_compiles
 from boltsight_training.bolts.scoring import match, point_scores
 from boltsight_training.simulator import Part, Scanner, pose, random_part, random_pose, scan
@@ -116,8 +117,8 @@ def test_a_ring_of_which_the_edge_leaves_two_thirds(pipeline, kind, heading):
 def test_a_head_without_its_seat_has_no_height(pipeline, cover):
     bolt = cover.bolts[0]
     on_head_or_washer = (cover.instance == 1) & (np.linalg.norm((cover.points - bolt.center)[:, :2], axis=1) < 12)
-    cloud = pipeline.admit(Frame(cover.points[on_head_or_washer], "mm"))
-    found = pipeline.measure(cloud, cloud.from_input(bolt.center + 1), bolt.axis, 17)
+    prepared = pipeline.prepare(Frame(cover.points[on_head_or_washer], "mm"))
+    found = pipeline.measure(prepared, Pose(prepared.cloud.from_input(bolt.center + 1), bolt.axis, 8.5))
     assert (found.size, found.height_mm) == ("M12", None)
 
 

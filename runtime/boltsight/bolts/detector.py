@@ -26,6 +26,8 @@ POINTS_ACROSS = 10
 
 _FEWEST_POINTS = 200
 _BATCH = 32
+# In radii about a pose: the reach, depth and height that hold a head, its stud and enough seat to find it by.
+_SURROUNDINGS = (3.5, 5.0, 5.0)
 # A logit. The candidates on a bolt that is this certain are not looked at again.
 _CERTAIN = 2.0
 
@@ -44,8 +46,9 @@ class BoltDetector:
         self._segmenter = Segmenter(model, backend)
         self.model = self._segmenter.model
 
-    def detect(self, cloud: Cloud) -> BoltSearch:
-        survey = _survey(cloud)
+    def detect(self, cloud: Cloud, survey: Survey | None) -> BoltSearch:
+        """`survey` is the cloud's, from `survey_of`."""
+        survey = _searchable(cloud, survey)
         candidates = find_candidates(survey, cloud.viewpoint)
         found = self._search(survey, candidates)
         retries = retry_poses(survey, _unexplained(candidates, found)[: RETRIES + 4 * len(found)])
@@ -54,12 +57,15 @@ class BoltDetector:
         pitch = survey.pitch if np.isfinite(survey.pitch) else None
         return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.pitch))
 
-    def measure(self, cloud: Cloud, pose: Pose) -> Bolt | None:
-        """Measure a bolt that is known to be near `pose`, whatever the network's odds. None where no head fits."""
-        if len(cloud.points) < _FEWEST_POINTS:
+    def measure(self, cloud: Cloud, survey: Survey, pose: Pose) -> Bolt | None:
+        """Measure a bolt that is known to be near `pose`, whatever the network's odds. None where no head fits.
+
+        Only the points about the pose are looked at, so the cost does not grow with the frame.
+        """
+        around = cloud.points[np.sort(survey.column(pose, *_SURROUNDINGS)[0])]
+        if len(around) < _FEWEST_POINTS:
             return None
-        survey = Survey(cloud.points)
-        near = [each for each in find_candidates(survey) if not _not_covered([each], [pose])]
+        near = [each for each in find_candidates(Survey(around)) if not _not_covered([each], [pose])]
         found = self._sight(survey, [pose, *near], -np.inf)
         if not found:
             return None
@@ -72,8 +78,9 @@ class BoltDetector:
         across = np.max([abs(x * np.cos(turn) + y * np.sin(turn)) for turn in np.radians([10, 70, 130])], axis=0)
         cloud = admit(np.column_stack([x, y, 1 + 14 * (across < 12) + 6 * (np.hypot(x, y) < 8)]), "mm")
         self.model.warm_up()
-        retry_poses(Survey(cloud.points), [Pose(cloud.from_input((9, 0, 15)), np.array([0.2, 0, 0.96**0.5]), 8.0)])
-        self.measure(cloud, Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0))
+        survey = Survey(cloud.points)
+        retry_poses(survey, [Pose(cloud.from_input((9, 0, 15)), np.array([0.2, 0, 0.96**0.5]), 8.0)])
+        self.measure(cloud, survey, Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0))
 
     def _search(self, survey: Survey, candidates: list[Pose]) -> list[Sighting]:
         found = list[Sighting]()
@@ -91,10 +98,14 @@ class BoltDetector:
         return [each for each in confirmed if each.odds > least_odds + (0 if each.head.seat else _CERTAIN)]
 
 
-def _survey(cloud: Cloud) -> Survey:
-    if len(cloud.points) < _FEWEST_POINTS:
+def survey_of(cloud: Cloud) -> Survey | None:
+    """None where the points are too few to hold a bolt."""
+    return Survey(cloud.points) if len(cloud.points) >= _FEWEST_POINTS else None
+
+
+def _searchable(cloud: Cloud, survey: Survey | None) -> Survey:
+    if survey is None:
         raise NotSearched(f"{len(cloud.points)} points are too few to hold a bolt")
-    survey = Survey(cloud.points)
     if _smallest_size(survey.finest_pitch) is None:
         apart = f"{survey.pitch:.1f}" if np.isfinite(survey.pitch) else "over 8"
         limit = SIZES["M36"].flats[0] / POINTS_ACROSS

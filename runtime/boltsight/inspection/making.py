@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from boltsight import geometry
+from boltsight.bolts.pose import Pose
 from boltsight.bolts.sizes import SIZES
-from boltsight.cloud import admit
 from boltsight.errors import InputError
 from boltsight.formats import ReadOptions, is_scan, read_frames
 from boltsight.frame import Frame
@@ -179,8 +179,8 @@ def _added(
     if site is None:
         return head, False
     if site.kind == "other" and len(site.patch):
-        cloud = admit(site.patch, "mm", markers=())
-        if bolt := pipeline.measure(cloud, cloud.from_input(position), site.axis, 2 * radius):
+        cloud = (prepared := pipeline.prepare(Frame(site.patch, "mm"))).cloud
+        if bolt := pipeline.measure(prepared, Pose(cloud.from_input(position), site.axis, radius)):
             found = Head.of(bolt, cloud)
             return replace(found, center=np.array(bolt.center), patch=site.patch), True
     # A hole or stud gives the place more exactly than a typed position does.

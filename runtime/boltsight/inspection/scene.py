@@ -8,7 +8,6 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.bolts.pose import Pose
-from boltsight.bolts.survey import Survey
 from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.inspection.heads import Head, Transform
@@ -52,8 +51,9 @@ class Scene:
     def __init__(self, pipeline: Pipeline, frame: Frame, result: Result) -> None:
         if result.bolts is None:
             raise InputError(f"bolts were not searched: {result.error or result.skipped.get('bolts')}")
-        self._pipeline, self.cloud = pipeline, pipeline.admit(frame)
-        self.survey = Survey(self.cloud.points)
+        self._pipeline, self._prepared = pipeline, pipeline.prepare(frame)
+        assert self._prepared.survey
+        self.cloud, self.survey = self._prepared.cloud, self._prepared.survey
         self.surface = Surface(geometry.voxel_grid(self.solid_points, SURFACE_VOXEL_MM).centroids)
         self.heads = [self._posed(Head.of(bolt, self.cloud)) for bolt in result.bolts]
         self._pose = _declared_pose(frame, self.cloud.mm_per_unit)
@@ -78,7 +78,7 @@ class Scene:
 
     def measure(self, expected: Head) -> Head | None:
         """The bolt at a place where the search found none, or could not measure it."""
-        bolt = self._pipeline.measure(self.cloud, expected.center, expected.axis, expected.width)
+        bolt = self._pipeline.measure(self._prepared, Pose(expected.center, expected.axis, expected.radius))
         return Head.of(bolt, self.cloud) if bolt else None
 
     def _posed(self, head: Head) -> Head:
