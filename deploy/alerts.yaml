@@ -8,6 +8,29 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} is not taking frames"}
 
+      - alert: BoltsightBoltsNeedAttention
+        expr: increase(boltsight_verdicts_total{verdict=~"loose|missing|unexpected"}[1h]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} found {{ $labels.verdict }} bolts; its log names them"}
+
+      - alert: BoltsightPassNotSound
+        expr: increase(boltsight_passes_total{outcome="unsound"}[1h]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} could not call a pass sound; its summary says why"}
+
+      # Leave this out for a daemon that is only meant to detect.
+      - alert: BoltsightNotInspecting
+        expr: boltsight_ready == 1 unless on(instance) boltsight_reference_bolts
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has no reference, so it inspects nothing"}
+
+      - alert: BoltsightInspectionSlow
+        expr: >-
+          histogram_quantile(0.9, rate(boltsight_stage_seconds_bucket{stage="inspection"}[10m])) > 5
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} takes over 5 s to inspect a frame"}
+
       - alert: BoltsightFramesLost
         expr: increase(boltsight_frames_total{outcome="dropped"}[10m]) > 0 or increase(boltsight_missed_total[10m]) > 0
         labels: {severity: critical}

@@ -1,5 +1,7 @@
 import os
+import uuid
 
+import pytest
 from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -7,3 +9,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Seeded, and without a deadline: a first call may compile a kernel.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_history(tmp_path_factory, monkeypatch):
+    """No test reads or writes the history of whoever runs it."""
+    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path_factory.getbasetemp() / f"state-{uuid.uuid4().hex}"))

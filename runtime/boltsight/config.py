@@ -1,5 +1,6 @@
 """The settings of every command, from a YAML file and flags. docs/config.md describes each key."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from boltsight.formats.wire.options import Triple, WireOptions
+from boltsight.formats.wire_options import Triple, WireOptions
 from boltsight.frame import MAX_POINTS, Units
 from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
@@ -75,11 +76,28 @@ class Gpu(Strict):
     cache: File | None = None
 
 
-class Inspection(Strict):
+class InspectionSettings(Strict):
     reference: File | None = None
     #: References by the header's `part`.
     parts: dict[str, File] = Field(default_factory=dict)
     pass_timeout_s: PositiveFloat = 30.0
+
+    @property
+    def paths(self) -> dict[str | None, Path]:
+        """By part, with the default reference under None."""
+        return {part: path for part, path in ((None, self.reference), *self.parts.items()) if path}
+
+
+class HistorySettings(Strict):
+    path: File | None = None
+
+    @property
+    def folder(self) -> Path:
+        if self.path:
+            return self.path
+        if given := os.environ.get("STATE_DIRECTORY"):  # systemd's, which may list several
+            return Path(given.split(":")[0])
+        return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "boltsight")  # noqa: PTH111
 
 
 class Link(Strict):
@@ -127,7 +145,7 @@ class Queue(Strict):
     drain_s: Annotated[float, Field(ge=0)] = 5.0
 
 
-class Journal(Strict):
+class JournalSettings(Strict):
     path: File | None = None
     max_mb: PositiveFloat = 100.0
     keep: PositiveInt | None = None
@@ -174,12 +192,13 @@ class Config(Strict):
     bolts: Bolts = Bolts()
     objects: Objects = Objects()
     gpu: Gpu = Gpu()
-    inspection: Inspection = Inspection()
+    inspection: InspectionSettings = InspectionSettings()
+    history: HistorySettings = HistorySettings()
     input: Input = Input()
     wire: WireOptions = WireOptions()
     output: Output = Output()
     queue: Queue = Queue()
-    journal: Journal = Journal()
+    journal: JournalSettings = JournalSettings()
     record: Record = Record()
     health: Health = Health()
     security: Security = Security()

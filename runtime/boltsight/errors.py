@@ -1,4 +1,7 @@
-"""The two ways in which work is declined, and how to word them safely."""
+"""The two ways in which work is declined, how to word them safely, and the exit statuses."""
+
+#: A bolt is not ok; input or usage is bad, or frames were lost; boltsight itself has failed.
+FOUND, REFUSED, FAILED = 1, 2, 3
 
 
 class InputError(ValueError):

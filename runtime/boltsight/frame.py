@@ -1,16 +1,20 @@
 """One scan, as it was read from a file or a message."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+
+from boltsight.tags import Tags
 
 Units = Literal["mm", "m"]
 Vector = tuple[float, float, float]
 
 MM_PER_UNIT: Mapping[str, float] = {"mm": 1.0, "m": 1000.0}
 MAX_POINTS = 50_000_000
+UNKNOWN_UNITS = "the units are not known: pass --units mm or --units m, or send units in the header"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,3 +29,12 @@ class Frame:
     viewpoint: Vector | None = None
     #: The sender's other header keys (`sensor`, `pose`, `pass`, `part`, ...), which pass through to the result.
     header: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def tags(self) -> Tags:
+        return Tags.of(self.header)
+
+    @property
+    def without_points(self) -> "Frame":
+        """All that is needed to account for it."""
+        return replace(self, points=np.empty((0, 3), np.float32))

@@ -108,15 +108,11 @@ class Pipeline:
             timings_ms=timings | {"total": round(sum(timings.values()), 2)},
         )
 
-    def admit(self, frame: Frame) -> Cloud:
-        """The frame's valid points, as the detectors see them."""
-        return admit(frame.points, frame.units, frame.viewpoint, self.markers)
-
     def measure(self, prepared: PreparedFrame, pose: Pose) -> Bolt | None:
         """Measure a bolt that is known to be about there, in the cloud's coordinates. None where no head fits."""
         if self._bolts is None:
             raise InputError("measuring a bolt needs the task 'bolts' or 'both'")
-        return prepared.survey and self._bolts.measure(prepared.cloud, prepared.survey, pose)
+        return self._bolts.measure(prepared.cloud, prepared.survey, pose) if prepared.survey else None
 
     def warm_up(self) -> None:
         """Compile every kernel and run every model, so that no live frame pays for it."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,8 +10,12 @@ import numpy as np
 Vector = tuple[float, float, float]
 Kind = Literal["hex_head", "nut", "socket_cap"]
 Verdict = Literal["ok", "loose", "missing", "unseen", "unexpected"]
+#: Why a bolt is `unseen`.
+Cause = Literal["outside", "hidden", "imprecise", "unaligned", "doubted", "no_baseline"]
 
 SCHEMA = 1
+#: The verdicts which say that something has changed.
+ALARMS: Sequence[Verdict] = ("missing", "loose", "unexpected")
 
 _NOT_PUBLISHED = {"publish": "never"}
 _ONLY_WHEN_SET = {"publish": "when set"}
@@ -65,6 +69,14 @@ class DetectedObject:
 
 
 @dataclass(frozen=True)
+class FindingSigma:
+    """One standard deviation of a finding's measurements."""
+
+    turn_deg: float | None = None
+    lift_mm: float | None = None
+
+
+@dataclass(frozen=True)
 class Finding:
     """The verdict on one expected or unexpected bolt. `center` is in the reference's frame."""
 
@@ -74,6 +86,8 @@ class Finding:
     lift_mm: float | None = None
     turn_deg: float | None = None
     reason: str = ""
+    cause: Cause | None = None
+    sigma: FindingSigma = FindingSigma()
 
 
 @dataclass(frozen=True)
@@ -99,13 +113,22 @@ class Result:
     smallest_bolt: str | None = None
     objects: Sequence[DetectedObject] | None = None
     inspection: Sequence[Finding] | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    #: With `inspection`: so many bolts have turned that this may be another specimen.
+    warning: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
     skipped: Mapping[str, str] = field(default_factory=dict)
     header: Mapping[str, Any] | None = field(default=None, metadata=_ONLY_WHEN_SET)
     timings_ms: Mapping[str, float] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """The published form, in plain types."""
-        return {"schema": SCHEMA, **_plain(self)}
+        return {"schema": SCHEMA, **published(self)}
+
+    @property
+    def without_rows(self) -> "Result":
+        """All that is published. Which rows belong to a detection takes far more memory than that."""
+        none = np.empty(0, np.int64)
+        bolts = self.bolts and [replace(bolt, rows=none) for bolt in self.bolts]
+        return replace(self, bolts=bolts, objects=self.objects and [replace(o, rows=none) for o in self.objects])
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)
@@ -121,16 +144,17 @@ class Result:
         return labels
 
 
-def _plain(value: Any) -> Any:
+def published(value: Any) -> Any:
+    """A record, or any nest of them, in JSON's types."""
     if is_dataclass(value):
         return {
-            entry.name: _plain(getattr(value, entry.name))
+            entry.name: published(getattr(value, entry.name))
             for entry in fields(value)
             if entry.metadata != _NOT_PUBLISHED
             and not (entry.metadata == _ONLY_WHEN_SET and getattr(value, entry.name) is None)
         }
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: published(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [published(item) for item in value]
     return value

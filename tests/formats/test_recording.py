@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from formats.samples import POINTS
+from formats.stacking import Stacking
 from mcap.reader import make_reader
 from numpy.testing import assert_array_equal
 
@@ -15,7 +16,7 @@ from boltsight import InputError
 from boltsight.formats import ReadOptions, find_scans, read_entries, read_frames, recording
 from boltsight.formats.recording import Recorder, next_file, read_messages, recording_settings
 from boltsight.formats.wire.decoder import Decoder
-from boltsight.formats.wire.options import WireOptions
+from boltsight.formats.wire_options import WireOptions
 
 
 def message(seq, points=POINTS, topic=b"left", **header):
@@ -132,7 +133,8 @@ def test_profiles_stack_across_rotated_files_as_they_did_live(tmp_path):
     live = Decoder(WireOptions(content="profile", profiles={"step_mm": 1, "frame_mm": 20, "overlap_mm": 4}), "mm")
     sent = [message(seq, POINTS[:, :2].copy()) for seq in range(50)]
     paths = record(tmp_path / "run.mcap", sent, max_bytes=4000, settings=live.settings())
-    expected = [frame for parts in sent for frame in live.decode(parts)] + live.flush()
+    stack = Stacking(live)
+    expected = [frame for parts in sent for frame in stack.decode(parts)] + stack.flush()
     assert len(paths) > 3
     frames = [frame for path in find_scans([tmp_path]) for frame in read_frames(path)]
     assert [frame.seq for frame in frames] == [frame.seq for frame in expected]

@@ -11,12 +11,13 @@ import msgpack
 import numpy as np
 from formats import samples
 from formats.samples import HEIGHTS, POINTS
+from formats.stacking import Stacking
 
 from boltsight import InputError
 from boltsight.formats import ReadOptions, read_entries
 from boltsight.formats.labelled import read_labelled
 from boltsight.formats.wire.decoder import Decoder
-from boltsight.formats.wire.options import WireOptions
+from boltsight.formats.wire_options import WireOptions
 
 MAX_POINTS = 100_000
 PART, MESSAGE = b"<PART>", b"<MESSAGE>"
@@ -53,7 +54,7 @@ def _read_labelled(data):
 
 
 def _decode(data, **options):
-    decoder, frames = Decoder(WireOptions(**options), "mm", max_points=MAX_POINTS), []
+    decoder, frames = Stacking(Decoder(WireOptions(**options), "mm", max_points=MAX_POINTS), MAX_POINTS), []
     for message in data.split(MESSAGE):
         with suppress(InputError):
             frames += decoder.decode(message.split(PART))

@@ -48,8 +48,8 @@ def without(points, place, radius=22):
 
 
 def inspected(pipeline, reference, points, units="mm", **header):
-    frame = Frame(points, units, header=header)
-    return inspect(pipeline, frame, pipeline.detect_frame(frame), reference)
+    prepared = pipeline.prepare(Frame(points, units, header=header))
+    return inspect(pipeline, prepared, pipeline.search(prepared), reference)
 
 
 def by_place(findings, places=SCATTERED, scale=1):

@@ -2,13 +2,17 @@
 
 import csv
 import json
+import os
 import shutil
+import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from inspection.plates import plate, points_of
 from PIL import Image
+from stream.rig import COMMAND
 
 from boltsight.cli.main import main
 
@@ -59,7 +63,16 @@ def opened(browser, path):
 def test_exit_status_and_lines(run):
     status, (result,) = run("inspect sound.npy --reference first.npy --json")
     assert (status, [found["verdict"] for found in result["inspection"]]) == (0, ["ok"] * 6)
-    assert set(result["inspection"][0]) == {"id", "center", "verdict", "lift_mm", "turn_deg", "reason"}
+    assert set(result["inspection"][0]) == {
+        "id",
+        "center",
+        "verdict",
+        "lift_mm",
+        "turn_deg",
+        "reason",
+        "cause",
+        "sigma",
+    }
     status, text = run("inspect faulty.npy --reference first.npy")
     assert status == 1
     assert "6 expected, 3 ok, 1 loose, 1 missing, 1 unseen" in text
@@ -67,7 +80,8 @@ def test_exit_status_and_lines(run):
 
 def test_files_given_together_are_one_pass_and_a_bad_one_is_a_lost_frame(run):
     status, (left, _, summary) = run("inspect left.npy right.npy --reference first.npy --json")
-    assert "unseen" in {found["verdict"] for found in left["inspection"]}
+    assert [found["verdict"] for found in left["inspection"]] == ["ok"] * 4
+    assert len(run("inspect left.npy --reference first.npy --json")[1][-1]["inspection"]) == 6
     assert (status, summary["sound"], summary["counts"]["ok"]) == (0, True, 6)
     Path("cut.ply").write_text("ply")
     status, (cut, *_, summary) = run("inspect cut.ply left.npy right.npy --reference first.npy --json")
@@ -76,13 +90,40 @@ def test_files_given_together_are_one_pass_and_a_bad_one_is_a_lost_frame(run):
 
 def test_another_part_or_a_bad_reference_gives_an_error_result_and_no_verdicts(run):
     np.save("other", points_of(plate([(-30, 0), (25, 0), (70, 5)]), 1))
-    for words, named in (
-        ("other.npy --reference first.npy", "other.npy"),
-        ("sound.npy --reference no.yaml", "no.yaml"),
+    status, (result, summary) = run("inspect other.npy --reference first.npy --json")
+    assert (status, result["status"], "inspection" in result, "other.npy" in run.errors) == (2, "error", False, True)
+    assert {(found["verdict"], found["cause"]) for found in summary["inspection"]} == {("unseen", "unaligned")}
+    status, (result,) = run("inspect sound.npy --reference no.yaml --json")
+    assert (status, result["status"], "no.yaml" in run.errors.splitlines()[-1]) == (2, "error", True)
+
+
+def test_renewing_says_what_it_keeps(run):
+    run("reference first.npy -o part.yaml")
+    _, (made,) = run("reference faulty.npy -o part.yaml --keep part.yaml --json")
+    (loose,) = (bolt["id"] for bolt in made["bolts"] if "loose" in (bolt["note"] or ""))
+    assert (sum(bolt["retained"] for bolt in made["bolts"]), f"--accept {loose}" in run.errors) == (3, True)
+    assert "1 loose" in run("inspect faulty.npy --reference part.yaml")[1]
+    assert run(f"reference faulty.npy -o part.yaml --keep part.yaml --accept {loose}")[0] == 0
+    assert "4 ok, 1 missing" in run("inspect faulty.npy --reference part.yaml")[1]
+    _, (made,) = run("reference first.npy -o part.yaml --keep part.yaml --accept-all --json")
+    assert not any(bolt["retained"] for bolt in made["bolts"])
+    assert run("reference first.npy -o new.yaml --accept B1")[0] == 2
+
+
+def test_status_1_is_only_ever_a_finding(run, monkeypatch):
+    command = [*COMMAND, "inspect", "sound.npy", "--reference", "first.npy", "--units", "mm"]
+    plain = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, text=True)
+    assert (plain.returncode, "6 ok" in plain.stdout) == (0, True)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as unread:
+        unread.stdout.close()
+    assert unread.returncode not in (0, 1)
+    for where, fault, status in (
+        ("inspection.inspector.compare", ZeroDivisionError, 2),
+        ("station.engine.load_reference", MemoryError, 2),
+        ("station.engine.load_reference", ZeroDivisionError, 3),
     ):
-        status, (result,) = run(f"inspect {words} --json")
-        assert (status, result["status"], "inspection" in result) == (2, "error", False)
-        assert named in run.errors.splitlines()[-1]
+        monkeypatch.setattr(f"boltsight.{where}", Mock(side_effect=fault))
+        assert run("inspect sound.npy --reference first.npy")[0] == status
 
 
 def test_reference_draws_counts_and_spares_edits_and_inputs(run):

@@ -11,6 +11,7 @@ from inspection.plates import SCATTERED, by_place, changed, inspected, plate, po
 from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.inspection import load_reference, make_reference
+from boltsight.reference import save_reference
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def edit(tmp_path, pipeline, reference):
     """Stores a reference, passes its text through a change, and loads it."""
 
     def edit(change, stored=reference, encoding="utf-8"):
-        stored.save(path := tmp_path / "part.yaml")
+        save_reference(stored, path := tmp_path / "part.yaml")
         path.write_bytes(change(path.read_text("utf-8")).encode(encoding))
         return load_reference(path, pipeline)
 
@@ -42,7 +43,9 @@ def add(line):
 def test_a_stored_reference_is_compact_and_gives_the_same_verdicts(edit, tmp_path, pipeline, reference, first, faulty):
     stored = edit(str)
     assert (tmp_path / "part.yaml").stat().st_size < first.nbytes / 3
-    for ours, theirs in zip(*(inspected(pipeline, each, faulty).findings for each in (reference, stored)), strict=True):
+    for ours, theirs in zip(
+        *(inspected(pipeline, each, faulty).all_findings for each in (reference, stored)), strict=True
+    ):
         assert (ours.id, ours.verdict, ours.center) == (theirs.id, theirs.verdict, theirs.center)
         assert ours.lift_mm == pytest.approx(theirs.lift_mm, abs=0.01)
 
@@ -51,7 +54,7 @@ def test_a_file_of_the_first_version_still_opens(pipeline):
     stored = load_reference(Path(__file__).with_name("version-1.yaml"), pipeline)
     places = [(-14, -8), (14, -10), (2, 14)]
     later = points_of(changed(plate(places, size="M8", extent=(60, 50)), {0: (0, 1.0)}), 1, pitch=(0.3, 0.3))
-    assert verdicts(inspected(pipeline, stored, later).findings, places) == ["loose", "ok", "ok"]
+    assert verdicts(inspected(pipeline, stored, later).all_findings, places) == ["loose", "ok", "ok"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -68,15 +71,15 @@ def test_names_stay_text_however_the_file_is_saved(edit, reference, encoding):
 
 def test_a_struck_out_bolt_is_neither_expected_nor_unexpected(edit, pipeline, reference, sound):
     stored = edit(lambda text: line_of(id_at(reference, 0)).sub("", text))
-    assert verdicts(inspected(pipeline, edit(str, stored), sound).findings, SCATTERED[1:]) == ["ok"] * 5
+    assert verdicts(inspected(pipeline, edit(str, stored), sound).all_findings, SCATTERED[1:]) == ["ok"] * 5
 
 
 def test_limits_for_the_part_and_for_one_bolt(edit, pipeline, reference, faulty):
     lenient = edit(lambda text: text.replace("turn_deg: 8.0", "turn_deg: 25"))
-    assert by_place(inspected(pipeline, lenient, faulty).findings)[1].verdict == "ok"
+    assert by_place(inspected(pipeline, lenient, faulty).all_findings)[1].verdict == "ok"
     name = id_at(reference, 1)
     strict = edit(lambda text: text.replace(f'"{name}",', f'"{name}", turn_deg: off, lift_mm: 0.05,'), lenient)
-    assert "limit 0.05 mm" in by_place(inspected(pipeline, edit(str, strict), faulty).findings)[1].reason
+    assert "limit 0.05 mm" in by_place(inspected(pipeline, edit(str, strict), faulty).all_findings)[1].reason
 
 
 @pytest.mark.parametrize(("kind", "vacancy"), [("hex_head", "empty hole"), ("nut", "bare stud")])
@@ -91,15 +94,30 @@ def test_a_bolt_that_was_already_missing_is_listed_and_can_be_added(edit, pipeli
     }
 
     stored = edit(add("{id: absent, center: [-6, -34, 0]}\n  - {id: shaded, center: [3, 27, 10]}"), made)
-    assert [found.verdict for found in inspected(pipeline, stored, points_of(lacking, 1)).findings[:2]] == [
+    assert [found.verdict for found in inspected(pipeline, stored, points_of(lacking, 1)).all_findings[:2]] == [
         "missing",
         "unseen",
     ]
     repaired = points_of(part, 2)
-    assert [found.verdict for found in inspected(pipeline, stored, repaired).findings] == ["unseen"] * 2 + ["ok"] * 4
+    assert [found.verdict for found in inspected(pipeline, stored, repaired).all_findings] == ["unseen"] * 2 + [
+        "ok"
+    ] * 4
     renewed = make_reference(pipeline, [Frame(repaired + 9, "mm")], earlier=stored)
     assert [bolt.id for bolt in renewed.bolts] == [bolt.id for bolt in stored.bolts]
-    assert verdicts(inspected(pipeline, renewed, points_of(part, 3)).findings) == ["ok"] * 6
+    assert verdicts(inspected(pipeline, renewed, points_of(part, 3)).all_findings) == ["ok"] * 6
+
+
+def test_renewing_keeps_what_moved_or_was_not_seen_unless_it_is_accepted(edit, pipeline, reference, sound):
+    worn = without(points_of(changed(plate(), {0: (20, None), 1: (6, None), 2: None}), 1), SCATTERED[3])
+    renewed = make_reference(pipeline, [Frame(worn, "mm")], earlier=reference)
+    assert {bolt.id for bolt in renewed.bolts if bolt.retained} == {id_at(reference, index) for index in range(4)}
+    assert verdicts(inspected(pipeline, edit(str, renewed), worn).all_findings)[:3] == ["loose", "ok", "missing"]
+    assert verdicts(inspected(pipeline, edit(str, renewed), sound).all_findings) == ["ok"] * 6
+
+    accepted = make_reference(pipeline, [Frame(worn, "mm")], earlier=reference, accepted=[id_at(reference, 0)])
+    assert verdicts(inspected(pipeline, accepted, worn).all_findings)[:3] == ["ok", "ok", "missing"]
+    with pytest.raises(InputError, match="no bolt 'B9' to accept"):
+        make_reference(pipeline, [Frame(worn, "mm")], earlier=reference, accepted=["B9"])
 
 
 def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeline, first, sound, faulty, monkeypatch):
@@ -109,10 +127,13 @@ def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeli
             result, bolts=[b for b in result.bolts if np.hypot(*np.subtract(b.center[:2], SCATTERED[1])) > 5]
         )
 
-    detect = pipeline.detect_frame
-    monkeypatch.setattr(pipeline, "detect_frame", overlook)
+    detect = pipeline.search
+    monkeypatch.setattr(pipeline, "search", overlook)
     stored = edit(add("{id: overlooked, center: [-54, 31, 10]}"), make_reference(pipeline, [Frame(first, "mm")]))
-    assert [inspected(pipeline, stored, points).findings[0].verdict for points in (sound, faulty)] == ["ok", "loose"]
+    assert [inspected(pipeline, stored, points).all_findings[0].verdict for points in (sound, faulty)] == [
+        "ok",
+        "loose",
+    ]
 
 
 @pytest.mark.parametrize(

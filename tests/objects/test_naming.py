@@ -88,7 +88,7 @@ def test_a_person_and_a_car_in_a_lidar_sweep_are_named(detector):
 def test_a_generated_sweep_shows_the_near_side_of_a_body():
     rng = np.random.default_rng(0)
     for _ in range(10):
-        points = street.swept(lambda _: street.Body(box((3, 3, 2.5)), 0, roughness=0), rng)
+        points = street.swept(lambda _: street.Figure(box((3, 3, 2.5)), 0, roughness=0), rng)
         assert np.ptp(points[:, 0]) < 1e-3
         assert 0.5 < np.ptp(points[:, 1]) <= 3
 

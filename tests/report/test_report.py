@@ -6,9 +6,8 @@ from rich.console import Console
 
 from boltsight.cloud import admit
 from boltsight.errors import InputError
-from boltsight.frame import Frame
 from boltsight.report.csv import write_detections
-from boltsight.report.picture import save_picture, scan_picture
+from boltsight.report.picture import check_picture_path, scan_picture
 from boltsight.report.render import BACKGROUND, View, render
 from boltsight.report.tables import result_line, result_view
 from boltsight.result import Bolt, DetectedObject, Result
@@ -60,11 +59,10 @@ def test_degenerate_clouds_still_give_a_picture(points):
 
 def test_a_bolt_without_measurements_is_drawn_and_listed(tmp_path):
     result = Result(units="mm", points=len(PLATE), bolts=[Bolt((30, 0, 9), 0.6, 1)])
-    save_picture(tmp_path / "scan.jpg", Frame(PLATE, "mm"), result)
-    assert (tmp_path / "scan.jpg").read_bytes().startswith(b"\xff\xd8")
+    assert np.ptp((drawn := pixels(PLATE, bolts=result.bolts))[:-60, :, 0] - drawn[:-60, :, 2]) > 150
     assert shown(result).split()[-9:] == ["1", "bolt", "30.0", "0.0", "9.0", "-", "-", "-", "0.60"]
     with pytest.raises(InputError, match="must end in"):
-        save_picture(tmp_path / "scan.ply", Frame(PLATE, "mm"), result)
+        check_picture_path(tmp_path / "scan.ply")
 
 
 def test_not_searched_never_reads_as_none_found():

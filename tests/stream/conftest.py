@@ -4,7 +4,7 @@ import threading
 import pytest
 from stream.rig import PATIENCE_S, Rig
 
-from boltsight.stream.engine import Engine
+from boltsight.station import Engine
 
 
 @pytest.fixture
@@ -24,13 +24,13 @@ def rig(tmp_path_factory):
 @pytest.fixture
 def gate(rig, monkeypatch):
     """Until it is set, the workers of a daemon in this process are as slow as a test needs them to be."""
-    gate, process = threading.Event(), Engine.process
+    gate, examine = threading.Event(), Engine.examine
 
     def held(*arguments):
         gate.wait(PATIENCE_S)
-        return process(*arguments)
+        return examine(*arguments)
 
-    monkeypatch.setattr(Engine, "process", held)
+    monkeypatch.setattr(Engine, "examine", held)
     yield gate
     gate.set()
 

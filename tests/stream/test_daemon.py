@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from stream.rig import BEFORE, COMMAND, covered, message, one_bolt, until
 
 from boltsight.errors import InputError
-from boltsight.stream.engine import Engine
+from boltsight.station import Engine
 
 FRAME_MB = one_bolt().nbytes / 1e6
 
@@ -196,6 +196,30 @@ def test_stopping_reports_what_there_was_no_time_to_finish(rig, gate):
     result = daemon.next()
     assert (result["status"], result["seq"], result["frames"]) == ("dropped", 0, 10)
     assert until(lambda: (status := daemon.next("status"))["state"] == "stopped" and status)["dropped"] == 10
+
+
+def test_a_slow_frame_gets_an_error_and_costs_no_other(rig, monkeypatch):
+    examine, released = Engine.examine, threading.Event()
+
+    def slow_at_first(engine, frame, behind):
+        released.wait(60 * (frame.seq == 0))
+        return examine(engine, frame, behind)
+
+    monkeypatch.setattr(Engine, "examine", slow_at_first)
+    daemon = rig(task="bolts", queue={"stuck_s": 3, "workers": 1}).start()
+    for seq in range(3):
+        daemon.send(seq)
+    assert [result["status"] for result in daemon.results_for(3)] == ["error", "ok", "ok"]
+    released.set()
+    assert (daemon.ask(3)["number"], daemon.status()["received"], daemon.stop()) == (4, 4, 0)
+
+
+def test_a_sender_that_keeps_restarting_is_logged_once(rig):
+    daemon = rig(task="bolts").start(command=COMMAND)
+    for seq in (9, 0) * 10:
+        daemon.send(seq, one_bolt()[:9])
+    until(lambda: daemon.status()["received"] == 20)
+    assert daemon.log_path.read_text().count("sender restarted") == 1
 
 
 def test_a_port_in_use_is_a_clear_error(rig):

@@ -73,7 +73,9 @@ def test_the_compose_file_names_files_that_exist():
 
 
 def test_the_bridge_gets_a_height_map_served_and_the_alerts_name_real_metrics(rig, tmp_path):
-    daemon = rig(task="bolts", journal={"path": str(tmp_path / "results.jsonl")}).start(scanner=False)
+    np.save(tmp_path / "part.npy", one_bolt())
+    inspection = {"parts": {"cover": str(tmp_path / "part.npy")}}
+    daemon = rig(task="bolts", units="mm", inspection=inspection).start(scanner=False)
     bridge = runpy.run_path(DEPLOY / "height_map_bridge.py")["Bridge"](daemon.config.input.endpoint, sensor="left")
     points, scale = one_bolt(), np.array([0.5, 0.6, 0.01])
     column, row, value = np.rint((points - points.min(axis=0)) / scale).astype(int).T

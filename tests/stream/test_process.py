@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import time
@@ -17,14 +18,16 @@ from stream.rig import COMMAND, PATIENCE_S, covered, until
 
 import boltsight
 from boltsight.cli.main import main
+from boltsight.errors import InputError
 from boltsight.formats.recording import read_messages
 from boltsight.jit import cache_folders
+from boltsight.stream.daemon import Daemon
 
 
 def sabotaged(fault):
     """The command, with models that do `fault` from the first frame on."""
     code = (
-        "import time; from boltsight.inference import Model; from boltsight.stream.engine import Engine\n"
+        "import time; from boltsight.inference import Model; from boltsight.station import Engine\n"
         f"def run(*_): {fault}\n"
         "warm_up = Engine.warm_up\n"
         "Engine.warm_up = lambda engine: (warm_up(engine), setattr(Model, 'run', run))\n"
@@ -55,17 +58,19 @@ def test_under_systemd_it_notifies_reloads_on_sighup_and_finishes_its_queue_on_s
 def test_inference_that_keeps_failing_gives_errors_and_then_exits_to_be_restarted(rig):
     daemon = rig(task="bolts", queue={"max_failures": 3}).start(command=sabotaged("raise RuntimeError('GPU lost')"))
     assert all("GPU lost" in daemon.ask(seq)["error"] for seq in range(3))
-    assert daemon.process.wait(PATIENCE_S) == 1
+    assert daemon.process.wait(PATIENCE_S) == 3
 
 
-def test_stuck_inference_is_reported_with_the_queue_and_exits_to_be_restarted(rig):
-    daemon = rig(task="bolts", queue={"stuck_s": 2, "workers": 1}).start(command=sabotaged("time.sleep(999)"))
+def test_stuck_frames_get_errors_until_so_many_are_stuck_that_it_exits_to_be_restarted(rig):
+    queue = {"stuck_s": 1, "workers": 1, "max_failures": 2}
+    daemon = rig(task="bolts", queue=queue).start(command=sabotaged("time.sleep(999)"))
     for seq in range(5):
         daemon.send(seq)
     results = daemon.results_for(5)
-    assert (covered(results), [result["status"] for result in results]) == ([0, 1, 2, 3, 4], ["error", "dropped"])
-    assert "stuck for 2 s" in results[0]["error"]
-    assert daemon.process.wait(PATIENCE_S) == 1
+    assert covered(results) == [0, 1, 2, 3, 4]
+    assert [result["status"] for result in results] == ["error", "error", "dropped"]
+    assert "stuck for 1 s" in results[0]["error"]
+    assert daemon.process.wait(PATIENCE_S) == 3
 
 
 def test_a_stuck_decoder_ends_the_process_with_a_traceback(rig, tmp_path):
@@ -74,8 +79,32 @@ def test_a_stuck_decoder_ends_the_process_with_a_traceback(rig, tmp_path):
         task="bolts", queue={"stuck_s": 0.1}, wire={"format": "custom", "decoder": f"{tmp_path}/slow.py:decode"}
     )
     daemon.start(command=COMMAND).send(0)
-    assert daemon.process.wait(PATIENCE_S) == 1
+    assert daemon.process.wait(PATIENCE_S) == -signal.SIGALRM
     assert "slow.py" in daemon.log_path.read_text()
+
+
+def test_systemds_watchdog_leaves_the_stacks(rig):
+    daemon = rig(task="bolts").start(command=COMMAND)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_CORE, (0, 0))
+    daemon.process.send_signal(signal.SIGABRT)
+    assert daemon.process.wait(PATIENCE_S) == -signal.SIGABRT
+    assert "daemon.py" in daemon.log_path.read_text()
+
+
+def test_a_second_daemon_on_one_ipc_path_is_refused_and_the_first_goes_on(rig):
+    with tempfile.TemporaryDirectory() as folder:
+        first = rig(task="bolts", output={"endpoint": f"ipc://{folder}/out"}).start()
+        second = rig(task="bolts", output={"endpoint": f"ipc://{folder}/out"})
+        done = subprocess.run([*COMMAND, "serve", "--config", second.path], capture_output=True, text=True, timeout=99)
+        assert (done.returncode, "Address already in use" in done.stderr) == (2, True)
+        first.subscribe()
+        assert first.next("status")["state"] == "ready"
+
+        Path(folder, "notes").write_text("mine")
+        third = rig(task="bolts", output={"endpoint": f"ipc://{folder}/notes"})
+        with pytest.raises(InputError, match="not a socket"):
+            Daemon(third.config).run()
+        assert Path(folder, "notes").read_text() == "mine"
 
 
 def test_a_full_disk_and_kill_9_lose_no_result_and_no_stored_message(rig, tmp_path, capsys):

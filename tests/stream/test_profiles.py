@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
+from formats.stacking import Stacking
 
-from boltsight.formats.wire import WireOptions
-from boltsight.formats.wire.decoder import BadMessage, Decoder
-from boltsight.formats.wire.profiles import Seams
+from boltsight.errors import InputError
+from boltsight.formats.wire.decoder import Decoder
+from boltsight.formats.wire_options import WireOptions
 from boltsight.result import Bolt, Result
+from boltsight.station.seams import Seams
 
 LINE = np.array([[0, 0], [1, 5], [2, 5]], np.float32)
 SECOND = 10**9
@@ -17,7 +19,7 @@ def profile(**header):
 
 
 def decoder(max_points=10**6, **profiles):
-    return Decoder(WireOptions(content="profile", profiles=profiles), "mm", max_points=max_points)
+    return Stacking(Decoder(WireOptions(content="profile", profiles=profiles), "mm"), max_points)
 
 
 def reported(frames, bolt_ys, rng):
@@ -26,7 +28,7 @@ def reported(frames, bolt_ys, rng):
     for frame in frames:
         low, high = frame.points[:, 1].min(), frame.points[:, 1].max()
         bolts = [Bolt((0, y + rng.uniform(-1, 1), 0), 1, 1) for y in bolt_ys if low + 30 <= y <= high - 30]
-        found += seams.once(Result(units="mm", bolts=bolts, header=frame.header)).bolts
+        found += seams.once((None, None), Result(units="mm", bolts=bolts, header=frame.header)).bolts
     return sorted(bolt.center[1] for bolt in found)
 
 
@@ -82,5 +84,5 @@ def test_a_scanner_that_creeps_or_stands_cannot_fill_the_memory():
 
 
 def test_the_travel_is_never_guessed():
-    with pytest.raises(BadMessage, match="needs a y"):
+    with pytest.raises(InputError, match="needs a y"):
         decoder().decode(profile())

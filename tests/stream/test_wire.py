@@ -9,15 +9,16 @@ import msgpack
 import msgpack_numpy
 import numpy as np
 import pytest
+from formats.stacking import Stacking
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rosbags.typesys import Stores, get_typestore
 
 from boltsight.errors import InputError
-from boltsight.formats.wire import WireOptions
 from boltsight.formats.wire.arrays import pack_numpy
 from boltsight.formats.wire.decoder import BadMessage, Decoder, recorded_decoder
 from boltsight.formats.wire.guess import guess
+from boltsight.formats.wire_options import WireOptions
 from boltsight.frame import Frame
 
 _ROW, _COLUMN = np.divmod(np.arange(840), 30)
@@ -75,8 +76,7 @@ LAYOUTS = {
 
 
 def decode(parts, **wire):
-    (frame,) = Decoder(WireOptions(**wire)).decode([memoryview(part) for part in parts])
-    return frame
+    return Decoder(WireOptions(**wire)).read([memoryview(part) for part in parts])
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -160,11 +160,11 @@ def test_a_users_decoder_is_one_function(tmp_path):
         "        return [[float(word) for word in parts[0].split()]], {'seq': 3, 'units': 'm', 'car': 'B'}\n"
     )
     decoder = Decoder(WireOptions(format="custom", decoder=f"{tmp_path}/mine.py:decode"))
-    (frame,) = decoder.decode([b"1 2 3"])
+    frame = decoder.read([b"1 2 3"])
     assert (frame.points.tolist(), frame.seq, frame.units, frame.header) == ([[1, 2, 3]], 3, "m", {"car": "B"})
-    assert decoder.decode([b"hello"]) == []
+    assert decoder.read([b"hello"]) is None
     with pytest.raises(BadMessage, match="the decoder failed: ValueError"):
-        decoder.decode([b"x"])
+        decoder.read([b"x"])
     with pytest.raises(InputError, match="a recording may not choose"):
         recorded_decoder(decoder.settings())
     with pytest.raises(InputError, match="cannot be loaded"):
@@ -174,10 +174,10 @@ def test_a_users_decoder_is_one_function(tmp_path):
 def survives(wire, parts):
     decoder = Decoder(WireOptions(**wire), "mm")
     try:
-        frames = decoder.decode(parts) + decoder.flush()
-    except BadMessage as refusal:
+        frames = (stack := Stacking(decoder)).decode(parts) + stack.flush()
+    except InputError as refusal:
         assert str(refusal) and "\n" not in str(refusal)
-        frames = [refusal.frame]
+        frames = [decoder.arrival(parts, 0).message]
     else:
         assert all(frame.points.shape[1:] == (3,) for frame in frames)
     json.dumps([frame.header for frame in frames], allow_nan=False)
@@ -214,6 +214,8 @@ KEYS = st.sampled_from(
         "invalid",
         "y",
         "pass",
+        "part",
+        "pass_end",
         "sensor",
     ]
 )

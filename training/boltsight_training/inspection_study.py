@@ -12,8 +12,9 @@ from numpy.random import Generator
 
 from boltsight.errors import InputError
 from boltsight.frame import Frame
-from boltsight.inspection import Reference, inspect, make_reference
+from boltsight.inspection import inspect, make_reference
 from boltsight.pipeline import Pipeline
+from boltsight.reference import Reference
 from boltsight.result import Finding
 from boltsight_training.cli import run_alone
 from boltsight_training.simulator import (
@@ -82,8 +83,8 @@ def random_pair(rng: Generator) -> Pair:
 
 def outcomes(pipeline: Pipeline, pair: Pair, reference: Reference) -> Iterator[tuple[str, TrueBolt, Finding]]:
     """For each true bolt in the reference: what was done to it, its truth in the later scan, and the finding."""
-    frame = Frame(pair.after.points, "mm")
-    findings = inspect(pipeline, frame, pipeline.detect_frame(frame), reference).findings[: len(reference.bolts)]
+    prepared = pipeline.prepare(Frame(pair.after.points, "mm"))
+    findings = inspect(pipeline, prepared, pipeline.search(prepared), reference).all_findings[: len(reference.bolts)]
     for change, before, after in zip(pair.changes, pair.before.bolts, pair.after.bolts, strict=True):
         for finding in findings:
             if np.linalg.norm(finding.center - before.center) < 0.3 * before.fastener.width:
@@ -103,7 +104,7 @@ def study(parts: int = 400, seed: int = 0) -> None:
         except InputError:
             passes["no bolt in the first scan"] += 1
             continue
-        passes[f"another part {'accepted' if _accepts_another(pipeline, pair, reference, rng) else 'refused'}"] += 1
+        passes[f"another part {_offer_another(pipeline, pair, reference, rng)}"] += 1
         try:
             found = list(outcomes(pipeline, pair, reference))
         except InputError:
@@ -129,16 +130,16 @@ def _changed(rng: Generator, fastener: Fastener, change: str) -> Fastener:
     return fastener.removed() if change == REMOVED else fastener
 
 
-def _accepts_another(pipeline: Pipeline, pair: Pair, reference: Reference, rng: Generator) -> bool:
+def _offer_another(pipeline: Pipeline, pair: Pair, reference: Reference, rng: Generator) -> str:
     """The hardest kind: the same family, with bolts of the same kind and size, in the same pose."""
     usual = pair.part.fasteners[0]
     other = scan(random_part(rng, pair.part.family, usual.kind, usual.size.name), pair.scanner, rng)
-    frame = Frame(other.moved(pair.before.T_scan_part).points, "mm")
+    prepared = pipeline.prepare(Frame(other.moved(pair.before.T_scan_part).points, "mm"))
     try:
-        inspect(pipeline, frame, pipeline.detect_frame(frame), reference)
+        inspection = inspect(pipeline, prepared, pipeline.search(prepared), reference)
     except InputError:
-        return False
-    return True
+        return "refused"
+    return "given an ok" if any(each.verdict == "ok" for each in inspection.findings) else "given verdicts, none ok"
 
 
 def _table(verdicts: dict[str, Counter[str]]) -> Iterator[str]:

@@ -7,9 +7,9 @@ import foxglove
 import numpy as np
 from foxglove import channels, messages
 
-from boltsight.frame import MM_PER_UNIT, Frame
-from boltsight.pipeline import Pipeline
+from boltsight.frame import MM_PER_UNIT
 from boltsight.result import Result
+from boltsight.station.tickets import Examined
 
 _FRAME_ID = "scan"
 _BOLT, _OBJECT, _REST = (255, 128, 0, 255), (0, 170, 255, 255), (170, 170, 170, 255)
@@ -20,7 +20,7 @@ _UNSTAMPED_STEP_NS = 10**9
 _FAR_M = 1000.0
 
 
-def write_foxglove(path: Path, found: Iterable[tuple[Frame | None, Result]], pipeline: Pipeline) -> Iterator[Result]:
+def write_foxglove(path: Path, found: Iterable[Examined]) -> Iterator[Result]:
     """Write each frame and its result, and yield the result. The file must not exist."""
     context = foxglove.Context()
     clouds = channels.PointCloudChannel("/points", context=context)
@@ -28,14 +28,15 @@ def write_foxglove(path: Path, found: Iterable[tuple[Frame | None, Result]], pip
     results = foxglove.Channel("/results", schema={"type": "object"}, context=context)
     time_ns, origin = -_UNSTAMPED_STEP_NS, None
     with path.open("xb") as file, foxglove.open_mcap(file, context=context):
-        for frame, result in found:
+        for examined in found:
+            prepared, result = examined.prepared, examined.result
             # A viewer needs time to advance, and holds its seconds in 32 bits.
             usable = result.stamp_ns is not None and time_ns < result.stamp_ns < 2**31 * 10**9
             time_ns = (result.stamp_ns or 0) if usable else time_ns + _UNSTAMPED_STEP_NS
             stamp = messages.Timestamp(*divmod(time_ns, 10**9))
-            if frame is not None:
-                to_m, rows = MM_PER_UNIT[result.units or "mm"] / 1000, pipeline.admit(frame).rows
-                points = frame.points[rows] * np.float64(to_m)
+            if prepared:
+                to_m, rows = MM_PER_UNIT[result.units or "mm"] / 1000, prepared.cloud.rows
+                points = prepared.frame.points[rows] * np.float64(to_m)
                 if origin is None and len(points):
                     origin = np.round(np.median(points, axis=0) / _FAR_M) * _FAR_M
                 shift = np.zeros(3) if origin is None else origin

@@ -3,9 +3,7 @@
 import functools
 import hashlib
 import json
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -13,16 +11,17 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 
-from boltsight.archive.work import Job, Outcome, Plan
-from boltsight.errors import InputError
+from boltsight.archive.work import FrameOutput, Plan, ScanJob
+from boltsight.database import open_database, usable_for
 from boltsight.formats.folders import continued_in
 from boltsight.result import Result
 
 VERSION = 1
 
-_APPLICATION = int.from_bytes(b"bolt")
-# Neither changes a result.
-_FREE_SETTINGS = {"threads", "device"}
+_PURPOSE = "--resume"
+_TABLE = "CREATE TABLE done (scan TEXT PRIMARY KEY, fingerprint TEXT, files TEXT, outcomes TEXT)"
+# None of these changes a result.
+_FREE_SETTINGS = {"threads", "device", "history"}
 
 
 class Ledger:
@@ -32,47 +31,34 @@ class Ledger:
         settings = plan.config.model_dump_json(exclude=_FREE_SETTINGS)
         self._path, self._options = path, plan.config.read_options()
         self._plan = (version("boltsight"), settings, plan.models, plan.outputs, plan.with_sections)
-        self._fingerprints: dict[Job, str] = {}
-        with self._database():
-            self._rows = sqlite3.connect(path, isolation_level=None)
-            application, stored = self._rows.execute(
-                "SELECT * FROM pragma_application_id, pragma_user_version"
-            ).fetchone()
-            if not self._rows.execute("SELECT 1 FROM sqlite_master").fetchone():
-                self._rows.executescript(
-                    f"BEGIN; PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {VERSION};"
-                    "CREATE TABLE done (scan TEXT PRIMARY KEY, fingerprint TEXT, files TEXT, outcomes TEXT); COMMIT"
-                )
-            elif application != _APPLICATION:
-                raise InputError(f"{path}: it is not a file that --resume wrote")
-            elif stored > VERSION:
-                raise InputError(f"{path}: its version is {stored}, and this release reads {VERSION}")
+        self._fingerprints: dict[ScanJob, str] = {}
+        self._rows = open_database(path, _PURPOSE, b"bolt", VERSION, [_TABLE])
 
-    def is_done(self, job: Job) -> bool:
+    def is_done(self, job: ScanJob) -> bool:
         """Ask before the scan is read: one that changes while it is examined is then done again."""
         self._fingerprints[job] = self._fingerprint(job)
         query = "SELECT files FROM done WHERE scan = ? AND fingerprint = ?"
-        with self._database():
+        with usable_for(self._path, _PURPOSE):
             row = self._rows.execute(query, (ascii(job.path), self._fingerprints[job])).fetchone()
         return row is not None and all(Path(file).exists() for file in json.loads(row[0]))
 
-    def recall(self, job: Job) -> list[Outcome]:
-        with self._database():
+    def recall(self, job: ScanJob) -> list[FrameOutput]:
+        with usable_for(self._path, _PURPOSE):
             (stored,) = self._rows.execute("SELECT outcomes FROM done WHERE scan = ?", (ascii(job.path),)).fetchone()
         return list(map(_outcome, json.loads(stored)))
 
-    def note(self, job: Job, outcomes: Sequence[Outcome]) -> None:
+    def note(self, job: ScanJob, outcomes: Sequence[FrameOutput]) -> None:
         """A scan that ended in an error is not noted, so it is tried again."""
         if outcomes[-1].result.status == "ok":
             files = json.dumps([str(file) for outcome in outcomes for file in outcome.files])
             row = (ascii(job.path), self._fingerprints[job], files, json.dumps(list(map(_plain, outcomes))))
-            with self._database():
+            with usable_for(self._path, _PURPOSE):
                 self._rows.execute("REPLACE INTO done VALUES (?, ?, ?, ?)", row)
 
     def close(self) -> None:
         self._rows.close()
 
-    def _fingerprint(self, job: Job) -> str:
+    def _fingerprint(self, job: ScanJob) -> str:
         try:
             files = (
                 sorted(job.path.iterdir()) if job.path.is_dir() else [job.path, *continued_in(job.path, self._options)]
@@ -82,25 +68,18 @@ class Ledger:
             state = []
         return hashlib.sha256(ascii((self._plan, job, state)).encode()).hexdigest()
 
-    @contextmanager
-    def _database(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise InputError(f"{self._path}: it cannot be used for --resume: {error}") from error
 
-
-def _plain(outcome: Outcome) -> dict[str, Any]:
+def _plain(outcome: FrameOutput) -> dict[str, Any]:
     return {"result": outcome.result.to_dict(), "section": outcome.section and asdict(outcome.section)}
 
 
-def _outcome(plain: dict[str, Any]) -> Outcome:
+def _outcome(plain: dict[str, Any]) -> FrameOutput:
     (result,) = _results().validate_python([plain["result"]])
     if not plain["section"]:
-        return Outcome(result)
+        return FrameOutput(result)
     from boltsight.report.page import ScanSection
 
-    return Outcome(result, section=ScanSection(**plain["section"]))
+    return FrameOutput(result, section=ScanSection(**plain["section"]))
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from boltsight.errors import InputError
 from boltsight.formats.labelled import write_labelled
 from boltsight.formats.ply import SIGNATURE, write_ply
 from boltsight.frame import Frame
-from boltsight.pipeline import Pipeline
+from boltsight.pipeline import PreparedFrame
 from boltsight.result import Result
 
 _PICTURE = ".detections.png"
@@ -63,23 +63,23 @@ class Outputs:
         foreign = labels is not None and labels.exists() and not _is_labels(labels)
         return foreign or any(path and real_path(path) in inputs for path in (labels, labelled))
 
-    def write(self, name: str, number: str, frame: Frame, result: Result, pipeline: Pipeline) -> Iterator[Path | str]:
+    def write(self, name: str, number: str, prepared: PreparedFrame, result: Result) -> Iterator[Path | str]:
         """Write one frame's files. Yields each one's path, or a note on why it was not written."""
         if self.labels:
             with _replacing(self.labels / f"{name}{number}.npz", _is_labels) as (path, temporary):
                 np.savez_compressed(temporary, allow_pickle=False, **result.labels())
             yield path
         if self.labelled:
-            yield _write_labelled(self.labelled / f"{name}{number}.ply", frame, result, pipeline)
+            yield _write_labelled(self.labelled / f"{name}{number}.ply", prepared, result)
         if self.clusters:
-            yield from _write_clusters(self.clusters / f"{name}{number}", frame, result)
+            yield from _write_clusters(self.clusters / f"{name}{number}", prepared.frame, result)
         if target := (self.picture and self.picture.with_stem(self.picture.stem + number)) or (
             self.pictures and self.pictures / f"{name}{number}{_PICTURE}"
         ):
-            from boltsight.report.picture import save_picture
+            from boltsight.report.picture import scan_picture
 
             with _replacing(target) as (path, temporary):
-                save_picture(temporary, frame, result, markers=pipeline.markers)
+                scan_picture(prepared.cloud, result).save(temporary)
             yield path
 
 
@@ -98,14 +98,14 @@ def check_targets(targets: Sequence[Path], inputs: Iterable[Path]) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _write_labelled(path: Path, frame: Frame, result: Result, pipeline: Pipeline) -> Path | str:
+def _write_labelled(path: Path, prepared: PreparedFrame, result: Result) -> Path | str:
     if result.bolts is None:
         return f"{path} is not written, as bolts were not searched for: {result.skipped['bolts']}"
     if path.exists():
         return f"{path} is left as it is, as it may hold corrections"
-    rows = pipeline.admit(frame).rows
+    rows = prepared.cloud.rows
     with _replacing(path) as (_, temporary):
-        write_labelled(temporary, frame.points[rows], result.labels()["bolt"][rows] > 0)
+        write_labelled(temporary, prepared.frame.points[rows], result.labels()["bolt"][rows] > 0)
     return path
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from boltsight.archive import workers
 from boltsight.archive.ledger import Ledger
 from boltsight.archive.outputs import Outputs, check_targets, real_path
-from boltsight.archive.work import Job, Outcome, Plan, model_hashes
+from boltsight.archive.work import FrameOutput, Plan, ScanJob, model_hashes
 from boltsight.config import Config
 from boltsight.errors import InputError
 from boltsight.formats.folders import list_scans, without_continuations
@@ -43,7 +43,7 @@ class Run:
         check_targets(targets, listing.scans)
         for folder in filter(None, (outputs.labels, outputs.labelled, outputs.clusters, outputs.pictures)):
             folder.mkdir(parents=True, exist_ok=True)
-        self.jobs = [Job(path.absolute(), str(path), str(name)) for path, name in outputs.names(scans).items()]
+        self.jobs = [ScanJob(path.absolute(), str(path), str(name)) for path, name in outputs.names(scans).items()]
         self.passed_over = [path for path in listing.passed_over if real_path(path) not in map(real_path, targets)]
         #: How many scans an earlier run had finished.
         self.recalled = 0
@@ -51,9 +51,9 @@ class Run:
         self._pipeline = (config.model_copy(update={"device": "cpu"}) if request.cluster else config).pipeline()
         self._plan = Plan(config, model_hashes(self._pipeline), outputs, with_sections=bool(request.report))
 
-    def outcomes(self, after_scan: Callable[[], object]) -> Generator[Outcome, None, None]:
+    def outcomes(self, after_scan: Callable[[], object]) -> Generator[FrameOutput, None, None]:
         """Every frame's outcome, in the order of the scans. The report and the CSV are written after the last."""
-        request, kept = self._request, list[Outcome]()
+        request, kept = self._request, list[FrameOutput]()
         with ExitStack() as stack:
             ledger = stack.enter_context(closing(Ledger(request.resume, self._plan))) if request.resume else None
             done = {job for job in self.jobs if ledger and ledger.is_done(job)}
@@ -70,7 +70,7 @@ class Run:
                 after_scan()
         self._summarise(kept)
 
-    def _start(self, jobs: Sequence[Job]) -> workers.Runs:
+    def _start(self, jobs: Sequence[ScanJob]) -> workers.Runs:
         if self._request.cluster:
             return workers.on_cluster(self._plan, jobs, self._request.cluster)
         if (count := min(self._request.jobs, len(jobs))) > 1:
@@ -78,7 +78,7 @@ class Run:
             return workers.in_processes(self._plan, jobs, count)
         return workers.here(self._plan, jobs, self._pipeline)
 
-    def _summarise(self, outcomes: Iterable[Outcome]) -> None:
+    def _summarise(self, outcomes: Iterable[FrameOutput]) -> None:
         if self._request.csv:
             from boltsight.report.csv import write_detections
 

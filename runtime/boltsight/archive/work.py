@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,16 +12,18 @@ import numpy as np
 from boltsight.archive.outputs import Outputs
 from boltsight.config import Config
 from boltsight.errors import InputError
-from boltsight.formats import ReadOptions, read_entries
-from boltsight.formats.wire.profiles import Seams
+from boltsight.formats.feed import read_arrivals
 from boltsight.frame import Frame
-from boltsight.pipeline import Pipeline
+from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.result import Result
+from boltsight.station import Engine, FrameDone, Station
+from boltsight.station.tickets import Examined, failed
 
 if TYPE_CHECKING:
     from boltsight.report.page import ScanSection
 
 _NUMBERED_ENDINGS = (".mcap", ".bag", ".db3")
+_NO_FRAME = Frame(np.empty((0, 3)))
 _loaded: dict[str, Pipeline] = {}
 _loading = threading.Lock()
 
@@ -36,7 +39,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Job:
+class ScanJob:
     """`path` is absolute, `source` is as the user gave it, and `name` is its place in the output folders."""
 
     path: Path
@@ -45,7 +48,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FrameOutput:
     """One frame's result, without its rows; the files written for it; and its part of the report."""
 
     result: Result
@@ -58,43 +61,32 @@ def model_hashes(pipeline: Pipeline) -> dict[str, str]:
     return {task: model.sha256 for task, model in pipeline.models.items()}
 
 
-def detections(path: Path, options: ReadOptions, pipeline: Pipeline) -> Iterator[tuple[Frame | None, Result]]:
-    """Each frame of a file with its result. What cannot be read or searched has an error result, and no frame."""
-    seams, empty = Seams(), True
-    for entry in read_entries(path, options):
-        empty = False
-        if isinstance(entry, InputError):
-            yield None, _failure(str(path), str(entry), getattr(entry, "frame", None))
-            continue
-        try:
-            # Seams tells senders apart by `source`, which is the topic in a live run.
-            result = seams.once(pipeline.detect_frame(replace(entry, source=str(entry.header.get("topic")))))
-        except Exception as error:  # a fault that one frame brings out must not cost the rest of the archive
-            cause = str(error) if isinstance(error, InputError) else f"internal error: {error!r}"
-            yield None, _failure(str(path), f"{path}: {cause}", entry)
-        else:
-            yield entry, replace(result, source=str(path))
-    if empty:
-        yield None, _failure(str(path), f"{path}: it holds no frame")
+def detections(path: Path, config: Config, pipeline: Pipeline) -> Iterator[Examined]:
+    """Each frame of a file, as the daemon would take it. One that was not searched has no `prepared`."""
+    events = Station(Engine(pipeline), config).run(read_arrivals([path], config.read_options()))
+    return (event.examined for event in events if isinstance(event, FrameDone))
 
 
-def examine(plan: Plan, job: Job, pipeline: Pipeline) -> Iterator[Outcome]:
+def examine(plan: Plan, job: ScanJob, pipeline: Pipeline) -> Iterator[FrameOutput]:
     """A scan's outcomes, each as soon as it is known."""
-    always_numbered = job.path.suffix.lower() in _NUMBERED_ENDINGS or job.path.is_dir()
-    for index, (frame, found) in enumerate(detections(job.path, plan.config.read_options(), pipeline)):
+    always_numbered, places = job.path.suffix.lower() in _NUMBERED_ENDINGS or job.path.is_dir(), count()
+    for examined in detections(job.path, plan.config, pipeline):
+        found, prepared = examined.result, examined.prepared
         error = found.error and found.error.replace(str(job.path), job.source, 1)
-        result, number = replace(found, source=job.source, error=error), f".{index:06}" * bool(index or always_numbered)
+        result, index = replace(found, source=job.source, error=error), 0 if found.status == "dropped" else next(places)
         written: list[Path | str] = []
         try:
-            written += plan.outputs.write(job.name, number, frame, result, pipeline) if frame else ()
+            number = f".{index:06}" * bool(index or always_numbered)
+            written += plan.outputs.write(job.name, number, prepared, result) if prepared else ()
         except (InputError, OSError) as refusal:
-            frame, result = None, _failure(job.source, f"{job.source}: its output is not written: {refusal}", frame)
+            known = prepared.frame if prepared else _NO_FRAME
+            prepared, result = None, _failure(known, job.source, f"its output is not written: {refusal}")
         files = tuple(item for item in written if isinstance(item, Path))
         notes = tuple(item for item in written if isinstance(item, str))
-        yield Outcome(_without_rows(result), files, notes, _section(plan, frame, result, pipeline))
+        yield FrameOutput(result.without_rows, files, notes, _section(plan, prepared, result))
 
 
-def examine_elsewhere(plan: Plan, job: Job) -> list[Outcome]:
+def examine_elsewhere(plan: Plan, job: ScanJob) -> list[FrameOutput]:
     """`examine` in a worker, which keeps the models of its latest plan loaded."""
     key = plan.config.model_dump_json() + repr(plan.models)
     with _loading:
@@ -108,25 +100,18 @@ def examine_elsewhere(plan: Plan, job: Job) -> list[Outcome]:
     return list(examine(plan, job, pipeline))
 
 
-def lost(job: Job, cause: str) -> list[Outcome]:
+def lost(job: ScanJob, cause: str) -> list[FrameOutput]:
     """For a scan whose worker gave no answer."""
-    return [Outcome(_failure(job.source, f"{job.source}: {cause}"))]
+    return [FrameOutput(_failure(_NO_FRAME, job.source, cause))]
 
 
-def _failure(source: str, error: str, known: Frame | None = None) -> Result:
-    result = Result(source=source, status="error", error=error)
-    return replace(result, seq=known.seq, stamp_ns=known.stamp_ns, header=known.header or None) if known else result
+def _failure(frame: Frame, source: str, cause: str) -> Result:
+    return failed(replace(frame, source=source), f"{source}: {cause}").result
 
 
-def _without_rows(result: Result) -> Result:
-    none = np.empty(0, np.int64)
-    bolts = result.bolts and [replace(bolt, rows=none) for bolt in result.bolts]
-    return replace(result, bolts=bolts, objects=result.objects and [replace(o, rows=none) for o in result.objects])
-
-
-def _section(plan: Plan, frame: Frame | None, result: Result, pipeline: Pipeline) -> "ScanSection | None":
+def _section(plan: Plan, prepared: PreparedFrame | None, result: Result) -> "ScanSection | None":
     if not plan.with_sections:
         return None
     from boltsight.report.page import scan_section
 
-    return scan_section(frame, result, markers=pipeline.markers)
+    return scan_section(prepared.cloud if prepared else None, result)

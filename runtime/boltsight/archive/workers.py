@@ -11,31 +11,31 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
 from typing import Any
 
-from boltsight.archive.work import Job, Outcome, Plan, examine, examine_elsewhere, lost
+from boltsight.archive.work import FrameOutput, Plan, ScanJob, examine, examine_elsewhere, lost
 from boltsight.errors import InputError
 from boltsight.formats.options import missing_extra
 from boltsight.pipeline import Pipeline
 from boltsight.threads import thread_count
 
 #: For each job in turn, its outcomes. Closing it stops the workers.
-Runs = Generator[Iterable[Outcome], None, None]
+Runs = Generator[Iterable[FrameOutput], None, None]
 
 # How far work may run ahead of the scan whose outcomes are awaited. It bounds what waits in memory.
 _AHEAD = 256
 _CONNECT_S = 10
 
 
-def here(plan: Plan, jobs: Iterable[Job], pipeline: Pipeline) -> Runs:
+def here(plan: Plan, jobs: Iterable[ScanJob], pipeline: Pipeline) -> Runs:
     for job in jobs:
         yield examine(plan, job, pipeline)
 
 
-def in_processes(plan: Plan, jobs: Iterable[Job], count: int) -> Runs:
+def in_processes(plan: Plan, jobs: Iterable[ScanJob], count: int) -> Runs:
     """The processes share the thread budget. Each is a pool of its own, so one that dies costs only its scan."""
     plan = replace(plan, config=plan.config.model_copy(update={"threads": max(1, thread_count() // count)}))
     pools: dict[int, ProcessPoolExecutor] = {}
 
-    def run(job: Job) -> list[Outcome]:
+    def run(job: ScanJob) -> list[FrameOutput]:
         lane = threading.get_ident()
         if lane not in pools:
             pools[lane] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
@@ -55,7 +55,7 @@ def in_processes(plan: Plan, jobs: Iterable[Job], count: int) -> Runs:
             pool.shutdown()
 
 
-def on_cluster(plan: Plan, jobs: Iterable[Job], address: str) -> Runs:
+def on_cluster(plan: Plan, jobs: Iterable[ScanJob], address: str) -> Runs:
     """Workers must see the files under the same paths. Dask gives a lost worker's scans to the others."""
     try:
         from distributed import Client, KilledWorker
@@ -80,8 +80,8 @@ def on_cluster(plan: Plan, jobs: Iterable[Job], address: str) -> Runs:
             raise InputError(f"{address}: the scheduler was lost") from error
 
 
-def _ahead(jobs: Iterable[Job], submit: Callable[[Job], Any]) -> Iterator[tuple[Job, Any]]:
-    waiting: deque[tuple[Job, Any]] = deque()
+def _ahead(jobs: Iterable[ScanJob], submit: Callable[[ScanJob], Any]) -> Iterator[tuple[ScanJob, Any]]:
+    waiting: deque[tuple[ScanJob, Any]] = deque()
     for job in jobs:
         waiting.append((job, submit(job)))
         if len(waiting) > _AHEAD:

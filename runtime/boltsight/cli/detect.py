@@ -11,7 +11,7 @@ from boltsight.cli.options import AsJson, Scans, settings
 from boltsight.errors import InputError
 
 if TYPE_CHECKING:
-    from boltsight.archive.work import Outcome
+    from boltsight.archive.work import FrameOutput
     from boltsight.config import Config
 
 
@@ -53,14 +53,14 @@ def detect(
     raise typer.Exit(2 if failed else 0)
 
 
-def _print(outcome: "Outcome", as_json: bool) -> bool:
+def _print(outcome: "FrameOutput", as_json: bool) -> bool:
     """Returns whether it is an error."""
     result = outcome.result
     for text in filter(None, (result.error, *outcome.notes)):
         complain(text)
     if as_json:
         print(result.to_json(), flush=True)
-    elif result.status == "ok":
+    elif result.status != "error":
         import rich
 
         from boltsight.report.tables import result_view

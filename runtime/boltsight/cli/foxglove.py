@@ -32,10 +32,10 @@ def foxglove(
         raise InputError(f"{output}: it exists, and will not be overwritten")
     output.parent.mkdir(parents=True, exist_ok=True)
     options, pipeline, frames, failed = config.read_options(), config.pipeline(), 0, False
-    found = (pair for path in find_scans(paths, options) for pair in detections(path, options, pipeline))
+    found = (each for path in find_scans(paths, options) for each in detections(path, config, pipeline))
     with showing_compiles():
-        for result in write_foxglove(output, found, pipeline):
-            frames, failed = frames + (result.error is None), failed or result.error is not None
+        for result in write_foxglove(output, found):
+            frames, failed = frames + (result.status == "ok"), failed or result.error is not None
             if result.error:
                 complain(result.error)
     if frames:

@@ -1,15 +1,17 @@
 """The `boltsight` command. A command's module is imported only when it runs or is listed."""
 
 import importlib
+import io
 import os
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
 
 from boltsight.cli.console import complain, describe
-from boltsight.errors import InputError
+from boltsight.errors import FAILED, FOUND, REFUSED, InputError
 
 _ON_FILES = ("detect", "info", "reference", "inspect", "foxglove")
 _ON_STREAMS = ("serve", "replay", "listen", "record", "probe", "keygen")
@@ -17,8 +19,28 @@ COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, "doctor")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status: 0 done, 1 a bolt is not ok, 2 bad input or usage."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    """Run a command and return its exit status. That is 1 for a finding, and for nothing else."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        return _run(list(sys.argv[1:] if argv is None else argv))
+    except typer.TyperException as error:
+        complain(" ".join(error.format_message().split()))
+    except (InputError, OSError) as error:
+        complain(describe(error))
+    except MemoryError:
+        complain("there is not enough memory")
+    except SystemExit as leaving:  # Typer and Rich leave with 1 when the reader of their output has gone
+        if leaving.code != FOUND:
+            raise
+    except Exception:
+        traceback.print_exc()
+        return FAILED
+    return REFUSED
+
+
+def _run(words: list[str]) -> int:
     if words and words[0] in COMMANDS:
         # OpenBLAS reads this when NumPy loads. Its idle threads spin, and would take the CPUs from the kernels.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -26,13 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})(_boltsight)
     for name, command in _commands(words[0] if words else None).items():
         app.command(name)(command)
-    try:
-        return app(words or ["--help"], prog_name="boltsight", standalone_mode=False) or 0
-    except typer.TyperException as error:
-        complain(" ".join(error.format_message().split()))
-    except (InputError, OSError) as error:
-        complain(describe(error))
-    return 2
+    return app(words or ["--help"], prog_name="boltsight", standalone_mode=False) or 0
 
 
 def _commands(wanted: str | None) -> dict[str, Callable[..., None]]:

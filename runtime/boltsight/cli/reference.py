@@ -1,18 +1,19 @@
 """`boltsight reference`."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from boltsight.cli.console import showing_compiles
+from boltsight.cli.console import complain, showing_compiles
 from boltsight.cli.options import AsJson, Scans, settings
 from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:
     from boltsight.config import Config
-    from boltsight.inspection import Reference
+    from boltsight.reference import Reference
 
 
 @settings("pipeline", "read")
@@ -22,6 +23,8 @@ def reference(
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The reference to write, in YAML.")],
     expect: Annotated[int | None, Option(metavar="N", min=1, help="Refuse unless N bolts are found.")] = None,
     keep: Annotated[Path | None, Option(metavar="REF", help="Carry over this reference's ids and edits.")] = None,
+    accept: Annotated[list[str] | None, Option(metavar="ID", help="With --keep: take this bolt as it is now.")] = None,
+    accept_all: Annotated[bool, Option("--accept-all", help="With --keep: take every bolt as it is now.")] = False,
     picture: Annotated[Path | None, Option(metavar="FILE", help="The picture. [default: FILE.png]")] = None,
     force: Annotated[bool, Option("--force", help="Replace an existing reference, and lose its edits.")] = False,
     as_json: AsJson = False,
@@ -30,6 +33,7 @@ def reference(
     from boltsight.archive.outputs import check_targets, real_path
     from boltsight.formats import find_scans, read_frames
     from boltsight.inspection import load_reference, make_reference
+    from boltsight.reference import save_reference
     from boltsight.report.picture import check_picture_path, reference_picture
 
     options = config.read_options()
@@ -38,18 +42,24 @@ def reference(
     check_targets([out, picture], scans)
     if out.exists() and not force and not (keep and real_path(keep) == real_path(out)):
         raise InputError(f"{out}: already exists; pass --keep {out} to renew it with its ids and edits, or --force")
+    if (accept or accept_all) and not keep:
+        raise InputError("--accept and --accept-all go with --keep")
     with showing_compiles():
         pipeline = config.model_copy(update={"task": "bolts"}).pipeline()
         earlier = load_reference(keep, pipeline, options) if keep else None
         frames = (frame for scan in scans for frame in read_frames(scan, options))
-        made = make_reference(pipeline, frames, out.name, earlier)
+        made = make_reference(
+            pipeline, frames, out.name, earlier, earlier.by_id if earlier and accept_all else accept or ()
+        )
         reference_picture(made).save(picture)
     found = [bolt for bolt in made.bolts if bolt.measured]
     if not as_json:
         _show(made, picture)
+    for bolt in (bolt for bolt in made.bolts if bolt.retained):
+        complain(f"{bolt.id} {bolt.note}. If it is as it should be, pass --accept {shlex.quote(bolt.id)}")
     if expect is not None and len(found) != expect:
         raise InputError(f"{out}: not written, as {len(found)} bolts were found and {expect} expected; see {picture}")
-    made.save(out)
+    save_reference(made, out)
     summary = {"reference": str(out), "picture": str(picture), **_describe(made)}
     print(json.dumps(summary) if as_json else printable(f"Wrote {out}. Its first lines say how to edit it."))
 
@@ -65,7 +75,8 @@ def _show(made: "Reference", picture: Path) -> None:
 
 def _describe(made: "Reference") -> dict[str, Any]:
     bolts = [
-        {"id": b.id, "center": made.to_input(b.head.center), "kind": b.head.kind, "size": b.head.size, "note": b.lack}
+        {"id": b.id, "center": made.to_input(b.head.center), "kind": b.head.kind, "size": b.head.size}
+        | {"note": b.note, "retained": bool(b.retained)}
         for b in made.bolts
     ]
     vacancies = [{"kind": s.kind, "center": made.to_input(s.center)} for s in made.vacancies]

@@ -14,11 +14,12 @@ from typer import Option
 
 from boltsight.cli.links import InputSocket, Unencrypted
 from boltsight.cli.options import ConfigFile, DeviceFlag, TaskFlag, UnitsFlag
+from boltsight.errors import printable
 
 if TYPE_CHECKING:
     from boltsight.config import Config
 
-# The loop's own check on the workers comes first, because it can still report what was queued.
+# How much longer than a frame the loop itself may be stuck.
 _LAST_RESORT_S = 5.0
 _TRIM_S = 10.0
 
@@ -60,33 +61,37 @@ def serve(
         "health": {"address": health},
         "security": {"allow_unencrypted": allow_unencrypted},
     }
-    (_check if check else _run)(lambda: load_config(config, flags))
+    if check:
+        _check(load_config(config, flags))
+    else:
+        _run(lambda: load_config(config, flags), f"{config and config.absolute()} {input}")
 
 
-def _check(read_config: Callable[[], "Config"]) -> None:
-    config = read_config()
+def _check(config: "Config") -> None:
     from boltsight.cli.console import showing_compiles
+    from boltsight.station import Engine
     from boltsight.stream.daemon import Daemon
-    from boltsight.stream.engine import Engine
 
     Daemon(config)
     with showing_compiles():
-        models = Engine(config).models
+        engine = Engine.load(config)
     for name, link in (("input", config.input), ("output", config.output)):
         print(f"{name}: {link.socket.upper()} that {'binds' if link.bind else 'connects to'} {link.endpoint}")
-    for task, model in models.items():
+    for task, model in engine.models.items():
         print(f"{task}: model {model['sha256'][:12]} on {model['provider']}")
+    for part, reference in engine.references.items():
+        print(printable(f"{'default' if part is None else part}: {reference.name}, {len(reference.bolts):,} bolts"))
     print("The config is valid.")
 
 
-def _run(read_config: Callable[[], "Config"]) -> NoReturn:
+def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
     config = read_config()
     from boltsight.jit import watch_compiles
     from boltsight.stream import logs
     from boltsight.stream.daemon import Daemon
 
     logs.to_stderr(config.log)
-    daemon = Daemon(config, read_config)
+    daemon = Daemon(config, read_config, name)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: daemon.stop())
     signal.signal(signal.SIGHUP, lambda *_: daemon.reload())
@@ -94,15 +99,18 @@ def _run(read_config: Callable[[], "Config"]) -> NoReturn:
     sys.setswitchinterval(0.0005)
     threading.Thread(target=_return_memory, name="trim", daemon=True).start()
 
+    # Neither needs the GIL. A crash, systemd's watchdog and the timer below each print every thread's stack.
+    faulthandler.enable()
+    faulthandler.register(signal.SIGALRM, chain=True)
+
     def heartbeat() -> None:
-        # This timer needs no GIL. If the loop stops calling, it prints every thread's stack and exits with 1.
-        faulthandler.dump_traceback_later(config.queue.stuck_s + _LAST_RESORT_S, exit=True)
+        signal.setitimer(signal.ITIMER_REAL, config.queue.stuck_s + _LAST_RESORT_S)
 
     try:
         with watch_compiles(lambda name: logs.warning("compiling kernels; only the first start waits", kernel=name)):
             status = daemon.run(heartbeat)
     finally:
-        faulthandler.cancel_dump_traceback_later()
+        signal.setitimer(signal.ITIMER_REAL, 0)
     _exit(status)
 
 

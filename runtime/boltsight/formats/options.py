@@ -11,7 +11,7 @@ from boltsight.errors import InputError
 from boltsight.frame import MAX_POINTS, Units, Vector
 
 if TYPE_CHECKING:
-    from boltsight.formats.wire import WireOptions
+    from boltsight.formats.wire_options import WireOptions
 
 #: A file's columns by lower-case name, each with one entry a row.
 Fields = Mapping[str, np.ndarray]

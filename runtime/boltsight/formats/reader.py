@@ -86,11 +86,16 @@ def is_bag_folder(path: Path) -> bool:
 
 
 def _finish(frame: Frame, path: Path, options: ReadOptions) -> Frame:
+    return replace(as_told(frame, options), source=str(path))
+
+
+def as_told(frame: Frame, options: ReadOptions) -> Frame:
+    """With what the options add to it, or overrule."""
     points = frame.points
     if options.invalid and not isinstance(frame, ScaledFrame):
-        points = np.where(is_marker(points[:, 2], options.invalid)[:, None], np.nan, points)
+        points = np.where(is_marker(points[:, -1], options.invalid)[:, None], np.nan, points)
     units = options.units or frame.units if options.force_units else frame.units or options.units
-    return replace(frame, points=points, units=units, source=str(path), viewpoint=frame.viewpoint or options.viewpoint)
+    return replace(frame, points=points, units=units, viewpoint=frame.viewpoint or options.viewpoint)
 
 
 def _naming(path: Path, error: InputError | OSError) -> InputError:

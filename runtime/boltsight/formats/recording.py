@@ -1,19 +1,21 @@
 """Recordings: the parts of each received message, unchanged, in MCAP.
 
 Every message is a chunk of its own, with a checksum, and reaches the operating system before `write` returns. So a
-file that is cut off anywhere reads back up to its last whole message.
+file that is cut off anywhere reads back up to its last whole message. Messages are numbered, and a closed file says
+how it ended, so that a reader knows what it lacks.
 """
 
 import json
 import logging
 import os
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Literal, Self
 
 import msgpack
 from mcap import records
@@ -25,8 +27,9 @@ from boltsight.errors import InputError
 from boltsight.formats.options import library
 
 VERSION = 1
+SEQUENCE_WRAP = 1 << 32
 
-_NAME = "boltsight.recording"
+_NAME, _ENDING = "boltsight.recording", "boltsight.ending"
 # The index of a file's chunks waits in memory until the file is closed.
 _MOST_MESSAGES = 200_000
 _log = logging.getLogger(__name__)
@@ -36,6 +39,16 @@ _log = logging.getLogger(__name__)
 class Message:
     parts: list[bytes]
     received_ns: int
+    #: How many messages the run had received before it, modulo SEQUENCE_WRAP; or 0 in all of an unnumbered file.
+    sequence: int
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a file was closed. `stopped_ns` is None where its run went on in another file."""
+
+    sequence: int
+    stopped_ns: int | None
 
 
 @dataclass(frozen=True)
@@ -54,7 +67,7 @@ class Recorder:
         #: The files written so far.
         self.paths: list[Path] = []
         self._path, self._max_bytes, self._settings = path, max_bytes, json.dumps(dict(settings or {}))
-        self._run, self._number, self._messages = uuid.uuid4().hex, 0, 0
+        self._run, self._number, self._messages, self._sequence = uuid.uuid4().hex, 0, 0, 0
         self._file: BinaryIO | None = None
         path.parent.mkdir(parents=True, exist_ok=True)
         self._open()
@@ -64,15 +77,19 @@ class Recorder:
         data = msgpack.packb(list(parts))
         full = self._file and (self._file.tell() + len(data) > self._max_bytes or self._messages >= _MOST_MESSAGES)
         if full and self._messages:
-            self.close()
+            self._end(None)
         file = self._file or self._open()
         try:
-            self._writer.add_message(self._channel, received_ns, data, received_ns)
+            self._writer.add_message(self._channel, received_ns, data, received_ns, self._sequence % SEQUENCE_WRAP)
             file.flush()
         except OSError:
             self._abandon()
             raise
-        self._messages += 1
+        self._messages, self._sequence = self._messages + 1, self._sequence + 1
+
+    def skip(self, messages: int) -> None:
+        """So many were received, and could not be written."""
+        self._sequence += messages
 
     def flush(self) -> None:
         """Force what was written onto the disk, against a loss of power."""
@@ -83,10 +100,16 @@ class Recorder:
             self._abandon()
             raise
 
-    def close(self) -> None:
-        """Add the index that viewers seek by."""
+    def close(self, stopped_ns: int | None = None) -> None:
+        """`stopped_ns` is when the run took its last look for messages: by default, now."""
+        self._end(stopped_ns or time.time_ns())
+
+    def _end(self, stopped_ns: int | None) -> None:
+        """Add the ending, and the index that viewers seek by."""
         if self._file:
             try:
+                ending = Ending(self._sequence % SEQUENCE_WRAP, stopped_ns)
+                self._writer.add_metadata(_ENDING, {key: json.dumps(value) for key, value in vars(ending).items()})
                 self._writer.finish()
                 self._file.close()
             except OSError:
@@ -166,6 +189,11 @@ def next_file(path: Path) -> Path | None:
 
 def read_messages(path: Path) -> Iterator[Message]:
     """Each whole message. That the file was never closed is logged; damage before its end is an error."""
+    return (entry for entry in read_records(path) if isinstance(entry, Message))
+
+
+def read_records(path: Path) -> Iterator[Message | Ending | Literal["unclosed"]]:
+    """As `read_messages`, and then what is known of the file's end."""
     with path.open("rb") as file, library("a boltsight recording"):
         found = StreamReader(_Whole(file), validate_crcs=True).records  # type: ignore[arg-type]
         _description(found)
@@ -175,12 +203,16 @@ def read_messages(path: Path) -> Iterator[Message]:
                     parts = msgpack.unpackb(record.data)
                     if not (isinstance(parts, list) and all(isinstance(part, bytes) for part in parts)):
                         raise InputError("one of its messages is not a list of parts")
-                    yield Message(parts, record.log_time)
+                    yield Message(parts, record.log_time, record.sequence)
+                elif isinstance(record, records.Metadata) and record.name == _ENDING:
+                    stopped = record.metadata["stopped_ns"]
+                    yield Ending(int(record.metadata["sequence"]), None if stopped == "null" else int(stopped))
         except EndOfFile:
             file.seek(-len(MCAP0_MAGIC), os.SEEK_END)
             if file.read() == MCAP0_MAGIC:
                 raise InputError("it is damaged: a record runs past its end") from None
             _log.warning("%s: the recording was not closed; it is read up to its last whole message", path)
+            yield "unclosed"
 
 
 class _Whole:

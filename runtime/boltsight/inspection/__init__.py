@@ -1,19 +1,7 @@
 """Which bolts are loose or missing since a reference pass."""
 
-from boltsight.inspection.inspector import Inspection, Sighting, inspect, warm_up
+from boltsight.inspection.inspector import Inspection, Observation, inspect
 from boltsight.inspection.making import load_reference, make_reference
-from boltsight.inspection.passes import Pass, Summary
-from boltsight.inspection.reference import Limits, Reference
+from boltsight.inspection.merging import Merger, Verdicts
 
-__all__ = [
-    "Inspection",
-    "Limits",
-    "Pass",
-    "Reference",
-    "Sighting",
-    "Summary",
-    "inspect",
-    "load_reference",
-    "make_reference",
-    "warm_up",
-]
+__all__ = ["Inspection", "Merger", "Observation", "Verdicts", "inspect", "load_reference", "make_reference"]

@@ -6,20 +6,69 @@ from dataclasses import dataclass
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.inspection.heads import Head, Transform
-from boltsight.inspection.matching import MOST_ROTATION, alike, guesses, same_angle
+from boltsight.inspection.matching import MOST_ROTATION, Pair, alike, hypotheses, same_angle
 from boltsight.inspection.registration import FINE, WIDE, Alignment, Sample, refine, sample_of
-from boltsight.inspection.scene import SURFACE_VOXEL_MM, Scene, Surface, common_normal
+from boltsight.inspection.searched import SearchedFrame, at_a_bolt
+from boltsight.inspection.site_search import empty_seats
+from boltsight.reference import Reference
+from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface, common_normal
+from boltsight.reference.transform import Transform
 
-_LEAST_POINTS = 30
-_LEAST_OVERLAP, _MOST_STRETCH = 0.1, 0.033
-# An alignment must place the part to within this, as one standard deviation.
-_PINNED_MM, _PINNED_DEG = 1.0, 3.0
-# The offset and rotation that are promised, with some room. Beyond them an alignment needs stronger evidence.
-_USUAL_OFFSET_MM, _USUAL_ROTATION = 65.0, np.radians(12.5)
-# In natural logarithms of odds: what each piece of evidence is worth, and the lead that the best alignment needs.
-_PER_PAIR, _PER_ANGLE, _PER_STRANGER, _PER_OVERLAP, _PER_CONFLICT, _UNUSUAL = 0.5, 1.7, -3.0, 4.0, -50.0, -3.0
-_DECISIVE = 1.5
+
+@dataclass(frozen=True)
+class _Weights:
+    """What each piece of evidence adds to an alignment's log-likelihood ratio."""
+
+    pair: float = 0.5
+    #: For a bolt at its old angle, which one in six is by chance; and against it, for one at another.
+    angle: float = 1.7
+    #: However many have turned, a loosened part or another specimen explains them all.
+    least_for_angles: float = -2.0
+    unmatched: float = -3.0
+    #: For the shares of the surface that agree and that conflict.
+    overlap: float = 4.0
+    conflict: float = -50.0
+    unusual: float = -3.0
+    #: By how much the best alignment has to beat any other.
+    decisive: float = 1.5
+
+    def of_bolts(self, pairs: int, same: int, turned: int) -> float:
+        return self.pair * pairs + max(self.angle * (same - turned), self.least_for_angles)
+
+
+@dataclass(frozen=True)
+class _Demands:
+    least_points: int = 30
+    least_overlap: float = 0.1
+    #: The 2% that is promised, with some room.
+    most_stretch: float = 0.033
+    #: The offset and rotation that are promised, with some room. Beyond them, only the bolts' angles can vouch.
+    usual_offset_mm: float = 65.0
+    usual_rotation: float = np.radians(12.5)
+    #: An alignment must place the part to within this, as one standard deviation.
+    pinned_mm: float = 1.0
+    pinned_deg: float = 3.0
+    #: The share of the surface that may conflict where the angles are recognised, where they are likely, and else.
+    conflict_if_recognised: float = 0.4
+    conflict_if_likely: float = 0.15
+    conflict: float = 0.05
+    #: Without bolts to go by, the share that has to agree: where the surface alone fixes the place, and where not.
+    overlap_if_shaped: float = 0.4
+    overlap: float = 0.8
+    #: Two alignments that lay the scan this far apart, on average, are different places.
+    elsewhere_mm: float = 5.0
+    #: A point agrees with a surface that is nearer than this, and is over none that is farther than that.
+    agrees_mm: float = 2.0
+    over_mm: float = 40.0
+    #: Intact metal: level within this, and seen within this share of a head's radius from its axis, where a hole is.
+    level_mm: float = 1.5
+    hole_share: float = 0.35
+    #: But no nearer than a voxel's corner is to its middle.
+    hole_mm: float = 0.75 * SURFACE_VOXEL_MM
+
+
+_WEIGHTS, _DEMANDS = _Weights(), _Demands()
 
 
 class Misfit(InputError):
@@ -31,7 +80,7 @@ class Misfit(InputError):
 
 
 @dataclass(frozen=True, eq=False)
-class _Trial:
+class Trial:
     """An alignment, and what speaks for and against it."""
 
     alignment: Alignment
@@ -40,138 +89,180 @@ class _Trial:
     pairs: int
     same: int
     turned: int
-    strangers: int
+    unmatched: int
     overlap: float
     conflict: float
-    offset: float
-    rotation: float
+    usual: bool
     #: Whether its place is fixed at all, and whether the surface alone would fix it.
     pinned: bool
-    gripped: bool
+    pinned_by_shape: bool
 
     @property
-    def usual(self) -> bool:
-        return self.offset < _USUAL_OFFSET_MM and self.rotation < _USUAL_ROTATION
-
-    @property
-    def score(self) -> float:
-        bolts = _PER_PAIR * self.pairs + _PER_ANGLE * (self.same - self.turned) + _PER_STRANGER * self.strangers
-        return bolts + _PER_OVERLAP * self.overlap + _PER_CONFLICT * self.conflict + _UNUSUAL * (not self.usual)
+    def log_likelihood_ratio(self) -> float:
+        bolts = _WEIGHTS.of_bolts(self.pairs, self.same, self.turned) + _WEIGHTS.unmatched * self.unmatched
+        surface = _WEIGHTS.overlap * self.overlap + _WEIGHTS.conflict * self.conflict
+        return bolts + surface + _WEIGHTS.unusual * (not self.usual)
 
     @property
     def refusal(self) -> Misfit | None:
-        recognised = self.same >= 3 and self.same >= 2 * self.turned
-        if self.overlap < _LEAST_OVERLAP and self.pairs < 2:
+        if self.overlap < _DEMANDS.least_overlap and self.pairs < 2:
             return Misfit("they have too little surface in common", apart=True)
-        if self.conflict > (0.4 if recognised else 0.15 if self.same >= max(2, self.turned) else 0.05):
+        if self.conflict > self._most_conflict:
             return Misfit(f"{self.conflict:.0%} of the surface that both show differs. Is it another part?")
-        if self.strangers >= max(1, self.pairs) or self.strangers > 1 + self.same // 2:
+        if self.unmatched >= max(1, self.pairs) or self.unmatched > 1 + self.same // 2:
             return Misfit("its bolts are in other places. Is it another part?")
-        if self.turned >= max(4, 3 * self.same):
-            count = f"{self.turned} of {self.turned + self.same}"
-            return Misfit(f"{count} bolts stand at other angles. Is it another part of this type, or reassembled?")
-        if self.rotation > MOST_ROTATION or self.alignment.transform.stretch > _MOST_STRETCH:
-            return Misfit("it is turned or stretched too far")
+        if self.alignment.transform.stretch > _DEMANDS.most_stretch:
+            return Misfit("it is stretched too far")
         # Any bolt on a plate fits any other. So the fewer bolts agree, the more the surface has to.
-        by_bolts = self.same >= 2 and self.same > self.turned
-        by_pattern = self.pairs >= 3 and not self.turned
-        by_surface = self.overlap > (0.4 if self.gripped else 0.8 if self.pinned else 1)
-        if not (by_bolts or (self.usual and (by_pattern or by_surface))):
+        by_angles = self.same >= 2 and self.same > self.turned
+        least_overlap = _DEMANDS.overlap_if_shaped if self.pinned_by_shape else _DEMANDS.overlap if self.pinned else 1
+        if not (by_angles or (self.usual and (self.pairs >= 3 or self.overlap > least_overlap))):
             return Misfit("too few bolts and edges fix its place", apart=True)
         return None
 
+    @property
+    def _most_conflict(self) -> float:
+        if self.same >= max(3, 2 * self.turned):
+            return _DEMANDS.conflict_if_recognised
+        return _DEMANDS.conflict_if_likely if self.same >= max(2, self.turned) else _DEMANDS.conflict
 
-def align(scene: Scene, surface: Surface, known: Sequence[Head], declared: Transform) -> Alignment:
-    """`declared` is where the scan says that it is. Raises Misfit."""
-    if len(scene.surface.points) < _LEAST_POINTS:
+
+def align(frame: SearchedFrame, reference: Reference) -> Trial:
+    """By its bolts; failing that, by its empty seats too, or by its surface. Raises Misfit."""
+    if len(frame.surface.points) < _DEMANDS.least_points:
         raise Misfit("it has too little surface", apart=True)
-    sample = sample_of(scene.surface, scene.heads)
-    if len(sample.points) < _LEAST_POINTS:
-        raise Misfit("it shows too little around its bolts", apart=True)
-    trials: list[_Trial] = []
-    for guess in guesses(scene.heads, known, declared):
-        if any(not trial.refusal and trial.score > _best_score(len(guess.pairs)) + _DECISIVE for trial in trials):
-            continue
-        landmarks = [(scene.heads[a], known[i]) for a, i in sorted(guess.pairs)]
-        alignment = refine(guess.transform, sample, surface, landmarks)
-        # Bolts at the far end may only meet their partners once the stretch is known.
-        if len(more := _pairs(alignment.transform, scene.heads, known)) > len(landmarks):
-            alignment = refine(alignment.transform, sample, surface, more, FINE[2:])
-        trials.append(_compare(alignment, scene, sample, surface, known, declared))
-    if all(trial.refusal for trial in trials):
-        alignment = refine(declared, sample, surface, [], WIDE + FINE + FINE[2:])
-        trials.append(_compare(alignment, scene, sample, surface, known, declared))
-    return _choose(trials, sample)
+    search = _Search(frame, reference)
+    search.by_pattern(frame.heads)
+    if search.failed and (seats := empty_seats(frame, search.expected_heads())):
+        search.by_pattern([*frame.heads, *seats])
+    if search.failed:
+        search.by_surface()
+    return search.best()
 
 
-def count_strangers(transform: Transform, scene: Scene, surface: Surface, known: Sequence[Head]) -> int:
+def count_unmatched(transform: Transform, frame: SearchedFrame, reference: Reference) -> int:
     """Bolts on one side where the other shows intact metal. No loosening does that."""
-    new = sum(_is_blank(transform.carry(head), surface) for head in scene.heads)
-    return new + sum(_is_blank(transform.inverse.carry(head), scene.surface) for head in known)
+    known = frame.in_view(reference.landmarks, transform)
+    new = sum(_is_blank(transform.carry(head), reference.surface) for head in frame.heads)
+    return new + sum(_is_blank(transform.inverse.carry(head), frame.surface) for head in known)
 
 
-def _best_score(pairs: int) -> float:
-    return (_PER_PAIR + _PER_ANGLE) * pairs + _PER_OVERLAP
+class _Search:
+    def __init__(self, frame: SearchedFrame, reference: Reference) -> None:
+        self._frame, self._reference, self._declared = frame, reference, frame.as_declared(reference.origin_mm)
+        self._sample, self._trials = sample_of(frame.surface, frame.heads), list[Trial]()
+        if len(self._sample.points) < _DEMANDS.least_points:
+            raise Misfit("it shows too little around its bolts", apart=True)
+
+    @property
+    def failed(self) -> bool:
+        return all(trial.refusal for trial in self._trials)
+
+    def expected_heads(self) -> list[MeasuredHead]:
+        """The reference's heads that the frame may show, where it says that they are."""
+        known = self._frame.in_view(self._reference.landmarks, self._declared, _DEMANDS.usual_offset_mm)
+        return list(map(self._declared.inverse.carry, known))
+
+    def by_pattern(self, heads: Sequence[MeasuredHead]) -> None:
+        surface = self._reference.surface
+        for guess in hypotheses(heads, self._reference.landmarks, self._declared):
+            pairs = len(guess.pairs)
+            at_best = _WEIGHTS.of_bolts(pairs, pairs - guess.turned, guess.turned) + _WEIGHTS.overlap
+            if any(
+                not each.refusal and each.log_likelihood_ratio > at_best + _WEIGHTS.decisive for each in self._trials
+            ):
+                continue
+            alignment = refine(guess.transform, self._sample, surface, guess.pairs)
+            # Bolts at the far end may only meet their partners once the stretch is known.
+            if len(more := self._pairs(alignment.transform, heads)) > pairs:
+                alignment = refine(alignment.transform, self._sample, surface, more, FINE[2:])
+            self._weigh(alignment, heads)
+
+    def by_surface(self) -> None:
+        rounds = WIDE + FINE + FINE[2:]
+        self._weigh(refine(self._declared, self._sample, self._reference.surface, [], rounds), self._frame.heads)
+
+    def best(self) -> Trial:
+        def merit(trial: Trial) -> float:
+            return trial.log_likelihood_ratio - _WEIGHTS.decisive * bool(trial.refusal)
+
+        if not self._trials:
+            raise Misfit("it is turned too far")
+        best, *others = sorted(self._trials, key=merit, reverse=True)
+        if best.refusal:
+            raise best.refusal
+        placed = best.alignment.transform(self._sample.points)
+        for other in others:
+            apart_mm = np.linalg.norm(other.alignment.transform(self._sample.points) - placed, axis=1).mean()
+            if (
+                apart_mm > _DEMANDS.elsewhere_mm
+                and not other.refusal
+                and merit(other) > merit(best) - _WEIGHTS.decisive
+            ):
+                raise Misfit("it fits in more than one place; include more bolts, or an edge of the part", apart=True)
+        return best
+
+    def _pairs(self, transform: Transform, found: Sequence[MeasuredHead]) -> list[Pair]:
+        pairs = []
+        for head in found:
+            placed = transform.carry(head)
+            partners = (each for each in self._reference.landmarks.about(placed) if each.is_at(placed))
+            pairs += [(head, partner) for partner in partners if alike(placed, partner)][:1]
+        return pairs
+
+    def _weigh(self, alignment: Alignment, heads: Sequence[MeasuredHead]) -> None:
+        transform, sample = alignment.transform, self._sample
+        offset, rotation = _departure(
+            transform.after(self._declared.inverse), self._declared(sample.points.mean(axis=0))
+        )
+        if rotation > MOST_ROTATION:
+            return
+        pairs = self._pairs(transform, heads)
+        angles = [same_angle(partner, transform.carry(head)) for head, partner in pairs]
+        axis = pairs[0][1].axis if pairs else transform.rotation @ common_normal(sample.normals)
+        unaided = refine(transform, sample, self._reference.surface, [], FINE[-1:]) if pairs else alignment
+        overlap, conflict = _agreement(transform, sample, self._frame, self._reference)
+        trial = Trial(
+            alignment,
+            pairs=len(pairs),
+            same=angles.count(True),
+            turned=angles.count(False),
+            unmatched=count_unmatched(transform, self._frame, self._reference),
+            overlap=overlap,
+            conflict=conflict,
+            usual=offset < _DEMANDS.usual_offset_mm and rotation < _DEMANDS.usual_rotation,
+            pinned=_is_pinned(alignment, axis),
+            pinned_by_shape=_is_pinned(unaided, axis),
+        )
+        self._trials.append(trial)
 
 
-def _choose(trials: Sequence[_Trial], sample: Sample) -> Alignment:
-    best, *others = sorted(trials, key=lambda trial: _DECISIVE * bool(trial.refusal) - trial.score)
-    if best.refusal:
-        raise best.refusal
-    placed = best.alignment.transform(sample.points)
-    for other in others:
-        differs = np.linalg.norm(other.alignment.transform(sample.points) - placed, axis=1).mean() > 5
-        if differs and not other.refusal and other.score > best.score - _DECISIVE:
-            raise Misfit("it fits in more than one place; include more bolts, or an edge of the part", apart=True)
-    return best.alignment
+def _is_pinned(alignment: Alignment, axis: np.ndarray) -> bool:
+    return alignment.shift_sigma < _DEMANDS.pinned_mm and alignment.turn_sigma(axis) < _DEMANDS.pinned_deg
 
 
-def _pairs(transform: Transform, found: Sequence[Head], known: Sequence[Head]) -> list[tuple[Head, Head]]:
-    centers, pairs = np.array([head.center for head in known]).reshape(-1, 3), []
-    for head in found if known else ():
-        placed = transform.carry(head)
-        partner = known[np.linalg.norm(centers - placed.center, axis=1).argmin()]
-        if partner.is_at(placed) and alike(placed, partner):
-            pairs.append((head, partner))
-    return pairs
-
-
-def _compare(
-    alignment: Alignment, scene: Scene, sample: Sample, surface: Surface, known: Sequence[Head], declared: Transform
-) -> _Trial:
-    transform = alignment.transform
-    pairs = _pairs(transform, scene.heads, known)
-    angles = [same_angle(partner, transform.carry(head)) for head, partner in pairs]
-    strangers = count_strangers(transform, scene, surface, known)
-    overlap, conflict = _agreement(transform, sample, scene.surface, surface)
-    offset, rotation = _departure(transform.after(declared.inverse), declared(sample.points.mean(axis=0)))
-    axis = pairs[0][1].axis if pairs else transform.rotation @ common_normal(sample.normals)
-    unaided = refine(transform, sample, surface, [], FINE[-1:]) if pairs else alignment
-    fixed = [each.shift_sigma < _PINNED_MM and each.turn_sigma(axis) < _PINNED_DEG for each in (alignment, unaided)]
-    same, turned = angles.count(True), angles.count(False)
-    return _Trial(alignment, len(pairs), same, turned, strangers, overlap, conflict, offset, rotation, *fixed)
-
-
-def _agreement(transform: Transform, sample: Sample, own: Surface, surface: Surface) -> tuple[float, float]:
-    """The share of the sample that lies on the surface; and of what both show, the share that contradicts it."""
-    points = transform(sample.points)
-    nearest, squared = (column[:, 0] for column in surface.index.nearest(points, 1, 40.0))
-    off = np.abs(np.einsum("ij,ij->i", points - surface.points[nearest], surface.normals[nearest]))
-    over = (nearest >= 0) & (squared - off**2 < SURFACE_VOXEL_MM**2)
+def _agreement(transform: Transform, sample: Sample, frame: SearchedFrame, reference: Reference) -> tuple[float, float]:
+    """Away from the bolts: the share of the sample that lies on the surface; and of what both show, that against it."""
+    surface, points = reference.surface, transform(sample.points)
+    points = points[~at_a_bolt(points, frame.in_view(reference.landmarks, transform))]
+    nearest, squared = (column.ravel() for column in surface.index.nearest(points, 1, _DEMANDS.over_mm))
+    off = np.abs(np.vecdot(points - surface.points[nearest], surface.normals[nearest]))
+    over, agrees = (nearest >= 0) & (squared - off**2 < SURFACE_VOXEL_MM**2), off < _DEMANDS.agrees_mm
     # From another angle a scanner sees under and behind things. That is no conflict if it sees the old surface too.
-    old = transform.inverse(surface.points[nearest[over & (off >= 2)]])
-    on, conflicting = int(np.sum(over & (off < 2))), int(np.sum(own.index.nearest(old, 1, SURFACE_VOXEL_MM)[0] < 0))
-    return on / len(points), conflicting / max(1, on + conflicting)
+    old = transform.inverse(surface.points[nearest[over & ~agrees]])
+    on, conflicting = int(np.sum(over & agrees)), int(np.sum(~frame.surface.reaches(old, SURFACE_VOXEL_MM)))
+    return on / max(1, len(points)), conflicting / max(1, on + conflicting)
 
 
-def _is_blank(head: Head, surface: Surface) -> bool:
+def _is_blank(head: MeasuredHead, surface: PartSurface) -> bool:
     """Whether the surface runs on unbroken where this bolt, or its hole or stud, should be."""
     ends = head.center - np.outer([0, head.depth], head.axis)
-    top, seat = surface.index.nearest(ends, int(4 * (head.radius / SURFACE_VOXEL_MM) ** 2) + 4)[0]
+    top, seat = surface.index.nearest(ends, int((head.width / SURFACE_VOXEL_MM) ** 2) + 4)[0]
     x, y, z = head.to_local(surface.points[[top[0], *seat]]).T
-    inner = np.hypot(x, y) < max(0.75 * SURFACE_VOXEL_MM, 0.35 * head.radius)
+    inner = np.hypot(x, y) < max(_DEMANDS.hole_mm, _DEMANDS.hole_share * head.radius)
     level = float(np.median(z))
-    return bool(inner.any() and np.abs(z - level).max() < 1.5 and abs(level + head.depth) < 0.5 * head.radius)
+    is_level = np.abs(z - level).max() < _DEMANDS.level_mm
+    return bool(inner.any() and is_level and abs(level + head.depth) < head.radius / 2)
 
 
 def _departure(move: Transform, middle: np.ndarray) -> tuple[float, float]:

@@ -1,14 +1,79 @@
 """What the points say at one bolt's place. All points here are in the frame of the reference's head."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from boltsight.inspection.heads import Head
+from boltsight.reference.heads import MeasuredHead
+
+#: From and to, in widths of the head.
+Span = tuple[float, float]
 
 _SECTORS = 12
-# No two scans agree better than this, whatever their scatter suggests.
-_LEAST_SIGMA_MM = 0.015
+# The standard deviation of a normal distribution, in median absolute deviations.
+_MAD = 1.4826
+
+
+@dataclass(frozen=True)
+class _Zones:
+    """Where a head is measured. Lengths are in its widths."""
+
+    #: The top face: inside the chamfer, and outside a nut's stud or a cap's recess.
+    face_reach: float = 0.47
+    outside_stud: float = 0.34
+    outside_recess: float = 0.33
+    face_heights: Span = (-0.12, 0.12)
+    #: The seat: outside the corners, down past a boss, and up to this share of the head's depth.
+    seat: Span = (0.68, 1.5)
+    below_seat: float = 0.8
+    lower_share: float = 0.6
+    stud: Span = (0, 0.22)
+    stud_heights: Span = (-0.3, 2.4)
+    #: Where the head was: outside any hole, stud or recess. A thick stud may reach a little into it.
+    emptied: Span = (0.34, 0.46)
+    clear_of_stud: float = 0.38
+    #: For a head of unknown height: where its seat is looked for, and the lowest that it can be.
+    around: Span = (0.65, 1.0)
+    lowest_head: float = 0.25
+
+
+@dataclass(frozen=True)
+class _Support:
+    """How much has to be seen, and how it is averaged."""
+
+    least_sectors: int = 4
+    least_cells: int = 6
+    least_seat_cells: int = 15
+    #: An empty seat: a sector counts with this share of its points, of so many at most in the whole ring.
+    sector_share: float = 0.25
+    most_points: float = 400.0
+    #: And fewer than this share as many points stand above it.
+    standing_share: float = 0.25
+    #: A cell holds a few points, and is small beside the head. The seat's are larger.
+    cell_spacings: float = 1.6
+    cells_across: int = 12
+    seat_cell: float = 1.25
+    #: A cell is level while its points scatter by less than this many times the usual, and this much more.
+    level_factor: float = 2.5
+    level_mm: float = 0.03
+    #: Ripples are shared within blocks of this many widths.
+    block: float = 0.6
+
+
+@dataclass(frozen=True)
+class _Errors:
+    #: No two scans agree better than this, whatever their scatter suggests.
+    least_sigma_mm: float = 0.015
+    least_scale_mm: float = 0.005
+    #: Tukey's weights end at this many standard deviations, and the mean that they give scatters more by this factor.
+    outlier_sigmas: float = 4.0
+    robust_factor: float = 1.3
+    #: A stud's tip is small and rounded, so that ripples move it more.
+    stud_factor: float = 1.5
+
+
+_ZONES, _SUPPORT, _ERRORS = _Zones(), _Support(), _Errors()
 
 
 @dataclass(frozen=True)
@@ -25,44 +90,45 @@ class Lift:
     over_stud: Reading | None = None
 
 
-def seat_is_empty(head: Head, after: np.ndarray, pitch: float) -> bool:
-    """Whether the scan looked through where the head was. The ring tested lies outside any hole, stud or recess."""
+def seat_is_empty(head: MeasuredHead, after: np.ndarray, spacing: float) -> bool:
+    """Whether the scan looked through where the head was."""
     radius, z = np.hypot(after[:, 0], after[:, 1]) / head.width, after[:, 2]
-    around = (radius > 0.65) & (radius < 1.0) & (z < head.radius)
+    around = (radius > _ZONES.around[0]) & (radius < _ZONES.around[1]) & (z < head.radius)
     if head.height is None and not around.any():
         return False
     seat = -head.height if head.height else float(np.median(z[around]))
     # Below the lowest head there is, even one on a thick washer.
-    middle = seat + 0.6 * head.depth if head.height else seat + 0.25 * head.width
-    low = (radius > 0.34) & (radius < 0.46) & (z < middle) & (z > seat - head.radius)
-    high = (radius > 0.38) & (radius < 0.46) & (z >= middle) & (z < seat + head.depth + head.width)
-    expected = min(400.0, np.pi * (0.46**2 - 0.34**2) * (head.width / pitch) ** 2)
-    sectors = np.bincount(_sector(after[low]), minlength=_SECTORS) >= max(1, 0.25 * expected / _SECTORS)
-    return bool(sectors.sum() >= 4 and low.sum() >= 6 and high.sum() < 0.25 * low.sum())
+    middle = seat + (_ZONES.lower_share * head.depth if head.height else _ZONES.lowest_head * head.width)
+    inner, outer = _ZONES.emptied
+    low = (radius > inner) & (radius < outer) & (z < middle) & (z > seat - head.radius)
+    high = (radius > _ZONES.clear_of_stud) & (radius < outer) & (z >= middle) & (z < seat + head.depth + head.width)
+    expected = min(_SUPPORT.most_points, np.pi * (outer**2 - inner**2) * (head.width / spacing) ** 2)
+    sectors = np.bincount(_sector(after[low])) >= max(1, _SUPPORT.sector_share * expected / _SECTORS)
+    is_seen = sectors.sum() >= _SUPPORT.least_sectors and low.sum() >= _SUPPORT.least_cells
+    return bool(is_seen and high.sum() < _SUPPORT.standing_share * low.sum())
 
 
-def measure_lift(head: Head, before: np.ndarray, after: np.ndarray, top: np.ndarray, pitch: float) -> Lift:
+def measure_lift(head: MeasuredHead, before: np.ndarray, after: np.ndarray, top: np.ndarray, spacing: float) -> Lift:
     """Compares heights cell by cell, so that lettering, a washer or a curved seat cancel out.
 
     `top` is where the top face's middle is now thought to be.
     """
-    cell = max(1.6 * pitch, head.width / 12)
-    inner = {"nut": 0.34, "socket_cap": 0.33}.get(head.kind or "", 0.0)
-    faces = [_zone(points, head.width, (inner, 0.47), (-0.12, 0.12)) for points in (before, after - top)]
-    face = _changes(faces[0], faces[1], max(pitch, cell / 2))
-    seat = _changes(_seat(head, before), _seat(head, after), 1.25 * cell)
-    ground = _fit_plane(seat, head.width)
-    if len(face) < 6 or len(np.unique(_sector(face))) < 4:
+    cell = max(_SUPPORT.cell_spacings * spacing, head.width / _SUPPORT.cells_across)
+    fine, least = max(spacing, cell / 2), _ERRORS.least_sigma_mm
+    inner = {"nut": _ZONES.outside_stud, "socket_cap": _ZONES.outside_recess}.get(head.kind or "", 0.0)
+    faces = [_zone(each, head.width, (inner, _ZONES.face_reach), _ZONES.face_heights) for each in (before, after - top)]
+    face = _changes(faces[0], faces[1], fine)
+    if len(face) < _SUPPORT.least_cells or len(np.unique(_sector(face))) < _SUPPORT.least_sectors:
         return Lift()
+    ground = _fit_plane(_changes(_seat(head, before), _seat(head, after), _SUPPORT.seat_cell * cell), head.width)
     tilt, wander = (ground.tilt, ground.wander) if ground else (np.zeros(2), 0.0)
     rise = _level(face[:, 2] + top[2] - face[:, :2] @ tilt)
-    over_seat = over_stud = None
+    rise_sigma, over_seat, over_stud = max(rise.sigma, wander), None, None
     if ground:
-        sigma = np.sqrt(max(rise.sigma, wander) ** 2 + ground.level.sigma**2 + _LEAST_SIGMA_MM**2)
-        over_seat = Reading(rise.value - ground.level.value, float(sigma))
-    if head.kind == "nut" and (tip := _stud_rise(head, before, after - (top[0], top[1], 0), max(pitch, cell / 2))):
-        sigma = np.sqrt(max(rise.sigma, wander) ** 2 + max(tip.sigma, 1.5 * wander) ** 2 + 4 * _LEAST_SIGMA_MM**2)
-        over_stud = Reading(rise.value - tip.value, float(sigma))
+        over_seat = Reading(rise.value - ground.level.value, math.hypot(rise_sigma, ground.level.sigma, least))
+    if head.kind == "nut" and (tip := _stud_rise(head, before, after - (top[0], top[1], 0), fine)):
+        tip_sigma = max(tip.sigma, _ERRORS.stud_factor * wander)
+        over_stud = Reading(rise.value - tip.value, math.hypot(rise_sigma, tip_sigma, 2 * least))
     return Lift(over_seat, over_stud)
 
 
@@ -75,21 +141,21 @@ class _Ground:
     wander: float
 
 
-def _zone(points: np.ndarray, width: float, radii: tuple[float, float], heights: tuple[float, float]) -> np.ndarray:
+def _zone(points: np.ndarray, width: float, radii: Span, heights: Span) -> np.ndarray:
     """The points in a ring, whose limits are in widths."""
     radius, z = np.hypot(points[:, 0], points[:, 1]) / width, points[:, 2] / width
     return points[(radius >= radii[0]) & (radius < radii[1]) & (z > heights[0]) & (z < heights[1])]
 
 
-def _seat(head: Head, points: np.ndarray) -> np.ndarray:
+def _seat(head: MeasuredHead, points: np.ndarray) -> np.ndarray:
     seat = -head.depth / head.width
-    return _zone(points, head.width, (0.68, 1.5), (seat - 0.8, seat + 0.6 * head.depth / head.width))
+    return _zone(points, head.width, _ZONES.seat, (seat - _ZONES.below_seat, seat * (1 - _ZONES.lower_share)))
 
 
-def _stud_rise(head: Head, before: np.ndarray, after: np.ndarray, cell: float) -> Reading | None:
-    cores = [_zone(points, head.width, (0, 0.22), (-0.3, 2.4)) for points in (before, after)]
+def _stud_rise(head: MeasuredHead, before: np.ndarray, after: np.ndarray, cell: float) -> Reading | None:
+    cores = [_zone(points, head.width, _ZONES.stud, _ZONES.stud_heights) for points in (before, after)]
     changes = _changes(cores[0], cores[1], cell)
-    return _level(changes[:, 2]) if len(changes) >= 6 else None
+    return _level(changes[:, 2]) if len(changes) >= _SUPPORT.least_cells else None
 
 
 def _changes(before: np.ndarray, after: np.ndarray, cell: float) -> np.ndarray:
@@ -108,14 +174,14 @@ def _level_cells(points: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarra
     means = np.column_stack([np.bincount(of_point, column) for column in points.T]) / counts[:, None]
     spread = np.sqrt(np.bincount(of_point, (points[:, 2] - means[of_point, 2]) ** 2) / np.maximum(counts - 1, 1))
     usual = np.median(spread[counts > 1]) if (counts > 1).any() else 0.0
-    level = spread <= 2.5 * usual + 0.03
+    level = spread <= _SUPPORT.level_factor * usual + _SUPPORT.level_mm
     return keys[level], means[level]
 
 
 def _weights(errors: np.ndarray) -> tuple[np.ndarray, float]:
     """Tukey's weights, and the robust standard deviation that they rest on."""
-    scale = max(1.4826 * float(np.median(np.abs(errors))), 0.005)
-    return np.maximum(1 - (errors / (4 * scale)) ** 2, 0) ** 2, scale
+    scale = max(_MAD * float(np.median(np.abs(errors))), _ERRORS.least_scale_mm)
+    return np.maximum(1 - (errors / (_ERRORS.outlier_sigmas * scale)) ** 2, 0) ** 2, scale
 
 
 def _level(values: np.ndarray) -> Reading:
@@ -123,11 +189,11 @@ def _level(values: np.ndarray) -> Reading:
     for _ in range(3):
         weights, scale = _weights(values - level)
         level = float(np.average(values, weights=weights))
-    return Reading(level, 1.3 * scale / float(np.sqrt(weights.sum())))
+    return Reading(level, _ERRORS.robust_factor * scale / float(np.sqrt(weights.sum())))
 
 
 def _fit_plane(changes: np.ndarray, width: float) -> _Ground | None:
-    if len(changes) < 15:
+    if len(changes) < _SUPPORT.least_seat_cells:
         return None
     design, values = np.column_stack([np.ones(len(changes)), changes[:, :2] / width]), changes[:, 2]
     errors = values - np.median(values)
@@ -137,7 +203,7 @@ def _fit_plane(changes: np.ndarray, width: float) -> _Ground | None:
         plane = covariance @ design.T @ (weights * values)
         errors = values - design @ plane
     # Ripples and speckle are shared by neighbouring cells. The means of head-sized blocks show what is left of them.
-    blocks = np.unique(np.floor(changes[:, :2] / (0.6 * width)) @ (1000, 1), return_inverse=True)[1]
+    blocks = np.unique(np.floor(changes[:, :2] / (_SUPPORT.block * width)) @ (1000, 1), return_inverse=True)[1]
     sizes, sums = np.bincount(blocks, weights), np.bincount(blocks, weights * errors)
     shared = max(scale**2, float(np.sum(sums**2 / np.maximum(sizes, 1e-9)) / max(int(np.count_nonzero(sizes)) - 3, 1)))
     level = Reading(float(plane[0]), float(np.sqrt(shared * covariance[0, 0])))

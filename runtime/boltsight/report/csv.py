@@ -5,16 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from boltsight.inspection import Summary
 from boltsight.report.words import outcome
 from boltsight.result import Result
+from boltsight.station import PassSummary
 
 _DETECTION_COLUMNS = (
     *("source", "seq", "type", "number", "label", "size", "score", "units", "x", "y", "z"),
     *("axis_x", "axis_y", "axis_z", "width_mm", "height_mm", "angle_deg", "extent_x", "extent_y", "extent_z"),
     *("points", "note"),
 )
-_FINDING_COLUMNS = ("id", "verdict", "turn_deg", "lift_mm", "units", "x", "y", "z", "source", "reason")
+_FINDING_COLUMNS = (
+    *("id", "verdict", "turn_deg", "lift_mm", "units", "x", "y", "z", "source", "reason"),
+    *("cause", "sigma_turn_deg", "sigma_lift_mm", "pass", "part", "sound"),
+)
 
 
 def write_detections(path: Path, results: Iterable[Result]) -> None:
@@ -22,13 +25,20 @@ def write_detections(path: Path, results: Iterable[Result]) -> None:
     _write(path, _DETECTION_COLUMNS, (row for result in results for row in _detections(result)))
 
 
-def write_findings(path: Path, summary: Summary) -> None:
-    """A row for each bolt, worst first."""
-    rows = (
-        {**vars(seen.finding), **_spread("", seen.finding.center), "units": summary.units, "source": seen.source}
-        for seen in summary.worst_first
-    )
-    _write(path, _FINDING_COLUMNS, rows)
+def write_findings(path: Path, summaries: Iterable[PassSummary]) -> None:
+    """For each pass, a row for each bolt, worst first. One that got no verdicts has a row that says why."""
+    _write(path, _FINDING_COLUMNS, (row for summary in summaries for row in _findings(summary)))
+
+
+def _findings(summary: PassSummary) -> Iterator[Mapping[str, Any]]:
+    whole = {"pass": summary.pass_label, "part": summary.part_label, "sound": str(summary.sound).lower()}
+    if not (summary.verdicts and summary.reference):
+        yield {**whole, "reason": summary.error}
+        return
+    for seen in summary.verdicts.worst_first:
+        sigma = {f"sigma_{name}": value for name, value in vars(seen.finding.sigma).items()}
+        place = {**_spread("", seen.finding.center), "units": summary.reference.units, "source": seen.source}
+        yield {**whole, **vars(seen.finding), **sigma, **place}
 
 
 def _detections(result: Result) -> Iterator[Mapping[str, Any]]:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,14 +14,15 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from boltsight.cloud import VENDOR_MARKERS, admit
-from boltsight.frame import Frame
+from boltsight.cloud import Cloud
 from boltsight.inference import Model
-from boltsight.inspection import Reference, Summary
+from boltsight.inspection import Verdicts
+from boltsight.reference import Reference
 from boltsight.report import words
 from boltsight.report.picture import close_up, reference_picture, scan_picture
 from boltsight.report.rows import detection_rows
 from boltsight.result import Result
+from boltsight.station import PassSummary
 
 # A pass over a train has thousands of sound bolts. Those past this many get a row but no pictures.
 _MOST_SOUND_CLOSE_UPS = 60
@@ -50,10 +52,8 @@ def describe_models(models: Mapping[str, Model]) -> dict[str, str]:
     }
 
 
-def scan_section(frame: Frame | None, result: Result, markers: Sequence[float] = VENDOR_MARKERS) -> ScanSection:
-    picture = None
-    if frame is not None and result.status == "ok":
-        picture = _embedded(scan_picture(admit(frame.points, frame.units, frame.viewpoint, markers), result))
+def scan_section(cloud: Cloud | None, result: Result) -> ScanSection:
+    picture = _embedded(scan_picture(cloud, result)) if cloud and result.status == "ok" else None
     frames, done = result.frames or 1, result.status == "ok"
     not_searched = done and any(reason != "not requested" for reason in result.skipped.values())
     values = {"result": result, "picture": picture, "tables": detection_rows(result)}
@@ -71,24 +71,41 @@ def write_detection_page(path: Path, sections: Sequence[ScanSection], models: Ma
 
 
 def write_inspection_page(
-    path: Path, summary: Summary, reference: Reference, results: Sequence[Result], models: Mapping[str, str]
+    path: Path,
+    summaries: Sequence[PassSummary],
+    results: Sequence[Result],
+    cuts: Sequence[str],
+    models: Mapping[str, str],
 ) -> None:
-    expected = {bolt.id: bolt for bolt in reference.bolts}
+    """The summaries are shown in the order given. `cuts` says what the recordings lack."""
+    counts, passes = Counter[str](), []
+    for summary in summaries:
+        counts.update(summary.counts)
+        shown: dict[str, Any] = {
+            "summary": summary,
+            "shortfalls": words.shortfalls(summary.to_dict()),
+            "overview": None,
+        }
+        if summary.reference and summary.verdicts:
+            shown["overview"] = _embedded(reference_picture(summary.reference, summary.verdicts))
+            shown["bolts"] = _bolts(summary.reference, summary.verdicts, _MOST_SOUND_CLOSE_UPS // len(summaries))
+        passes.append(shown)
+    references = list(dict.fromkeys(summary.reference for summary in summaries if summary.reference))
+    values = {"whole": not cuts and all(summary.is_whole for summary in summaries), "results": results, "cuts": cuts}
+    _write(path, "inspection.html", **values, counts=dict(counts), passes=passes, references=references, models=models)
+
+
+def _bolts(reference: Reference, verdicts: Verdicts, most_sound: int) -> list[dict[str, Any]]:
     bolts, sound = [], 0
-    for seen in summary.worst_first:
-        bolt, pictures = expected.get(seen.finding.id), None
+    for seen in verdicts.worst_first:
+        bolt, head, pictures = reference.by_id.get(seen.finding.id), seen.in_reference, None
         sound += seen.finding.verdict == "ok"
-        if sound <= _MOST_SOUND_CLOSE_UPS:
-            head = seen.in_reference
-            before = (
-                head.patch if bolt and len(head.patch) else _around(reference.surface.points, head.center, head.width)
-            )
+        if sound <= most_sound:
+            before = head.patch if len(head.patch) else _around(reference.surface.points, head.center, head.width)
             pictures = [_embedded(close_up(points, head)) if len(points) else None for points in (before, seen.patch)]
         limits = bolt.limits if bolt and bolt.limits != reference.limits else None
         bolts.append({"seen": seen, "finding": seen.finding, "pictures": pictures, "limits": limits})
-    overview = _embedded(reference_picture(reference, summary))
-    values = {"summary": summary, "counts": summary.counts, "reference": reference, "results": results}
-    _write(path, "inspection.html", **values, bolts=bolts, overview=overview, models=models)
+    return bolts
 
 
 def _around(points: np.ndarray, center: np.ndarray, width: float) -> np.ndarray:

@@ -9,13 +9,13 @@ from PIL import Image
 
 from boltsight import geometry
 from boltsight.bolts.pose import basis_about
-from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
+from boltsight.cloud import Cloud
 from boltsight.errors import InputError
-from boltsight.frame import Frame
-from boltsight.inspection import Inspection, Reference, Summary
-from boltsight.inspection.heads import Head
-from boltsight.inspection.passes import WORST_FIRST
-from boltsight.inspection.scene import SURFACE_VOXEL_MM
+from boltsight.inspection import Inspection, Verdicts
+from boltsight.inspection.merging import WORST_FIRST
+from boltsight.reference import Reference
+from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.surface import SURFACE_VOXEL_MM
 from boltsight.report.marks import Mark, annotate, box, ring
 from boltsight.report.render import BACKGROUND, STEEL, Colour, View, look_along, render
 from boltsight.report.words import bolt_name, change, counted
@@ -37,18 +37,6 @@ _MOST_NAMELESS = 12
 _SAMPLE, _MOST_SPREAD = 20_000, 300_000
 
 
-def save_picture(
-    path: Path,
-    frame: Frame,
-    result: Result,
-    inspection: Inspection | None = None,
-    markers: Sequence[float] = VENDOR_MARKERS,
-) -> None:
-    """The format follows the suffix."""
-    check_picture_path(path)
-    scan_picture(admit(frame.points, frame.units, frame.viewpoint, markers), result, inspection).save(path)
-
-
 def check_picture_path(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise InputError(f"{path}: a picture's name must end in .png, .jpg or .webp")
@@ -56,11 +44,11 @@ def check_picture_path(path: Path) -> None:
 
 def scan_picture(cloud: Cloud, result: Result, inspection: Inspection | None = None) -> Image.Image:
     """With an inspection, bolts are coloured by verdict."""
-    heads = [Head.of(bolt, cloud) for bolt in result.bolts or ()]
+    heads = [MeasuredHead.of(bolt, cloud) for bolt in result.bolts or ()]
     colours = np.full((len(cloud.points), 3), STEEL, np.uint8)
     marks, legend = _object_marks(cloud, result, colours)
     if inspection:
-        placed = [(sighting.finding, sighting.in_scan) for sighting in inspection.sightings]
+        placed = [(seen.finding, seen.in_scan) for seen in inspection.observations if seen.in_scan]
         marks, legend = _verdict_marks(placed), _verdict_legend(inspection.findings)
         colours[:] = STEEL
         _paint_verdicts(cloud.points, placed, colours)
@@ -80,14 +68,14 @@ def scan_picture(cloud: Cloud, result: Result, inspection: Inspection | None = N
     return annotate(render(cloud.points, view, colours), view, marks, legend)
 
 
-def reference_picture(reference: Reference, summary: Summary | None = None) -> Image.Image:
+def reference_picture(reference: Reference, verdicts: Verdicts | None = None) -> Image.Image:
     """The reference's bolts with their ids: as they were stored, or coloured by a pass's verdicts."""
     heads = [bolt.head for bolt in reference.bolts]
     points = _drawn_points(reference)
     colours = np.full((len(points), 3), STEEL, np.uint8)
-    if summary:
-        placed = [(sighting.finding, sighting.in_reference) for sighting in summary.sightings]
-        marks, legend = _verdict_marks(placed), _verdict_legend(summary.findings)
+    if verdicts:
+        placed = [(seen.finding, seen.in_reference) for seen in verdicts.observations]
+        marks, legend = _verdict_marks(placed), _verdict_legend(verdicts.findings)
         _paint_verdicts(points, placed, colours)
     else:
         marks = [Mark(_ring_around(b.head), _BOLT, f"{b.id}  {bolt_name(b.head)}") for b in reference.bolts]
@@ -102,7 +90,7 @@ def reference_picture(reference: Reference, summary: Summary | None = None) -> I
     return annotate(render(points, view, colours), view, marks, legend)
 
 
-def close_up(points: np.ndarray, head: Head, size: int = 260) -> Image.Image:
+def close_up(points: np.ndarray, head: MeasuredHead, size: int = 260) -> Image.Image:
     """One bolt's place, nearly from above. The same `head` gives the same view, so that two passes can be compared."""
     _, up, axis = basis_about(head.axis)
     view = View(
@@ -123,7 +111,7 @@ def _drawn_points(reference: Reference) -> np.ndarray:
     count = int(np.clip(np.sqrt(_MOST_SPREAD / len(surface.points)), 1, 5))
     steps = (np.array(list(np.ndindex(count, count))) - (count - 1) / 2) / count * 1.15 * SURFACE_VOXEL_MM
     spread = (surface.points[:, None] + steps.astype(np.float32) @ sides).reshape(-1, 3)
-    uncovered = geometry.Index(patches).nearest(spread, 1, max(1.5, 1.5 * reference.pitch))[0] < 0
+    uncovered = geometry.Index(patches).nearest(spread, 1, max(1.5, 1.5 * reference.spacing))[0] < 0
     return np.concatenate([patches, spread[uncovered.all(axis=1)]])
 
 
@@ -144,7 +132,7 @@ def _object_marks(cloud: Cloud, result: Result, colours: np.ndarray) -> tuple[li
     return marks, legend | ({f"{len(things) - len(marks)} unknown": _NAMELESS} if crowded and not result.bolts else {})
 
 
-def _verdict_marks(placed: Sequence[tuple[Finding, Head]]) -> list[Mark]:
+def _verdict_marks(placed: Sequence[tuple[Finding, MeasuredHead]]) -> list[Mark]:
     marks = []
     for finding, head in sorted(placed, key=lambda pair: WORST_FIRST.index(pair[0].verdict)):
         label = f"{finding.id}  {finding.verdict}" + (f"  {change(finding)}" if finding.verdict == "loose" else "")
@@ -152,7 +140,7 @@ def _verdict_marks(placed: Sequence[tuple[Finding, Head]]) -> list[Mark]:
     return marks
 
 
-def _paint_verdicts(points: np.ndarray, placed: Sequence[tuple[Finding, Head]], colours: np.ndarray) -> None:
+def _paint_verdicts(points: np.ndarray, placed: Sequence[tuple[Finding, MeasuredHead]], colours: np.ndarray) -> None:
     for finding, head in placed:
         near = np.flatnonzero(np.abs(points[:, 0] - head.center[0]) < 2 * head.width)
         colours[near[head.holds(points[near])]] = VERDICT_COLOURS[finding.verdict]
@@ -163,7 +151,7 @@ def _verdict_legend(findings: Sequence[Finding]) -> dict[str, Colour]:
     return {f"{counts[verdict]} {verdict}": colour for verdict, colour in VERDICT_COLOURS.items() if counts[verdict]}
 
 
-def _ring_around(head: Head) -> np.ndarray:
+def _ring_around(head: MeasuredHead) -> np.ndarray:
     return ring(head.center - 0.6 * head.depth * head.axis, head.axis, 0.92 * head.width)
 
 
@@ -192,7 +180,7 @@ def _sensor(cloud: Cloud) -> np.ndarray:
     return cloud.from_input((0, 0, 0)) if cloud.viewpoint is None else cloud.viewpoint
 
 
-def _part_axes(body: np.ndarray, heads: Sequence[Head], sensor: np.ndarray | None) -> np.ndarray:
+def _part_axes(body: np.ndarray, heads: Sequence[MeasuredHead], sensor: np.ndarray | None) -> np.ndarray:
     """From the side that the bolts face, leaning enough to show their height, with the long side across."""
     middle = body.mean(axis=0)
     spread = (body - middle).T @ (body - middle)
@@ -213,7 +201,7 @@ def _part_axes(body: np.ndarray, heads: Sequence[Head], sensor: np.ndarray | Non
     return look_along(across[2] - 0.45 * up, up)
 
 
-def _side_seen(body: np.ndarray, heads: Sequence[Head]) -> np.ndarray:
+def _side_seen(body: np.ndarray, heads: Sequence[MeasuredHead]) -> np.ndarray:
     """Toward the side from which the scanner saw the bolts' walls. From any other they look hollow."""
     total = np.zeros(3)
     for head in heads:

@@ -8,10 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from boltsight.errors import printable
-from boltsight.inspection import Reference, Summary
+from boltsight.reference import Reference
 from boltsight.report.rows import Rows, detection_rows, finding_rows
-from boltsight.report.words import bolt_name, counted, frame_name, outcome, position, tally
+from boltsight.report.words import bolt_name, frame_name, outcome, pass_name, position, shortfalls, tally
 from boltsight.result import Result
+from boltsight.station import PassSummary
 
 _VERDICT_STYLES = {
     "ok": "green",
@@ -26,6 +27,8 @@ def result_line(result: Result) -> str:
     line = f"{frame_name(result)}: {outcome(result)}"
     if result.inspection:
         line += f"; {tally(Counter[str](finding.verdict for finding in result.inspection))}"
+    if result.warning:
+        line += f"; {result.warning}"
     if "total" in result.timings_ms:
         line += f" ({result.timings_ms['total']:.0f} ms)"
     return printable(line)
@@ -36,11 +39,13 @@ def result_view(result: Result) -> RenderableType:
     return Group(Text(result_line(result), "bold" if result.status == "ok" else "bold red"), *map(_table, tables))
 
 
-def summary_view(summary: Summary) -> RenderableType:
+def summary_view(summary: PassSummary) -> RenderableType:
+    """Where no frame was inspected, there are no verdicts worth listing."""
     told = {name: count for name, count in summary.counts.items() if count and not name.startswith("frames")}
-    lost = f"; {counted(summary.frames_lost, 'frame')} lost" if summary.frames_lost else ""
-    counts = Text(tally(told) + lost, "bold green" if summary.sound else "bold red")
-    return Group(_table(finding_rows(summary.findings)), counts)
+    line = "; ".join([tally(told) if summary.frames else "nothing was inspected", *shortfalls(summary.to_dict())])
+    name = pass_name(summary.pass_label, summary.part_label)
+    counts = Text(printable(f"{name}: {line}" if name else line), "bold green" if summary.sound else "bold red")
+    return Group(_table(finding_rows(summary.findings)), counts) if summary.frames else counts
 
 
 def reference_view(reference: Reference) -> RenderableType:
@@ -49,7 +54,7 @@ def reference_view(reference: Reference) -> RenderableType:
     bolts = Rows(
         ("id", "bolt", f"center ({units})", "note"),
         [
-            (b.id, bolt_name(b.head), position(reference.to_input(b.head.center), units), b.lack or "")
+            (b.id, bolt_name(b.head), position(reference.to_input(b.head.center), units), b.note or "")
             for b in reference.bolts
         ],
     )

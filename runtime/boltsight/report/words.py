@@ -1,7 +1,7 @@
 """Phrases that tables, pictures and pages share."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from boltsight.result import Finding, Kind, Result, Vector
 
@@ -51,6 +51,19 @@ def outcome(result: Result) -> str:
             parts.append(counted(len(found), noun))
     parts += [f"{task} skipped ({why})" for task, why in result.skipped.items() if why != "not requested"]
     return ", ".join(parts)
+
+
+def pass_name(pass_label: object, part_label: object) -> str:
+    """Empty for a pass that has neither."""
+    names = [f"{noun} {label}" for noun, label in (("pass", pass_label), ("part", part_label)) if label is not None]
+    return ", ".join(names)
+
+
+def shortfalls(summary: Mapping[str, Any]) -> list[str]:
+    """What a published summary says against its pass, beside the verdicts."""
+    lost = summary["counts"]["frames_lost"]
+    found = [lost and f"{counted(lost, 'frame')} lost", summary.get("interrupted") and "it was interrupted"]
+    return list(filter(None, (*found, summary.get("warning"), summary.get("error"))))
 
 
 def tally(counts: Mapping[str, int]) -> str:

@@ -41,18 +41,20 @@ def free_endpoints(count: int) -> list[str]:
 
 def run_demo(picture: Path, device: str | None = None) -> Result:
     """The daemon's result for the later pass, with the earlier one as its reference."""
-    from boltsight.report.picture import save_picture
-    from boltsight.stream.engine import Engine
+    from boltsight.report.picture import scan_picture
+    from boltsight.station import Engine
 
     before, after = load_scans()
     frame, (source, sink) = Frame(after, "mm", seq=0), free_endpoints(2)
     with TemporaryDirectory() as folder:
         np.save(reference := Path(folder, "reference.npy"), before)
         links = {"input": {"endpoint": source}, "output": {"endpoint": sink}}
-        config = load_config(None, {"units": "mm", "device": device, "inspection": {"reference": reference}, **links})
+        stored = {"inspection": {"reference": reference}, "history": {"path": Path(folder)}}
+        config = load_config(None, {"units": "mm", "device": device, **stored, **links})
         # The picture needs what is not published, such as which points are a bolt's, so it has a run of its own.
-        engine = Engine(config)
-        save_picture(picture, frame, *engine.process(frame, engine.reference_for(frame), behind=False))
+        examined = Engine.load(config).examine(frame)
+        if examined.prepared:
+            scan_picture(examined.prepared.cloud, examined.result, examined.inspection).save(picture)
         return _through_a_daemon(config, frame)
 
 

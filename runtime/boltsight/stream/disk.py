@@ -26,16 +26,18 @@ _CLOSE_S = 3.0
 class Store(Protocol):
     @property
     def write(self) -> Callable[..., None]: ...
+    @property
+    def close(self) -> Callable[..., None]: ...
+    def skip(self, items: int, /) -> None: ...
     def flush(self) -> None: ...
-    def close(self) -> None: ...
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, advice: str = "") -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir():
         raise InputError(f"{path}: it is a folder; name a file in it")
     if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"{path}: {folder} is not a folder that can be written to")
+        raise InputError(f"{path}: {folder} is not a folder that can be written to{advice}")
 
 
 def spool_recording(settings: Record, decoder_settings: Mapping[str, Any]) -> "Spool | None":
@@ -51,10 +53,13 @@ class Spool:
         self.name, self._open_store = name, open_store
         self.error: str | None = None
         self._store: Store | None = None
-        self._queue: queue.SimpleQueue[tuple[int, tuple[Any, ...]] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[int, int, tuple[Any, ...]] | None] = queue.SimpleQueue()
         # Each of these has one writing thread, so none needs a lock.
         self._bytes_in = self._bytes_out = self._turned_away = self._failed = 0
+        # How many items were put, and how many of them the store knows of.
+        self._offered = self._told = 0
         self._retry_at = 0.0
+        self._last_words: tuple[Any, ...] | None = None
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
 
@@ -69,10 +74,17 @@ class Spool:
             logs.warning("the disk is too slow", where=self.name)
         else:
             self._bytes_in += size + _OVERHEAD_BYTES
-            self._queue.put((size + _OVERHEAD_BYTES, arguments))
+            self._queue.put((size + _OVERHEAD_BYTES, self._offered, arguments))
+        self._offered += 1
+
+    def end(self, *arguments: Any) -> None:
+        """Nothing more will be put. `arguments` are for the store's `close`."""
+        if self._last_words is None:
+            self._last_words = arguments
+            self._queue.put(None)
 
     def close(self) -> None:
-        self._queue.put(None)
+        self.end()
         self._thread.join(_CLOSE_S)
         if self._thread.is_alive():
             self.error = "it was still being written at the end"
@@ -93,15 +105,18 @@ class Spool:
                     self._store.flush()
         if self._store:
             with self._surviving():
-                self._store.close()
+                self._store.skip(self._offered - self._told)
+                self._store.close(*self._last_words or ())
 
-    def _write(self, size: int, arguments: tuple[Any, ...]) -> None:
+    def _write(self, size: int, place: int, arguments: tuple[Any, ...]) -> None:
         written = False
         if time.monotonic() >= self._retry_at:
             with self._surviving():
                 self._store = self._store or self._open_store()
+                self._store.skip(place - self._told)
+                self._told = place
                 self._store.write(*arguments)
-                self.error, written = None, True
+                self.error, written, self._told = None, True, place + 1
         self._failed += not written
         self._bytes_out += size
 
@@ -136,6 +151,9 @@ class Journal:
                 os.ftruncate(descriptor, size)
             self.close()
             raise
+
+    def skip(self, lines: int) -> None:
+        """The numbers in its lines show what is missing."""
 
     def flush(self) -> None:
         if self._descriptor is not None:

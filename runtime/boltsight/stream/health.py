@@ -6,7 +6,7 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -16,7 +16,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from boltsight.config import Health
-from boltsight.errors import InputError
+from boltsight.errors import InputError, printable
 from boltsight.stream.security import is_local
 
 # The daemon's loop reports ten times a second, but decoding one large message can take a few.
@@ -32,7 +32,7 @@ _COUNTERS = {
     "missed": "Frames that never arrived, by the gaps in their senders' numbers.",
     "ignored": "Messages of other topics, or that carry no frame.",
     "behind": "Frames whose objects were skipped to catch up.",
-    "unsent": "Results that no PUSH consumer took.",
+    "unsent": "Messages that no PUSH consumer took.",
     "reloads": "Reloads that took effect.",
     "reload_failures": "Reloads that failed, and left the old models in use.",
 }
@@ -41,6 +41,7 @@ _GAUGES = {
     "queue_frames": "Frames that wait for a worker.",
     "queue_bytes": "The size of the frames that wait.",
     "queue_limit_bytes": "The most that may wait.",
+    "open_passes": "Passes under way.",
     "input_peers": "Senders connected.",
     "output_peers": "Subscribers or consumers connected.",
 }
@@ -81,16 +82,26 @@ class Vitals(Collector):
         yield from (GaugeMetricFamily(f"boltsight_{key}", text, status[key]) for key, text in _GAUGES.items())
         age = status["uptime_s"] if status["last_frame_age_s"] is None else status["last_frame_age_s"]
         yield GaugeMetricFamily("boltsight_last_frame_age_seconds", "Since the last frame, or the start.", age)
-        frames = CounterMetricFamily("boltsight_frames", "Frames by outcome.", labels=["outcome"])
-        for outcome in ("ok", "error", "dropped"):
-            frames.add_metric([outcome], status[outcome])
-        unwritten = CounterMetricFamily("boltsight_unwritten", "Items that the disk did not take.", labels=["file"])
-        for name, disk in status["disk"].items():
-            unwritten.add_metric([name], disk["unwritten"])
+        yield _by("frames", "Frames.", "outcome", {key: status[key] for key in ("ok", "error", "dropped")})
+        yield _by("passes", "Summaries, revised ones included.", "outcome", status["passes"])
+        yield _by("verdicts", "Verdicts in summaries, and in frames of no pass.", "verdict", status["verdicts"])
+        unwritten = {name: disk["unwritten"] for name, disk in status["disk"].items()}
+        yield _by("unwritten", "Items that the disk did not take.", "file", unwritten)
         models = GaugeMetricFamily("boltsight_model_info", "Models in use.", labels=["task", "provider", "sha256"])
         for task, model in status["models"].items():
             models.add_metric([task, model["provider"], model["sha256"]], 1)
-        yield from (frames, unwritten, models)
+        labels = ["part", "name", "sha256"]
+        references = GaugeMetricFamily("boltsight_reference_bolts", "The references in use.", labels=labels)
+        for reference in status["references"]:
+            references.add_metric([printable(reference[label] or "") for label in labels], reference["bolts"])
+        yield from (models, references)
+
+
+def _by(name: str, text: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"boltsight_{name}", text, labels=[label])
+    for value, number in counts.items():
+        family.add_metric([value], number)
+    return family
 
 
 def check_address(settings: Health) -> None:

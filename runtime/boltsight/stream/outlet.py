@@ -4,12 +4,14 @@ import json
 import time
 import uuid
 from collections import Counter, deque
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import zmq
 
 from boltsight.config import Output
-from boltsight.formats.wire.results import DETECTIONS, STATUS
+from boltsight.formats.wire.results import DETECTIONS, PASS, STATUS
+from boltsight.history import SummaryKey
 from boltsight.result import SCHEMA
 from boltsight.stream import logs
 from boltsight.stream.disk import Spool
@@ -19,18 +21,30 @@ _MAX_WAITING = 5000
 _LINGER_MS = 1000
 
 
+class _Letter(NamedTuple):
+    place: int
+    message: list[bytes]
+    summary: SummaryKey | None
+
+
 class Outlet:
-    """A PUB drops for a subscriber that is too far behind. For a PUSH, results wait here for a consumer."""
+    """A PUB drops for a subscriber that is too far behind. For a PUSH, messages wait here for a consumer.
+
+    Routine results and alarms wait apart, so that no number of the first pushes out one of the second.
+    """
 
     def __init__(self, network: Network, settings: Output, journal: Spool | None) -> None:
         options = {"sndhwm": _MAX_WAITING} if settings.socket == "pub" else {"immediate": 1}
         self.connection = network.open(settings, linger=_LINGER_MS, maxmsgsize=65_536, **options)
-        self._journal, self._run = journal, uuid.uuid4().hex[:12]
-        self._waiting: deque[list[bytes]] = deque(maxlen=_MAX_WAITING)
+        self._journal, self._run, self._places = journal, uuid.uuid4().hex[:12], count()
+        self._routine, self._kept = deque[_Letter](maxlen=_MAX_WAITING), deque[_Letter](maxlen=_MAX_WAITING)
+        self._sent: list[SummaryKey] = []
         self.numbers: Counter[bytes] = Counter()
         self.unsent = 0
 
-    def publish(self, topic: bytes, body: dict[str, Any]) -> list[bytes]:
+    def publish(
+        self, topic: bytes, body: dict[str, Any], summary: SummaryKey | None = None, *, alarm: bool = False
+    ) -> list[bytes]:
         self.numbers[topic] += 1
         kind = {} if topic == DETECTIONS else {"kind": topic.decode()}
         stamped = {"schema": SCHEMA, **kind, **body, "run": self._run, "number": self.numbers[topic]}
@@ -39,24 +53,35 @@ class Outlet:
             return message  # stale by the time that anyone could read it
         if self._journal and topic != STATUS:
             self._journal.put(len(message[1]), message[1])
-        if len(self._waiting) == _MAX_WAITING:
+        waiting = self._kept if alarm or topic == PASS else self._routine
+        if len(waiting) == waiting.maxlen:
             self.unsent += 1
             logs.warning("nobody takes the results: the oldest are discarded", where=self.connection.link.endpoint)
-        self._waiting.append(message)
+        waiting.append(_Letter(next(self._places), message, summary))
         self.send_waiting()
         return message
 
     def send_waiting(self) -> None:
-        while self._waiting:
+        while queues := [each for each in (self._routine, self._kept) if each]:
+            waiting = min(queues, key=lambda each: each[0].place)
             try:
-                self.connection.socket.send_multipart(self._waiting[0], zmq.NOBLOCK)
+                self.connection.socket.send_multipart(waiting[0].message, zmq.NOBLOCK)
             except zmq.Again:
                 return
-            self._waiting.popleft()
+            self._sent += filter(None, [waiting.popleft().summary])
+
+    def take_sent(self) -> list[SummaryKey]:
+        """The summaries that the socket has taken since the last call."""
+        sent, self._sent = self._sent, []
+        return sent
 
     def finish(self) -> None:
         deadline = time.monotonic() + _LINGER_MS / 1000
-        while self._waiting and self.connection.wait(zmq.POLLOUT, 0.5) and time.monotonic() < deadline:
+        while self._left and self.connection.wait(zmq.POLLOUT, 0.5) and time.monotonic() < deadline:
             self.send_waiting()
-        if self._waiting:
-            logs.error("results were never taken", where=self.connection.link.endpoint, results=len(self._waiting))
+        if self._left:
+            logs.error("results were never taken", where=self.connection.link.endpoint, results=self._left)
+
+    @property
+    def _left(self) -> int:
+        return len(self._routine) + len(self._kept)

@@ -3,9 +3,12 @@
 Neither heartbeats nor CONFLATE are ever set: with a full queue or multipart messages, each aborts the process.
 """
 
+import errno
+import socket
 import time
 import uuid
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import zmq
@@ -43,6 +46,16 @@ def counterpart(link: Link) -> Link:
     """The other end of a link, on this machine."""
     endpoint = link.endpoint.replace("//*:", "//127.0.0.1:").replace("//0.0.0.0:", "//127.0.0.1:")
     return Link(endpoint=endpoint, socket=_PEERS[link.socket], bind=not link.bind)
+
+
+def _taken(path: str) -> str | None:
+    """libzmq would delete whatever is at an ipc path, even the socket that another process is serving."""
+    if Path(path).exists() and not Path(path).is_socket():
+        return "a file that is not a socket is there"
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        is_served = Path(path).is_socket() and probe.connect_ex(path) in (0, errno.EAGAIN)
+    return "Address already in use" if is_served else None
 
 
 class Network:
@@ -93,6 +106,8 @@ class Connection:
     def attach(self) -> None:
         # libzmq binds addresses and interfaces, but not names.
         endpoint = self.link.endpoint.replace("//localhost:", "//127.0.0.1:") if self.link.bind else self.link.endpoint
+        if self.link.bind and endpoint.startswith("ipc://") and (cause := _taken(endpoint.removeprefix("ipc://"))):
+            raise InputError(f"cannot bind {endpoint}: {cause}")
         try:
             (self.socket.bind if self.link.bind else self.socket.connect)(endpoint)
         except zmq.ZMQError as error:

@@ -2,18 +2,13 @@
 
 import socket
 import threading
-import time
-import traceback
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 
-from boltsight.config import Config
-from boltsight.errors import InputError
+from boltsight.config import Queue
 from boltsight.stream import logs
-from boltsight.stream.backlog import Backlog, Ticket, failed
-from boltsight.stream.engine import Engine
+from boltsight.stream.backlog import Backlog, Chore
 
 
 class Bell:
@@ -40,47 +35,49 @@ class Bell:
         self._rung.close()
 
 
-def load_engine(get_config: Callable[[], Config], bell: Bell) -> Future[tuple[Config, Engine]]:
-    """Load and warm up in the background, while frames and status messages go on."""
-    future: Future[tuple[Config, Engine]] = Future()
-
-    def load() -> None:
-        try:
-            engine = Engine(config := get_config())
-            engine.warm_up()
-            future.set_result((config, engine))
-        except Exception as error:
-            future.set_exception(error)
-        bell.ring()
-
-    threading.Thread(target=load, name="load", daemon=True).start()
-    return future
-
-
 class Workers:
-    """With two, one frame's serial steps overlap the next one's kernels. Each frame sees one engine throughout."""
+    """With two, one frame's serial steps overlap the next one's kernels.
 
-    def __init__(self, count: int, engine: Engine, backlog: Backlog, bell: Bell) -> None:
-        self.engine, self._backlog, self._bell = engine, backlog, bell
-        #: Frames in a row that failed for a cause that is not the sender's.
-        self.failures = 0
-        for number in range(count):
-            threading.Thread(target=self._run, name=f"worker-{number}", daemon=True).start()
+    A thread cannot be stopped. So one that is stuck is left behind, and another takes its place.
+    """
+
+    def __init__(self, backlog: Backlog, bell: Bell, settings: Queue) -> None:
+        self._backlog, self._bell, self._settings, self._numbers = backlog, bell, settings, count()
+        self._threads: list[threading.Thread] = []
+        # Frames in a row that failed for a cause that is not the sender's.
+        self._failures = 0
+
+    @property
+    def fault(self) -> str | None:
+        """Why only a restart can help."""
+        most = self._settings.max_failures
+        if len(self._threads) - self._settings.workers >= most:
+            return f"{most} frames are stuck"
+        return f"detection failed for {most} frames in a row" if self._failures >= most else None
+
+    def start(self, threads: int | None = None) -> None:
+        for _ in range(self._settings.workers if threads is None else threads):
+            self._threads.append(threading.Thread(target=self._run, name=f"worker-{next(self._numbers)}", daemon=True))
+            self._threads[-1].start()
+
+    def watch(self) -> None:
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        self.start(self._backlog.give_up(self._settings.stuck_s))
 
     def _run(self) -> None:
-        while ticket := self._backlog.take():
-            self._process(ticket)
+        while self._process(self._backlog.take()):
             self._bell.ring()
 
-    def _process(self, ticket: Ticket) -> None:
-        frame, inspection = ticket.frame, None
-        waited_ms = round(1000 * (time.monotonic() - ticket.arrived), 2)
-        try:
-            result, inspection = self.engine.process(frame, ticket.reference, ticket.behind)
-            result, self.failures = replace(result, timings_ms={**result.timings_ms, "queue": waited_ms}), 0
-        except InputError as error:
-            result = failed(frame, str(error))
-        except Exception as error:
-            logs.error("detection failed", seq=frame.seq, traceback=traceback.format_exc())
-            result, self.failures = failed(frame, f"detection failed: {error!r}"), self.failures + 1
-        self._backlog.finish(ticket, result, inspection)
+    def _process(self, chore: Chore | None) -> bool:
+        """Returns whether this thread is still wanted."""
+        if chore is None:
+            return False
+        outcome = chore.work(chore.behind).without_points
+        result = outcome.result
+        if outcome.crash:
+            logs.error("detection failed", seq=result.seq, traceback=outcome.crash)
+            self._failures += 1
+        elif result.timings_ms:
+            waited_ms, self._failures = round(1000 * (chore.started - chore.queued), 2), 0
+            result = replace(result, timings_ms={**result.timings_ms, "queue": waited_ms})
+        return self._backlog.finish(chore, replace(outcome, result=result))

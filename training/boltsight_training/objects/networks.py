@@ -150,7 +150,7 @@ class GlobalFeature(nn.Module):
         return F.relu(self.norm(mapped_max(hidden, self.widen.weight, self.training)))
 
 
-class Alignment(nn.Module):
+class TransformNet(nn.Module):
     """Predicts a (B, C, C) transform of (B, N, C) features, starting from the identity."""
 
     def __init__(self, width: int) -> None:
@@ -170,7 +170,7 @@ class AlignedPointNet(nn.Module):
 
     def __init__(self, outputs: int, dropout: float) -> None:
         super().__init__()
-        self.alignments = nn.ModuleList(Alignment(width) for width in (3, 64, 64))
+        self.alignments = nn.ModuleList(TransformNet(width) for width in (3, 64, 64))
         self.mlps = nn.ModuleList([_mlp(3, 64, 64), _mlp(64, 64, 64)])
         self.head = nn.Sequential(GlobalFeature(64, 64, 128), _head(1024, outputs, dropout))
 

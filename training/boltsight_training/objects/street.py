@@ -21,7 +21,7 @@ _VOXEL = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
+class Figure:
     """`glass` is the band of heights that a laser mostly passes through; `roughness` is the noise of its ranges."""
 
     triangles: np.ndarray
@@ -30,7 +30,7 @@ class Body:
     roughness: float = 0.02
 
 
-Maker = Callable[[Generator], Body]
+Maker = Callable[[Generator], Figure]
 
 
 def _limb(start: np.ndarray, swings: Sequence[float], spread: float, length: float, radius: float) -> np.ndarray:
@@ -42,7 +42,7 @@ def _limb(start: np.ndarray, swings: Sequence[float], spread: float, length: flo
     return loft(joints[:, None] + ring * np.array([1, 0.78, 0.62])[:, None, None])
 
 
-def person(rng: Generator) -> Body:
+def person(rng: Generator) -> Figure:
     """Standing or walking along x, perhaps with a coat, a rucksack or a bag."""
     girth, stride, arc = (
         rng.uniform(0.9, 1.35),
@@ -63,10 +63,10 @@ def person(rng: Generator) -> Body:
         parts.append(box(rng.uniform([0.15, 0.12, 0.25], [0.35, 0.3, 0.45])) + place)
     triangles = np.concatenate(parts)
     triangles[..., 0] += rng.normal(0.05, 0.1) * np.maximum(triangles[..., 2] - 0.9, 0)
-    return Body(triangles * rng.uniform(0.85, 1.1), rng.uniform(0, 2 * np.pi), roughness=rng.uniform(0.01, 0.045))
+    return Figure(triangles * rng.uniform(0.85, 1.1), rng.uniform(0, 2 * np.pi), roughness=rng.uniform(0.01, 0.045))
 
 
-def car(rng: Generator) -> Body:
+def car(rng: Generator) -> Figure:
     """A saloon, hatchback or van along x."""
     length, half, roof, belt = rng.uniform([3.4, 0.78, 1.35, 0.85], [4.9, 0.95, 1.75, 1.05])
     boot = rng.uniform(0.08, 0.16) if rng.random() < 0.35 else 0.02
@@ -85,10 +85,10 @@ def car(rng: Generator) -> Body:
     triangles[..., 0] += 0.04 * waves(rng, triangles * [1, 0, 1], 4)
     # Most cars are seen along the road.
     heading = rng.normal(np.pi * rng.integers(2), 0.3) if rng.random() < 0.65 else rng.uniform(0, 2 * np.pi)
-    return Body(triangles, heading, (belt + 0.05, roof - 0.1), rng.uniform(0.01, 0.03))
+    return Figure(triangles, heading, (belt + 0.05, roof - 0.1), rng.uniform(0.01, 0.03))
 
 
-def scenery(rng: Generator) -> Body:
+def scenery(rng: Generator) -> Figure:
     """Walls, a post, a bush or trees."""
     kind, heading = rng.integers(4), rng.uniform(0, 2 * np.pi)
     if kind == 0:
@@ -97,15 +97,15 @@ def scenery(rng: Generator) -> Body:
         ends = [np.ptp(walls[0][..., 0]) * np.array([side, 0, 0]) / 2 for side in (1, -1)]
         wings = [wall[..., [1, 0, 2]] + end for wall, end in zip(walls[1:], ends, strict=False)]
         wings = [wing - wing[..., 1].max() * np.array([0, 1, 0]) for wing in wings]
-        return Body(np.concatenate([walls[0], *wings]), heading)
+        return Figure(np.concatenate([walls[0], *wings]), heading)
     if kind == 1:
         pole = post(rng)
-        return Body(pole * rng.uniform(0.8, 4) / pole[..., 2].max(), heading)
+        return Figure(pole * rng.uniform(0.8, 4) / pole[..., 2].max(), heading)
     size = rng.uniform(0.4, 1.5) if kind == 2 else rng.uniform(1.5, 5)
     crowns = [size * (lump(rng) + rng.normal(0, [0.7, 0.7, 0.15])) for _ in range(rng.integers(1, 4))]
     lift = 0.5 if kind == 2 else 3.0
     parts = [np.add(crown, [0, 0, lift]) for crown in crowns] + [column([0.15, 0.15], [0, lift])]
-    return Body(np.concatenate(parts), heading, roughness=size * rng.uniform(0.08, 0.3))
+    return Figure(np.concatenate(parts), heading, roughness=size * rng.uniform(0.08, 0.3))
 
 
 def swept(make: Maker, rng: Generator) -> np.ndarray:
@@ -124,7 +124,7 @@ def swept(make: Maker, rng: Generator) -> np.ndarray:
             return rng.permutation(points)[:VIEW_POINTS]
 
 
-def _returns(triangles: np.ndarray, body: Body, height: float, rng: Generator) -> np.ndarray:
+def _returns(triangles: np.ndarray, body: Figure, height: float, rng: Generator) -> np.ndarray:
     """The sensor is at the origin, `height` above the ground, and looks along x."""
     image = triangles[..., 1:] / triangles[..., :1]
     low, high = image.min((0, 1)), np.minimum(image.max((0, 1)), [np.inf, log_uniform(rng, 0.04, 0.4)])

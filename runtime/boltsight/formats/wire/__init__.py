@@ -1,5 +1,1 @@
 """ZeroMQ messages to frames."""
-
-from boltsight.formats.wire.options import WireOptions
-
-__all__ = ["WireOptions"]

@@ -11,7 +11,7 @@ import numpy as np
 from boltsight.errors import InputError
 from boltsight.formats.options import check_count
 from boltsight.formats.wire.header import Header, Part, parse_header, topic_of
-from boltsight.formats.wire.options import PICKLE_REFUSED
+from boltsight.formats.wire_options import PICKLE_REFUSED
 from boltsight.frame import Frame
 
 #: More values than this are not a point's. Such an array is a height map that was not declared as one.

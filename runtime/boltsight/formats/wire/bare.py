@@ -9,7 +9,7 @@ from boltsight.formats.pointcloud2 import decode_pointcloud2
 from boltsight.formats.raw import RawLayout
 from boltsight.formats.wire.arrays import Packet
 from boltsight.formats.wire.header import MAX_TOPIC_BYTES, Part, topic_of
-from boltsight.formats.wire.options import WireOptions
+from boltsight.formats.wire_options import WireOptions
 
 _COUNT_BYTES = 4
 

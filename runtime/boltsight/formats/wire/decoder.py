@@ -1,6 +1,5 @@
 """A message's way to a frame: unpack it, check its header, and turn its array into points."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from boltsight.errors import InputError
+from boltsight.formats.arrivals import Arrival
 from boltsight.formats.heightmap import grid_points
 from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
@@ -18,9 +18,8 @@ from boltsight.formats.wire.arrays import MAX_CHANNELS, Packet, unpack_numpy
 from boltsight.formats.wire.bare import unpack_pointcloud2, unpack_raw
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
 from boltsight.formats.wire.header import Header, Part, check, identify, numbers, plain, topic_of, vector
-from boltsight.formats.wire.options import PICKLE_REFUSED, Triple, WireOptions
 from boltsight.formats.wire.packed import unpack_msgpack, unpack_open3d
-from boltsight.formats.wire.profiles import Stacker
+from boltsight.formats.wire_options import PICKLE_REFUSED, Triple, WireOptions
 from boltsight.frame import MAX_POINTS, Frame, Units, Vector
 from boltsight.yaml_file import Strict
 
@@ -36,8 +35,6 @@ class BadMessage(InputError):
 
 
 class Decoder:
-    """Decodes one stream. It has state, since profiles are stacked."""
-
     def __init__(
         self,
         options: WireOptions,
@@ -47,7 +44,6 @@ class Decoder:
     ) -> None:
         self._options, self._units, self._viewpoint, self._max_points = options, units, viewpoint, max_points
         self._custom = load_decoder(options.decoder) if options.decoder else None
-        self._stacker = Stacker(options.profiles, max_points)
         if options.layout:
             RawLayout.parse(options.layout)
 
@@ -56,13 +52,16 @@ class Decoder:
         recorded = _Recorded(wire=self._options, units=self._units, viewpoint=self._viewpoint)
         return recorded.model_dump(mode="json", exclude_defaults=True)
 
-    def decode(self, parts: Sequence[Part], received_ns: int = 0) -> list[Frame]:
-        """The frames that this message completes: one, unless it is a profile. Raises BadMessage."""
-        message = self.read(parts)
-        return self.assemble(message, received_ns) if message else []
+    def arrival(self, parts: Sequence[Part], received_ns: int) -> Arrival | None:
+        """`read`, for a station: a message that cannot be decoded arrives too, with the cause."""
+        try:
+            frame = self.read(parts)
+        except BadMessage as refusal:
+            return Arrival(refusal.frame, received_ns, str(refusal))
+        return Arrival(frame, received_ns, stacking=self._options.profiles) if frame else None
 
     def read(self, parts: Sequence[Part]) -> Frame | None:
-        """One message: points, or the (N, 2) of a profile. None where it is sound but not meant as a frame."""
+        """Points, or the (N, 2) of a profile. None where it is sound but not meant as a frame. Raises BadMessage."""
         known = None
         try:
             if not parts:
@@ -86,16 +85,6 @@ class Decoder:
                 packet = unpack_numpy(parts)
                 return identify(packet.topic, plain(packet.header))
         return identify(topic_of(parts[0]) if len(parts) > 1 else None, {})
-
-    def assemble(self, message: Frame, received_ns: int) -> list[Frame]:
-        try:
-            return self._stacker.add(message, received_ns) if message.points.shape[1] == 2 else [message]
-        except InputError as error:
-            raise BadMessage(str(error), message) from None
-
-    def flush(self, now_ns: float = math.inf) -> list[Frame]:
-        """The last frames of the profile runs that are idle at `now_ns`; by default, of all."""
-        return self._stacker.flush(now_ns)
 
     def _unpack(self, parts: Sequence[Part]) -> Packet | None:
         if self._custom:

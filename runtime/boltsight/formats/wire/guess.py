@@ -9,7 +9,7 @@ import numpy as np
 from boltsight.formats.wire.arrays import unpack_numpy
 from boltsight.formats.wire.decoder import BadMessage, Decoder, is_pickle
 from boltsight.formats.wire.header import Part
-from boltsight.formats.wire.options import PICKLE_REFUSED, WireOptions
+from boltsight.formats.wire_options import PICKLE_REFUSED, WireOptions
 from boltsight.frame import Frame
 
 _GLUED_TOPIC = re.compile(rb"[A-Za-z/][\w/.-]{1,63}([| :])")

@@ -75,7 +75,7 @@ def check(header: Header) -> None:
         raise InputError(f"units must be 'mm' or 'm', not {header['units']!r:.40}")
 
 
-def numbers(header: Header, key: str, count: int | None = None) -> tuple[float, ...] | None:
+def numbers(header: Mapping[str, Any], key: str, count: int | None = None) -> tuple[float, ...] | None:
     """The list of finite numbers under `key`, if it is there. One number counts as a list."""
     if (value := header.get(key)) is None:
         return None
@@ -88,12 +88,6 @@ def numbers(header: Header, key: str, count: int | None = None) -> tuple[float, 
 def vector(header: Header, key: str) -> Vector | None:
     found = numbers(header, key, 3)
     return (found[0], found[1], found[2]) if found else None
-
-
-def name_of(header: Mapping[str, Any] | None, key: str) -> str | None:
-    """A `sensor`, `pass` or `part` as text, since senders use numbers for them too."""
-    value = (header or {}).get(key)
-    return None if value is None else str(value)
 
 
 def _whole(value: Any) -> int | None:

@@ -11,7 +11,7 @@ import numpy as np
 from boltsight.errors import InputError
 from boltsight.formats.wire.arrays import Packet, view
 from boltsight.formats.wire.header import MAX_HEADER_BYTES, Part, plain, text, topic_of
-from boltsight.formats.wire.options import PICKLE_REFUSED
+from boltsight.formats.wire_options import PICKLE_REFUSED
 
 # A pose is the largest array that a header carries. Larger ones beside the points are colours, normals and the like.
 _MAX_HEADER_VALUES = 16

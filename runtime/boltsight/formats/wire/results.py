@@ -5,11 +5,11 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from boltsight.errors import InputError
-from boltsight.result import SCHEMA, Bolt, DetectedObject, Finding, Result, Uncertainty
+from boltsight.result import SCHEMA, Bolt, DetectedObject, Finding, FindingSigma, Result, Uncertainty
 
 DETECTIONS, STATUS, PASS, RECEIPT = b"detections", b"status", b"pass", b"received"
 
-Record = TypeVar("Record", Result, Bolt, DetectedObject, Finding, Uncertainty)
+Record = TypeVar("Record", Result, Bolt, DetectedObject, Finding, FindingSigma, Uncertainty)
 
 
 def parse_result(body: Mapping[str, Any]) -> Result:
@@ -19,10 +19,15 @@ def parse_result(body: Mapping[str, Any]) -> Result:
     lists = {
         "bolts": lambda item: _record(Bolt, {**item, "sigma": _record(Uncertainty, item["sigma"])}),
         "objects": lambda item: _record(DetectedObject, item),
-        "inspection": lambda item: _record(Finding, item),
+        "inspection": parse_finding,
     }
     parsed = {name: list(map(parse, body[name])) for name, parse in lists.items() if body.get(name) is not None}
     return _record(Result, {**body, **parsed})
+
+
+def parse_finding(item: Mapping[str, Any]) -> Finding:
+    sigma = _record(FindingSigma, item.get("sigma", {}))
+    return _record(Finding, {**item, "center": tuple(item["center"]), "sigma": sigma})
 
 
 def _record(kind: type[Record], values: Mapping[str, Any]) -> Record:

@@ -18,16 +18,15 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 from boltsight.bolts.sizes import SIZES
 from boltsight.errors import InputError
 from boltsight.frame import MM_PER_UNIT, Units
-from boltsight.inspection.heads import Head
-from boltsight.inspection.reference import LiftLimit, Limits, Reference, TurnLimit
-from boltsight.inspection.scene import Surface
-from boltsight.inspection.sites import Site
+from boltsight.reference.heads import MeasuredHead, Site
+from boltsight.reference.record import LiftLimit, Limits, Reference, TurnLimit
+from boltsight.reference.surface import PartSurface
 from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
 VERSION = 1
 MARKER = "boltsight_reference"
 
-Place = TypeVar("Place", Head, Site)
+Place = TypeVar("Place", MeasuredHead, Site)
 
 _STEP_MM = 0.005
 _MAX_BYTES, _MAX_UNPACKED_BYTES = 256 << 20, 1 << 30
@@ -75,7 +74,7 @@ class Document(Strict):
         return self
 
 
-def save(reference: Reference, path: Path) -> None:
+def save_reference(reference: Reference, path: Path) -> None:
     limits = reference.limits
     lines = [
         f"units: {reference.units}",
@@ -110,8 +109,8 @@ def read(path: Path) -> tuple[Reference, Sequence[Entry]]:
     document = load_yaml(path, Document, max_bytes=_MAX_BYTES)
     try:
         facts, clouds = _unpack(base64.b64decode(document.measured))
-        surface, patches = Surface(clouds[0]), iter(clouds[1:])
-        heads = [_place(Head, entry, next(patches)) for entry in facts["heads"]]
+        surface, patches = PartSurface(clouds[0]), iter(clouds[1:])
+        heads = [_place(MeasuredHead, entry, next(patches)) for entry in facts["heads"]]
         sites = [_place(Site, entry, next(patches)) for entry in facts["sites"]]
         origin, units = np.array(facts["origin_mm"]), facts["units"]
         reference = Reference(path.name, units, origin, surface, facts["pitch"], document.limits, (), heads, sites)
@@ -127,12 +126,12 @@ def position_of(entry: Entry, reference: Reference) -> np.ndarray:
 
 
 def _pack(reference: Reference) -> bytes:
-    heads, sites = reference.landmarks, reference.sites
+    heads, sites = reference.measured_heads, reference.sites
     clouds = [reference.surface.points, *reference.patches]
     facts = {
         "units": reference.units,
         "origin_mm": reference.origin_mm,
-        "pitch": reference.pitch,
+        "pitch": reference.spacing,
         "heads": [_facts(head) for head in heads],
         "sites": [_facts(site) for site in sites],
         "counts": [len(cloud) for cloud in clouds],
@@ -160,7 +159,7 @@ def _unpack(packed: bytes) -> tuple[dict[str, Any], list[np.ndarray]]:
     return facts, np.split(points, np.cumsum(facts["counts"])[:-1])
 
 
-def _facts(place: Head | Site) -> dict[str, Any]:
+def _facts(place: MeasuredHead | Site) -> dict[str, Any]:
     return {entry.name: getattr(place, entry.name) for entry in fields(place) if entry.name != "patch"}
 
 

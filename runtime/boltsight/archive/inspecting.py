@@ -1,0 +1,86 @@
+"""Scans and recordings through a station that inspects, and the files that cover all their passes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from boltsight.config import Config
+from boltsight.formats.arrivals import Arrival, Cut, Stop
+from boltsight.formats.feed import read_arrivals
+from boltsight.inspection.merging import WORST_FIRST
+from boltsight.result import Result
+from boltsight.station import Engine, FrameDone, PassSummary, Station, Ticket
+
+
+class InspectionRun:
+    """`with_patches` keeps each bolt's points, which a report's close-ups need."""
+
+    def __init__(self, engine: Engine, config: Config, *, with_patches: bool = False) -> None:
+        self._engine, self._config, self._with_patches = engine, config, with_patches
+        self._latest: dict[tuple[str, int], PassSummary] = {}
+        #: Each frame's result, without what is large; and what the recordings lack.
+        self.results: list[Result] = []
+        self.cuts: list[str] = []
+
+    @property
+    def summaries(self) -> list[PassSummary]:
+        """The last revision of each, in the order in which they first ended."""
+        return list(self._latest.values())
+
+    @property
+    def is_one_result(self) -> bool:
+        """Whether there was one frame, which named no pass, and nothing is amiss but for its verdicts."""
+        return len(self.results) == 1 and all(each.pass_label is None and each.is_whole for each in self.summaries)
+
+    def results_of(self, scans: Sequence[Path]) -> Iterator[Result]:
+        """A lone frame's result lists every bolt. So the first one waits until there is a second, or none."""
+        first = None
+        for event in Station(self._engine, self._config, self._work, one_pass=True).run(self._feed(scans)):
+            if isinstance(event, PassSummary):
+                self._latest[event.key] = event
+            elif isinstance(event, FrameDone):
+                self.results.append(replace(event.examined.result.without_rows, inspection=None))
+                if len(self.results) == 1:
+                    first = event.examined.without_points
+                    continue
+                yield from (each.result for each in (first, event.examined) if each)
+                first = None
+        if first and first.inspection and self.is_one_result:
+            yield replace(first.result, inspection=first.inspection.all_findings)
+        elif first:
+            yield first.result
+
+    def write(self, report: Path | None, csv: Path | None, picture: Path | None) -> None:
+        summaries = sorted(self.summaries, key=_worst_first)
+        if csv:
+            from boltsight.report.csv import write_findings
+
+            write_findings(csv, summaries)
+        if picture:
+            from boltsight.report.picture import reference_picture
+
+            drawable = [(each.reference, each.verdicts) for each in summaries if each.reference]
+            # The file must not be left saying an older outcome.
+            picture.unlink(missing_ok=True)
+            for reference, verdicts in drawable[:1]:
+                reference_picture(reference, verdicts).save(picture)
+        if report:
+            from boltsight.report.page import describe_models, write_inspection_page
+
+            models = describe_models(self._engine.pipeline.models)
+            write_inspection_page(report, summaries, self.results, self.cuts, models)
+
+    def _feed(self, scans: Sequence[Path]) -> Iterator[Arrival | Cut | Stop]:
+        for entry in read_arrivals(scans, self._config.read_options()):
+            self.cuts += [entry.reason] if isinstance(entry, Cut) else []
+            yield entry
+
+    def _work(self, ticket: Ticket) -> None:
+        if ticket.work:
+            examined = ticket.work(False)
+            ticket.settle(examined if self._with_patches else examined.without_points)
+
+
+def _worst_first(summary: PassSummary) -> tuple[bool, list[int]]:
+    counts = summary.counts
+    return summary.sound, [-counts[verdict] for verdict in WORST_FIRST[:-1]]

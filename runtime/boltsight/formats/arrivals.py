@@ -1,0 +1,39 @@
+"""What a station is fed, from a socket or from files alike."""
+
+from dataclasses import dataclass, replace
+
+from boltsight.formats.wire_options import ProfileOptions
+from boltsight.frame import Frame
+
+
+@dataclass(frozen=True, eq=False)
+class Arrival:
+    """A frame or a single profile. With a `refusal`, it has only as much of its header as could be read."""
+
+    message: Frame
+    received_ns: int
+    refusal: str | None = None
+    #: How to stack it, if it is a profile.
+    stacking: ProfileOptions = ProfileOptions()  # noqa: RUF009
+    #: The file that it was read from.
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Messages are missing here, or may be."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    """The run that was recorded stopped listening."""
+
+    time_ns: int
+
+
+def in_file(frame: Frame, file: str) -> Frame:
+    """With the file as its source. A topic goes into the header."""
+    topic = {} if frame.source in (None, file) else {"topic": frame.source}
+    return replace(frame, source=file, header={**topic, **frame.header})

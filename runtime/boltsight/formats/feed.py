@@ -1,0 +1,68 @@
+"""Scans and recordings as what a station is fed."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from boltsight.errors import InputError
+from boltsight.formats.arrivals import Arrival, Cut, Stop
+from boltsight.formats.options import ReadOptions
+from boltsight.formats.reader import as_told, format_of, read_entries
+from boltsight.frame import Frame
+
+if TYPE_CHECKING:
+    from boltsight.formats.playback import Playback
+
+
+def read_arrivals(paths: Iterable[Path], options: ReadOptions) -> Iterator[Arrival | Cut | Stop]:
+    """Nothing is raised, and every file gives at least one arrival. A plain scan arrives when it was last written."""
+    playback = None
+    for path in paths:
+        if _is_recording(path, options):
+            from boltsight.formats.playback import Playback  # which spares other files a tenth of a second
+
+            playback = playback or Playback(options)
+            entries: Iterable[Arrival | Cut | Stop] = _recorded(path, options, playback)
+        else:
+            entries = (_saved(path, entry) for entry in read_entries(path, options))
+        empty = True
+        for entry in entries:
+            empty &= not isinstance(entry, Arrival)
+            yield entry
+        if empty:
+            yield _saved(path, InputError("it holds no frame"))
+    yield from playback.finish() if playback else ()
+
+
+def _is_recording(path: Path, options: ReadOptions) -> bool:
+    with suppress(InputError, OSError):  # reading it will report that
+        return format_of(path, options) == "recording"
+    return False
+
+
+def _recorded(path: Path, options: ReadOptions, playback: "Playback") -> Iterator[Arrival | Cut | Stop]:
+    time_ns = None
+    try:
+        for entry in playback.read(path):
+            if isinstance(entry, Arrival):
+                entry, time_ns = (
+                    replace(entry, message=as_told(entry.message, options), file=str(path)),
+                    entry.received_ns,
+                )
+            yield entry
+    except (InputError, OSError) as damage:
+        refused = _saved(path, InputError(getattr(damage, "strerror", None) or damage))
+        yield replace(refused, received_ns=time_ns or refused.received_ns)
+
+
+def _saved(path: Path, entry: Frame | InputError) -> Arrival:
+    time_ns = 0
+    with suppress(OSError):
+        time_ns = path.stat().st_mtime_ns
+    if isinstance(entry, Frame):
+        return Arrival(entry, time_ns, file=str(path))
+    return Arrival(Frame(np.empty((0, 3))), time_ns, str(entry).removeprefix(f"{path}: "), file=str(path))

@@ -1,0 +1,68 @@
+"""A stored reference as its user has edited it: each line gets the head that was measured at its position."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from boltsight.bolts.pose import Pose
+from boltsight.bolts.sizes import SIZES
+from boltsight.errors import InputError
+from boltsight.frame import Frame
+from boltsight.pipeline import Pipeline
+from boltsight.reference import storage
+from boltsight.reference.heads import MeasuredHead, Site
+from boltsight.reference.places import Places
+from boltsight.reference.record import Expected, Reference
+
+# A typed position that lies farther than this from any stored surface is a slip, such as of the units.
+_OFF_THE_PART_MM = 50.0
+
+
+def open_reference(path: Path, pipeline: Pipeline) -> Reference:
+    stored, entries = storage.read(path)
+    unclaimed, sites = Places(stored.struck_out), Places(stored.sites)
+    listed, bolts = Places[MeasuredHead](), dict[MeasuredHead, Expected]()
+    for entry in entries:
+        place = Pose(storage.position_of(entry, stored), np.zeros(3), 0.0)
+        if twin := next((head for head in listed.about(place) if head.is_at(place)), None):
+            raise InputError(f"{path}: {bolts[twin].id} and {entry.id} are in the same place")
+        head, measured = take_head(unclaimed, place), True
+        if head is None:
+            head, measured = _added(_as_typed(entry, place.center, stored, path), sites, pipeline)
+        listed.add(head := replace(head, size=entry.size or head.size))
+        bolts[head] = Expected(entry.id, head, entry.limits(stored.limits), measured)
+    return replace(stored, bolts=list(bolts.values()), struck_out=list(unclaimed))
+
+
+def take_head(heads: Places[MeasuredHead], place: Pose) -> MeasuredHead | None:
+    """Remove and return the nearest head that stands at a place."""
+    there = [head for head in heads.about(place) if head.is_at(place)]
+    if not there:
+        return None
+    heads.remove(head := min(there, key=lambda head: np.linalg.norm(head.center - place.center)))
+    return head
+
+
+def _as_typed(entry: storage.Entry, position: np.ndarray, stored: Reference, path: Path) -> MeasuredHead:
+    """What the line does not say is taken from the nearest head."""
+    (like,) = stored.landmarks.nearest(position, 1)
+    radius = SIZES[entry.size].flats[0] / 2 if entry.size else like.radius
+    gap = float(np.sqrt(stored.surface.index.nearest(position[None])[1][0, 0]))
+    if gap > _OFF_THE_PART_MM + 2 * radius:
+        raise InputError(f"{path}: {entry.id} is {gap:.0f} mm from the part; is its center in {stored.units}?")
+    return MeasuredHead(position, like.axis, radius, posed=False)
+
+
+def _added(typed: MeasuredHead, sites: Places[Site], pipeline: Pipeline) -> tuple[MeasuredHead, bool]:
+    """A bolt that the search did not find: measured now if its points were kept, and else only placed."""
+    site = next((site for site in sites.about(typed) if site.is_under(typed)), None)
+    if site is None:
+        return typed, False
+    if site.kind == "other" and len(site.patch):
+        cloud = (prepared := pipeline.prepare(Frame(site.patch, "mm"))).cloud
+        if bolt := pipeline.measure(prepared, Pose(cloud.from_input(typed.center), site.axis, typed.radius)):
+            return replace(MeasuredHead.of(bolt, cloud), center=np.array(bolt.center), patch=site.patch), True
+    # A hole or stud gives the place more exactly than a typed position does.
+    on_axis = site.center if site.kind in ("empty hole", "bare stud") else typed.center
+    return replace(typed, center=on_axis, axis=site.axis), False

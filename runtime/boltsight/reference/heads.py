@@ -1,0 +1,124 @@
+"""A bolt as a reference stores it and as inspection sees it, and a place where one could be."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from boltsight.bolts.pose import Pose, basis_about
+from boltsight.cloud import Cloud
+from boltsight.result import Bolt, Kind
+
+NO_POINTS = np.empty((0, 3), np.float32)
+
+SiteKind = Literal["empty hole", "bare stud", "gap in the scan", "other"]
+
+#: Stand-ins for a detection that has no such measurement. They only place marks and searches.
+USUAL_WIDTH_MM = 18.0
+_USUAL_ANGLE_SIGMA_DEG = 2.0
+
+
+@dataclass(frozen=True)
+class _Extents:
+    """What counts as being at a bolt's place, in its radii."""
+
+    #: Its own points: out to a hexagon's corners, and up to the tip of a long stud.
+    head_reach: float = 1.25
+    stud_height: float = 3.0
+    #: The share of its depth that is not yet the seat.
+    over_seat: float = 0.9
+    #: Another head on its seat: nearer than a neighbour can stand, and backed out no farther than a thread allows.
+    same_seat: float = 0.7
+    backed_out: float = 4.0
+    #: A typed position may lie this many mm under the seat.
+    under_seat_mm: float = 3.0
+    #: A site's own place is known only roughly.
+    same_site: float = 1.5
+
+
+_EXTENTS = _Extents()
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredHead(Pose):
+    """A pose with what was measured there. `radius` is half the width across flats."""
+
+    kind: Kind | None = None
+    size: str | None = None
+    height: float | None = None
+    #: The unit vector toward one of the hexagon's corners.
+    corner: np.ndarray | None = None
+    angle_sigma: float = _USUAL_ANGLE_SIGMA_DEG
+    score: float = 0.0
+    #: Whether the axis and width are measured.
+    posed: bool = True
+    #: In a reference: a fair sample of the points on and around it.
+    patch: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
+
+    @classmethod
+    def of(cls, bolt: Bolt, cloud: Cloud) -> Self:
+        axis, corner = np.array(bolt.axis or (0, 0, 1), np.float64), None
+        axis /= np.linalg.norm(axis)
+        if bolt.axis and bolt.angle_deg is not None:
+            angle = np.radians(bolt.angle_deg)
+            corner = np.array([np.cos(angle), np.sin(angle), 0]) @ basis_about(axis)
+        radius, sigma = (bolt.width_mm or USUAL_WIDTH_MM) / 2, bolt.sigma.angle_deg or _USUAL_ANGLE_SIGMA_DEG
+        posed = bool(bolt.axis and bolt.width_mm)
+        center = cloud.from_input(bolt.center)
+        return cls(center, axis, radius, bolt.kind, bolt.size, bolt.height_mm, corner, sigma, bolt.score, posed)
+
+    @property
+    def width(self) -> float:
+        return 2 * self.radius
+
+    @property
+    def depth(self) -> float:
+        """The height above the seat, or a usual one."""
+        return self.height or self.radius
+
+    @property
+    def bare(self) -> Self:
+        """Without its patch, which is costly to move."""
+        return replace(self, patch=NO_POINTS)
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which points are on the head or its stud, roughly."""
+        x, y, z = self.to_local(points).T
+        between = (z > -_EXTENTS.over_seat * self.depth) & (z < _EXTENTS.stud_height * self.radius)
+        return (np.hypot(x, y) < _EXTENTS.head_reach * self.radius) & between
+
+    def is_at(self, other: Pose) -> bool:
+        """Whether `other` stands on this one's seat, however far it has backed out."""
+        x, y, z = self.to_local(other.center)
+        between = -self.depth - _EXTENTS.under_seat_mm < z < _EXTENTS.backed_out * self.radius
+        return bool(np.hypot(x, y) < _EXTENTS.same_seat * self.radius and between)
+
+    def turn_to(self, other: "MeasuredHead") -> float | None:
+        """In [-30, 30) degrees, right-handed about the axis."""
+        if self.corner is None or other.corner is None:
+            return None
+        return float(turn_deg(self.corner, other.corner, self.axis))
+
+
+@dataclass(frozen=True, eq=False)
+class Site(Pose):
+    """`center` is on the seat, and `radius` is that of a bolt that would fit. `other` may be a bolt that was missed."""
+
+    kind: SiteKind = "other"
+    patch: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
+
+    def is_under(self, place: Pose) -> bool:
+        x, y, z = self.to_local(place.center)
+        aside = _EXTENTS.same_site * max(self.radius, place.radius)
+        return bool(np.hypot(x, y) < aside and abs(z) < _EXTENTS.backed_out * self.radius)
+
+
+def turn_deg(before: np.ndarray, after: np.ndarray, axis: np.ndarray) -> np.ndarray:
+    """From one corner of a hexagon to another's, for (..., 3) unit vectors."""
+    angle = np.arctan2(np.vecdot(np.cross(before, after), axis), np.vecdot(before, after))
+    return within_a_flat(np.degrees(angle))
+
+
+def within_a_flat(degrees: np.ndarray | float) -> np.ndarray:
+    """The same turn of a hexagon, in [-30, 30)."""
+    return np.asarray((degrees + 30) % 60 - 30)

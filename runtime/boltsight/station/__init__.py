@@ -1,0 +1,8 @@
+"""Frames in, typed events out: gaps, seams and passes. The only frame loop."""
+
+from boltsight.station.engine import Engine
+from boltsight.station.events import Event, FrameDone, PassSummary, Progress, SenderRestarted
+from boltsight.station.station import Station
+from boltsight.station.tickets import Ticket
+
+__all__ = ["Engine", "Event", "FrameDone", "PassSummary", "Progress", "SenderRestarted", "Station", "Ticket"]

@@ -1,0 +1,102 @@
+"""The models and references, which a reload replaces, and the work on one frame."""
+
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from boltsight.config import Config
+from boltsight.errors import InputError
+from boltsight.frame import Frame
+from boltsight.inspection import inspect, load_reference
+from boltsight.inspection.alignment import Misfit
+from boltsight.inspection.site_search import warm_up
+from boltsight.pipeline import Pipeline, PreparedFrame, timed
+from boltsight.reference import Reference
+from boltsight.result import Result
+from boltsight.station.tickets import Examined, failed
+
+BEHIND = "the daemon is behind the scanner"
+NO_REFERENCE = "the header names no part, and there is no default reference"
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    pipeline: Pipeline
+    #: By part. That under None is for frames that name none, and for all frames while no part is listed.
+    references: Mapping[str | None, Reference] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, config: Config) -> Self:
+        paths = config.inspection.paths
+        if paths and config.task == "objects":
+            raise InputError("an inspection needs bolts, but the task is objects")
+        pipeline, options = config.pipeline(), config.read_options()
+        loaded = {path: load_reference(path, pipeline, options) for path in dict.fromkeys(paths.values())}
+        return cls(pipeline, {part: loaded[path] for part, path in paths.items()})
+
+    @property
+    def models(self) -> dict[str, dict[str, str]]:
+        return {task: {"provider": each.provider, "sha256": each.sha256} for task, each in self.pipeline.models.items()}
+
+    @property
+    def described_references(self) -> list[dict[str, Any]]:
+        return [
+            {"part": part, "name": each.name, "sha256": each.sha256, "bolts": len(each.bolts)}
+            for part, each in self.references.items()
+        ]
+
+    @property
+    def fallback(self) -> str | None:
+        """Why `device: auto` did not get the GPU."""
+        return next(filter(None, (model.fallback for model in self.pipeline.models.values())), None)
+
+    def warm_up(self) -> None:
+        self.pipeline.warm_up()
+        if self.references:
+            warm_up()
+
+    def knows(self, part: str | None) -> bool:
+        """Once parts are listed, an unknown one is refused: the default might fit it well enough to mislead."""
+        return part is None or part in self.references or not self.references.keys() - {None}
+
+    def reference_for(self, part: str | None) -> Reference | None:
+        return self.references.get(part, self.references.get(None)) if self.knows(part) else None
+
+    def examine(self, frame: Frame, behind: bool = False) -> Examined:
+        """Search a frame, and inspect it against its part's reference. Nothing is raised."""
+        try:
+            return self._examine(frame, behind)
+        except InputError as error:
+            return failed(frame, str(error))
+        except Exception as error:
+            cause = "there is not enough memory for it" if isinstance(error, MemoryError) else repr(error)
+            return replace(failed(frame, f"detection failed: {cause}"), crash=traceback.format_exc())
+
+    def _examine(self, frame: Frame, behind: bool) -> Examined:
+        reference, skip = self.reference_for(frame.tags.part), {}
+        if behind and len(self.pipeline.models) > 1:
+            skip["objects"] = BEHIND
+        if self.references and reference is None:
+            skip["inspection"] = NO_REFERENCE
+        result = self.pipeline.search(prepared := self.pipeline.prepare(frame), skip=skip)
+        if reference is None or is_end_mark(frame):
+            return Examined(result, prepared=prepared)
+        with timed(timings := dict[str, float](), "inspection"):
+            examined = self._inspect(prepared, result, reference)
+        timings["total"] = round(result.timings_ms["total"] + timings["inspection"], 2)
+        return replace(examined, result=replace(examined.result, timings_ms={**result.timings_ms, **timings}))
+
+    def _inspect(self, prepared: PreparedFrame, result: Result, reference: Reference) -> Examined:
+        try:
+            inspection = inspect(self.pipeline, prepared, result, reference)
+        except InputError as error:
+            return Examined(replace(result, status="error", error=str(error)), misfit=isinstance(error, Misfit))
+        return Examined(
+            replace(result, inspection=inspection.findings, warning=inspection.warning), inspection, prepared
+        )
+
+
+def is_end_mark(frame: Frame) -> bool:
+    """A sender that learns of a pass's end after its last frame says so in an empty one."""
+    return frame.tags.ends_pass and not len(frame.points)

@@ -1,0 +1,104 @@
+"""What a station tells of."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from boltsight.inspection import Verdicts
+from boltsight.reference import Reference
+from boltsight.result import Finding, published
+from boltsight.station.state import Ended, PassState, SenderState
+from boltsight.station.tickets import Examined, Ticket
+from boltsight.tags import Label
+
+
+@dataclass(frozen=True, eq=False)
+class FrameDone:
+    """One for each ticket, in order of arrival."""
+
+    ticket: Ticket
+    examined: Examined
+    in_pass: bool
+
+
+@dataclass(frozen=True)
+class SenderRestarted:
+    topic: str | None
+    sensor: str | None
+    last_seq: int
+    seq: int
+
+
+@dataclass(frozen=True, eq=False)
+class PassSummary:
+    """A pass over one part, whole. `verdicts` is None where no frame led to a reference, and `error` says why."""
+
+    #: The same for all revisions of one summary, and for no other.
+    key: tuple[str, int]
+    pass_label: Label | None
+    part_label: Label | None
+    revision: int
+    ended: Ended
+    start_ns: int
+    end_ns: int
+    header: Mapping[str, Any]
+    models: Mapping[str, str]
+    reference: Reference | None
+    verdicts: Verdicts | None
+    frames: int
+    frames_lost: int
+    profiles_lost: int
+    interrupted: bool
+    error: str | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.verdicts.findings if self.verdicts else []
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return (self.verdicts or Verdicts(())).counts | {"frames": self.frames, "frames_lost": self.frames_lost}
+
+    @property
+    def is_whole(self) -> bool:
+        """Nothing was lost that could have changed a verdict."""
+        return bool(self.frames) and not (self.frames_lost or self.interrupted)
+
+    @property
+    def sound(self) -> bool:
+        return self.is_whole and all(finding.verdict == "ok" for finding in self.findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        reference, warning = self.reference, self.verdicts and self.verdicts.warning
+        return {
+            "pass": self.pass_label,
+            "part": self.part_label,
+            "revision": self.revision,
+            "ended": self.ended,
+            "start_ns": self.start_ns,
+            "end_ns": self.end_ns,
+            "header": dict(self.header),
+            "reference": reference and {"name": reference.name, "sha256": reference.sha256},
+            "models": dict(self.models),
+            "units": reference and reference.units,
+            "sound": self.sound,
+            "interrupted": self.interrupted,
+            **({"warning": warning} if warning else {}),
+            **({"error": self.error} if self.error else {}),
+            "counts": self.counts,
+            "profiles_lost": self.profiles_lost,
+            "inspection": self.verdicts and published(self.findings),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """What a station needs to go on after a restart: all of it, or what has changed since it last told."""
+
+    passes: Sequence[PassState]
+    #: By the pass's key and the part's place in it.
+    findings: Mapping[tuple[str, int], Sequence[Finding]]
+    senders: Sequence[SenderState]
+
+
+Event = FrameDone | PassSummary | SenderRestarted | Progress

@@ -1,0 +1,76 @@
+"""Tickets go into the line, and each comes out as a result and as an effect on its passes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from boltsight.formats.arrivals import in_file
+from boltsight.frame import Frame
+from boltsight.station.engine import Engine
+from boltsight.station.events import Event, FrameDone
+from boltsight.station.line import Line
+from boltsight.station.passes import Pass, Passes
+from boltsight.station.seams import Seams
+from boltsight.station.tally import Tally, unknown_part
+from boltsight.station.tickets import Ticket, dropped, failed
+
+NEVER_ARRIVED = "never arrived"
+
+
+@dataclass(frozen=True)
+class Stake:
+    """The passes that a frame's outcome bears on."""
+
+    own: Pass | None
+    #: Where it names no pass: those that its sender is in.
+    others: Sequence[Pass] = ()
+    #: False for what its own pass has already taken into account, or need not.
+    counts: bool = True
+    named_its_part: bool = True
+
+
+class Issuer:
+    def __init__(self, line: Line, passes: Passes, dispatch: Callable[[Ticket], None]) -> None:
+        self._line, self._passes, self._dispatch, self._seams = line, passes, dispatch, Seams()
+        #: The file that is being read, which results and errors then name.
+        self.file: str | None = None
+
+    def frame(self, message: Frame, engine: Engine, stake: Stake) -> Ticket:
+        if not engine.knows(message.tags.part):
+            return self.refusal(message, unknown_part(message.header["part"]), stake)
+        frame = self._as_read(message)
+        return self._put(Ticket(frame, partial(engine.examine, frame)), message, stake)
+
+    def refusal(self, message: Frame, cause: str, stake: Stake) -> Ticket:
+        frame = self._as_read(message.without_points)
+        return self._put(Ticket(frame, outcome=failed(frame, cause)), message, stake)
+
+    def gap(self, after: Frame, missing: range) -> None:
+        first = self._as_read(replace(after.without_points, seq=missing[0], stamp_ns=None))
+        self._put(
+            Ticket(first, outcome=dropped(first, NEVER_ARRIVED, len(missing)), received=False), after, Stake(None)
+        )
+
+    def _as_read(self, frame: Frame) -> Frame:
+        return in_file(frame, self.file) if self.file else frame
+
+    def _put(self, ticket: Ticket, message: Frame, stake: Stake) -> Ticket:
+        if stake.own:
+            self._passes.tell(stake.own, Tally.hear, message.header, stake.own.heard_ns)
+        self._line.then(partial(self._report, ticket, message.without_points, stake, self.file), ticket)
+        self._dispatch(ticket)
+        return ticket
+
+    def _report(self, ticket: Ticket, message: Frame, stake: Stake, file: str | None) -> list[Event]:
+        examined, own = ticket.outcome, stake.own
+        assert examined is not None
+        if own and stake.counts:
+            self._passes.changing(own).add(message, examined, stake.named_its_part)
+        for other in stake.others:
+            self._passes.changing(other).suspect(message.tags.part, examined)
+        result = self._seams.once((message.source, message.tags.sensor), examined.result)
+        if examined.inspection and not own:
+            result = replace(result, inspection=examined.inspection.all_findings)
+        if file and result.error:
+            result = replace(result, error=f"{file}: {result.error}")
+        return [FrameDone(ticket, replace(examined, result=result), in_pass=own is not None)]

@@ -1,0 +1,98 @@
+"""What one sender's numbers show: frames that never arrived, that came late, and restarts."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+# A leap beyond this is a new numbering, such as one that starts from the clock.
+_MAX_GAP = 100_000_000
+# How far a frame may be overtaken where no gap was seen for it, and how many gaps may still be filled.
+_REORDERED_BY, _OPEN_GAPS = 64, 256
+
+
+@dataclass(eq=False)
+class Gap:
+    missing: range
+    #: The passes that its frames could belong to. A frame of any other is not one of them, whatever its number.
+    pass_ids: set[str | None] = field(default_factory=set)
+    arrived: set[int] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one number says."""
+
+    #: It goes on from the highest before it, so that all frames between the two are known.
+    follows: bool = False
+    opens: Gap | None = None
+    #: It was overtaken; and the gap that it leaves smaller, if one was seen.
+    late: bool = False
+    fills: Gap | None = None
+    restarted_from: int | None = None
+
+
+@dataclass
+class _Count:
+    """From one restart to the next."""
+
+    lowest: int
+    highest: int
+    first_pass: str | None = None
+    gaps: deque[Gap] = field(default_factory=lambda: deque(maxlen=_OPEN_GAPS))
+
+
+class Numbering:
+    def __init__(self, highest: int | None = None) -> None:
+        self._count = None if highest is None else _Count(0, highest)
+        self._before_restart: _Count | None = None
+
+    @property
+    def highest(self) -> int | None:
+        return self._count.highest if self._count else None
+
+    def step(self, seq: int | None, pass_id: str | None) -> Step:
+        if seq is None or seq == self.highest:
+            return Step()
+        if (count := self._count) is None:
+            self._count = _Count(seq, seq, pass_id)
+            return Step()
+        if (earlier := self._before_restart) and _resumes(earlier, count, seq):
+            self._count, self._before_restart = earlier, None
+            return Step(opens=_advance(earlier, seq), restarted_from=count.highest)
+        if 0 < seq - count.highest <= _MAX_GAP:
+            return Step(follows=True, opens=_advance(count, seq))
+        if late := _overtaken(count, seq, pass_id):
+            return late
+        if earlier is None or count.highest - count.lowest > _REORDERED_BY or count.highest > earlier.highest:
+            self._before_restart = count
+        self._count = _Count(seq, seq, pass_id)
+        return Step(restarted_from=count.highest)
+
+
+def _advance(count: _Count, seq: int) -> Gap | None:
+    missing, count.highest = range(count.highest + 1, seq), seq
+    return _opened(count, missing)
+
+
+def _opened(count: _Count, missing: range) -> Gap | None:
+    if not missing:
+        return None
+    count.gaps.append(gap := Gap(missing))
+    return gap
+
+
+def _resumes(earlier: _Count, count: _Count, seq: int) -> bool:
+    """Whether what looked like a restart was only stragglers."""
+    if not (count.highest < earlier.highest < seq <= earlier.highest + _REORDERED_BY):
+        return False
+    return count.lowest == count.highest or seq - count.highest > _REORDERED_BY
+
+
+def _overtaken(count: _Count, seq: int, pass_id: str | None) -> Step | None:
+    for gap in count.gaps:
+        if seq in gap.missing and seq not in gap.arrived and pass_id in gap.pass_ids:
+            gap.arrived.add(seq)
+            return Step(late=True, fills=gap)
+    if pass_id is not None and pass_id == count.first_pass and 0 < count.lowest - seq <= _REORDERED_BY:
+        missing, count.lowest = range(seq + 1, count.lowest), seq
+        return Step(late=True, opens=_opened(count, missing))
+    return None

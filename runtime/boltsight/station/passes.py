@@ -1,0 +1,191 @@
+"""When a pass begins, ends and is carried on. This depends on the times of arrival alone, as a recording has them."""
+
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Concatenate, ParamSpec
+
+from boltsight.frame import Frame
+from boltsight.station.engine import Engine
+from boltsight.station.events import Event
+from boltsight.station.line import Line
+from boltsight.station.state import Ended, PassState, SenderKey
+from boltsight.station.tally import Tally
+from boltsight.tags import Label
+
+Arguments = ParamSpec("Arguments")
+
+_SECOND = 10**9
+#: How long a pass that was not ended by its flag can be carried on.
+CARRIED_ON_NS = 600 * _SECOND
+# A pass that had its flag, and then late frames, ends again after this long without another.
+_LATE_NS = 1 * _SECOND
+_MAX_OPEN, _MAX_ENDED = 256, 10_000
+
+
+@dataclass(eq=False)
+class Pass:
+    """A pass as its frames arrive. It keeps the models and references that it began with, whatever is reloaded."""
+
+    tally: Tally
+    engine: Engine
+    heard_ns: int
+    #: When it times out. None after an interruption, until time goes on.
+    due_ns: int | None = None
+    flagged: bool = False
+    interrupted: bool = False
+    ended: Ended | None = None
+    carried_on_until_ns: int = 0
+    #: The part that each sender named last, the latest last.
+    parts: dict[SenderKey | None, Label] = field(default_factory=dict)
+    named: set[str | None] = field(default_factory=set)
+    senders: set[SenderKey] = field(default_factory=set)
+
+    @property
+    def id(self) -> str | None:
+        return self.tally.state.pass_id
+
+    def takes_frames_at(self, now_ns: int) -> bool:
+        return self.ended is None or now_ns <= self.carried_on_until_ns
+
+
+class Passes:
+    """`before_end` is given the id of a pass that is about to end, to put its unfinished frames in line.
+
+    With `one_pass`, the frames that name none make up `unnamed`, which ends only with the input.
+    """
+
+    def __init__(self, line: Line, timeout_s: float, one_pass: bool, before_end: Callable[[str], None]) -> None:
+        self.timeout_s, self._line, self._one_pass, self._before_end = timeout_s, line, one_pass, before_end
+        self.open: dict[str, Pass] = {}
+        self.unnamed: Pass | None = None
+        self._ended: dict[str, Pass] = {}
+        self._changed: dict[Tally, None] = {}
+        self._has_named = False
+
+    @property
+    def timeout_ns(self) -> int:
+        return int(self.timeout_s * _SECOND)
+
+    def tell(
+        self,
+        own: Pass,
+        method: Callable[Concatenate[Tally, Arguments], Iterable[Event] | None],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> None:
+        """Call a method of its tally, in its turn."""
+        self._line.then(lambda: method(self.changing(own), *arguments, **keywords))
+
+    def changing(self, own: Pass) -> Tally:
+        self._changed[own.tally] = None
+        return own.tally
+
+    def take_changed(self) -> list[Tally]:
+        changed, self._changed = self._changed, {}
+        return list(changed)
+
+    def of(self, frame: Frame) -> Pass | None:
+        return self.unnamed if frame.tags.pass_id is None else self.open.get(frame.tags.pass_id)
+
+    def enter(self, message: Frame, engine: Engine, now_ns: int) -> Pass | None:
+        """The pass that a message is of: one that is open, one that it carries on, or a new one."""
+        pass_id = message.tags.pass_id
+        if not engine.references or (pass_id is None and not self._one_pass):
+            return None
+        if pass_id is None:
+            own = self.unnamed = self.unnamed or _begin(None, None, engine, now_ns)
+        else:
+            own = self.open.get(pass_id) or self._open(message, pass_id, engine, now_ns)
+        own.heard_ns, own.interrupted = now_ns, False
+        own.due_ns = now_ns + (min(_LATE_NS, self.timeout_ns) if own.flagged else self.timeout_ns)
+        return own
+
+    def with_part(self, own: Pass | None, sender: SenderKey, message: Frame) -> Frame:
+        """A frame that names no part takes its sender's last one in the pass, or else any sender's."""
+        if own is None:
+            return message
+        if message.tags.part is None and own.parts:
+            inherited = own.parts.get(sender, next(reversed(own.parts.values())))
+            message = replace(message, header={**message.header, "part": inherited})
+        elif message.tags.part is not None and own.id is not None and own.engine.knows(message.tags.part):
+            own.parts.pop(sender, None)
+            own.parts[sender] = message.header["part"]
+        if (part := message.tags.part) not in own.named:
+            own.named.add(part)
+            self.tell(own, Tally.name_part, part, None if part is None else message.header["part"])
+        return message
+
+    def end(self, own: Pass, how: Ended, at_ns: int) -> None:
+        assert own.id is not None
+        self._before_end(own.id)
+        own.flagged |= how == "flag"
+        own.ended = "flag" if own.flagged else how
+        own.carried_on_until_ns = at_ns + (self.timeout_ns if own.flagged else max(CARRIED_ON_NS, self.timeout_ns))
+        self._ended[own.id] = self.open.pop(own.id)
+        self.tell(own, Tally.hear, {}, own.heard_ns)
+        self.revise(own)
+
+    def revise(self, own: Pass) -> None:
+        """If it has ended, publish what has changed since."""
+        if own.ended:
+            self.tell(own, Tally.close, own.ended, own.carried_on_until_ns)
+
+    def expire(self, now_ns: int) -> None:
+        for own in self.open.values():
+            if own.due_ns is None and now_ns - own.heard_ns > CARRIED_ON_NS + self.timeout_ns:
+                own.due_ns = own.heard_ns
+            # The clock may also have been set back, or the time-out shortened.
+            own.due_ns = min(now_ns + self.timeout_ns, own.due_ns or now_ns + self.timeout_ns)
+        for own in sorted((each for each in self.open.values() if (each.due_ns or 0) < now_ns), key=_due):
+            self._time_out(own)
+        while self._ended:
+            pass_id, oldest = next(iter(self._ended.items()))
+            if len(self._ended) <= _MAX_ENDED and oldest.takes_frames_at(now_ns):
+                break
+            del self._ended[pass_id]
+
+    def finish(self) -> None:
+        """The input has ended, and nothing says that it was cut short."""
+        for own in list(self.open.values()):
+            self._time_out(own)
+        # Beside named passes, messages that were only refused do not make up one more.
+        if (unnamed := self.unnamed) and (unnamed.named or not self._has_named):
+            if not unnamed.named:
+                self.tell(unnamed, Tally.name_part, None, None)
+            self.tell(unnamed, Tally.close, "end of input", 0)
+
+    def restore(self, tally: Tally, engine: Engine) -> Pass:
+        """Oldest first."""
+        state = tally.state
+        own = Pass(tally, engine, state.end_ns, ended=state.ended, carried_on_until_ns=state.carried_on_until_ns or 0)
+        own.flagged, own.named = state.ended == "flag", {part.name for part in state.parts}
+        if labels := [part.label for part in state.parts if part.label is not None]:
+            own.parts[None] = labels[-1]
+        assert own.id is not None
+        (self._ended if state.ended else self.open)[own.id] = own
+        return own
+
+    def _open(self, message: Frame, pass_id: str, engine: Engine, now_ns: int) -> Pass:
+        if len(self.open) == _MAX_OPEN:
+            self.end(next(iter(self.open.values())), "too many open passes", now_ns)
+        if (own := self._ended.pop(pass_id, None)) and own.takes_frames_at(now_ns):
+            own.ended = None
+            self.tell(own, Tally.reopen)
+        else:
+            own = _begin(message.header["pass"], pass_id, engine, now_ns)
+        self.tell(own, Tally.hear, message.header, now_ns)
+        self.open[pass_id], self._has_named = own, True
+        return own
+
+    def _time_out(self, own: Pass) -> None:
+        self.end(own, "restart" if own.interrupted else "timeout", _due(own))
+
+
+def _begin(label: Label | None, pass_id: str | None, engine: Engine, now_ns: int) -> Pass:
+    models = {"bolts": engine.models["bolts"]["sha256"]}
+    return Pass(Tally(PassState(uuid.uuid4().hex, label, pass_id, now_ns, now_ns, models), engine), engine, now_ns)
+
+
+def _due(own: Pass) -> int:
+    return own.due_ns or own.heard_ns

@@ -1,0 +1,61 @@
+"""What a station knows of its passes and senders, in plain records that outlive the process."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from boltsight.frame import Units
+from boltsight.tags import Label
+
+#: A topic and a sensor. Either is None where it does not tell senders apart.
+SenderKey = tuple[str | None, str | None]
+Ended = Literal["flag", "timeout", "shutdown", "restart", "too many open passes", "end of input"]
+
+
+@dataclass
+class PartState:
+    label: Label | None
+    name: str | None
+    reference_name: str
+    reference_sha256: str | None
+    units: Units
+    frames: int = 0
+    #: Frames that named this part and were not inspected, and whether any of them did not align.
+    lost: int = 0
+    misfit: bool = False
+
+
+@dataclass
+class PassState:
+    key: str
+    #: None for the pass that frames without an id make up.
+    label: Label | None
+    pass_id: str | None
+    start_ns: int
+    end_ns: int
+    models: dict[str, str]
+    header: dict[str, Any] = field(default_factory=dict)
+    parts: list[PartState] = field(default_factory=list)
+    #: Frames that could have been of any of its parts; and single profiles whose loss hid nothing.
+    lost: int = 0
+    profiles_lost: int = 0
+    #: The part that its frames named, where none led to a reference.
+    unknown_part: Label | None = None
+    #: Senders that were not listened to for a while, and whose numbers may yet show that nothing was lost.
+    unconfirmed: list[SenderKey] = field(default_factory=list)
+    #: Whether it is certain that nothing will show that.
+    broken: bool = False
+    revision: int = 0
+    #: Both are None while it is open.
+    ended: Ended | None = None
+    carried_on_until_ns: int | None = None
+
+
+@dataclass(frozen=True)
+class SenderState:
+    key: SenderKey
+    #: The highest number up to which all its frames are accounted for.
+    seq: int | None
+    #: The keys of the passes that it is in, and of those that its companions have had without it.
+    passes: tuple[str, ...]
+    bypassed: tuple[str, ...]
+    companions: tuple[SenderKey, ...]

@@ -1,0 +1,197 @@
+"""The one way for a frame, live or from a file: gaps, stacking, passes, and then its result."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from boltsight.config import Config
+from boltsight.formats.arrivals import Arrival, Cut, Stop
+from boltsight.formats.wire.profiles import Stacker, fault_of, is_profile
+from boltsight.frame import UNKNOWN_UNITS, Frame
+from boltsight.station.engine import Engine, is_end_mark
+from boltsight.station.events import Event, Progress, SenderRestarted
+from boltsight.station.issuing import Issuer, Stake
+from boltsight.station.line import Line
+from boltsight.station.numbering import Step
+from boltsight.station.passes import Pass, Passes
+from boltsight.station.senders import Senders, SenderTrack
+from boltsight.station.tally import Tally
+from boltsight.station.tickets import Ticket
+
+# Missing profiles are excused where they leave a strip this narrow: about half of the smallest head. No bolt can hide
+# in it, and one that it crosses is judged on the points that are left.
+_HARMLESS_HOLE_MM = 6.0
+
+
+class Station:
+    """For one thread. It hands each ticket to `dispatch`, to be settled by any thread at any time; by default, at once.
+
+    With `one_pass`, frames that name no pass make up one. Without it they belong to none.
+    """
+
+    def __init__(
+        self, engine: Engine, config: Config, dispatch: Callable[[Ticket], None] | None = None, one_pass: bool = False
+    ) -> None:
+        self.engine, self._line, self._stacker = engine, Line(), Stacker(config.max_points)
+        self._passes = Passes(self._line, config.inspection.pass_timeout_s, one_pass, self._flush_pass)
+        self._senders = Senders(self._line, self._passes, config.input.gaps)
+        self._issuer = Issuer(self._line, self._passes, dispatch or _work_now)
+
+    @property
+    def in_line(self) -> int:
+        """The tickets whose events are still to come."""
+        return self._line.tickets
+
+    @property
+    def open_passes(self) -> int:
+        return len(self._passes.open)
+
+    def run(self, feed: Iterable[Arrival | Cut | Stop]) -> Iterator[Event]:
+        """All that a feed comes to, where tickets are settled as they are dispatched."""
+        for entry in feed:
+            if isinstance(entry, Arrival):
+                self.arrive(entry)
+            elif isinstance(entry, Stop):
+                self.stop(entry.time_ns)
+            else:
+                self._senders.interrupt(lossy=True)
+            yield from self.collect()
+        self._issue_stacked(self._stacker.flush())
+        self._passes.finish()
+        yield from self.collect()
+
+    def arrive(self, arrival: Arrival) -> Ticket | None:
+        """Returns the ticket that stands for the message itself. A good profile has none."""
+        now_ns, self._issuer.file = arrival.received_ns, arrival.file
+        self.tick(now_ns)
+        refusal = arrival.refusal or _fault_of(arrival)
+        message = arrival.message.without_points if refusal else arrival.message
+        own = self._passes.enter(message, self.engine, now_ns)
+        if refusal and message.tags.pass_id is None:
+            return self._refuse_nameless(message, refusal, own, now_ns)
+        step = self._number(sender := self._senders.of(message), own, message)
+        self._senders.hear(sender, own, step, now_ns)
+        named_its_part, message = message.tags.part is not None, self._passes.with_part(own, sender.key, message)
+        if refusal:
+            ticket: Ticket | None = self._refuse(message, refusal, sender, Stake(own, named_its_part=named_its_part))
+        else:
+            ticket = self._accept(replace(arrival, message=message), sender, own, named_its_part)
+        if step.fills:
+            self._senders.fill(step.fills, own)
+        if message.tags.ends_pass:
+            self._end(message, sender, own, now_ns)
+        self._senders.note(sender, accounted_for=True)
+        return ticket
+
+    def tick(self, now_ns: int) -> None:
+        """What time alone brings: the last frame of an idle run of profiles, and the end of an idle pass."""
+        self._issue_stacked(self._stacker.flush(now_ns))
+        self._passes.expire(now_ns)
+
+    def stop(self, now_ns: int) -> None:
+        """Nothing more is listened to, so the passes that are open are cut short."""
+        self.tick(now_ns)
+        self._issue_stacked(self._stacker.flush())
+        self._senders.interrupt(lossy=False)
+        for own in list(self._passes.open.values()):
+            self._passes.end(own, "shutdown", now_ns)
+
+    def collect(self) -> list[Event]:
+        """What is due by now. A `Progress` comes first, so that it can be stored before the rest is told."""
+        events, tallies, senders = self._line.advance(), self._passes.take_changed(), self._senders.take_changed()
+        findings = {(each.state.key, at): new for each in tallies for at, new in each.take_changed().items()}
+        return (
+            [Progress([each.state for each in tallies], findings, senders), *events] if tallies or senders else events
+        )
+
+    def reload(self, engine: Engine, config: Config) -> None:
+        """For passes that begin from now on."""
+        self.engine, self._passes.timeout_s = engine, config.inspection.pass_timeout_s
+
+    def restore(self, stored: Progress) -> None:
+        """Go on from where an earlier process had come to."""
+        passes = {}
+        for state in sorted(stored.passes, key=lambda state: state.end_ns):
+            findings = {at: stored.findings.get((state.key, at), ()) for at in range(len(state.parts))}
+            passes[state.key] = self._passes.restore(Tally(state, self.engine, findings), self.engine)
+        for sender in stored.senders:
+            self._senders.restore(sender, passes)
+        self._senders.interrupt(lossy=False)
+
+    def _number(self, sender: SenderTrack, own: Pass | None, message: Frame) -> Step:
+        step = self._senders.step(sender, message)
+        if step.restarted_from is not None:
+            event = SenderRestarted(message.source, message.tags.sensor, step.restarted_from, message.seq or 0)
+            self._line.then(lambda: [event])
+        if step.opens:
+            self._issuer.gap(message, step.opens.missing)
+        if (missing := len(step.opens.missing) if step.opens else 0) or (sender.excused and len(message.points)):
+            lost = self._not_excused(sender, own, message, missing)
+            self._senders.lose_gap(sender, own, step.opens, lost or missing, excused=not lost)
+        return step
+
+    def _not_excused(self, sender: SenderTrack, own: Pass | None, message: Frame, missing: int) -> int:
+        """How many count as lost, now that so many more of a sender's messages are missing."""
+        sender.excused += missing
+        if sender.sends_profiles and self._stacker.hole_mm(message, sender.excused) <= _HARMLESS_HOLE_MM:
+            return 0
+        lost, sender.excused = sender.excused, 0
+        if own:
+            self._passes.tell(own, Tally.lose_profiles, missing - lost)
+        return lost
+
+    def _accept(self, arrival: Arrival, sender: SenderTrack, own: Pass | None, named_its_part: bool) -> Ticket | None:
+        if is_end_mark(message := arrival.message):
+            return self._issuer.frame(
+                message.without_points, own.engine if own else self.engine, Stake(own, counts=False)
+            )
+        sender.sends_profiles, sender.excused = is_profile(message), 0
+        if not sender.sends_profiles:
+            return self._issue(message, own, named_its_part)
+        self._issue_stacked(self._stacker.add(message, arrival.received_ns, arrival.stacking))
+        return None
+
+    def _refuse(self, message: Frame, cause: str, sender: SenderTrack, stake: Stake) -> Ticket:
+        is_lost = bool(self._not_excused(sender, stake.own, message, 1))
+        if stake.own and not is_lost:
+            self._passes.tell(stake.own, Tally.lose_profiles, 1)
+        return self._issuer.refusal(message, cause, replace(stake, counts=is_lost))
+
+    def _refuse_nameless(self, message: Frame, cause: str, unnamed: Pass | None, now_ns: int) -> Ticket:
+        if message.seq is not None:
+            self._number(self._senders.of(message), None, message)
+        ticket = self._issuer.refusal(message, cause, Stake(None))
+        self._senders.lose_nameless(message, now_ns, unnamed)
+        return ticket
+
+    def _end(self, message: Frame, sender: SenderTrack, own: Pass | None, now_ns: int) -> None:
+        self._issue_stacked(self._stacker.end(message))
+        if own and own.id is not None:
+            sender.passes.pop(own, None)
+            self._passes.end(own, "flag", now_ns)
+
+    def _flush_pass(self, pass_id: str) -> None:
+        self._issue_stacked(self._stacker.flush_pass(pass_id))
+
+    def _issue_stacked(self, frames: Iterable[Frame]) -> None:
+        for frame in frames:
+            self._issue(frame, self._passes.of(frame), named_its_part=True)
+
+    def _issue(self, frame: Frame, own: Pass | None, named_its_part: bool) -> Ticket:
+        sender_in = self._senders.of(frame).passes if frame.tags.pass_id is None else ()
+        others = [each for each in sender_in if each is not own and each.ended is None]
+        stake = Stake(own, others, named_its_part=named_its_part)
+        return self._issuer.frame(frame, own.engine if own else self.engine, stake)
+
+
+def _fault_of(arrival: Arrival) -> str | None:
+    message = arrival.message
+    if message.tags.fault:
+        return message.tags.fault
+    if is_profile(message) and not is_end_mark(message):
+        return fault_of(message, arrival.stacking)
+    return None if message.units else UNKNOWN_UNITS
+
+
+def _work_now(ticket: Ticket) -> None:
+    if ticket.work:
+        ticket.settle(ticket.work(False))

@@ -1,0 +1,186 @@
+"""What the frames of one pass add up to."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boltsight.formats.wire.header import STACKED
+from boltsight.frame import MM_PER_UNIT, Frame
+from boltsight.inspection import Merger, Observation
+from boltsight.reference import Limits, Reference
+from boltsight.reference.heads import NO_POINTS, USUAL_WIDTH_MM, MeasuredHead
+from boltsight.reference.surface import PartSurface
+from boltsight.result import ALARMS, Finding
+from boltsight.station.engine import NO_REFERENCE, Engine
+from boltsight.station.events import PassSummary
+from boltsight.station.state import Ended, PartState, PassState, SenderKey
+from boltsight.station.tickets import Examined
+from boltsight.tags import Label
+
+# These have a field of their own in a summary, or describe only one frame.
+_NOT_OF_THE_PASS = {"pass", "part", "pass_end", "pose", "sensor", "y", STACKED}
+_MOST_HEADER_KEYS = 256
+
+
+class Tally:
+    """Its methods are called in the order in which their causes arrived, once all earlier frames have results."""
+
+    def __init__(
+        self, state: PassState, engine: Engine, findings: Mapping[int, Sequence[Finding]] | None = None
+    ) -> None:
+        """`findings` are those of a pass that was stored, by its parts' places."""
+        self.state, self._engine = state, engine
+        self._mergers = [self._restored(part, (findings or {}).get(at, ())) for at, part in enumerate(state.parts)]
+        self._changed: dict[int, dict[str, Finding]] = {}
+        self._is_news = state.ended is None
+        # By sender: stacked frames in a row that failed, all of which the next one may hold.
+        self._to_retry: dict[SenderKey, int] = {}
+
+    def take_changed(self) -> dict[int, list[Finding]]:
+        """By a part's place: the findings that are new since the last call."""
+        changed, self._changed = self._changed, {}
+        return {at: list(findings.values()) for at, findings in changed.items()}
+
+    def hear(self, header: Mapping[str, Any], time_ns: int) -> None:
+        state = self.state
+        state.start_ns, state.end_ns = min(state.start_ns, time_ns), max(state.end_ns, time_ns)
+        for key in header.keys() - _NOT_OF_THE_PASS if len(state.header) < _MOST_HEADER_KEYS else state.header:
+            state.header[key] = header.get(key, state.header.get(key))
+
+    def reopen(self) -> None:
+        self.state.ended = self.state.carried_on_until_ns = None
+
+    def name_part(self, name: str | None, label: Label | None) -> None:
+        """A frame has named this part, or none."""
+        state, reference = self.state, self._engine.reference_for(name)
+        if reference is None:
+            state.unknown_part = label if state.unknown_part is None else state.unknown_part
+            return
+        if self._place(name) is not None:
+            return
+        unnamed = self._place(None) if state.label is not None else None
+        if unnamed is not None and self._mergers[unnamed].reference is reference:
+            state.parts[unnamed].name, state.parts[unnamed].label = name, label
+        else:
+            # Frames that came before any part was named may have been this one's, held against the wrong reference.
+            lost = 0 if unnamed is None else state.parts[unnamed].frames + state.parts[unnamed].lost
+            state.parts.append(PartState(label, name, reference.name, reference.sha256, reference.units, lost=lost))
+            self._mergers.append(Merger(reference))
+        self._is_news = True
+
+    def add(self, frame: Frame, examined: Examined, named_its_part: bool) -> None:
+        """A frame of this pass, whatever became of it."""
+        at, sender = self._place(frame.tags.part), (frame.source, frame.tags.sensor)
+        held = self._to_retry.pop(sender, 0) * frame.header.get(STACKED, {}).get("holds_last", False)
+        if at is None or not (examined.inspection or named_its_part):
+            self.lose(1)
+        elif examined.inspection:
+            part, taken = self.state.parts[at], self._mergers[at].add(examined.inspection)
+            part.frames, part.lost = part.frames + 1, part.lost - held
+            self._changed.setdefault(at, {}).update({each.finding.id: each.finding for each in taken})
+        else:
+            self.state.parts[at].lost += 1
+            self._to_retry[sender] = held + 1
+        if at is not None:
+            self.state.parts[at].misfit |= examined.misfit
+        self._is_news = True
+
+    def suspect(self, part: str | None, examined: Examined) -> None:
+        """A frame that names no pass, from a sender in this one. It counts against it unless it shows nothing amiss."""
+        findings = examined.inspection.findings if examined.inspection else None
+        if findings is not None and not any(each.verdict in ALARMS for each in findings):
+            return
+        if part is None or not self._engine.knows(part):
+            self.lose(1)
+        elif (at := self._place(part)) is not None:
+            self.state.parts[at].lost += 1
+            self._is_news = True
+
+    def lose(self, frames: int) -> None:
+        """Less than 0 for frames that came after all."""
+        self.state.lost, self._is_news = self.state.lost + frames, True
+
+    def lose_profiles(self, profiles: int) -> None:
+        self.state.profiles_lost = max(0, self.state.profiles_lost + profiles)
+
+    def doubt(self, sender: SenderKey) -> None:
+        if sender not in self.state.unconfirmed:
+            self.state.unconfirmed.append(sender)
+            self._is_news = True
+
+    def confirm(self, sender: SenderKey, vouched: bool) -> None:
+        """The sender is heard again, and its number shows what was lost meanwhile, or cannot."""
+        if sender in self.state.unconfirmed:
+            self.state.unconfirmed.remove(sender)
+            self.state.broken |= not vouched
+            self._is_news |= vouched
+
+    def break_off(self) -> None:
+        self._is_news |= not self.state.broken
+        self.state.broken = True
+
+    def close(self, ended: Ended, carried_on_until_ns: int) -> list[PassSummary]:
+        """A summary for each part, unless there is nothing to add to the last ones."""
+        state = self.state
+        state.ended, state.carried_on_until_ns = ended, carried_on_until_ns
+        if not self._is_news:
+            return []
+        state.revision, self._is_news = state.revision + 1, False
+        whole = PassSummary(
+            (state.key, 0),
+            state.label,
+            state.unknown_part,
+            state.revision,
+            ended,
+            state.start_ns,
+            state.end_ns,
+            dict(sorted(state.header.items())),
+            state.models,
+            reference=None,
+            verdicts=None,
+            frames=0,
+            frames_lost=state.lost,
+            profiles_lost=state.profiles_lost,
+            interrupted=state.broken or bool(state.unconfirmed),
+        )
+        error = NO_REFERENCE if state.unknown_part is None else unknown_part(state.unknown_part)
+        return [self._of_part(whole, at) for at in range(len(state.parts))] or [replace(whole, error=error)]
+
+    def _of_part(self, whole: PassSummary, at: int) -> PassSummary:
+        part, merger = self.state.parts[at], self._mergers[at]
+        return replace(
+            whole,
+            key=(self.state.key, at),
+            part_label=part.label,
+            reference=merger.reference,
+            verdicts=merger.verdicts("unaligned" if part.misfit else "outside"),
+            frames=part.frames,
+            frames_lost=whole.frames_lost + part.lost,
+        )
+
+    def _place(self, name: str | None) -> int | None:
+        return next((at for at, part in enumerate(self.state.parts) if part.name == name), None)
+
+    def _restored(self, part: PartState, findings: Iterable[Finding]) -> Merger:
+        """Its verdicts stand even if the reference has changed or gone. But the pass can then not be sound."""
+        reference = self._engine.reference_for(part.name)
+        if reference is None or reference.sha256 != part.reference_sha256:
+            self.state.broken = True
+        if reference is None:
+            gone = part.reference_name, part.units, np.zeros(3), PartSurface(NO_POINTS), 0.0, Limits(), ()
+            reference = Reference(*gone, sha256=part.reference_sha256)
+        return Merger(reference, (Observation(each, _head_of(each, reference)) for each in findings))
+
+
+def unknown_part(label: Label) -> str:
+    return f"no reference is configured for the part {str(label)!r:.60}"
+
+
+def _head_of(finding: Finding, reference: Reference) -> MeasuredHead:
+    """Of a bolt that the reference lacks, only the place was stored."""
+    if bolt := reference.by_id.get(finding.id):
+        return bolt.head
+    center = np.array(finding.center) * MM_PER_UNIT[reference.units] - reference.origin_mm
+    return MeasuredHead(center, np.array([0.0, 0, 1]), USUAL_WIDTH_MM / 2, posed=False)

@@ -1,0 +1,135 @@
+"""A station's events are counted, stored and then sent, in that order."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, get_args
+
+from boltsight.formats.wire.results import DETECTIONS, PASS
+from boltsight.history import History, summary_key
+from boltsight.result import ALARMS, Finding, Result, Verdict
+from boltsight.station import Event, FrameDone, PassSummary, Progress, SenderRestarted, Ticket
+from boltsight.station.engine import BEHIND
+from boltsight.stream import logs
+from boltsight.stream.health import Vitals
+from boltsight.stream.outlet import Outlet
+
+Reply = Callable[[list[bytes]], None]
+
+# So many of a pass's alarming bolts are named in the log.
+_LOGGED_BOLTS = 20
+
+
+class Publisher:
+    def __init__(self, outlet: Outlet, vitals: Vitals, counts: Counter[str]) -> None:
+        self.outlet, self._vitals, self._counts = outlet, vitals, counts
+        self.history: History | None = None
+        #: For tickets whose results are owed to a requester.
+        self.replies: dict[Ticket, Reply] = {}
+        self.summaries = {"sound": 0, "unsound": 0}
+        self.verdicts = dict.fromkeys(get_args(Verdict), 0)
+
+    def keep(self, history: History) -> None:
+        """From now on, and first send what an earlier run could not."""
+        self.history = history
+        for key, body in history.unsent():
+            self.outlet.publish(PASS, body, key)
+
+    def count(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if isinstance(event, FrameDone):
+                self._count_frame(event)
+            elif isinstance(event, PassSummary):
+                self._count_summary(event)
+            elif isinstance(event, SenderRestarted):
+                logs.warning("sender restarted", **vars(event))
+
+    def send(self, events: Sequence[Event]) -> None:
+        bodies = {event: event.to_dict() for event in events if isinstance(event, PassSummary)}
+        if self.history:
+            for progress in (event for event in events if isinstance(event, Progress)):
+                self.history.note_progress(progress)
+            for summary, body in bodies.items():
+                self.history.note_summary(summary_key(summary), body)
+            self.store()
+        told = (event for event in events if isinstance(event, FrameDone | PassSummary))
+        for shares, group in groupby(told, self._may_share_a_result):
+            if shares:
+                for result in merge_dropped(each.examined.result for each in group if isinstance(each, FrameDone)):
+                    self.outlet.publish(DETECTIONS, result.to_dict())
+                continue
+            for event in group:
+                if isinstance(event, PassSummary):
+                    self.outlet.publish(PASS, bodies[event], summary_key(event))
+                else:
+                    self._send_frame(event)
+        self.outlet.send_waiting()
+        self.store()
+
+    def store(self) -> None:
+        if history := self.history:
+            history.note_sent(self.outlet.take_sent())
+            history.write()
+            if history.error:
+                logs.warning("cannot write to disk", where="history", error=history.error)
+
+    def _may_share_a_result(self, event: FrameDone | PassSummary) -> bool:
+        """A request is owed a result of its own."""
+        is_dropped = isinstance(event, FrameDone) and event.examined.result.status == "dropped"
+        return is_dropped and isinstance(event, FrameDone) and event.ticket not in self.replies
+
+    def _send_frame(self, done: FrameDone) -> None:
+        result = done.examined.result
+        # No summary will repeat what a frame outside of any pass has found.
+        alarm = not done.in_pass and bool(_alarming(result.inspection or ()))
+        message = self.outlet.publish(DETECTIONS, result.to_dict(), alarm=alarm)
+        if reply := self.replies.pop(done.ticket, None):
+            reply(message)
+
+    def _count_frame(self, done: FrameDone) -> None:
+        result = done.examined.result
+        self._counts[result.status if done.ticket.received else "missed"] += result.frames or 1
+        self._counts["behind"] += result.skipped.get("objects") == BEHIND
+        for stage, milliseconds in result.timings_ms.items():
+            self._vitals.stages.labels(stage).observe(milliseconds / 1000)
+        if result.status != "ok":
+            logs.warning(f"frame {result.status}", where=result.reason, seq=result.seq, error=result.error)
+        if result.inspection and not done.in_pass:
+            self._count_verdicts(result.inspection)
+            if bolts := _alarming(result.inspection):
+                logs.warning("bolts need attention", source=result.source, seq=result.seq, bolts=bolts)
+
+    def _count_summary(self, summary: PassSummary) -> None:
+        self.summaries["sound" if summary.sound else "unsound"] += 1
+        self._count_verdicts(summary.findings)
+        fields: dict[str, Any] = {"pass": summary.pass_label, "part": summary.part_label, "revision": summary.revision}
+        fields |= {"sound": summary.sound, "ended": summary.ended, "counts": summary.counts, "error": summary.error}
+        # Not a warning, which would be held back if it followed another.
+        (logs.info if summary.sound else logs.error)("pass ended", **fields, bolts=_alarming(summary.findings) or None)
+
+    def _count_verdicts(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.verdicts[finding.verdict] += 1
+
+
+def merge_dropped(results: Iterable[Result]) -> list[Result]:
+    """Each unbroken run of one sender's dropped frames becomes one result."""
+    merged: list[Result] = []
+    runs: dict[str, int] = {}
+    for result in results:
+        sender = repr((result.source, result.header, result.reason))
+        if sender in runs and _continues(run := merged[runs[sender]], result):
+            merged[runs[sender]] = replace(run, frames=(run.frames or 0) + (result.frames or 0))
+        else:
+            runs[sender] = len(merged)
+            merged.append(result)
+    return merged
+
+
+def _continues(run: Result, result: Result) -> bool:
+    return result.seq == (None if run.seq is None else run.seq + (run.frames or 0))
+
+
+def _alarming(findings: Iterable[Finding]) -> dict[str, str]:
+    return dict([(each.id, each.verdict) for each in findings if each.verdict in ALARMS][:_LOGGED_BOLTS])
