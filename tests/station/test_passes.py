@@ -147,6 +147,19 @@ def test_a_frame_that_was_overtaken_is_not_lost_and_a_second_end_mark_is_no_news
     assert (depot.told("A"), depot.of("A")[1]["ended"]) == ([ONE_LOST, WHOLE], "flag")
 
 
+def test_an_end_waits_a_moment_for_the_sensors_that_have_not_flagged_it(depot):
+    for seq, name in enumerate("AB"):
+        depot.send(SOUND, 2 * seq, name, sensor="left")
+        if name == "A":
+            depot.send(SOUND, 0, name, sensor="right")
+        depot.send(SOUND, 2 * seq + 1, name, True, sensor="left")
+        assert depot.of(name) == []
+    depot.send(LOOSE, 1, "B", True, sensor="right")
+    assert (depot.told("A"), depot.told("B")) == ([], [(False, 0)])
+    depot.wait(1.1)
+    assert (depot.told("A"), depot.of("A")[0]["ended"]) == ([WHOLE], "flag")
+
+
 def test_a_senders_restart_within_a_pass_interrupts_it_but_one_between_passes_does_not(depot):
     for seq, name in ((7, "A"), (0, "B"), (1, "B"), (0, "B")):
         depot.send(SOUND, seq, name)
@@ -219,6 +232,7 @@ def roll(depot, lost=(), refused=(), pause_at=None, sensors=("left",), enders=("
             depot.send(
                 line, seq, "A", end, refusal=refusal, sensor=sensor, y=y, pose=pose, part=None if seq % 2 else "cover"
             )
+    depot.wait(1.1)
     return depot.of("A")
 
 
@@ -242,4 +256,4 @@ def test_missing_profiles_spoil_a_pass_only_where_they_could_hide_a_bolt(engine,
 @pytest.mark.parametrize("enders", [("right",), ("left", "right")], ids=["the last one ends it", "both do"])
 def test_the_end_of_a_pass_takes_in_every_sensors_profiles(engine, enders):
     summaries = roll(Depot(engine), sensors=("left", "right"), enders=enders)
-    assert [(each["sound"], each["counts"]["ok"]) for each in summaries] == [(True, 6)] * len(enders)
+    assert [(each["sound"], each["counts"]["ok"]) for each in summaries] == [(True, 6)]

@@ -184,7 +184,7 @@ def _named(key: SummaryKey) -> dict[str, Any]:
 
 def _pass(stored: dict[str, Any]) -> PassState:
     stored["parts"] = [PartState(**part) for part in stored["parts"]]
-    stored["unconfirmed"] = list(map(tuple, stored["unconfirmed"]))
+    stored |= {senders: list(map(tuple, stored[senders])) for senders in ("finished", "unconfirmed")}
     return PassState(**stored)
 
 

@@ -18,7 +18,7 @@ Arguments = ParamSpec("Arguments")
 _SECOND = 10**9
 #: How long a pass that was not ended by its flag can be carried on.
 CARRIED_ON_NS = 600 * _SECOND
-# A pass that had its flag, and then late frames, ends again after this long without another.
+# A pass that had its flag waits this long for more: from its other sensors, or after a late frame.
 _LATE_NS = 1 * _SECOND
 _MAX_OPEN, _MAX_ENDED = 256, 10_000
 
@@ -32,18 +32,23 @@ class Pass:
     heard_ns: int
     #: When it times out. None after an interruption, until time goes on.
     due_ns: int | None = None
-    flagged: bool = False
     interrupted: bool = False
     ended: Ended | None = None
     carried_on_until_ns: int = 0
     #: The part that each sender named last, the latest last.
     parts: dict[SenderKey | None, Label] = field(default_factory=dict)
     named: set[str | None] = field(default_factory=set)
+    #: All that have sent to it, and those of them that have flagged its end.
     senders: set[SenderKey] = field(default_factory=set)
+    finished: set[SenderKey] = field(default_factory=set)
 
     @property
     def id(self) -> str | None:
         return self.tally.state.pass_id
+
+    @property
+    def flagged(self) -> bool:
+        return bool(self.finished)
 
     def takes_frames_at(self, now_ns: int) -> bool:
         return self.ended is None or now_ns <= self.carried_on_until_ns
@@ -98,7 +103,7 @@ class Passes:
         else:
             own = self.open.get(pass_id) or self._open(message, pass_id, engine, now_ns)
         own.heard_ns, own.interrupted = now_ns, False
-        own.due_ns = now_ns + (min(_LATE_NS, self.timeout_ns) if own.flagged else self.timeout_ns)
+        own.due_ns = now_ns + self._patience_ns(own)
         return own
 
     def with_part(self, own: Pass | None, sender: SenderKey, message: Frame) -> Frame:
@@ -116,10 +121,17 @@ class Passes:
             self.tell(own, Tally.name_part, part, None if part is None else message.header["part"])
         return message
 
+    def flag(self, own: Pass, sender: SenderKey, companions: set[SenderKey], now_ns: int) -> None:
+        """It ends now if that was the last of the senders that may have a part in it, and else once they are quiet."""
+        own.finished.add(sender)
+        self.tell(own, Tally.flag, sender)
+        own.due_ns = now_ns + self._patience_ns(own)
+        if own.finished >= own.senders | companions:
+            self.end(own, "flag", now_ns)
+
     def end(self, own: Pass, how: Ended, at_ns: int) -> None:
         assert own.id is not None
         self._before_end(own.id)
-        own.flagged |= how == "flag"
         own.ended = "flag" if own.flagged else how
         own.carried_on_until_ns = at_ns + (self.timeout_ns if own.flagged else max(CARRIED_ON_NS, self.timeout_ns))
         self._ended[own.id] = self.open.pop(own.id)
@@ -159,7 +171,11 @@ class Passes:
         """Oldest first."""
         state = tally.state
         own = Pass(tally, engine, state.end_ns, ended=state.ended, carried_on_until_ns=state.carried_on_until_ns or 0)
-        own.flagged, own.named = state.ended == "flag", {part.name for part in state.parts}
+        own.named, own.finished, own.senders = (
+            {part.name for part in state.parts},
+            set(state.finished),
+            set(state.finished),
+        )
         if labels := [part.label for part in state.parts if part.label is not None]:
             own.parts[None] = labels[-1]
         assert own.id is not None
@@ -177,6 +193,9 @@ class Passes:
         self.tell(own, Tally.hear, message.header, now_ns)
         self.open[pass_id], self._has_named = own, True
         return own
+
+    def _patience_ns(self, own: Pass) -> int:
+        return min(_LATE_NS, self.timeout_ns) if own.flagged else self.timeout_ns
 
     def _time_out(self, own: Pass) -> None:
         self.end(own, "restart" if own.interrupted else "timeout", _due(own))

@@ -153,7 +153,7 @@ class Senders:
             senders = [track.key for track in self._tracks.values() if own in track.passes]
             for key in senders:
                 self._passes.tell(own, Tally.doubt, key)
-            if not senders:
+            if not (senders or own.flagged):
                 self._passes.tell(own, Tally.break_off)
         if lossy:
             self._charge(filter(None, [self._passes.unnamed]), Tally.break_off)

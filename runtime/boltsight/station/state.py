@@ -40,6 +40,8 @@ class PassState:
     profiles_lost: int = 0
     #: The part that its frames named, where none led to a reference.
     unknown_part: Label | None = None
+    #: The senders that have flagged its end.
+    finished: list[SenderKey] = field(default_factory=list)
     #: Senders that were not listened to for a while, and whose numbers may yet show that nothing was lost.
     unconfirmed: list[SenderKey] = field(default_factory=list)
     #: Whether it is certain that nothing will show that.

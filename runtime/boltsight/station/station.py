@@ -91,6 +91,8 @@ class Station:
         """Nothing more is listened to, so the passes that are open are cut short."""
         self.tick(now_ns)
         self._issue_stacked(self._stacker.flush())
+        for own in [each for each in self._passes.open.values() if each.flagged]:
+            self._passes.end(own, "flag", now_ns)
         self._senders.interrupt(lossy=False)
         for own in list(self._passes.open.values()):
             self._passes.end(own, "shutdown", now_ns)
@@ -164,10 +166,11 @@ class Station:
         return ticket
 
     def _end(self, message: Frame, sender: SenderTrack, own: Pass | None, now_ns: int) -> None:
-        self._issue_stacked(self._stacker.end(message))
         if own and own.id is not None:
             sender.passes.pop(own, None)
-            self._passes.end(own, "flag", now_ns)
+            self._passes.flag(own, sender.key, sender.companions, now_ns)
+        else:
+            self._issue_stacked(self._stacker.end(message))
 
     def _flush_pass(self, pass_id: str) -> None:
         self._issue_stacked(self._stacker.flush_pass(pass_id))

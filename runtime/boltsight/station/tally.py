@@ -105,6 +105,10 @@ class Tally:
     def lose_profiles(self, profiles: int) -> None:
         self.state.profiles_lost = max(0, self.state.profiles_lost + profiles)
 
+    def flag(self, sender: SenderKey) -> None:
+        if sender not in self.state.finished:
+            self.state.finished.append(sender)
+
     def doubt(self, sender: SenderKey) -> None:
         if sender not in self.state.unconfirmed:
             self.state.unconfirmed.append(sender)
