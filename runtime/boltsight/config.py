@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from boltsight.formats.wire_options import Triple, WireOptions
+from boltsight.formats.wire_options import Intrinsics, Triple, WireOptions
 from boltsight.frame import MAX_POINTS, Units
 from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
@@ -57,6 +57,7 @@ class Files(Strict):
     layout: str | None = None
     scale: Triple | None = None
     offset: Triple | None = None
+    intrinsics: Intrinsics | None = None
     invalid: tuple[float, ...] | None = None
 
 

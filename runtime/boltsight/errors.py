@@ -2,6 +2,7 @@
 
 #: A bolt is not ok; input or usage is bad, or frames were lost; boltsight itself has failed.
 FOUND, REFUSED, FAILED = 1, 2, 3
+NO_MEMORY = "there is not enough memory for it"
 
 
 class InputError(ValueError):

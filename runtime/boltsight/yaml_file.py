@@ -1,6 +1,7 @@
 """A YAML file into a strict record, with errors that show the key, the value and the line."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import UnionType
@@ -17,6 +18,7 @@ Record = TypeVar("Record", bound=BaseModel)
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MAX_DEPTH = 32
+_DECIMAL_COMMA = re.compile(rb"(?<![\d.,])\d+,\d+(?![\d.]|,\d)")
 _FROM_A_FLAG = 0
 _PLAIN_WORDS = {"model_type": "should hold keys of its own", "tuple_type": "should be a list, such as [a, b]"}
 
@@ -57,7 +59,7 @@ def load_yaml(
     try:
         return model.model_validate(values, context=context)
     except ValidationError as refusal:
-        raise InputError(_describe(refusal.errors()[0], model, path, document.lines)) from None
+        raise InputError(_describe(refusal.errors()[0], model, path, document)) from None
 
 
 class _Document:
@@ -65,13 +67,14 @@ class _Document:
 
     def __init__(self, model: type[BaseModel]) -> None:
         self.lines: dict[Key, int] = {}
+        self.text = b""
         self._model = model
         self._anchors: dict[str, Any] = {}
 
     def read(self, path: Path, max_bytes: int) -> dict[str, Any]:
         try:
             with path.open("rb") as file:
-                text = file.read(max_bytes + 1)
+                text = self.text = file.read(max_bytes + 1)
             if len(text) > max_bytes:
                 raise InputError(f"{path}: it is larger than the limit of {max_bytes:,} bytes")
             events = yaml.parse(text, yaml.CSafeLoader)
@@ -79,7 +82,7 @@ class _Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
             # As a literal, in which a tab or a no-break space can be seen.
-            shown = b"".join(text.splitlines()[line : line + 1]).decode(errors="replace")
+            shown = self.line(line + 1).decode(errors="replace")
             raise InputError(f"{path}, line {line + 1}: {error.problem}, in {shown!r:.80}") from None
         except yaml.YAMLError:
             raise InputError(f"{path}: it is not text in UTF-8 or UTF-16") from None
@@ -89,6 +92,9 @@ class _Document:
         if others or not isinstance(values, dict):
             raise InputError(f"{path}: it must be one document, with lines of 'key: value'")
         return values
+
+    def line(self, number: int) -> bytes:
+        return b"".join(self.text.splitlines()[number - 1 : number])
 
     def _value(self, event: Any, events: Iterator[Any], key: Key) -> Any:
         self.lines.setdefault(key, event.start_mark.line + 1)
@@ -144,8 +150,8 @@ def _lay_over(values: dict[str, Any], flags: Mapping[str, Any], lines: dict[Key,
             lines[(*key, name)] = _FROM_A_FLAG
 
 
-def _describe(error: ErrorDetails, model: type[BaseModel], path: Path | None, lines: Mapping[Key, int]) -> str:
-    key = error["loc"]
+def _describe(error: ErrorDetails, model: type[BaseModel], path: Path | None, document: _Document) -> str:
+    key, lines = error["loc"], document.lines
     known = [lines[key[:depth]] for depth in range(1, len(key) + 1) if key[:depth] in lines]
     place = f"{path}, line {known[-1]}: " if known else f"{path}: "
     if not path or _FROM_A_FLAG in known:
@@ -154,6 +160,8 @@ def _describe(error: ErrorDetails, model: type[BaseModel], path: Path | None, li
     if error["type"] == "extra_forbidden":
         near = difflib.get_close_matches(str(key[-1]).lower(), _keys_in(model, key[:-1]), 1)
         cause = "unknown key" + (f"; did you mean {near[0]}?" if near else "")
+    if place and known and (number := _DECIMAL_COMMA.search(document.line(known[-1]))):
+        cause += f"; if {number[0].decode()} is one number, write it with a decimal point, not a comma"
     if isinstance(error["input"], dict):
         return f"{place}{_dotted(key)}: {cause}" if key else place + cause
     return f"{place}{_dotted(key)} = {error['input']!r:.80}: {cause}"

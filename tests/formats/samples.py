@@ -5,6 +5,7 @@ import struct
 
 import lzf
 import numpy as np
+import tifffile
 from PIL import Image
 from rosbags.typesys import Stores, get_typestore
 
@@ -27,6 +28,13 @@ Y\\X,-0.3,0.0,0.3
 2.0,,,
 End
 """
+
+ESRI = "ncols 4\nnrows 2\nxllcorner 10\nyllcorner 20\ncellsize 2\nNODATA_value -9999\n1 2 3 4\n5 -9999 7 8\n"
+KEYENCE = (
+    '"Model","VR-5200"\n"XY Calibration","47.000","um"\n"Output image data","Height"\n"Horizontal","3"\n'
+    '"Vertical","2"\n"Unit","mm"\n\n"Height"\n"1.5","2.5",""\n"4.5","5.5","6.5"\n'
+)
+OBJ = "# a sheet\nv 0 0 0\nvn 0 0 1\nv 3 0 0 0.5 0.5 0.5\nv 3 2 0\nv 0 2 0\nv 9 9 9\nf 1//1 2//1 3//1 -2//1\n"
 
 
 def rows(template="{:.3f} {:.3f} {:.3f}", points=POINTS):
@@ -75,6 +83,20 @@ def image(kind, heights=HEIGHTS):
     return saved(Image.fromarray(heights).save, kind)
 
 
+def tiff(values, **how):
+    return saved(tifffile.imwrite, values, **how)
+
+
+def ptx(points=POINTS, matrix=np.eye(4)):  # noqa: B008
+    header = f"1\n{len(points)}\n" + rows(points=[matrix[3, :3], *matrix[:3, :3]])
+    return header + rows("{} {} {} {}", matrix) + rows("{:.3f} {:.3f} {:.3f} 0.5", points)
+
+
+def stl(mesh, kind="stl"):
+    content = mesh.export(file_type=kind)
+    return content.encode() if isinstance(content, str) else content
+
+
 def pointcloud2(ros=2, points=POINTS, height=1, point_step=26, row_padding=0, big=False, seq=5):
     """Serialised by rosbags, with z first and none of the three aligned."""
     store = get_typestore(Stores.ROS1_NOETIC if ros == 1 else Stores.ROS2_HUMBLE)
@@ -119,13 +141,17 @@ def _with_crc(page):
     return page + struct.pack(">I", crc ^ 0xFFFFFFFF)
 
 
-def las(compress=False):
+def las(compress=False, system=None, point_format=3, withheld=()):
     import laspy
+    import pyproj
 
-    header = laspy.LasHeader(point_format=3)
+    header = laspy.LasHeader(point_format=point_format)
     header.scales, header.offsets = [0.001] * 3, [10, 20, 30]
+    if system:
+        header.add_crs(pyproj.CRS(system))
     data = laspy.LasData(header)
     data.x, data.y, data.z = POINTS.T
+    data.withheld = np.isin(np.arange(len(POINTS)), withheld)
     return saved(data.write, do_compress=compress)
 
 
@@ -146,4 +172,5 @@ def counted_files():
         "scan.las": las(),
         "scan.laz": las(compress=True),
         "scan.e57": e57(),
+        "scan.ptx": ptx().encode(),
     }

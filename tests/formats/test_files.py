@@ -149,7 +149,7 @@ def test_binary_files_give_back_any_floats(points, encoding):
         ("a.bin", bytes(48), "need --layout"),
         ("a.png", image("PNG"), "needs --scale"),
         ("a.png", image("PNG", HEIGHTS.astype(np.uint8)), "a picture"),
-        ("a.stl", b"solid", "ending is not one of"),
+        ("a.step", b"solid", "ending is not one of"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -230,7 +230,7 @@ def test_a_declared_marker_and_forced_units(read):
 
 
 @pytest.mark.parametrize(
-    ("name", "module", "extra"), [("a.laz", "lazrs", "las"), ("a.e57", "e57", "e57"), ("a.bag", "rosbags", "ros")]
+    ("name", "module", "extra"), [("a.laz", "lazrs", "las"), ("a.e57", "pye57", "e57"), ("a.bag", "rosbags", "ros")]
 )
 def test_a_missing_reader_is_named_with_its_install_command(read, monkeypatch, name, module, extra):
     monkeypatch.setitem(sys.modules, module, None)

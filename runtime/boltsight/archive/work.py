@@ -11,7 +11,7 @@ import numpy as np
 
 from boltsight.archive.outputs import Outputs
 from boltsight.config import Config
-from boltsight.errors import InputError
+from boltsight.errors import NO_MEMORY, InputError
 from boltsight.formats.feed import read_arrivals
 from boltsight.frame import Frame
 from boltsight.pipeline import Pipeline, PreparedFrame
@@ -78,9 +78,12 @@ def examine(plan: Plan, job: ScanJob, pipeline: Pipeline) -> Iterator[FrameOutpu
         try:
             number = f".{index:06}" * bool(index or always_numbered)
             written += plan.outputs.write(job.name, number, prepared, result) if prepared else ()
-        except (InputError, OSError) as refusal:
+        except (InputError, OSError, MemoryError) as refusal:
             known = prepared.frame if prepared else _NO_FRAME
-            prepared, result = None, _failure(known, job.source, f"its output is not written: {refusal}")
+            prepared, result = (
+                None,
+                _failure(known, job.source, f"its output is not written: {str(refusal) or NO_MEMORY}"),
+            )
         files = tuple(item for item in written if isinstance(item, Path))
         notes = tuple(item for item in written if isinstance(item, str))
         yield FrameOutput(result.without_rows, files, notes, _section(plan, prepared, result))

@@ -1,6 +1,7 @@
 """`boltsight info`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import typer
 
 from boltsight.cli.console import complain
 from boltsight.cli.options import AsJson, Scans, settings
-from boltsight.errors import InputError, printable
+from boltsight.errors import NO_MEMORY, InputError, printable
 
 if TYPE_CHECKING:
     from boltsight.config import Config
@@ -21,13 +22,13 @@ def info(paths: Scans, config: "Config", as_json: AsJson = False) -> None:
     from boltsight.formats import find_scans
     from boltsight.result import SCHEMA
 
-    options, failed = config.read_options(), False
+    options, failed = replace(config.read_options(), as_stored=True), False
     for path in find_scans(paths, options):
         try:
             found = _survey(path, options)
-        except InputError as error:
-            complain(str(error))
-            found, failed = {"status": "error", "error": str(error)}, True
+        except (InputError, MemoryError) as error:
+            complain(cause := str(error) if isinstance(error, InputError) else f"{path}: {NO_MEMORY}")
+            found, failed = {"status": "error", "error": cause}, True
         if as_json:
             print(json.dumps({"schema": SCHEMA, "source": str(path), **found}))
         elif found["status"] == "ok":
@@ -44,7 +45,8 @@ def _survey(path: Path, options: "ReadOptions") -> dict[str, Any]:
     frames, rows, points, units, corners = 0, 0, 0, None, []
     for frame in read_frames(path, options):
         finite = frame.points[np.isfinite(frame.points).all(axis=1)]
-        frames, rows, points, units = frames + 1, rows + len(frame.points), points + len(finite), frame.units
+        frames, rows, points = frames + 1, rows + len(frame.points), points + len(finite)
+        units = frame.header.get("units") or frame.units
         if len(finite):
             corners += [finite.min(axis=0).astype(float), finite.max(axis=0).astype(float)]
     low, high = (np.min(corners, axis=0).tolist(), np.max(corners, axis=0).tolist()) if corners else (None, None)

@@ -20,7 +20,7 @@ def _flag(kind: type, metavar: str, text: str) -> Any:
     return Annotated[kind | None, Option(metavar=metavar, help=text)]
 
 
-_LISTS = {"scale", "offset", "invalid", "viewpoint", "up", "classes"}
+_LISTS = {"scale", "offset", "intrinsics", "invalid", "viewpoint", "up", "classes"}
 _FORCE = Annotated[bool | None, Option("--force-units", help="Take --units even where a file states others.")]
 
 #: By group: a flag's name, its key in the config, and its declaration.
@@ -28,9 +28,10 @@ _FLAGS: dict[str, dict[str, tuple[str, Any]]] = {
     "read": {
         "force_units": ("files.force_units", _FORCE),
         "topic": ("files.topic", _flag(str, "NAME", "The topic of a bag or recording, or the array of an NPZ.")),
-        "layout": ("files.layout", _flag(str, "LAYOUT", "xyz, xyzi, [SKIP+]TYPExCOLUMNS, pointcloud2 or grid.")),
+        "layout": ("files.layout", _flag(str, "LAYOUT", "xyz, xyzi, nxyz, grid, [SKIP+]TYPExCOLUMNS, pointcloud2.")),
         "scale": ("files.scale", _flag(str, "X,Y,Z", "A height map's column pitch, row pitch and height step.")),
         "offset": ("files.offset", _flag(str, "X,Y,Z", "What is added to a height map once it is scaled.")),
+        "intrinsics": ("files.intrinsics", _flag(str, "FX,FY,CX,CY[,STEP]", "A depth image's camera, and its z step.")),
         "invalid": ("files.invalid", _flag(str, "Z,...", "Stored heights that mean no measurement.")),
         "max_points": ("max_points", _flag(int, "N", "Refuse a larger frame. [default: 50000000]")),
     },

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boltsight.errors import InputError
+from boltsight.errors import NO_MEMORY, InputError
 from boltsight.formats.arrivals import Arrival, Cut, Stop
 from boltsight.formats.options import ReadOptions
 from boltsight.formats.reader import as_told, format_of, read_entries
@@ -54,8 +54,9 @@ def _recorded(path: Path, options: ReadOptions, playback: "Playback") -> Iterato
                     entry.received_ns,
                 )
             yield entry
-    except (InputError, OSError) as damage:
-        refused = _saved(path, InputError(getattr(damage, "strerror", None) or damage))
+    except (InputError, OSError, MemoryError) as damage:
+        cause = NO_MEMORY if isinstance(damage, MemoryError) else getattr(damage, "strerror", None) or damage
+        refused = _saved(path, InputError(cause))
         yield replace(refused, received_ns=time_ns or refused.received_ns)
 
 

@@ -26,7 +26,7 @@ def list_scans(paths: Iterable[Path], options: ReadOptions, ignore: Callable[[Pa
     In folders, hidden files and those to `ignore` are left out. Images and raw files count only with the option that
     they need.
     """
-    needs = {"height map": options.scale, "raw": options.layout}
+    needs = {"PNG": options.expects_grids, "TIFF": options.expects_grids, "raw": options.layout}
     endings = {ending for ending, name in FORMATS.items() if needs.get(name, True)}
     listing = Listing({}, [])
     for given in paths:

@@ -1,18 +1,22 @@
-"""Height maps: a grid of values, with a scale and an offset for each axis."""
+"""Grids of values: height maps, with a scale and an offset for each axis, and a camera's depth images."""
 
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.options import ReadOptions, check_count, library
+from boltsight.formats.options import ReadOptions
 from boltsight.frame import Frame, Vector
+
+#: A depth image's points are in its camera's frame.
+CAMERA: Vector = (0.0, 0.0, 0.0)
+
+# What Keyence's controllers put into 32-bit heights for no return, a dead zone and a value that was not yet judged.
+_KEYENCE_MARKERS = (*range(-(2**31), -(2**31) + 4), *range(-524288, -524284))
 
 
 class ScaledFrame(Frame):
-    """From a height map. Its markers were dropped while they were raw, and a scaled z that equals one is a height."""
+    """From a grid. Its markers were dropped while they were raw, and a scaled z that equals one is a height."""
 
 
 def grid_points(
@@ -21,7 +25,7 @@ def grid_points(
     """(rows, columns) values to (rows * columns, 3) float64: (column, row, value) * scale + offset.
 
     z is NaN where the value is one of `invalid` or a vendor's marker: 0 in an unsigned grid, and in any other
-    those that the pipeline would know had they not been scaled.
+    those that the pipeline would know had they not been scaled, and Keyence's whole numbers.
     """
     from boltsight.cloud import VENDOR_MARKERS
 
@@ -36,8 +40,21 @@ def grid_points(
         points[..., 0] = np.arange(heights.shape[1]) * scale[0] + offset[0]
         points[..., 1] = np.arange(heights.shape[0])[:, None] * scale[1] + offset[1]
         points[..., 2] = heights * np.float64(scale[2]) + offset[2]
-    points[is_marker(heights, (*invalid, *((0,) if heights.dtype.kind == "u" else VENDOR_MARKERS))), 2] = np.nan
+    markers = (0,) if heights.dtype.kind == "u" else (*VENDOR_MARKERS, *_KEYENCE_MARKERS)
+    points[is_marker(heights, (*invalid, *markers)), 2] = np.nan
     return points.reshape(-1, 3)
+
+
+def depth_points(depths: np.ndarray, intrinsics: Sequence[float], invalid: Sequence[float] = ()) -> np.ndarray:
+    """Unproject by FX, FY, CX, CY and, if given, the STEP of z. What is not in front of the camera is NaN."""
+    if len(intrinsics) not in (4, 5) or not all(value > 0 for value in (*intrinsics[:2], *intrinsics[4:])):
+        raise InputError(f"intrinsics are FX,FY,CX,CY[,STEP], with FX, FY and STEP above 0, not {list(intrinsics)}")
+    fx, fy, cx, cy, step = (*intrinsics, 1.0)[:5]
+    points = grid_points(depths, (1 / fx, 1 / fy, step), (-cx / fx, -cy / fy, 0.0), invalid)
+    points[points[:, 2] <= 0, 2] = np.nan
+    with np.errstate(invalid="ignore", over="ignore"):
+        points[:, :2] *= points[:, 2:]
+    return points
 
 
 def is_marker(values: np.ndarray, markers: Sequence[float]) -> np.ndarray:
@@ -48,35 +65,17 @@ def is_marker(values: np.ndarray, markers: Sequence[float]) -> np.ndarray:
         return np.isin(values.astype(np.float32, copy=False), np.array(markers, np.float32))
 
 
-def is_grid(width: int, options: ReadOptions) -> bool:
-    """Whether an unnamed table holds heights rather than points. No scanner gives a point 33 values."""
-    if options.layout is not None:
-        return options.layout == "grid"
-    return width > (32 if options.scale is None else 7)
-
-
-def declared_frame(heights: np.ndarray, options: ReadOptions) -> Frame:
-    """A grid whose file says nothing of its scale."""
+def declared_frame(values: np.ndarray, options: ReadOptions, invalid: Sequence[float] = ()) -> Frame:
+    """A grid whose file says nothing of its scale. `invalid` are the markers that it names."""
+    invalid = (*options.invalid, *invalid)
+    if options.intrinsics:
+        if options.scale or options.offset:
+            raise InputError("--intrinsics is for a depth image, and --scale and --offset for a height map: not both")
+        return ScaledFrame(depth_points(values, options.intrinsics, invalid), viewpoint=CAMERA)
     if options.scale is None:
         raise InputError(
-            f"a height map of {heights.shape[0]:,} rows and {heights.shape[1]:,} columns needs --scale X,Y,Z:"
-            " the pitch of its columns and of its rows, and its height step"
+            f"a grid of {values.shape[0]:,} rows and {values.shape[1]:,} columns needs --scale X,Y,Z if it is a height"
+            " map: the pitch of its columns and of its rows, and its height step. A camera's depth image needs"
+            " --intrinsics FX,FY,CX,CY[,STEP] instead"
         )
-    return ScaledFrame(grid_points(heights, options.scale, options.offset or (0.0, 0.0, 0.0), options.invalid))
-
-
-def read_image(path: Path, options: ReadOptions) -> list[Frame]:
-    """Each page of a 16- or 32-bit PNG or TIFF."""
-    from PIL import Image, ImageSequence
-
-    pages, cells = [], 0
-    with library("a PNG or TIFF image"), warnings.catch_warnings(action="ignore"):
-        with Image.open(path, formats=("PNG", "TIFF")) as image:
-            image.verify()  # Pillow otherwise reads past a PNG's bad checksum or missing end
-        with Image.open(path, formats=("PNG", "TIFF")) as image:
-            for page in ImageSequence.Iterator(image):
-                cells = check_count(cells + page.width * page.height, options.max_points)
-                if not page.mode.startswith(("I", "F")):
-                    raise InputError(f"it is a picture (mode {page.mode}), not a height map of 16 or 32 bits")
-                pages.append(np.array(page))
-    return [declared_frame(page, options) for page in pages]
+    return ScaledFrame(grid_points(values, options.scale, options.offset or (0.0, 0.0, 0.0), invalid))

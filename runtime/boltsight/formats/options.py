@@ -1,20 +1,20 @@
 """What a file cannot say about itself, and the checks that every reader shares."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from boltsight.errors import InputError
+from boltsight.formats.wire_options import WireOptions
 from boltsight.frame import MAX_POINTS, Units, Vector
-
-if TYPE_CHECKING:
-    from boltsight.formats.wire_options import WireOptions
 
 #: A file's columns by lower-case name, each with one entry a row.
 Fields = Mapping[str, np.ndarray]
+
+# What may be unpacked: for each point that the limit allows, four doubles; and for each that there is, any attributes.
+_BYTES_A_POINT, _MOST_BYTES_A_POINT, _SMALL_BYTES = 32, 4096, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,20 @@ class ReadOptions:
     #: A height map's (column, row, value) times `scale`, plus `offset`, is (x, y, z).
     scale: Vector | None = None
     offset: Vector | None = None
+    #: A depth image's FX, FY, CX, CY and, if given, the STEP of its z.
+    intrinsics: tuple[float, ...] | None = None
     #: Values of z, as stored, that mean "no measurement".
     invalid: tuple[float, ...] = ()
     max_points: int = MAX_POINTS
     viewpoint: Vector | None = None
     #: How to decode a recording. None means as the run that made it did.
-    wire: "WireOptions | None" = None
+    wire: WireOptions | None = None
+    #: To describe a file rather than search it: a mesh is not sampled, and feet stay feet.
+    as_stored: bool = False
+
+    @property
+    def expects_grids(self) -> bool:
+        return bool(self.scale or self.intrinsics)
 
 
 def check_count(count: int, max_points: int = MAX_POINTS) -> int:
@@ -44,6 +52,19 @@ def check_count(count: int, max_points: int = MAX_POINTS) -> int:
     if count > max_points:
         raise InputError(f"{count:,} points are more than the limit of {max_points:,}")
     return count
+
+
+def check_unpacked(size: int, count: int | None, max_points: int = MAX_POINTS) -> None:
+    """Refuse compressed data of `count` points, if that is known, by the bytes that it claims to unpack to."""
+    limit = min(_BYTES_A_POINT * max_points, _MOST_BYTES_A_POINT * (max_points if count is None else count))
+    if size > (limit := max(limit, _SMALL_BYTES)):
+        raise InputError(f"it would unpack to {size:,} bytes, more than the limit of {limit:,}")
+
+
+def one_viewpoint(positions: Sequence[np.ndarray]) -> Vector | None:
+    """Where the scanner stood, if that is one place for all of a file's scans. Writers put 0 where they do not know."""
+    distinct = {(float(x), float(y), float(z)) for x, y, z in positions}
+    return distinct.pop() if len(distinct) == 1 and np.isfinite(positions).all() and np.any(positions) else None
 
 
 def xyz(fields: Fields) -> np.ndarray:
@@ -68,7 +89,8 @@ def library(kind: str, extra: str = "all") -> Iterator[None]:
         yield
     except ImportError as error:
         raise missing_extra(kind, error, extra) from error
-    except (InputError, KeyboardInterrupt, SystemExit, GeneratorExit):
+    except (InputError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except BaseException as error:  # a panic in a Rust extension is not an Exception
-        raise InputError(f"it is truncated, damaged or not {kind} ({error or type(error).__name__})") from error
+        cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        raise InputError(f"it is truncated, damaged or not {kind} ({cause})") from error

@@ -8,9 +8,9 @@ import lzf
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.options import Fields, check_count
-from boltsight.formats.rows import as_text, header_lines, read_counted, whole_number
-from boltsight.frame import MAX_POINTS
+from boltsight.formats.options import Fields, check_count, check_unpacked, one_viewpoint, xyz
+from boltsight.formats.rows import as_text, header_lines, is_number, read_counted, whole_number
+from boltsight.frame import MAX_POINTS, Frame
 
 _TYPES = {"f4", "f8", *(kind + size for kind in "iu" for size in "1248")}
 _MOST_VALUES = 1 << 16
@@ -30,12 +30,28 @@ class _Field:
 
 def read_pcd(file: BinaryIO, max_points: int = MAX_POINTS) -> Fields:
     """Each field's first value."""
+    return _body(file, *_header(file), max_points)
+
+
+def read_pcd_frame(file: BinaryIO, max_points: int) -> Frame:
+    header, lines = _header(file)
+    position = [float(word.replace(",", ".")) for word in header.get("viewpoint", ())[:3] if is_number(word)]
+    viewpoint = one_viewpoint([np.array(position)]) if len(position) == 3 else None
+    return Frame(xyz(_body(file, header, lines, max_points)), viewpoint=viewpoint)
+
+
+def _header(file: BinaryIO) -> tuple[dict[str, list[str]], int]:
+    """Its words by key, and its number of lines."""
     header = {}
     for line, words in enumerate(header_lines(file), 1):  # noqa: B007
         if words:
             header[words[0]] = words[1:]
         if "data" in header:
             break
+    return header, line
+
+
+def _body(file: BinaryIO, header: dict[str, list[str]], line: int, max_points: int) -> Fields:
     count, fields = check_count(_point_count(header), max_points), _fields(header)
     last = fields[-1]
     stride = last.offset + last.count * last.dtype.itemsize
@@ -57,7 +73,7 @@ def read_pcd(file: BinaryIO, max_points: int = MAX_POINTS) -> Fields:
                 _refuse_more(body[count * stride :], count)
             return {entry.name: np.ndarray(count, entry.dtype, body, entry.offset, stride) for entry in fields}
         case ["binary_compressed"]:
-            return _compressed(file.read(), count, fields)
+            return _compressed(file.read(), count, fields, max_points)
     raise InputError(f"its DATA is {' '.join(header['data'])[:40]!r}, not ascii, binary or binary_compressed")
 
 
@@ -98,7 +114,7 @@ def _fields(header: dict[str, list[str]]) -> list[_Field]:
     return fields
 
 
-def _compressed(body: bytes, count: int, fields: list[_Field]) -> Fields:
+def _compressed(body: bytes, count: int, fields: list[_Field], max_points: int) -> Fields:
     """The body is one field after another. PCL leaves its `_` padding out of it, and other writers do not."""
     packed, size = struct.unpack("<II", body[:8].ljust(8, b"\xff"))
     if len(body) < 8 + packed:
@@ -109,6 +125,7 @@ def _compressed(body: bytes, count: int, fields: list[_Field]) -> Fields:
             break
     else:
         raise InputError(f"its compressed data, of {size:,} bytes, does not hold {count:,} points")
+    check_unpacked(size, count, max_points)
     try:
         data = lzf.decompress(body[8 : 8 + packed], size)
     except ValueError:

@@ -1,22 +1,27 @@
 """Which reader a file gets, and what is done to every frame that one gives."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from boltsight.errors import InputError
+from boltsight.errors import NO_MEMORY, InputError
 from boltsight.formats.e57 import read_e57
-from boltsight.formats.heightmap import ScaledFrame, is_marker, read_image
+from boltsight.formats.heightmap import ScaledFrame, is_marker
+from boltsight.formats.images import read_png, read_tiff
 from boltsight.formats.las import read_las
+from boltsight.formats.meshes import read_obj, read_stl
 from boltsight.formats.npy import read_npy, read_npz
 from boltsight.formats.options import ReadOptions, xyz
-from boltsight.formats.pcd import read_pcd
+from boltsight.formats.pcd import read_pcd_frame
 from boltsight.formats.ply import read_ply
 from boltsight.formats.pointcloud2 import decode_pointcloud2
+from boltsight.formats.ptx import read_ptx
 from boltsight.formats.raw import RawLayout
 from boltsight.formats.text import read_text
+from boltsight.formats.unnamed import NUMBERED
 from boltsight.frame import Frame
 
 #: A frame, or what kept one message of a recording from being one.
@@ -24,12 +29,17 @@ Entry = Frame | InputError
 
 FORMATS = {
     **dict.fromkeys((".xyz", ".xyzn", ".xyzrgb", ".pts", ".csv", ".tsv", ".txt", ".asc"), "text"),
-    **dict.fromkeys((".png", ".tif", ".tiff"), "height map"),
+    **dict.fromkeys((".tif", ".tiff"), "TIFF"),
     **dict.fromkeys((".las", ".laz"), "LAS"),
     **dict.fromkeys((".bag", ".db3"), "ROS bag"),
     **dict.fromkeys((".bin", ".raw"), "raw"),
-    **{f".{name.lower()}": name for name in ("PLY", "PCD", "NPY", "NPZ", "E57", "MCAP")},
+    **{f".{name.lower()}": name for name in ("PLY", "PCD", "NPY", "NPZ", "E57", "PTX", "STL", "OBJ", "PNG", "MCAP")},
 }
+
+_SNIFFED_BYTES = 4096
+# No run of binary numbers is only printable characters in lines.
+_UTF16 = re.compile(rb"\xff\xfe(?:[^\0]\0){16}")
+_TEXT = re.compile(rb"(?=.*\d[\r\n\t ,;])[^\0-\x08\x0e-\x1f]*\Z", re.DOTALL)
 
 
 def read_entries(path: Path, options: ReadOptions = ReadOptions()) -> Iterator[Entry]:  # noqa: B008
@@ -39,6 +49,8 @@ def read_entries(path: Path, options: ReadOptions = ReadOptions()) -> Iterator[E
             yield _naming(path, entry) if isinstance(entry, InputError) else _finish(entry, path, options)
     except (InputError, OSError) as error:
         yield _naming(path, error)
+    except MemoryError:
+        yield _naming(path, InputError(NO_MEMORY))
 
 
 def read_frames(path: Path, options: ReadOptions = ReadOptions()) -> Iterator[Frame]:  # noqa: B008
@@ -65,14 +77,24 @@ def format_of(path: Path, options: ReadOptions) -> str:
     path.stat()
     if not path.is_file():
         raise InputError("it is a folder in which no scan was found" if path.is_dir() else "it is not a regular file")
-    name = FORMATS.get(path.suffix.lower(), {None: None, "grid": "text"}.get(options.layout, "raw"))
+    name = FORMATS.get(path.suffix.lower(), {None: None, "grid": "text", NUMBERED: "text"}.get(options.layout, "raw"))
     if name is None:
         raise InputError(f"its ending is not one of {' '.join(sorted(FORMATS))}; for bare numbers, pass --layout")
+    if name == "raw" and options.layout and _is_text(path):
+        return "text"
     if name == "MCAP":
         from boltsight.formats.recording import is_recording
 
         return "recording" if is_recording(path) else name
     return name
+
+
+def _is_text(path: Path) -> bool:
+    """By both its ends, as binary numbers may follow a header of text."""
+    with path.open("rb") as file:
+        start = file.read(_SNIFFED_BYTES)
+        file.seek(max(0, path.stat().st_size - _SNIFFED_BYTES))
+        return bool(_UTF16.match(start) or (_TEXT.match(start) and _TEXT.match(file.read())))
 
 
 def is_scan(path: Path) -> bool:
@@ -86,7 +108,8 @@ def is_bag_folder(path: Path) -> bool:
 
 
 def _finish(frame: Frame, path: Path, options: ReadOptions) -> Frame:
-    return replace(as_told(frame, options), source=str(path))
+    """A viewpoint that the user gives wins over a file's, whose writer may only have meant a shift."""
+    return replace(as_told(frame, options), source=str(path), viewpoint=options.viewpoint or frame.viewpoint)
 
 
 def as_told(frame: Frame, options: ReadOptions) -> Frame:
@@ -112,7 +135,7 @@ def _ply(path: Path, options: ReadOptions) -> list[Frame]:
 
 def _pcd(path: Path, options: ReadOptions) -> list[Frame]:
     with path.open("rb") as file:
-        return [Frame(xyz(read_pcd(file, options.max_points)))]
+        return [read_pcd_frame(file, options.max_points)]
 
 
 def _raw(path: Path, options: ReadOptions) -> list[Frame]:
@@ -156,7 +179,11 @@ _READERS: dict[str, Callable[[Path, ReadOptions], Iterable[Entry]]] = {
     "LAS": read_las,
     "E57": read_e57,
     "raw": _raw,
-    "height map": read_image,
+    "PNG": read_png,
+    "TIFF": read_tiff,
+    "PTX": read_ptx,
+    "STL": read_stl,
+    "OBJ": read_obj,
     "ROS bag": _bag,
     "MCAP": _mcap,
     "recording": _recording,

@@ -24,6 +24,7 @@ from mcap.stream_reader import StreamReader
 from mcap.writer import MCAP0_MAGIC, CompressionType, IndexType, Writer
 
 from boltsight.errors import InputError
+from boltsight.formats.mcap_records import mcap_records
 from boltsight.formats.options import library
 
 VERSION = 1
@@ -164,7 +165,7 @@ def is_recording(path: Path) -> bool:
 
 def describe(path: Path) -> Description:
     with path.open("rb") as file, library("a boltsight recording"):
-        return _description(StreamReader(file, record_size_limit=1 << 24).records)
+        return _description(StreamReader(file, emit_chunks=True, record_size_limit=1 << 24).records)
 
 
 def recording_settings(path: Path) -> Mapping[str, Any]:
@@ -195,7 +196,7 @@ def read_messages(path: Path) -> Iterator[Message]:
 def read_records(path: Path) -> Iterator[Message | Ending | Literal["unclosed"]]:
     """As `read_messages`, and then what is known of the file's end."""
     with path.open("rb") as file, library("a boltsight recording"):
-        found = StreamReader(_Whole(file), validate_crcs=True).records  # type: ignore[arg-type]
+        found = mcap_records(_Whole(file))
         _description(found)
         try:
             for record in found:

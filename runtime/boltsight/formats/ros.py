@@ -1,12 +1,14 @@
 """PointCloud2 topics in ROS 1 bags, ROS 2 bags and MCAP."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from mcap.reader import NonSeekingReader, make_reader
+from mcap import records
+from mcap.reader import make_reader
 
 from boltsight.errors import InputError
+from boltsight.formats.mcap_records import mcap_records
 from boltsight.formats.options import ReadOptions, library
 from boltsight.formats.pointcloud2 import decode_pointcloud2
 from boltsight.frame import Frame
@@ -33,15 +35,26 @@ def read_mcap(path: Path, options: ReadOptions) -> Iterator[Frame | InputError]:
         if (topics := _indexed_topics(path)) is not None:
             topic = _choose(topics, topic)
         seen = set()
-        for schema, channel, message in NonSeekingReader(file, validate_crcs=True).iter_messages(log_time_order=False):
-            if schema and schema.name in _TYPES:
-                seen.add(channel.topic)
-                if topic is None:
-                    _choose(seen, None)
-                if topic is None or _same(channel.topic, topic):
-                    yield _frame(message.data, channel.topic, options)
+        for name, data in _clouds(mcap_records(file, options.max_points)):
+            seen.add(name)
+            if topic is None:
+                _choose(seen, None)
+            if topic is None or _same(name, topic):
+                yield _frame(data, name, options)
         if topics is None:
             _choose(seen, topic)
+
+
+def _clouds(found: Iterable[records.McapRecord]) -> Iterator[tuple[str, bytes]]:
+    """The topic and data of each PointCloud2 message."""
+    schemas, topics = set[int](), dict[int, str]()
+    for record in found:
+        if isinstance(record, records.Schema) and record.name in _TYPES:
+            schemas.add(record.id)
+        elif isinstance(record, records.Channel) and record.schema_id in schemas:
+            topics[record.id] = record.topic
+        elif isinstance(record, records.Message) and record.channel_id in topics:
+            yield topics[record.channel_id], record.data
 
 
 def _indexed_topics(path: Path) -> set[str] | None:

@@ -22,7 +22,8 @@ _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*|,[0-9]+)?|[.,][0-9]+)(?:e[-+
 # How spreadsheets, R and Microsoft's C library write a missing number.
 _SHEET_ERROR = r"#(?:n/a|(?:div/0|value|num|ref|name|null)[!?])"
 _MISSING = re.compile(rf"|na|n/a|null|{_SHEET_ERROR}|-?nan\(\w*\)|-?1\.#\w+", re.I)
-_COMMENT = re.compile(rf'[\s"]*(?!{_SHEET_ERROR})(?:#|//)', re.I)
+# Dassault's exports set each scan line between G08 and G09.
+_COMMENT = re.compile(rf'[\s"]*(?!{_SHEET_ERROR})(?:#|//|G0[89]\s*$)', re.I)
 _SUMMARIES = {"total", "totals", "sum", "mean", "average"}
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -10,9 +10,11 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.formats import gocator
-from boltsight.formats.heightmap import declared_frame, is_grid
+from boltsight.formats.heightmap import declared_frame
 from boltsight.formats.options import Fields, ReadOptions, check_count
 from boltsight.formats.rows import DELIMITERS, Table, as_text, extent, is_comment, is_missing, is_number, split
+from boltsight.formats.stated_grids import read_stated_grid
+from boltsight.formats.unnamed import NUMBERED, check_points, is_grid, without_axes
 from boltsight.frame import MM_PER_UNIT, Frame
 
 _HEAD_LINES = 500
@@ -49,10 +51,13 @@ def read_text(path: Path, options: ReadOptions) -> Iterator[Frame]:
         if gocator.is_export(head):
             yield from gocator.read_surfaces(chain(head, text), options)
             return
+        if stated := read_stated_grid(head, text, options):
+            yield stated
+            return
         start = _find_rows(head, options)
         values = _read_rows(head, text, start, options, counted=path.suffix.lower() == ".pts")
     if start.table.grid:
-        yield declared_frame(values, options)
+        yield declared_frame(without_axes(values), options)
         return
     units = sorted(start.header.units) if start.header else []
     if units and not options.force_units and (len(units) > 1 or units[0] not in MM_PER_UNIT):
@@ -66,7 +71,8 @@ def read_text_fields(path: Path, options: ReadOptions, wanted: re.Pattern[str]) 
         head = _head(text)
         start = _find_rows(head, options)
         width = start.table.width
-        names = start.header.names if start.header else [*"xyz", *(f"{n}/{width}" for n in range(4, width + 1))]
+        unnamed = [*[""] * start.table.columns[0], *"xyz", *(f"{n}/{width}" for n in range(4, width + 1))][:width]
+        names = start.header.names if start.header else unnamed
         columns = [place for place, name in enumerate(names) if name in ("x", "y", "z") or wanted.fullmatch(name)]
         start = _Start(start.line, Table(start.table.delimiter, width, columns), start.header)
         values = _read_rows(head, text, start, options, counted=path.suffix.lower() == ".pts")
@@ -101,16 +107,18 @@ def _read_rows(head: list[str], rest: Iterable[str], start: _Start, options: Rea
     return values
 
 
-def _find_rows(head: list[str], options: ReadOptions) -> _Start:
-    header, previous = None, list[tuple[int, str]]()
+def _find_rows(head: list[str], options: ReadOptions, first_column: int | None = None) -> _Start:
+    """Without a header, x, y and z are the first three columns; or, where no row fits that, the three after a name."""
+    header, previous, skip = None, list[tuple[int, str]](), first_column or int(options.layout == NUMBERED)
     for place, line in enumerate(head):
         if named := _parse_header(line):
             header = named if options.layout != "grid" else None
             previous.clear()
         elif line.strip() and not is_comment(line):
-            if found := _as_first_row(line, header, options):
+            if found := _as_first_row(line, header, options, skip):
                 start = _Start(place, *found)
                 _check_skipped(previous, start, options)
+                _check_unnamed(head[place:], start, options)
                 return start
             previous.append((place + 1, line))
     counts = [int(match[1]) for line in head if (match := _COUNT.fullmatch(line))]
@@ -118,35 +126,58 @@ def _find_rows(head: list[str], options: ReadOptions) -> _Start:
         return _Start(len(head), Table(None, 3, range(3)), None)
     if not previous:
         raise InputError("it is empty")
+    if not (skip or header):
+        return _find_rows(head, options, first_column=1)
     number, line = previous[-1]
     raise InputError(f"it has no rows of x, y and z in plain numbers; line {number} is {line.strip()[:60]!r}")
 
 
-def _as_first_row(line: str, header: _Header | None, options: ReadOptions) -> tuple[Table, _Header | None] | None:
+def _as_first_row(
+    line: str, header: _Header | None, options: ReadOptions, skip: int
+) -> tuple[Table, _Header | None] | None:
     """The table that this line would begin. Of the delimiters that fit, one that leaves no x, y or z empty wins."""
     fits = []
     for delimiter in DELIMITERS:
         cells = split(line, delimiter)
-        named = header if header and extent(cells) <= len(header.names) <= len(cells) else None
+        named = _fitted(header, cells, delimiter) if header else None
         if not named and is_grid(len(cells), options) and len(cells) > 1:
             if all(is_number(cell) or is_missing(cell) for cell in cells):
                 return Table(delimiter, len(cells), range(len(cells)), grid=True), None
             continue
-        columns = [named.names.index(axis) for axis in "xyz"] if named else [0, 1, 2]
+        columns = [named.names.index(axis) for axis in "xyz"] if named else [skip, skip + 1, skip + 2]
         wanted = [cells[column] for column in columns if column < len(cells)]
         if len(wanted) == 3 and any(map(is_number, cells)) and all(is_number(c) or is_missing(c) for c in wanted):
-            width = len(named.names) if named else max(extent(cells), 3)
+            width = len(named.names) if named else max(extent(cells), skip + 3)
             fits.append((all(wanted), Table(delimiter, width, columns), named))
     if not fits:
         return None
     _, table, named = max(fits, key=lambda fit: fit[0])
     cells = split(line, table.delimiter)
     if cells == ["", *map(str, range(len(cells) - 1))]:
-        raise InputError("its first column is an unnamed index: name the columns x, y and z")
-    is_title = header and (header.commented or (table.delimiter is None and len(header.names) > table.width))
+        raise InputError("its first column is an unnamed index: name the columns x, y and z, or pass --layout grid")
+    is_title = header and (header.commented or (table.delimiter is None and table.width == 3))
     if header and not named and not is_title and options.layout is None:
-        raise InputError(f"its header names {len(header.names)} columns, but its first row has {table.width}")
+        raise InputError(
+            f"its header names {len(header.names)} columns, but its first row has {table.width}: mend it, or pass"
+            f" --layout xyz or --layout {NUMBERED}"
+        )
     return table, named
+
+
+def _fitted(header: _Header, cells: list[str], delimiter: str | None) -> _Header | None:
+    """The header with a name for each cell. Between spaces, a name may have several words, as `Point ID` has."""
+    names, width = header.names, len(cells)
+    if extent(cells) <= len(names) <= width:
+        return header
+    if delimiter or len(names) < width or width < 3:
+        return None
+    first = min(map(names.index, "xyz"))
+    if set(names[first : first + 3]) != set("xyz"):
+        return None
+    if first == 0 or width == 3:
+        return replace(header, names=names[first:][:width])
+    is_id = cells[0].isdigit() or not is_number(cells[0])
+    return replace(header, names=names[first - 1 :]) if is_id and len(names) - first == width - 1 else None
 
 
 def _check_skipped(skipped: list[tuple[int, str]], start: _Start, options: ReadOptions) -> None:
@@ -158,17 +189,31 @@ def _check_skipped(skipped: list[tuple[int, str]], start: _Start, options: ReadO
         words = [cell for cell in wanted if not (is_number(cell) or is_missing(cell))]
         if words and sum(map(is_number, wanted)) > (0 if start.header else len(wanted) / 2):
             raise InputError(f"line {number}: {words[0][:40]!r} is not a plain number")
-    is_named = filled and table.delimiter and extent(filled[-1][1]) == table.width > 3
-    if is_named and not (start.header or table.grid or options.layout):
-        number, cells = filled[-1]
+    if not filled or start.header or table.grid or options.layout:
+        return
+    number, cells = filled[-1]
+    if extent(cells) == table.width > 3 and (table.delimiter or not any(map(is_number, cells))):
         raise InputError(
-            f"line {number} names no x, y and z among {', '.join(cells)[:80]!r}: rename them,"
-            " or pass --layout xyz to take the first three columns"
+            f"line {number} names no x, y and z among {', '.join(cells)[:80]!r}: rename them, or pass --layout xyz to"
+            f" take the first three columns, or --layout {NUMBERED} for the three after the first"
         )
 
 
+def _check_unnamed(lines: list[str], start: _Start, options: ReadOptions) -> None:
+    table = start.table
+    if start.header or table.grid or table.columns[0]:
+        return
+    rows = [cells[: table.width] for line in lines if len(cells := split(line, table.delimiter)) >= table.width]
+    values = [
+        [float(c.replace(",", ".")) if is_number(c) else np.nan for c in row]
+        for row in rows
+        if any(map(is_number, row[:3]))
+    ]
+    check_points(np.reshape(values, (-1, table.width)), options)
+
+
 def _parse_header(line: str) -> _Header | None:
-    bare = line.strip().lower().lstrip("#/% ")
+    bare = re.sub(r"^(?:columns|fields|format) ?[:=] *", "", line.strip().lower().lstrip("#/% "))
     for delimiter in DELIMITERS:
         cells = split(bare if delimiter else re.sub(r"\s+(?=[(\[])", "", bare), delimiter)
         cells = cells[: extent(cells)]

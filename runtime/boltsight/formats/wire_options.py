@@ -9,6 +9,8 @@ from boltsight.yaml_file import Strict
 Format = Literal["numpy", "msgpack", "open3d", "pointcloud2", "raw", "custom"]
 Content = Literal["points", "height_map", "profile"]
 Triple = tuple[float, float, float]
+#: A depth image's FX, FY, CX, CY and, if given, the STEP of its z.
+Intrinsics = Annotated[tuple[float, ...], Field(min_length=4, max_length=5)]
 
 PICKLE_REFUSED = "pickled data is refused, because loading it would run the sender's code: send a numeric array"
 
@@ -50,6 +52,7 @@ class WireOptions(Strict):
     scale: Triple | None = None
     offset: Triple = (0.0, 0.0, 0.0)
     invalid: tuple[float, ...] | None = None
+    intrinsics: Intrinsics | None = None
     profiles: ProfileOptions = ProfileOptions()
 
     @field_validator("format", mode="before")

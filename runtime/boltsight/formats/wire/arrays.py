@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from boltsight.formats.options import check_count
 from boltsight.formats.wire.header import Header, Part, parse_header, topic_of
 from boltsight.formats.wire_options import PICKLE_REFUSED
 from boltsight.frame import Frame
-
-#: More values than this are not a point's. Such an array is a height map that was not declared as one.
-MAX_CHANNELS = 32
 
 _NUMERIC = re.compile(r"[<>=|]?(f[248]|[iu][1248])|float(16|32|64)|u?int(8|16|32|64)")
 
@@ -36,7 +33,7 @@ def unpack_numpy(parts: Sequence[Part]) -> Packet:
         )
     header = parse_header(parts[-2])
     topic = topic_of(parts[0]) if len(parts) == 3 else None
-    return Packet(topic, header, lambda: view(header.get("dtype"), header.get("shape"), parts[-1]))
+    return Packet(topic, header, lambda: view(header.get("dtype"), header.get("shape"), parts[-1], _order(header)))
 
 
 def pack_numpy(frame: Frame, topic: str) -> list[Part]:
@@ -48,7 +45,7 @@ def pack_numpy(frame: Frame, topic: str) -> list[Part]:
     return [topic.encode(), json.dumps(header).encode(), points.reshape(-1).view(np.uint8).data]
 
 
-def view(dtype: Any, shape: Any, buffer: Any) -> np.ndarray:
+def view(dtype: Any, shape: Any, buffer: Any, order: Literal["C", "F"] = "C") -> np.ndarray:
     """`buffer` as an array, without a copy: nothing is allocated on a header's word."""
     if dtype is None or shape is None:
         raise InputError(f"the header has no {'dtype' if dtype is None else 'shape'}")
@@ -60,7 +57,14 @@ def view(dtype: Any, shape: Any, buffer: Any) -> np.ndarray:
         raise InputError("the array's data is not bytes")
     if (needed := math.prod(shape) * kind.itemsize) != len(buffer):
         raise InputError(f"shape {shape} of {kind} needs {needed:,} bytes, but the buffer has {len(buffer):,}")
-    return np.frombuffer(buffer, kind).reshape(shape)
+    return np.frombuffer(buffer, kind).reshape(shape, order=order)
+
+
+def _order(header: Header) -> Literal["C", "F"]:
+    """Senders use `order` for other things too, such as a work order."""
+    if (flag := header.get("fortran_order")) not in (None, False, True):
+        raise InputError(f"fortran_order must be true or false, not {flag!r:.40}")
+    return "F" if flag or header.get("order") in ("F", "f") else "C"
 
 
 def _number_type(name: Any) -> np.dtype:

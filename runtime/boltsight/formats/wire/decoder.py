@@ -11,10 +11,11 @@ from pydantic import ValidationError
 
 from boltsight.errors import InputError
 from boltsight.formats.arrivals import Arrival
-from boltsight.formats.heightmap import grid_points
+from boltsight.formats.heightmap import CAMERA, depth_points, grid_points
 from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
-from boltsight.formats.wire.arrays import MAX_CHANNELS, Packet, unpack_numpy
+from boltsight.formats.unnamed import MOST_COLUMNS
+from boltsight.formats.wire.arrays import Packet, unpack_numpy
 from boltsight.formats.wire.bare import unpack_pointcloud2, unpack_raw
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
 from boltsight.formats.wire.header import Header, Part, check, identify, numbers, plain, topic_of, vector
@@ -71,8 +72,10 @@ class Decoder:
             header = plain(packet.header)
             known = identify(packet.topic, header)
             check(header)
-            points = self._points(packet.array(), header)
-            viewpoint = vector(header, "viewpoint") or self._viewpoint
+            array = packet.array()
+            intrinsics = self._intrinsics(array, header)
+            points = self._unprojected(array, header, intrinsics) if intrinsics else self._points(array, header)
+            viewpoint = vector(header, "viewpoint") or (CAMERA if intrinsics else self._viewpoint)
             return replace(known, points=points, units=header.get("units") or self._units, viewpoint=viewpoint)
         except InputError as error:
             known = known or identify(topic_of(parts[0]) if len(parts) > 2 else None, {})
@@ -118,9 +121,9 @@ class Decoder:
         raise InputError(f"content must be 'points', 'height_map' or 'profile', not {content!r:.40}")
 
     def _table(self, array: np.ndarray) -> np.ndarray:
-        if array.ndim not in (2, 3) or not 3 <= array.shape[-1] <= MAX_CHANNELS:
+        if array.ndim not in (2, 3) or not 3 <= array.shape[-1] <= MOST_COLUMNS:
             raise InputError(
-                f"points have the shape (N, C) or (rows, columns, C) with C from 3 to {MAX_CHANNELS}, "
+                f"points have the shape (N, C) or (rows, columns, C) with C from 3 to {MOST_COLUMNS}, "
                 f"not {array.shape}; a height_map or a profile must be declared as the content"
             )
         check_count(array.size // array.shape[-1], self._max_points)
@@ -129,9 +132,27 @@ class Decoder:
     def _scaled(self, heights: np.ndarray, header: Header) -> np.ndarray:
         check_count(heights.size, self._max_points)
         if (scale := vector(header, "scale") or self._options.scale) is None:
-            raise InputError("heights need a scale [x, y, z], in the header or as wire.scale")
-        invalid = numbers(header, "invalid") or self._options.invalid or ()
-        return grid_points(heights, scale, vector(header, "offset") or self._options.offset, invalid)
+            raise InputError(
+                "heights need a scale [x, y, z], in the header or as wire.scale; a depth image, intrinsics"
+            )
+        return grid_points(heights, scale, vector(header, "offset") or self._options.offset, self._invalid(header))
+
+    def _intrinsics(self, array: np.ndarray, header: Header) -> tuple[float, ...] | None:
+        """Only for a grid. Beside points, that key merely describes the camera."""
+        content = header.get("content") or self._options.content
+        is_grid = content == "height_map" or (content == "points" and array.ndim == 2 and array.shape[1] > MOST_COLUMNS)
+        if not is_grid:
+            return None
+        if (given := numbers(header, "intrinsics")) and header.get("scale") is not None:
+            raise InputError("intrinsics are for a depth image, and a scale for a height map: not both")
+        return given or (self._options.intrinsics if header.get("scale") is None else None)
+
+    def _unprojected(self, depths: np.ndarray, header: Header, intrinsics: tuple[float, ...]) -> np.ndarray:
+        check_count(depths.size, self._max_points)
+        return depth_points(depths, intrinsics, self._invalid(header))
+
+    def _invalid(self, header: Header) -> tuple[float, ...]:
+        return numbers(header, "invalid") or self._options.invalid or ()
 
     def _profile(self, array: np.ndarray, header: Header) -> np.ndarray:
         if array.ndim == 1:

@@ -19,13 +19,13 @@ def parse_result(body: Mapping[str, Any]) -> Result:
     lists = {
         "bolts": lambda item: _record(Bolt, {**item, "sigma": _record(Uncertainty, item["sigma"])}),
         "objects": lambda item: _record(DetectedObject, item),
-        "inspection": parse_finding,
+        "inspection": _finding,
     }
     parsed = {name: list(map(parse, body[name])) for name, parse in lists.items() if body.get(name) is not None}
     return _record(Result, {**body, **parsed})
 
 
-def parse_finding(item: Mapping[str, Any]) -> Finding:
+def _finding(item: Mapping[str, Any]) -> Finding:
     sigma = _record(FindingSigma, item.get("sigma", {}))
     return _record(Finding, {**item, "center": tuple(item["center"]), "sigma": sigma})
 

@@ -1,0 +1,73 @@
+"""Text grids under lines of keys and values that give their scale: ESRI's ASCII grid, and Keyence's height CSV."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+import numpy as np
+
+from boltsight.errors import InputError
+from boltsight.formats.heightmap import ScaledFrame, grid_points
+from boltsight.formats.options import ReadOptions, check_count
+from boltsight.formats.rows import DELIMITERS, Table, is_number, split, whole_number
+from boltsight.frame import Frame
+
+_MM = {"mm": 1.0, "um": 1e-3, "μm": 1e-3, "\ufffdm": 1e-3, "nm": 1e-6}
+
+Keys = dict[str, list[str]]
+
+
+def read_stated_grid(head: Sequence[str], rest: Iterable[str], options: ReadOptions) -> Frame | None:
+    """None, with nothing taken from `rest`, where the file is neither."""
+    for delimiter in DELIMITERS:
+        keys, start = _keys(head, delimiter)
+        for sizes, read in ((("nrows", "ncols"), _esri), (("vertical", "horizontal"), _keyence)):
+            if all(keys.get(key) for key in sizes) and (read is _esri or "xy calibration" in keys):
+                rows, columns = (whole_number(keys[key][0], key) for key in sizes)
+                if not check_count(rows * columns, options.max_points):
+                    raise InputError("its grid has no cells")
+                table = Table(delimiter, columns, range(columns), grid=True)
+                values = table.read(chain(head[start:], rest), options.max_points, start + 1)
+                if len(values) != rows:
+                    raise InputError(f"it has {len(values):,} rows where its header states {rows:,}: is it truncated?")
+                return read(values, keys, options)
+    return None
+
+
+def _keys(head: Sequence[str], delimiter: str | None) -> tuple[Keys, int]:
+    """The lines before the first that begins with a number or a hole, and how many they are.
+
+    Keyence ends them with the name of what follows, so a later line of bare separators is a row of holes.
+    """
+    keys: Keys = {}
+    for place, line in enumerate(head):
+        name, *values = split(line.casefold(), delimiter) or [""]
+        if is_number(name) or (not name and (any(values) or (values and "height" in keys))):
+            return keys, place
+        keys[name] = values
+    return keys, len(head)
+
+
+def _number(keys: Keys, *names: str) -> float:
+    text = next((keys[name][0] for name in names if keys.get(name)), "")
+    if not is_number(text):
+        raise InputError(f"its header has no number for {names[0]}")
+    return float(text.replace(",", "."))
+
+
+def _esri(values: np.ndarray, keys: Keys, options: ReadOptions) -> Frame:
+    """Its rows run from north to south."""
+    dx, dy = _number(keys, "cellsize", "dx"), _number(keys, "cellsize", "dy")
+    x = _number(keys, "xllcenter", "xllcorner") + dx / 2 * ("xllcenter" not in keys)
+    y = _number(keys, "yllcenter", "yllcorner") + dy / 2 * ("yllcenter" not in keys) + dy * (len(values) - 1)
+    invalid = (*options.invalid, _number(keys, "nodata_value") if "nodata_value" in keys else -9999)
+    return ScaledFrame(grid_points(values, (dx, -dy, 1.0), (x, y, 0.0), invalid))
+
+
+def _keyence(values: np.ndarray, keys: Keys, options: ReadOptions) -> Frame:
+    if (content := (keys.get("output image data") or ["height"])[0]) != "height":
+        raise InputError(f"it holds {content[:40]!r} data, not heights")
+    units = [*keys["xy calibration"], "", ""][1], [*keys.get("unit", ()), ""][0]
+    if not all(unit in _MM for unit in units):
+        raise InputError(f"its pitch and heights are in {units[0][:20]!r} and {units[1][:20]!r}, not in mm, um or nm")
+    pitch = _number(keys, "xy calibration") * _MM[units[0]]
+    return ScaledFrame(grid_points(values, (pitch, pitch, _MM[units[1]]), invalid=options.invalid), "mm")
