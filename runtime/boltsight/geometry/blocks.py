@@ -51,7 +51,9 @@ def _load_up_to(_: Any, array: Any, offset: Any, count: Any, width: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector, limit = context.get_value_type(kind), spread(context, builder, values[2], count, integers)
         mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(kind.width))), limit)
-        arguments = address_of(context, builder, signature, values, vector), INT32(4), mask, ir.Constant(vector, None)
+        reach = builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(kind.width)), ir.IntType(64)))
+        address = address_of(context, builder, signature, values, vector, reach)
+        arguments = address, INT32(4), mask, ir.Constant(vector, None)
         declared = ir.FunctionType(vector, [each.type for each in arguments])
         name = f"llvm.masked.load.v{kind.width}f32.p0"
         return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), arguments)

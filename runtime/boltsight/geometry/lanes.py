@@ -3,7 +3,7 @@
 They are LLVM's portable vectors, so the same kernel becomes AVX, SSE or NEON code. `+ - * / & ^ << >>`, `min` and
 `max` work lane by lane, with a plain number on the right standing for that number in every lane; `min` and `max` must
 not meet a NaN. `< <= ==` give an integer with a bit for each lane where the comparison holds. Offsets count elements
-from the start of a contiguous array, and nothing is bounds-checked.
+from the start of a contiguous array, and are checked only under NUMBA_BOUNDSCHECK=1.
 """
 
 import operator
@@ -51,13 +51,25 @@ def spread(context: Any, builder: Any, value: Any, given: types.Type, kind: Lane
     return _shuffle(builder, first, [0] * kind.width)
 
 
-def address_of(context: Any, builder: Any, signature: Any, values: Any, vector: ir.Type) -> Any:
-    """Of the array and offset that are a call's first two arguments."""
-    if signature.args[0].layout != "C":
-        raise TypeError(f"offsets need a contiguous array, not {signature.args[0]}")
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+def address_of(context: Any, builder: Any, signature: Any, values: Any, vector: ir.Type, reach: Any = None) -> Any:
+    """Of the array and offset that are a call's first two arguments.
+
+    `reach` is how many elements will be touched from there, where that is not one `vector`.
+    """
+    kind = signature.args[0]
+    if kind.layout != "C":
+        raise TypeError(f"offsets need a contiguous array, not {kind}")
+    array = context.make_array(kind)(context, builder, values[0])
     offset = context.cast(builder, values[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+    if context.enable_boundscheck:
+        size = context.get_abi_sizeof(getattr(vector, "element", vector)) * getattr(vector, "count", 1)
+        reach = size * 8 // kind.dtype.bitwidth if reach is None else reach
+        reach = _INT64(reach) if isinstance(reach, int) else reach
+        before = builder.icmp_signed("<", offset, _INT64(0))
+        outside = builder.or_(before, builder.icmp_signed(">", builder.add(offset, reach), array.nitems))
+        with builder.if_then(builder.and_(outside, builder.icmp_signed(">", reach, _INT64(0))), likely=False):
+            context.call_conv.return_user_exc(builder, IndexError, ("lanes reach outside their array",))
+    return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
 
 
 def _call(builder: Any, name: str, result: ir.Type, *values: Any, fastmath: tuple[str, ...] = ()) -> Any:
@@ -118,7 +130,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start fetching an element that will be needed soon. Any offset is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = address_of(context, builder, signature, values, ir.IntType(8))
+        address = address_of(context, builder, signature, values, ir.IntType(8), reach=0)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
 
     return types.void(array, offset), emit

@@ -48,9 +48,9 @@ def merge_rows(_: Any, kept: Any, offset: Any, fresh: Any, column: Any, spill: A
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), 4)
-        old = address_of(context, builder, signature, values, vector)
-        new = address_of(context, builder, signature.replace(args=signature.args[2:]), values[2:], vector)
+        vector, reach = ir.VectorType(ir.DoubleType(), 4), 15 * 8 + 4
+        old = address_of(context, builder, signature, values, vector, reach)
+        new = address_of(context, builder, signature.replace(args=signature.args[2:]), values[2:], vector, reach)
         old, new = ([builder.gep(table, [INT32(2 * row)]) for row in range(16)] for table in (old, new))
 
         def exchange(rows: list[Any], pairs: Iterator[tuple[int, int]]) -> list[Any]:
