@@ -31,5 +31,5 @@ def open_database(
 def usable_for(path: Path, purpose: str) -> Iterator[None]:
     try:
         yield
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite quotes a damaged schema in its message
         raise InputError(f"{path}: it cannot be used for {purpose}: {error}") from error

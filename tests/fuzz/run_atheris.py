@@ -11,7 +11,10 @@ import atheris
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-with atheris.instrument_imports(include=["boltsight"], exclude=["boltsight.cloud", "boltsight.jit"]):
+# Numba cannot compile instrumented code.
+KERNELS = [f"boltsight.{name}" for name in ("bolts", "cloud", "formats.mesh_scan", "geometry", "jit", "reference")]
+
+with atheris.instrument_imports(include=["boltsight"], exclude=KERNELS):
     from fuzz.targets import TARGETS, feed
 
     import boltsight.formats.playback

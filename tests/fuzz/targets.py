@@ -1,14 +1,17 @@
 """Every parser and decoder behind one function of bytes. Anything but points or an InputError is a fault."""
 
+import base64
 import json
+import sqlite3
 import tempfile
 import warnings
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
 import msgpack
 import numpy as np
+import trimesh
 from formats import samples
 from formats.samples import HEIGHTS, POINTS
 from formats.stacking import Stacking
@@ -16,11 +19,18 @@ from formats.stacking import Stacking
 from boltsight import InputError
 from boltsight.formats import ReadOptions, read_entries
 from boltsight.formats.labelled import read_labelled
+from boltsight.formats.recording import Recorder
 from boltsight.formats.wire.decoder import Decoder
 from boltsight.formats.wire_options import WireOptions
+from boltsight.history.store import FILE, History
+from boltsight.reference import storage
+from boltsight.result import Finding
+from boltsight.station import Progress
+from boltsight.station.state import PartState, PassState, SenderState
 
 MAX_POINTS = 100_000
 PART, MESSAGE = b"<PART>", b"<MESSAGE>"
+REFERENCE = (Path(__file__).parents[1] / "released/cover.yaml").read_text()
 
 _folder = tempfile.TemporaryDirectory()
 
@@ -63,6 +73,41 @@ def _decode(data, **options):
     return len(frames)
 
 
+def _read_history(data):
+    with tempfile.TemporaryDirectory(dir=_folder.name) as folder, suppress(InputError):
+        Path(folder, FILE).write_bytes(data)
+        with closing(History(Path(folder), "")) as history:
+            return len(history.progress().passes) * len(history.unsent())
+    return 0
+
+
+def _history():
+    parts = [PartState(3, "car", "cover.yaml", None, "mm")]
+    passes = [PassState("k", "A", "A", 1, 2, {}, {"train": 7}, parts, finished=[(None, "left")])]
+    findings = {("k", 0): [Finding("1", (0, 1, 2), "loose", 0.5)]}
+    with closing(History(Path(_folder.name), "")) as history:
+        history.note_progress(Progress(passes, findings, [SenderState((None, "left"), 4, ("k",), (), ())]))
+        history.note_summary(("k", 0, 0), {"end_ns": 2, "sound": False})
+    # Small pages, so that most mutations meet a row.
+    with closing(sqlite3.connect(history.path)) as rows:
+        rows.executescript("PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM")
+    return history.path.read_bytes()
+
+
+def _read_reference(blob):
+    """`blob` is the packed block of a file whose other lines are sound."""
+    lines = REFERENCE.partition("measured: |")[0] + f"measured: '{base64.b64encode(blob).decode()}'"
+    with suppress(InputError):
+        return len(storage.read(_file("a.yaml", lines.encode()))[1])
+    return 0
+
+
+def _recording():
+    with Recorder(Path(_folder.name, "seed.mcap"), settings={"units": "mm"}) as recorder:
+        recorder.write(_recipe(POINTS).split(PART), 1)
+    return recorder.paths[0].read_bytes()
+
+
 def _recipe(array, **header):
     header |= {"dtype": array.dtype.name, "shape": array.shape, "seq": 3, "units": "mm", "viewpoint": [0, 0, 9]}
     return PART.join([b"scan", json.dumps(header).encode(), array.tobytes()])
@@ -80,6 +125,10 @@ def _targets():
     heights = _recipe(HEIGHTS, content="height_map", scale=[1, 1, 0.1], offset=[0, 0, 1], invalid=[5])
     glued = b"scan|" + (12).to_bytes(4, "little") + data
 
+    depths = _recipe(HEIGHTS, content="height_map", intrinsics=[90, 90, 2, 1, 0.1], order="F")
+    tiffs = [samples.tiff(HEIGHTS, byteorder=">", compression="zlib"), samples.tiff(POINTS[None], photometric="rgb")]
+    box = trimesh.creation.box()
+
     def ending(suffix):
         return [content for name, content in files.items() if name.endswith(suffix)]
 
@@ -89,6 +138,14 @@ def _targets():
         "text": (partial(_read, "a.pts"), [*ending(".pts"), *map(str.encode, texts)]),
         "gocator": (partial(_read, "a.csv"), [samples.GOCATOR.encode()]),
         "grid": (partial(_read, "a.csv", layout="grid", scale=(1, 1, 1)), [b"title\n1,,3\n,,\n4,5,6\n"]),
+        "stated grids": (partial(_read, "a.asc"), [samples.ESRI.encode(), samples.KEYENCE.encode()]),
+        "tiff": (partial(_read, "a.tif", intrinsics=(9, 9, 1, 1)), tiffs),
+        "ptx": (partial(_read, "a.ptx"), ending(".ptx")),
+        "stl": (partial(_read, "a.stl", units="mm"), [samples.stl(box), samples.stl(box, "stl_ascii")]),
+        "obj": (partial(_read, "a.obj", units="mm"), [samples.OBJ.encode()]),
+        "las": (partial(_read, "a.las"), [samples.las(system="EPSG:2263")]),
+        "history": (_read_history, [_history()]),
+        "reference": (_read_reference, [base64.b64decode(REFERENCE.partition("measured: |")[2])]),
         "labelled": (_read_labelled, [samples.rows("{} {} {} 0 0 1 0").encode(), b"//X,Y,Z,label\n1\n1,2,3,1\n"]),
         "npy": (
             partial(_read, "a.npy"),
@@ -96,8 +153,11 @@ def _targets():
         ),
         "npz": (partial(_read, "a.npz"), [samples.saved(np.savez, points=POINTS)]),
         "pointcloud2": (partial(_read, "a.bin", layout="pointcloud2"), clouds),
-        "recording": (partial(_read, "a.mcap"), [(Path(samples.__file__).parent / "version-1.mcap").read_bytes()]),
-        "wire numpy": (_decode, [_recipe(POINTS), heights, profiles]),
+        "recording": (
+            partial(_read, "a.mcap"),
+            [(Path(samples.__file__).parent / "version-1.mcap").read_bytes(), _recording()],
+        ),
+        "wire numpy": (_decode, [_recipe(POINTS), heights, profiles, depths]),
         "wire msgpack": (partial(_decode, format="msgpack"), [msgpack.packb(packed)]),
         "wire open3d": (partial(_decode, format="open3d"), [b"".join(map(msgpack.packb, open3d))]),
         "wire pointcloud2": (partial(_decode, format="pointcloud2"), clouds),

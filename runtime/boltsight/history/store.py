@@ -6,26 +6,30 @@ import json
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
+from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
+
+from pydantic import TypeAdapter
 
 from boltsight.database import open_database, usable_for
 from boltsight.errors import InputError
-from boltsight.formats.wire.results import parse_finding
 from boltsight.result import Finding, published
 from boltsight.station import PassSummary, Progress
-from boltsight.station.state import PartState, PassState, SenderState
+from boltsight.station.state import PassState, SenderState
 
 VERSION = 1
 FILE = "history.sqlite"
 
 #: A pass's key, the part's place in it, and the revision.
 SummaryKey = tuple[str, int, int]
+Record = TypeVar("Record")
 
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _PURPOSE = "the history"
 _TABLES = (
     "CREATE TABLE passes (key TEXT PRIMARY KEY, station TEXT, carried_on_until_ns INTEGER, state TEXT)",
@@ -67,16 +71,18 @@ class History:
         self.unwritten = 0
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._station, self._lock = _claim(folder, name)
+            self._station, lock = _claim(folder, name)
         except OSError as error:
             raise InputError(
                 f"{folder}: the history cannot be kept there ({error.strerror}); set history.path"
             ) from None
-        self._rows = open_database(self.path, _PURPOSE, b"bhis", VERSION, _TABLES)
-        with usable_for(self.path, _PURPOSE):
+        with ExitStack() as opened, usable_for(self.path, _PURPOSE):
+            opened.enter_context(lock)
+            self._rows = opened.enter_context(closing(open_database(self.path, _PURPOSE, b"bhis", VERSION, _TABLES)))
             self._rows.executescript(
                 f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = {_BUSY_MS}"
             )
+            self._opened = opened.pop_all()
         # In the order of writing: by statement, and by what a row stands for, so that a newer one replaces it.
         statements = _SAVE_PASS, _SAVE_FINDING, _SAVE_SENDER, _SAVE_SUMMARY, _MARK_UNSENT, _MARK_SENT
         self._waiting: dict[str, dict[object, dict[str, Any]]] = {statement: {} for statement in statements}
@@ -86,20 +92,20 @@ class History:
         """Where this station had come to."""
         with usable_for(self.path, _PURPOSE):
             self._forget()
-            passes = [_pass(json.loads(state)) for (state,) in self._own("SELECT state FROM passes")]
+            passes = [self._parsed(PassState, state) for (state,) in self._own("SELECT state FROM passes")]
+            senders = [self._parsed(SenderState, state) for (state,) in self._own("SELECT state FROM senders")]
             findings = defaultdict[tuple[str, int], list[Finding]](list)
             query = "SELECT pass, part, finding FROM findings JOIN passes ON pass = key"
             for key, part, finding in self._own(query, "findings.rowid"):
-                findings[key, part].append(parse_finding(json.loads(finding)))
-            return Progress(
-                passes, findings, [_sender(json.loads(row)) for (row,) in self._own("SELECT state FROM senders")]
-            )
+                findings[key, part].append(self._parsed(Finding, finding))
+            return Progress(passes, findings, senders)
 
     def unsent(self) -> list[tuple[SummaryKey, dict[str, Any]]]:
         """The summaries that were stored, and never left the process."""
         query = "SELECT pass, part, revision, summary FROM unsent JOIN summaries USING (station, pass, part, revision)"
         with usable_for(self.path, _PURPOSE):
-            return [((key, part, at), json.loads(body)) for key, part, at, body in self._own(query, "unsent.rowid")]
+            rows = self._own(query, "unsent.rowid")
+            return [((key, part, revision), self._parsed(dict, body)) for key, part, revision, body in rows]
 
     def note_progress(self, progress: Progress) -> None:
         for state in progress.passes:
@@ -146,11 +152,16 @@ class History:
     def close(self) -> None:
         self._retry_at = 0.0
         self.write()
-        self._rows.close()
-        self._lock.close()
+        self._opened.close()
 
     def _own(self, query: str, order: str = "rowid") -> sqlite3.Cursor:
         return self._rows.execute(f"{query} WHERE station = ? ORDER BY {order}", (self._station,))
+
+    def _parsed(self, kind: type[Record], stored: str) -> Record:
+        try:
+            return _adapter(kind).validate_python(json.loads(stored))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.path}: a row is damaged; restore the file, or move it away") from error
 
     def _forget(self) -> None:
         for statement in _FORGET:
@@ -180,14 +191,3 @@ def _claim(folder: Path, name: str) -> tuple[str, BinaryIO]:
 
 def _named(key: SummaryKey) -> dict[str, Any]:
     return dict(zip(("pass", "part", "revision"), key, strict=True))
-
-
-def _pass(stored: dict[str, Any]) -> PassState:
-    stored["parts"] = [PartState(**part) for part in stored["parts"]]
-    stored |= {senders: list(map(tuple, stored[senders])) for senders in ("finished", "unconfirmed")}
-    return PassState(**stored)
-
-
-def _sender(stored: dict[str, Any]) -> SenderState:
-    passes, bypassed, companions = stored["passes"], stored["bypassed"], map(tuple, stored["companions"])
-    return SenderState(tuple(stored["key"]), stored["seq"], tuple(passes), tuple(bypassed), tuple(companions))
