@@ -1,11 +1,11 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t boltsight .
 FROM python:3.12-slim
 
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md deploy/requirements.lock /src/
 COPY runtime /src/runtime
 COPY training /src/training
 COPY export /src/export
-RUN python -m venv /opt/boltsight && /opt/boltsight/bin/pip install --no-cache-dir '/src'
+RUN python -m venv /opt/boltsight && /opt/boltsight/bin/pip install --no-cache-dir -c /src/requirements.lock '/src'
 RUN mkdir -p /var/cache/boltsight /var/lib/boltsight && chown 10001 /var/cache/boltsight /var/lib/boltsight
 COPY deploy/boltsight.yaml /etc/boltsight/
 

@@ -64,6 +64,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} is not keeping up with the scanner"}
 
+      - alert: BoltsightGpuUnused
+        expr: boltsight_gpu_unused == 1
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has an NVIDIA driver but runs on the CPU; its log says why"}
+
       - alert: BoltsightDiskFailing
         expr: increase(boltsight_unwritten_total[10m]) > 0
         labels: {severity: critical}

@@ -10,11 +10,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
+from packaging.requirements import Requirement
 from stream.rig import message, one_bolt, until
 
 from boltsight.config import load_config
@@ -64,6 +66,26 @@ def test_the_cuda_container_file_has_the_same_steps_but_for_its_extra():
     )
     assert cuda == [step.replace("'/src'", "'/src[cuda]'") for step in cpu] != cpu
     assert "cuda" in importlib.metadata.metadata("boltsight").get_all("Provides-Extra")
+
+
+def test_the_lock_file_pins_every_dependency_to_a_version_that_the_project_admits():
+    lines = (DEPLOY / "requirements.lock").read_text().splitlines()
+    pins = [Requirement(line) for line in lines if not line.startswith("#")]
+    for needed in needed_with_cuda():
+        versions = [str(pin.specifier).removeprefix("==") for pin in pins if pin.name == needed.name]
+        assert versions and all(map(needed.specifier.contains, versions)), needed
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_the_cuda_extra_never_adds_a_second_onnx_runtime(machine):
+    runtimes = [each for each in needed_with_cuda() if "onnxruntime" in each.name]
+    there = {"platform_machine": machine, "sys_platform": "linux"}
+    assert len({each.name for each in runtimes if each.marker.evaluate(there)}) == 1
+
+
+def needed_with_cuda():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    return map(Requirement, project["dependencies"] + project["optional-dependencies"]["cuda"])
 
 
 def test_the_compose_file_names_files_that_exist():

@@ -1,5 +1,6 @@
 """ONNX Runtime sessions that own no threads, and running one on the CPU."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from boltsight.threads import parallel_map
 Arrays = Mapping[str, np.ndarray]
 
 CPU = "CPUExecutionProvider"
-_FATAL_ONLY = 4
+FATAL_ONLY = 4
 
 
 def session_options() -> ort.SessionOptions:
@@ -20,7 +21,7 @@ def session_options() -> ort.SessionOptions:
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Errors are raised, so logging them too would only repeat them.
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     return options
 
 
@@ -29,6 +30,13 @@ def open_session(
 ) -> ort.InferenceSession:
     """A session that never changes provider behind the caller's back."""
     return ort.InferenceSession(graph, options or session_options(), providers=providers, enable_fallback=0)
+
+
+def cause(error: Exception) -> str:
+    """An error of ONNX Runtime in one line. Hundreds of characters of C++ signatures precede one from CUDA."""
+    text = " ".join(str(error).split())
+    found = re.search(r"\b(?:CU[A-Z]+|NCCL) (?:failure|error).*?(?= ; |$)", text)
+    return (found[0] if found else text)[:300]
 
 
 def blank_arrays(ports: Sequence[ort.NodeArg], count: int) -> dict[str, np.ndarray]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from boltsight.config import Config
-from boltsight.errors import InputError
+from boltsight.errors import NO_MEMORY, InputError
 from boltsight.frame import Frame
+from boltsight.inference.driver import NO_DRIVER
 from boltsight.inspection import inspect, load_reference
 from boltsight.inspection.alignment import Misfit
 from boltsight.inspection.site_search import warm_up
@@ -51,6 +52,10 @@ class Engine:
         """Why `device: auto` did not get the GPU."""
         return next(filter(None, (model.fallback for model in self.pipeline.models.values())), None)
 
+    @property
+    def gpu_unused(self) -> bool:
+        return self.fallback not in (None, NO_DRIVER)
+
     def warm_up(self) -> None:
         self.pipeline.warm_up()
         if self.references:
@@ -70,7 +75,7 @@ class Engine:
         except InputError as error:
             return failed(frame, str(error))
         except Exception as error:
-            cause = "there is not enough memory for it" if isinstance(error, MemoryError) else repr(error)
+            cause = NO_MEMORY if isinstance(error, MemoryError) else repr(error)
             return replace(failed(frame, f"detection failed: {cause}"), crash=traceback.format_exc())
 
     def _examine(self, frame: Frame, behind: bool) -> Examined:

@@ -170,6 +170,7 @@ class Daemon:
             "verdicts": dict(self._publisher.verdicts),
             "disk": {name: {"unwritten": disk.unwritten, "error": disk.error} for name, disk in disks.items() if disk},
             "models": station.engine.models if station else {},
+            "gpu_unused": int(bool(station and station.engine.gpu_unused)),
             "references": station.engine.described_references if station else [],
         }
 

@@ -42,6 +42,7 @@ _GAUGES = {
     "queue_bytes": "The size of the frames that wait.",
     "queue_limit_bytes": "The most that may wait.",
     "open_passes": "Passes under way.",
+    "gpu_unused": "1 if `device: auto` found an NVIDIA driver, and yet a model runs on the CPU.",
     "input_peers": "Senders connected.",
     "output_peers": "Subscribers or consumers connected.",
 }
