@@ -63,6 +63,7 @@ def test_x_y_and_z_are_found(read, name, content, options):
         ("a.tif", tiff(np.ones((4, 4, 3), np.uint16), photometric="rgb"), UNIT_SCALE, "a picture"),
         ("a.asc", samples.ESRI.replace("nrows 2", "nrows 3"), {}, "2 rows where its header states 3"),
         ("a.csv", samples.KEYENCE.replace('"Height"', '"Optical"'), {}, "not heights"),
+        ("a.csv", samples.KEYENCE.replace("Calibration", "Kalibrierung"), {}, "no number for xy calibration"),
         ("a.las", samples.las(system="EPSG:4326"), {}, "angles"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
@@ -100,7 +101,7 @@ def test_whole_numbers_of_32_bits_and_their_markers(read, kind, marker):
 
 def test_grids_that_state_their_scale(read):
     assert_array_equal(read("a.asc", samples.ESRI).points[[0, 5, 7]], [[11, 23, 1], [13, 21, np.nan], [17, 21, 8]])
-    frame = read("a.csv", samples.KEYENCE)
+    frame = read("a.csv", samples.KEYENCE.replace(" ", "\xa0"))
     assert_allclose(frame.points[[1, 2, 5]], [[0.047, 0, 2.5], [0.094, 0, np.nan], [0.094, 0.047, 6.5]])
     assert frame.units == "mm"
 

@@ -12,6 +12,7 @@ from boltsight.formats.rows import DELIMITERS, Table, is_number, split, whole_nu
 from boltsight.frame import Frame
 
 _MM = {"mm": 1.0, "um": 1e-3, "μm": 1e-3, "\ufffdm": 1e-3, "nm": 1e-6}
+_KEYENCE_KEYS = {"xy calibration", "output image data"}
 
 Keys = dict[str, list[str]]
 
@@ -21,7 +22,7 @@ def read_stated_grid(head: Sequence[str], rest: Iterable[str], options: ReadOpti
     for delimiter in DELIMITERS:
         keys, start = _keys(head, delimiter)
         for sizes, read in ((("nrows", "ncols"), _esri), (("vertical", "horizontal"), _keyence)):
-            if all(keys.get(key) for key in sizes) and (read is _esri or "xy calibration" in keys):
+            if all(keys.get(key) for key in sizes) and (read is _esri or keys.keys() & _KEYENCE_KEYS):
                 rows, columns = (whole_number(keys[key][0], key) for key in sizes)
                 if not check_count(rows * columns, options.max_points):
                     raise InputError("its grid has no cells")
@@ -43,7 +44,7 @@ def _keys(head: Sequence[str], delimiter: str | None) -> tuple[Keys, int]:
         name, *values = split(line.casefold(), delimiter) or [""]
         if is_number(name) or (not name and (any(values) or (values and "height" in keys))):
             return keys, place
-        keys[name] = values
+        keys[" ".join(name.split())] = values
     return keys, len(head)
 
 
@@ -66,8 +67,9 @@ def _esri(values: np.ndarray, keys: Keys, options: ReadOptions) -> Frame:
 def _keyence(values: np.ndarray, keys: Keys, options: ReadOptions) -> Frame:
     if (content := (keys.get("output image data") or ["height"])[0]) != "height":
         raise InputError(f"it holds {content[:40]!r} data, not heights")
-    units = [*keys["xy calibration"], "", ""][1], [*keys.get("unit", ()), ""][0]
+    pitch = _number(keys, "xy calibration")
+    units = [*keys["xy calibration"], ""][1], [*keys.get("unit", ()), ""][0]
     if not all(unit in _MM for unit in units):
         raise InputError(f"its pitch and heights are in {units[0][:20]!r} and {units[1][:20]!r}, not in mm, um or nm")
-    pitch = _number(keys, "xy calibration") * _MM[units[0]]
+    pitch *= _MM[units[0]]
     return ScaledFrame(grid_points(values, (pitch, pitch, _MM[units[1]]), invalid=options.invalid), "mm")
