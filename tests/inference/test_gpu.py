@@ -8,14 +8,14 @@ import pytest
 
 from boltsight.errors import InputError
 from boltsight.inference import Backend, Model, shipped_model
-from boltsight.inference.gpu import NoGpu, gpu_name
+from boltsight.inference.driver import NoGpu, first_card
 from boltsight.inference.model import disagreement
 from boltsight.inference.session import open_session, session_options
 from boltsight.pipeline import Pipeline
 from boltsight.stream.demo import load_scans
 
 try:
-    gpu_name()
+    first_card()
 except NoGpu as reason:
     pytestmark = pytest.mark.skip(reason=f"needs a GPU: {reason}")
 

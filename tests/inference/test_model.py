@@ -1,6 +1,7 @@
 """Models on the CPU, and the GPU's code paths as far as they run without one."""
 
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from onnx import parser
 
 from boltsight.errors import InputError
 from boltsight.inference import Backend, Metadata, Model, gpu, shipped_model
+from boltsight.inference.driver import Card
 from boltsight.inference.model import disagreement
 from boltsight.inference.session import open_session
 from boltsight.threads import parallel_map
@@ -132,7 +134,7 @@ def test_without_a_gpu_auto_says_why_and_cuda_refuses(path, monkeypatch):
     def absent():
         raise gpu.NoGpu("no NVIDIA driver is installed")
 
-    monkeypatch.setattr(gpu, "gpu_name", absent)
+    monkeypatch.setattr(gpu, "first_card", absent)
     model = Model(path, "objects")
     assert (model.provider, model.fallback) == ("cpu", "no NVIDIA driver is installed")
     with pytest.raises(InputError, match="device is 'cuda', but no NVIDIA driver"):
@@ -142,11 +144,25 @@ def test_without_a_gpu_auto_says_why_and_cuda_refuses(path, monkeypatch):
 def test_a_provider_that_is_listed_but_does_not_load_is_not_taken_for_a_gpu(path, monkeypatch, capfd):
     if Model(path, "objects").provider != "cpu":
         pytest.skip("the CUDA provider loads here")
-    monkeypatch.setattr(gpu, "gpu_name", lambda: "a GPU without its libraries")
+    monkeypatch.setattr(gpu, "first_card", lambda: Card("a GPU without its libraries", (8, 6), (13, 0)))
     with pytest.raises(InputError, match="device is 'cuda', but"):
         Model(path, "objects", Backend("cuda"))
+    with pytest.raises(InputError, match="install TensorRT 10"):
+        Model(path, "objects", Backend("cuda", tensorrt=True, cache_dir=path.parent))
     assert Model(path, "objects").provider == "cpu"
-    assert capfd.readouterr().out == ""
+    assert os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
+    assert tuple(capfd.readouterr()) == ("", "")
+
+
+def test_without_tensorrt_auto_takes_cuda(path, pretend_gpu, monkeypatch):
+    def only_cuda(graph, sha256, inputs, backend):
+        if backend.tensorrt:
+            raise gpu.NoGpu("no TensorRT")
+        return open_session(graph)
+
+    monkeypatch.setattr("boltsight.inference.model.open_gpu_session", only_cuda)
+    model = Model(path, "objects", Backend(tensorrt=True))
+    assert (model.provider, model.fallback) == ("cuda", "no TensorRT")
 
 
 def test_a_gpu_that_gives_wrong_answers_is_not_used(path, tmp_path, pretend_gpu):

@@ -56,11 +56,12 @@ def _machine() -> dict[str, Any]:
     import numba
     import onnxruntime
 
-    from boltsight.inference.gpu import NoGpu, gpu_name
+    from boltsight.inference.driver import NoGpu, first_card
     from boltsight.threads import thread_count
 
     try:
-        gpu = gpu_name()
+        card = first_card()
+        gpu = card.too_old or card.without_kernels or str(card)
     except NoGpu as reason:
         gpu = f"none ({reason})"
     return {
@@ -77,7 +78,7 @@ def _model(model: "Model", on_cpu: "Model") -> dict[str, Any]:
 
     facts: dict[str, Any] = {"file": str(model.path), "sha256": model.sha256, "provider": model.provider}
     if model.fallback:
-        facts["not on the gpu because"] = model.fallback
+        facts["not on the gpu because" if model.provider == "cpu" else "not on tensorrt because"] = model.fallback
     if model.provider != "cpu":
         probe = model.probe(8)
         facts["difference from the cpu"] = float(f"{disagreement(model.run(probe), on_cpu.run(probe)):.2g}")

@@ -1,12 +1,10 @@
 """Running a model on an NVIDIA GPU."""
 
 import contextlib
-import ctypes
 import functools
 import io
 import os
 import re
-import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -16,7 +14,8 @@ import numpy as np
 import onnxruntime as ort
 
 from boltsight.inference.backend import Backend
-from boltsight.inference.session import Arrays, blank_arrays, open_session, session_options
+from boltsight.inference.driver import NoGpu, first_card
+from boltsight.inference.session import FATAL_ONLY, Arrays, blank_arrays, open_session, session_options
 
 #: Every batch is padded to one of these, so that no live frame meets a shape for the first time.
 BATCH_SIZES = (1, 8, 32)
@@ -24,45 +23,32 @@ BATCH_SIZES = (1, 8, 32)
 _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 
 
-class NoGpu(Exception):
-    """The GPU cannot be used. The text says why."""
-
-
-def gpu_name() -> str:
-    """The first GPU, as its driver names it. This is much quicker than letting ONNX Runtime try and fail."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError as error:
-        raise NoGpu("no NVIDIA driver is installed") from error
-    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
-    status = (
-        driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0) or driver.cuDeviceGetName(name, 256, device)
-    )
-    if status:
-        raise NoGpu(f"the NVIDIA driver offers no GPU (CUDA error {status})")
-    return name.value.decode()
-
-
 def open_gpu_session(graph: bytes, sha256: str, inputs: Arrays, backend: Backend) -> ort.InferenceSession:
     """A session on the provider that `backend` asks for, or NoGpu. `inputs` gives the shapes."""
-    name = gpu_name()
+    card = first_card()
+    if card.too_old:
+        raise NoGpu(card.too_old)
     wanted = _TENSORRT if backend.tensorrt else _CUDA
     if wanted not in ort.get_available_providers():
         raise NoGpu(f"this build of ONNX Runtime has no {wanted}")
-    _load_libraries()
-    # TF32 would round every product to 10 bits, and results would depend on the machine.
+    missing = _load_libraries()
     providers: list[tuple[str, dict[str, Any]]] = [(_CUDA, {"use_tf32": 0})]
     if backend.tensorrt:
-        cache = engine_cache(backend, sha256, name)
+        cache = engine_cache(backend, sha256, card.name)
         cache.mkdir(parents=True, exist_ok=True)
         providers.insert(0, (_TENSORRT, tensorrt_options(inputs, backend.fp16, cache)))
     elif backend.fp16:
         graph = to_half(graph)
-    session = open_session(graph, providers)
-    # ONNX Runtime leaves out a provider that does not load, and raises nothing.
+    remedy = "install TensorRT 10 on LD_LIBRARY_PATH" if backend.tensorrt else "install the `cuda` extra"
+    try:
+        session = open_session(graph, providers)
+    except RuntimeError as error:
+        if not (backend.tensorrt and "TensorRT libraries" in str(error)):
+            raise
+        raise NoGpu(f"{wanted} did not load: {remedy}") from error
+    # ONNX Runtime leaves out a CUDA provider that does not load, and raises nothing.
     if session.get_providers()[0] != wanted:
-        remedy = "TensorRT" if backend.tensorrt else "the `cuda` extra, and a driver for CUDA 13"
-        raise NoGpu(f"{wanted} did not load: install {remedy}")
+        raise NoGpu(f"{wanted} did not load: {remedy}{f' ({missing})' if missing else ''}")
     return session
 
 
@@ -103,10 +89,15 @@ def to_half(graph: bytes) -> bytes:
 
 
 @functools.cache
-def _load_libraries() -> None:
-    # It reports on standard output, which belongs to the results.
-    with contextlib.redirect_stdout(io.StringIO()):
+def _load_libraries() -> str:
+    """What ONNX Runtime says of the first of NVIDIA's libraries that is not there."""
+    # TF32 would round every product to 10 bits, and results would depend on the card. TensorRT heeds only this.
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    # Providers log as plain text, outside any session. What matters of it is raised.
+    ort.set_default_logger_severity(FATAL_ONLY)
+    with contextlib.redirect_stdout(io.StringIO()) as report:
         ort.preload_dlls()
+    return next((line for line in report.getvalue().splitlines() if line.startswith("Failed")), "")
 
 
 class BoundRunner:

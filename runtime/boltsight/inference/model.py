@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.inference.backend import Backend, Provider
-from boltsight.inference.gpu import BATCH_SIZES, BoundRunner, NoGpu, open_gpu_session
+from boltsight.inference.driver import NoGpu
+from boltsight.inference.gpu import BATCH_SIZES, BoundRunner, open_gpu_session
 from boltsight.inference.metadata import KEY, Metadata, ModelTask
-from boltsight.inference.session import Arrays, CpuRunner, blank_arrays, open_session
+from boltsight.inference.session import Arrays, CpuRunner, blank_arrays, cause, open_session
 
 # How far a GPU may stray from the CPU, as a share of the largest output.
 _FP32_TOLERANCE, _FP16_TOLERANCE = 1e-2, 1e-1
@@ -38,7 +40,7 @@ class Model:
         try:
             session = open_session(graph)
         except Exception as error:  # ONNX Runtime's errors share no other base.
-            raise InputError(f"{self.path}: not a usable ONNX model ({_one_line(error)})") from error
+            raise InputError(f"{self.path}: not a usable ONNX model ({cause(error)})") from error
         self.metadata = Metadata.from_json(session.get_modelmeta().custom_metadata_map.get(KEY), self.path)
         if self.metadata.task != task:
             raise InputError(f"{self.path}: is a model for {self.metadata.task}, not for {task}")
@@ -46,19 +48,12 @@ class Model:
             raise InputError(f"{self.path}: its shapes must be fixed but for the batch")
         self.sha256 = hashlib.sha256(graph).hexdigest()
         self.provider: Provider = "cpu"
-        #: Why `auto` did not get the GPU.
+        #: Why `auto` did not get the GPU, or did not get TensorRT.
         self.fallback: str | None = None
         self._inputs = blank_arrays(session.get_inputs(), 0)
         self._outputs = blank_arrays(session.get_outputs(), 0)
         self._runner: Callable[[Arrays, int], dict[str, np.ndarray]] = CpuRunner(session)
-        backend = backend or Backend()
-        if backend.device != "cpu":
-            try:
-                self._move_to_gpu(graph, backend)
-            except Exception as error:
-                self.fallback = _one_line(error)
-                if backend.device == "cuda":
-                    raise InputError(f"device is 'cuda', but {self.fallback}") from error
+        self._try_gpu(graph, backend or Backend())
 
     def run(self, inputs: Arrays) -> dict[str, np.ndarray]:
         """The outputs, by name, for a batch of any size."""
@@ -86,6 +81,18 @@ class Model:
             for name, blank in self._inputs.items()
         }
 
+    def _try_gpu(self, graph: bytes, backend: Backend) -> None:
+        if backend.device == "cpu":
+            return
+        try:
+            self._move_to_gpu(graph, backend)
+        except Exception as error:
+            self.fallback = cause(error)
+            if backend.device == "cuda":
+                raise InputError(f"device is 'cuda', but {self.fallback}") from error
+            if backend.tensorrt:
+                self._try_gpu(graph, replace(backend, tensorrt=False))
+
     def _move_to_gpu(self, graph: bytes, backend: Backend) -> None:
         """A GPU counts as working once it has given the CPU's answer."""
         runner = BoundRunner(open_gpu_session(graph, self.sha256, self._inputs, backend))
@@ -94,7 +101,3 @@ class Model:
         if not gap <= (_FP16_TOLERANCE if backend.fp16 else _FP32_TOLERANCE):
             raise NoGpu(f"the GPU's output differs from the CPU's by {gap:.1%}")
         self._runner, self.provider = runner, "tensorrt" if backend.tensorrt else "cuda"
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]

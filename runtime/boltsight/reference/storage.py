@@ -5,7 +5,6 @@ import io
 import json
 import os
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -16,7 +15,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from boltsight.bolts.sizes import SIZES
-from boltsight.errors import InputError
+from boltsight.errors import NO_MEMORY, InputError
 from boltsight.frame import MM_PER_UNIT, Units
 from boltsight.reference.heads import MeasuredHead, Site
 from boltsight.reference.record import LiftLimit, Limits, Reference, TurnLimit
@@ -30,6 +29,8 @@ Place = TypeVar("Place", MeasuredHead, Site)
 
 _STEP_MM = 0.005
 _MAX_BYTES, _MAX_UNPACKED_BYTES = 256 << 20, 1 << 30
+# A scan packs about tenfold. Only what is small anyway may unpack to much more than that.
+_MOST_PACKING, _SMALL_BYTES = 100, 128 << 20
 _HEADING = f"""\
 {MARKER}: {VERSION}
 # To name a bolt, change its id. To strike one out, delete its line.
@@ -114,7 +115,9 @@ def read(path: Path) -> tuple[Reference, Sequence[Entry]]:
         sites = [_place(Site, entry, next(patches)) for entry in facts["sites"]]
         origin, units = np.array(facts["origin_mm"]), facts["units"]
         reference = Reference(path.name, units, origin, surface, facts["pitch"], document.limits, (), heads, sites)
-    except (ValueError, KeyError, TypeError, EOFError, StopIteration, zipfile.BadZipFile, zlib.error) as error:
+    except MemoryError:
+        raise InputError(f"{path}: {NO_MEMORY}") from None
+    except Exception as error:  # One changed byte makes zipfile raise any of a dozen kinds.
         raise InputError(f"{path}: its `measured` block is damaged or cut short; make the reference again") from error
     if document.units != units:
         raise InputError(f"{path}: it was made in {units}, so `units` cannot be changed to {document.units}")
@@ -151,10 +154,12 @@ def _pack(reference: Reference) -> bytes:
 
 def _unpack(packed: bytes) -> tuple[dict[str, Any], list[np.ndarray]]:
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > _MAX_UNPACKED_BYTES:
+        limit = min(max(_MOST_PACKING * len(packed), _SMALL_BYTES), _MAX_UNPACKED_BYTES)
+        if sum(entry.file_size for entry in archive.infolist()) > limit:
             raise ValueError("too large")
-        facts = json.loads(archive.read("facts.json"))
-        folded = np.frombuffer(archive.read("points"), np.uint8).reshape(24, -1).T.copy().view("<i8")
+        # `archive.read` would unpack all that is there, whatever size is stated.
+        text, data = (archive.open(name).read(archive.getinfo(name).file_size) for name in ("facts.json", "points"))
+    facts, folded = json.loads(text), np.frombuffer(data, np.uint8).reshape(24, -1).T.copy().view("<i8")
     points = (np.cumsum((folded >> 1) ^ -(folded & 1), axis=0) * _STEP_MM).astype(np.float32)
     return facts, np.split(points, np.cumsum(facts["counts"])[:-1])
 

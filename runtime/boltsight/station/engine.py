@@ -49,12 +49,13 @@ class Engine:
 
     @property
     def fallback(self) -> str | None:
-        """Why `device: auto` did not get the GPU."""
+        """Why `device: auto` did not get the GPU, or did not get TensorRT."""
         return next(filter(None, (model.fallback for model in self.pipeline.models.values())), None)
 
     @property
     def gpu_unused(self) -> bool:
-        return self.fallback not in (None, NO_DRIVER)
+        on_cpu = [model for model in self.pipeline.models.values() if model.provider == "cpu"]
+        return any(model.fallback not in (None, NO_DRIVER) for model in on_cpu)
 
     def warm_up(self) -> None:
         self.pipeline.warm_up()
