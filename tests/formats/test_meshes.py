@@ -5,7 +5,7 @@ from formats import samples
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import cKDTree
 
-from boltsight import InputError
+from boltsight import InputError, Pipeline
 from boltsight.formats.mesh_scan import scan_mesh
 
 BOX = trimesh.creation.box((6, 4, 2))
@@ -45,3 +45,16 @@ def test_samples_cover_the_outside_and_lie_nowhere_else(seed):
     assert_allclose(np.abs(points / (3, 2, 1)).max(axis=1), 1, atol=1e-9)
     assert cKDTree(points).query(trimesh.sample.sample_surface(BOX, 2000, seed=seed)[0])[0].max() < 0.25
     assert len(points) <= 1.05 * BOX.area / 0.1**2
+
+
+def test_the_bolts_of_a_mesh_are_found_although_its_plate_has_two_faces(read):
+    def prism(radius, low, high, sections, x):
+        return trimesh.creation.cylinder(radius, segment=[(x, 0, low), (x, 0, high)], sections=sections)
+
+    bolts = [part for x in (-30, 30) for part in (prism(15, 5, 8, 64, x), prism(24 / 3**0.5, 8, 18, 6, x))]
+    frame = read(
+        "a.stl", samples.stl(trimesh.util.concatenate([trimesh.creation.box((130, 70, 10)), *bolts])), units="mm"
+    )
+    found = sorted(Pipeline("bolts").detect_frame(frame).bolts, key=lambda bolt: bolt.center)
+    assert [bolt.size for bolt in found] == ["M16", "M16"]
+    assert_allclose([bolt.center for bolt in found], [(-30, 0, 18), (30, 0, 18)], atol=0.2)

@@ -4,6 +4,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.bolts.cells import Cells, gather, position, sort_into_cells
+from boltsight.bolts.layers import near_layer
 from boltsight.bolts.pose import Pose
 from boltsight.geometry import lanes
 from boltsight.jit import inlined, kernel
@@ -41,14 +42,16 @@ class Survey:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The indices of the points in a cylinder about a pose, and those points in its frame.
 
-        Limits are in radii. With `most`, a dense cloud is thinned to about that many.
+        Limits are in radii. With `most`, a dense cloud is thinned to about that many. A part's far face is left out.
         """
         limits = np.array([reach, below, above]) * pose.radius
         center = np.asarray(pose.center, np.float64)
         voxels = _voxels_in_column(self._cells, center, pose.basis, limits)
         among = self.voxels.members(voxels)
         count = most if most and len(among) > 2 * most else len(among)
-        return _points_in_column(self.points, among, count, center, pose.basis, limits)
+        indices, local = _points_in_column(self.points, among, count, center, pose.basis, limits)
+        near = near_layer(local, pose.radius, self.pitch * np.sqrt(len(among) / max(count, 1)))
+        return indices[near], local[near]
 
 
 @kernel
