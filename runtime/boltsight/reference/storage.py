@@ -28,9 +28,8 @@ MARKER = "boltsight_reference"
 Place = TypeVar("Place", MeasuredHead, Site)
 
 _STEP_MM = 0.005
-_MAX_BYTES, _MAX_UNPACKED_BYTES = 256 << 20, 1 << 30
-# A scan packs about tenfold. Only what is small anyway may unpack to much more than that.
-_MOST_PACKING, _SMALL_BYTES = 100, 128 << 20
+_MAX_BYTES, _MAX_FACTS_BYTES, _MAX_POINTS_BYTES = 256 << 20, 128 << 20, 1 << 30
+_BYTES_A_POINT = 24
 _HEADING = f"""\
 {MARKER}: {VERSION}
 # To name a bolt, change its id. To strike one out, delete its line.
@@ -154,14 +153,18 @@ def _pack(reference: Reference) -> bytes:
 
 def _unpack(packed: bytes) -> tuple[dict[str, Any], list[np.ndarray]]:
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        limit = min(max(_MOST_PACKING * len(packed), _SMALL_BYTES), _MAX_UNPACKED_BYTES)
-        if sum(entry.file_size for entry in archive.infolist()) > limit:
-            raise ValueError("too large")
-        # `archive.read` would unpack all that is there, whatever size is stated.
-        text, data = (archive.open(name).read(archive.getinfo(name).file_size) for name in ("facts.json", "points"))
-    facts, folded = json.loads(text), np.frombuffer(data, np.uint8).reshape(24, -1).T.copy().view("<i8")
+        facts = json.loads(_member(archive, "facts.json", _MAX_FACTS_BYTES))
+        data = _member(archive, "points", min(_BYTES_A_POINT * sum(facts["counts"]), _MAX_POINTS_BYTES))
+    folded = np.frombuffer(data, np.uint8).reshape(_BYTES_A_POINT, -1).T.copy().view("<i8")
     points = (np.cumsum((folded >> 1) ^ -(folded & 1), axis=0) * _STEP_MM).astype(np.float32)
     return facts, np.split(points, np.cumsum(facts["counts"])[:-1])
+
+
+def _member(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
+    if (size := archive.getinfo(name).file_size) > most:
+        raise ValueError(f"{name} is too large")
+    with archive.open(name) as member:
+        return member.read(size)  # Without a size, all that is there would be unpacked, whatever is stated.
 
 
 def _facts(place: MeasuredHead | Site) -> dict[str, Any]:
