@@ -75,10 +75,15 @@ def inspect(pipeline: Pipeline, prepared: PreparedFrame, result: Result, referen
 
 def compare(searched: SearchedFrame, reference: Reference, alignment: Alignment) -> Inspection:
     comparison = _Comparison(searched, reference, alignment)
-    observations = [*comparison.expected(), *comparison.unexpected()]
+    observations, warning = with_doubts([*comparison.expected(), *comparison.unexpected()])
+    return Inspection(reference, searched.frame.units, observations, warning)
+
+
+def with_doubts(observations: list[Observation]) -> tuple[list[Observation], str | None]:
+    """Doubted, and with the warning, where they may be of another specimen."""
     if warning := specimen_warning([each.finding for each in observations]):
         observations = [replace(each, finding=doubted(each.finding)) for each in observations]
-    return Inspection(reference, searched.frame.units, observations, warning)
+    return observations, warning
 
 
 def unexpected_ids(reference: Reference) -> Iterator[str]:

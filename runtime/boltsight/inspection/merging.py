@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from boltsight.inspection.inspector import Inspection, Observation, unexpected_ids
-from boltsight.inspection.verdicts import Judgement, doubted, specimen_warning
+from boltsight.inspection.inspector import Inspection, Observation, unexpected_ids, with_doubts
+from boltsight.inspection.verdicts import Judgement
 from boltsight.reference import Reference
 from boltsight.reference.places import Places
 from boltsight.result import ALARMS, Cause, Finding, Verdict
@@ -78,10 +78,7 @@ class Merger:
             left.pop(bolt.id) if bolt.id in left else Observation(never.finding(bolt.id, center), bolt.head)
             for bolt, center in zip(self.reference.bolts, self.reference.centers(), strict=True)
         ]
-        observations += left.values()
-        if warning := specimen_warning([each.finding for each in observations]):
-            observations = [replace(each, finding=doubted(each.finding)) for each in observations]
-        return Verdicts(observations, warning)
+        return Verdicts(*with_doubts([*observations, *left.values()]))
 
 
 def _is_unexpected(seen: Observation) -> bool:
