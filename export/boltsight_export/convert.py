@@ -1,5 +1,6 @@
 """From checkpoint to ONNX file, refused unless the runtime gives PyTorch's answers."""
 
+import base64
 import logging
 import tempfile
 import warnings
@@ -14,12 +15,13 @@ import torch
 from torch import nn
 
 from boltsight.errors import InputError
-from boltsight.inference import Backend, Metadata, Model
-from boltsight.inference.metadata import KEY
-from boltsight.inference.model import disagreement
+from boltsight.inference import Graph, Metadata
+from boltsight.inference.graph import disagreement
+from boltsight.inference.metadata import KEY, PART_PREFIX
 from boltsight.inference.session import open_session
 from boltsight_export.operators import OPSET, check_operators
-from boltsight_training.checkpoint import WEIGHT_PREFIX, Checkpoint
+from boltsight_training.bolts.job import NetworkSection
+from boltsight_training.checkpoint import PARTS, WEIGHT_PREFIX, Checkpoint
 from boltsight_training.job import job_type
 
 #: The largest difference from PyTorch that passes, as a share of the largest output.
@@ -30,23 +32,49 @@ def convert(source: Path, out: Path) -> float:
     if out.suffix.lower() != ".onnx":
         raise InputError(f"{out}: a model's name must end in .onnx")
     checkpoint = Checkpoint.load(source)
-    metadata = checkpoint.metadata
-    network = job_type(metadata.task).build_network(metadata.recipe["network"], metadata.classes)
-    network.load_state_dict(checkpoint.weights)
-    with torch.no_grad():
-        expected = {name: tensor.numpy() for name, tensor in _named(network.eval()(**checkpoint.examples)).items()}
-    model = _trace(network, checkpoint.examples, {name: array.shape for name, array in expected.items()})
-    onnx.helper.set_model_props(model, {KEY: _without_folders(metadata).to_json()})
-    check_operators(model)
+    network = _network(checkpoint).eval()
+    parts = dict(getattr(network, PARTS, {}))
+    if parts:
+        delattr(network, PARTS)
+    model, gap = _checked(network, _inputs(checkpoint, ""), WEIGHT_PREFIX)
+    entries, gaps = {KEY: _without_folders(checkpoint.metadata).to_json()}, [gap]
+    for name, part in parts.items():
+        graph, gap = _checked(part, _inputs(checkpoint, name), f"{WEIGHT_PREFIX}{PARTS}.{name}.")
+        entries[PART_PREFIX + name] = base64.b64encode(graph.SerializeToString()).decode()
+        gaps.append(gap)
+    if not (gap := float(np.max(gaps))) <= TOLERANCE:
+        raise InputError(f"{source}: ONNX Runtime differs from PyTorch by {gap:.2g}, so nothing was written")
+    onnx.helper.set_model_props(model, entries)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as folder:
         candidate = Path(folder, out.name)
         candidate.write_bytes(model.SerializeToString())
-        gap = _parity(candidate, checkpoint, expected)
-        if not gap <= TOLERANCE:
-            raise InputError(f"{source}: ONNX Runtime differs from PyTorch by {gap:.2g}, so nothing was written")
         candidate.replace(out)
     return gap
+
+
+def _network(checkpoint: Checkpoint) -> nn.Module:
+    metadata, section = checkpoint.metadata, checkpoint.metadata.recipe["network"]
+    if checkpoint.lacks_search:
+        network = NetworkSection.parse(section, "network").segmenter(judged=len(metadata.classes))
+    else:
+        network = job_type(metadata.task).build_network(section, metadata.classes)
+    network.load_state_dict(checkpoint.weights)
+    return network
+
+
+def _inputs(checkpoint: Checkpoint, part: str) -> dict[str, torch.Tensor]:
+    named = ((*name.rpartition("/"), tensor) for name, tensor in checkpoint.examples.items())
+    return {name: tensor for owner, _, name, tensor in named if owner == part}
+
+
+def _checked(network: nn.Module, examples: Mapping[str, torch.Tensor], prefix: str) -> tuple[onnx.ModelProto, float]:
+    """One graph, whose weights' names begin with `prefix`, and how far it strays from PyTorch."""
+    with torch.no_grad():
+        expected = {name: tensor.numpy() for name, tensor in _named(network(**examples)).items()}
+    model = _trace(network, examples, {name: array.shape for name, array in expected.items()}, prefix)
+    check_operators(model)
+    return model, _parity(model.SerializeToString(), examples, expected)
 
 
 class _WeightsAsInputs(nn.Module):
@@ -69,9 +97,9 @@ class _WeightsAsInputs(nn.Module):
 
 
 def _trace(
-    network: nn.Module, examples: Mapping[str, torch.Tensor], outputs: Mapping[str, tuple[int, ...]]
+    network: nn.Module, examples: Mapping[str, torch.Tensor], outputs: Mapping[str, tuple[int, ...]], prefix: str
 ) -> onnx.ModelProto:
-    weights = {WEIGHT_PREFIX + name: tensor.clone() for name, tensor in network.state_dict().items()}
+    weights = {prefix + name: tensor.clone() for name, tensor in network.state_dict().items()}
     # A batch of 1 would be traced as a constant.
     tensors = [example[[0, -1]] for example in examples.values()]
     batch = torch.export.Dim("batch")
@@ -102,11 +130,11 @@ def _trace(
     return model
 
 
-def _parity(path: Path, checkpoint: Checkpoint, expected: Mapping[str, np.ndarray]) -> float:
+def _parity(graph: bytes, examples: Mapping[str, torch.Tensor], expected: Mapping[str, np.ndarray]) -> float:
     """Item by item, as the CPU runs it, and as one batch, as a GPU does."""
-    inputs = {name: tensor.numpy() for name, tensor in checkpoint.examples.items()}
-    singly = Model(path, checkpoint.metadata.task, Backend("cpu")).run(inputs)
-    together = dict(zip(expected, open_session(path.read_bytes()).run(list(expected), inputs), strict=True))
+    inputs = {name: tensor.numpy() for name, tensor in examples.items()}
+    singly = Graph(graph, "the export").run(inputs)
+    together = dict(zip(expected, open_session(graph).run(list(expected), inputs), strict=True))
     return float(np.max([disagreement(singly, expected), disagreement(together, expected)]))
 
 

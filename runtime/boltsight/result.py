@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 
 Vector = tuple[float, float, float]
-Kind = Literal["hex_head", "nut", "socket_cap"]
 Verdict = Literal["ok", "loose", "missing", "unseen", "unexpected"]
 #: Why a bolt is `unseen`.
 Cause = Literal["outside", "hidden", "imprecise", "unaligned", "doubted", "no_baseline"]
@@ -32,13 +31,14 @@ class Uncertainty:
 
 @dataclass(frozen=True)
 class Bolt:
-    """A hex head, a nut on a stud or a socket cap. A measurement is None where the scan does not support it."""
+    """A fastener of any kind. A measurement is None where the scan does not support it."""
 
     center: Vector
     score: float
     points: int
     axis: Vector | None = None
-    kind: Kind | None = None
+    #: One of `fasteners.KINDS`, or a kind that the model was taught.
+    kind: str | None = None
     size: str | None = None
     width_mm: float | None = None
     height_mm: float | None = None

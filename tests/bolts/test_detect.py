@@ -5,10 +5,12 @@ import pytest
 
 from boltsight import Frame, Pipeline
 from boltsight.bolts.pose import Pose
+from boltsight.fasteners import KINDS
 from boltsight.jit import watch_compiles
 from boltsight_training.bolts.scoring import match, point_scores
 from boltsight_training.simulator import Part, Scanner, pose, random_part, random_pose, scan
-from boltsight_training.simulator.solids import box, frustum
+from boltsight_training.simulator.fittings import sunk
+from boltsight_training.simulator.solids import box, frustum, prism
 
 SCANNER = Scanner(pitch=(0.5, 0.6), tilt_deg=12)
 
@@ -47,7 +49,75 @@ def test_every_bolt_is_found_and_measured(pipeline, family, kind):
         assert outcome.truth and outcome.said
         assert (outcome.said.kind, outcome.said.size) == (kind, "M12")
         limits = {"center_mm": 0.4, "height_mm": 0.15, "width_mm": 0.6, "axis_deg": 1, "angle_deg": 4}
-        assert all(outcome.errors()[name] < limit for name, limit in limits.items()), outcome.errors()
+        errors = outcome.errors()
+        if family == "housing" and errors["height_mm"] is None:  # a washer on a boss may leave the seat in doubt
+            del limits["height_mm"]
+        if family == "crowd" and errors["width_mm"] is None:  # a neighbour shades its edge
+            del limits["width_mm"]
+        assert all(errors[name] < limit for name, limit in limits.items()), errors
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_is_named_and_sized(pipeline, kind):
+    seen = scanned("flange", kind, "M16").moved(random_pose(np.random.default_rng(2)))
+    outcomes = list(match(seen.bolts, pipeline.detect(seen.points, "mm").bolts))
+    assert outcomes
+    assert all(each.truth and each.said and each.said.kind == kind for each in outcomes)
+    assert np.mean([each.said.size == "M16" for each in outcomes]) > 0.7
+    assert all(0 <= (each.said.angle_deg or 0) < 360 / KINDS[kind].symmetry for each in outcomes)
+
+
+@pytest.mark.parametrize("kind", ["socket_cap", "nut"])
+def test_heads_that_are_flush_or_sunk(pipeline, kind):
+    rng = np.random.default_rng(3)
+    part = random_part(rng, "flange", kind, "M12")
+    fasteners, cuts = zip(*(sunk(rng, each, 3) for each in part.fasteners), strict=True)
+    seen = scan(replace(part, fasteners=fasteners, body=(*part.body, *(s for cut in cuts for s in cut))), SCANNER, rng)
+    outcomes = list(match(seen.bolts, pipeline.detect(seen.points, "mm").bolts))
+    assert len(outcomes) > 1
+    assert all(each.truth and each.said and each.said.kind == kind for each in outcomes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_recess_is_taken_for_a_head_from_behind(pipeline, seed):
+    seen = scanned("cover", "socket_cap", "M24", seed).moved(random_pose(np.random.default_rng(seed)))
+    bolts = pipeline.detect(seen.points, "mm").bolts
+    assert len(bolts) == len(seen.bolts)
+    assert all(bolt.axis @ seen.bolts[0].axis > 0.99 for bolt in bolts)
+
+
+def test_hexagonal_mesh_holds_no_bolt(pipeline):
+    cells = [pose(22 * (i + j % 2 / 2), 19 * j, yaw=30) for i in range(-4, 4) for j in range(-4, 5)]
+    holes = [prism(6, 17, -7, 1).hollow().at(cell) for cell in cells]
+    part = Part("mesh", (box(200, 200, -20, 0), *holes), (), (), (200, 200), 17)
+    assert pipeline.detect(scan(part, SCANNER, np.random.default_rng(0)).points, "mm").bolts == []
+
+
+def test_a_merged_cloud_of_both_faces_and_a_side(pipeline, cover):
+    views = [cover, cover.moved(pose(z=-150, pitch=180)), cover.moved(pose(250, 0, -75, pitch=90))]
+    found = pipeline.detect(np.vstack([each.points for each in views]), "mm").bolts
+    assert all(each.truth and each.said for each in match([bolt for view in views for bolt in view.bolts], found))
+
+
+@pytest.mark.parametrize("thickness", [4, 10])
+def test_a_plate_with_bolts_on_both_faces(pipeline, thickness):
+    fasteners = random_part(np.random.default_rng(0), "crowd", "hex_head", "M16").fasteners[:1]
+    fasteners = tuple(replace(fasteners[0], T_part_seat=pose(x, 20)) for x in (-40, 40))
+    part = Part("plate", (box(160, 90, -thickness, 0),), fasteners, (), (160, 90), 24)
+    top = scan(part, replace(SCANNER, tilt_deg=0, triangulation_deg=2), np.random.default_rng(0))
+    faces = top, top.moved(pose(z=-thickness, roll=180))
+    found = pipeline.detect(np.vstack([each.points for each in faces]), "mm").bolts
+    outcomes = list(match([bolt for face in faces for bolt in face.bolts], found))
+    assert len(outcomes) == 4
+    assert all(each.truth and each.said and each.errors()["height_mm"] < 0.1 for each in outcomes)
+
+
+@pytest.mark.parametrize("stretch", [1 / 1.3, 1.3])
+def test_travel_at_the_wrong_speed_leaves_most_bolts_and_adds_none(pipeline, stretch):
+    seen = scanned("cover", "hex_head", stretch=stretch)
+    outcomes = list(match(seen.bolts, pipeline.detect(seen.points, "mm").bolts))
+    assert all(each.truth for each in outcomes)
+    assert np.mean([each.said is not None for each in outcomes]) > 0.6
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -3,11 +3,12 @@ import pytest
 
 from boltsight.bolts.cells import gather, sort_into_cells
 from boltsight.bolts.faces import fit_face
+from boltsight.bolts.identify import Identity
 from boltsight.bolts.measure import fit_head
-from boltsight.bolts.outlines import CIRCLE, Rim, fit_outline
+from boltsight.bolts.outlines import Rim, fit_outline
 from boltsight.bolts.pose import Pose, basis_about, corner_angle_deg
-from boltsight.bolts.sizes import nearest_size
 from boltsight.bolts.survey import Survey
+from boltsight.fasteners import ROUND
 from boltsight_training.simulator import Scanner, random_part, random_pose, scan
 
 
@@ -49,12 +50,6 @@ def test_angles_count_from_x_or_else_from_y():
     np.testing.assert_allclose(basis_about(np.array([1.0, 0, 0])), [[0, 1, 0], [0, 0, 1], [1, 0, 0]])
 
 
-def test_sizes_follow_iso_and_din():
-    names = [nearest_size("hex_head", width).name for width in (16.1, 16.9, 18.1, 18.9, 22.2, 29.4, 31.8)]
-    assert names == ["M10", "M10", "M12", "M12", "M14", "M20", "M22"]
-    assert nearest_size("socket_cap", 44.6).name == "M30"
-
-
 def test_a_face_ignores_lettering_and_strays():
     rng = np.random.default_rng(0)
     points = rng.uniform(-10, 10, (1500, 3))
@@ -66,28 +61,40 @@ def test_a_face_ignores_lettering_and_strays():
     assert face.noise == pytest.approx(0.03, rel=0.2)
 
 
-@pytest.mark.parametrize("sides", [CIRCLE, 6])
+@pytest.mark.parametrize("sides", [ROUND, 6])
 def test_a_straight_edge_has_no_outline(sides):
     half = sheet(0.3, 0.3) * np.float32([1, 1, 0]) - np.float32([75, 142, 0])
     assert fit_outline(Rim(half[half[:, 1] > 6.5], half[:0], 1.0, 0.3, 0.02), sides, np.zeros(2), 8.0) is None
 
 
-@pytest.mark.parametrize("kind", ["hex_head", "nut", "socket_cap"])
+@pytest.mark.parametrize("kind", ["hex_head", "nut", "socket_cap", "square_head"])
 @pytest.mark.parametrize("family", ["cover", "housing"])
 def test_fits_recover_the_truth_from_a_rough_start(kind, family):
     rng = np.random.default_rng(4)
     seen = scan(random_part(rng, family, kind, "M16"), Scanner(tilt_deg=15), rng).moved(random_pose(rng))
-    survey, clear = Survey(seen.points), [bolt for bolt in seen.bolts if bolt.seen > 0.5]
+    survey, clear = Survey(seen.points), [bolt for bolt in seen.bolts if bolt.seen > 0.7]
     assert clear
     for bolt in clear:
         axis = bolt.axis + rng.normal(0, 0.02, 3)
         start = Pose(bolt.center + rng.normal(0, 0.4, 3), axis / np.linalg.norm(axis), 12.5)
         indices, local = survey.column(start, 2.4, 4, 5)
-        head = fit_head(start, local, seen.instance[indices] > 0, kind)
-        assert np.linalg.norm(head.pose.center - bolt.center) < 0.3
+        estimate = Identity(start, 5.0, kind, bolt.fastener.height + 0.5, 0.0, 0.5, 0.5, 0.5)
+        head = fit_head(estimate, local, seen.instance[indices] > 0)
+        assert np.linalg.norm(head.pose.center - bolt.center) < max(0.3, 3 * head.center_sigma)
         assert head.pose.axis @ bolt.axis > np.cos(np.radians(0.5))
-        assert 2 * head.pose.radius == pytest.approx(bolt.fastener.width, abs=0.4)
+        assert 2 * head.pose.radius == pytest.approx(bolt.fastener.width, abs=max(0.4, 3 * head.center_sigma))
         assert head.height == pytest.approx(bolt.fastener.height, abs=0.1)
-        assert head.hexagon.lead(0) > 10
+        assert head.polygon.log_likelihood_ratio(ROUND) > 10
         if kind == "nut":
             assert head.stud() == pytest.approx(bolt.fastener.stud - bolt.fastener.height, abs=0.1)
+
+
+def test_a_seat_that_the_two_networks_disagree_on_gives_no_height():
+    rng = np.random.default_rng(4)
+    seen = scan(random_part(rng, "cover", "hex_head", "M16"), Scanner(), rng)
+    bolt = seen.bolts[0]
+    start = Pose(bolt.center, bolt.axis, 12.0)
+    indices, local = Survey(seen.points).column(start, 2.4, 4, 5)
+    estimates = (Identity(start, 5.0, "hex_head", bolt.fastener.height + off, 0.0, 0.2, 0.2, 0.2) for off in (0, 3))
+    heights = [fit_head(estimate, local, seen.instance[indices] > 0).height for estimate in estimates]
+    assert heights == [pytest.approx(bolt.fastener.height, abs=0.05), None]

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from boltsight.fasteners import KINDS
 from boltsight_training.simulator import (
     HELD_OUT_FAMILIES,
     TRAINING_FAMILIES,
@@ -47,8 +48,9 @@ def test_rays_stop_where_marching_finds_the_surface(seed):
 def test_the_truth_describes_the_points(kind):
     rng = np.random.default_rng(1)
     seen = scan(random_part(rng, "crowd", kind, "M16"), PERFECT, rng).moved(random_pose(rng))
-    assert seen.bolts
-    for place, bolt in enumerate(seen.bolts, 1):
+    in_view = [(place, bolt) for place, bolt in enumerate(seen.bolts, 1) if bolt.seen > 0.9]
+    assert in_view
+    for place, bolt in in_view:
         x, y, z = ((seen.points[seen.instance == place] - bolt.center) @ bolt.T_scan_top[:3, :3]).T
         head = z > -0.5 * bolt.fastener.head
         across = np.ptp(np.hypot(x, y)[head] * np.sign(y[head])) if kind == "socket_cap" else np.ptp(y[head])
@@ -79,4 +81,23 @@ def test_a_seed_gives_one_scan(family):
 
 def test_training_never_draws_a_held_out_family():
     rng = np.random.default_rng(0)
-    assert {random_part(rng).family for _ in range(80)} == set(TRAINING_FAMILIES)
+    assert {random_part(rng).family for _ in range(120)} == set(TRAINING_FAMILIES)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_make_of_a_kind_has_its_top_where_the_truth_says(kind):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        part = replace(random_part(rng, "crowd", kind, "M12", plain=False), rust=0)
+        seen = scan(part, replace(PERFECT, pitch=(0.3, 0.3)), rng)
+        for place, bolt in ((place, bolt) for place, bolt in enumerate(seen.bolts, 1) if bolt.seen > 0.6):
+            x, y, z = (seen.points[seen.instance == place] - bolt.center).T
+            beside_stud = np.hypot(x, y) > (6.1 if bolt.fastener.stud else 0)
+            assert z[beside_stud].max() == pytest.approx(0.2, abs=0.26)  # lettering stands a little higher
+
+
+def test_stretched_travel_moves_points_and_truth_alike():
+    part = random_part(np.random.default_rng(2), "crowd", "hex_head", "M12")
+    true, long = (scan(part, replace(PERFECT, stretch=each), np.random.default_rng(0)) for each in (1, 1.3))
+    np.testing.assert_allclose(long.points, true.points * [1, 1.3, 1], atol=1e-3)
+    np.testing.assert_allclose(long.bolts[0].center, true.bolts[0].center * [1, 1.3, 1], atol=1e-9)

@@ -9,7 +9,7 @@ import pytest
 from boltsight.errors import InputError
 from boltsight.inference import Backend, Model, shipped_model
 from boltsight.inference.driver import NoGpu, first_card
-from boltsight.inference.model import disagreement
+from boltsight.inference.graph import disagreement
 from boltsight.inference.session import open_session, session_options
 from boltsight.pipeline import Pipeline
 from boltsight.stream.demo import load_scans

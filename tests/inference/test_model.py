@@ -13,7 +13,8 @@ from onnx import parser
 from boltsight.errors import InputError
 from boltsight.inference import Backend, Metadata, Model, gpu, shipped_model
 from boltsight.inference.driver import Card
-from boltsight.inference.model import disagreement
+from boltsight.inference.graph import disagreement
+from boltsight.inference.model import part_graphs
 from boltsight.inference.session import open_session
 from boltsight.threads import parallel_map
 
@@ -55,8 +56,8 @@ def path(tmp_path):
 def pretend_gpu(monkeypatch):
     """The driver answers, and whatever session is put in the returned list runs on bound host buffers."""
     sessions = []
-    monkeypatch.setattr("boltsight.inference.model.open_gpu_session", lambda *_: sessions[0])
-    monkeypatch.setattr("boltsight.inference.model.BoundRunner", lambda session: gpu.BoundRunner(session, "cpu"))
+    monkeypatch.setattr("boltsight.inference.graph.open_gpu_session", lambda *_: sessions[0])
+    monkeypatch.setattr("boltsight.inference.graph.BoundRunner", lambda session: gpu.BoundRunner(session, "cpu"))
     return sessions
 
 
@@ -85,7 +86,20 @@ def test_shipped_models_are_small_and_use_only_operators_that_cuda_has():
     paths = [shipped_model("bolts"), shipped_model("objects")]
     assert sum(path.stat().st_size for path in paths) < 25e6
     for path in paths:
-        check_operators(onnx.load(path))
+        model = onnx.load(path)
+        parts = part_graphs({entry.key: entry.value for entry in model.metadata_props}, path)
+        for graph in (model, *map(onnx.load_from_string, parts.values())):
+            check_operators(graph)
+
+
+def test_a_damaged_part_is_named(tmp_path):
+    model = onnx.load(shipped_model("bolts"))
+    (entry,) = (each for each in model.metadata_props if each.key.endswith("search"))
+    for text, complaint in ((entry.value[:4000], r"\(search\): not a usable"), ("*", "one of its networks is damaged")):
+        entry.value = text
+        onnx.save(model, tmp_path / "cut.onnx")
+        with pytest.raises(InputError, match=complaint):
+            Model(tmp_path / "cut.onnx", "bolts")
 
 
 def test_a_session_starts_no_thread_that_could_spin(path):
@@ -107,7 +121,7 @@ def test_metadata_comes_back(path):
         (None, "has no boltsight metadata"),
         ("{", "damaged"),
         ('{"format": 1}', "damaged"),
-        (json.dumps({"format": 2}), "format 2 is newer"),
+        (json.dumps({"format": 3}), "format 3 is newer"),
         (Metadata("bolts", (), {}).to_json(), "is a model for bolts, not for objects"),
     ],
 )
@@ -160,7 +174,7 @@ def test_without_tensorrt_auto_takes_cuda(path, pretend_gpu, monkeypatch):
             raise gpu.NoGpu("no TensorRT")
         return open_session(graph)
 
-    monkeypatch.setattr("boltsight.inference.model.open_gpu_session", only_cuda)
+    monkeypatch.setattr("boltsight.inference.graph.open_gpu_session", only_cuda)
     model = Model(path, "objects", Backend(tensorrt=True))
     assert (model.provider, model.fallback) == ("cuda", "no TensorRT")
 

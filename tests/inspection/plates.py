@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from boltsight.bolts.sizes import SIZES
+from boltsight.fasteners import KINDS, SIZES
 from boltsight.frame import Frame
 from boltsight.inspection import inspect
 from boltsight_training.simulator import Fastener, Part, Scanner, pose, scan
+from boltsight_training.simulator.heads import Form
 from boltsight_training.simulator.solids import box
 
 SCATTERED = [(-62, -30), (-55, 32), (-4, -36), (3, 27), (58, -24), (66, 35)]
@@ -16,9 +17,9 @@ AWAY = pose(31, -27, 22, yaw=8, pitch=4, roll=-4)
 
 def plate(places=SCATTERED, kind="hex_head", size="M12", extent=(190, 120), seed=0):
     nominal, rng = SIZES[size], np.random.default_rng(seed)
-    height, washer = nominal.height(kind), nominal.washer_thickness
+    height, washer = nominal.height(kind), nominal.washer_thickness * (kind not in ("countersunk", "button_head"))
     usual = Fastener(kind, nominal, nominal.widths(kind)[0], height, nominal.washer_diameter, washer)
-    usual = replace(usual, stud=(kind == "nut") * (washer + height + 5))
+    usual = replace(usual, stud=(KINDS[kind].middle == "stud") * (washer + height + 5), form=Form.usual(kind))
     fasteners = [
         replace(usual, T_part_seat=pose(*place), angle_deg=rng.uniform(0, 60), finish=number)
         for number, place in enumerate(places)

@@ -131,3 +131,24 @@ def test_rippled_noise_widens_the_uncertainty_and_raises_no_alarm(pipeline, refe
     findings = inspected(pipeline, reference, points_of(plate(), 3, ripple=0.4)).all_findings
     assert set(verdicts(findings)) <= {"ok", "unseen"}
     assert np.std([found.lift_mm for found in findings if found.lift_mm is not None]) > 0.02
+
+
+@pytest.mark.parametrize(
+    ("kind", "turn"),
+    [
+        ("square_nut", 40),
+        ("castle_nut", 20),
+        ("countersunk", 20),
+        pytest.param("square_head", 40, marks=pytest.mark.xfail(reason="the first scan misses one of the six")),
+        pytest.param("button_head", 20, marks=pytest.mark.xfail(reason="a dome's recess can give a wrong angle")),
+    ],
+)
+def test_each_kind_is_judged_by_its_own_symmetry_and_zones(pipeline, kind, turn):
+    part, fine = plate(kind=kind, size="M16"), {"pitch": (0.35, 0.35), "triangulation_deg": 8}
+    reference = make_reference(pipeline, [Frame(points_of(part, 0, **fine), "mm")], with_sites=False)
+    later = points_of(changed(part, {1: (turn, 0.0), 4: None}), 1, **fine)
+    findings = by_place(inspected(pipeline, reference, moved(later)).all_findings)
+    assert (findings[1].verdict, findings[4].verdict) == ("loose", "missing")
+    # A small recess or a slotted crown gives a rough angle, which may be too rough to say `ok`.
+    assert sorted(findings[place].verdict for place in (0, 2, 3, 5)) in (["ok"] * 4, ["ok"] * 3 + ["unseen"])
+    assert findings[1].turn_deg == pytest.approx(turn, abs=3 * findings[1].sigma.turn_deg + 1)

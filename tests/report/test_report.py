@@ -66,7 +66,7 @@ def test_a_bolt_without_measurements_is_drawn_and_listed(tmp_path):
 
 
 def test_not_searched_never_reads_as_none_found():
-    assert result_line(Result("a.ply", points=9, bolts=[])) == "a.ply: 9 points, 0 bolts"
+    assert result_line(Result("a.ply", points=9, bolts=[], smallest_bolt="M6")) == "a.ply: 9 points, 0 bolts"
     skipped = {"bolts": "too coarse", "objects": "not requested"}
     assert result_line(Result("a.ply", points=9, skipped=skipped)) == "a.ply: 9 points, bolts skipped (too coarse)"
     assert result_line(Result(seq=4, status="dropped", frames=3)) == "#4: dropped 3 frames"
@@ -96,3 +96,12 @@ def test_csv_has_every_frame_and_no_formula(tmp_path):
     ]
     assert (cup["label"], cup["extent_z"]) == ("cup", "8")
     assert (failed["source"], failed["label"], failed["note"]) == ("ü.ply", "error", "error: cut")
+
+
+def test_a_coarse_scan_says_what_it_could_not_show():
+    def line(pitch_mm, smallest):
+        return result_line(Result(points=9, bolts=[], pitch_mm=pitch_mm, smallest_bolt=smallest))
+
+    assert line(0.5, "M6").endswith("0 bolts")
+    assert line(4.58, "M30").endswith("0 bolts (points 4.6 mm apart: too coarse to show any under M30)")
+    assert "most of the scan is too coarse" in line(7.0, None)

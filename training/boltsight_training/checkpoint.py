@@ -1,8 +1,8 @@
 """A network's weights and what they mean, in a checkpoint or read back from an ONNX model."""
 
 import pickle
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +12,13 @@ from torch import nn
 from boltsight.errors import InputError
 from boltsight.inference import Metadata, Model, ModelTask, shipped_model
 from boltsight.inference.backend import Backend
+from boltsight.inference.model import part_graphs
 
 FORMAT = 1
 #: In an ONNX model, each entry of the network's state is the initializer with this before its name.
 WEIGHT_PREFIX = "weights."
+#: A network's submodules under this name are exported as graphs of their own, within its file.
+PARTS = "parts"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Checkpoint:
     examples: Mapping[str, torch.Tensor] = field(default_factory=dict)
     #: The optimiser and the place in the schedule. Only a resumable checkpoint has them.
     run: Mapping[str, Any] | None = None
+
+    @property
+    def lacks_search(self) -> bool:
+        """Whether it is a bolt model of format 1, whose one network both judged and segmented."""
+        return self.metadata.task == "bolts" and self.metadata.format == 1
 
     def save(self, path: Path) -> None:
         """A kill midway leaves the earlier file whole."""
@@ -46,13 +54,14 @@ class Checkpoint:
             raise InputError(f"{path}: not a boltsight checkpoint, or cut short") from error
         raise InputError(f"{path}: checkpoint format {entries['format']} is newer than this release reads ({FORMAT})")
 
-    def copy_into(self, network: nn.Module) -> list[str]:
-        """Load the tensors that fit, and name those that keep their fresh values."""
-        state = network.state_dict()
+    def copy_into(self, network: nn.Module, fresh: Sequence[str] = ()) -> list[str]:
+        """Load the tensors that fit, but for those whose names begin as `fresh` says. Name those that did not fit."""
+        state = {name: tensor for name, tensor in network.state_dict().items() if not name.startswith(tuple(fresh))}
         fitting = {n: w for n, w in self.weights.items() if n in state and state[n].shape == w.shape}
         if len(fitting) < len(state) / 2:
             raise InputError(f"start_from: only {len(fitting)} of the network's {len(state)} tensors fit")
-        return network.load_state_dict(fitting, strict=False).missing_keys
+        network.load_state_dict(fitting, strict=False)
+        return [name for name in state if name not in fitting]
 
 
 def load_start(start_from: str, task: ModelTask) -> Checkpoint:
@@ -61,16 +70,21 @@ def load_start(start_from: str, task: ModelTask) -> Checkpoint:
     start = _from_onnx(path, task) if path.suffix.lower() == ".onnx" else Checkpoint.load(path)
     if start.metadata.task != task:
         raise InputError(f"{path}: was trained for {start.metadata.task}, not for {task}")
+    if start.lacks_search and start_from != "shipped":
+        # It runs with the shipped search, so that is where its own begins.
+        parts = {name: each for name, each in load_start("shipped", task).weights.items() if name.startswith(PARTS)}
+        return replace(start, weights={**start.weights, **parts})
     return start
 
 
 def _from_onnx(path: Path, task: ModelTask) -> Checkpoint:
     import onnx  # only here, so that a machine that trains from scratch needs none
 
-    metadata = Model(path, task, Backend("cpu")).metadata
+    model = Model(path, task, Backend("cpu"))
     weights = {
         tensor.name.removeprefix(WEIGHT_PREFIX): torch.tensor(onnx.numpy_helper.to_array(tensor))
-        for tensor in onnx.load(path, load_external_data=False).graph.initializer
+        for graph in (path.read_bytes(), *part_graphs(model.entries, path).values())
+        for tensor in onnx.load_from_string(graph).graph.initializer
         if tensor.name.startswith(WEIGHT_PREFIX)
     }
-    return Checkpoint(metadata, weights)
+    return Checkpoint(model.metadata, weights)

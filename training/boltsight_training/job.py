@@ -30,7 +30,7 @@ class Job(Protocol):
         """The network that a recipe's `network` section describes. It needs no data.
 
         In eval mode, `network(**inputs)` is what gets exported. It returns one tensor, which is named `logits`, or a
-        dict of tensors.
+        dict of tensors. So is each module of `network.parts`, a `ModuleDict`, if there is one.
         """
 
     def batch(self, rng: np.random.Generator) -> Mapping[str, np.ndarray]:
@@ -43,7 +43,7 @@ class Job(Protocol):
         """Scores on the validation split. The first one chooses the checkpoint: higher is better."""
 
     def examples(self) -> Mapping[str, np.ndarray]:
-        """A few real inputs by name, batched, with the dtypes that the runtime feeds."""
+        """A few real inputs by name, batched, with the dtypes that the runtime feeds. A part's are `PART/NAME`."""
 
     @staticmethod
     def evaluate(model: Path | None, data: Path, backend: Backend, units: str | None) -> Mapping[str, Any]:

@@ -94,8 +94,8 @@ class _Trainer:
             return cls(recipe, out, device)
         start = load_start(recipe.start_from, recipe.task)
         trainer = cls(_inherit_network(recipe, start), out, device)
-        if untouched := start.copy_into(trainer.network):
-            report(f"starting fresh, as their shapes differ: {', '.join(untouched)}")
+        if untouched := start.copy_into(trainer.network, recipe.fresh):
+            report(f"starting fresh, as they are new or their shapes differ: {', '.join(untouched)}")
         return trainer
 
     @classmethod
@@ -103,10 +103,11 @@ class _Trainer:
         last = Checkpoint.load(out / LAST)
         if last.run is None:
             raise InputError(f"{out / LAST}: holds only weights, so it cannot be resumed; pass it to --from")
+        if last.lacks_search:
+            raise InputError(f"{out / LAST}: is of format 1, so it cannot be resumed; pass it to --from")
         recipe = _inherit_network(recipe, last) if recipe.start_from else recipe
-        changed = [
-            key for key, value in recipe.model_dump(mode="json").items() if last.metadata.recipe.get(key) != value
-        ]
+        before = Recipe.parse(last.metadata.recipe, out / LAST)
+        changed = [key for key, value in recipe if getattr(before, key) != value]
         if changed:
             raise InputError(f"{out}: was started with another {', '.join(changed)}; resume it with the same settings")
         trainer = cls(recipe, out, device)

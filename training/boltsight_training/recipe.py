@@ -47,6 +47,8 @@ class Recipe(Section):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     #: `shipped`, a checkpoint or an ONNX model.
     start_from: str | None = None
+    #: The tensors whose names begin with one of these are not taken from `start_from`.
+    fresh: list[str] = Field(default_factory=list)
     #: The task checks these two.
     network: dict[str, Any] = Field(default_factory=dict)
     data: dict[str, Any] = Field(default_factory=dict)

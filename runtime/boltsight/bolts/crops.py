@@ -1,16 +1,14 @@
 """The points about a pose, prepared for the network. Training calls this too."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from boltsight import geometry
+from boltsight.bolts.levels import Levels
 from boltsight.bolts.pose import Pose
-from boltsight.bolts.proposals import Proposal
 from boltsight.bolts.survey import Survey
-from boltsight.errors import InputError
 
 # A crop's cylinder, in radii: room for a wide washer, a tall cap below the pose and a long stud above it.
 _REACH, _BELOW, _ABOVE = 2.4, 4.0, 5.0
@@ -30,12 +28,6 @@ class Preprocessing:
     filter: Literal["awgf", "guided", "none"] = "awgf"
     sampler: Literal["ffps_kp", "fps"] = "ffps_kp"
 
-    @classmethod
-    def from_metadata(cls, entries: Mapping[str, Any], source: object) -> Self:
-        if set(entries) != {entry.name for entry in fields(cls)}:
-            raise InputError(f"{source}: its preprocessing ({', '.join(entries)}) is not that of a bolt model")
-        return cls(**entries)
-
 
 @dataclass(frozen=True, eq=False)
 class Crop:
@@ -54,10 +46,9 @@ class Crop:
         return values[geometry.nearest(centroids[self.sampled], centroids, 1)[0][:, 0]][self.thinned.of_point]
 
 
-def cut_crop(survey: Survey, proposal: Proposal, settings: Preprocessing) -> Crop | None:
+def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None:
     """Crop, thin, smooth and sample. None where there are too few points to judge."""
-    pose = proposal.pose
-    indices, local = survey.column(pose, _REACH, _BELOW, _ABOVE)
+    indices, local = survey.facing(pose, _REACH, _BELOW, _ABOVE)
     thinned = geometry.voxel_grid(local * np.float32(1 / pose.radius), 1 / _VOXELS_A_RADIUS)
     points = thinned.centroids
     if len(points) < _FEWEST_POINTS:
@@ -70,7 +61,7 @@ def cut_crop(survey: Survey, proposal: Proposal, settings: Preprocessing) -> Cro
     inputs = {
         "points": points[sampled],
         "normals": normals[sampled],
-        "evidence": proposal.evidence,
+        "evidence": Levels(thinned.centroids, 1 / _VOXELS_A_RADIUS).heights,
         **_levels(points[sampled[: len(points)]], curvature[sampled[: len(points)]], settings),
     }
     return Crop(pose, indices, local, thinned, sampled, inputs)

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from boltsight.bolts.candidates import find_candidates
-from boltsight.bolts.network import Segmenter
+from boltsight.bolts import format1
+from boltsight.bolts.crops import Preprocessing
+from boltsight.bolts.finder import Finder, covers, settings_from
+from boltsight.bolts.identify import Identity
 from boltsight.bolts.pose import Pose
-from boltsight.bolts.proposals import propose
-from boltsight.bolts.retries import RETRIES, retry_poses
-from boltsight.bolts.sightings import PLAIN_CAP, Sighting, sight
-from boltsight.bolts.sizes import SIZES
+from boltsight.bolts.segment import Segmenter
+from boltsight.bolts.sightings import Sighting, sight
 from boltsight.bolts.survey import Survey
 from boltsight.cloud import Cloud, admit
-from boltsight.errors import NotSearched
-from boltsight.inference import Backend
+from boltsight.errors import InputError, NotSearched
+from boltsight.fasteners import SIZES
+from boltsight.inference import Backend, Model
 from boltsight.result import Bolt
 from boltsight.threads import parallel_map
 
@@ -25,11 +25,10 @@ from boltsight.threads import parallel_map
 POINTS_ACROSS = 10
 
 _FEWEST_POINTS = 200
+# Training shows no head with fewer points across, so nothing that the networks say of one counts.
+_LEAST_ACROSS = 7.5
+# So many crops are held at once.
 _BATCH = 32
-# In radii about a pose: the reach, depth and height that hold a head, its stud and enough seat to find it by.
-_SURROUNDINGS = (3.5, 5.0, 5.0)
-# A logit. The candidates on a bolt that is this certain are not looked at again.
-_CERTAIN = 2.0
 
 
 @dataclass(frozen=True)
@@ -43,59 +42,64 @@ class BoltSearch:
 
 class BoltDetector:
     def __init__(self, model: Path | None, backend: Backend) -> None:
-        self._segmenter = Segmenter(model, backend)
-        self.model = self._segmenter.model
+        self.model = Model(model, "bolts", backend)
+        metadata, self._searching = self.model.metadata, self.model
+        if metadata.format > 1:
+            settings = settings_from(Preprocessing, metadata.preprocessing.get("segment", {}), self.model)
+            self._segmenter = Segmenter(self.model, settings)
+        elif tuple(metadata.classes) == format1.CLASSES:
+            settings = settings_from(Preprocessing, metadata.preprocessing, self.model)
+            self._segmenter = format1.Format1Segmenter(self.model, settings)
+            self._searching = Model(None, "bolts", backend)
+        else:
+            raise InputError(f"{self.model.path}: in format 1, a bolt model's classes are {', '.join(format1.CLASSES)}")
+        self._finder = Finder(self._searching)
 
     def detect(self, cloud: Cloud, survey: Survey | None) -> BoltSearch:
         """`survey` is the cloud's, from `survey_of`."""
         survey = _searchable(cloud, survey)
-        candidates = find_candidates(survey, cloud.viewpoint)
-        found = self._search(survey, candidates)
-        retries = retry_poses(survey, _unexplained(candidates, found)[: RETRIES + 4 * len(found)])
-        found = _one_for_each_place(found + self._search(survey, _unexplained(retries, found)))
+        identities = self._finder.find(survey, cloud.viewpoint, doubting=not self._segmenter.judges)
+        sightings = self._sight(survey, identities)
+        found = [
+            each for each in sightings if each.logit > 0 and 2 * each.pose.radius >= _LEAST_ACROSS * each.head.top.pitch
+        ]
+        found.sort(
+            key=lambda each: tuple(np.round(each.pose.center / 10)[::-1])
+        )  # an order that depends on place alone
         bolts = [each.to_bolt(cloud, indices) for each, indices in zip(found, _share_points(found), strict=True)]
+        # A dense corner may show a bolt, but it cannot show that the frame has none.
+        if not bolts and _smallest_size(survey.pitch) is None:
+            raise _too_coarse(survey)
         pitch = survey.pitch if np.isfinite(survey.pitch) else None
         return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.pitch))
 
     def measure(self, cloud: Cloud, survey: Survey, pose: Pose) -> Bolt | None:
-        """Measure a bolt that is known to be near `pose`, whatever the network's odds. None where no head fits.
+        """Measure a bolt that is known to be near `pose`, however the networks doubt it. None where no head fits.
 
         Only the points about the pose are looked at, so the cost does not grow with the frame.
         """
-        around = cloud.points[np.sort(survey.column(pose, *_SURROUNDINGS)[0])]
-        if len(around) < _FEWEST_POINTS:
-            return None
-        near = [each for each in find_candidates(Survey(around)) if not _not_covered([each], [pose])]
-        found = self._sight(survey, [pose, *near], -np.inf)
-        if not found:
-            return None
-        sighting = max(found, key=lambda each: each.odds)
-        return sighting.to_bolt(cloud, *_share_points([sighting]))
+        identities = self._finder.identifier.identify(survey, [pose], doubting=False)
+        for sighting in self._sight(survey, [each for each in identities if covers([pose], each.pose)]):
+            if sighting.logit > 0 or sighting.head.outline:
+                return sighting.to_bolt(cloud, *_share_points([sighting]))
+        return None
 
     def warm_up(self) -> None:
-        """Measure a made-up nut, which takes it through every kernel whatever the network thinks of it."""
+        """Search and measure a made-up nut and cap, which takes them through every kernel."""
         x, y = np.mgrid[-30:30:0.3, -30:30:0.3].reshape(2, -1)
         across = np.max([abs(x * np.cos(turn) + y * np.sin(turn)) for turn in np.radians([10, 70, 130])], axis=0)
-        cloud = admit(np.column_stack([x, y, 1 + 14 * (across < 12) + 6 * (np.hypot(x, y) < 8)]), "mm")
-        self.model.warm_up()
-        survey = Survey(cloud.points)
-        retry_poses(survey, [Pose(cloud.from_input((9, 0, 15)), np.array([0.2, 0, 0.96**0.5]), 8.0)])
-        self.measure(cloud, survey, Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0))
+        for network in (self.model, *self._searching.parts.values()):
+            network.warm_up()
+        out = np.hypot(x, y)
+        for heights in (14 * (across < 12) + 6 * (out < 8), 14 * (out < 12) - 8 * (across < 7)):
+            cloud = admit(np.column_stack([x, y, 1 + heights]), "mm")
+            survey = Survey(cloud.points)
+            self.detect(cloud, survey)
+            self.measure(cloud, survey, Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0))
 
-    def _search(self, survey: Survey, candidates: list[Pose]) -> list[Sighting]:
-        found = list[Sighting]()
-        while candidates:
-            batch, candidates = _next_batch(candidates)
-            found += (fresh := self._sight(survey, batch))
-            candidates = _unexplained(candidates, fresh)
-        return found
-
-    def _sight(self, survey: Survey, candidates: Sequence[Pose], least_odds: float = 0) -> list[Sighting]:
-        proposals = [each for each in parallel_map(partial(propose, survey), candidates) if each]
-        looks = [look for look in self._segmenter.look(survey, proposals) if look.odds > least_odds - PLAIN_CAP]
-        confirmed = (each for each in parallel_map(sight, looks) if each and each.is_confirmed)
-        # A cone or a dome runs out into the part with no flat seat beside it, so without one a bolt must be certain.
-        return [each for each in confirmed if each.odds > least_odds + (0 if each.head.seat else _CERTAIN)]
+    def _sight(self, survey: Survey, identities: Sequence[Identity]) -> list[Sighting]:
+        batches = (identities[start : start + _BATCH] for start in range(0, len(identities), _BATCH))
+        return [each for batch in batches for each in parallel_map(sight, self._segmenter.look(survey, batch))]
 
 
 def survey_of(cloud: Cloud) -> Survey | None:
@@ -107,48 +111,18 @@ def _searchable(cloud: Cloud, survey: Survey | None) -> Survey:
     if survey is None:
         raise NotSearched(f"{len(cloud.points)} points are too few to hold a bolt")
     if _smallest_size(survey.finest_pitch) is None:
-        apart = f"{survey.pitch:.1f}" if np.isfinite(survey.pitch) else "over 8"
-        limit = SIZES["M36"].flats[0] / POINTS_ACROSS
-        raise NotSearched(f"the points are {apart} mm apart, and even an M36 needs {limit:.1f} mm or less")
+        raise _too_coarse(survey)
     return survey
+
+
+def _too_coarse(survey: Survey) -> NotSearched:
+    apart = f"{survey.pitch:.1f}" if np.isfinite(survey.pitch) else "over 8"
+    limit = SIZES["M36"].flats[0] / POINTS_ACROSS
+    return NotSearched(f"the points are {apart} mm apart, and even an M36 needs {limit:.1f} mm or less")
 
 
 def _smallest_size(pitch: float) -> str | None:
     return next((size.name for size in SIZES.values() if size.flats[0] >= POINTS_ACROSS * pitch), None)
-
-
-def _next_batch(candidates: list[Pose]) -> tuple[list[Pose], list[Pose]]:
-    """The likeliest candidates, without those that a bolt at one of them would explain; and the rest."""
-    batch, waiting = list[Pose](), list[Pose]()
-    for at, pose in enumerate(candidates):
-        if len(batch) == _BATCH:
-            return batch, waiting + candidates[at:]
-        (batch if _not_covered([pose], batch) else waiting).append(pose)
-    return batch, waiting
-
-
-def _unexplained(candidates: list[Pose], found: list[Sighting]) -> list[Pose]:
-    return _not_covered(candidates, [each.pose for each in found if each.odds > _CERTAIN and not each.may_be_a_recess])
-
-
-def _not_covered(poses: list[Pose], by: list[Pose]) -> list[Pose]:
-    """Those that are not part of a fastener at any of `by`: its flats, its washer, its stud or its recess."""
-    if not poses or not by:
-        return poses
-    radii = np.array([each.radius for each in by])
-    offsets = (np.array([each.center for each in poses])[:, None] - [each.center for each in by]) / radii[:, None]
-    along = np.einsum("ijk,jk->ij", offsets, np.array([each.axis for each in by]))
-    covered = (((offsets**2).sum(axis=2) - along**2 < 1.25**2) & (abs(along) < 3)).any(axis=1)
-    return [pose for pose, hidden in zip(poses, covered, strict=True) if not hidden]
-
-
-def _one_for_each_place(found: list[Sighting]) -> list[Sighting]:
-    """The surest of each, in an order that depends on place alone."""
-    kept = list[Sighting]()
-    for sighting in sorted(found, key=lambda each: (each.may_be_a_recess, -each.odds)):
-        if _not_covered([sighting.pose], [each.pose for each in kept]):
-            kept.append(sighting)
-    return sorted(kept, key=lambda each: tuple(np.round(each.pose.center / 10)[::-1]))
 
 
 def _share_points(found: list[Sighting]) -> list[np.ndarray]:

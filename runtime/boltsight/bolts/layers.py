@@ -19,6 +19,11 @@ def near_layer(local: np.ndarray, radius: float, spacing: float) -> np.ndarray |
     return ~hidden if np.count_nonzero(hidden) > _SECOND_LAYER_SHARE * len(local) else slice(None)
 
 
+def count_hidden(points: np.ndarray, spacing: float) -> int:
+    """How many of (N, 3) float32 points, seen down their z axis, lie more than a spacing under others."""
+    return int(_hidden(points - points.max(axis=0), _CELL_SPACINGS * spacing, spacing).sum())
+
+
 @kernel
 def _hidden(points: np.ndarray, cell: float, depth: float) -> np.ndarray:
     """Which points lie `depth` below z = 0, and as far below the highest point of every filled cell about them."""

@@ -1,4 +1,4 @@
-"""A fastener's pose and dimensions, from fits to its unsmoothed points."""
+"""A fastener's pose and dimensions, from fits to its unsmoothed points. Where a fit fails, the network's estimate."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,34 +6,78 @@ from functools import cached_property
 import numpy as np
 
 from boltsight.bolts.faces import Face, commonest_height, fit_face
-from boltsight.bolts.outlines import CIRCLE, Outline, distances, fit_outline
+from boltsight.bolts.identify import Identity
+from boltsight.bolts.outlines import Outline, distances, fit_outline
 from boltsight.bolts.pose import Pose
-from boltsight.bolts.tops import Top, level_top
-from boltsight.result import Kind
+from boltsight.bolts.tops import Top, crest_top, level_top
+from boltsight.fasteners import ROUND, shape_of
 
-_MOST_SEAT_POINTS = 4000
-# How far a plain washer reaches, in radii.
-_WASHER = 1.42
+
+@dataclass(frozen=True)
+class _Rules:
+    """Lengths are in radii."""
+
+    #: How far a plain washer reaches. A ring with nothing in sight beyond that may as well be the washer.
+    washer: float = 1.42
+    most_seat_points: int = 4000
+    #: A fitted top that leans further from the network's axis is a chamfer or a piece of dirt.
+    most_lean_deg: float = 9.0
+    #: An outline needs this share of its edge. About a flush head the fit finds the bore's edge instead, so it must
+    #: also agree with the network, to so many of its expected errors and this much more.
+    least_support: float = 0.3
+    outline_sigmas: float = 3.0
+    outline_slack: float = 0.025
+    proud_slack: float = 0.06
+    #: A ragged fit is biased by pins, wire or dirt. Over this sigma, the network's width is the better one.
+    sharp_sigma: float = 0.0125
+    #: The share of a nut's height at which it has flats, below any collar and above any flange.
+    lower_flats: float = 0.36
+    #: A shoulder deeper than this lies under a collar or a dome.
+    collar: float = 0.2
+    #: The seat by the points' labels and the seat that the network estimates must be closer than a washer is thick.
+    seat_slack: float = 0.11
+
+
+_RULES = _Rules()
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
     """A fitted head or nut. The seat and the outlines are in the top's frame."""
 
-    kind: Kind
+    identity: Identity
     top: Top
     seat: Face | None
-    outline: Outline
-    #: The head's own outline, or a socket cap's recess.
-    hexagon: Outline | None
+    outline: Outline | None
+    #: What gives its angle: the head's own outline, or a round head's recess.
+    polygon: Outline | None
 
     @cached_property
     def pose(self) -> Pose:
-        return self.top.pose_of(self.outline)
+        pose, estimate = self.top.pose_of(self.outline) if self.outline else self.top.frame, self.identity
+        radius = pose.radius / shape_of(estimate.kind).outline if self._sharp_outline else estimate.pose.radius
+        return Pose(pose.center, pose.axis, radius)
+
+    @property
+    def _sharp_outline(self) -> Outline | None:
+        is_sharp = self.outline and self.outline.sigma[2] < _RULES.sharp_sigma * self.identity.pose.radius
+        return self.outline if is_sharp else None
+
+    @property
+    def center_sigma(self) -> float:
+        return float(np.hypot(*self.outline.sigma[:2])) if self.outline else self.identity.center_sigma
+
+    @property
+    def radius_sigma(self) -> float:
+        return float(outline.sigma[2]) if (outline := self._sharp_outline) else self.identity.radius_sigma
 
     @property
     def height(self) -> float | None:
-        return None if self.seat is None else -float(self.seat.middle[2])
+        """None where no seat is in sight, or where the two networks take different faces for it."""
+        if self.seat is None:
+            return None
+        height, estimate = -float(self.seat.middle[2]), self.identity
+        return height if abs(height - estimate.height) < _RULES.seat_slack * estimate.pose.radius else None
 
     @property
     def height_sigma(self) -> float | None:
@@ -48,7 +92,7 @@ class Head:
     def stud(self) -> float | None:
         """From a nut's top face to the tip of its stud."""
         radius, noise = self.pose.radius, self.top.face.noise
-        middle = self.top.points[(self.top.out < 0.42 * radius) & (self.top.points[:, 2] > -0.3 * radius)]
+        middle = self.top.points[(self.top.out < 0.42 * radius) & (self.top.points[:, 2] > -0.7 * radius)]
         if not len(middle):
             return None
         window = 4 * noise + 0.02 * radius
@@ -58,34 +102,66 @@ class Head:
     def members(self, is_bolt: np.ndarray) -> np.ndarray:
         """Which points are this fastener's: all within its outline, and what the network adds, down to the seat."""
         radius, margin, points = self.pose.radius, 2.5 * self.top.face.noise + 0.1, self.top.points
-        outside, heights = distances(points, self.outline.sides, self.outline.shape), points[:, 2]
-        floor = -(self.height or 2.2 * radius)
+        outside = distances(points, self.outline.sides, self.outline.shape) if self.outline else self.top.out - radius
+        heights, depth = points[:, 2], -float(self.seat.middle[2]) if self.seat else 1.15 * self.identity.height
+        # A countersunk head reaches below its seat.
+        floor = -depth if depth > 0.3 * radius else -radius
         # Above the washer, what lies beside the head is wire, or a neighbour.
-        beside = (outside > 0.1 * radius + margin + self.top.pitch) & (heights > 0.5 * floor)
+        slack = (0.1 if self.outline else 0.42) * radius + margin + self.top.pitch
+        beside = (outside > slack) & (heights > 0.5 * floor)
         return (heights > floor + margin) & ((outside < min(margin, 0.03 * radius)) | (is_bolt & ~beside))
 
 
-def fit_head(pose: Pose, local: np.ndarray, is_bolt: np.ndarray, kind: Kind) -> Head | None:
-    """Fit to points in the frame of a pose that is nearly right. None where there is no top face or no outline."""
-    top = level_top(pose, local, pose, kind)
-    if top is None:
-        return None
-    if seat := _fit_seat(top, is_bolt):
+def fit_head(identity: Identity, local: np.ndarray, is_bolt: np.ndarray) -> Head:
+    """Fit to (N, 3) points in the frame of the identity's pose."""
+    pose, shape = identity.pose, shape_of(identity.kind)
+    top = level_top(pose, local, shape.flat)
+    if top is None or top.frame.axis @ pose.axis < np.cos(np.radians(_RULES.most_lean_deg)):
+        top = crest_top(pose, local)
+    if seat := _fit_seat(top, is_bolt, identity.height):
         before, top = top.frame, top.tilted(_common_slope(top.face, seat))
         seat = seat.reframed(before, top.frame)
-    outline = fit_outline(top.rim(), CIRCLE if kind == "socket_cap" else 6, np.zeros(2), pose.radius)
-    if outline is None:
+    outline = _fit_edge(top, identity, is_proud=seat is not None)
+    if shape.middle != "recess":
+        return Head(identity, top, seat, outline, outline if shape.sides != ROUND else None)
+    return Head(identity, top, seat, outline, top.fit_recess(outline, identity.kind))
+
+
+def _fit_edge(top: Top, identity: Identity, is_proud: bool) -> Outline | None:
+    shape = shape_of(identity.kind)
+    if shape.flat is None and shape.sides == ROUND:  # a dome runs out into its seat, with no edge to fit
         return None
-    return Head(kind, top, seat, outline, top.fit_recess(outline) if kind == "socket_cap" else outline)
+    # A collar can hide where the flats begin, so they are also looked for lower down.
+    depths = [identity.shoulder]
+    if is_proud and shape.middle == "stud":
+        depths.append(max(identity.shoulder, _RULES.lower_flats * identity.height))
+    fits = (
+        fit_outline(top.rim(shoulder=each), shape.sides, np.zeros(2), shape.outline * identity.pose.radius)
+        for each in depths
+    )
+    agreeing = [each for each in fits if each and _agrees(each, identity, is_proud)]
+    return min(agreeing, key=lambda each: each.sigma[2], default=None)
 
 
-def _fit_seat(top: Top, is_bolt: np.ndarray) -> Face | None:
+def _agrees(outline: Outline, identity: Identity, is_proud: bool) -> bool:
+    radius, fitted = identity.pose.radius, outline.shape[2] / shape_of(identity.kind).outline
+    errors = np.array([np.hypot(*outline.shape[:2]), abs(fitted - radius)])
+    limits = _RULES.outline_sigmas * np.array([identity.center_sigma, identity.radius_sigma])
+    limits += (_RULES.proud_slack if is_proud else _RULES.outline_slack) * radius
+    if identity.shoulder > _RULES.collar * radius and fitted < radius - identity.radius_sigma:
+        return False  # it is the edge of the collar or dome, and a shadow has the flats
+    return outline.support >= _RULES.least_support and bool(np.all(errors < limits))
+
+
+def _fit_seat(top: Top, is_bolt: np.ndarray, estimate: float) -> Face | None:
     """The level of the background next to the fastener. A boss may leave only a narrow ring of it."""
     radius, noise = top.frame.radius, top.face.noise
-    around = np.flatnonzero(~is_bolt & (top.out > 1.05 * radius) & (top.points[:, 2] < -0.45 * radius))
-    around = around[:: 1 + len(around) // _MOST_SEAT_POINTS]
-    # A ring with nothing in sight beyond it may as well be the washer.
-    if np.count_nonzero(top.out[around] > _WASHER * radius) < 12:
+    if estimate < 0.2 * radius:  # it lies flush
+        return None
+    low = top.points[:, 2] < -min(0.45 * radius, 0.7 * estimate)
+    around = np.flatnonzero(~is_bolt & (top.out > 1.05 * radius) & low)
+    around = around[:: 1 + len(around) // _RULES.most_seat_points]
+    if np.count_nonzero(top.out[around] > _RULES.washer * radius) < 12:
         return None
     points, out = top.points[around], top.out[around]
     nearest, window = np.partition(out, len(out) // 50)[len(out) // 50], 3 * noise + 0.03 * radius

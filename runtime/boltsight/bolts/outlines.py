@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from boltsight.bolts.faces import biweight, sectors_of, solve
+from boltsight.fasteners import ROUND
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH, total
 from boltsight.jit import inlined, kernel
-
-CIRCLE = 0
 
 _MOST_STRETCHES = 96
 _MOST_IN_A_STRETCH = 48
@@ -42,13 +41,13 @@ class Outline:
     edge: np.ndarray
     scatter: float
     support: float
-    _leads: dict[int, float] = field(default_factory=dict)
+    _ratios: dict[int, float] = field(default_factory=dict)
 
-    def lead(self, sides: int) -> float:
-        """How much better it explains its edge points than the best shape of another kind: a log likelihood ratio."""
-        if sides not in self._leads:
-            self._leads[sides] = _lead(self.edge, self.sides, self.shape, self.scatter, sides)
-        return self._leads[sides]
+    def log_likelihood_ratio(self, sides: int) -> float:
+        """How much better it explains its edge points than the best shape with so many sides."""
+        if sides not in self._ratios:
+            self._ratios[sides] = _log_likelihood_ratio(self.edge, self.sides, self.shape, self.scatter, sides)
+        return self._ratios[sides]
 
 
 def fit_outline(rim: Rim, sides: int, center: np.ndarray, apothem: float) -> Outline | None:
@@ -69,7 +68,7 @@ def _fit(
     scatter, stiffness, fitting = 0.0, np.empty((4, 4)), -1
     for attempt, slack in enumerate((0.28, 0.16, 0.12)):
         limits[1] = slack * apothem + pitch / 2
-        edge = _edge_points(top, wall, sides if attempt else CIRCLE, shape, stretches, limits)
+        edge = _edge_points(top, wall, sides if attempt else ROUND, shape, stretches, limits)
         if len(edge) < _FEWEST_EDGE_POINTS:
             return shape, shape, edge, scatter, -1
         if attempt:
@@ -82,7 +81,7 @@ def _fit(
 
 
 @kernel
-def _lead(edge: np.ndarray, sides: int, shape: np.ndarray, scatter: float, rival_sides: int) -> float:
+def _log_likelihood_ratio(edge: np.ndarray, sides: int, shape: np.ndarray, scatter: float, rival_sides: int) -> float:
     own = _refine(edge, sides, shape, scatter, scatter, 0.0)[0]
     rival = _best_shape(edge, rival_sides, shape, scatter, 0.0)
     return _cost(edge, rival_sides, rival, scatter) - _cost(edge, sides, own, scatter)

@@ -46,7 +46,8 @@ def basis_about(axis: np.ndarray) -> np.ndarray:
     return np.array([[u, v, w], [b * w - c * v, c * u - a * w, a * v - b * u], [a, b, c]])
 
 
-def corner_angle_deg(axis: np.ndarray, corner: np.ndarray) -> float:
-    """A result's `angle_deg`, in [0, 60), for a hexagon with a corner in the direction `corner`."""
+def corner_angle_deg(axis: np.ndarray, corner: np.ndarray, symmetry: int = 6) -> float:
+    """A result's `angle_deg`, in [0, 360 / symmetry), for a head with a corner in the direction `corner`."""
     x, y, _ = basis_about(axis) @ corner
-    return float(np.degrees(np.arctan2(y, x)) % 60 % 60)
+    period = 360 / symmetry
+    return float(np.degrees(np.arctan2(y, x)) % period % period)

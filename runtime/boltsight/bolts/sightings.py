@@ -1,27 +1,31 @@
-"""A fastener that the network saw and the fits measured: how sure that is, and what is published of it."""
+"""A fastener that was found and fitted, and what is published of it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from boltsight.bolts.measure import Head, fit_head
-from boltsight.bolts.network import Look
-from boltsight.bolts.outlines import CIRCLE
 from boltsight.bolts.pose import Pose, corner_angle_deg
-from boltsight.bolts.sizes import nearest_size
+from boltsight.bolts.segment import Look
 from boltsight.cloud import Cloud
+from boltsight.fasteners import ROUND, fitting_size, shape_of
 from boltsight.result import Bolt, Uncertainty
 
-# A measurement is published only where one standard deviation is less than this.
-_WIDTH_SHARE, _ANGLE_DEG, _HEIGHT_SHARE = 0.025, 3.0, 0.03
 
-# Whatever the network says, a bolt shows this share of its outline, with this many points across it.
-_LEAST_SUPPORT, _LEAST_ACROSS = 0.42, 8
-# And a hexagon beats a circle by this much. A small recess has too few points for that: it must only not be round.
-_LEAST_LEAD = {"hex_head": 1.5, "nut": 1.5, "socket_cap": -3.0}
-#: What a whole round head about a plain hexagonal recess adds to the logit. Low heads are rare in training.
-PLAIN_CAP = 3.5
+@dataclass(frozen=True)
+class _Limits:
+    """A measurement is null where its standard deviation is over these. Shares are of the width."""
+
+    width_share: float = 0.0125
+    height_share: float = 0.015
+    angle_deg: float = 3.0
+    #: Neighbouring sizes are 8% apart or more, so a rougher width still names one.
+    size_share: float = 0.04
+    #: An angle is that of a polygon, which must explain the edge this much better than a circle does.
+    log_likelihood_ratio: float = 2.0
+
+
+_LIMITS = _Limits()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,68 +40,51 @@ class Sighting:
         return self.head.pose
 
     @property
-    def sixfold(self) -> float:
-        """How much better a hexagon than a circle explains the head's edge, or a cap's recess."""
-        return self.head.hexagon.lead(CIRCLE) if self.head.hexagon else 0.0
-
-    @property
-    def odds(self) -> float:
-        is_plain_cap = self.head.kind == "socket_cap" and self.sixfold > 12 and self.head.outline.support > 0.8
-        return self.look.odds + PLAIN_CAP * is_plain_cap
-
-    @property
-    def is_confirmed(self) -> bool:
-        head = self.head
-        is_seen = head.outline.support >= _LEAST_SUPPORT and 2 * self.pose.radius >= _LEAST_ACROSS * head.top.pitch
-        return is_seen and head.hexagon is not None and self.sixfold >= _LEAST_LEAD[head.kind]
-
-    @cached_property
-    def may_be_a_recess(self) -> bool:
-        """From behind, a cap's recess looks like a hex head that lies deeper than all around it."""
-        top = self.head.top
-        around = top.points[top.out > 1.9 * self.pose.radius, 2]
-        return self.head.kind == "hex_head" and bool(np.count_nonzero(around > 0) > 0.5 * len(around))
+    def logit(self) -> float:
+        return self.look.identity.logit
 
     def to_bolt(self, cloud: Cloud, indices: np.ndarray) -> Bolt:
-        head, pose = self.head, self.pose
+        head, pose, kind = self.head, self.pose, self.look.identity.kind
         x, y, z = pose.axis.tolist()
-        width = 2 * pose.radius if head.outline.sigma[2] < _WIDTH_SHARE * pose.radius else None
+        doubt, shape = head.radius_sigma / pose.radius, shape_of(kind)
+        size = fitting_size(kind, 2 * pose.radius, 2 * head.radius_sigma) if doubt < _LIMITS.size_share else None
         height, height_sigma = self._height()
-        angle, angle_sigma = self._angle()
-        stud = head.stud() if head.kind == "nut" else None
+        angle, angle_sigma = self._angle(shape.symmetry)
         return Bolt(
             center=cloud.to_input(pose.center),
-            score=round(float(1 / (1 + np.exp(-self.odds))), 4),
+            score=round(float(1 / (1 + np.exp(-self.logit))), 4),
             points=len(indices),
             axis=(x, y, z),
-            kind=head.kind,
-            size=None if width is None else nearest_size(head.kind, width).name,
-            width_mm=_rounded(width),
+            kind=kind,
+            size=size.name if size else None,
+            width_mm=_rounded(2 * pose.radius if doubt < _LIMITS.width_share else None),
             height_mm=_rounded(height),
-            angle_deg=None if angle is None else round(angle, 3) % 60,
-            stud_mm=_rounded(stud),
-            sigma=Uncertainty(*map(_rounded, (float(np.hypot(*head.outline.sigma[:2])), height_sigma, angle_sigma))),
+            angle_deg=None if angle is None else round(angle, 3) % (360 / shape.symmetry),
+            stud_mm=_rounded(head.stud() if shape.middle == "stud" else None),
+            sigma=Uncertainty(*map(_rounded, (head.center_sigma, height_sigma, angle_sigma))),
             rows=cloud.rows[indices],
         )
 
     def _height(self) -> tuple[float | None, float | None]:
-        head = self.head
-        sigma = head.height_sigma
-        return (None, None) if sigma is None or sigma > _HEIGHT_SHARE * self.pose.radius else (head.height, sigma)
-
-    def _angle(self) -> tuple[float | None, float | None]:
-        hexagon = self.head.hexagon
-        if hexagon is None or self.sixfold < 2 or np.degrees(hexagon.sigma[3]) > _ANGLE_DEG:
+        height, sigma = self.head.height, self.head.height_sigma
+        if height is None or sigma is None or sigma > _LIMITS.height_share * 2 * self.pose.radius:
             return None, None
-        corner = np.array([np.cos(hexagon.shape[3]), np.sin(hexagon.shape[3]), 0]) @ self.head.top.frame.basis
-        return corner_angle_deg(self.pose.axis, corner), float(np.degrees(hexagon.sigma[3]))
+        return height, sigma
+
+    def _angle(self, symmetry: int) -> tuple[float | None, float | None]:
+        polygon = self.head.polygon
+        if polygon is None or np.degrees(polygon.sigma[3]) > _LIMITS.angle_deg:
+            return None, None
+        if polygon.log_likelihood_ratio(ROUND) < _LIMITS.log_likelihood_ratio:
+            return None, None
+        corner = np.array([np.cos(polygon.shape[3]), np.sin(polygon.shape[3]), 0]) @ self.head.top.frame.basis
+        return corner_angle_deg(self.pose.axis, corner, symmetry), float(np.degrees(polygon.sigma[3]))
 
 
-def sight(look: Look) -> Sighting | None:
-    """Fit what the network saw. None where its points hold no such head."""
+def sight(look: Look) -> Sighting:
     on_any, in_cluster = look.labels()
-    head = fit_head(look.crop.pose, look.crop.local, on_any, look.kind)
-    return Sighting(look, head, head.members(in_cluster)) if head else None
+    head = fit_head(look.identity, look.crop.local, on_any)
+    return Sighting(look, head, head.members(in_cluster))
 
 
 def _rounded(value: float | None) -> float | None:

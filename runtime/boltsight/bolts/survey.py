@@ -42,16 +42,22 @@ class Survey:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The indices of the points in a cylinder about a pose, and those points in its frame.
 
-        Limits are in radii. With `most`, a dense cloud is thinned to about that many. A part's far face is left out.
+        Limits are in radii. With `most`, a dense cloud is thinned to about that many.
         """
         limits = np.array([reach, below, above]) * pose.radius
-        center = np.asarray(pose.center, np.float64)
+        center = np.array(pose.center, np.float64)
         voxels = _voxels_in_column(self._cells, center, pose.basis, limits)
         among = self.voxels.members(voxels)
         count = most if most and len(among) > 2 * most else len(among)
-        indices, local = _points_in_column(self.points, among, count, center, pose.basis, limits)
-        near = near_layer(local, pose.radius, self.pitch * np.sqrt(len(among) / max(count, 1)))
-        return indices[near], local[near]
+        return _points_in_column(self.points, among, count, center, pose.basis, limits)
+
+    def facing(
+        self, pose: Pose, reach: float, below: float, above: float, most: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`column`, without the far face of a part that was scanned from all sides."""
+        indices, local = self.column(pose, reach, below, above, most)
+        kept = near_layer(local, pose.radius, self.pitch)
+        return indices[kept], local[kept]
 
 
 @kernel

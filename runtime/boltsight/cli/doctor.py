@@ -74,7 +74,7 @@ def _machine() -> dict[str, Any]:
 
 
 def _model(model: "Model", on_cpu: "Model") -> dict[str, Any]:
-    from boltsight.inference.model import disagreement
+    from boltsight.inference.graph import disagreement
 
     facts: dict[str, Any] = {"file": str(model.path), "sha256": model.sha256, "provider": model.provider}
     if model.fallback:

@@ -23,13 +23,19 @@ _MOST_LABEL = 31
 
 def read_labelled(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """(N, 3) points in the file's units, invalid ones included, and (N,) `is_bolt`."""
+    points, labels = read_labels(path)
+    return points, labels == BOLT
+
+
+def read_labels(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The same with the labels themselves, by which a recipe can name kinds."""
     try:
         fields = _fields(path)
         points = xyz(fields)
         labels = _labels(fields, np.isfinite(points).all(axis=1))
     except (InputError, OSError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
-    return points, labels == BOLT
+    return points, labels
 
 
 def write_labelled(path: Path, points: np.ndarray, is_bolt: np.ndarray) -> None:

@@ -9,9 +9,11 @@ from boltsight.errors import InputError
 
 ModelTask = Literal["bolts", "objects"]
 
-FORMAT = 1
+FORMAT = 2
 #: The entry of the ONNX file's metadata that holds this record, as JSON.
 KEY = "boltsight"
+#: An entry whose name starts so holds a further ONNX graph in base64, so that a task's networks stay one file.
+PART_PREFIX = "boltsight.part."
 
 
 @dataclass(frozen=True)

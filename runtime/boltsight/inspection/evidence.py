@@ -23,16 +23,23 @@ class _Zones:
     face_reach: float = 0.47
     outside_stud: float = 0.34
     outside_recess: float = 0.33
+    #: A dome's only level part is next to its recess, which is smaller.
+    outside_dome_recess: float = 0.2
     face_heights: Span = (-0.12, 0.12)
     #: The seat: outside the corners, down past a boss, and up to this share of the head's depth.
     seat: Span = (0.68, 1.5)
     below_seat: float = 0.8
     lower_share: float = 0.6
+    #: About a head of unknown height, which may be flush or sunk, the part is taken up to here.
+    over_sunk: float = 0.6
     stud: Span = (0, 0.22)
     stud_heights: Span = (-0.3, 2.4)
     #: Where the head was: outside any hole, stud or recess. A thick stud may reach a little into it.
     emptied: Span = (0.34, 0.46)
     clear_of_stud: float = 0.38
+    #: The heights at which that ring is the head's own, and how far below them an empty countersink lies.
+    own_heights: Span = (-0.7, 0.12)
+    under_rim: float = 0.05
     #: For a head of unknown height: where its seat is looked for, and the lowest that it can be.
     around: Span = (0.65, 1.0)
     lowest_head: float = 0.25
@@ -90,8 +97,8 @@ class Lift:
     over_stud: Reading | None = None
 
 
-def seat_is_empty(head: MeasuredHead, after: np.ndarray, spacing: float) -> bool:
-    """Whether the scan looked through where the head was."""
+def seat_is_empty(head: MeasuredHead, before: np.ndarray, after: np.ndarray, spacing: float) -> bool:
+    """Whether the scan looked through where the head was. `before` is empty if the reference never saw the head."""
     radius, z = np.hypot(after[:, 0], after[:, 1]) / head.width, after[:, 2]
     around = (radius > _ZONES.around[0]) & (radius < _ZONES.around[1]) & (z < head.radius)
     if head.height is None and not around.any():
@@ -100,7 +107,12 @@ def seat_is_empty(head: MeasuredHead, after: np.ndarray, spacing: float) -> bool
     # Below the lowest head there is, even one on a thick washer.
     middle = seat + (_ZONES.lower_share * head.depth if head.height else _ZONES.lowest_head * head.width)
     inner, outer = _ZONES.emptied
-    low = (radius > inner) & (radius < outer) & (z < middle) & (z > seat - head.radius)
+    deepest = seat - head.radius
+    if len(was := _zone(before, head.width, _ZONES.emptied, _ZONES.own_heights)) >= _SUPPORT.least_cells:
+        # A dome's rim, and a head that is flush or sunk, lie lower than that while they are there.
+        rim = float(np.quantile(was[:, 2], 0.25))
+        middle, deepest = min(middle, rim - _ZONES.under_rim * head.width), min(deepest, rim - head.width)
+    low = (radius > inner) & (radius < outer) & (z < middle) & (z > deepest)
     high = (radius > _ZONES.clear_of_stud) & (radius < outer) & (z >= middle) & (z < seat + head.depth + head.width)
     expected = min(_SUPPORT.most_points, np.pi * (outer**2 - inner**2) * (head.width / spacing) ** 2)
     sectors = np.bincount(_sector(after[low])) >= max(1, _SUPPORT.sector_share * expected / _SECTORS)
@@ -115,7 +127,8 @@ def measure_lift(head: MeasuredHead, before: np.ndarray, after: np.ndarray, top:
     """
     cell = max(_SUPPORT.cell_spacings * spacing, head.width / _SUPPORT.cells_across)
     fine, least = max(spacing, cell / 2), _ERRORS.least_sigma_mm
-    inner = {"nut": _ZONES.outside_stud, "socket_cap": _ZONES.outside_recess}.get(head.kind or "", 0.0)
+    recess = _ZONES.outside_recess if head.shape.flat else _ZONES.outside_dome_recess
+    inner = {"solid": 0.0, "stud": _ZONES.outside_stud, "recess": recess}[head.shape.middle]
     faces = [_zone(each, head.width, (inner, _ZONES.face_reach), _ZONES.face_heights) for each in (before, after - top)]
     face = _changes(faces[0], faces[1], fine)
     if len(face) < _SUPPORT.least_cells or len(np.unique(_sector(face))) < _SUPPORT.least_sectors:
@@ -126,7 +139,7 @@ def measure_lift(head: MeasuredHead, before: np.ndarray, after: np.ndarray, top:
     rise_sigma, over_seat, over_stud = max(rise.sigma, wander), None, None
     if ground:
         over_seat = Reading(rise.value - ground.level.value, math.hypot(rise_sigma, ground.level.sigma, least))
-    if head.kind == "nut" and (tip := _stud_rise(head, before, after - (top[0], top[1], 0), fine)):
+    if head.shape.middle == "stud" and (tip := _stud_rise(head, before, after - (top[0], top[1], 0), fine)):
         tip_sigma = max(tip.sigma, _ERRORS.stud_factor * wander)
         over_stud = Reading(rise.value - tip.value, math.hypot(rise_sigma, tip_sigma, 2 * least))
     return Lift(over_seat, over_stud)
@@ -149,7 +162,8 @@ def _zone(points: np.ndarray, width: float, radii: Span, heights: Span) -> np.nd
 
 def _seat(head: MeasuredHead, points: np.ndarray) -> np.ndarray:
     seat = -head.depth / head.width
-    return _zone(points, head.width, _ZONES.seat, (seat - _ZONES.below_seat, seat * (1 - _ZONES.lower_share)))
+    highest = seat * (1 - _ZONES.lower_share) if head.height else _ZONES.over_sunk
+    return _zone(points, head.width, _ZONES.seat, (seat - _ZONES.below_seat, highest))
 
 
 def _stud_rise(head: MeasuredHead, before: np.ndarray, after: np.ndarray, cell: float) -> Reading | None:

@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from boltsight.bolts.sizes import SIZES
+from boltsight.fasteners import SIZES
 from boltsight.inspection.alignment import align
 from boltsight.inspection.evidence import Reading, measure_lift, seat_is_empty
 from boltsight.inspection.matching import alike
@@ -114,7 +114,7 @@ class _Comparison:
         reference = self._reference
         if any(place.is_at(head) for known in (reference.seats, reference.landmarks) for place in known.about(head)):
             return False
-        # Something with no hexagon, which the reference shows too and where nobody saw a bolt, is a look-alike.
+        # Something with no angle, which the reference shows too and where nobody saw a bolt, is a look-alike.
         return head.corner is not None or not reference.surface.reaches(head.center[None], head.depth / 2)[0]
 
     def _observation(self, name: str, head: MeasuredHead, patch: np.ndarray, judgement: Judgement) -> Observation:
@@ -131,10 +131,11 @@ class _Comparison:
         after = head.to_local(patch)
         if not (np.hypot(after[:, 0], after[:, 1]) < head.radius).any():
             return unseen("hidden", "the scan has no points there")
-        if seat_is_empty(head, after, self._searched.spacing):
+        before = head.to_local(head.patch) if bolt.measured else after[:0]
+        if seat_is_empty(head, before, after, self._searched.spacing):
             if self._alignment.sideways_sigma(head) > _PLACED_WITHIN * head.width:
                 return unseen("unaligned", "it may be missing, but the alignment is too uncertain there")
-            return Judgement("missing", f"its {'stud is bare' if head.kind == 'nut' else 'seat is empty'}")
+            return Judgement("missing", f"its {'stud is bare' if head.shape.middle == 'stud' else 'seat is empty'}")
         now = self._head_at(head)
         if now is None:
             return unseen("hidden", "the scan shows too little of it, or something covers it")
@@ -154,7 +155,8 @@ class _Comparison:
         if lift := lifts.over_seat:
             sigma = np.hypot(lift.sigma, _HIDDEN_STRETCH * self._to_reference.stretch * head.depth)
             lifts = replace(lifts, over_seat=Reading(lift.value, float(sigma)))
-        return judge(turn, lifts, SIZES[head.size].thread_pitch if head.size else None, bolt.limits)
+        thread_pitch = SIZES[head.size].thread_pitch if head.size else None
+        return judge(turn, lifts, thread_pitch, bolt.limits, head.shape.symmetry)
 
     def _head_at(self, place: MeasuredHead) -> MeasuredHead | None:
         """The search's own detection there; or, where that falls short, a measurement from the expected pose."""

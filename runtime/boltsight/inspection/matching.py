@@ -165,7 +165,8 @@ def _hypothesis(
     declared: Transform,
 ) -> Hypothesis:
     b, j = list(meets), list(meets.values())
-    turns = np.abs(turn_deg(near.corners[j], placed.corners[b] @ move.linear.T, near.axes[j]))
+    symmetries = np.array([near.heads[row].shape.symmetry for row in j])
+    turns = np.abs(turn_deg(near.corners[j], placed.corners[b] @ move.linear.T, near.axes[j], symmetries))
     excess = turns - _angle_tolerance(np.hypot(near.sigmas[j], placed.sigmas[b]))
     pairs = [(found[row], near.heads[meets[row]]) for row in sorted(meets)]
     same, turned = int(np.sum(excess < 0)), int(np.sum(excess > _MATCHING.rough_deg))

@@ -36,10 +36,12 @@ class Judgement:
     turn: Reading | None = None
     lift: Reading | None = None
     cause: Cause | None = None
+    #: Of the head that has turned.
+    symmetry: int = 6
 
     def finding(self, name: str, center: Vector) -> Finding:
         turn, lift = self.turn, self.lift
-        turn_deg = round(float(within_a_flat(round(turn.value, 3))), 3) if turn else None
+        turn_deg = round(float(within_a_flat(round(turn.value, 3), self.symmetry)), 3) if turn else None
         sigma = FindingSigma(round(turn.sigma, 3) if turn else None, round(lift.sigma, 4) if lift else None)
         lift_mm = round(lift.value, 4) if lift else None
         return Finding(name, center, self.verdict, lift_mm, turn_deg, self.reason, self.cause, sigma)
@@ -49,11 +51,13 @@ def unseen(cause: Cause, reason: str) -> Judgement:
     return Judgement("unseen", reason, cause=cause)
 
 
-def judge(turn: Reading | None, lifts: Lift, thread_pitch: float | None, limits: Limits) -> Judgement:
+def judge(
+    turn: Reading | None, lifts: Lift, thread_pitch: float | None, limits: Limits, symmetry: int = 6
+) -> Judgement:
     """The verdict on a bolt that is there."""
     lift = lifts.over_seat or lifts.over_stud
-    if changes := _changes(turn, lifts, thread_pitch, limits):
-        return Judgement("loose", "; ".join(changes), turn, lift)
+    if changes := _changes(turn, lifts, thread_pitch, limits, symmetry):
+        return Judgement("loose", "; ".join(changes), turn, lift, symmetry=symmetry)
     checks = [("turn", turn, limits.turn_deg, "°"), ("lift", lift, limits.lift_mm, " mm")]
     checks = [check for check in checks if check[2] != "off"]
     doubts = []
@@ -63,9 +67,9 @@ def judge(turn: Reading | None, lifts: Lift, thread_pitch: float | None, limits:
         elif not _rules_out(reading, float(limit)):
             doubts.append(f"its {name}, {_quoted(reading, unit)}, is too uncertain for a limit of {limit:g}{unit}")
     if doubts:
-        return Judgement("unseen", f"it is there, but {' and '.join(doubts)}", turn, lift, "imprecise")
+        return Judgement("unseen", f"it is there, but {' and '.join(doubts)}", turn, lift, "imprecise", symmetry)
     readings = (f"{name} {_quoted(reading, unit)}" for name, reading, _, unit in checks if reading)
-    return Judgement("ok", ", ".join(readings), turn, lift)
+    return Judgement("ok", ", ".join(readings), turn, lift, symmetry=symmetry)
 
 
 def specimen_warning(findings: Sequence[Finding]) -> str | None:
@@ -100,7 +104,7 @@ def _rules_out(reading: Reading, limit: float) -> bool:
     return abs(reading.value) <= limit and at_most <= _RULES.ruled_out * limit
 
 
-def _changes(turn: Reading | None, lifts: Lift, thread_pitch: float | None, limits: Limits) -> list[str]:
+def _changes(turn: Reading | None, lifts: Lift, thread_pitch: float | None, limits: Limits, symmetry: int) -> list[str]:
     changes, lift = [], lifts.over_seat or lifts.over_stud
     if turn and limits.turn_deg != "off" and _exceeds(turn, limits.turn_deg):
         changes.append(f"turned {_quoted(turn, '°')} (limit {limits.turn_deg:g}°)")
@@ -113,8 +117,8 @@ def _changes(turn: Reading | None, lifts: Lift, thread_pitch: float | None, limi
     strict = limits.turn_deg != "off" and limits.lift_mm <= Limits().lift_mm
     if not changes and strict and turn and lift and thread_pitch:
         # A turn by whole flats leaves the angle as it was, and on a fine thread lifts by less than the limit.
-        flat, excess = thread_pitch / 6, lift.value - thread_pitch * turn.value / 360
-        whole = turn.value + 60 * round(excess / flat)
+        flat, excess = thread_pitch / symmetry, lift.value - thread_pitch * turn.value / 360
+        whole = turn.value + 360 / symmetry * round(excess / flat)
         if excess > max(_RULES.flat_share * flat, _RULES.significant_for_flats * lift.sigma) and whole > float(
             limits.turn_deg
         ):

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from boltsight.bolts.pose import Pose
-from boltsight.bolts.sizes import SIZES
 from boltsight.errors import InputError
+from boltsight.fasteners import SIZES
 from boltsight.frame import Frame
 from boltsight.pipeline import Pipeline
 from boltsight.reference import storage

@@ -7,7 +7,8 @@ import numpy as np
 
 from boltsight.bolts.pose import Pose, basis_about
 from boltsight.cloud import Cloud
-from boltsight.result import Bolt, Kind
+from boltsight.fasteners import SIZES, Shape, shape_of
+from boltsight.result import Bolt
 
 NO_POINTS = np.empty((0, 3), np.float32)
 
@@ -43,14 +44,14 @@ _EXTENTS = _Extents()
 class MeasuredHead(Pose):
     """A pose with what was measured there. `radius` is half the width across flats."""
 
-    kind: Kind | None = None
+    kind: str | None = None
     size: str | None = None
     height: float | None = None
-    #: The unit vector toward one of the hexagon's corners.
+    #: The unit vector toward one of the corners of its outline or recess.
     corner: np.ndarray | None = None
     angle_sigma: float = _USUAL_ANGLE_SIGMA_DEG
     score: float = 0.0
-    #: Whether the axis and width are measured.
+    #: Whether the axis is measured, and the width at least to a size.
     posed: bool = True
     #: In a reference: a fair sample of the points on and around it.
     patch: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
@@ -62,14 +63,20 @@ class MeasuredHead(Pose):
         if bolt.axis and bolt.angle_deg is not None:
             angle = np.radians(bolt.angle_deg)
             corner = np.array([np.cos(angle), np.sin(angle), 0]) @ basis_about(axis)
-        radius, sigma = (bolt.width_mm or USUAL_WIDTH_MM) / 2, bolt.sigma.angle_deg or _USUAL_ANGLE_SIGMA_DEG
-        posed = bool(bolt.axis and bolt.width_mm)
+        nominal = float(np.mean(SIZES[bolt.size].widths(bolt.kind))) if bolt.size and bolt.kind else USUAL_WIDTH_MM
+        radius, sigma = (bolt.width_mm or nominal) / 2, bolt.sigma.angle_deg or _USUAL_ANGLE_SIGMA_DEG
+        posed = bool(bolt.axis and (bolt.width_mm or bolt.size))
         center = cloud.from_input(bolt.center)
         return cls(center, axis, radius, bolt.kind, bolt.size, bolt.height_mm, corner, sigma, bolt.score, posed)
 
     @property
     def width(self) -> float:
         return 2 * self.radius
+
+    @property
+    def shape(self) -> Shape:
+        """A head that was only placed is taken for a hex head."""
+        return shape_of(self.kind or "hex_head")
 
     @property
     def depth(self) -> float:
@@ -94,10 +101,10 @@ class MeasuredHead(Pose):
         return bool(np.hypot(x, y) < _EXTENTS.same_seat * self.radius and between)
 
     def turn_to(self, other: "MeasuredHead") -> float | None:
-        """In [-30, 30) degrees, right-handed about the axis."""
-        if self.corner is None or other.corner is None:
+        """In degrees, right-handed about the axis: the smallest turn that looks the same."""
+        if self.corner is None or other.corner is None or self.shape.symmetry != other.shape.symmetry:
             return None
-        return float(turn_deg(self.corner, other.corner, self.axis))
+        return float(turn_deg(self.corner, other.corner, self.axis, self.shape.symmetry))
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +120,13 @@ class Site(Pose):
         return bool(np.hypot(x, y) < aside and abs(z) < _EXTENTS.backed_out * self.radius)
 
 
-def turn_deg(before: np.ndarray, after: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    """From one corner of a hexagon to another's, for (..., 3) unit vectors."""
+def turn_deg(before: np.ndarray, after: np.ndarray, axis: np.ndarray, symmetry: np.ndarray | int) -> np.ndarray:
+    """From one corner of a head to another's, for (..., 3) unit vectors."""
     angle = np.arctan2(np.vecdot(np.cross(before, after), axis), np.vecdot(before, after))
-    return within_a_flat(np.degrees(angle))
+    return within_a_flat(np.degrees(angle), symmetry)
 
 
-def within_a_flat(degrees: np.ndarray | float) -> np.ndarray:
-    """The same turn of a hexagon, in [-30, 30)."""
-    return np.asarray((degrees + 30) % 60 - 30)
+def within_a_flat(degrees: np.ndarray | float, symmetry: np.ndarray | int) -> np.ndarray:
+    """The smallest turn that looks the same: for a hexagon, in [-30, 30)."""
+    half = 180 / symmetry
+    return np.asarray((degrees + half) % (2 * half) - half)

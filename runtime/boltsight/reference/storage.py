@@ -14,8 +14,8 @@ from typing import Annotated, Any, Self, TypeVar
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from boltsight.bolts.sizes import SIZES
 from boltsight.errors import NO_MEMORY, InputError
+from boltsight.fasteners import SIZES
 from boltsight.frame import MM_PER_UNIT, Units
 from boltsight.reference.heads import MeasuredHead, Site
 from boltsight.reference.record import LiftLimit, Limits, Reference, TurnLimit
@@ -41,9 +41,10 @@ Triple = tuple[Annotated[float, Field(gt=-1e12, lt=1e12)], ...]
 
 
 def _known_size(name: str) -> str:
-    if name.upper() not in SIZES:
+    known = {each.lower(): each for each in SIZES}
+    if name.lower() not in known:
         raise ValueError(f"must be one of {', '.join(SIZES)}")
-    return name.upper()
+    return known[name.lower()]
 
 
 class Entry(Strict):

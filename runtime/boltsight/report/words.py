@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from boltsight.result import Finding, Kind, Result, Vector
+from boltsight.fasteners import SIZES
+from boltsight.result import Finding, Result, Vector
 
 
 class Named(Protocol):
     @property
-    def kind(self) -> Kind | None: ...
+    def kind(self) -> str | None: ...
     @property
     def size(self) -> str | None: ...
 
@@ -46,11 +47,22 @@ def outcome(result: Result) -> str:
     if result.status == "dropped":
         return f"dropped {counted(result.frames or 1, 'frame')}" + (f": {result.reason}" if result.reason else "")
     parts = [counted(result.points or 0, "point")]
-    for noun, found in (("bolt", result.bolts), ("object", result.objects)):
-        if found is not None:
-            parts.append(counted(len(found), noun))
+    if result.bolts is not None:
+        parts.append(counted(len(result.bolts), "bolt") + _not_shown(result))
+    if result.objects is not None:
+        parts.append(counted(len(result.objects), "object"))
     parts += [f"{task} skipped ({why})" for task, why in result.skipped.items() if why != "not requested"]
     return ", ".join(parts)
+
+
+def _not_shown(result: Result) -> str:
+    """What a coarse scan may hold without showing it. Empty where it shows every size."""
+    if result.smallest_bolt == next(iter(SIZES)):
+        return ""
+    apart = "" if result.pitch_mm is None else f"points {result.pitch_mm:.1f} mm apart: "
+    if result.smallest_bolt is None:
+        return f" ({apart}most of the scan is too coarse to show any)"
+    return f" ({apart}too coarse to show any under {result.smallest_bolt})"
 
 
 def pass_name(pass_label: object, part_label: object) -> str:

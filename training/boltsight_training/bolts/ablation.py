@@ -19,7 +19,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "plain FPS": {"sampler": "fps"},
     "plain guided filter": {"filter": "guided"},
 }
-_COLUMNS = {"oa": "OA", "bolt_iou": "bolt IoU", "miou": "mIoU", "crop_precision": "precision", "crop_recall": "recall"}
+_COLUMNS = {"oa": "OA", "bolt_iou": "bolt IoU", "miou": "mIoU"}
 
 
 def table(out: Path, overrides: Mapping[str, Any]) -> Iterator[str]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.errors import InputError
+from boltsight.formats.labelled import BOLT
 from boltsight.inference import Backend
 from boltsight.pipeline import Pipeline
 from boltsight_training.bolts.labelled import list_labelled, load_labelled
@@ -23,9 +24,12 @@ def evaluate_scans(model: Path | None, folder: Path, backend: Backend, units: st
     if not paths:
         raise InputError(f"{folder}: holds no scans")
     pipeline = Pipeline("bolts", device=backend, bolt_model=model)
+    # A model that was taught kinds knows their labels.
+    bolt_labels = [BOLT, *pipeline.models["bolts"].metadata.recipe.get("data", {}).get("kinds", {}).values()]
     confusion, found, false, missed, not_searched = np.zeros(4, np.int64), 0, 0, 0, 0
     for path in paths:
-        points, cloud, is_bolt = load_labelled(path, units)
+        points, cloud, labels = load_labelled(path, units)
+        is_bolt = np.isin(labels, bolt_labels)
         result = pipeline.detect(points, units)
         said = result.labels()["bolt"][cloud.rows]
         right = [place for place in range(1, len(result.bolts or ()) + 1) if is_bolt[said == place].mean() >= 0.5]

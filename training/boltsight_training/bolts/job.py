@@ -1,27 +1,40 @@
-"""What the trainer needs to train a bolt model."""
+"""What the trainer needs to train a bolt model: any of its three networks, on simulated scans and a user's own."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional
 
 from boltsight.bolts.crops import Preprocessing
-from boltsight.bolts.network import CLASSES
+from boltsight.bolts.identify import IdentifySettings
+from boltsight.bolts.search import SearchSettings
 from boltsight.errors import InputError
-from boltsight.inference import Backend
-from boltsight_training.bolts.examples import ANSWERS, ANY_KIND, UNDECIDED, Examples
-from boltsight_training.bolts.networks import BoltNetwork, PointNet
-from boltsight_training.bolts.scoring import point_scores
-from boltsight_training.bolts.simulated import simulated_shards
+from boltsight.fasteners import KINDS
+from boltsight.inference import Backend, shipped_model
+from boltsight_training.bolts.corpus import Arrays, Corpus, simulate
+from boltsight_training.bolts.marked import NONE
+from boltsight_training.bolts.networks.identify import IdentifyNetwork
+from boltsight_training.bolts.networks.search import SearchNetwork
+from boltsight_training.bolts.networks.segment import BoltNetwork, PointNet
+from boltsight_training.bolts.stages.identify import IdentifyStage
+from boltsight_training.bolts.stages.search import SearchStage
+from boltsight_training.bolts.stages.segment import SegmentStage
+from boltsight_training.bolts.stages.stage import Stage, stack
 from boltsight_training.recipe import Recipe, Section
 
-_VALIDATION_BATCH = 64
+StageName = Literal["search", "identify", "segment"]
+KindName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,31}$")]
+Drawer = Callable[[Generator], Arrays]
+
+# In crops of points: how much is drawn for a validation at most, and how much of it is run at once.
+_VALIDATION, _VALIDATION_BATCH = 600, 16
 
 
 class NetworkSection(Section):
@@ -30,77 +43,122 @@ class NetworkSection(Section):
     attention: bool = True
     filter: Literal["awgf", "guided", "none"] = "awgf"
     sampler: Literal["ffps_kp", "fps"] = "ffps_kp"
+    #: The calibration: a bolt's score is that of `slope` times the identifying network's logit, plus `prior`.
+    slope: float = Field(1.0, gt=0)
+    prior: float = 0.0
 
     def preprocessing(self) -> Preprocessing:
         if self.architecture == "pointnet":
             return Preprocessing(centers=(), radii=(), filter=self.filter, sampler=self.sampler)
         return Preprocessing(filter=self.filter, sampler=self.sampler)
 
+    def segmenter(self, judged: int = 0) -> nn.Module:
+        if self.architecture == "pointnet":
+            return PointNet(self.width, judged)
+        return BoltNetwork(self.width, self.preprocessing().radii, self.attention, judged)
+
 
 class DataSection(Section):
+    #: The networks that learn. The others keep the weights that they start with.
+    stages: list[StageName] = Field(["search", "identify", "segment"], min_length=1)
     #: A folder of labelled scans, their units, and the share of them that is kept for validation.
     path: Path | None = None
     units: Literal["mm", "m"] | None = None
     validation_share: float = Field(0.2, gt=0, lt=1)
-    #: How many scans to simulate, and where their crops are kept. With `path`, they fill half of each batch.
+    #: The label that marks each named kind in those scans. Label 0 is a fastener of any kind.
+    kinds: dict[KindName, Annotated[int, Field(ge=2, le=31)]] = Field(default_factory=dict)
+    #: How many scans to simulate, from which one on, and their cache. With `path`, they fill half of each batch.
     simulated_scans: int = Field(0, ge=0)
+    first_scan: int = Field(0, ge=0)
     validation_scans: int = Field(160, gt=0)
     cache: Path = Path("runs/crops")
+    #: The ONNX model whose mistakes are mined: `shipped`, a file, or `none`.
+    miner: str = "shipped"
+
+    def miner_path(self) -> Path | None:
+        return {"shipped": shipped_model("bolts"), "none": None}.get(self.miner, Path(self.miner))
 
 
 class BoltJob:
-    classes: Sequence[str] = CLASSES
-
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
-        settings = NetworkSection.parse(recipe.network, "network").preprocessing()
-        data = DataSection.parse(recipe.data, "data")
+        network, data = NetworkSection.parse(recipe.network, "network"), DataSection.parse(recipe.data, "data")
         if not (data.path or data.simulated_scans):
             raise InputError("there is nothing to train on: pass --data, or set data.simulated_scans")
-        self.preprocessing: Mapping[str, Any] = asdict(settings)
-        self._batch_size, self._sources = recipe.batch_size, []
+        self.classes: Sequence[str] = tuple(dict.fromkeys((NONE, *KINDS, *data.kinds)))
+        self.preprocessing: Mapping[str, Any] = {
+            "search": asdict(SearchSettings()),
+            "identify": asdict(IdentifySettings(slope=network.slope, prior=network.prior)),
+            "segment": asdict(network.preprocessing()),
+        }
+        self._stages: dict[str, Stage] = {
+            "search": SearchStage(SearchSettings()),
+            "identify": IdentifyStage(self.classes, data.miner_path() if "identify" in data.stages else None),
+            "segment": SegmentStage(network.preprocessing()),
+        }
+        self._batch_size, self._device = recipe.batch_size, device
+        self._drawers, self._validation = dict[str, list[Drawer]](), dict[str, Arrays]()
+        self._gather(data, recipe.seed)
+        self._examples = _examples(self._stages | {"identify": IdentifyStage(self.classes, None)})
+
+    def _gather(self, data: DataSection, seed: int) -> None:
         if data.path:
             # The file readers are not needed on a machine that only simulates.
-            from boltsight_training.bolts.labelled import labelled_shards
+            from boltsight_training.bolts.labelled import labelled_scans
 
-            training, validation = labelled_shards(data.path, data.units, data.validation_share, settings, recipe.seed)
-            self._sources.append(on_device(training, device))
-        else:
-            validation = list(simulated_shards(settings, (1,), data.validation_scans, data.cache))
-        self._validation = on_device(validation, device)
-        if data.simulated_scans:
-            shards = simulated_shards(settings, (0, recipe.seed), data.simulated_scans, data.cache)
-            self._sources.append(on_device(shards, device))
+            own = labelled_scans(data.path, data.units, data.kinds, data.validation_share, seed)
+        for name in data.stages:
+            stage, rng, drawers = self._stages[name], np.random.default_rng(seed), []
+            if data.path:
+                training, held = ([each for scan in scans for each in stage.records(rng, scan)] for scans in own)
+                drawers.append(stage.drawer(training, simulated=False))
+            else:
+                held = _simulated(stage, Corpus(data.cache, (1,), data.validation_scans))
+            if data.simulated_scans:
+                corpus = Corpus(data.cache, (0, seed), data.simulated_scans, data.first_scan)
+                drawers.append(stage.drawer(_simulated(stage, corpus), simulated=True))
+            draw, count = stage.drawer(held, simulated=not data.path), min(_VALIDATION * stage.per_crop, 4 * len(held))
+            self._drawers[name], self._validation[name] = drawers, stack([draw(rng) for _ in range(count)])
 
     @staticmethod
     def build_network(section: Mapping[str, Any], classes: Sequence[str]) -> nn.Module:
-        network = NetworkSection.parse(section, "network")
-        if network.architecture == "pointnet":
-            return PointNet(len(classes), network.width)
-        return BoltNetwork(len(classes), network.width, network.preprocessing().radii, network.attention)
+        """The segmentation network, which carries the other two as its parts."""
+        network = NetworkSection.parse(section, "network").segmenter()
+        network.parts = nn.ModuleDict({"search": SearchNetwork(), "identify": IdentifyNetwork(classes)})
+        return network
 
-    def batch(self, rng: np.random.Generator) -> Mapping[str, np.ndarray]:
-        """The crops are on the device already: this is which of them, and a turn or mirror for each about its axis."""
-        each = max(2, self._batch_size // len(self._sources))
-        chosen = np.stack([rng.integers(len(source["kind"]), size=each) for source in self._sources])
-        angles, mirror = rng.uniform(0, 2 * np.pi, chosen.size), rng.choice([-1, 1], chosen.size)
-        turns = np.tile(np.eye(3, dtype=np.float32), (chosen.size, 1, 1))
-        turns[:, 0, 0], turns[:, 0, 1] = np.cos(angles), np.sin(angles)
-        turns[:, 1, 0], turns[:, 1, 1] = -np.sin(angles) * mirror, np.cos(angles) * mirror
-        return {"chosen": chosen, "turns": turns}
+    def batch(self, rng: Generator) -> Mapping[str, np.ndarray]:
+        batch = Arrays()
+        for name, drawers in self._drawers.items():
+            each = max(2, self._batch_size * self._stages[name].per_crop // len(drawers))
+            drawn = stack([draw(rng) for draw in drawers for _ in range(each)])
+            batch |= {f"{name}/{key}": array for key, array in drawn.items()}
+        return batch
 
     def loss(self, network: nn.Module, batch: Mapping[str, Tensor]) -> Tensor:
-        parts = [_take(source, rows) for source, rows in zip(self._sources, batch["chosen"], strict=True)]
-        crops = parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-        with torch.autocast(batch["turns"].device.type, enabled=False):
-            crops["points"], crops["normals"] = crops["points"] @ batch["turns"], crops["normals"] @ batch["turns"]
-        return _loss(network(**_inputs(crops)), crops)
+        losses = []
+        for name in self._drawers:
+            own = {key.removeprefix(f"{name}/"): each for key, each in batch.items() if key.startswith(f"{name}/")}
+            losses.append(self._stages[name].loss(self._run(network, name, own), own))
+        return torch.stack(losses).sum()
 
     def validate(self, network: nn.Module) -> Mapping[str, float]:
-        return score_crops(network, self._validation)
+        scores, firsts = dict[str, float](), list[float]()
+        for name, arrays in self._validation.items():
+            batch = {key: torch.from_numpy(array).to(self._device) for key, array in arrays.items()}
+            pieces = zip(
+                *(each.split(_VALIDATION_BATCH * self._stages[name].per_crop) for each in batch.values()), strict=True
+            )
+            said = [self._run(network, name, dict(zip(batch, piece, strict=True))) for piece in pieces]
+            own = self._stages[name].scores({key: torch.cat([each[key] for each in said]) for key in said[0]}, batch)
+            scores, firsts = scores | own, [*firsts, next(iter(own.values()))]
+        return {"score": float(np.mean(firsts)), **scores}
 
     def examples(self) -> Mapping[str, np.ndarray]:
-        crops = _take(self._validation, slice(4))
-        return {name: tensor.cpu().numpy() for name, tensor in _inputs(crops).items()}
+        return self._examples
+
+    def _run(self, network: nn.Module, name: str, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        module = network if name == "segment" else network.get_submodule(f"parts.{name}")
+        return module(**{key: batch[key] for key in self._stages[name].inputs})
 
     @staticmethod
     def evaluate(model: Path | None, data: Path, backend: Backend, units: str | None) -> Mapping[str, Any]:
@@ -109,43 +167,22 @@ class BoltJob:
         return evaluate_scans(model, data, backend, units)
 
 
-def on_device(shards: Iterable[Examples], device: torch.device) -> dict[str, Tensor]:
-    moved = [{name: torch.from_numpy(array).to(device) for name, array in shard.items()} for shard in shards if shard]
-    return {name: torch.cat([shard.pop(name) for shard in moved]) for name in list(moved[0])}
+def _simulated(stage: Stage, corpus: Corpus) -> list[Arrays]:
+    name = hashlib.sha256(stage.key.encode()).hexdigest()[:12]
+    return [record for shard in corpus.derived(name, stage.records) for record in shard]
 
 
-def score_crops(network: nn.Module, crops: Mapping[str, Tensor]) -> dict[str, float]:
-    """Like the paper's, OA and IoU count the points of crops that hold a bolt."""
-    rows = [slice(start, start + _VALIDATION_BATCH) for start in range(0, len(crops["kind"]), _VALIDATION_BATCH)]
-    outputs = [network(**_inputs(_take(crops, some))) for some in rows]
-    said = {name: torch.cat([each[name] for each in outputs]) for name in ANSWERS}
-    kind, found = crops["kind"], said["kind"].float().softmax(-1)[:, 0] < 0.5
-    bolt, none = (kind > 0) | (kind == ANY_KIND), kind == 0
-    counted = bolt[:, None] & (crops["labels"] != UNDECIDED)
-    pairs = 2 * crops["labels"][counted].long() + (said["labels"][counted] > 0)
-    points = point_scores(torch.bincount(pairs, minlength=4).tolist())
-    recall, precision = ((found & bolt).sum().item() / max(1, of.sum().item()) for of in (bolt, found & (bolt | none)))
-    score = (2 * points["miou"] + recall + precision) / 4
-    return {"score": score, **points, "crop_recall": recall, "crop_precision": precision}
-
-
-def _take(crops: Mapping[str, Tensor], rows: Tensor | slice) -> dict[str, Tensor]:
-    """Some of the crops, widened to the types that the runtime feeds."""
-    return {name: each[rows].float() if each.is_floating_point() else each[rows].int() for name, each in crops.items()}
-
-
-def _inputs(crops: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor for name, tensor in crops.items() if name not in ANSWERS}
-
-
-def _loss(said: Mapping[str, Tensor], crops: Mapping[str, Tensor]) -> Tensor:
-    labels, kind = crops["labels"], crops["kind"].long()
-    per_point = functional.binary_cross_entropy_with_logits(said["labels"], (labels > 0).float(), reduction="none")
-    likelihoods = said["kind"].log_softmax(-1)
-    named = likelihoods.gather(1, kind.clamp(min=0)[:, None])[:, 0]
-    per_crop = -torch.where(kind == ANY_KIND, likelihoods[:, 1:].logsumexp(-1), named)
-    return 3 * _mean(per_point, labels != UNDECIDED) + _mean(per_crop, kind != UNDECIDED)
-
-
-def _mean(values: Tensor, counted: Tensor) -> Tensor:
-    return (values * counted).sum() / counted.sum().clamp(min=1)
+def _examples(stages: Mapping[str, Stage]) -> Arrays:
+    """Inputs for every network, trained in this run or not. A part's are named after it."""
+    rng, examples = np.random.default_rng(0), Arrays()
+    scan = simulate(rng)
+    while not scan.fasteners["clear"].any():
+        scan = simulate(rng)
+    for name, stage in stages.items():
+        draw = stage.drawer(stage.records(rng, scan), simulated=True)
+        drawn = stack([draw(rng) for _ in range(3)])
+        examples |= {key if name == "segment" else f"{name}/{key}": drawn[key] for key in stage.inputs}
+    # The search learns on small windows, and runs on whole tiles.
+    tile = SearchSettings().tile
+    examples["search/image"] = np.tile(examples["search/image"], (1, 1, 3, 3))[..., :tile, :tile]
+    return examples

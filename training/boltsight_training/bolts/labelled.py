@@ -1,25 +1,29 @@
-"""Training crops from a user's own scans, whose labels say only which points are on a bolt."""
+"""A user's own scans, whose labels say only which points are on a fastener, and perhaps of which kind."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-from numpy.random import Generator
 
-from boltsight.bolts.candidates import find_candidates
-from boltsight.bolts.crops import Crop, Preprocessing, cut_crop
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.proposals import propose
+from boltsight import geometry
+from boltsight.bolts.finder import Finder
+from boltsight.bolts.pose import Pose, basis_about
 from boltsight.bolts.survey import Survey
 from boltsight.cloud import Cloud, admit
 from boltsight.errors import InputError
+from boltsight.fasteners import KINDS
 from boltsight.formats import ReadOptions, find_scans
-from boltsight.formats.labelled import read_labelled
-from boltsight.threads import parallel_map
-from boltsight_training.bolts.examples import ANY_KIND, UNDECIDED, Examples, example, jittered, stack
+from boltsight.formats.labelled import BOLT, read_labels
+from boltsight.inference import Backend, Model
+from boltsight_training.bolts.marked import ANY_KIND, MARK, MarkedScan
 
-_NEGATIVES_A_SCAN = 32
-_JITTERS_A_BOLT = 2
+_FEWEST_POINTS = 30
+# Under this, the shipped model's pose for a labelled bolt is no better than one from its points.
+_LEAST_LOGIT = -3.0
+# The radii of what the search can learn to find.
+_RADII_MM = (4.0, 33.0)
+# Seen from the scanner, the labelled points of one fastener are no farther apart than this and two spacings.
+_GAP_MM = 2.5
 
 
 def list_labelled(folder: Path, units: str | None) -> list[Path]:
@@ -29,27 +33,28 @@ def list_labelled(folder: Path, units: str | None) -> list[Path]:
 
 
 def load_labelled(path: Path, units: str | None) -> tuple[np.ndarray, Cloud, np.ndarray]:
-    """The file's rows, its valid points, and which of those are on a bolt."""
-    points, is_bolt = read_labelled(path)
+    """The file's rows, its valid points, and their labels."""
+    points, labels = read_labels(path)
     cloud = admit(points, units)
     if not len(cloud.points):
         raise InputError(f"{path}: has no valid points")
-    return points, cloud, is_bolt[cloud.rows]
+    return points, cloud, labels[cloud.rows]
 
 
-def labelled_shards(
-    folder: Path, units: str | None, validation_share: float, settings: Preprocessing, seed: int
-) -> tuple[list[Examples], list[Examples]]:
-    """Crops for training and for validation. The split is by scan, so no bolt is on both sides."""
-    paths = list_labelled(folder, units)
+def labelled_scans(
+    folder: Path, units: str | None, kinds: Mapping[str, int], validation_share: float, seed: int
+) -> tuple[list[MarkedScan], list[MarkedScan]]:
+    """For training and for validation. The split is by scan, so no bolt is on both sides."""
+    paths, finder = list_labelled(folder, units), Finder(Model(None, "bolts", Backend("cpu")))
     if len(paths) < 2:
         raise InputError(f"{folder}: training needs at least two labelled scans, one of them to validate on")
-    shards = []
-    for place in np.random.default_rng(seed).permutation(len(paths)):
-        _, cloud, is_bolt = load_labelled(paths[place], units)
-        shards.append(stack(list(_scan_examples(np.random.default_rng([seed, place]), cloud, is_bolt, settings))))
-    with_bolts = [shard for shard in shards if shard and (shard["kind"] == ANY_KIND).any()]
-    without = [shard for shard in shards if shard and not (shard["kind"] == ANY_KIND).any()]
+    loaded = (load_labelled(paths[place], units) for place in np.random.default_rng(seed).permutation(len(paths)))
+    scans = [_marked(finder, cloud.points, labels, {ANY_KIND: BOLT, **kinds}) for _, cloud, labels in loaded]
+    for kind, label in kinds.items():
+        if not any(kind in scan.marks["kind"][scan.marks["clear"]] for scan in scans):
+            raise InputError(f"{folder}: nothing of a fastener's size has the label {label}, which stands for {kind}")
+    with_bolts = [scan for scan in scans if scan.marks["clear"].any()]
+    without = [scan for scan in scans if not scan.marks["clear"].any()]
     if len(with_bolts) < 2:
         raise InputError(
             f"{folder}: fewer than two scans have a labelled bolt that stands out from its surroundings; "
@@ -61,31 +66,49 @@ def labelled_shards(
     return with_bolts[first:] + without[second:], with_bolts[:first] + without[:second]
 
 
-def _scan_examples(rng: Generator, cloud: Cloud, is_bolt: np.ndarray, settings: Preprocessing) -> Iterator[Examples]:
-    survey, negatives = Survey(cloud.points), 0
+def _marked(finder: Finder, points: np.ndarray, labels: np.ndarray, kinds: Mapping[str, int]) -> MarkedScan:
+    """A listed kind takes its pose from the shipped model, where that sees it. The rest is told by its points alone."""
+    survey, is_bolt = Survey(points), np.isin(labels, list(kinds.values()))
+    toward, marks = finder.search.toward_scanner(survey), list[tuple[object, ...]]()
+    identities = finder.find(survey, None, doubting=False)
+    for kind, label in kinds.items():
+        left = labels == label
+        for pose in (each.pose for each in identities if each.logit > _LEAST_LOGIT and kind in (ANY_KIND, *KINDS)):
+            indices, local = survey.column(pose, 2.6, 4, 7)
+            out = np.hypot(local[:, 0], local[:, 1]) / pose.radius
+            if left[indices[out < 0.9]].mean() > 0.8 and is_bolt[indices[out > 1.6]].sum() <= 0.5 * np.sum(out > 1.6):
+                marks.append((kind, pose.center, pose.axis, pose.radius, np.nan, np.nan, True, False))
+                left[indices[(out < 1.3) | ((out < 2.2) & (local[:, 2] < -0.4 * pose.radius))]] = False
+        for group in _groups(points[left], toward, _GAP_MM + 2 * survey.pitch):
+            if mark := _mark(survey, is_bolt, group, toward, kind):
+                marks.append(mark)
+    return MarkedScan(points, is_bolt, np.array(marks, MARK), toward)
 
-    def crop_at(candidate: Pose) -> Crop | None:
-        proposal = propose(survey, candidate)
-        return cut_crop(survey, proposal, settings) if proposal else None
 
-    for crop in filter(None, parallel_map(crop_at, find_candidates(survey))):
-        kind = _kind(crop, is_bolt[crop.indices])
-        if kind == ANY_KIND:
-            again = (crop_at(jittered(rng, crop.pose)) for _ in range(_JITTERS_A_BOLT))
-            yield from (example(each, is_bolt[each.indices], kind) for each in (crop, *again) if each)
-        elif kind == 0 and negatives < _NEGATIVES_A_SCAN:
-            negatives += 1
-            yield example(crop, is_bolt[crop.indices], kind)
+def _groups(points: np.ndarray, toward: np.ndarray, gap: float) -> Iterator[np.ndarray]:
+    plan = geometry.voxel_grid(geometry.transform(points, basis_about(toward).T * [1, 1, 0]), gap / 4)
+    clusters = geometry.euclidean_clusters(plan.centroids, gap)[plan.of_point]
+    return (points[clusters == each] for each in np.flatnonzero(np.bincount(clusters) >= _FEWEST_POINTS))
 
 
-def _kind(crop: Crop, is_bolt: np.ndarray) -> int:
-    """A crop shows a bolt where its middle is labelled as one, and stands above the background that surrounds it."""
-    x, y, z = (crop.local / crop.pose.radius).T
-    middle = np.hypot(x, y) < 1
-    if not middle.any() or is_bolt[middle].mean() < 0.05:
-        return 0
-    if is_bolt[middle].mean() < 0.9 or is_bolt.all():
-        return UNDECIDED
-    # From the side, the background runs up past the face; from behind, it lies above it.
-    low, high = np.quantile(z[~is_bolt], [0.2, 0.6])
-    return ANY_KIND if high < -0.4 and high - low < 0.6 else UNDECIDED
+def _mark(
+    survey: Survey, is_bolt: np.ndarray, group: np.ndarray, toward: np.ndarray, kind: str
+) -> tuple[object, ...] | None:
+    """Upright on the unlabelled surface about it, and as wide as its upper part. None if it is far too large."""
+    middle = np.median(group, axis=0).astype(np.float64)
+    rough = Pose(middle, toward, float(np.quantile(np.linalg.norm(group - middle, axis=1), 0.95)))
+    if not 0 < rough.radius < 2 * _RADII_MM[1]:
+        return None
+    indices, _ = survey.column(rough, 1.6, 2.5, 2.5)
+    seat = geometry.fit_plane(survey.points[indices[~is_bolt[indices]]], 0.03 * rough.radius + 0.1)
+    if seat is None:
+        return kind, middle, toward, rough.radius, np.nan, np.nan, False, False
+    side = np.sign(seat.normal @ toward) or 1.0
+    frame = Pose(middle - seat.normal * (seat.normal @ middle - seat.offset), side * seat.normal, rough.radius)
+    local = frame.to_local(group)
+    top = float(np.quantile(local[:, 2], 0.98))
+    plan = local[local[:, 2] >= min(0.3 * top, np.median(local[:, 2])), :2]
+    center = np.quantile(plan, [0.01, 0.99], axis=0).mean(axis=0)
+    radius = float(np.quantile(np.linalg.norm(plan - center, axis=1), 0.97))
+    clear, is_new = _RADII_MM[0] < radius < _RADII_MM[1], kind != ANY_KIND and kind not in KINDS
+    return kind, frame.from_local(np.append(center, top)), frame.axis, radius, top, 0.7 * top, clear, is_new

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boltsight.fasteners import KINDS
 from boltsight.result import Bolt
 from boltsight_training.simulator import TrueBolt
 
@@ -25,7 +26,8 @@ class Outcome:
         """Absolute, in mm and degrees. None where the measurement was null."""
         truth, said = self.truth, self.said
         assert truth and said and said.axis
-        turn = None if said.angle_deg is None else abs((said.angle_deg - truth.angle_deg + 30) % 60 - 30)
+        half = 180 / KINDS[truth.fastener.kind].symmetry
+        turn = None if said.angle_deg is None else abs((said.angle_deg - truth.angle_deg + half) % (2 * half) - half)
         return {
             "center_mm": float(np.linalg.norm(said.center - truth.center)),
             "height_mm": None if said.height_mm is None else abs(said.height_mm - truth.fastener.height),

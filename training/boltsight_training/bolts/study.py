@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from boltsight.bolts.detector import POINTS_ACROSS
+from boltsight.fasteners import KINDS, fitting_size
 from boltsight.pipeline import Pipeline
 from boltsight_training.bolts.scoring import Outcome, match
 from boltsight_training.cli import run_alone
 from boltsight_training.simulator import HELD_OUT_FAMILIES, random_part, random_scan, random_scanner, scan
 
 _FAMILIES = list(HELD_OUT_FAMILIES)
+_SENSORS, _FINE = ("laser profiler", "stereo camera", "stretched travel"), "20 points across"
 _MEASURES = ("center_mm", "height_mm", "width_mm", "axis_deg", "angle_deg")
-_SCORE_BANDS = (0.5, 0.9, 0.99, 0.999, 1.0001)
+_SCORE_BANDS = (0.5, 0.7, 0.9, 0.99, 1.0001)
 
 
 def held_out(bolts: int = 2000, seed: int = 0, model: Path | None = None) -> None:
@@ -23,15 +25,19 @@ def held_out(bolts: int = 2000, seed: int = 0, model: Path | None = None) -> Non
     pipeline, groups = Pipeline("bolts", bolt_model=model), dict[str, list[Outcome]]()
     for number in count():
         family = _FAMILIES[number % len(_FAMILIES)]
-        _, scanner, seen = random_scan(np.random.default_rng([2, seed, number]), family)
+        part, scanner, seen = random_scan(np.random.default_rng([2, seed, number]), family)
         for outcome in match(seen.bolts, pipeline.detect(seen.points, "mm").bolts or ()):
             if outcome.truth is None or outcome.truth.fastener.width >= POINTS_ACROSS * max(scanner.pitch):
                 sensor = "stereo camera" if scanner.ragged else "laser profiler"
-                for group in ("all", sensor, family):
+                sensor = sensor if scanner.stretch == 1 else "stretched travel"
+                kind = outcome.truth.fastener.kind if outcome.truth else outcome.said and outcome.said.kind
+                across = outcome.truth.fastener.width if outcome.truth else part.width
+                fine = [_FINE] * bool(across >= 2 * POINTS_ACROSS * max(scanner.pitch))
+                for group in ("all", sensor, family, str(kind), *fine):
                     groups.setdefault(group, []).append(outcome)
         if sum(each.truth is not None for each in groups.get("all", ())) >= bolts:
             break
-    order = [name for name in ("all", "laser profiler", "stereo camera", *_FAMILIES) if name in groups]
+    order = [name for name in ("all", _FINE, *_SENSORS, *_FAMILIES, *KINDS) if name in groups]
     _print_table("scans", ((name, groups[name]) for name in order))
     print("\n| score | detections | mean score | share that are bolts |\n|---|---|---|---|")
     print(*_calibration(groups["all"]), sep="\n")
@@ -56,8 +62,25 @@ def sweep(bolts: int = 150, size: str = "M12", seed: int = 0, model: Path | None
     _print_table("pitch, noise (mm)", ((f"{pitch}, {noise}", outcomes(pitch, noise)) for pitch, noise in settings))
 
 
+def calibrate(scans: int = 600, precision: float = 0.99, model: Path | None = None) -> None:
+    """For a model without one, the `network.prior` that gives this precision on the training families."""
+    pipeline, outcomes = Pipeline("bolts", bolt_model=model), list[Outcome]()
+    for number in range(scans):
+        _, _, seen = random_scan(np.random.default_rng([4, number]), most_rays=60_000)
+        outcomes += match(seen.bolts, pipeline.detect(seen.points, "mm").bolts or ())
+    prior = _prior([(each.said.score, bool(each.truth)) for each in outcomes if each.said], precision)
+    print(f"network.prior={prior:.1f}")
+
+
+def _prior(scored: Sequence[tuple[float, bool]], precision: float) -> float:
+    """What to add to the logits, so that those which stay positive have this precision."""
+    scores, right = np.array(sorted(scored)).T
+    least = scores[np.argmax(np.cumsum(right[::-1])[::-1] >= precision * np.arange(len(right), 0, -1))]
+    return float(np.log((1 - least) / least))
+
+
 def _print_table(title: str, groups: Iterable[tuple[str, Sequence[Outcome]]]) -> None:
-    columns = [title, "bolts", "precision", "recall", "kind", "size", *_MEASURES, "angle null"]
+    columns = [title, "bolts", "precision", "recall", "kind", "size", *_MEASURES, "height null", "angle null"]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for name, outcomes in groups:
         print(f"| {name} | {' | '.join(_row(outcomes))} |", flush=True)
@@ -71,11 +94,14 @@ def _row(outcomes: Sequence[Outcome]) -> Iterator[str]:
     yield str(bolts)
     yield from (_percent(len(pairs), detections), _percent(len(pairs), bolts))
     yield _percent(sum(said.kind == truth.kind for truth, said in pairs), len(pairs))
-    yield _percent(sum(said.size == truth.size.name for truth, said in pairs), len(pairs))
+    # An inch head that a metric size fits too is rightly given the metric name.
+    sizes = [(fitting_size(truth.kind, truth.width), said.size) for truth, said in pairs if truth.nominal]
+    yield _percent(sum(size is not None and size.name == name for size, name in sizes), len(sizes))
     for name in _MEASURES:
         known = [error for each in errors if (error := each[name]) is not None]
         yield f"{np.percentile(known, 95):.2f}" if known else "-"
-    yield _percent(sum(each["angle_deg"] is None for each in errors), len(errors))
+    for name in ("height_mm", "angle_deg"):
+        yield _percent(sum(each[name] is None for each in errors), len(errors))
 
 
 def _calibration(outcomes: Sequence[Outcome]) -> Iterator[str]:
@@ -91,4 +117,4 @@ def _percent(part: int, whole: int) -> str:
 
 
 if __name__ == "__main__":
-    run_alone(held_out, sweep)
+    run_alone(held_out, sweep, calibrate)

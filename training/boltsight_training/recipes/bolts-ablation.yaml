@@ -10,5 +10,6 @@ warmup: 0.05
 clip_norm: 2.0
 validations: 1
 data:
-  simulated_scans: 200
-  validation_scans: 96
+  stages: [segment]
+  simulated_scans: 800
+  validation_scans: 160

@@ -1,4 +1,5 @@
-# The shipped bolt model, from simulated scans alone. Sized for one CPU core.
+# All three networks of a bolt model in one run, from simulated scans and the shipped model's mistakes. About an hour of one
+# core. The shipped model was made network by network instead: see its card.
 version: 1
 task: bolts
 steps: 8000
@@ -6,10 +7,8 @@ batch_size: 8
 learning_rate: 0.003
 weight_decay: 0.03
 warmup: 0.04
-clip_norm: 2.0
+clip_norm: 5.0
 validations: 4
-network:
-  width: 24
 data:
-  simulated_scans: 3200
-  validation_scans: 200
+  simulated_scans: 8000
+  validation_scans: 400

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from boltsight_training.simulator.solids import Solid, box, cylinder, ellipsoid, frustum, placed, pose, rod
+from boltsight_training.simulator.solids import Solid, box, cylinder, ellipsoid, frustum, placed, pose, prism, rod
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,8 @@ class Body:
     fastened: float = 0.7
     #: Whether neighbouring heads may be tied with locking wire.
     wired: bool = False
+    #: Whether each seat is only a place on the surface, which need not be level there, so that it must be drilled.
+    rough: bool = False
 
 
 def _slab(top: float) -> Solid:
@@ -124,6 +126,84 @@ def heap(rng: Generator, room: float) -> Body:
     return Body(solids, _grid(rng, 4 * room, 2, 2), 0)
 
 
+def machine(rng: Generator, room: float) -> Body:
+    """Blocks, barrels, gears and plates with cut-outs, at many levels, with fasteners wherever there is room."""
+    solids = [_slab(-room * rng.uniform(1, 8))] if rng.random() < 0.4 else []
+    for _ in range(rng.integers(3, 10)):
+        place = pose(*rng.uniform(-3.5, 3.5, 2) * room) @ pose(z=room * rng.uniform(-1.5, 0.5), yaw=rng.uniform(0, 360))
+        solids += placed(_component(rng, room), place)
+    for _ in range(rng.integers(0, 7)):
+        length, width = room * rng.uniform(0.25, 2.5, 2)
+        cut = [box(length, width, 0, 9 * room), cylinder(width, 0, 9 * room)][rng.integers(2)].hollow()
+        place = pose(*rng.uniform(-4, 4, 2) * room) @ pose(z=-room * rng.uniform(0, 6), yaw=rng.uniform(0, 360))
+        solids.append(cut.at(place))
+    step = room * rng.uniform(1.6, 2.2)
+    return Body(solids, _grid(rng, step, 4, 4, 0.2 * step), 0.65, rough=True)
+
+
+def _component(rng: Generator, room: float) -> list[Solid]:
+    length, width, style = room * rng.uniform(2, 9), room * rng.uniform(1, 6), rng.random()
+    if style < 0.4:
+        return [box(length, width, -4 * room, 0).at(pose(pitch=rng.uniform(0, 35) * (rng.random() < 0.3)))]
+    if style < 0.62:
+        return [cylinder(1.6 * length, -width, width).at(pose(z=-0.75 * length, roll=90))]
+    if style < 0.72:
+        return [frustum(length, length * rng.uniform(0.2, 0.9), -room, 0)]
+    disc = cylinder(length, -3 * room, 0)
+    if style < 0.8:
+        return [disc]
+    if style < 0.88:  # a ball bearing's open race
+        ball = room * rng.uniform(0.4, 0.9)
+        groove = [cylinder(0.8 * length + rng.uniform(0.5, 1.2) * ball, -ball, 1).hollow()]
+        inner = replace(cylinder(max(1, 0.8 * length - rng.uniform(0.5, 1.2) * ball), -ball, 0), body=1)
+        seats = _circle(0.4 * length, max(3, int(2.5 * length / ball / rng.uniform(1, 2))))
+        balls = (replace(ellipsoid(ball, ball / 2), body=1).at(seat @ pose(z=-0.55 * ball)) for seat in seats)
+        return [disc, *groove, inner, *balls]
+    count = int(rng.integers(10, 30))
+    size = 2.8 * length / count
+    tooth = [box(size, 0.55 * size, -room, 0), ellipsoid(size, size / 2), prism(3, 0.6 * size, -room, 0)][
+        rng.integers(3)
+    ]
+    return [disc, *(tooth.at(seat) for seat in _circle(length / 2, count))]
+
+
+def posts(rng: Generator, room: float) -> Body:
+    """Bosses, lugs and tabs that are hardly wider than what they carry."""
+    seats, solids = [], [_slab(0)] if rng.random() < 0.75 else []
+    for seat in _grid(rng, room * rng.uniform(1.9, 2.6), 4, 3, 0.2 * room):
+        rise, width = room * rng.uniform(0.3, 1.5), room * rng.uniform(1.02, 1.6)
+        lug = box(width * rng.uniform(1, 1.5), width, -1, rise).at(pose(yaw=rng.uniform(0, 180)))
+        solids.append([cylinder(width, -1, rise), frustum(1.2 * width, width, -1, rise), lug][rng.integers(3)].at(seat))
+        seats.append(seat @ pose(z=rise))
+    return Body(solids, seats)
+
+
+def mesh(rng: Generator, room: float) -> Body:
+    """A sheet that is punched with hexagons, squares or circles, beside a bolted frame."""
+    sides, step, sheet = rng.choice([6, 6, 4, 0]), room * rng.uniform(0.55, 1.4), rng.uniform(1, 0.4 * room)
+    opening, bottom = step * rng.uniform(0.5, 0.92), -sheet - 0.01
+    hole = prism(sides, opening, bottom, 1).at(pose(yaw=180 / sides)) if sides else cylinder(opening, bottom, 1)
+    rows = step * (1 if sides == 4 else np.sqrt(0.75))
+    places = [(step * (i + j % 2 / 2 * (sides != 4)), rows * j) for i in range(-6, 6) for j in range(-6, 7)]
+    solids = [box(4000, 4000, -sheet, 0), *(hole.hollow().at(pose(*place)) for place in places)]
+    if rng.random() < 0.75:
+        solids.append(_slab(-sheet - room * rng.uniform(0, 0.8) * rng.choice([0.01, 1, 3])))
+    frame = replace(box(4000, 1.6 * room, -sheet, 0.2 * room), body=1).at(pose(y=3 * room))
+    seats = [seat @ pose(y=3 * room, z=0.2 * room) for seat in _grid(rng, 2 * room, 4, 1)]
+    return Body([*solids, frame], seats, 0.6)
+
+
+def tread(rng: Generator, room: float) -> Body:
+    """A floor plate with raised lentils, bars or studs."""
+    step, rise = room * rng.uniform(0.9, 1.6), rng.uniform(0.8, 3)
+    bar = box(0.8 * step, step * rng.uniform(0.15, 0.3), -1, rise)
+    lentil = replace(bar, profiles=ellipsoid(0.8 * step, rise).profiles)
+    bump = [bar, lentil, ellipsoid(0.5 * step, rise), frustum(0.6 * step, 0.45 * step, 0, rise)][rng.integers(4)]
+    cells = [(i, j) for i in range(-4, 5) for j in range(-4, 5)]
+    solids = [bump.at(pose(i * step, j * step, yaw=45 + 90 * (i + j))) for i, j in cells if i % 3 or j % 3]
+    return Body([_slab(0), *solids], [pose(i * step, j * step) for i, j in cells if not (i % 3 or j % 3)], 0.6)
+
+
 def rail(rng: Generator, room: float) -> Body:
     """A rail on a sleeper in ballast, held by sloping clips."""
     step = room * rng.uniform(1.8, 2.6)
@@ -159,7 +239,8 @@ def gearbox(rng: Generator, room: float) -> Body:
 
 Family = Callable[[Generator, float], Body]
 TRAINING_FAMILIES: dict[str, Family] = {
-    family.__name__: family for family in (plate, bare, crowd, cover, flange, bracket, housing, pockets, heap)
+    family.__name__: family
+    for family in (plate, bare, crowd, cover, flange, bracket, housing, pockets, heap, machine, posts, mesh, tread)
 }
 #: Kept out of all training, to measure the detector on parts that it never saw.
 HELD_OUT_FAMILIES: dict[str, Family] = {family.__name__: family for family in (rail, wheel, gearbox)}

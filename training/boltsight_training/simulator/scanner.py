@@ -38,6 +38,8 @@ class Scanner:
     jumps: float = 0.0
     #: Surfaces that lean further than this from the ray return nothing.
     grazing_deg: float = 85.0
+    #: By how much lengths along the travel come out too long, as where the speed is not what was assumed.
+    stretch: float = 1.0
 
     @property
     def T_part_scanner(self) -> np.ndarray:
@@ -55,12 +57,12 @@ def random_scanner(rng: Generator, width: float, pitch: float | None = None, noi
         noise = log_uniform(rng, 0.02, min(1.0, width / 45) if rng.random() < 0.3 else 0.15)
     return Scanner(
         pitch=(fine, coarse),
-        tilt_deg=45 * rng.random() ** 1.5,
+        tilt_deg=(60 if rng.random() < 0.15 else 40) * rng.random() ** 1.5,
         toward_deg=rng.uniform(0, 360),
         heading_deg=rng.uniform(0, 360),
         distance=rng.uniform(350, 1200) + 8 * width,
         snapshot=stereo or rng.random() < 0.2,
-        triangulation_deg=rng.uniform(4, 20 if stereo else 35) * rng.choice([-1, 1]),
+        triangulation_deg=rng.uniform(2, 20 if stereo else 35) * rng.choice([-1, 1]),
         noise=noise * (0.3 if stereo else 1),
         ripple=min(1.0, width / 30) * rng.uniform(0.2, 1) if stereo else noise * rng.random() * rng.integers(2),
         smear=width * rng.uniform(0.005, 0.03) if stereo else coarse * rng.uniform(0.2, 0.6) * (rng.random() < 0.4),

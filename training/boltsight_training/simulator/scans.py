@@ -6,11 +6,15 @@ import numpy as np
 from numpy.random import Generator
 
 from boltsight.bolts.pose import corner_angle_deg
+from boltsight.fasteners import KINDS
 from boltsight_training.simulator.fasteners import Fastener
 from boltsight_training.simulator.parts import Part, random_part
 from boltsight_training.simulator.raycast import Scene, cast, pack
-from boltsight_training.simulator.scanner import Scanner, degrade, random_scanner, smooth_field
+from boltsight_training.simulator.scanner import Scanner, degrade, log_uniform, random_scanner, smooth_field
 from boltsight_training.simulator.solids import random_pose
+
+_MOST_STRETCH = 1.3
+_WINDOW_WIDTHS = 5.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,7 @@ class TrueBolt:
 
     @property
     def angle_deg(self) -> float:
-        return corner_angle_deg(self.axis, self.T_scan_top[:3, 0])
+        return corner_angle_deg(self.axis, self.T_scan_top[:3, 0], KINDS[self.fastener.kind].symmetry)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +76,8 @@ def scan(part: Part, scanner: Scanner, rng: Generator) -> Scan:
     ranges[_in_shadow(scene, surface, directions, scanner)] = np.nan
     if any(solid.crumple for solid in solids):
         ranges += np.array([solid.crumple for solid in solids])[hits] * _folds(rng, shape, part, scanner).ravel()
+    if part.rust:
+        ranges -= part.rust * _scale(rng, shape, scanner).ravel()
     ranges = degrade(rng, ranges.reshape(shape), scanner).ravel()
     kept = np.flatnonzero(np.isfinite(ranges))
     points = (origins.reshape(-1, 3)[kept] + ranges[kept, None] * directions[kept]).astype(np.float32)
@@ -80,7 +86,19 @@ def scan(part: Part, scanner: Scanner, rng: Generator) -> Scan:
         TrueBolt(each, each.T_part_top, _share_seen(each, surface[kept[instance == place]], scanner))
         for place, each in enumerate(part.fasteners, 1)
     )
-    return Scan(points, instance, bolts, np.eye(4), scanner.T_part_scanner[:3, 3])
+    seen = Scan(points, instance, bolts, np.eye(4), scanner.T_part_scanner[:3, 3])
+    return seen if scanner.stretch == 1 else _stretched(seen, scanner.T_part_scanner[:3, 1], scanner.stretch)
+
+
+def _stretched(seen: Scan, travel: np.ndarray, factor: float) -> Scan:
+    transform = np.eye(4)
+    transform[:3, :3] += (factor - 1) * np.outer(travel, travel)
+    seen = seen.moved(transform)
+    for bolt in seen.bolts:
+        # The top face stays a plane, and its axis is that plane's normal.
+        rotation, signs = np.linalg.qr(bolt.T_scan_top[:3, :3])
+        bolt.T_scan_top[:3, :3] = rotation * np.sign(np.diag(signs))
+    return seen
 
 
 def _rays(part: Part, scanner: Scanner) -> tuple[np.ndarray, np.ndarray]:
@@ -111,25 +129,40 @@ def _folds(rng: Generator, shape: tuple[int, ...], part: Part, scanner: Scanner)
     return sum(abs(smooth_field(rng, shape, cell / 2**octave)) / 2.2**octave for octave in range(3)) - np.ones(1)
 
 
+def _scale(rng: Generator, shape: tuple[int, ...], scanner: Scanner) -> np.ndarray:
+    """Patches of rust or flaking paint, about one unit high."""
+    pixels = 1 / np.array(scanner.pitch[::-1])
+    patches = np.clip(smooth_field(rng, shape, rng.uniform(4, 30) * pixels) + rng.uniform(-0.5, 1.5), 0, 1)
+    return patches * smooth_field(rng, shape, rng.uniform(0.7, 3) * pixels)
+
+
 def _share_seen(fastener: Fastener, surface: np.ndarray, scanner: Scanner) -> float:
     T_part_top, width = fastener.T_part_top, fastener.width
     local = (surface - T_part_top[:3, 3]) @ T_part_top[:3, :3]
-    inner = {"hex_head": 0.0, "nut": 0.56 * fastener.size.diameter, "socket_cap": 0.58 * fastener.size.socket_flats}
-    radius = np.hypot(local[:, 0], local[:, 1])
-    on_top = (abs(local[:, 2]) < 0.7) & (radius > inner[fastener.kind]) & (radius < 0.46 * width)
+    recess = fastener.form.recess * width or fastener.size.socket_flats
+    middles = {"solid": 0.0, "stud": 0.56 * fastener.size.diameter, "recess": 0.58 * recess}
+    inner, radius = min(0.41 * width, middles[KINDS[fastener.kind].middle]), np.hypot(local[:, 0], local[:, 1])
+    on_top = (local[:, 2] > -0.7 - fastener.shoulder) & (local[:, 2] < 0.7) & (radius > inner) & (radius < 0.46 * width)
     facing = max(0.1, float(T_part_top[:3, 2] @ scanner.T_part_scanner[:3, 2]))
-    area = np.pi * ((0.46 * width) ** 2 - inner[fastener.kind] ** 2) * facing
+    area = np.pi * ((0.46 * width) ** 2 - inner**2) * facing
     return min(1.0, float(on_top.sum() * np.prod(scanner.pitch) / area))
 
 
 def random_scan(rng: Generator, family: str | None = None, most_rays: int = 250_000) -> tuple[Part, Scanner, Scan]:
     """Any part under any scanner, in any frame. Where the whole part takes too many rays, a window of it."""
-    part = random_part(rng, family)
+    part = random_part(rng, family, plain=False)
     scanner = random_scanner(rng, part.width)
+    # A window of few rays at a fine pitch would hold one fastener at most, so most of those are drawn again.
+    while most_rays * np.prod(scanner.pitch) < (_WINDOW_WIDTHS * part.width) ** 2 and rng.random() < 0.75:
+        scanner = random_scanner(rng, part.width)
     if not part.fasteners and rng.random() < 0.3:
         scanner = replace(scanner, jumps=rng.uniform(3, 20))
+    if not scanner.snapshot and rng.random() < 0.12:
+        scanner = replace(scanner, stretch=log_uniform(rng, 1 / _MOST_STRETCH, _MOST_STRETCH))
     side = np.sqrt(most_rays * np.prod(scanner.pitch))
     if side**2 < 1.5 * np.prod(part.extent):
         aim = rng.uniform(-0.5, 0.5, 2) * np.maximum(np.subtract(part.extent, 0.7 * side), 0)
+        if part.fasteners and side < _WINDOW_WIDTHS * part.width:
+            aim = part.fasteners[rng.integers(len(part.fasteners))].T_part_top[:2, 3] + side * rng.uniform(-0.3, 0.3, 2)
         scanner = replace(scanner, field=(side, side), aim=tuple(aim))
     return part, scanner, scan(part, scanner, rng).moved(random_pose(rng))

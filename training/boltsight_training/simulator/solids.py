@@ -90,6 +90,14 @@ def ellipsoid(diameter: float, half_height: float) -> Solid:
     return Solid(-half_height, half_height, diameter / 2, profiles=((square, 0, -square / half_height**2),))
 
 
+def dome(diameter: float, flat_diameter: float, bottom: float, top: float, bulge: float) -> Solid:
+    """A rounded cap, cut off flat. Its flank goes from a parabola at a `bulge` of 0 to an upright ellipse at 1."""
+    rise, square = top - bottom, diameter**2 / 4
+    fall = square - flat_diameter**2 / 4
+    linear, curved = -(1 - bulge) * fall / rise, -bulge * fall / rise**2
+    return Solid(0, rise, diameter / 2, profiles=((square, linear, curved),)).at(pose(z=bottom))
+
+
 def rod(start: np.ndarray, end: np.ndarray, diameter: float) -> Solid:
     step = np.subtract(end, start)
     yaw, pitch = np.degrees([np.arctan2(step[1], step[0]), np.arctan2(np.hypot(*step[:2]), step[2])])

@@ -1,6 +1,7 @@
 """The bolt paper's segmentation network, and PointNet as its baseline.
 
-Both give `labels`, a logit a point, and `kind`: logits of none and of each kind, for a fastener in the crop's middle.
+Both give `labels`, a logit a point. In a model of format 1 they also judged the crop: with `judged` classes they give
+`kind`, the logits of none and of each kind.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boltsight.bolts.proposals import EVIDENCE
+from boltsight.bolts.format1 import EVIDENCE
 
 _POINT_FEATURES = 14
 
@@ -96,23 +97,26 @@ def describe(points: Tensor, normals: Tensor, evidence: Tensor) -> Tensor:
 
 
 class Heads(nn.Module):
-    """The two outputs, from each point's features, the whole crop's, and the geometric evidence."""
+    """The outputs, from each point's features, the whole crop's, and the geometric evidence."""
 
-    def __init__(self, per_point: int, whole: int, classes: int) -> None:
+    def __init__(self, per_point: int, whole: int, judged: int) -> None:
         super().__init__()
-        self.labels, self.whole, self.evidence = nn.Linear(per_point, 1), nn.Linear(whole, 64), nn.Linear(EVIDENCE, 64)
-        # No batch norm here: a batch has only one row a crop.
-        self.kind = nn.Sequential(nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, classes))
+        self.labels, self.judges = nn.Linear(per_point, 1), bool(judged)
+        if judged:
+            self.whole, self.evidence = nn.Linear(whole, 64), nn.Linear(EVIDENCE, 64)
+            self.kind = nn.Sequential(nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, judged))
 
     def forward(self, features: Tensor, whole: Tensor, evidence: Tensor) -> dict[str, Tensor]:
-        summary = 0.25 * self.whole(whole) + 2 * self.evidence(evidence)
-        return {"labels": self.labels(features)[..., 0], "kind": self.kind(summary)}
+        said = {"labels": self.labels(features)[..., 0]}
+        if self.judges:
+            said["kind"] = self.kind(0.25 * self.whole(whole) + 2 * self.evidence(evidence))
+        return said
 
 
 class BoltNetwork(nn.Module):
     """Three levels down, and interpolation back up, with self-attention on the skip connections."""
 
-    def __init__(self, classes: int, width: int, radii: Sequence[float], attention: bool) -> None:
+    def __init__(self, width: int, radii: Sequence[float], attention: bool, judged: int = 0) -> None:
         super().__init__()
         widths = [width, 2 * width, 4 * width, 6 * width]
         self.stem = layers(_POINT_FEATURES, width)
@@ -122,7 +126,7 @@ class BoltNetwork(nn.Module):
         self.whole = layers(2 * widths[3], widths[3])
         self.narrow = nn.ModuleList(nn.Linear(widths[i + 1], widths[i], bias=False) for i in range(3))
         self.up = nn.ModuleList(layers(2 * each, each, each) for each in widths[:3])
-        self.heads = Heads(width, widths[3] + widths[2], classes)
+        self.heads = Heads(width, widths[3] + widths[2], judged)
 
     def forward(
         self,
@@ -156,11 +160,11 @@ class BoltNetwork(nn.Module):
 class PointNet(nn.Module):
     """A shared MLP, one max-pool over the crop, and each point's features joined with the pooled ones."""
 
-    def __init__(self, classes: int, width: int) -> None:
+    def __init__(self, width: int, judged: int = 0) -> None:
         super().__init__()
         self.local, self.deep = layers(_POINT_FEATURES, 2 * width, 2 * width), layers(2 * width, 4 * width, 10 * width)
         self.context, self.joined = layers(10 * width, 4 * width), layers(6 * width, 4 * width, width)
-        self.heads = Heads(width, 10 * width, classes)
+        self.heads = Heads(width, 10 * width, judged)
 
     def forward(self, points: Tensor, normals: Tensor, evidence: Tensor) -> dict[str, Tensor]:
         local = self.local(describe(points, normals, evidence))

@@ -1,0 +1,75 @@
+"""The two networks that find fasteners, as a model file carries them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import numpy as np
+
+from boltsight.bolts.identify import Identifier, IdentifySettings, Identity
+from boltsight.bolts.pose import Pose
+from boltsight.bolts.search import Search, SearchSettings
+from boltsight.bolts.survey import Survey
+from boltsight.errors import InputError
+from boltsight.inference import Model
+
+Settings = TypeVar("Settings")
+
+# In radii: how far beside and along its axis a fastener's flats, stud and recess reach.
+_BESIDE, _ALONG = 1.25, 4.0
+# The search may take the tip of a stud for the head. A nut is so many times as wide as its stud.
+_NUT_OVER_STUD = 1.5
+
+
+class Finder:
+    def __init__(self, model: Model) -> None:
+        entries, classes = model.metadata.preprocessing, model.metadata.classes
+        if set(model.parts) != {"search", "identify"} or classes[0] != "none":
+            raise InputError(f"{model.path}: lacks the search of a bolt model of format 2")
+        self.search = Search(model.parts["search"], settings_from(SearchSettings, entries.get("search", {}), model))
+        settings = settings_from(IdentifySettings, entries.get("identify", {}), model)
+        self.identifier = Identifier(model.parts["identify"], classes, settings)
+
+    def find(self, survey: Survey, viewpoint: np.ndarray | None, *, doubting: bool = True) -> list[Identity]:
+        """One for each place. Unless `doubting`, also those that the identifying network turns down."""
+        proposals = self.search.propose(survey, viewpoint)
+        found = self.identifier.identify(survey, [each.pose for each in proposals], doubting=doubting)
+        sure = [each.pose for each in found if each.logit > 0]
+        tips = [each.pose for each in proposals if each.logit > 0 and not covers(sure, each.pose)]
+        found += self.identifier.identify(
+            survey, [Pose(tip.center, tip.axis, _NUT_OVER_STUD * tip.radius) for tip in tips]
+        )
+        return _one_for_each_place(
+            [each for each in found if (each.logit > 0 or not doubting) and _faces(each.pose, viewpoint)]
+        )
+
+
+def settings_from(record: type[Settings], entries: Mapping[str, Any], model: Model) -> Settings:
+    """One of the records that a model's metadata holds."""
+    if set(entries) != {entry.name for entry in fields(record)}:  # type: ignore[arg-type]
+        raise InputError(f"{model.path}: its preprocessing ({', '.join(entries)}) is not that of a bolt model")
+    return record(**entries)
+
+
+def covers(fasteners: Sequence[Pose], pose: Pose) -> bool:
+    """Whether a pose is on one of these fasteners. The far end of a bolt through a thin plate is not."""
+    if not fasteners:
+        return False
+    axes, radii = np.array([each.axis for each in fasteners]), np.array([each.radius for each in fasteners])
+    offsets = (pose.center - [each.center for each in fasteners]) / radii[:, None]
+    along = (offsets * axes).sum(axis=1)
+    on_it = ((offsets**2).sum(axis=1) - along**2 < _BESIDE**2) & (abs(along) < _ALONG)
+    return bool(np.any(on_it & ((axes @ pose.axis > -0.5) | (along > -1))))
+
+
+def _one_for_each_place(identities: Sequence[Identity]) -> list[Identity]:
+    """The surest of each."""
+    kept = list[Identity]()
+    for identity in sorted(identities, key=lambda each: -each.logit):
+        if not covers([each.pose for each in kept], identity.pose):
+            kept.append(identity)
+    return kept
+
+
+def _faces(pose: Pose, viewpoint: np.ndarray | None) -> bool:
+    return viewpoint is None or bool((viewpoint - pose.center) @ pose.axis > 0)

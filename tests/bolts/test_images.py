@@ -1,0 +1,57 @@
+"""What the two finding networks are shown, against brute force."""
+
+import numpy as np
+import pytest
+
+from boltsight.bolts.images import channels, height_image
+from boltsight.bolts.patches import BEARINGS, RINGS, unroll
+from boltsight.bolts.survey import Survey
+from boltsight.bolts.views import find_views
+from boltsight_training.simulator import pose
+
+
+def sheet(side=60.0, spacing=0.5):
+    x, y = np.mgrid[0:side:spacing, 0:side:spacing].reshape(2, -1)
+    return np.column_stack([x, y, 0 * x]).astype(np.float32)
+
+
+def test_a_pixel_holds_the_mean_of_its_top_layer():
+    points = np.random.default_rng(0).uniform((-2, -2, 0), (9, 7, 2), (150, 3)).astype(np.float32)
+    floor = points - np.float32([0, 0, 20])
+    image = height_image(np.vstack([floor, points]), 5, 7)
+    for row, column in np.ndindex(5, 7):
+        inside = points[(np.floor(points[:, :2]) == (column, row)).all(axis=1), 2]
+        assert image[row, column] == pytest.approx(inside.mean() if len(inside) else np.nan, abs=1e-5, nan_ok=True)
+
+
+def test_a_stray_over_a_dense_surface_leaves_no_spike():
+    points = np.vstack([sheet(4, 0.25), [[1.5, 1.5, 30]]]).astype(np.float32)
+    assert not height_image(points, 4, 4).any()
+
+
+def test_channels_ignore_the_height_of_the_whole_and_mark_what_is_empty():
+    heights = np.random.default_rng(0).normal(size=(30, 40)).astype(np.float32)
+    heights[10:20, 10:20] = np.nan
+    image = channels(heights)
+    np.testing.assert_allclose(channels(heights + 100), image, atol=1e-3)
+    assert (image[0, 5, 5], image[0, 10, 15], image[0, 15, 15]) == (1, 0, -1)
+
+
+def test_a_ring_sample_is_the_nearest_point():
+    points = np.random.default_rng(0).uniform((-2.8, -2.8, -0.001), (2.8, 2.8, 0.001), (3000, 3)).astype(np.float32)
+    points = points[np.hypot(points[:, 0] - 1.5, points[:, 1]) > 0.5]
+    inputs, level = unroll(points, 12.0)
+    places = RINGS[:, None] * np.exp(2j * np.pi * np.arange(BEARINGS) / BEARINGS)
+    gaps = abs(places[..., None] - (points[:, 0] + 1j * points[:, 1]))
+    heights, nearness = inputs["rings"]
+    assert np.mean(np.isclose(heights + level, points[gaps.argmin(-1), 2], atol=1e-6)[nearness > 0]) > 0.995
+    assert nearness[gaps.min(-1) < 0.1].all()
+    assert not nearness[gaps.min(-1) > 0.2].any()
+
+
+def test_one_surface_needs_one_view_and_a_corner_three():
+    turned = sheet() @ pose(pitch=25, roll=40)[:3, :3].T
+    (view,) = find_views(Survey(turned.astype(np.float32)))
+    assert abs(view.axis @ pose(pitch=25, roll=40)[:3, 2]) > 0.999
+    views = find_views(Survey(np.vstack([np.roll(sheet(), shift, axis=1) for shift in range(3)])))
+    assert sorted(abs(view.axis).argmax() for view in views) == [0, 1, 2]

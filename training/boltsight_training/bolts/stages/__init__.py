@@ -1,0 +1,1 @@
+"""For each network of a bolt model: what it learns from, its loss and its scores."""
