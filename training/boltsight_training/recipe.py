@@ -38,6 +38,7 @@ class Recipe(Section):
     batch_size: int = Field(32, gt=0)
     #: When the steps would take longer than this, the schedule is compressed so that it still anneals.
     max_minutes: float | None = Field(None, gt=0)
+    optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = Field(2e-3, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     #: The share of the run over which the learning rate rises.
@@ -45,6 +46,8 @@ class Recipe(Section):
     clip_norm: float | None = Field(None, gt=0)
     validations: int = Field(10, gt=0)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    #: Whether `torch.compile` fuses the network's layers. That needs a C++ compiler, and pays after some minutes.
+    compiled: bool = False
     #: `shipped`, a checkpoint or an ONNX model.
     start_from: str | None = None
     #: The tensors whose names begin with one of these are not taken from `start_from`.

@@ -1,7 +1,7 @@
 """The two networks that find fasteners, as a model file carries them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,8 +17,9 @@ Settings = TypeVar("Settings")
 
 # In radii: how far beside and along its axis a fastener's flats, stud and recess reach.
 _BESIDE, _ALONG = 1.25, 4.0
-# The search may take the tip of a stud for the head. A nut is so many times as wide as its stud.
-_NUT_OVER_STUD = 1.5
+# Neighbouring sizes differ by more than this share.
+_SAME_WIDTH = 0.06
+_SURE_LOGIT = 1.0
 
 
 class Finder:
@@ -28,20 +29,25 @@ class Finder:
             raise InputError(f"{model.path}: lacks the search of a bolt model of format 2")
         self.search = Search(model.parts["search"], settings_from(SearchSettings, entries.get("search", {}), model))
         settings = settings_from(IdentifySettings, entries.get("identify", {}), model)
-        self.identifier = Identifier(model.parts["identify"], classes, settings)
+        self.identifier, self._kin = Identifier(model.parts["identify"], classes, settings), settings.kin
 
     def find(self, survey: Survey, viewpoint: np.ndarray | None, *, doubting: bool = True) -> list[Identity]:
         """One for each place. Unless `doubting`, also those that the identifying network turns down."""
         proposals = self.search.propose(survey, viewpoint)
         found = self.identifier.identify(survey, [each.pose for each in proposals], doubting=doubting)
-        sure = [each.pose for each in found if each.logit > 0]
-        tips = [each.pose for each in proposals if each.logit > 0 and not covers(sure, each.pose)]
-        found += self.identifier.identify(
-            survey, [Pose(tip.center, tip.axis, _NUT_OVER_STUD * tip.radius) for tip in tips]
-        )
-        return _one_for_each_place(
-            [each for each in found if (each.logit > 0 or not doubting) and _faces(each.pose, viewpoint)]
-        )
+        found = _one_for_each_place([each for each in found if _faces(each.pose, viewpoint)])
+        return [each for each in with_kin(found, self._kin) if each.logit > 0 or not doubting]
+
+
+def with_kin(found: Sequence[Identity], gain: float) -> list[Identity]:
+    """Fasteners come in sets, so one that is like a sure one in kind and width is likelier by `gain`."""
+    sure = [each for each in found if each.logit > _SURE_LOGIT]
+
+    def has_kin(one: Identity) -> bool:
+        widths = (each.pose.radius / one.pose.radius for each in sure if each.kind == one.kind and each is not one)
+        return any(abs(ratio - 1) < _SAME_WIDTH for ratio in widths)
+
+    return [replace(each, logit=each.logit + gain * has_kin(each)) for each in found]
 
 
 def settings_from(record: type[Settings], entries: Mapping[str, Any], model: Model) -> Settings:

@@ -1,7 +1,8 @@
 """What a proposal is, and exactly where: the identifying network, which centres itself on it in a few steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 
@@ -11,11 +12,15 @@ from boltsight.bolts.survey import Survey
 from boltsight.inference import Graph
 from boltsight.threads import parallel_map
 
+#: One step moves no further than this, in radii and in the radius's logarithm.
+LONGEST_STEP = 0.6
+
 _FEWEST_POINTS = 40
-# One step moves no further than training ever set a pose off, in radii and in the radius's logarithm.
-_LONGEST_STEP = 0.6
 # The network gives the mean error. For a Laplace distribution the standard deviation is so many times that.
 _SIGMAS = 2**0.5
+# A step that moves a pose by less than this, in radii, has looked at the thing squarely.
+_SQUARELY = 0.16
+_MIRROR = np.array([1, -1, 1], np.float32)
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,13 @@ class IdentifySettings:
     """What goes with the identifying network's weights."""
 
     #: For each step, the network's own logit under which a proposal is given up.
-    least_logits: Sequence[float] = (-5.0, -3.0, -3.0)
-    #: The line that turns the network's logit into one for a searched frame.
-    slope: float = 1.0
+    least_logits: Sequence[float] = (-4.0, -3.0, -2.5, -2.0, -1.0)
+    #: One square look is enough over this logit. Under it, so many are averaged, every other one in a mirror.
+    sure_logit: float = 6.0
+    looks: int = 2
+    #: What is added to that logit in a searched frame; and what more, where the frame has a sure one of the same make.
     prior: float = 0.0
+    kin: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,35 +62,48 @@ class Identifier:
 
     def identify(self, survey: Survey, poses: Sequence[Pose], *, doubting: bool = True) -> list[Identity]:
         """Those that may be fasteners. Unless `doubting`, all that have points about them."""
-        found = list[Identity]()
-        for least_logit in self._settings.slope * np.array(self._settings.least_logits) + self._settings.prior:
-            found = [each for each in self.step(survey, poses) if each.logit > least_logit or not doubting]
-            poses = [each.pose for each in found]
+        settings, found = self._settings, list[Identity]()
+        looks: dict[Pose, list[float]] = {pose: [] for pose in poses}
+        for count, least_logit in enumerate(settings.least_logits, 1):
+            earlier, looks = looks, {}
+            for pose, said in self.step(survey, list(earlier), mirrored=count % 2 == 0).items():
+                logits = [*earlier[pose], said.logit] if pose.steps_to(said.pose) < _SQUARELY else []
+                logit = fmean(logits or [said.logit])
+                if doubting and logit < least_logit:
+                    continue
+                is_settled = len(logits) >= (1 if logit > settings.sure_logit else settings.looks)
+                if is_settled or count == len(settings.least_logits):
+                    found.append(replace(said, logit=logit + settings.prior))
+                else:
+                    looks[said.pose] = logits
         return found
 
-    def step(self, survey: Survey, poses: Sequence[Pose]) -> list[Identity]:
-        """One batch. A pose with too few points about it gives nothing."""
+    def step(self, survey: Survey, poses: Sequence[Pose], *, mirrored: bool = False) -> dict[Pose, Identity]:
+        """One batch, with the network's own logits. A pose with too few points about it gives nothing."""
 
         def prepare(pose: Pose) -> tuple[Pose, dict[str, np.ndarray], float] | None:
             points = cut_patch(survey, pose)
+            points = points * _MIRROR if mirrored else points
             return (pose, *unroll(points, pose.radius)) if len(points) >= _FEWEST_POINTS else None
 
         patches = [patch for patch in parallel_map(prepare, poses) if patch]
         if not patches:
-            return []
+            return {}
         said = self._network.run({name: np.stack([inputs[name] for _, inputs, _ in patches]) for name in patches[0][1]})
-        return [
-            self._read(pose, level, {name: array[place].astype(np.float64) for name, array in said.items()})
+        if mirrored:
+            said["shift"] = said["shift"] * (1, -1, 1, -1)
+        return {
+            pose: self._read(pose, level, {name: array[place].astype(np.float64) for name, array in said.items()})
             for place, (pose, _, level) in enumerate(patches)
-        ]
+        }
 
     def _read(self, pose: Pose, level: float, said: dict[str, np.ndarray]) -> Identity:
         logits, scale = said["kind"], pose.radius
-        logit = self._settings.slope * float(np.logaddexp.reduce(logits[1:]) - logits[0]) + self._settings.prior
-        x, y, nx, ny = np.clip(said["shift"], -_LONGEST_STEP, _LONGEST_STEP)
+        logit = float(np.logaddexp.reduce(logits[1:]) - logits[0])
+        x, y, nx, ny = np.clip(said["shift"], -LONGEST_STEP, LONGEST_STEP)
         top, log_radius, height, shoulder = said["sizes"].tolist()
         axis = np.array([nx, ny, 1]) @ pose.basis
-        radius = scale * float(np.exp(np.clip(log_radius, -_LONGEST_STEP, _LONGEST_STEP)))
+        radius = scale * float(np.exp(np.clip(log_radius, -LONGEST_STEP, LONGEST_STEP)))
         moved = Pose(pose.from_local(scale * np.array([x, y, level + top])), axis / np.linalg.norm(axis), radius)
         lengths = scale * height, scale * max(0.0, shoulder), *(scale * _SIGMAS * np.exp(said["log_errors"])).tolist()
         return Identity(moved, logit, self._kinds[int(logits[1:].argmax())], *lengths)

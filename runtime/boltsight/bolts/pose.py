@@ -31,6 +31,11 @@ class Pose:
         """(N, 3) float32 points in this frame, in the other's."""
         return geometry.transform(local, self.basis @ other.basis.T, other.to_local(self.center))
 
+    def steps_to(self, other: "Pose") -> float:
+        """How far off it is: the largest of the shift in its radii, the tilt, and the radii's logarithmic ratio."""
+        shift, tilt = (other.center - self.center) / other.radius, other.axis - self.axis
+        return max(math.hypot(*shift), math.hypot(*tilt), 1.5 * abs(math.log(other.radius / self.radius)))
+
     def is_near(self, other: "Pose", share: float) -> bool:
         """Whether centre and radius agree to this share of the radius."""
         shift = np.linalg.norm(self.center - other.center) + abs(self.radius - other.radius)

@@ -43,9 +43,9 @@ class NetworkSection(Section):
     attention: bool = True
     filter: Literal["awgf", "guided", "none"] = "awgf"
     sampler: Literal["ffps_kp", "fps"] = "ffps_kp"
-    #: The calibration: a bolt's score is that of `slope` times the identifying network's logit, plus `prior`.
-    slope: float = Field(1.0, gt=0)
+    #: What is added to the identifying network's logit; and what more, where a frame has a sure one of the same make.
     prior: float = 0.0
+    kin: float = Field(0.0, ge=0)
 
     def preprocessing(self) -> Preprocessing:
         if self.architecture == "pointnet":
@@ -87,7 +87,7 @@ class BoltJob:
         self.classes: Sequence[str] = tuple(dict.fromkeys((NONE, *KINDS, *data.kinds)))
         self.preprocessing: Mapping[str, Any] = {
             "search": asdict(SearchSettings()),
-            "identify": asdict(IdentifySettings(slope=network.slope, prior=network.prior)),
+            "identify": asdict(IdentifySettings(prior=network.prior, kin=network.kin)),
             "segment": asdict(network.preprocessing()),
         }
         self._stages: dict[str, Stage] = {

@@ -1,15 +1,16 @@
-# The first of the runs that make the shipped bolt model: the search. The model card gives the commands.
+# The search of the shipped bolt model. The model card gives the commands.
 version: 1
 task: bolts
-steps: 11000
-batch_size: 8
-learning_rate: 0.005
-weight_decay: 0.03
-warmup: 0.03
+steps: 24000
+batch_size: 10
+optimizer: muon
+learning_rate: 0.003
+weight_decay: 0.05
+warmup: 0.02
 clip_norm: 5.0
-validations: 5
-fresh: [parts.search, parts.identify]
+validations: 6
+compiled: true
 data:
   stages: [search]
-  simulated_scans: 8000
+  simulated_scans: 16000
   validation_scans: 400

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from boltsight import geometry
 from boltsight.bolts.finder import Finder
+from boltsight.bolts.identify import LONGEST_STEP
 from boltsight.bolts.patches import cut_patch, unroll
 from boltsight.bolts.pose import Pose, basis_about
 from boltsight.bolts.survey import Survey
@@ -25,11 +26,16 @@ _FEWEST_POINTS = 60
 _UNIT = 1 / 4096
 # A rough proposal's errors: of the middle in radii, of the axis in radians, and of the radius's logarithm.
 _SHIFT, _TILT, _SCALE = 0.17, 0.13, 0.15
+# The targets that one step moves only so far.
+_STEPPED = [0, 1, 2, 3, 5]
 _FASTENER_SHARE = 0.56
 # The search is most of the cost of mining, so it runs on only some of the scans.
-_MINED_SHARE, _MINED_A_SCAN = 0.55, 7
+_MINED_SHARE, _MINED_A_SCAN, _ROUGH_A_SCAN = 0.7, 7, 3
+# A proposal that is further off than this is one that varying a record does not imitate.
+_ROUGH = 0.4
 # The logit of a record that no model has judged.
 _UNJUDGED = -3.0
+_ROUGH_WRONGNESS = -4.0
 
 
 class IdentifyStage:
@@ -39,11 +45,11 @@ class IdentifyStage:
     def __init__(self, classes: Sequence[str], miner: Path | None) -> None:
         """The mistakes of the model `miner` join the look-alikes, and what it finds hard is drawn more often."""
         self._classes, self._miner = list(classes), miner
-        self.key = repr(("patches", miner and Model(miner, "bolts", Backend("cpu")).sha256))
+        self.key = repr(("patches", 2, miner and Model(miner, "bolts", Backend("cpu")).sha256))
 
     def records(self, rng: Generator, scan: MarkedScan) -> list[Arrays]:
         survey, marks = Survey(scan.points), scan.marks[scan.marks["clear"]]
-        marks = marks[(marks["kind"] != NONE) | np.array([_is_astray(pose_of(mark), scan) for mark in marks], bool)]
+        marks = marks[(marks["kind"] != NONE) | np.array([_led_to(pose_of(mark), scan) is None for mark in marks], bool)]
         records = [_record(survey, pose_of(mark), mark) for mark in marks]
         if self._miner is None:
             # Without a model to mine, fasteners from behind and any place at all stand in for its mistakes.
@@ -51,7 +57,7 @@ class IdentifyStage:
                 Pose(each.center, -each.axis, each.radius * rng.uniform(0.5, 1)) for each in map(pose_of, marks[:2])
             ]
             anywhere = Pose(rng.choice(scan.points).astype(float), scan.toward, rng.uniform(5, 20))
-            records += [_record(survey, pose) for pose in (*poses, anywhere) if _is_astray(pose, scan)]
+            records += [_record(survey, pose) for pose in (*poses, anywhere) if _led_to(pose, scan) is None]
         else:
             records = self._judged(survey, marks, records)
             records += self._mined(survey, scan) if rng.random() < _MINED_SHARE else []
@@ -63,19 +69,26 @@ class IdentifyStage:
 
     def _judged(self, survey: Survey, marks: np.ndarray, records: list[Arrays]) -> list[Arrays]:
         for mark, record in zip(marks, records, strict=True):
-            for judged in _finder(self._miner).identifier.step(survey, [pose_of(mark)]):
+            for judged in _finder(self._miner).identifier.step(survey, [pose_of(mark)]).values():
                 record["wrongness"] = np.array(judged.logit * (1 if mark["kind"] == NONE else -1))
         return records
 
     def _mined(self, survey: Survey, scan: MarkedScan) -> list[Arrays]:
+        """The proposals that it takes for fasteners, and those that are on one but far from its pose."""
         finder = _finder(self._miner)
-        proposed = (each.pose for each in finder.search.propose(survey, None, both_sides=True))
-        found = finder.identifier.step(
-            survey, [pose for pose in proposed if _is_astray(pose, scan)][: 3 * _MINED_A_SCAN]
-        )
-        found = finder.identifier.step(survey, [each.pose for each in found if each.logit > -6])
-        worst = sorted((each for each in found if _is_astray(each.pose, scan)), key=lambda each: -each.logit)
-        return [_record(survey, each.pose) | {"wrongness": np.array(each.logit)} for each in worst[:_MINED_A_SCAN]]
+        proposed = [each.pose for each in finder.search.propose(survey, None, both_sides=True)]
+        leads = [(pose, _led_to(pose, scan)) for pose in proposed]
+        found = finder.identifier.step(survey, [pose for pose, mark in leads if mark is None][: 3 * _MINED_A_SCAN])
+        found = finder.identifier.step(survey, [each.pose for each in found.values() if each.logit > -6])
+        astray = (each for each in found.values() if _led_to(each.pose, scan) is None)
+        worst = sorted(astray, key=lambda each: -each.logit)
+        rough = [
+            _record(survey, pose, mark) | {"wrongness": np.array(_ROUGH_WRONGNESS)}
+            for pose, mark in leads
+            if mark is not None and mark["clear"] and pose.steps_to(pose_of(mark)) > _ROUGH
+        ]
+        wrong = [_record(survey, each.pose) | {"wrongness": np.array(each.logit)} for each in worst[:_MINED_A_SCAN]]
+        return wrong + rough[:_ROUGH_A_SCAN]
 
     def drawer(self, records: Sequence[Arrays], simulated: bool) -> Callable[[Generator], Arrays]:
         pools = []
@@ -97,9 +110,10 @@ class IdentifyStage:
             record["points"].astype(np.float32), basis.T * _UNIT / scale, -basis @ center / scale
         )
         inputs, level = unroll(points, float(record["radius"]) * scale)
-        (x, y, z), (nx, ny, nz) = -basis @ center / scale, basis[:, 2]
-        height, shoulder = record["depths"] / scale
-        targets = np.array([x, y, nx / nz, ny / nz, z - level, -np.log(scale), height, shoulder], np.float32)
+        (x, y, z), (nx, ny, nz) = basis @ (record["center"] - center) / scale, basis @ record["axis"]
+        radius, height, shoulder = record["lengths"] / scale
+        targets = np.array([x, y, nx / nz, ny / nz, z - level, np.log(radius), height, shoulder], np.float32)
+        targets[_STEPPED] = targets[_STEPPED].clip(-LONGEST_STEP, LONGEST_STEP)
         known = np.isfinite(targets) & record["exact"]
         allowed = self._allowed(str(record["kind"]), simulated)
         return inputs | {"targets": np.nan_to_num(targets), "known": known.astype(np.float32), "allowed": allowed}
@@ -144,22 +158,26 @@ def _finder(model: Path) -> Finder:
     return Finder(Model(model, "bolts", Backend("cpu")))
 
 
-def _is_astray(pose: Pose, scan: MarkedScan) -> bool:
-    """Whether no fastener is so near to this pose that a step or two would lead to it."""
+def _led_to(pose: Pose, scan: MarkedScan) -> np.void | None:
+    """The fastener that is so near to this pose that a few steps should lead to it."""
     marks = scan.fasteners
     offsets = (pose.center - marks["center"]) / marks["radius"][:, None]
     along = (offsets * marks["axis"]).sum(axis=1)
     beside = np.sqrt(np.maximum((offsets**2).sum(axis=1) - along**2, 0))
-    return not np.any((beside < 0.95) & (abs(along) < 3.5) & (marks["axis"] @ pose.axis > 0.7))
+    return next(iter(marks[(beside < 0.95) & (abs(along) < 3.5) & (marks["axis"] @ pose.axis > 0.7)]), None)
 
 
 def _record(survey: Survey, pose: Pose, mark: np.void | None = None) -> Arrays:
+    """The patch about a pose, and the mark in that pose's frame and radii."""
+    truth = pose if mark is None else pose_of(mark)
     depths = (np.nan, np.nan) if mark is None else (mark["height"], mark["shoulder"])
     return {
         "points": np.round(cut_patch(survey, pose) / _UNIT).astype(np.int16),
         "radius": np.array(pose.radius),
         "kind": np.array(NONE if mark is None else mark["kind"], "U32"),
-        "depths": np.divide(depths, pose.radius),
+        "center": pose.to_local(truth.center) / pose.radius,
+        "axis": pose.basis @ truth.axis,
+        "lengths": np.divide((truth.radius, *depths), pose.radius),
         "exact": np.array(mark is not None and mark["exact"]),
         "wrongness": np.array(_UNJUDGED),
     }
