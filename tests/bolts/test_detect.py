@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 from boltsight import Frame, Pipeline
+from boltsight.bolts.finder import Finder, with_kin
+from boltsight.bolts.identify import Identity
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.survey import Survey
 from boltsight.fasteners import KINDS
+from boltsight.inference import Backend, Model
 from boltsight.jit import watch_compiles
 from boltsight_training.bolts.scoring import match, point_scores
 from boltsight_training.simulator import Part, Scanner, pose, random_part, random_pose, scan
@@ -50,7 +54,9 @@ def test_every_bolt_is_found_and_measured(pipeline, family, kind):
         assert (outcome.said.kind, outcome.said.size) == (kind, "M12")
         limits = {"center_mm": 0.4, "height_mm": 0.15, "width_mm": 0.6, "axis_deg": 1, "angle_deg": 4}
         errors = outcome.errors()
-        if family == "housing" and errors["height_mm"] is None:  # a washer on a boss may leave the seat in doubt
+        if (
+            family in ("housing", "gearbox") and errors["height_mm"] is None
+        ):  # a washer on a boss may leave the seat in doubt
             del limits["height_mm"]
         if family == "crowd" and errors["width_mm"] is None:  # a neighbour shades its edge
             del limits["width_mm"]
@@ -113,11 +119,25 @@ def test_a_plate_with_bolts_on_both_faces(pipeline, thickness):
 
 
 @pytest.mark.parametrize("stretch", [1 / 1.3, 1.3])
-def test_travel_at_the_wrong_speed_leaves_most_bolts_and_adds_none(pipeline, stretch):
+def test_travel_at_the_wrong_speed_loses_no_bolt_and_adds_none(pipeline, stretch):
     seen = scanned("cover", "hex_head", stretch=stretch)
-    outcomes = list(match(seen.bolts, pipeline.detect(seen.points, "mm").bolts))
-    assert all(each.truth for each in outcomes)
-    assert np.mean([each.said is not None for each in outcomes]) > 0.6
+    assert all(each.truth and each.said for each in match(seen.bolts, pipeline.detect(seen.points, "mm").bolts))
+
+
+def test_only_a_sure_fastener_of_the_same_make_raises_a_doubtful_one():
+    def found(logit, kind="nut", radius=9.0):
+        return Identity(Pose(np.zeros(3), np.array([0, 0, 1.0]), radius), logit, kind, 8, 0, 0.1, 0.1, 0.1)
+
+    others = [found(-1), found(-1, "hex_head"), found(-1, radius=12.0), found(-1, radius=12.0)]
+    assert [each.logit for each in with_kin([found(5), *others], 3)] == [5, 2, -1, -1, -1]
+
+
+def test_a_rough_proposal_settles_on_its_bolt(cover):
+    bolt, identifier = cover.bolts[0], Finder(Model(None, "bolts", Backend("cpu"))).identifier
+    rough = Pose(bolt.center + np.array([4.0, -3, 1]), np.array([0.2, 0, 0.98]), 0.7 * bolt.fastener.width)
+    (settled,) = identifier.identify(Survey(cover.points), [rough])
+    assert (settled.kind, settled.logit > 0) == ("hex_head", True)
+    assert np.linalg.norm(settled.pose.center - bolt.center) < 0.6
 
 
 @pytest.mark.parametrize("seed", range(3))

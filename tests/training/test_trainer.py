@@ -10,6 +10,7 @@ from boltsight.cli.main import main
 from boltsight.errors import InputError
 from boltsight_training import loop
 from boltsight_training.checkpoint import Checkpoint
+from boltsight_training.optimizers import build_optimizer
 from boltsight_training.recipe import SHIPPED, load_recipe
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -31,12 +32,33 @@ def log(folder):
     return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_it_learns(tmp_path, precision):
-    best = Checkpoint.load(loop.train(toy_recipe(precision=precision), tmp_path))
+@pytest.mark.parametrize(("precision", "optimizer"), [("fp32", "adamw"), ("bf16", "adamw"), ("fp32", "muon")])
+def test_it_learns(tmp_path, precision, optimizer):
+    best = Checkpoint.load(loop.train(toy_recipe(precision=precision, optimizer=optimizer), tmp_path))
     assert best.metadata.scores["validation"]["accuracy"] > 0.95
     assert best.run is None
     assert [line["step"] for line in log(tmp_path)] == [10, 20, 30, 40]
+
+
+def test_muon_steps_alike_in_every_direction_and_goes_on_from_its_state():
+    def stepped(state=None):
+        torch.manual_seed(0)
+        layer = torch.nn.Linear(48, 32)
+        optimizer, before = build_optimizer(layer, "muon", 0.0), layer.weight.detach().clone()
+        if state:
+            optimizer.load_state_dict(state)
+        layer(torch.randn(256, 48) * torch.linspace(0.2, 3, 48)).square().sum().backward()
+        optimizer.step()
+        return layer.weight.detach() - before, optimizer.state_dict()
+
+    step, state = stepped()
+    sizes, momentum = (
+        torch.linalg.svdvals(step),
+        next(s["momentum"] for s in state["state"].values() if "momentum" in s).clone(),
+    )
+    assert sizes.max() < 2 * sizes.min()
+    (later,) = (each["momentum"] for each in stepped(state)[1]["state"].values() if "momentum" in each)
+    assert torch.allclose(later, 1.95 * momentum, rtol=1e-4)
 
 
 def test_the_seed_decides_the_weights(tmp_path):

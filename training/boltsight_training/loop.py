@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -17,7 +17,7 @@ import torch
 from boltsight.errors import InputError
 from boltsight.inference import Device, Metadata
 from boltsight.threads import thread_count
-from boltsight_training.checkpoint import PARTS, Checkpoint, load_start
+from boltsight_training.checkpoint import Checkpoint, load_start
 from boltsight_training.job import Job, job_type
 from boltsight_training.optimizers import build_optimizer
 from boltsight_training.recipe import Recipe
@@ -82,8 +82,6 @@ class _Trainer:
         self.job: Job = job_type(recipe.task)(recipe, self.device)
         torch.manual_seed(recipe.seed)
         self.network = self.job.build_network(recipe.network, self.job.classes).to(self.device)
-        for module in (self.network, *getattr(self.network, PARTS, {}).values()) if recipe.compiled else ():
-            module.compile(dynamic=False)
         self.optimizer = build_optimizer(self.network, recipe.optimizer, recipe.weight_decay)
 
     @classmethod
@@ -182,7 +180,7 @@ class _Trainer:
 
     def _validate(self) -> None:
         self.network.eval()
-        with torch.no_grad(), _uncompiled(self.recipe):
+        with torch.no_grad():
             scores = {name: float(score) for name, score in self.job.validate(self.network).items()}
         self.network.train()
         score, best = next(iter(scores.values())), self.status.best
@@ -202,11 +200,6 @@ class _Trainer:
         weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
         examples = {name: torch.tensor(array) for name, array in self.job.examples().items()}
         return Checkpoint(metadata, weights, examples, run)
-
-
-def _uncompiled(recipe: Recipe) -> AbstractContextManager[object]:
-    """A validation is too short to be worth compiling for."""
-    return torch.compiler.set_stance("force_eager") if recipe.compiled else nullcontext()
 
 
 def _inherit_network(recipe: Recipe, start: Checkpoint) -> Recipe:

@@ -21,7 +21,9 @@ def build_optimizer(network: nn.Module, name: str, weight_decay: float) -> torch
     ]
     if not inner:
         return torch.optim.AdamW(groups, fused=True)
-    return _WithMuon([*groups, {"params": [w for w in weights if w in inner], "weight_decay": weight_decay}], fused=True)
+    return _WithMuon(
+        [*groups, {"params": [w for w in weights if w in inner], "weight_decay": weight_decay}], fused=True
+    )
 
 
 class _WithMuon(torch.optim.AdamW):

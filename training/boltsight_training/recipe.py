@@ -46,8 +46,6 @@ class Recipe(Section):
     clip_norm: float | None = Field(None, gt=0)
     validations: int = Field(10, gt=0)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    #: Whether `torch.compile` fuses the network's layers. That needs a C++ compiler, and pays after some minutes.
-    compiled: bool = False
     #: `shipped`, a checkpoint or an ONNX model.
     start_from: str | None = None
     #: The tensors whose names begin with one of these are not taken from `start_from`.

@@ -32,6 +32,10 @@ class IdentifySettings:
     #: One square look is enough over this logit. Under it, so many are averaged, every other one in a mirror.
     sure_logit: float = 6.0
     looks: int = 2
+    #: Where it expects to have missed the middle by more than this many radii, the thing is like none it has learnt.
+    #: Its logit then loses so many times the logarithm of the excess.
+    vague_from: float = 0.04
+    vagueness: float = 3.0
     #: What is added to that logit in a searched frame; and what more, where the frame has a sure one of the same make.
     prior: float = 0.0
     kin: float = 0.0
@@ -73,7 +77,8 @@ class Identifier:
                     continue
                 is_settled = len(logits) >= (1 if logit > settings.sure_logit else settings.looks)
                 if is_settled or count == len(settings.least_logits):
-                    found.append(replace(said, logit=logit + settings.prior))
+                    excess = float(np.log(max(1.0, said.center_sigma / said.pose.radius / settings.vague_from)))
+                    found.append(replace(said, logit=logit + settings.prior - settings.vagueness * excess))
                 else:
                     looks[said.pose] = logits
         return found

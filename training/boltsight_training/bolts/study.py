@@ -62,7 +62,7 @@ def sweep(bolts: int = 150, size: str = "M12", seed: int = 0, model: Path | None
     _print_table("pitch, noise (mm)", ((f"{pitch}, {noise}", outcomes(pitch, noise)) for pitch, noise in settings))
 
 
-def calibrate(scans: int = 600, precision: float = 0.99, model: Path | None = None) -> None:
+def calibrate(scans: int = 1200, precision: float = 0.995, model: Path | None = None) -> None:
     """For a model without one, the `network.prior` that gives this precision on the training families."""
     pipeline, outcomes = Pipeline("bolts", bolt_model=model), list[Outcome]()
     for number in range(scans):

@@ -9,7 +9,6 @@ weight_decay: 0.05
 warmup: 0.02
 clip_norm: 5.0
 validations: 6
-compiled: true
 data:
   stages: [search]
   simulated_scans: 16000

@@ -49,7 +49,9 @@ class IdentifyStage:
 
     def records(self, rng: Generator, scan: MarkedScan) -> list[Arrays]:
         survey, marks = Survey(scan.points), scan.marks[scan.marks["clear"]]
-        marks = marks[(marks["kind"] != NONE) | np.array([_led_to(pose_of(mark), scan) is None for mark in marks], bool)]
+        marks = marks[
+            (marks["kind"] != NONE) | np.array([_led_to(pose_of(mark), scan) is None for mark in marks], bool)
+        ]
         records = [_record(survey, pose_of(mark), mark) for mark in marks]
         if self._miner is None:
             # Without a model to mine, fasteners from behind and any place at all stand in for its mistakes.
