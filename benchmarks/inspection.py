@@ -16,7 +16,8 @@ from boltsight.config import Config
 from boltsight.formats.arrivals import Arrival
 from boltsight.inspection import load_reference, make_reference
 from boltsight.reference import Reference, save_reference
-from boltsight.reference.surface import PartSurface
+from boltsight.reference.packed import Packed
+from boltsight.reference.surface import TiledSurface
 from boltsight.reference.transform import rotation_by
 from boltsight.station import Engine, FrameDone, Station
 from boltsight_training.simulator import Part, Scanner, pose, scan
@@ -58,7 +59,7 @@ def _compared(title: str, pipeline: Pipeline, cases: dict[str, tuple[Reference, 
 
 def _feeding(pipeline: Pipeline, reference: Reference, frame: Frame, done: list[FrameDone]) -> Callable[[], None]:
     """Each call takes the frame through a station, as one more of the same pass."""
-    station = Station(Engine(pipeline, {None: reference.indexed()}), Config())
+    station = Station(Engine(pipeline, {None: reference}), Config())
 
     def feed() -> None:
         station.arrive(Arrival(frame, 0))
@@ -90,10 +91,12 @@ def _tiled(one: Reference, extent: tuple[float, float], copies: int) -> Referenc
             head = bolt.head
             if copy != middle:
                 corner = rotation_by(rng.uniform(0, np.pi) * head.axis) @ head.corner
-                head = replace(head, center=head.center + shift, corner=corner, patch=head.patch[::_THINNED] + shift)
+                head = replace(
+                    head, center=head.center + shift, corner=corner, patch=Packed.of(head.patch.unpacked()[::_THINNED])
+                )
             bolts.append(replace(bolt, id=f"{copy}-{bolt.id}", head=head))
-    points = (one.surface.points + shifts[:, None]).reshape(-1, 3).astype(np.float32)
-    return replace(one, surface=PartSurface(points), bolts=bolts)
+    points = (np.concatenate(list(one.surface.pieces())) + shifts[:, None]).reshape(-1, 3).astype(np.float32)
+    return replace(one, surface=TiledSurface().with_points(points), bolts=bolts)
 
 
 def _seconds_to_load(reference: Reference, pipeline: Pipeline) -> float:

@@ -9,7 +9,7 @@ groups:
         annotations: {summary: "{{ $labels.instance }} is not taking frames"}
 
       - alert: BoltsightBoltsNeedAttention
-        expr: increase(boltsight_verdicts_total{verdict=~"loose|missing|unexpected"}[1h]) > 0
+        expr: increase(boltsight_verdicts_total{verdict=~"loose|missing|unlocked|unexpected"}[1h]) > 0
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} found {{ $labels.verdict }} bolts; its log names them"}
 

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
+from boltsight.errors import InputError
 from boltsight.formats.wire_options import Intrinsics, Triple, WireOptions
 from boltsight.frame import MAX_POINTS, Units
+from boltsight.tags import declared_pose
 from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
 if TYPE_CHECKING:
@@ -43,6 +45,14 @@ def _direction(vector: Triple) -> Triple:
     if not any(vector):
         raise ValueError("must not be zero")
     return vector
+
+
+def _rigid(pose: tuple[tuple[float, ...], ...]) -> tuple[tuple[float, ...], ...]:
+    try:
+        declared_pose({"pose": pose})
+    except InputError as error:
+        raise ValueError(str(error).removeprefix("pose ")) from None
+    return pose
 
 
 File = Annotated[Path, AfterValidator(_beside_the_file)]
@@ -87,6 +97,11 @@ class InspectionSettings(Strict):
     def paths(self) -> dict[str | None, Path]:
         """By part, with the default reference under None."""
         return {part: path for part, path in ((None, self.reference), *self.parts.items()) if path}
+
+
+class Sensor(Strict):
+    #: From its frames to the part, in their units.
+    pose: Annotated[tuple[tuple[float, ...], ...], AfterValidator(_rigid)]
 
 
 class HistorySettings(Strict):
@@ -182,7 +197,7 @@ class Log(Strict):
 class Config(Strict):
     version: Annotated[int, version_up_to(VERSION)] = VERSION
     units: Units | None = None
-    task: Literal["bolts", "objects", "both"] = "both"
+    task: Literal["bolts", "objects", "both", "inspect"] = "both"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: PositiveInt | None = None
     viewpoint: Triple | None = None
@@ -194,6 +209,8 @@ class Config(Strict):
     objects: Objects = Objects()
     gpu: Gpu = Gpu()
     inspection: InspectionSettings = InspectionSettings()
+    #: By the header's `sensor`.
+    sensors: dict[str, Sensor] = Field(default_factory=dict)
     history: HistorySettings = HistorySettings()
     input: Input = Input()
     wire: WireOptions = WireOptions()
@@ -221,6 +238,10 @@ class Config(Strict):
     @property
     def pushes_back(self) -> bool:
         return self.input.socket != "sub" and self.queue.when_full != "drop_oldest"
+
+    @property
+    def poses(self) -> dict[str, tuple[tuple[float, ...], ...]]:
+        return {name: sensor.pose for name, sensor in self.sensors.items()}
 
     def pipeline(self) -> "Pipeline":
         """Load the models."""

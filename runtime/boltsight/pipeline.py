@@ -3,15 +3,15 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, TypeVar, cast, get_args
 
 import numpy as np
 
 from boltsight.bolts import BoltDetector
-from boltsight.bolts.detector import survey_of
+from boltsight.bolts.detector import BoltSearch, survey_of
 from boltsight.bolts.pose import Pose
 from boltsight.bolts.survey import Survey
 from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
@@ -21,18 +21,25 @@ from boltsight.inference import Backend, Device, Model
 from boltsight.objects import ObjectDetector
 from boltsight.result import Bolt, Result
 
-Task = Literal["bolts", "objects", "both"]
+Task = Literal["bolts", "objects", "both", "inspect"]
 Found = TypeVar("Found")
 
 
 @dataclass(frozen=True, eq=False)
 class PreparedFrame:
-    """A frame with its valid points and their index. `survey` is None where bolts are not, or cannot be, searched."""
+    """A frame with its valid points, and their index once something needs that."""
 
     frame: Frame
     cloud: Cloud
-    survey: Survey | None
     admit_ms: float
+    _surveys: list[Survey | None] = field(default_factory=list)
+
+    @property
+    def survey(self) -> Survey | None:
+        """None where the points are too few. Before Python 3.12, a `cached_property` has all frames share one lock."""
+        if not self._surveys:
+            self._surveys.append(survey_of(self.cloud))
+        return self._surveys[0]
 
 
 class Pipeline:
@@ -50,11 +57,12 @@ class Pipeline:
         invalid_markers: Sequence[float] = VENDOR_MARKERS,
     ) -> None:
         if task not in get_args(Task):
-            raise InputError(f"task must be 'bolts', 'objects' or 'both', not {task!r}")
+            raise InputError(f"task must be 'bolts', 'objects', 'both' or 'inspect', not {task!r}")
         backend = device if isinstance(device, Backend) else Backend(device)
-        self.markers = tuple(invalid_markers)
+        self.task, self.markers = task, tuple(invalid_markers)
         self._bolts = BoltDetector(bolt_model, backend) if task != "objects" else None
-        self._objects = ObjectDetector(object_model, backend, up=up, classes=classes) if task != "bolts" else None
+        self._load_objects = partial(ObjectDetector, object_model, backend, up=up, classes=classes)
+        self._objects = self._load_objects() if task in ("objects", "both") else None
 
     @property
     def models(self) -> Mapping[str, Model]:
@@ -83,13 +91,12 @@ class Pipeline:
             raise InputError("the units are not known: pass --units mm or --units m (in Python, units=...)")
         with timed(timings := dict[str, float](), "admit"):
             cloud = admit(frame.points, frame.units, frame.viewpoint, self.markers)
-            survey = survey_of(cloud) if self._bolts else None
-        return PreparedFrame(frame, cloud, survey, timings["admit"])
+        return PreparedFrame(frame, cloud, timings["admit"])
 
     def search(self, prepared: PreparedFrame, *, skip: Mapping[str, str] | None = None) -> Result:
         """Each task's detections in a prepared frame."""
         frame, cloud, skipped, timings = prepared.frame, prepared.cloud, dict(skip or {}), {"admit": prepared.admit_ms}
-        find_bolts = partial(self._bolts.detect, cloud, prepared.survey) if self._bolts else None
+        find_bolts = partial(self.find_bolts, prepared) if self.task in ("bolts", "both") else None
         search = _run("bolts", find_bolts, skipped, timings)
         objects = _run("objects", partial(self._objects.detect, cloud) if self._objects else None, skipped, timings)
         return Result(
@@ -108,11 +115,28 @@ class Pipeline:
             timings_ms=timings | {"total": round(sum(timings.values()), 2)},
         )
 
-    def measure(self, prepared: PreparedFrame, pose: Pose) -> Bolt | None:
-        """Measure a bolt that is known to be about there, in the cloud's coordinates. None where no head fits."""
+    def find_bolts(self, prepared: PreparedFrame) -> BoltSearch:
+        """Raises NotSearched."""
+        return self._bolt_detector.detect(prepared.cloud, prepared.survey)
+
+    def name(self, points: np.ndarray) -> str:
+        """The class of a thing, from (N, 3) points in mm with z up; `unknown` unless that is sure."""
+        return self._naming.name(points)
+
+    def measure(self, prepared: PreparedFrame, pose: Pose, *, doubting: bool = False) -> Bolt | None:
+        """Measure a bolt about there, in the cloud's coordinates. Unless `doubting`, it is known that one is."""
+        survey = prepared.survey
+        return self._bolt_detector.measure(prepared.cloud, survey, pose, doubting=doubting) if survey else None
+
+    @property
+    def _bolt_detector(self) -> BoltDetector:
         if self._bolts is None:
-            raise InputError("measuring a bolt needs the task 'bolts' or 'both'")
-        return self._bolts.measure(prepared.cloud, prepared.survey, pose) if prepared.survey else None
+            raise InputError("the task 'objects' does not look at bolts")
+        return self._bolts
+
+    @cached_property
+    def _naming(self) -> ObjectDetector:
+        return self._objects or self._load_objects()
 
     def warm_up(self) -> None:
         """Compile every kernel and run every model, so that no live frame pays for it."""

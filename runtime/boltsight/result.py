@@ -8,13 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 Vector = tuple[float, float, float]
-Verdict = Literal["ok", "loose", "missing", "unseen", "unexpected"]
+Verdict = Literal["ok", "loose", "missing", "unseen", "unexpected", "unlocked"]
 #: Why a bolt is `unseen`.
 Cause = Literal["outside", "hidden", "imprecise", "unaligned", "doubted", "no_baseline"]
 
 SCHEMA = 1
 #: The verdicts which say that something has changed.
-ALARMS: Sequence[Verdict] = ("missing", "loose", "unexpected")
+ALARMS: Sequence[Verdict] = ("missing", "loose", "unlocked", "unexpected")
 
 _NOT_PUBLISHED = {"publish": "never"}
 _ONLY_WHEN_SET = {"publish": "when set"}
@@ -88,6 +88,19 @@ class Finding:
     reason: str = ""
     cause: Cause | None = None
     sigma: FindingSigma = FindingSigma()
+    #: The names of the reference's stretches that it lies in.
+    stretch: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
+
+
+@dataclass(frozen=True)
+class Change:
+    """A thing that has come or gone, and its box along the reference's axes."""
+
+    change: Literal["added", "removed"]
+    center: Vector
+    extent: Vector
+    label: str = "unknown"
+    stretch: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
 
 
 @dataclass(frozen=True)
@@ -113,6 +126,7 @@ class Result:
     smallest_bolt: str | None = None
     objects: Sequence[DetectedObject] | None = None
     inspection: Sequence[Finding] | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    changes: Sequence[Change] | None = field(default=None, metadata=_ONLY_WHEN_SET)
     #: With `inspection`: so many bolts have turned that this may be another specimen.
     warning: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
     skipped: Mapping[str, str] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Every parser and decoder behind one function of bytes. Anything but points or an InputError is a fault."""
 
 import base64
+import io
 import json
 import sqlite3
 import tempfile
@@ -23,7 +24,7 @@ from boltsight.formats.recording import Recorder
 from boltsight.formats.wire.decoder import Decoder
 from boltsight.formats.wire_options import WireOptions
 from boltsight.history.store import FILE, History
-from boltsight.reference import storage
+from boltsight.reference import Limits, block, storage
 from boltsight.result import Finding
 from boltsight.station import Progress
 from boltsight.station.state import PartState, PassState, SenderState
@@ -123,6 +124,9 @@ def _targets():
     open3d = [{"msg_id": "set_mesh_data"}, {"path": "a", "time": 1, "layer": "", "data": {"vertices": array}}]
     profiles = MESSAGE.join(_recipe(POINTS[:, :2], content="profile", y=y) for y in (0, 300, 600, 20))
     heights = _recipe(HEIGHTS, content="height_map", scale=[1, 1, 0.1], offset=[0, 0, 1], invalid=[5])
+    blocks = MESSAGE.join([_recipe(HEIGHTS, content="profiles", scale=[1, 90, 0.1], offset=[0, 5, 1])] * 3)
+    first_format = base64.b64decode(REFERENCE.partition("measured: |")[2])
+    second_format = block.pack(block.unpack(io.BytesIO(first_format), "", Limits()))
     glued = b"scan|" + (12).to_bytes(4, "little") + data
 
     depths = _recipe(HEIGHTS, content="height_map", intrinsics=[90, 90, 2, 1, 0.1], order="F")
@@ -145,7 +149,7 @@ def _targets():
         "obj": (partial(_read, "a.obj", units="mm"), [samples.OBJ.encode()]),
         "las": (partial(_read, "a.las"), [samples.las(system="EPSG:2263")]),
         "history": (_read_history, [_history()]),
-        "reference": (_read_reference, [base64.b64decode(REFERENCE.partition("measured: |")[2])]),
+        "reference": (_read_reference, [first_format, second_format]),
         "labelled": (_read_labelled, [samples.rows("{} {} {} 0 0 1 0").encode(), b"//X,Y,Z,label\n1\n1,2,3,1\n"]),
         "npy": (
             partial(_read, "a.npy"),
@@ -157,7 +161,7 @@ def _targets():
             partial(_read, "a.mcap"),
             [(Path(samples.__file__).parent / "version-1.mcap").read_bytes(), _recording()],
         ),
-        "wire numpy": (_decode, [_recipe(POINTS), heights, profiles, depths]),
+        "wire numpy": (_decode, [_recipe(POINTS), heights, profiles, blocks, depths]),
         "wire msgpack": (partial(_decode, format="msgpack"), [msgpack.packb(packed)]),
         "wire open3d": (partial(_decode, format="open3d"), [b"".join(map(msgpack.packb, open3d))]),
         "wire pointcloud2": (partial(_decode, format="pointcloud2"), clouds),

@@ -12,7 +12,7 @@ from boltsight.inference.driver import NoGpu, first_card
 from boltsight.inference.graph import disagreement
 from boltsight.inference.session import open_session, session_options
 from boltsight.pipeline import Pipeline
-from boltsight.stream.demo import load_scans
+from boltsight.stream.demo import sound_scan
 
 try:
     first_card()
@@ -51,7 +51,7 @@ def test_only_shape_arithmetic_is_left_to_the_cpu(task, tmp_path):
 
 @pytest.mark.parametrize("fp16", [False, True])
 def test_a_frame_has_the_same_bolts_on_the_gpu_and_again(fp16):
-    points, on_gpu = load_scans()[0], Pipeline(device=Backend("cuda", fp16=fp16))
+    points, on_gpu = sound_scan().points, Pipeline(device=Backend("cuda", fp16=fp16))
     first, again = on_gpu.detect(points, "mm"), on_gpu.detect(points, "mm")
     expected = Pipeline(device="cpu").detect(points, "mm")
     assert first.bolts == again.bolts

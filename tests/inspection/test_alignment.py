@@ -24,7 +24,7 @@ def test_a_stretched_scan(pipeline, reference, faulty, along):
 def test_order_units_and_invalid_points_do_not_matter(pipeline, reference, faulty):
     padding = np.repeat([[np.nan] * 3, [0, 0, 0], [1e6, 0, 0]], [500, 500, 1], axis=0)
     points = np.random.default_rng(0).permutation(np.concatenate([faulty / 1000, padding]))
-    findings = inspected(pipeline, reference, points, "m").all_findings
+    findings, _ = inspected(pipeline, reference, points, "m").in_units("m", listing_all=True)
     assert [found.verdict for found in by_place(findings, scale=1000)] == FAULTS
 
 
@@ -102,7 +102,7 @@ def test_overlapping_frames_merge_by_bolt(pipeline, reference):
             assert verdicts(merged.verdicts().findings) == ["ok", "ok", "loose", "ok", "unseen", "unseen"]
     whole = merged.verdicts()
     assert verdicts(whole.findings) == ["ok", "ok", "loose", "ok", "ok", "missing"]
-    assert whole.counts == {"expected": 6, "ok": 4, "loose": 1, "missing": 1, "unseen": 0, "unexpected": 0}
+    assert {name: n for name, n in whole.counts.items() if n} == {"expected": 6, "ok": 4, "loose": 1, "missing": 1}
     assert [seen.finding.verdict for seen in whole.worst_first[:3]] == ["missing", "loose", "ok"]
 
 

@@ -118,7 +118,7 @@ def test_status_1_is_only_ever_a_finding(run, monkeypatch):
         unread.stdout.close()
     assert unread.returncode not in (0, 1)
     for where, fault, status in (
-        ("inspection.inspector.compare", ZeroDivisionError, 2),
+        ("inspection.looking.compare", ZeroDivisionError, 2),
         ("station.engine.load_reference", MemoryError, 2),
         ("station.engine.load_reference", ZeroDivisionError, 3),
     ):
@@ -156,7 +156,16 @@ def test_the_inspection_page_and_csv(run, browser):
     assert float(rows[1]["turn_deg"]) == pytest.approx(20, abs=3)
 
     page, counts = opened(browser, "page.html")
-    bolts = {"expected": 6, "ok": 3, "loose": 1, "missing": 1, "unseen": 1, "unexpected": 0}
+    bolts = {
+        "expected": 6,
+        "ok": 3,
+        "loose": 1,
+        "missing": 1,
+        "unseen": 1,
+        "unexpected": 0,
+        "unlocked": 0,
+        "changes": 0,
+    }
     assert counts == bolts | {"frames": 1, "frames_lost": 1}
     assert page.locator("h1").inner_text() == "3 bolts to check"
     assert page.locator(".verdict").all_inner_texts() == order

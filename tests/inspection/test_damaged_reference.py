@@ -21,13 +21,13 @@ def read(folder, blob):
 
 
 def test_a_changed_byte_in_any_header_is_refused_or_changes_nothing(tmp_path):
-    sound = read(tmp_path, BLOB).surface.points
+    sound = read(tmp_path, BLOB).surface.tiles
     for place in (*range(60), *range(len(BLOB) - 140, len(BLOB))):
         for bits in (0x01, 0x60):
             blob = bytearray(BLOB)
             blob[place] ^= bits
             with suppress(InputError):
-                assert (read(tmp_path, blob).surface.points == sound).all()
+                assert read(tmp_path, blob).surface.tiles == sound
 
 
 @pytest.mark.parametrize("stated", [400 << 20, 2400])

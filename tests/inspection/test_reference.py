@@ -127,8 +127,8 @@ def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeli
             result, bolts=[b for b in result.bolts if np.hypot(*np.subtract(b.center[:2], SCATTERED[1])) > 5]
         )
 
-    detect = pipeline.search
-    monkeypatch.setattr(pipeline, "search", overlook)
+    detect = pipeline.find_bolts
+    monkeypatch.setattr(pipeline, "find_bolts", overlook)
     stored = edit(add("{id: overlooked, center: [-54, 31, 10]}"), make_reference(pipeline, [Frame(first, "mm")]))
     assert [inspected(pipeline, stored, points).all_findings[0].verdict for points in (sound, faulty)] == [
         "ok",
@@ -139,7 +139,7 @@ def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeli
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda text: text.replace("reference: 1", "reference: 2\nnovelty: 1"), "newer than this release"),
+        (lambda text: text.replace("reference: 2", "reference: 3\nnovelty: 1"), "newer than this release"),
         (lambda text: text.replace('"B2"', '"B1"'), "2 bolts have the id 'B1'"),
         (lambda text: text.replace("lift_mm: 0.3", "lift: 0.3"), "line 6.*did you mean lift_mm"),
         (lambda text: text.replace("lift_mm: 0.3", "lift_mm: 0,3"), "line 6"),
@@ -149,7 +149,7 @@ def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeli
         (lambda text: text[:-3000], "damaged or cut short"),
         (lambda text: text[:-3000] + "A" * 60 + text[-2940:], "damaged|line"),
         (lambda text: "", "boltsight_reference"),
-        (add("{id: far, center: [900, 0, 0]}"), "far is 8.. mm from the part"),
+        (add("{id: far, center: [900, 0, 0]}"), "far is over 68 mm from the part"),
         (add("{id: twin, center: [3, 27, 10]}"), "in the same place"),
         (add("{id: flat, center: [3, 27]}"), "line 8.*center"),
         (add("{id: odd, center: [30, 0, 0], size: M13}"), "must be one of M6"),

@@ -1,15 +1,18 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from inspection.plates import SCATTERED, by_place, changed, inspected, moved, plate, points_of, verdicts, without
 
+from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.inspection import make_reference
-from boltsight.inspection.evidence import Lift, Reading
+from boltsight.inspection.comparing import Lift, Reading
 from boltsight.inspection.verdicts import judge
 from boltsight.reference import Limits
 from boltsight_training.simulator import pose
+from boltsight_training.simulator.fasteners import random_fastener
 from boltsight_training.simulator.solids import box, cylinder
 
 
@@ -17,12 +20,12 @@ from boltsight_training.simulator.solids import box, cylinder
 def test_each_change_gets_its_verdict_and_its_size(pipeline, kind):
     part = plate(kind=kind, size="M16")
     reference = make_reference(pipeline, [Frame(points_of(part, 0), "mm")], with_sites=False)
-    later = changed(part, {0: (-14, None), 1: (0, 0.6), 2: None, 3: (360, None)})
+    later = changed(part, {0: (-14, None), 1: (0, 0.5), 2: None, 3: (360, None)})
     findings = inspected(pipeline, reference, moved(points_of(later, 1))).all_findings
     assert verdicts(findings) == ["loose", "loose", "missing", "loose", "ok", "ok"]
     measured = [found for found in by_place(findings) if found.verdict != "missing"]
-    assert [found.turn_deg for found in measured] == pytest.approx([-14, 0, 0, 0, 0], abs=3)
-    assert [found.lift_mm for found in measured] == pytest.approx([-0.078, 0.6, 2, 0, 0], abs=0.06)
+    assert [found.turn_deg for found in measured] == pytest.approx([-14, 0, 360, 0, 0], abs=3)
+    assert [found.lift_mm for found in measured] == pytest.approx([-0.078, 0.5, 2, 0, 0], abs=0.06)
     assert all(0 < found.sigma.turn_deg < 3 and 0 < found.sigma.lift_mm < 0.06 for found in measured)
     assert ("along its stud" in measured[2].reason) == (kind == "nut")
 
@@ -34,6 +37,76 @@ def test_a_whole_flat_is_caught_by_its_lift_though_that_is_under_the_limit(pipel
     findings = inspected(pipeline, reference, later).all_findings
     assert verdicts(findings) == ["loose"] + ["ok"] * 5
     assert by_place(findings)[0].lift_mm < 0.3
+
+
+def test_small_socket_caps_get_verdicts_from_their_recess_and_lift(pipeline):
+    rng, scanner = np.random.default_rng(0), {"pitch": (0.6, 0.6), "noise": 0.04}
+    places = [rng.uniform(-6, 6, 2) + np.array([x, y]) for x in range(-75, 76, 30) for y in (-30, 0, 30)]
+    part = plate(places, "socket_cap", "M8")
+    reference = make_reference(pipeline, [Frame(points_of(part, 1, **scanner), "mm")], with_sites=False)
+    later = points_of(changed(part, {0: (25, None), 1: (-20, None), 2: (25, 0.0)}), 2, **scanner)
+    found = verdicts(inspected(pipeline, reference, later).all_findings, places)
+    assert "ok" not in found[:3]
+    assert found[:3].count("loose") >= 2
+    assert "loose" not in found[3:]
+    assert found[3:].count("ok") >= 12
+
+
+@pytest.mark.parametrize(("drive", "symmetry"), [("hexagon", 6), ("torx", 6), ("cross", 4), ("slot", 2)])
+def test_a_stretched_dome_has_the_symmetry_of_its_drive(pipeline, drive, symmetry):
+    part = plate(kind="button_head", size="M16")
+    part = replace(part, fasteners=tuple(replace(f, form=replace(f.form, drive=drive)) for f in part.fasteners))
+    points = points_of(part, 2, pitch=(0.4, 0.45)) * np.float32([1, 1.04, 1])
+    reference = make_reference(pipeline, [Frame(points, "mm")], with_sites=False)
+    assert [bolt.head.symmetry for bolt in reference.bolts] == [symmetry] * 6
+
+
+def test_a_glint_on_a_top_is_no_lock_and_a_wire_that_glare_breaks_is_one(pipeline):
+    first = points_of(part := plate(), 0, tilt_deg=0)
+    offsets = [first[:, :2] - place for place in SCATTERED]
+    first[np.linalg.norm(offsets[0] - (5, 4), axis=1) < 2.4, 2] += 4
+    along, aside = offsets[1].T
+    first[(abs(aside) < 1) & (along > 10.5) & (along < 30), 2] = 7
+    first = first[~((abs(aside) < 2) & (along > 13.5) & (along < 16.5))]
+    reference = make_reference(pipeline, [Frame(first, "mm")], with_sites=False)
+    findings = inspected(pipeline, reference, points_of(part, 1)).all_findings
+    assert verdicts(findings) == ["ok", "unlocked"] + ["ok"] * 4
+
+
+def test_a_wire_that_could_lie_between_two_rows_is_not_called_lost(pipeline):
+    first = points_of(part := plate(), 0, tilt_deg=0, pitch=(0.5, 0.5))
+    for place, half_width in zip(SCATTERED, (0.45, 1.2), strict=False):
+        along, aside = (first[:, :2] - place).T
+        first[(abs(aside) < half_width) & (along > 9) & (along < 30), 2] = 7
+    reference = make_reference(pipeline, [Frame(first, "mm")], with_sites=False)
+    findings = inspected(pipeline, reference, points_of(part, 0, pitch=(0.5, 0.8))).all_findings
+    assert verdicts(findings) == ["unseen", "unlocked"] + ["ok"] * 4
+
+
+def test_a_wide_lid_is_not_a_head_that_has_sunk(pipeline):
+    places = list(product(range(-90, 91, 60), repeat=2))
+    part, usual = plate(places, extent=(240, 240)), random_fastener(np.random.default_rng(0), "hex_head", "M12")
+    part = replace(
+        part, fasteners=[replace(usual, T_part_seat=f.T_part_seat, angle_deg=f.angle_deg) for f in part.fasteners]
+    )
+    reference = make_reference(pipeline, [Frame(points_of(part, 0), "mm")], with_sites=False)
+    lids = tuple(box(40, 40, 20, 22).at(pose(*place)) for place in places[::2])
+    findings = inspected(pipeline, reference, points_of(replace(part, body=part.body + lids), 1)).all_findings
+    assert verdicts(findings, places) == ["unseen", "ok"] * 8
+
+
+def test_rough_angles_that_agree_by_chance_do_not_shift_a_grid(pipeline):
+    places = [(x + 3 * ((7 * i + 1) % 3), y) for i, (x, y) in enumerate(product(range(-75, 76, 30), (-30, 0, 30)))]
+    part, scanner = plate(places, "socket_cap", "M8", seed=1), {"pitch": (0.65, 0.65), "noise": 0.04, "tilt_deg": 3}
+    reference = make_reference(pipeline, [Frame(points_of(part, 1, **scanner), "mm")], with_sites=False)
+    turns = {0: (15, None), 1: (25, None), 2: (20, 0.0), 3: (-15, None), 4: (40, None)}
+    try:
+        found = verdicts(inspected(pipeline, reference, points_of(changed(part, turns), 2, **scanner)).findings, places)
+    except InputError as refusal:
+        assert "more than one place" in str(refusal)
+    else:
+        assert "ok" not in found[:5]
+        assert "loose" not in found[5:]
 
 
 def test_what_was_not_seen_is_neither_ok_nor_missing(pipeline, reference):
@@ -107,7 +180,11 @@ def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):
         ((9, 1), (0.04, 0.02), {}, "loose"),
         ((9, 1), (0.04, 0.02), {"turn_deg": 12}, "ok"),
         ((9, 4), (0.04, 0.02), {}, "unseen"),
-        ((0, 7), (0, 0.02), {}, "unseen"),
+        ((0, 7), (0, 0.05), {}, "unseen"),
+        # A rough turn and the lift count together, unless they disagree.
+        ((0, 7), (0, 0.02), {}, "ok"),
+        ((14, 4), (0.06, 0.02), {}, "loose"),
+        ((20, 4), (0, 0.02), {}, "loose"),
         ((0, 1), (0, 0.3), {}, "unseen"),
         ((0, 1), (0.4, 0.2), {}, "unseen"),
         ((0, 1), (-0.5, 0.02), {}, "loose"),
@@ -139,8 +216,10 @@ def test_rippled_noise_widens_the_uncertainty_and_raises_no_alarm(pipeline, refe
         ("square_nut", 40),
         ("castle_nut", 20),
         ("countersunk", 20),
-        pytest.param("square_head", 40, marks=pytest.mark.xfail(reason="the first scan misses one of the six")),
-        pytest.param("button_head", 20, marks=pytest.mark.xfail(reason="a dome's recess can give a wrong angle")),
+        ("square_head", 40),
+        ("button_head", 20),
+        ("twelve_point", 12),
+        ("cap_nut", 20),
     ],
 )
 def test_each_kind_is_judged_by_its_own_symmetry_and_zones(pipeline, kind, turn):
@@ -149,6 +228,5 @@ def test_each_kind_is_judged_by_its_own_symmetry_and_zones(pipeline, kind, turn)
     later = points_of(changed(part, {1: (turn, 0.0), 4: None}), 1, **fine)
     findings = by_place(inspected(pipeline, reference, moved(later)).all_findings)
     assert (findings[1].verdict, findings[4].verdict) == ("loose", "missing")
-    # A small recess or a slotted crown gives a rough angle, which may be too rough to say `ok`.
-    assert sorted(findings[place].verdict for place in (0, 2, 3, 5)) in (["ok"] * 4, ["ok"] * 3 + ["unseen"])
+    assert [findings[place].verdict for place in (0, 2, 3, 5)] == ["ok"] * 4
     assert findings[1].turn_deg == pytest.approx(turn, abs=3 * findings[1].sigma.turn_deg + 1)

@@ -94,6 +94,6 @@ def test_a_generated_sweep_shows_the_near_side_of_a_body():
 
 
 def test_nothing_on_a_machined_part_gets_a_name(detector):
-    rng = np.random.default_rng(0)
-    labels = {one.label for _ in range(6) for one in detector.detect(admit(random_scan(rng)[2].points, "mm"))}
+    rng, families = np.random.default_rng(0), ("plate", "cover", "flange", "bracket", "housing", "crowd")
+    labels = {one.label for each in families for one in detector.detect(admit(random_scan(rng, each)[2].points, "mm"))}
     assert labels == {"unknown"}

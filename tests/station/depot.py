@@ -22,12 +22,12 @@ _REMEMBERED = {}
 class RememberingEngine(Engine):
     """Each of the scans above is searched and inspected once, and not at every step of a property test."""
 
-    def examine(self, frame, behind=False):
+    def examine(self, frame, *how):
         if not any(frame.points is scan for scan in (SOUND, LOOSE, OTHER)):
-            return super().examine(frame, behind)
+            return super().examine(frame, *how)
         key = id(frame.points), self.reference_for(frame.tags.part)
         if key not in _REMEMBERED:
-            _REMEMBERED[key] = super().examine(frame, behind).without_points
+            _REMEMBERED[key] = super().examine(frame, *how).without_points
         known = _REMEMBERED[key]
         return replace(known, result=replace(known.result, source=frame.source, seq=frame.seq, header=frame.header))
 

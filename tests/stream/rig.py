@@ -15,18 +15,25 @@ import zmq
 
 from boltsight.config import load_config
 from boltsight.stream.daemon import Daemon
-from boltsight.stream.demo import free_endpoints, load_scans
-from boltsight_training.simulator import Scanner, random_part, scan
+from boltsight.stream.demo import free_endpoints
+from boltsight_training.simulator import Scanner, pose, random_part, scan
 
 # Far more than anything takes, but for a first compile on a busy machine.
 PATIENCE_S = 60
 FIRST_START_S = 400
 
-# The demo's scans without the cover's dome: these tests are about the daemon, and give the detector an easy part.
-BEFORE, AFTER = (
-    points[np.hypot(*(points[:, :2] - middle).T) > 26]
-    for points, middle in zip(load_scans(), [(0, 0), (12, -8)], strict=True)
-)
+
+def _axle_cover():
+    """With seven M16 bolts; and later from another pose, with one loose and one gone."""
+    rng, field = np.random.default_rng(18), (215.0, 205.0)
+    sound = random_part(rng, "cover", kind="hex_head", size="M16")
+    worn = sound.with_fastener(3, sound.fasteners[3].loosened(80)).with_fastener(6, sound.fasteners[6].removed())
+    before = scan(sound, Scanner(pitch=(0.5, 0.6), tilt_deg=5, triangulation_deg=10, field=field), rng)
+    after = scan(worn, Scanner(pitch=(0.5, 0.6), tilt_deg=7, toward_deg=250, triangulation_deg=10, field=field), rng)
+    return before.points, after.moved(pose(12, -8, 3, yaw=3)).points
+
+
+BEFORE, AFTER = _axle_cover()
 COMMAND = [sys.executable, "-c", "import sys; from boltsight.cli.main import main; sys.exit(main())"]
 
 _PEERS = {"sub": zmq.XPUB, "pull": zmq.PUSH, "rep": zmq.REQ, "pub": zmq.SUB, "push": zmq.PULL}

@@ -12,7 +12,7 @@ from boltsight.formats.arrivals import Arrival
 from boltsight.frame import Frame
 from boltsight.result import Result
 from boltsight.station import Engine, Station
-from boltsight.station.tickets import Examined
+from boltsight.station.outcomes import Examined
 from boltsight.stream.backlog import Backlog
 from boltsight.stream.disk import Journal
 from boltsight.stream.publisher import merge_dropped

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -118,9 +117,8 @@ def test_listen_reports_the_results_that_it_missed(rig, capsys):
     assert (len(printed.out.splitlines()), printed.err) == (3, "boltsight: 3 results did not reach this listener\n")
 
 
-def test_the_demo_shows_one_loose_and_one_missing_bolt(tmp_path, capsys):
+def test_the_demo_shows_a_loose_bolt_a_lost_wire_and_a_stone(tmp_path, capsys):
     assert run("demo", "--picture", tmp_path / "demo.png", "--json") == 0
-    result = json.loads(capsys.readouterr().out)
-    assert Counter(finding["verdict"] for finding in result["inspection"]) == {"ok": 5, "loose": 1, "missing": 1}
-    assert [bolt["size"] for bolt in result["bolts"]] == ["M16"] * 6
+    counts = json.loads(capsys.readouterr().out)["counts"]
+    assert [counts[name] for name in ("expected", "ok", "loose", "unlocked", "changes")] == [30, 27, 1, 2, 1]
     assert np.asarray(Image.open(tmp_path / "demo.png")).std() > 10

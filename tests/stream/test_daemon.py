@@ -201,9 +201,9 @@ def test_stopping_reports_what_there_was_no_time_to_finish(rig, gate):
 def test_a_slow_frame_gets_an_error_and_costs_no_other(rig, monkeypatch):
     examine, released = Engine.examine, threading.Event()
 
-    def slow_at_first(engine, frame, behind):
+    def slow_at_first(engine, frame, *how):
         released.wait(60 * (frame.seq == 0))
-        return examine(engine, frame, behind)
+        return examine(engine, frame, *how)
 
     monkeypatch.setattr(Engine, "examine", slow_at_first)
     daemon = rig(task="bolts", queue={"stuck_s": 3, "workers": 1}).start()

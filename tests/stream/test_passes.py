@@ -95,7 +95,7 @@ def test_status_log_and_metrics_count_passes_and_name_the_references(rig, refere
     summary = [daemon.next("pass") for _ in range(2)][1]
     status, metrics = daemon.status(), daemon.get("/metrics")[1]
     assert (status["passes"], status["open_passes"]) == ({"sound": 1, "unsound": 1}, 0)
-    assert status["verdicts"] == {"ok": 12, "loose": 1, "missing": 1, "unseen": 0, "unexpected": 0}
+    assert status["verdicts"] == {"ok": 12, "loose": 1, "missing": 1, "unseen": 0, "unexpected": 0, "unlocked": 0}
     assert status["references"] == [{"part": "cover", "bolts": 7, **summary["reference"]}]
     for line in (
         'boltsight_passes_total{outcome="unsound"} 1.0',

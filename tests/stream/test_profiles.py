@@ -47,6 +47,20 @@ def test_each_bolt_is_reported_once_wherever_the_seams_and_pauses_fall(heading, 
         np.testing.assert_allclose(reported(frames, bolt_ys, np.random.default_rng(0)), bolt_ys, atol=1)
 
 
+def test_blocks_follow_each_other_and_a_lost_one_leaves_a_hole():
+    stack, heights = decoder(), np.arange(1, 13, dtype=np.uint16).reshape(4, 3)
+    header = {"dtype": "uint16", "shape": (4, 3), "content": "profiles", "scale": (2, 0.5, 0.1), "offset": (7, 3, 100)}
+    for seq in (5, 6, 8):
+        assert (
+            stack.decode([b"scan", json.dumps(header | {"seq": seq, "invalid": [12]}).encode(), heights.tobytes()])
+            == []
+        )
+    (frame,) = stack.flush()
+    points = frame.points[np.isfinite(frame.points[:, 2])]
+    assert np.unique(points[:, 1]).tolist() == [3 + row / 2 for row in (*range(8), *range(12, 16))]
+    assert (len(points), points[4].tolist()) == (33, [9, 3.5, 100.5])
+
+
 def test_a_lost_profile_leaves_a_hole_and_shifts_nothing():
     stack = decoder(step_mm=0.5)
     assert [stack.decode(profile(seq=seq)) for seq in (10, 11, 14)] == [[], [], []]

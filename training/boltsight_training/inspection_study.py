@@ -62,10 +62,10 @@ def random_pair(rng: Generator) -> Pair:
     scanner = random_scanner(rng, part.width, min(pitch, 1.0), float(np.exp(rng.uniform(np.log(0.02), np.log(0.12)))))
     side = float(np.sqrt(_MOST_RAYS * np.prod(scanner.pitch)))
     scanner = replace(scanner, tilt_deg=rng.uniform(0, 25), field=(side, side) if max(part.extent) > side else None)
-    changed, changes = part, []
+    worn, changes = part, []
     for index, fastener in enumerate(part.fasteners):
         changes.append(SOUND if rng.random() < 0.7 else str(rng.choice([*LOOSENINGS, REMOVED, REMOVED])))
-        changed = changed.with_fastener(index, _changed(rng, fastener, changes[-1]))
+        worn = worn.with_fastener(index, changed(rng, fastener, changes[-1]))
     later = replace(
         scanner,
         tilt_deg=scanner.tilt_deg + rng.uniform(-7, 7),
@@ -77,7 +77,7 @@ def random_pair(rng: Generator) -> Pair:
     shift, angles = (vector / np.linalg.norm(vector) * rng.random() ** 0.5 for vector in rng.normal(size=(2, 3)))
     offset = pose(*50 * shift, yaw=10 * angles[0], pitch=10 * angles[1], roll=10 * angles[2])
     placed = random_pose(rng)
-    after = scan(changed, later, rng).moved(placed @ offset @ stretch)
+    after = scan(worn, later, rng).moved(placed @ offset @ stretch)
     return Pair(part, scanner, scan(part, scanner, rng).moved(placed), after, changes)
 
 
@@ -117,13 +117,13 @@ def study(parts: int = 400, seed: int = 0) -> None:
             verdicts[name][finding.verdict] += 1
             if change == SOUND and finding.verdict in ("ok", "loose"):
                 errors.append((abs(finding.turn_deg or 0), abs(finding.lift_mm or 0)))
-    print(*_table(verdicts), "", *(f"{name}: {count}" for name, count in sorted(passes.items())), sep="\n")
+    print(*verdict_table(verdicts), "", *(f"{name}: {count}" for name, count in sorted(passes.items())), sep="\n")
     for share in (50, 95, 99):
         turn, lift = np.percentile(errors, share, axis=0)
         print(f"sound bolts, {share}th percentile: {turn:.2f}°, {lift:.3f} mm")
 
 
-def _changed(rng: Generator, fastener: Fastener, change: str) -> Fastener:
+def changed(rng: Generator, fastener: Fastener, change: str) -> Fastener:
     if change in LOOSENINGS:
         turn, lift = LOOSENINGS[change]
         return fastener.loosened(turn * (rng.choice([-1, 1]) if turn < 60 else 1), lift)
@@ -142,12 +142,12 @@ def _offer_another(pipeline: Pipeline, pair: Pair, reference: Reference, rng: Ge
     return "given an ok" if any(each.verdict == "ok" for each in inspection.findings) else "given verdicts, none ok"
 
 
-def _table(verdicts: dict[str, Counter[str]]) -> Iterator[str]:
-    columns = ("ok", "loose", "missing", "unseen")
-    yield f"| bolt | count | {' | '.join(columns)} |\n|---{'|--:' * 5}|"
+def verdict_table(verdicts: dict[str, Counter[str]]) -> Iterator[str]:
+    columns = ("ok", "loose", "missing", "unlocked", "unseen")
+    yield f"| bolt | count | {' | '.join(columns)} |\n|---{'|--:' * 6}|"
     for name in dict.fromkeys([SOUND, *LOOSENINGS, REMOVED, *sorted(verdicts)]):
         if total := verdicts[name].total():
-            yield f"| {name} | {total} | {' | '.join(f'{verdicts[name][each] / total:.1%}' for each in columns)} |"
+            yield f"| {name} | {total} | {' | '.join(str(verdicts[name][each]) for each in columns)} |"
 
 
 if __name__ == "__main__":

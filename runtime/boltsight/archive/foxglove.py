@@ -9,7 +9,7 @@ from foxglove import channels, messages
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.result import Result
-from boltsight.station.tickets import Examined
+from boltsight.station.outcomes import Examined
 
 _FRAME_ID = "scan"
 _BOLT, _OBJECT, _REST = (255, 128, 0, 255), (0, 170, 255, 255), (170, 170, 170, 255)

@@ -7,8 +7,7 @@ from pathlib import Path
 from boltsight.config import Config
 from boltsight.formats.arrivals import Arrival, Cut, Stop
 from boltsight.formats.feed import read_arrivals
-from boltsight.inspection.merging import WORST_FIRST
-from boltsight.result import Result
+from boltsight.result import ALARMS, Result
 from boltsight.station import Engine, FrameDone, PassSummary, Station, Ticket
 
 
@@ -46,7 +45,7 @@ class InspectionRun:
                 yield from (each.result for each in (first, event.examined) if each)
                 first = None
         if first and first.inspection and self.is_one_result:
-            yield replace(first.result, inspection=first.inspection.all_findings)
+            yield replace(first.result, inspection=first.inspection.in_units(first.result.units, listing_all=True)[0])
         elif first:
             yield first.result
 
@@ -57,7 +56,7 @@ class InspectionRun:
 
             write_findings(csv, summaries)
         if picture:
-            from boltsight.report.picture import reference_picture
+            from boltsight.report.part_picture import reference_picture
 
             drawable = [(each.reference, each.verdicts) for each in summaries if each.reference]
             # The file must not be left saying an older outcome.
@@ -83,4 +82,4 @@ class InspectionRun:
 
 def _worst_first(summary: PassSummary) -> tuple[bool, list[int]]:
     counts = summary.counts
-    return summary.sound, [-counts[verdict] for verdict in WORST_FIRST[:-1]]
+    return summary.sound, [-counts[name] for name in (*ALARMS, "changes", "unseen")]

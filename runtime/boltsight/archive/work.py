@@ -17,7 +17,7 @@ from boltsight.frame import Frame
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.result import Result
 from boltsight.station import Engine, FrameDone, Station
-from boltsight.station.tickets import Examined, failed
+from boltsight.station.outcomes import Examined, failed
 
 if TYPE_CHECKING:
     from boltsight.report.page import ScanSection

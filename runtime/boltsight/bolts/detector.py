@@ -73,14 +73,14 @@ class BoltDetector:
         pitch = survey.pitch if np.isfinite(survey.pitch) else None
         return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.pitch))
 
-    def measure(self, cloud: Cloud, survey: Survey, pose: Pose) -> Bolt | None:
-        """Measure a bolt that is known to be near `pose`, however the networks doubt it. None where no head fits.
+    def measure(self, cloud: Cloud, survey: Survey, pose: Pose, *, doubting: bool = False) -> Bolt | None:
+        """Measure a bolt near `pose`; unless `doubting`, whatever the networks say. None where no head fits.
 
         Only the points about the pose are looked at, so the cost does not grow with the frame.
         """
-        identities = self._finder.identifier.identify(survey, [pose], doubting=False)
+        identities = self._finder.identifier.identify(survey, [pose], doubting=doubting)
         for sighting in self._sight(survey, [each for each in identities if covers([pose], each.pose)]):
-            if sighting.logit > 0 or sighting.head.outline:
+            if sighting.logit > 0 or (sighting.head.outline and not doubting):
                 return sighting.to_bolt(cloud, *_share_points([sighting]))
         return None
 

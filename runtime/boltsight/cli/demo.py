@@ -1,5 +1,6 @@
 """`boltsight demo`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -14,21 +15,21 @@ def demo(
     device: DeviceFlag = None,
     as_json: AsJson = False,
 ) -> None:
-    """Inspect a bundled scan through a real daemon."""
+    """Inspect a simulated vehicle through a real daemon."""
     from rich.console import Console
 
     from boltsight.report.picture import check_picture_path
-    from boltsight.report.tables import result_view
+    from boltsight.report.tables import summary_view
     from boltsight.stream.demo import run_demo
 
     check_picture_path(picture)
     console = Console(quiet=as_json, markup=False, highlight=False)
-    console.print("A simulated scan of an axle cover goes through a daemon on loopback, which holds an earlier one.")
+    console.print("A simulated vehicle rolls past a scanner. A daemon on loopback holds it against an earlier pass.")
     with showing_compiles():
-        result = run_demo(picture, device)
+        summary = run_demo(picture, device)
     if as_json:
-        print(result.to_json())
-    console.print(result_view(result))
+        print(json.dumps(summary))
+    console.print(summary_view(summary))
     console.print(f"The picture is {picture}", soft_wrap=True)
-    if result.status != "ok":
+    if not summary["counts"]["frames"]:
         raise Exit(2)

@@ -31,10 +31,9 @@ def doctor(
 ) -> None:
     """Show where the models run, check them, and time a frame."""
     from boltsight.formats import read_frame
-    from boltsight.frame import Frame
-    from boltsight.stream.demo import load_scans
+    from boltsight.stream.demo import sound_scan
 
-    frame = read_frame(scan, config.read_options()) if scan else Frame(load_scans()[0], "mm", "the bundled scan")
+    frame = read_frame(scan, config.read_options()) if scan else sound_scan()
     with showing_compiles():
         pipeline = config.pipeline()
         pipeline.warm_up()

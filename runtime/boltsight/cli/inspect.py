@@ -23,6 +23,9 @@ def inspect(
     paths: Scans,
     config: "Config",
     reference: Annotated[Path | None, Option(metavar="REF", help="A stored reference, or an earlier scan.")] = None,
+    only: Annotated[
+        bool, Option("--only-verdicts", help="Do not list each frame's bolts, which is much faster.")
+    ] = False,
     as_json: AsJson = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write one HTML page about the passes.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for each bolt.")] = None,
@@ -38,7 +41,9 @@ def inspect(
     from boltsight.report.picture import check_picture_path
 
     chosen = config.inspection.model_copy(update={"reference": reference, "parts": {}} if reference else {})
-    config = config.model_copy(update={"task": "bolts", "inspection": chosen})
+    config = config.model_copy(
+        update={"task": "inspect" if only or config.task == "inspect" else "bolts", "inspection": chosen}
+    )
     if not chosen.paths:
         raise InputError("pass --reference: a file from `boltsight reference`, or an earlier scan")
     scans = find_scans(paths, config.read_options())
@@ -88,13 +93,13 @@ def _print_summary(summary: "PassSummary", as_json: bool) -> None:
     if as_json:
         print(json.dumps({"schema": SCHEMA, "summary": True, **summary.to_dict()}))
     else:
-        rich.print(summary_view(summary))
+        rich.print(summary_view(summary.to_dict()))
 
 
 def _status(run: "InspectionRun") -> int:
     """Bad input comes first, then a finding, and then what is known to be missing."""
     if any(result.error for result in run.results):
         return REFUSED
-    if any(summary.frames and summary.counts["ok"] < len(summary.findings) for summary in run.summaries):
+    if any(each.changes or (each.frames and each.counts["ok"] < len(each.findings)) for each in run.summaries):
         return FOUND
     return REFUSED if run.cuts or not all(summary.sound for summary in run.summaries) else 0

@@ -13,7 +13,7 @@ import typer
 from boltsight.cli.console import complain, describe
 from boltsight.errors import FAILED, FOUND, REFUSED, InputError
 
-_ON_FILES = ("detect", "info", "reference", "inspect", "foxglove")
+_ON_FILES = ("detect", "info", "reference", "inspect", "calibrate", "foxglove")
 _ON_STREAMS = ("serve", "replay", "listen", "record", "probe", "keygen")
 COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, "doctor")
 

@@ -12,7 +12,9 @@ Scans = Annotated[list[Path], Argument(metavar="PATH", help="Scans, recordings, 
 AsJson = Annotated[bool, Option("--json", help="Print JSON Lines, and nothing else, on standard output.")]
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="Settings in YAML. Flags win.")]
 UnitsFlag = Annotated[Literal["mm", "m"] | None, Option(help="The units of input that does not state its own.")]
-TaskFlag = Annotated[Literal["bolts", "objects", "both"] | None, Option(help="What to look for. [default: both]")]
+TaskFlag = Annotated[
+    Literal["bolts", "objects", "both", "inspect"] | None, Option(help="What to look for. [default: both]")
+]
 DeviceFlag = Annotated[Literal["auto", "cpu", "cuda"] | None, Option(help="Where the models run. [default: auto]")]
 
 
@@ -66,7 +68,10 @@ def settings(*groups: str) -> Callable[[Callable[..., None]], Callable[..., None
                 if name in _LISTS and value is not None:
                     value = [word.strip() for word in value.split(",")]
                 (given.setdefault(section, {}) if section else given)[leaf] = value
-            command(config=load_config(config, given), **arguments)
+            loaded = load_config(config, given)
+            if "objects" in groups and loaded.task == "inspect":  # these commands only detect
+                loaded = loaded.model_copy(update={"task": "bolts"})
+            command(config=loaded, **arguments)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         own = [entry for entry in inspect.signature(command).parameters.values() if entry.name != "config"]

@@ -34,7 +34,9 @@ def reference(
     from boltsight.formats import find_scans, read_frames
     from boltsight.inspection import load_reference, make_reference
     from boltsight.reference import save_reference
-    from boltsight.report.picture import check_picture_path, reference_picture
+    from boltsight.report.part_picture import reference_picture
+    from boltsight.report.picture import check_picture_path
+    from boltsight.report.words import position
 
     options = config.read_options()
     scans, picture = find_scans(paths, options), picture or out.with_name(f"{out.name}.png")
@@ -46,10 +48,15 @@ def reference(
         raise InputError("--accept and --accept-all go with --keep")
     with showing_compiles():
         pipeline = config.model_copy(update={"task": "bolts"}).pipeline()
-        earlier = load_reference(keep, pipeline, options) if keep else None
+        earlier = load_reference(keep, pipeline, options, config.poses) if keep else None
         frames = (frame for scan in scans for frame in read_frames(scan, options))
         made = make_reference(
-            pipeline, frames, out.name, earlier, earlier.by_id if earlier and accept_all else accept or ()
+            pipeline,
+            frames,
+            out.name,
+            earlier,
+            earlier.by_id if earlier and accept_all else accept or (),
+            poses=config.poses,
         )
         reference_picture(made).save(picture)
     found = [bolt for bolt in made.bolts if bolt.measured]
@@ -57,6 +64,8 @@ def reference(
         _show(made, picture)
     for bolt in (bolt for bolt in made.bolts if bolt.retained):
         complain(f"{bolt.id} {bolt.note}. If it is as it should be, pass --accept {shlex.quote(bolt.id)}")
+    for change in made.taken_over:
+        complain(f"something {change.change} at {position(change.center, made.units)} counts as normal from now on")
     if expect is not None and len(found) != expect:
         raise InputError(f"{out}: not written, as {len(found)} bolts were found and {expect} expected; see {picture}")
     save_reference(made, out)

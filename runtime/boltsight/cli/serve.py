@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 # How much longer than a frame the loop itself may be stuck.
 _LAST_RESORT_S = 5.0
 _TRIM_S = 10.0
+# glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
+_MALLOC_OPTIONS = {-1: 1 << 30, -3: 32 << 20, -8: 1}
 
 
 def serve(
@@ -115,10 +117,13 @@ def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
 
 
 def _return_memory() -> None:
-    """glibc keeps what bursts and reloads have freed, in each thread's arena, so that the process would only grow."""
+    """glibc would hand back each frame's arrays, to be paged in again; and keep for ever what a burst has left."""
     import ctypes
 
-    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    libc = ctypes.CDLL(None)
+    for option, value in _MALLOC_OPTIONS.items() if hasattr(libc, "malloc_trim") else ():
+        libc.mallopt(option, value)
+    while trim := getattr(libc, "malloc_trim", None):
         time.sleep(_TRIM_S)
         trim(0)
 

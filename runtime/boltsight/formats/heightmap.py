@@ -27,22 +27,31 @@ def grid_points(
     z is NaN where the value is one of `invalid` or a vendor's marker: 0 in an unsigned grid, and in any other
     those that the pipeline would know had they not been scaled, and Keyence's whole numbers.
     """
-    from boltsight.cloud import VENDOR_MARKERS
-
-    if heights.ndim != 2 or heights.dtype.kind not in "fiu":
-        raise InputError(f"a height map is (rows, columns) of numbers, not {heights.shape} of {heights.dtype}")
-    if not (np.isfinite([scale, offset]).all() and all(scale)):
-        raise InputError(f"a height map's scale {scale} and offset {offset} must be finite, and no scale 0")
+    z = grid_heights(heights, scale, offset, invalid)
     if not heights.size:
         return np.empty((0, 3))
     points = np.empty((*heights.shape, 3))
     with np.errstate(invalid="ignore", over="ignore"):
         points[..., 0] = np.arange(heights.shape[1]) * scale[0] + offset[0]
         points[..., 1] = np.arange(heights.shape[0])[:, None] * scale[1] + offset[1]
-        points[..., 2] = heights * np.float64(scale[2]) + offset[2]
-    markers = (0,) if heights.dtype.kind == "u" else (*VENDOR_MARKERS, *_KEYENCE_MARKERS)
-    points[is_marker(heights, (*invalid, *markers)), 2] = np.nan
+    points[..., 2] = z
     return points.reshape(-1, 3)
+
+
+def grid_heights(heights: np.ndarray, scale: Vector, offset: Vector, invalid: Sequence[float]) -> np.ndarray:
+    """The z of `grid_points`, in the grid's shape."""
+    from boltsight.cloud import VENDOR_MARKERS
+
+    if heights.ndim != 2 or heights.dtype.kind not in "fiu":
+        raise InputError(f"a height map is (rows, columns) of numbers, not {heights.shape} of {heights.dtype}")
+    if not (np.isfinite([scale, offset]).all() and all(scale)):
+        raise InputError(f"a height map's scale {scale} and offset {offset} must be finite, and no scale 0")
+    markers = (0,) if heights.dtype.kind == "u" else (*VENDOR_MARKERS, *_KEYENCE_MARKERS)
+    with np.errstate(invalid="ignore", over="ignore"):
+        z = np.multiply(heights, scale[2], dtype=np.float64)
+        z += offset[2]
+    np.copyto(z, np.nan, where=is_marker(heights, (*invalid, *markers)))
+    return z
 
 
 def depth_points(depths: np.ndarray, intrinsics: Sequence[float], invalid: Sequence[float] = ()) -> np.ndarray:
@@ -60,7 +69,7 @@ def depth_points(depths: np.ndarray, intrinsics: Sequence[float], invalid: Seque
 def is_marker(values: np.ndarray, markers: Sequence[float]) -> np.ndarray:
     """Floats are compared as float32, through which a marker may have passed on its way into the file."""
     if values.dtype.kind != "f":
-        return np.isin(values, markers)
+        return values == markers[0] if len(markers) == 1 else np.isin(values, markers)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.isin(values.astype(np.float32, copy=False), np.array(markers, np.float32))
 

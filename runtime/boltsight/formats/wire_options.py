@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 from boltsight.yaml_file import Strict
 
 Format = Literal["numpy", "msgpack", "open3d", "pointcloud2", "raw", "custom"]
-Content = Literal["points", "height_map", "profile"]
+Content = Literal["points", "height_map", "profile", "profiles"]
 Triple = tuple[float, float, float]
 #: A depth image's FX, FY, CX, CY and, if given, the STEP of its z.
 Intrinsics = Annotated[tuple[float, ...], Field(min_length=4, max_length=5)]
@@ -16,7 +16,7 @@ PICKLE_REFUSED = "pickled data is refused, because loading it would run the send
 
 
 class ProfileOptions(Strict):
-    """How single profiles are stacked into frames."""
+    """How profiles are stacked into frames."""
 
     #: The travel between profiles, for those whose header has no `y`.
     step_mm: PositiveFloat | None = None
@@ -48,7 +48,7 @@ class WireOptions(Strict):
     key: str | None = None
     #: custom: `module:function` or `file.py:function`.
     decoder: Annotated[str, Field(pattern=r"^.+:\w+$")] | None = None
-    #: height_map and profile: for messages whose header does not give them.
+    #: height_map, profile and profiles: for messages whose header does not give them.
     scale: Triple | None = None
     offset: Triple = (0.0, 0.0, 0.0)
     invalid: tuple[float, ...] | None = None

@@ -1,7 +1,17 @@
-"""Which bolts are loose or missing since a reference pass."""
+"""Which bolts are loose or missing since a reference pass, and what else has changed."""
 
-from boltsight.inspection.inspector import Inspection, Observation, inspect
+from boltsight.inspection.inspector import Inspector, inspect
 from boltsight.inspection.making import load_reference, make_reference
 from boltsight.inspection.merging import Merger, Verdicts
+from boltsight.inspection.observations import Inspection, Observation
 
-__all__ = ["Inspection", "Merger", "Observation", "Verdicts", "inspect", "load_reference", "make_reference"]
+__all__ = [
+    "Inspection",
+    "Inspector",
+    "Merger",
+    "Observation",
+    "Verdicts",
+    "inspect",
+    "load_reference",
+    "make_reference",
+]

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.inspection.matching import MOST_ROTATION, Pair, alike, hypotheses, same_angle
+from boltsight.inspection.matching import MOST_ROTATION, Pair, alike, chance_of_same_angle, hypotheses, same_angle
 from boltsight.inspection.registration import FINE, WIDE, Alignment, Sample, refine, sample_of
 from boltsight.inspection.searched import SearchedFrame, at_a_bolt
 from boltsight.inspection.site_search import empty_seats
+from boltsight.inspection.strips import corners_of
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface, common_normal
@@ -31,9 +32,9 @@ class _Weights:
     conflict: float = -50.0
     unusual: float = -3.0
     #: By how much the best alignment has to beat any other.
-    decisive: float = 1.5
+    decisive: float = 2.5
 
-    def of_bolts(self, pairs: int, same: int, turned: int) -> float:
+    def of_bolts(self, pairs: int, same: float, turned: int) -> float:
         return self.pair * pairs + max(self.angle * (same - turned), self.least_for_angles)
 
 
@@ -89,6 +90,8 @@ class Trial:
     pairs: int
     same: int
     turned: int
+    #: `same`, with those counted in part whose angles are so rough that they agree more often by chance.
+    telling: float
     unmatched: int
     overlap: float
     conflict: float
@@ -99,7 +102,7 @@ class Trial:
 
     @property
     def log_likelihood_ratio(self) -> float:
-        bolts = _WEIGHTS.of_bolts(self.pairs, self.same, self.turned) + _WEIGHTS.unmatched * self.unmatched
+        bolts = _WEIGHTS.of_bolts(self.pairs, self.telling, self.turned) + _WEIGHTS.unmatched * self.unmatched
         surface = _WEIGHTS.overlap * self.overlap + _WEIGHTS.conflict * self.conflict
         return bolts + surface + _WEIGHTS.unusual * (not self.usual)
 
@@ -143,8 +146,14 @@ def align(frame: SearchedFrame, reference: Reference) -> Trial:
 def count_unmatched(transform: Transform, frame: SearchedFrame, reference: Reference) -> int:
     """Bolts on one side where the other shows intact metal. No loosening does that."""
     known = frame.in_view(reference.landmarks, transform)
-    new = sum(_is_blank(transform.carry(head), reference.surface) for head in frame.heads)
+    surface = _under(transform, frame, reference)
+    new = sum(_is_blank(transform.carry(head), surface) for head in frame.heads) if len(surface.points) else 0
     return new + sum(_is_blank(transform.inverse.carry(head), frame.surface) for head in known)
+
+
+def _under(transform: Transform, frame: SearchedFrame, reference: Reference) -> PartSurface:
+    """The part of the reference's surface that a frame can reach from there."""
+    return reference.surface.about(transform(corners_of(frame.bounds)), WIDE[0])
 
 
 class _Search:
@@ -164,7 +173,6 @@ class _Search:
         return list(map(self._declared.inverse.carry, known))
 
     def by_pattern(self, heads: Sequence[MeasuredHead]) -> None:
-        surface = self._reference.surface
         for guess in hypotheses(heads, self._reference.landmarks, self._declared):
             pairs = len(guess.pairs)
             at_best = _WEIGHTS.of_bolts(pairs, pairs - guess.turned, guess.turned) + _WEIGHTS.overlap
@@ -172,6 +180,7 @@ class _Search:
                 not each.refusal and each.log_likelihood_ratio > at_best + _WEIGHTS.decisive for each in self._trials
             ):
                 continue
+            surface = _under(guess.transform, self._frame, self._reference)
             alignment = refine(guess.transform, self._sample, surface, guess.pairs)
             # Bolts at the far end may only meet their partners once the stretch is known.
             if len(more := self._pairs(alignment.transform, heads)) > pairs:
@@ -180,7 +189,9 @@ class _Search:
 
     def by_surface(self) -> None:
         rounds = WIDE + FINE + FINE[2:]
-        self._weigh(refine(self._declared, self._sample, self._reference.surface, [], rounds), self._frame.heads)
+        if not len((surface := _under(self._declared, self._frame, self._reference)).points):
+            raise Misfit("they have too little surface in common", apart=True)
+        self._weigh(refine(self._declared, self._sample, surface, [], rounds), self._frame.heads)
 
     def best(self) -> Trial:
         def merit(trial: Trial) -> float:
@@ -219,14 +230,18 @@ class _Search:
             return
         pairs = self._pairs(transform, heads)
         angles = [same_angle(partner, transform.carry(head)) for head, partner in pairs]
+        chances = [chance_of_same_angle(*pair) for pair, same in zip(pairs, angles, strict=True) if same]
         axis = pairs[0][1].axis if pairs else transform.rotation @ common_normal(sample.normals)
-        unaided = refine(transform, sample, self._reference.surface, [], FINE[-1:]) if pairs else alignment
+        if not len((surface := _under(transform, self._frame, self._reference)).points):
+            return
+        unaided = refine(transform, sample, surface, [], FINE[-1:]) if pairs else alignment
         overlap, conflict = _agreement(transform, sample, self._frame, self._reference)
         trial = Trial(
             alignment,
             pairs=len(pairs),
             same=angles.count(True),
             turned=angles.count(False),
+            telling=float(np.clip(-np.log(chances) / _WEIGHTS.angle, 0, 1).sum()),
             unmatched=count_unmatched(transform, self._frame, self._reference),
             overlap=overlap,
             conflict=conflict,
@@ -243,7 +258,7 @@ def _is_pinned(alignment: Alignment, axis: np.ndarray) -> bool:
 
 def _agreement(transform: Transform, sample: Sample, frame: SearchedFrame, reference: Reference) -> tuple[float, float]:
     """Away from the bolts: the share of the sample that lies on the surface; and of what both show, that against it."""
-    surface, points = reference.surface, transform(sample.points)
+    surface, points = _under(transform, frame, reference), transform(sample.points)
     points = points[~at_a_bolt(points, frame.in_view(reference.landmarks, transform))]
     nearest, squared = (column.ravel() for column in surface.index.nearest(points, 1, _DEMANDS.over_mm))
     off = np.abs(np.vecdot(points - surface.points[nearest], surface.normals[nearest]))

@@ -1,170 +1,151 @@
-"""One frame against a reference. Only the bolts in view are visited."""
+"""A scanner's frames against a reference: followed where they can be, and else laid on it rigidly."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import count
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from boltsight.fasteners import SIZES
-from boltsight.inspection.alignment import align
-from boltsight.inspection.evidence import Reading, measure_lift, seat_is_empty
-from boltsight.inspection.matching import alike
-from boltsight.inspection.registration import Alignment
-from boltsight.inspection.searched import SearchedFrame
-from boltsight.inspection.verdicts import Judgement, doubted, judge, specimen_warning, unseen
+from boltsight.errors import InputError
+from boltsight.formats.heightmap import ScaledFrame
+from boltsight.formats.wire.header import STACKED
+from boltsight.frame import Frame
+from boltsight.inspection.alignment import Misfit, align
+from boltsight.inspection.comparing import PATCH_REACH
+from boltsight.inspection.following import Followed, Follower
+from boltsight.inspection.looking import glance, look
+from boltsight.inspection.merging import Merger
+from boltsight.inspection.observations import Inspection
+from boltsight.inspection.placed import PlacedScan
+from boltsight.inspection.searched import Poses, SearchedFrame, as_declared
+from boltsight.inspection.strips import CELL_MM, Strip, whole_strip
 from boltsight.pipeline import Pipeline, PreparedFrame
-from boltsight.reference import Expected, Reference
-from boltsight.reference.heads import NO_POINTS, MeasuredHead
-from boltsight.reference.places import Places
-from boltsight.result import Finding, Result
+from boltsight.reference import Reference
+from boltsight.reference.transform import Transform
+from boltsight.result import Result
 
-# A scan that is stretched across a part may be stretched in height by about this share of that, which cannot be seen.
-_HIDDEN_STRETCH = 0.15
-# In widths. Where a bolt's place is less sure than this, the bare metal beside it could pass for its empty seat.
-_PLACED_WITHIN = 0.1
-_OUTSIDE = unseen("outside", "it is outside the scan")
+# A change that is no longer than twice this is seen whole in one piece.
+_LEAST_MARGIN_MM = 40.0
+# Two stacked frames' copies of one profile differ by less than this in y.
+_SAME_PROFILE_MM = 0.004
 
 
-@dataclass(frozen=True, eq=False)
-class Observation:
-    """A finding, with what a picture of it needs. `patch` is the scan's points there, in the reference's mm."""
+class Inspector:
+    """For the frames of one scanner in one pass, in their order.
 
-    finding: Finding
-    in_reference: MeasuredHead
-    in_scan: MeasuredHead | None = None
-    #: How many points the finding rests on. It stays when the patch is let go.
-    points: int = 0
-    patch: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
-    source: str | None = None
+    A frame that is `alone` has no others to tell equal units apart, so it is trusted to be where it says.
+    """
 
+    def __init__(
+        self, pipeline: Pipeline, reference: Reference, poses: Poses, *, alone: bool = False, keeps_scans: bool = False
+    ) -> None:
+        self._pipeline, self.reference, self._poses = pipeline, reference, poses
+        self._alone, self._keeps_scans = alone, keeps_scans
+        self._follower: Follower | None = None
+        self._heading, self._last_y = 1, np.nan
 
-@dataclass(frozen=True, eq=False)
-class Inspection:
-    """The reference's bolts that the frame covers, in order, and then the unexpected ones. Centers are in `units`."""
+    def inspect(
+        self, prepared: PreparedFrame, result: Result | None = None, turn: AbstractContextManager[None] | None = None
+    ) -> Inspection:
+        """`result` has the frame's bolts, if they were searched. Raises InputError where a frame does not align.
 
-    reference: Reference
-    units: str | None
-    observations: Sequence[Observation]
-    warning: str | None = None
-
-    @property
-    def findings(self) -> list[Finding]:
-        return [each.finding for each in self.observations]
-
-    @property
-    def without_patches(self) -> "Inspection":
-        return replace(self, observations=[replace(each, patch=NO_POINTS) for each in self.observations])
-
-    @property
-    def all_findings(self) -> list[Finding]:
-        """With the bolts that the frame does not cover."""
-        covered = {finding.id: finding for finding in self.findings}
-        listed = [
-            covered.pop(bolt.id) if bolt.id in covered else _OUTSIDE.finding(bolt.id, center)
-            for bolt, center in zip(self.reference.bolts, self.reference.centers(self.units), strict=True)
-        ]
-        return [*listed, *covered.values()]
-
-
-def inspect(pipeline: Pipeline, prepared: PreparedFrame, result: Result, reference: Reference) -> Inspection:
-    """`result` is the pipeline's, for this frame. Raises InputError where the frame does not align."""
-    searched = SearchedFrame(pipeline, prepared, result)
-    return compare(searched, reference, align(searched, reference).alignment)
-
-
-def compare(searched: SearchedFrame, reference: Reference, alignment: Alignment) -> Inspection:
-    comparison = _Comparison(searched, reference, alignment)
-    observations, warning = with_doubts([*comparison.expected(), *comparison.unexpected()])
-    return Inspection(reference, searched.frame.units, observations, warning)
-
-
-def with_doubts(observations: list[Observation]) -> tuple[list[Observation], str | None]:
-    """Doubted, and with the warning, where they may be of another specimen."""
-    if warning := specimen_warning([each.finding for each in observations]):
-        observations = [replace(each, finding=doubted(each.finding)) for each in observations]
-    return observations, warning
-
-
-def unexpected_ids(reference: Reference) -> Iterator[str]:
-    return (name for number in count(1) if (name := f"X{number}") not in reference.by_id)
-
-
-class _Comparison:
-    """Heads and points are in the reference's millimetres, unless their names say otherwise."""
-
-    def __init__(self, searched: SearchedFrame, reference: Reference, alignment: Alignment) -> None:
-        self._searched, self._reference, self._alignment = searched, reference, alignment
-        self._to_reference, self._to_scan = alignment.transform, alignment.transform.inverse
-        self._found = Places(map(self._to_reference.carry, searched.heads))
-
-    def expected(self) -> Iterator[Observation]:
-        for head in self._searched.in_view(self._reference.seats, self._to_reference):
-            bolt, in_scan = self._reference.by_head[head], self._to_scan.carry(head.bare)
-            judgement = self._judge(bolt, patch := self._patch(in_scan))
-            if judgement.cause != "hidden" or self._searched.surrounds(in_scan):
-                yield self._observation(bolt.id, head, patch, judgement)
-
-    def unexpected(self) -> Iterator[Observation]:
-        judgement = Judgement("unexpected", "the reference has no bolt here")
-        for head, name in zip(filter(self._is_new, self._found), unexpected_ids(self._reference), strict=False):
-            yield self._observation(name, head, self._patch(self._to_scan.carry(head)), judgement)
-
-    def _is_new(self, head: MeasuredHead) -> bool:
-        reference = self._reference
-        if any(place.is_at(head) for known in (reference.seats, reference.landmarks) for place in known.about(head)):
-            return False
-        # Something with no angle, which the reference shows too and where nobody saw a bolt, is a look-alike.
-        return head.corner is not None or not reference.surface.reaches(head.center[None], head.depth / 2)[0]
-
-    def _observation(self, name: str, head: MeasuredHead, patch: np.ndarray, judgement: Judgement) -> Observation:
-        frame = self._searched.frame
-        finding = judgement.finding(name, self._reference.to_input(head.center, frame.units))
+        Calls may overlap in threads, if their `turn` lets them in one by one, in the order of the frames.
+        """
+        frame, is_run = prepared.frame, STACKED in prepared.frame.header
+        with turn or nullcontext():
+            if is_run:
+                followed = self._follow(prepared)
+            else:
+                inspection = (self._of_a_vehicle if self.reference.is_long else self._of_a_part)(prepared, result)
+        inspection = self._of_a_run(followed, prepared, result) if is_run else inspection
         source = " ".join(filter(None, (frame.source, None if frame.seq is None else f"#{frame.seq}"))) or None
-        return Observation(finding, head, self._to_scan.carry(head.bare), len(patch), patch, source)
+        return replace(inspection, observations=[replace(each, source=source) for each in inspection.observations])
 
-    def _patch(self, in_scan: MeasuredHead) -> np.ndarray:
-        return self._to_reference.carry(replace(in_scan, patch=self._searched.patch(in_scan))).patch
+    def _of_a_run(self, followed: Followed, prepared: PreparedFrame, result: Result | None) -> Inspection:
+        """Its first frames may show nothing yet, or a locomotive. So only what costs little is tried for them."""
+        if not followed.placed and result and result.bolts is not None:
+            with suppress(InputError):
+                return self._rigidly(prepared, result)
+        return self._merged(followed)
 
-    def _judge(self, bolt: Expected, patch: np.ndarray) -> Judgement:
-        head = bolt.head
-        after = head.to_local(patch)
-        if not (np.hypot(after[:, 0], after[:, 1]) < head.radius).any():
-            return unseen("hidden", "the scan has no points there")
-        before = head.to_local(head.patch) if bolt.measured else after[:0]
-        if seat_is_empty(head, before, after, self._searched.spacing):
-            if self._alignment.sideways_sigma(head) > _PLACED_WITHIN * head.width:
-                return unseen("unaligned", "it may be missing, but the alignment is too uncertain there")
-            return Judgement("missing", f"its {'stud is bare' if head.shape.middle == 'stud' else 'seat is empty'}")
-        now = self._head_at(head)
-        if now is None:
-            return unseen("hidden", "the scan shows too little of it, or something covers it")
-        if not bolt.measured:
-            return unseen("no_baseline", "it is there, but the reference has no measurement of it to compare with")
-        if not alike(now, head):
-            tilt = np.degrees(np.arccos(np.clip(now.axis @ head.axis, -1, 1)))
-            return unseen("hidden", f"what is there is {now.width:.0f} mm wide, not {head.width:.0f}, at {tilt:.0f}°")
-        return self._judge_movement(bolt, now, after)
+    def _of_a_vehicle(self, prepared: PreparedFrame, result: Result | None) -> Inspection:
+        """A rigid fit may settle what the following has left open. Where it cannot, what was decided stands."""
+        followed = self._follow(prepared)
+        if not followed.sure_somewhere or (self._alone and followed.undecided):
+            try:
+                return self._rigidly(prepared, result)
+            except Misfit:
+                if not (followed.sure_somewhere and followed.decided):
+                    raise
+        return self._merged(followed)
 
-    def _judge_movement(self, bolt: Expected, now: MeasuredHead, after: np.ndarray) -> Judgement:
-        head, turn, spacing = bolt.head, None, max(self._reference.spacing, self._searched.spacing)
-        if (degrees := head.turn_to(now)) is not None:
-            sigmas = head.angle_sigma, now.angle_sigma, self._alignment.turn_sigma(head.axis)
-            turn = Reading(degrees, float(np.linalg.norm(sigmas)))
-        lifts = measure_lift(head, head.to_local(head.patch), after, head.to_local(now.center), spacing)
-        if lift := lifts.over_seat:
-            sigma = np.hypot(lift.sigma, _HIDDEN_STRETCH * self._to_reference.stretch * head.depth)
-            lifts = replace(lifts, over_seat=Reading(lift.value, float(sigma)))
-        thread_pitch = SIZES[head.size].thread_pitch if head.size else None
-        return judge(turn, lifts, thread_pitch, bolt.limits, head.shape.symmetry)
+    def _of_a_part(self, prepared: PreparedFrame, result: Result | None) -> Inspection:
+        """A height map that fits only row by row was taken at an uneven speed, if it shows no bolt of its own."""
+        try:
+            return self._rigidly(prepared, result)
+        except Misfit:
+            if isinstance(prepared.frame, ScaledFrame) and (followed := self._follow(prepared)).sure_everywhere:
+                findings = (inspection := self._merged(followed)).findings
+                if findings and all(finding.verdict != "unexpected" for finding in findings):
+                    return inspection
+            raise
 
-    def _head_at(self, place: MeasuredHead) -> MeasuredHead | None:
-        """The search's own detection there; or, where that falls short, a measurement from the expected pose."""
-        there = filter(place.is_at, self._found.about(place))
-        detected = min(there, key=lambda head: np.hypot(*place.to_local(head.center)[:2]), default=None)
-        if detected and detected.corner is not None and alike(detected, place):
-            return detected
-        start = replace(place.bare, center=detected.center) if detected else place.bare
-        again = self._searched.measure(self._to_scan.carry(start))
-        again = again and self._to_reference.carry(again)
-        return again if again and place.is_at(again) else detected
+    def _rigidly(self, prepared: PreparedFrame, result: Result | None) -> Inspection:
+        searched, merger = SearchedFrame(self._pipeline, prepared, result, self._poses), Merger(self.reference)
+        placed = PlacedScan.rigidly(searched, self.reference, align(searched, self.reference).alignment)
+        merger.add(inspection := self._look(placed))
+        return replace(inspection, observations=merger.observations)
+
+    def _merged(self, followed: Followed) -> Inspection:
+        merger, scans = Merger(self.reference), list[PlacedScan]()
+        for each in followed.decided:
+            merger.add(inspection := each if isinstance(each, Inspection) else self._look(each))
+            scans += inspection.scans
+        state = {name: getattr(followed, name) for name in ("placed", "adrift", "undecided", "whole")}
+        return Inspection(merger.observations, merger.changes, reference=self.reference, scans=scans, **state)
+
+    def _look(self, placed: PlacedScan) -> Inspection:
+        inspection = look(self._pipeline, self.reference, placed)
+        return replace(inspection, scans=[placed]) if self._keeps_scans else inspection
+
+    def _follow(self, prepared: PreparedFrame) -> Followed:
+        frame, points, stacked = prepared.frame, prepared.cloud.points, prepared.frame.header.get(STACKED)
+        declared = as_declared(prepared, self.reference.origin_mm, self._poses)
+        self._follower = self._follower or self._begin(frame, declared)
+        goes_on = bool(stacked and not stacked["first"] and np.isfinite(self._last_y))
+        if stacked and len(points):
+            ys, origin = points[:, 1], prepared.cloud.origin[1] * prepared.cloud.mm_per_unit
+            self._heading = self._heading if goes_on else 1 if ys[-1] >= ys[0] else -1
+            new = self._heading * (ys - np.float32(self._last_y - origin)) > _SAME_PROFILE_MM if goes_on else [True]
+            points, self._last_y = points[np.argmax(new) if np.any(new) else len(points) :], origin + float(ys[-1])
+        ends, trusted = not stacked or stacked["last"], not stacked and (self._alone or "pose" in frame.header)
+        return self._follower.feed(points, declared, heading=self._heading, goes_on=goes_on, ends=ends, trusted=trusted)
+
+    def _begin(self, frame: Frame, declared: Transform) -> Follower:
+        reference, is_run = self.reference, STACKED in frame.header or isinstance(frame, ScaledFrame)
+        margin_mm = max(_LEAST_MARGIN_MM, (PATCH_REACH + 0.5) * reference.seats.largest_radius)
+        strips = strips_of(reference, declared.rotation if is_run else None)
+        return Follower(strips, self._look, partial(glance, reference), margin_mm)
+
+
+def strips_of(reference: Reference, scanner: np.ndarray | None) -> list[Strip]:
+    """As it is, and turned round; seen by a line scanner with this rotation, or else from where its bolts face."""
+    facing = np.array([head.axis for head in reference.landmarks] or [np.eye(3)[2]])
+    if scanner is not None:
+        axes, upright = scanner.T, np.eye(3)[2]
+    else:
+        up = int(np.argmax(abs(facing).sum(axis=0) * (np.arange(3) != reference.travel)))
+        along, upright = np.eye(3)[[reference.travel, up]]
+        axes = np.array([np.cross(along, upright), along, upright])
+    # Some scanners give the distance from them, and not the height toward them.
+    if np.count_nonzero(facing @ axes[2] < -0.5) > 2 * np.count_nonzero(facing @ axes[2] > 0.5):
+        axes = axes * [[-1], [1], [-1]]
+    middle = np.round(reference.surface.bounds.mean(axis=0) / CELL_MM) * CELL_MM
+    half_turn = 2 * np.outer(upright, upright) - np.eye(3)
+    ways = Transform(axes, np.zeros(3)), Transform(axes @ half_turn, axes @ (middle - half_turn @ middle))
+    return [whole_strip(reference.surface, way) for way in ways]
+
+
+def inspect(pipeline: Pipeline, prepared: PreparedFrame, result: Result | None, reference: Reference) -> Inspection:
+    """One frame by itself."""
+    return Inspector(pipeline, reference, {}, alone=True).inspect(prepared, result)

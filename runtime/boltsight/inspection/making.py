@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -11,39 +11,47 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.formats import ReadOptions, is_scan, read_frames
+from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
-from boltsight.inspection.alignment import Misfit, align, count_unmatched
-from boltsight.inspection.inspector import compare
+from boltsight.inspection.alignment import Misfit, count_unmatched
+from boltsight.inspection.drafting import Draft
+from boltsight.inspection.editing import open_reference, take_head
+from boltsight.inspection.inspector import Inspector
+from boltsight.inspection.matching import same_angle
 from boltsight.inspection.merging import Merger
-from boltsight.inspection.searched import SearchedFrame
-from boltsight.inspection.site_search import find_sites
-from boltsight.inspection.verdicts import is_creeping
-from boltsight.pipeline import Pipeline
+from boltsight.inspection.observations import Inspection, Observation
+from boltsight.inspection.searched import Poses, SearchedFrame, as_declared
+from boltsight.inspection.verdicts import angle_evidence, is_creeping
+from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Expected, Limits, Reference, storage
-from boltsight.reference.editing import open_reference, take_head
-from boltsight.reference.heads import NO_POINTS, MeasuredHead
+from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.places import Places
-from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface
 from boltsight.reference.transform import Transform
-from boltsight.result import Finding
 
 # A scan of which this share comes this close to the earlier ones has to agree with them.
 _TOUCHING_SHARE, _TOUCHING_MM = 0.3, 10.0
-# A later scan adds to the surface only where that has no point this near.
-_SAME_POINT_MM = 0.8 * SURFACE_VOXEL_MM
+# It lies exactly where it says if this share of what is over the earlier ones, and each head, is within this many mm.
+_EXACT_SHARE, _EXACT_MM = 0.85, 0.8
+# So much of a scanner's last frame is searched again with its next, so that no head is lost between the two.
+_BORDER_MM = 70.0
+# Bolts whose places along the travel differ by less than this are numbered across.
+_ABREAST_MM = 12.0
 
 
-def load_reference(path: Path, pipeline: Pipeline, options: ReadOptions | None = None) -> Reference:
+def load_reference(
+    path: Path, pipeline: Pipeline, options: ReadOptions | None = None, poses: Poses | None = None
+) -> Reference:
     """A stored reference, or one made on the spot from an earlier scan."""
     if storage.is_stored(path) or not (is_scan(path) or path.is_dir()):
         reference = open_reference(path, pipeline)
     else:
-        reference = make_reference(pipeline, read_frames(path, options or ReadOptions()), path.name, with_sites=False)
+        frames = read_frames(path, options or ReadOptions())
+        reference = make_reference(pipeline, frames, path.name, with_sites=False, poses=poses)
     digest = hashlib.sha256()
     for file in filter(Path.is_file, sorted(path.iterdir())) if path.is_dir() else [path]:
         with file.open("rb") as content:
             hashlib.file_digest(content, lambda: digest)
-    return replace(reference, sha256=digest.hexdigest()).indexed()
+    return replace(reference, sha256=digest.hexdigest())
 
 
 def make_reference(
@@ -54,25 +62,28 @@ def make_reference(
     accepted: Collection[str] = (),
     *,
     with_sites: bool = True,
+    poses: Poses | None = None,
 ) -> Reference:
-    """From frames in one coordinate frame.
+    """The first pass lies where it is declared to. Later scans and passes are laid on it, and fill its gaps.
 
-    `earlier` hands on its frame, ids, limits, and added and struck bolts. A bolt of its takes the state that these
-    frames show only if it has not moved, or if its id is `accepted`.
+    `earlier` hands on its frame, ids, limits, stretches, and added and struck bolts. A bolt of its takes the state
+    that these frames show only if it has not moved, or if its id is `accepted`.
     """
     if unknown := [each for each in accepted if not earlier or each not in earlier.by_id]:
         raise InputError(f"{earlier.name if earlier else name}: it has no bolt {unknown[0]!r} to accept")
-    made, since = None, Merger(earlier) if earlier else None
+    maker = None
     for frame in frames:
         with _naming(frame):
             prepared = pipeline.prepare(frame)
-            searched = SearchedFrame(pipeline, prepared, pipeline.search(prepared, skip={"objects": "not requested"}))
-            made = made or _blank(name, searched, earlier)
-            placement = _renewed_placement(searched, since) if since else _placement(searched, made)
-            made = _with_frame(made, searched, placement, with_sites)
-    if made is None or not made.struck_out:
-        raise InputError(f"{name}: no bolts were found, so it cannot be a reference")
-    return _with_ids(made, since, set(accepted))
+            maker = maker or _Maker(
+                pipeline, _blank(name, prepared, earlier, with_sites, poses or {}), earlier, poses or {}
+            )
+            maker.add(prepared)
+    if maker and maker.unplaced:
+        raise InputError(f"{maker.unplaced}: a pass does not match the scans before it. Is it of another vehicle?")
+    if maker is None or not maker.draft.heads:
+        raise InputError(f"{name}: no bolts were found, so it cannot be a reference{maker.shortfall if maker else ''}")
+    return _with_ids(maker.draft.reference(), maker.since, set(accepted))
 
 
 @contextmanager
@@ -83,87 +94,161 @@ def _naming(frame: Frame) -> Iterator[None]:
         raise InputError(f"{frame.source}: {error}" if frame.source else str(error)) from error
 
 
-def _blank(name: str, first: SearchedFrame, earlier: Reference | None) -> Reference:
+def _blank(name: str, first: PreparedFrame, earlier: Reference | None, with_sites: bool, poses: Poses) -> Draft:
     if earlier:
-        return Reference(name, earlier.units, earlier.origin_mm, PartSurface(NO_POINTS), 0.0, earlier.limits, ())
-    origin = first.as_declared(np.zeros(3)).shift
-    return Reference(name, first.frame.units or "mm", origin, PartSurface(NO_POINTS), 0.0, Limits(), ())
+        return Draft(name, earlier.units, earlier.origin_mm, earlier.limits, with_sites)
+    return Draft(name, first.frame.units or "mm", as_declared(first, np.zeros(3), poses).shift, Limits(), with_sites)
 
 
-def _renewed_placement(searched: SearchedFrame, since: Merger) -> Transform:
-    """Aligned with the earlier reference. What has changed since then goes into `since`."""
-    alignment = align(searched, since.reference).alignment
-    since.add(compare(searched, since.reference, alignment))
-    return alignment.transform
+class _Maker:
+    def __init__(self, pipeline: Pipeline, draft: Draft, earlier: Reference | None, poses: Poses) -> None:
+        self._pipeline, self.draft, self._poses = pipeline, draft, poses
+        #: What has changed since the earlier reference, and why a frame of a run could not be searched.
+        self.since, self.shortfall = Merger(earlier) if earlier else None, ""
+        # By sensor: the inspector of its present run, or None while that lies as declared; and its last frame.
+        self._runs = dict[str | None, Inspector | None]()
+        self._last = dict[str | None, tuple[PreparedFrame, Transform]]()
+        self._first_pass: list[str | None] = []
+        self._adrift = dict[Inspector, str | None]()
 
+    @property
+    def unplaced(self) -> str | None:
+        """The source of a run of which nothing could be placed."""
+        return next((source for source in self._adrift.values() if source), None)
 
-def _placement(searched: SearchedFrame, so_far: Reference) -> Transform:
-    """Aligned where it shares enough with what there is, and else where it says that it is."""
-    declared = searched.as_declared(so_far.origin_mm)
-    if not len(so_far.surface.points):
-        return declared
-    try:
-        trial = align(searched, so_far)
-        # Nothing loosens between the scans of one reference, so bolts at other angles are other bolts.
-        if trial.turned <= trial.same:
-            return trial.alignment.transform
-        differs = True
-    except Misfit as misfit:
-        differs = not misfit.apart
-    touches = so_far.surface.reaches(declared(searched.surface.points), _TOUCHING_MM).mean() > _TOUCHING_SHARE
-    if (touches and differs) or count_unmatched(declared, searched, so_far):
-        raise InputError(
-            "lies over the scans before it, but does not match them. Is it another part, or in another frame?"
+    def add(self, prepared: PreparedFrame) -> None:
+        frame, sensor = prepared.frame, prepared.frame.tags.sensor
+        if stacked := frame.header.get(STACKED):
+            if stacked["first"] or sensor not in self._runs:
+                self._first_pass = self._first_pass or [frame.tags.pass_id]
+                is_first = [frame.tags.pass_id] == self._first_pass and sensor not in self._runs
+                is_first &= bool(self._runs) or not self.draft.surface.tiles
+                self._runs[sensor] = None if is_first and not self.since else self._inspector()
+            if inspector := self._runs[sensor]:
+                inspection = self._place(inspector, prepared)
+                if inspection.scans or inspector not in self._adrift:
+                    self._adrift[inspector] = None if inspection.scans else frame.source or "it"
+            else:
+                try:
+                    self._as_declared(SearchedFrame(self._pipeline, prepared, None, self._poses))
+                except InputError as error:  # as before the vehicle has come
+                    self.shortfall = f": {error}"
+        elif self.since:
+            self._runs[sensor] = inspector = self._runs.get(sensor) or self._inspector()
+            self._place(inspector, prepared)
+        else:
+            self._add_scan(prepared)
+
+    def _inspector(self, *, alone: bool = False) -> Inspector:
+        reference = self.since.reference if self.since else self.draft.reference()
+        return Inspector(self._pipeline, reference, self._poses, alone=alone, keeps_scans=True)
+
+    def _add_scan(self, prepared: PreparedFrame) -> None:
+        """Where it says that it is, unless it shares enough with what there is to be placed better."""
+        searched = SearchedFrame(self._pipeline, prepared, None, self._poses)
+        declared = searched.as_declared(self.draft.origin_mm)
+        points = declared(searched.surface.points)
+        surface = self.draft.surface.about(points, _TOUCHING_MM)
+        touching = surface.reaches(points, _TOUCHING_MM)
+        if touching.any() and not self._is_exact(searched, declared, points[touching]):
+            try:
+                self._place(inspector := self._inspector(alone=True), prepared)
+                return
+            except Misfit as misfit:
+                differs = touching.mean() > _TOUCHING_SHARE and not misfit.apart
+                if differs or count_unmatched(declared, searched, inspector.reference):
+                    raise InputError(
+                        "lies over the scans before it, but does not match them."
+                        " Is it another part, or in another frame?"
+                    ) from None
+        self._as_declared(self._with_border(searched, declared))
+
+    def _is_exact(self, searched: SearchedFrame, declared: Transform, touching: np.ndarray) -> bool:
+        surface = self.draft.surface.about(touching, _TOUCHING_MM)
+        nearest, squares = (each[:, 0] for each in surface.index.nearest(touching, 1))
+        off = abs(np.vecdot(touching - surface.points[nearest], surface.normals[nearest]))
+        is_over = squares - off**2 < 4
+        for head in map(declared.carry, searched.heads):
+            twins = [other for other in self.draft.heads.about(head) if other.is_at(head)]
+            if not twins and surface.reaches(head.center[None] - head.depth * head.axis, head.radius / 2)[0]:
+                return False
+            if any(
+                np.linalg.norm(t.center - head.center) > 2 * _EXACT_MM or same_angle(t, head) is False for t in twins
+            ):
+                return False
+        return not is_over.any() or bool(np.mean(off[is_over] < _EXACT_MM) > _EXACT_SHARE)
+
+    def _with_border(self, searched: SearchedFrame, declared: Transform) -> SearchedFrame:
+        """With the points of the sensor's last frame that lie just beside this one."""
+        prepared, sensor = searched.prepared, searched.frame.tags.sensor
+        last, self._last[sensor] = self._last.get(sensor), (prepared, declared)
+        if last is None:
+            return searched
+        cloud, (low, high) = prepared.cloud, searched.bounds
+        points = declared.inverse.after(last[1]).moved(last[0].cloud.points)
+        beyond = np.maximum(low - points, points - high)[:, np.argsort(high - low)[1:]].max(axis=1)
+        border = points[(beyond > 0) & (beyond < _BORDER_MM)]
+        if not len(border) or beyond.min() < -_BORDER_MM:
+            return searched
+        both = np.concatenate([cloud.points, border]) / np.float64(cloud.mm_per_unit) + cloud.origin
+        return SearchedFrame(
+            self._pipeline, self._pipeline.prepare(replace(searched.frame, points=both)), None, self._poses
         )
-    return declared
 
+    def _as_declared(self, searched: SearchedFrame) -> None:
+        declared = searched.as_declared(self.draft.origin_mm)
+        self.draft.add(searched, declared, declared.moved(searched.solid_points))
 
-def _with_frame(so_far: Reference, searched: SearchedFrame, placement: Transform, with_sites: bool) -> Reference:
-    """Until they are given ids, the heads are kept as struck out."""
-    heads, sites = Places(so_far.struck_out), Places(so_far.sites)
-    for found in searched.heads:
-        head = placement.carry(replace(found, patch=searched.patch(found)))
-        twin = next((other for other in heads.about(head) if other.is_at(head)), None)
-        if twin is None or _quality(head) > _quality(twin):
-            heads.add(head)
-            if twin:
-                heads.remove(twin)
-    for site in find_sites(searched) if with_sites else ():
-        moved = placement.carry(MeasuredHead(site.center, site.axis, site.radius, patch=site.patch))
-        if not any(other.is_under(moved) for other in sites.about(moved)):
-            sites.add(replace(site, center=moved.center, axis=moved.axis, patch=moved.patch))
-    points = placement(searched.surface.points).astype(np.float32)
-    surface = PartSurface(
-        np.concatenate([so_far.surface.points, points[~so_far.surface.reaches(points, _SAME_POINT_MM)]])
-    )
-    spacing = max(so_far.spacing, searched.spacing)
-    return replace(so_far, surface=surface, spacing=spacing, struck_out=list(heads), sites=list(sites))
-
-
-def _quality(head: MeasuredHead) -> tuple[bool, bool, float]:
-    return head.corner is not None, head.height is not None, len(head.patch) / head.angle_sigma
+    def _place(self, inspector: Inspector, prepared: PreparedFrame) -> Inspection:
+        inspection = inspector.inspect(prepared)
+        if self.since:
+            self.since.add(inspection)
+        elif sum(angle_evidence(each.finding, each.in_reference) for each in inspection.observations) < -1:
+            # Nothing loosens between the scans of one reference, so bolts at other angles are other bolts.
+            raise Misfit("its bolts stand at other angles. Is it another part?")
+        for placed in inspection.scans:
+            with suppress(InputError):  # a piece with too few points to search
+                searched = SearchedFrame(
+                    self._pipeline, self._pipeline.prepare(Frame(placed.in_reference(), "mm")), None, {}
+                )
+                shift = searched.as_declared(np.zeros(3))
+                self.draft.add(searched, shift, placed.levelled(shift.moved(searched.solid_points)))
+        return inspection
 
 
 def _with_ids(made: Reference, since: Merger | None, accepted: set[str]) -> Reference:
-    heads, bolts, struck = Places(made.struck_out), list[Expected](), list[MeasuredHead]()
+    heads, bolts, struck = Places(made.by_head), list[Expected](), list[MeasuredHead]()
     if since:
-        for old, finding in zip(since.reference.bolts, since.verdicts().findings, strict=False):
-            bolts.append(_renewed(old, take_head(heads, old.head), None if old.id in accepted else finding))
+        for old, seen in zip(since.reference.bolts, since.verdicts().judged, strict=False):
+            bolts.append(
+                _renewed(old, take_head(heads, old.head) or seen.as_it_is, None if old.id in accepted else seen)
+            )
         struck = [head for false in since.reference.struck_out if (head := take_head(heads, false))]
+        made = replace(made, stretches=since.reference.stretches, taken_over=since.changes)
     taken = {bolt.id for bolt in bolts}
     names = (name for number in count(1) if (name := f"B{number}") not in taken)
-    bolts += [Expected(name, head, made.limits) for head, name in zip(_tour(list(heads)), names, strict=False)]
+    order = _along(list(heads), made.travel) if made.is_long else _tour(list(heads))
+    bolts += [Expected(name, head, made.limits) for head, name in zip(order, names, strict=False)]
     return replace(made, bolts=bolts, struck_out=struck)
 
 
-def _renewed(old: Expected, now: MeasuredHead | None, change: Finding | None) -> Expected:
-    """`change` is None where it is accepted, whatever it is."""
-    if change and old.measured:
+def _renewed(old: Expected, now: MeasuredHead | None, seen: Observation | None) -> Expected:
+    """`seen` is None where it is accepted, whatever it is."""
+    if seen and old.measured:
         # One that lacks an angle can never be `ok`, and a finer scan is what it needs.
+        change = seen.finding
         is_still = change.verdict == "ok" or (change.cause == "imprecise" and old.lack)
         if not (now and is_still) or is_creeping(change, old.limits):
             return replace(old, retained=f"{change.verdict}, {change.reason}")
     return Expected(old.id, now or replace(old.head.bare, corner=None, height=None), old.limits, now is not None)
+
+
+def _along(heads: Sequence[MeasuredHead], travel: int) -> Iterator[MeasuredHead]:
+    ordered = sorted(heads, key=lambda head: head.center[travel])
+    while ordered:
+        abreast = sum(head.center[travel] < ordered[0].center[travel] + _ABREAST_MM for head in ordered[:64])
+        yield from sorted(ordered[:abreast], key=lambda head: np.delete(head.center, travel).sum())
+        del ordered[:abreast]
 
 
 def _tour(heads: Sequence[MeasuredHead]) -> Iterator[MeasuredHead]:

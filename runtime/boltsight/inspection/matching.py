@@ -113,6 +113,11 @@ def same_angle(known: MeasuredHead, found: MeasuredHead) -> bool | None:
     return None if turn is None or np.isnan(tolerance) else bool(abs(turn) < tolerance)
 
 
+def chance_of_same_angle(known: MeasuredHead, found: MeasuredHead) -> float:
+    """For two heads that have nothing to do with each other."""
+    return float(_angle_tolerance(np.hypot(known.angle_sigma, found.angle_sigma))) * known.shape.symmetry / 180
+
+
 def _width(head: MeasuredHead) -> float:
     return head.width if head.posed else np.nan
 

@@ -5,29 +5,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from boltsight.inspection.inspector import Inspection, Observation, unexpected_ids, with_doubts
-from boltsight.inspection.verdicts import Judgement
+from boltsight.inspection.changes import merged
+from boltsight.inspection.observations import Observation, Seen, unexpected_ids
+from boltsight.inspection.verdicts import unseen
 from boltsight.reference import Reference
 from boltsight.reference.places import Places
-from boltsight.result import ALARMS, Cause, Finding, Verdict
+from boltsight.result import ALARMS, Cause, Change, Verdict
 
 WORST_FIRST: Sequence[Verdict] = (*ALARMS, "unseen", "ok")
-# Where frames differ about a bolt: any that saw it counts for more than one that did not, and then the worst counts.
-_WEIGHT = {"unseen": 0, "ok": 1, "loose": 2, "missing": 3, "unexpected": 3}
 # A whole turn lifts a common thread by about 2 mm, which puts turns and lifts in one order.
 _DEGREES_A_MM = 180
+# A pass with more changes than this is of something else, and the rest would only fill the memory.
+_MOST_CHANGES = 500
 
 
 @dataclass(frozen=True, eq=False)
-class Verdicts:
-    """Every bolt of a reference, and then the unexpected ones. Centers are in the reference's frame and units."""
-
-    observations: Sequence[Observation]
-    warning: str | None = None
-
-    @property
-    def findings(self) -> list[Finding]:
-        return [each.finding for each in self.observations]
+class Verdicts(Seen):
+    """Every bolt of a reference, and then the unexpected ones."""
 
     @property
     def worst_first(self) -> list[Observation]:
@@ -36,54 +30,58 @@ class Verdicts:
             moved = abs(found.lift_mm or 0) + abs(found.turn_deg or 0) / _DEGREES_A_MM
             return WORST_FIRST.index(found.verdict), -moved if found.verdict == "loose" else 0
 
-        return sorted(self.observations, key=rank)
+        return sorted(self.judged, key=rank)
 
     @property
     def counts(self) -> dict[str, int]:
         verdicts = Counter(finding.verdict for finding in self.findings)
         expected = len(self.observations) - verdicts["unexpected"]
-        return {"expected": expected} | {verdict: verdicts[verdict] for verdict in get_args(Verdict)}
+        counts = {"expected": expected} | {verdict: verdicts[verdict] for verdict in get_args(Verdict)}
+        return counts | {"changes": len(self.changes)}
 
 
 class Merger:
     """It keeps one observation a bolt, however many frames it is given."""
 
-    def __init__(self, reference: Reference, earlier: Iterable[Observation] = ()) -> None:
-        self.reference = reference
+    def __init__(
+        self, reference: Reference, earlier: Iterable[Observation] = (), changes: Sequence[Change] = ()
+    ) -> None:
+        self.reference, self.changes = reference, list(changes)
         self._best = {each.finding.id: each for each in earlier}
         self._unexpected = Places(each.in_reference for each in self._best.values() if _is_unexpected(each))
         self._names = (name for name in unexpected_ids(reference) if name not in self._best)
 
-    def add(self, inspection: Inspection) -> list[Observation]:
+    @property
+    def observations(self) -> list[Observation]:
+        """Of the bolts that were seen so far, and then the unexpected ones."""
+        return sorted(self._best.values(), key=_is_unexpected)
+
+    def add(self, inspection: Seen) -> list[Observation]:
         """Returns the observations that now stand for their bolts."""
         taken = []
         for seen in inspection.observations:
             if not _is_unexpected(seen):
-                name = seen.finding.id
-                if name in self._best and _weight(self._best[name]) >= _weight(seen):
+                if seen.finding.id in self._best and self._best[seen.finding.id].weight >= seen.weight:
                     continue
             elif any(other.is_at(seen.in_reference) for other in self._unexpected.about(seen.in_reference)):
                 continue
             else:
-                name = next(self._names)
+                seen = replace(seen, finding=replace(seen.finding, id=next(self._names)))
                 self._unexpected.add(seen.in_reference)
-            finding = replace(seen.finding, id=name, center=self.reference.to_input(seen.in_reference.center))
-            self._best[name] = replace(seen, finding=finding)
-            taken.append(self._best[name])
+            self._best[seen.finding.id] = seen
+            taken.append(seen)
+        for change in inspection.changes:
+            self.changes = merged(self.changes, change)[:_MOST_CHANGES]
         return taken
 
     def verdicts(self, if_never_seen: Cause = "outside") -> Verdicts:
-        never, left = Judgement("unseen", "no frame saw it", cause=if_never_seen), dict(self._best)
+        never, left, reference = unseen(if_never_seen, "no frame saw it"), dict(self._best), self.reference
         observations = [
-            left.pop(bolt.id) if bolt.id in left else Observation(never.finding(bolt.id, center), bolt.head)
-            for bolt, center in zip(self.reference.bolts, self.reference.centers(), strict=True)
+            left.pop(b.id) if b.id in left else Observation(never.finding(b.id, b.head, reference), b.head)
+            for b in reference.bolts
         ]
-        return Verdicts(*with_doubts([*observations, *left.values()]))
+        return Verdicts([*observations, *left.values()], list(self.changes))
 
 
 def _is_unexpected(seen: Observation) -> bool:
     return seen.finding.verdict == "unexpected"
-
-
-def _weight(seen: Observation) -> tuple[int, int]:
-    return _WEIGHT[seen.finding.verdict], seen.points

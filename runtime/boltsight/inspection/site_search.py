@@ -67,9 +67,7 @@ _PATTERNS = (
 
 
 def find_sites(frame: SearchedFrame) -> list[Site]:
-    """With their patches."""
-    sites = (site for site, _ in _sites(frame, frame.heads, _PATTERNS))
-    return [replace(s, patch=frame.patch(Pose(s.center + s.radius * s.axis, s.axis, s.radius))) for s in sites]
+    return [site for site, _ in _sites(frame, frame.heads, _PATTERNS)]
 
 
 def empty_seats(frame: SearchedFrame, expected: Sequence[MeasuredHead]) -> list[MeasuredHead]:

@@ -1,6 +1,6 @@
 """A bolt as a reference stores it and as inspection sees it, and a place where one could be."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from boltsight.bolts.pose import Pose, basis_about
 from boltsight.cloud import Cloud
 from boltsight.fasteners import SIZES, Shape, shape_of
+from boltsight.reference.packed import Packed
 from boltsight.result import Bolt
 
 NO_POINTS = np.empty((0, 3), np.float32)
@@ -53,8 +54,13 @@ class MeasuredHead(Pose):
     score: float = 0.0
     #: Whether the axis is measured, and the width at least to a size.
     posed: bool = True
-    #: In a reference: a fair sample of the points on and around it.
-    patch: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
+    #: In a reference: a fair sample of the points on and around it, from its center.
+    patch: Packed = Packed()  # noqa: RUF009
+    #: What those show: by how much the scan drew it out along y, how often it repeats in a turn where that is not
+    #: as its kind does, and whether a turn can be measured at all.
+    stretch: float = 1.0
+    repeats: int | None = None
+    shows_turn: bool = True
 
     @classmethod
     def of(cls, bolt: Bolt, cloud: Cloud) -> Self:
@@ -79,14 +85,17 @@ class MeasuredHead(Pose):
         return shape_of(self.kind or "hex_head")
 
     @property
+    def symmetry(self) -> int:
+        return self.repeats or self.shape.symmetry
+
+    @property
     def depth(self) -> float:
         """The height above the seat, or a usual one."""
         return self.height or self.radius
 
     @property
     def bare(self) -> Self:
-        """Without its patch, which is costly to move."""
-        return replace(self, patch=NO_POINTS)
+        return replace(self, patch=Packed())
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Which points are on the head or its stud, roughly."""
@@ -112,12 +121,17 @@ class Site(Pose):
     """`center` is on the seat, and `radius` is that of a bolt that would fit. `other` may be a bolt that was missed."""
 
     kind: SiteKind = "other"
-    patch: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
+    patch: Packed = Packed()  # noqa: RUF009
 
     def is_under(self, place: Pose) -> bool:
         x, y, z = self.to_local(place.center)
         aside = _EXTENTS.same_site * max(self.radius, place.radius)
         return bool(np.hypot(x, y) < aside and abs(z) < _EXTENTS.backed_out * self.radius)
+
+
+def points_of(place: MeasuredHead | Site) -> np.ndarray:
+    """Its patch, in the reference's frame."""
+    return (place.patch.unpacked() + place.center).astype(np.float32)
 
 
 def turn_deg(before: np.ndarray, after: np.ndarray, axis: np.ndarray, symmetry: np.ndarray | int) -> np.ndarray:

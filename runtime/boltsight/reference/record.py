@@ -6,16 +6,22 @@ from functools import cached_property
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, FiniteFloat, model_validator
 
 from boltsight.frame import MM_PER_UNIT, Units, Vector
 from boltsight.reference.heads import MeasuredHead, Site
 from boltsight.reference.places import Places
-from boltsight.reference.surface import PartSurface
+from boltsight.reference.surface import TiledSurface
+from boltsight.result import Change
 from boltsight.yaml_file import Strict
 
 TurnLimit = Annotated[float, Field(gt=0)] | Literal["off"]
 LiftLimit = Annotated[float, Field(gt=0)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+# A part that is so many times as long in x or z as in y travels along that; and one so many times as long as it is
+# wide, or longer than this, is a vehicle rather than a cover.
+_LONGER, _LONG, _LONG_MM = 1.5, 3.0, 1200.0
 
 
 class Limits(Strict):
@@ -24,6 +30,20 @@ class Limits(Strict):
 
     def __str__(self) -> str:
         return f"turn {'not checked' if self.turn_deg == 'off' else f'{self.turn_deg:g}°'}, lift {self.lift_mm:g} mm"
+
+
+class Stretch(Strict):
+    """A car or a bogie: from where to where it lies along the travel, in the reference's units."""
+
+    name: Name
+    start: FiniteFloat
+    end: FiniteFloat
+
+    @model_validator(mode="after")
+    def _has_a_length(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("a stretch's end must be greater than its start")
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +62,7 @@ class Expected:
         """What keeps it from ever being `ok`."""
         if not self.measured:
             return "not seen: it can only be missing or unseen"
-        if self.head.corner is None and self.limits.turn_deg != "off":
+        if not self.head.shows_turn and self.limits.turn_deg != "off":
             return "no angle: scan it finer, or set turn_deg: off"
         return None
 
@@ -58,7 +78,7 @@ class Reference:
     name: str
     units: Units
     origin_mm: np.ndarray
-    surface: PartSurface
+    surface: TiledSurface
     #: The usual distance between its scans' points.
     spacing: float
     limits: Limits
@@ -67,6 +87,9 @@ class Reference:
     struck_out: Sequence[MeasuredHead] = ()
     #: Other places that could hold a bolt.
     sites: Sequence[Site] = ()
+    stretches: Sequence[Stretch] = ()
+    #: Just after a renewal: what had come or gone, and now counts as normal.
+    taken_over: Sequence[Change] = ()
     #: Of the file that it was read from.
     sha256: str | None = None
 
@@ -74,9 +97,23 @@ class Reference:
     def measured_heads(self) -> list[MeasuredHead]:
         return [*(bolt.head for bolt in self.bolts if bolt.measured), *self.struck_out]
 
+    @cached_property
+    def travel(self) -> int:
+        """The axis along which it rolls past a scanner."""
+        return int(np.argmax(np.ptp(self.surface.bounds, axis=0) * (1, _LONGER, 1)))
+
     @property
-    def patches(self) -> list[np.ndarray]:
-        return [head.patch for head in self.measured_heads] + [site.patch for site in self.sites]
+    def is_long(self) -> bool:
+        _, width, length = np.sort(np.ptp(self.surface.bounds, axis=0))
+        return bool(length > min(_LONG * width, _LONG_MM))
+
+    def stretch_at(self, position: np.ndarray) -> str | None:
+        """The names of all that hold a position, the longest first."""
+        if not self.stretches:
+            return None
+        along = self.to_input(position)[self.travel]
+        holding = sorted((s for s in self.stretches if s.start <= along < s.end), key=lambda s: s.start - s.end)
+        return ", ".join(stretch.name for stretch in holding) or None
 
     @cached_property
     def landmarks(self) -> Places[MeasuredHead]:
@@ -87,6 +124,10 @@ class Reference:
     def seats(self) -> Places[MeasuredHead]:
         """The heads of `bolts`."""
         return Places(self.by_head)
+
+    @cached_property
+    def struck(self) -> Places[MeasuredHead]:
+        return Places(self.struck_out)
 
     @cached_property
     def by_head(self) -> dict[MeasuredHead, Expected]:
@@ -102,14 +143,6 @@ class Reference:
         return [
             site for site in self.sites if site.kind != "other" and not any(map(site.is_under, self.seats.about(site)))
         ]
-
-    def indexed(self) -> Self:
-        """With every index built, so that no frame waits for one."""
-        for name in ("landmarks", "seats", "by_id"):
-            getattr(self, name)
-        for name in ("normals", "index"):
-            getattr(self.surface, name)
-        return self
 
     def to_input(self, position: np.ndarray, units: str | None = None) -> Vector:
         """In the part's frame."""

@@ -1,15 +1,16 @@
-"""A reference as one YAML file: lines that a user edits, and below them what was measured, packed."""
+"""A reference as a YAML file: lines that a user edits, and below them what was measured, or the file that holds it."""
 
 import base64
+import hashlib
 import io
 import json
 import os
-import zipfile
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
@@ -17,19 +18,17 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 from boltsight.errors import NO_MEMORY, InputError
 from boltsight.fasteners import SIZES
 from boltsight.frame import MM_PER_UNIT, Units
-from boltsight.reference.heads import MeasuredHead, Site
-from boltsight.reference.record import LiftLimit, Limits, Reference, TurnLimit
-from boltsight.reference.surface import PartSurface
+from boltsight.reference import block
+from boltsight.reference.record import LiftLimit, Limits, Name, Reference, Stretch, TurnLimit
 from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
-VERSION = 1
+VERSION = 2
 MARKER = "boltsight_reference"
 
-Place = TypeVar("Place", MeasuredHead, Site)
-
-_STEP_MM = 0.005
-_MAX_BYTES, _MAX_FACTS_BYTES, _MAX_POINTS_BYTES = 256 << 20, 128 << 20, 1 << 30
-_BYTES_A_POINT = 24
+_MAX_BYTES = 256 << 20
+# More than this would make the list too large for an editor, so it goes into a file of its own, named by its hash.
+_MOST_INLINE_BYTES = 8 << 20
+_OWN_FILE = re.compile(r"[^/\\\n]+\.[0-9a-f]{12}\.measured")
 _HEADING = f"""\
 {MARKER}: {VERSION}
 # To name a bolt, change its id. To strike one out, delete its line.
@@ -50,7 +49,7 @@ def _known_size(name: str) -> str:
 class Entry(Strict):
     """A bolt's line."""
 
-    id: Annotated[str, Field(min_length=1, max_length=200)]
+    id: Name
     center: Annotated[Triple, Field(min_length=3, max_length=3)]
     size: Annotated[str, AfterValidator(_known_size)] | None = None
     turn_deg: TurnLimit | None = None
@@ -64,6 +63,7 @@ class Document(Strict):
     boltsight_reference: Annotated[PositiveInt, version_up_to(VERSION)]
     units: Units
     limits: Limits = Limits()
+    stretches: tuple[Stretch, ...] = ()
     bolts: Annotated[tuple[Entry, ...], Field(min_length=1)]
     measured: str
 
@@ -76,24 +76,40 @@ class Document(Strict):
 
 
 def save_reference(reference: Reference, path: Path) -> None:
-    limits = reference.limits
-    lines = [
-        f"units: {reference.units}",
-        f"limits: {{turn_deg: {limits.turn_deg}, lift_mm: {limits.lift_mm}}}",
-        "bolts:",
-    ]
-    digits = 2 if reference.units == "mm" else 5
-    for bolt in reference.bolts:
-        center = ", ".join(f"{value:.{digits}f}" for value in reference.to_input(bolt.head.center))
-        words = [f"id: {json.dumps(bolt.id, ensure_ascii=False)}", f"center: [{center}]"]
+    """Each file is written beside its place and renamed, so that a daemon that reloads never reads half of one."""
+    packed, lines = block.pack(reference), [*_listing(reference), "", "# The measured shape. Leave it as it is."]
+    own_file = path.with_name(f"{path.name}.{hashlib.sha256(packed).hexdigest()[:12]}.measured")
+    if len(packed) > _MOST_INLINE_BYTES:
+        _replace(own_file, packed)
+        lines.append(f"measured: {_quoted(own_file.name)}")
+    else:
+        lines += ["measured: |", *(f"  {row}" for row in base64.encodebytes(packed).decode().split())]
+    _replace(path, (_HEADING + "\n".join(lines) + "\n").encode())
+
+
+def _listing(reference: Reference) -> list[str]:
+    limits, along, digits = reference.limits, "xyz"[reference.travel], 2 if reference.units == "mm" else 5
+    lines = [f"units: {reference.units}", f"limits: {{turn_deg: {limits.turn_deg}, lift_mm: {limits.lift_mm}}}"]
+    if reference.is_long or reference.stretches:
+        lines.append(f'# To name stretches along {along}, list them as {{name: "car 1", start: 0, end: 2500}}.')
+        lines.append("stretches:" if reference.stretches else "stretches: []")
+    lines += [f"  - {{name: {_quoted(s.name)}, start: {s.start:f}, end: {s.end:f}}}" for s in reference.stretches]
+    lines.append("bolts:")
+    for bolt, center in zip(reference.bolts, reference.centers(), strict=True):
+        words = [f"id: {_quoted(bolt.id)}", f"center: [{', '.join(f'{value:.{digits}f}' for value in center)}]"]
         words += [f"size: {bolt.head.size}"] if bolt.head.size else []
         words += [f"{name}: {value}" for name, value in bolt.limits if value != getattr(limits, name)]
         lines.append(f"  - {{{', '.join(words)}}}")
-    lines += ["", "# The measured shape. Leave it as it is.", "measured: |"]
-    lines += [f"  {row}" for row in base64.encodebytes(_pack(reference)).decode().split()]
-    # Written beside it and renamed, so that a daemon that reloads never reads half a file.
+    return lines
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _replace(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(_HEADING + "\n".join(lines) + "\n", encoding="utf-8")
+    partial.write_bytes(content)
     partial.replace(path)
 
 
@@ -108,70 +124,20 @@ def is_stored(path: Path) -> bool:
 def read(path: Path) -> tuple[Reference, Sequence[Entry]]:
     """The measurements, with every head still struck out, and the lines that say which are bolts."""
     document = load_yaml(path, Document, max_bytes=_MAX_BYTES)
+    own_file = path.with_name(document.measured) if _OWN_FILE.fullmatch(document.measured) else None
+    if own_file and not own_file.is_file():
+        raise InputError(f"{path}: its measurements are in {own_file.name}, which has to lie beside it")
     try:
-        facts, clouds = _unpack(base64.b64decode(document.measured))
-        surface, patches = PartSurface(clouds[0]), iter(clouds[1:])
-        heads = [_place(MeasuredHead, entry, next(patches)) for entry in facts["heads"]]
-        sites = [_place(Site, entry, next(patches)) for entry in facts["sites"]]
-        origin, units = np.array(facts["origin_mm"]), facts["units"]
-        reference = Reference(path.name, units, origin, surface, facts["pitch"], document.limits, (), heads, sites)
+        with own_file.open("rb") if own_file else io.BytesIO(base64.b64decode(document.measured)) as file:
+            reference = block.unpack(file, path.name, document.limits)
     except MemoryError:
         raise InputError(f"{path}: {NO_MEMORY}") from None
-    except Exception as error:  # One changed byte makes zipfile raise any of a dozen kinds.
+    except Exception as error:
         raise InputError(f"{path}: its `measured` block is damaged or cut short; make the reference again") from error
-    if document.units != units:
-        raise InputError(f"{path}: it was made in {units}, so `units` cannot be changed to {document.units}")
-    return reference, document.bolts
+    if document.units != reference.units:
+        raise InputError(f"{path}: it was made in {reference.units}, so `units` cannot be changed to {document.units}")
+    return replace(reference, stretches=document.stretches), document.bolts
 
 
 def position_of(entry: Entry, reference: Reference) -> np.ndarray:
     return np.array(entry.center) * MM_PER_UNIT[reference.units] - reference.origin_mm
-
-
-def _pack(reference: Reference) -> bytes:
-    heads, sites = reference.measured_heads, reference.sites
-    clouds = [reference.surface.points, *reference.patches]
-    facts = {
-        "units": reference.units,
-        "origin_mm": reference.origin_mm,
-        "pitch": reference.spacing,
-        "heads": [_facts(head) for head in heads],
-        "sites": [_facts(site) for site in sites],
-        "counts": [len(cloud) for cloud in clouds],
-    }
-    # Neighbouring rows are mostly neighbouring points, so their differences are small, and zlib does well on
-    # each byte of them taken alone.
-    steps = np.diff(np.round(np.concatenate(clouds) / _STEP_MM).astype("<i8"), axis=0, prepend=0)
-    folded = ((steps << 1) ^ (steps >> 63)).astype("<i8")
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, data in (
-            ("facts.json", json.dumps(facts, default=lambda array: array.tolist()).encode()),
-            ("points", folded.view(np.uint8).T.tobytes()),
-        ):
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()
-
-
-def _unpack(packed: bytes) -> tuple[dict[str, Any], list[np.ndarray]]:
-    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        facts = json.loads(_member(archive, "facts.json", _MAX_FACTS_BYTES))
-        data = _member(archive, "points", min(_BYTES_A_POINT * sum(facts["counts"]), _MAX_POINTS_BYTES))
-    folded = np.frombuffer(data, np.uint8).reshape(_BYTES_A_POINT, -1).T.copy().view("<i8")
-    points = (np.cumsum((folded >> 1) ^ -(folded & 1), axis=0) * _STEP_MM).astype(np.float32)
-    return facts, np.split(points, np.cumsum(facts["counts"])[:-1])
-
-
-def _member(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
-    if (size := archive.getinfo(name).file_size) > most:
-        raise ValueError(f"{name} is too large")
-    with archive.open(name) as member:
-        return member.read(size)  # Without a size, all that is there would be unpacked, whatever is stated.
-
-
-def _facts(place: MeasuredHead | Site) -> dict[str, Any]:
-    return {entry.name: getattr(place, entry.name) for entry in fields(place) if entry.name != "patch"}
-
-
-def _place(kind: type[Place], facts: dict[str, Any], patch: np.ndarray) -> Place:
-    values: dict[str, Any] = {name: np.array(fact) if isinstance(fact, list) else fact for name, fact in facts.items()}
-    return replace(kind(**values), patch=patch)

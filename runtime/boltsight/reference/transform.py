@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from boltsight import geometry
 from boltsight.reference.heads import MeasuredHead
 
 
@@ -36,15 +37,13 @@ class Transform:
         return Transform(self.linear @ first.linear, self(first.shift))
 
     def carry(self, head: MeasuredHead) -> MeasuredHead:
-        """A head moves whole. A stretch that is fitted across a part says too little about heights to rescale them."""
-        center = self(head.center)
-        return replace(
-            head,
-            center=center,
-            axis=self.rotation @ head.axis,
-            corner=None if head.corner is None else self.rotation @ head.corner,
-            patch=((head.patch - head.center) @ self.rotation.T + center).astype(np.float32),
-        )
+        """A head moves whole, and without its patch."""
+        corner = None if head.corner is None else self.rotation @ head.corner
+        return replace(head.bare, center=self(head.center), axis=self.rotation @ head.axis, corner=corner)
+
+    def moved(self, points: np.ndarray) -> np.ndarray:
+        """For many (N, 3) float32 points."""
+        return geometry.transform(points, self.linear.T, self.shift)
 
 
 def rotation_by(vector: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from boltsight.report.words import outcome
+from boltsight.report.words import change_name, outcome
 from boltsight.result import Result
 from boltsight.station import PassSummary
 
@@ -16,7 +16,18 @@ _DETECTION_COLUMNS = (
 )
 _FINDING_COLUMNS = (
     *("id", "verdict", "turn_deg", "lift_mm", "units", "x", "y", "z", "source", "reason"),
-    *("cause", "sigma_turn_deg", "sigma_lift_mm", "pass", "part", "sound"),
+    *(
+        "cause",
+        "sigma_turn_deg",
+        "sigma_lift_mm",
+        "pass",
+        "part",
+        "sound",
+        "stretch",
+        "extent_x",
+        "extent_y",
+        "extent_z",
+    ),
 )
 
 
@@ -26,7 +37,7 @@ def write_detections(path: Path, results: Iterable[Result]) -> None:
 
 
 def write_findings(path: Path, summaries: Iterable[PassSummary]) -> None:
-    """For each pass, a row for each bolt, worst first. One that got no verdicts has a row that says why."""
+    """For each pass, a row for each bolt, worst first, and each change. One without verdicts has a row for why."""
     _write(path, _FINDING_COLUMNS, (row for summary in summaries for row in _findings(summary)))
 
 
@@ -39,6 +50,9 @@ def _findings(summary: PassSummary) -> Iterator[Mapping[str, Any]]:
         sigma = {f"sigma_{name}": value for name, value in vars(seen.finding.sigma).items()}
         place = {**_spread("", seen.finding.center), "units": summary.reference.units, "source": seen.source}
         yield {**whole, **vars(seen.finding), **sigma, **place}
+    for each in summary.changes:
+        place = {**_spread("", each.center), **_spread("extent_", each.extent), "units": summary.reference.units}
+        yield {**whole, **place, "verdict": each.change, "reason": change_name(each), "stretch": each.stretch}
 
 
 def _detections(result: Result) -> Iterator[Mapping[str, Any]]:

@@ -36,16 +36,23 @@ def box(center: np.ndarray, axes: np.ndarray, extent: np.ndarray) -> np.ndarray:
     return center + (corners[_BOX_PATH] * extent) @ axes
 
 
-def annotate(picture: Image.Image, view: View, marks: Sequence[Mark], legend: Mapping[str, Colour]) -> Image.Image:
+def annotate(
+    picture: Image.Image, view: View, marks: Sequence[Mark], legend: Mapping[str, Colour], caption: str = ""
+) -> Image.Image:
     """Earlier marks get the better places for their labels. A label with no room is left out."""
     layer = Image.new("RGBA", (picture.width * _FINE, picture.height * _FINE))
-    draw, font = ImageDraw.Draw(layer), ImageFont.load_default(_FINE * max(13, picture.width // 80))
+    draw, font = (
+        ImageDraw.Draw(layer),
+        ImageFont.load_default(_FINE * max(13, picture.width // (100 if caption else 80))),
+    )
     outlines = [view.project(mark.outline)[:, :2] * _FINE for mark in marks]
     taken = [(*line.min(axis=0), *line.max(axis=0)) for line in outlines]
     for mark, line in zip(marks, outlines, strict=True):
-        draw.line(line.ravel().tolist(), mark.colour, 2 * _FINE, joint="curve")
-    labels = _footer(draw, font, layer.size, view, legend)
+        draw.line(line.ravel().tolist(), mark.colour, _FINE * (1 + bool(mark.label)), joint="curve")
+    labels = _footer(draw, font, layer.size, view, legend, caption)
     for mark, around in zip(marks, taken, strict=True):
+        if not mark.label:
+            continue
         _, _, width, height = font.getbbox(mark.label + "g")
         place = _free_place(around, (width + 0.4 * height, 1.5 * height), taken, labels, layer.size)
         if place is None:
@@ -81,11 +88,14 @@ def _footer(
     size: tuple[int, int],
     view: View,
     legend: Mapping[str, Colour],
+    caption: str,
 ) -> list[Box]:
-    """The legend on the left and a scale bar on the right. Returns the room that they take."""
+    """A caption and the legend on the left, and a scale bar on the right. Returns the room that they take."""
     unit = font.getbbox("Hg")[3]
     x, y = 1.2 * unit, size[1] - unit
     draw.rectangle((0, y - unit, *size), (*BACKGROUND, 235))
+    draw.text((x, y), caption, _TEXT, font, anchor="lm")
+    x += font.getlength(caption) + 2 * unit * bool(caption)
     for text, colour in legend.items():
         draw.ellipse((x, y - 0.35 * unit, x + 0.7 * unit, y + 0.35 * unit), colour)
         draw.text((x + 1.1 * unit, y), text, _TEXT, font, anchor="lm")

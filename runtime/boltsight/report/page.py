@@ -18,14 +18,16 @@ from boltsight.cloud import Cloud
 from boltsight.inference import Model
 from boltsight.inspection import Verdicts
 from boltsight.reference import Reference
+from boltsight.reference.heads import MeasuredHead
 from boltsight.report import words
-from boltsight.report.picture import close_up, reference_picture, scan_picture
+from boltsight.report.part_picture import close_up, reference_picture
+from boltsight.report.picture import scan_picture
 from boltsight.report.rows import detection_rows
 from boltsight.result import Result
 from boltsight.station import PassSummary
 
-# A pass over a train has thousands of sound bolts. Those past this many get a row but no pictures.
-_MOST_SOUND_CLOSE_UPS = 60
+# A train has thousands of bolts. Past so many sound ones, or so many of a pass in all, they get a row but no pictures.
+_MOST_SOUND_CLOSE_UPS, _MOST_CLOSE_UPS = 60, 300
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
     autoescape=True,
@@ -96,20 +98,21 @@ def write_inspection_page(
 
 
 def _bolts(reference: Reference, verdicts: Verdicts, most_sound: int) -> list[dict[str, Any]]:
-    bolts, sound = [], 0
+    bolts, sound = list[dict[str, Any]](), 0
     for seen in verdicts.worst_first:
         bolt, head, pictures = reference.by_id.get(seen.finding.id), seen.in_reference, None
         sound += seen.finding.verdict == "ok"
-        if sound <= most_sound:
-            before = head.patch if len(head.patch) else _around(reference.surface.points, head.center, head.width)
+        if sound <= most_sound and len(bolts) < _MOST_CLOSE_UPS:
+            before = head.patch.unpacked() if len(head.patch) else _around(reference, head)
             pictures = [_embedded(close_up(points, head)) if len(points) else None for points in (before, seen.patch)]
         limits = bolt.limits if bolt and bolt.limits != reference.limits else None
         bolts.append({"seen": seen, "finding": seen.finding, "pictures": pictures, "limits": limits})
     return bolts
 
 
-def _around(points: np.ndarray, center: np.ndarray, width: float) -> np.ndarray:
-    return points[np.linalg.norm(points - center, axis=1) < 2 * width]
+def _around(reference: Reference, head: MeasuredHead) -> np.ndarray:
+    offsets = reference.surface.about(head.center[None], 2 * head.width).points - head.center
+    return offsets[np.linalg.norm(offsets, axis=1) < 2 * head.width]
 
 
 def _embedded(picture: Image.Image) -> str:

@@ -1,40 +1,27 @@
-"""Pictures of a scan with what was found in it, of a reference, and of one bolt."""
+"""Pictures of a scan with what was found in it."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from boltsight import geometry
 from boltsight.bolts.pose import basis_about
 from boltsight.cloud import Cloud
 from boltsight.errors import InputError
-from boltsight.inspection import Inspection, Verdicts
-from boltsight.inspection.merging import WORST_FIRST
-from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
-from boltsight.reference.surface import SURFACE_VOXEL_MM
 from boltsight.report.marks import Mark, annotate, box, ring
 from boltsight.report.render import BACKGROUND, STEEL, Colour, View, look_along, render
-from boltsight.report.words import bolt_name, change, counted
-from boltsight.result import Finding, Result
+from boltsight.report.words import bolt_name, counted
+from boltsight.result import Result
 
 SIZE = (1400, 900)
 
-VERDICT_COLOURS: Mapping[str, Colour] = {
-    "ok": (70, 200, 140),
-    "loose": (255, 176, 46),
-    "missing": (255, 84, 96),
-    "unseen": (110, 170, 255),
-    "unexpected": (206, 130, 255),
-}
-_BOLT: Colour = (255, 186, 70)
+BOLT: Colour = (255, 186, 70)
 _OBJECTS: Sequence[Colour] = ((86, 180, 255), (90, 214, 150), (255, 128, 140), (196, 150, 255), (80, 214, 220))
 _NAMELESS: Colour = (214, 200, 160)
 _MOST_NAMELESS = 12
-_SAMPLE, _MOST_SPREAD = 20_000, 300_000
+_SAMPLE = 20_000
 
 
 def check_picture_path(path: Path) -> None:
@@ -42,77 +29,24 @@ def check_picture_path(path: Path) -> None:
         raise InputError(f"{path}: a picture's name must end in .png, .jpg or .webp")
 
 
-def scan_picture(cloud: Cloud, result: Result, inspection: Inspection | None = None) -> Image.Image:
-    """With an inspection, bolts are coloured by verdict."""
+def scan_picture(cloud: Cloud, result: Result) -> Image.Image:
     heads = [MeasuredHead.of(bolt, cloud) for bolt in result.bolts or ()]
     colours = np.full((len(cloud.points), 3), STEEL, np.uint8)
     marks, legend = _object_marks(cloud, result, colours)
-    if inspection:
-        placed = [(seen.finding, seen.in_scan) for seen in inspection.observations if seen.in_scan]
-        marks, legend = _verdict_marks(placed), _verdict_legend(inspection.findings)
-        colours[:] = STEEL
-        _paint_verdicts(cloud.points, placed, colours)
-    elif result.bolts is not None and (heads or not marks):
-        legend = {counted(len(heads), "bolt"): _BOLT, **legend}
+    if result.bolts is not None and (heads or not marks):
+        legend = {counted(len(heads), "bolt"): BOLT, **legend}
         for place, (bolt, head) in enumerate(zip(result.bolts, heads, strict=True), 1):
-            colours[np.searchsorted(cloud.rows, bolt.rows)] = _BOLT
-            marks.insert(place - 1, Mark(_ring_around(head), _BOLT, f"{place}  {bolt_name(bolt)}"))
+            colours[np.searchsorted(cloud.rows, bolt.rows)] = BOLT
+            marks.insert(place - 1, Mark(ring_around(head), BOLT, f"{place}  {bolt_name(bolt)}"))
     if not len(cloud.points):
         return Image.new("RGB", SIZE, BACKGROUND)
-    body = _body(cloud.points)
-    if result.objects and not heads and not inspection:
+    body = body_of(cloud.points)
+    if result.objects and not heads:
         axes, body = _scene_axes(cloud, result), _near_marks(body, marks)
     else:
-        axes = _part_axes(body, heads, _sensor(cloud))
-    view = _view(body, axes, marks)
+        axes = part_axes(body, heads, _sensor(cloud))
+    view = view_of(body, axes, marks)
     return annotate(render(cloud.points, view, colours), view, marks, legend)
-
-
-def reference_picture(reference: Reference, verdicts: Verdicts | None = None) -> Image.Image:
-    """The reference's bolts with their ids: as they were stored, or coloured by a pass's verdicts."""
-    heads = [bolt.head for bolt in reference.bolts]
-    points = _drawn_points(reference)
-    colours = np.full((len(points), 3), STEEL, np.uint8)
-    if verdicts:
-        placed = [(seen.finding, seen.in_reference) for seen in verdicts.observations]
-        marks, legend = _verdict_marks(placed), _verdict_legend(verdicts.findings)
-        _paint_verdicts(points, placed, colours)
-    else:
-        marks = [Mark(_ring_around(b.head), _BOLT, f"{b.id}  {bolt_name(b.head)}") for b in reference.bolts]
-        for head in heads:
-            colours[head.holds(points)] = _BOLT
-        legend, doubt = {counted(len(heads), "bolt"): _BOLT}, VERDICT_COLOURS["missing"]
-        if vacant := reference.vacancies:
-            marks += [Mark(ring(s.center, s.axis, 1.5 * s.radius), doubt, f"{s.kind}?") for s in vacant]
-            legend[f"{counted(len(vacant), 'place')} to check"] = doubt
-    body = _body(reference.surface.points)
-    view = _view(body, _part_axes(body, heads, None), marks)
-    return annotate(render(points, view, colours), view, marks, legend)
-
-
-def close_up(points: np.ndarray, head: MeasuredHead, size: int = 260) -> Image.Image:
-    """One bolt's place, nearly from above. The same `head` gives the same view, so that two passes can be compared."""
-    _, up, axis = basis_about(head.axis)
-    view = View(
-        head.center - 0.3 * head.depth * axis, look_along(axis - 0.25 * up, up), size / 2.3 / head.width, (size, size)
-    )
-    # Lighter with height, so that the hexagon's outline stands out from a seat that faces the same way.
-    rise = np.clip(1 + head.to_local(points)[:, 2:] / head.depth, 0, 1)
-    return render(points, view, (0.75 + 0.7 * rise) * STEEL)
-
-
-def _drawn_points(reference: Reference) -> np.ndarray:
-    """The patches; and wherever there is none, the coarse surface, each of its points spread over its voxel."""
-    surface = reference.surface
-    patches = np.concatenate(reference.patches)
-    across = np.cross(surface.normals, np.eye(3, dtype=np.float32)[np.abs(surface.normals).argmin(axis=1)])
-    across /= np.linalg.norm(across, axis=1, keepdims=True)
-    sides = np.stack([across, np.cross(surface.normals, across)], axis=1)
-    count = int(np.clip(np.sqrt(_MOST_SPREAD / len(surface.points)), 1, 5))
-    steps = (np.array(list(np.ndindex(count, count))) - (count - 1) / 2) / count * 1.15 * SURFACE_VOXEL_MM
-    spread = (surface.points[:, None] + steps.astype(np.float32) @ sides).reshape(-1, 3)
-    uncovered = geometry.Index(patches).nearest(spread, 1, max(1.5, 1.5 * reference.spacing))[0] < 0
-    return np.concatenate([patches, spread[uncovered.all(axis=1)]])
 
 
 def _object_marks(cloud: Cloud, result: Result, colours: np.ndarray) -> tuple[list[Mark], dict[str, Colour]]:
@@ -132,30 +66,11 @@ def _object_marks(cloud: Cloud, result: Result, colours: np.ndarray) -> tuple[li
     return marks, legend | ({f"{len(things) - len(marks)} unknown": _NAMELESS} if crowded and not result.bolts else {})
 
 
-def _verdict_marks(placed: Sequence[tuple[Finding, MeasuredHead]]) -> list[Mark]:
-    marks = []
-    for finding, head in sorted(placed, key=lambda pair: WORST_FIRST.index(pair[0].verdict)):
-        label = f"{finding.id}  {finding.verdict}" + (f"  {change(finding)}" if finding.verdict == "loose" else "")
-        marks.append(Mark(_ring_around(head), VERDICT_COLOURS[finding.verdict], label))
-    return marks
-
-
-def _paint_verdicts(points: np.ndarray, placed: Sequence[tuple[Finding, MeasuredHead]], colours: np.ndarray) -> None:
-    for finding, head in placed:
-        near = np.flatnonzero(np.abs(points[:, 0] - head.center[0]) < 2 * head.width)
-        colours[near[head.holds(points[near])]] = VERDICT_COLOURS[finding.verdict]
-
-
-def _verdict_legend(findings: Sequence[Finding]) -> dict[str, Colour]:
-    counts = Counter[str](finding.verdict for finding in findings)
-    return {f"{counts[verdict]} {verdict}": colour for verdict, colour in VERDICT_COLOURS.items() if counts[verdict]}
-
-
-def _ring_around(head: MeasuredHead) -> np.ndarray:
+def ring_around(head: MeasuredHead) -> np.ndarray:
     return ring(head.center - 0.6 * head.depth * head.axis, head.axis, 0.92 * head.width)
 
 
-def _body(points: np.ndarray) -> np.ndarray:
+def body_of(points: np.ndarray) -> np.ndarray:
     """A sample without the strays, which would shrink everything else."""
     sample = points[:: max(1, len(points) // _SAMPLE)].astype(np.float64)
     low, high = np.quantile(sample, [0.01, 0.99], axis=0, method="nearest")
@@ -171,7 +86,7 @@ def _near_marks(body: np.ndarray, marks: Sequence[Mark]) -> np.ndarray:
     return body[((body > low - slack) & (body < high + slack)).all(axis=1)]
 
 
-def _view(body: np.ndarray, axes: np.ndarray, marks: Sequence[Mark]) -> View:
+def view_of(body: np.ndarray, axes: np.ndarray, marks: Sequence[Mark]) -> View:
     return View.fitted(np.concatenate([body, *(mark.outline for mark in marks)]), axes, SIZE, margin=48)
 
 
@@ -180,7 +95,7 @@ def _sensor(cloud: Cloud) -> np.ndarray:
     return cloud.from_input((0, 0, 0)) if cloud.viewpoint is None else cloud.viewpoint
 
 
-def _part_axes(body: np.ndarray, heads: Sequence[MeasuredHead], sensor: np.ndarray | None) -> np.ndarray:
+def part_axes(body: np.ndarray, heads: Sequence[MeasuredHead], sensor: np.ndarray | None) -> np.ndarray:
     """From the side that the bolts face, leaning enough to show their height, with the long side across."""
     middle = body.mean(axis=0)
     spread = (body - middle).T @ (body - middle)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from boltsight.inspection.merging import WORST_FIRST
-from boltsight.report.words import bolt_name, number, position
-from boltsight.result import Finding, Result
+from boltsight.report.words import bolt_name, change_name, number, position
+from boltsight.result import Change, Finding, Result
+
+_MOST_FINDINGS = 24
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,23 @@ def detection_rows(result: Result) -> list[Rows]:
     return [rows for rows in (bolts, objects) if rows.cells]
 
 
-def finding_rows(findings: Sequence[Finding]) -> Rows:
-    """Worst first."""
-    return Rows(
+def finding_rows(findings: Sequence[Finding], changes: Sequence[Change], units: str | None) -> list[Rows]:
+    """Worst first. Of a long list, the sound bolts and those outside the scan are left out."""
+    if len(findings) > _MOST_FINDINGS:
+        findings = [each for each in findings if each.verdict != "ok" and each.cause not in ("outside", "unaligned")]
+    bolts = Rows(
         ("id", "verdict", "turn °", "lift mm", "reason"),
         [
-            (found.id, found.verdict, number(found.turn_deg, "+z.1f"), number(found.lift_mm, "+z.2f"), found.reason)
-            for found in sorted(findings, key=lambda finding: WORST_FIRST.index(finding.verdict))
+            (f.id + _within(f), f.verdict, number(f.turn_deg, "+z.1f"), number(f.lift_mm, "+z.2f"), f.reason)
+            for f in sorted(findings, key=lambda finding: WORST_FIRST.index(finding.verdict))
         ],
     )
+    things = Rows(
+        ("change", f"center ({units})", f"extent ({units})"),
+        [(change_name(c) + _within(c), position(c.center, units), position(c.extent, units)) for c in changes],
+    )
+    return [rows for rows in (bolts, things) if rows.cells]
+
+
+def _within(each: Finding | Change) -> str:
+    return f" ({each.stretch})" if each.stretch else ""

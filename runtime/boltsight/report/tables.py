@@ -1,6 +1,8 @@
 """Results for a terminal."""
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -8,16 +10,17 @@ from rich.table import Table
 from rich.text import Text
 
 from boltsight.errors import printable
+from boltsight.formats.wire.results import parse_verdicts
 from boltsight.reference import Reference
 from boltsight.report.rows import Rows, detection_rows, finding_rows
-from boltsight.report.words import bolt_name, frame_name, outcome, pass_name, position, shortfalls, tally
+from boltsight.report.words import bolt_name, counted, frame_name, outcome, pass_name, position, shortfalls, tally
 from boltsight.result import Result
-from boltsight.station import PassSummary
 
 _VERDICT_STYLES = {
     "ok": "green",
     "loose": "bold yellow",
     "missing": "bold red",
+    "unlocked": "yellow",
     "unseen": "blue",
     "unexpected": "magenta",
 }
@@ -27,6 +30,8 @@ def result_line(result: Result) -> str:
     line = f"{frame_name(result)}: {outcome(result)}"
     if result.inspection:
         line += f"; {tally(Counter[str](finding.verdict for finding in result.inspection))}"
+    if result.changes:
+        line += f"; {counted(len(result.changes), 'change')}"
     if result.warning:
         line += f"; {result.warning}"
     if "total" in result.timings_ms:
@@ -35,17 +40,17 @@ def result_line(result: Result) -> str:
 
 
 def result_view(result: Result) -> RenderableType:
-    tables = detection_rows(result) + ([finding_rows(result.inspection)] if result.inspection else [])
+    tables = detection_rows(result) + finding_rows(result.inspection or (), result.changes or (), result.units)
     return Group(Text(result_line(result), "bold" if result.status == "ok" else "bold red"), *map(_table, tables))
 
 
-def summary_view(summary: PassSummary) -> RenderableType:
-    """Where no frame was inspected, there are no verdicts worth listing."""
-    told = {name: count for name, count in summary.counts.items() if count and not name.startswith("frames")}
-    line = "; ".join([tally(told) if summary.frames else "nothing was inspected", *shortfalls(summary.to_dict())])
-    name = pass_name(summary.pass_label, summary.part_label)
-    counts = Text(printable(f"{name}: {line}" if name else line), "bold green" if summary.sound else "bold red")
-    return Group(_table(finding_rows(summary.findings)), counts) if summary.frames else counts
+def summary_view(summary: Mapping[str, Any]) -> RenderableType:
+    """Of a summary as it is published. Where no frame was inspected, there are no verdicts worth listing."""
+    told = {name: count for name, count in summary["counts"].items() if count and not name.startswith("frames")}
+    frames, name = summary["counts"]["frames"], pass_name(summary["pass"], summary["part"])
+    line = "; ".join([tally(told) if frames else "nothing was inspected", *shortfalls(summary)])
+    counts = Text(printable(f"{name}: {line}" if name else line), "bold green" if summary["sound"] else "bold red")
+    return Group(*map(_table, finding_rows(*parse_verdicts(summary), summary["units"]) if frames else ()), counts)
 
 
 def reference_view(reference: Reference) -> RenderableType:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from boltsight.fasteners import SIZES
-from boltsight.result import Finding, Result, Vector
+from boltsight.result import Change, Finding, Result, Vector
 
 
 class Named(Protocol):
@@ -34,6 +34,10 @@ def position(vector: Vector, units: str | None) -> str:
 def change(finding: Finding) -> str:
     parts = ((finding.turn_deg, "{:+z.0f}°"), (finding.lift_mm, "{:+z.2f} mm"))
     return "  ".join(form.format(value) for value, form in parts if value is not None)
+
+
+def change_name(each: Change) -> str:
+    return f"{'something' if each.label == 'unknown' else each.label} {each.change}"
 
 
 def frame_name(result: Result) -> str:
@@ -79,4 +83,6 @@ def shortfalls(summary: Mapping[str, Any]) -> list[str]:
 
 
 def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in counts.items())
+    return ", ".join(
+        counted(count, "change") if name == "changes" else f"{count} {name}" for name, count in counts.items()
+    )

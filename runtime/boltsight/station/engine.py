@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,16 +10,18 @@ from boltsight.config import Config
 from boltsight.errors import NO_MEMORY, InputError
 from boltsight.frame import Frame
 from boltsight.inference.driver import NO_DRIVER
-from boltsight.inspection import inspect, load_reference
+from boltsight.inspection import Inspector, load_reference
 from boltsight.inspection.alignment import Misfit
-from boltsight.inspection.site_search import warm_up
+from boltsight.inspection.rehearsal import rehearse
+from boltsight.inspection.searched import Poses
 from boltsight.pipeline import Pipeline, PreparedFrame, timed
 from boltsight.reference import Reference
 from boltsight.result import Result
-from boltsight.station.tickets import Examined, failed
+from boltsight.station.outcomes import Examined, failed
 
 BEHIND = "the daemon is behind the scanner"
 NO_REFERENCE = "the header names no part, and there is no default reference"
+ADRIFT = "it shows nothing that lies on the reference"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +29,18 @@ class Engine:
     pipeline: Pipeline
     #: By part. That under None is for frames that name none, and for all frames while no part is listed.
     references: Mapping[str | None, Reference] = field(default_factory=dict)
+    poses: Poses = field(default_factory=dict)
 
     @classmethod
     def load(cls, config: Config) -> Self:
         paths = config.inspection.paths
         if paths and config.task == "objects":
             raise InputError("an inspection needs bolts, but the task is objects")
+        if not paths and config.task == "inspect":
+            raise InputError("the task is inspect, but there is no inspection.reference and no inspection.parts")
         pipeline, options = config.pipeline(), config.read_options()
-        loaded = {path: load_reference(path, pipeline, options) for path in dict.fromkeys(paths.values())}
-        return cls(pipeline, {part: loaded[path] for part, path in paths.items()})
+        loaded = {path: load_reference(path, pipeline, options, config.poses) for path in dict.fromkeys(paths.values())}
+        return cls(pipeline, {part: loaded[path] for part, path in paths.items()}, config.poses)
 
     @property
     def models(self) -> dict[str, dict[str, str]]:
@@ -60,7 +66,7 @@ class Engine:
     def warm_up(self) -> None:
         self.pipeline.warm_up()
         if self.references:
-            warm_up()
+            rehearse(self.pipeline, set(self.references.values()), self.poses)
 
     def knows(self, part: str | None) -> bool:
         """Once parts are listed, an unknown one is refused: the default might fit it well enough to mislead."""
@@ -69,38 +75,52 @@ class Engine:
     def reference_for(self, part: str | None) -> Reference | None:
         return self.references.get(part, self.references.get(None)) if self.knows(part) else None
 
-    def examine(self, frame: Frame, behind: bool = False) -> Examined:
-        """Search a frame, and inspect it against its part's reference. Nothing is raised."""
+    def inspector(self, part: str | None, *, alone: bool = False) -> Inspector | None:
+        reference = self.reference_for(part)
+        return Inspector(self.pipeline, reference, self.poses, alone=alone) if reference else None
+
+    def examine(
+        self, frame: Frame, inspector: Inspector | None, behind: bool, turn: AbstractContextManager[None]
+    ) -> Examined:
+        """Search a frame, place it in its `turn` among the inspector's, and inspect it. Nothing is raised."""
         try:
-            return self._examine(frame, behind)
+            return self._examine(frame, inspector, behind, turn)
         except InputError as error:
             return failed(frame, str(error))
         except Exception as error:
             cause = NO_MEMORY if isinstance(error, MemoryError) else repr(error)
             return replace(failed(frame, f"detection failed: {cause}"), crash=traceback.format_exc())
 
-    def _examine(self, frame: Frame, behind: bool) -> Examined:
-        reference, skip = self.reference_for(frame.tags.part), {}
+    def _examine(
+        self, frame: Frame, inspector: Inspector | None, behind: bool, turn: AbstractContextManager[None]
+    ) -> Examined:
+        skip = {}
         if behind and len(self.pipeline.models) > 1:
             skip["objects"] = BEHIND
-        if self.references and reference is None:
+        if self.references and inspector is None:
             skip["inspection"] = NO_REFERENCE
         result = self.pipeline.search(prepared := self.pipeline.prepare(frame), skip=skip)
-        if reference is None or is_end_mark(frame):
+        if inspector is None or is_end_mark(frame):
             return Examined(result, prepared=prepared)
         with timed(timings := dict[str, float](), "inspection"):
-            examined = self._inspect(prepared, result, reference)
+            examined = _inspect(inspector, prepared, result, turn)
         timings["total"] = round(result.timings_ms["total"] + timings["inspection"], 2)
         return replace(examined, result=replace(examined.result, timings_ms={**result.timings_ms, **timings}))
 
-    def _inspect(self, prepared: PreparedFrame, result: Result, reference: Reference) -> Examined:
-        try:
-            inspection = inspect(self.pipeline, prepared, result, reference)
-        except InputError as error:
-            return Examined(replace(result, status="error", error=str(error)), misfit=isinstance(error, Misfit))
-        return Examined(
-            replace(result, inspection=inspection.findings, warning=inspection.warning), inspection, prepared
-        )
+
+def _inspect(
+    inspector: Inspector, prepared: PreparedFrame, result: Result, turn: AbstractContextManager[None]
+) -> Examined:
+    try:
+        inspection = inspector.inspect(prepared, result, turn)
+    except InputError as error:
+        return Examined(replace(result, status="error", error=str(error)), misfit=isinstance(error, Misfit))
+    if not (inspection.placed or inspection.observations):
+        return Examined(replace(result, skipped={**result.skipped, "inspection": ADRIFT}), inspection, prepared)
+    findings, changes = inspection.in_units(result.units)
+    return Examined(
+        replace(result, inspection=findings, changes=changes, warning=inspection.warning), inspection, prepared
+    )
 
 
 def is_end_mark(frame: Frame) -> bool:

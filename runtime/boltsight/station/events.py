@@ -6,9 +6,10 @@ from typing import Any
 
 from boltsight.inspection import Verdicts
 from boltsight.reference import Reference
-from boltsight.result import Finding, published
+from boltsight.result import Change, Finding, published
+from boltsight.station.outcomes import Examined
 from boltsight.station.state import Ended, PassState, SenderState
-from boltsight.station.tickets import Examined, Ticket
+from boltsight.station.tickets import Ticket
 from boltsight.tags import Label
 
 
@@ -56,6 +57,10 @@ class PassSummary:
         return self.verdicts.findings if self.verdicts else []
 
     @property
+    def changes(self) -> Sequence[Change]:
+        return self.verdicts.changes if self.verdicts else []
+
+    @property
     def counts(self) -> dict[str, int]:
         return (self.verdicts or Verdicts(())).counts | {"frames": self.frames, "frames_lost": self.frames_lost}
 
@@ -66,7 +71,7 @@ class PassSummary:
 
     @property
     def sound(self) -> bool:
-        return self.is_whole and all(finding.verdict == "ok" for finding in self.findings)
+        return self.is_whole and not self.changes and all(finding.verdict == "ok" for finding in self.findings)
 
     def to_dict(self) -> dict[str, Any]:
         reference, warning = self.reference, self.verdicts and self.verdicts.warning
@@ -87,6 +92,7 @@ class PassSummary:
             **({"error": self.error} if self.error else {}),
             "counts": self.counts,
             "profiles_lost": self.profiles_lost,
+            "changes": self.verdicts and published(self.changes),
             "inspection": self.verdicts and published(self.findings),
         }
 

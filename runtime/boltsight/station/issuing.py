@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from boltsight.formats.arrivals import in_file
+from boltsight.formats.wire.header import STACKED
+from boltsight.formats.wire.profiles import MAX_SENDERS
 from boltsight.frame import Frame
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event, FrameDone
 from boltsight.station.line import Line
-from boltsight.station.passes import Pass, Passes
+from boltsight.station.outcomes import dropped, failed
+from boltsight.station.passes import Pass, Passes, ScannerRun
 from boltsight.station.seams import Seams
 from boltsight.station.tally import Tally, unknown_part
-from boltsight.station.tickets import Ticket, dropped, failed
+from boltsight.station.tickets import Ticket
+from boltsight.station.turns import Turn
 
 NEVER_ARRIVED = "never arrived"
 
@@ -32,6 +36,7 @@ class Stake:
 class Issuer:
     def __init__(self, line: Line, passes: Passes, dispatch: Callable[[Ticket], None]) -> None:
         self._line, self._passes, self._dispatch, self._seams = line, passes, dispatch, Seams()
+        self._runs: dict[object, ScannerRun] = {}
         #: The file that is being read, which results and errors then name.
         self.file: str | None = None
 
@@ -39,7 +44,23 @@ class Issuer:
         if not engine.knows(message.tags.part):
             return self.refusal(message, unknown_part(message.header["part"]), stake)
         frame = self._as_read(message)
-        return self._put(Ticket(frame, partial(engine.examine, frame)), message, stake)
+        run = self._run_of(message, engine, stake.own)
+        run.last = Turn(partial(engine.examine, frame, run.inspector), run.last, failed(frame, "it was given up"))
+        return self._put(Ticket(frame, run.last), message, stake)
+
+    def _run_of(self, message: Frame, engine: Engine, own: Pass | None) -> ScannerRun:
+        """That of its sender in its pass. Outside a pass, only frames that are stacked from profiles go together."""
+        stacked, part = message.header.get(STACKED), message.tags.part
+        if not (own or stacked):
+            return ScannerRun(engine.inspector(part, alone=True))
+        # The frames of several files follow each other, though each has its file as its source.
+        key = None if message.source == self.file else message.source, message.tags.sensor, part
+        runs = own.runs if own else self._runs
+        if key not in runs or (not own and stacked and stacked["first"]):
+            runs[key] = ScannerRun(engine.inspector(part))
+        if len(runs) > MAX_SENDERS:
+            del runs[next(iter(runs))]
+        return runs[key]
 
     def refusal(self, message: Frame, cause: str, stake: Stake) -> Ticket:
         frame = self._as_read(message.without_points)
@@ -69,8 +90,8 @@ class Issuer:
         for other in stake.others:
             self._passes.changing(other).suspect(message.tags.part, examined)
         result = self._seams.once((message.source, message.tags.sensor), examined.result)
-        if examined.inspection and not own:
-            result = replace(result, inspection=examined.inspection.all_findings)
+        if examined.inspection and result.inspection is not None and not own:
+            result = replace(result, inspection=examined.inspection.in_units(result.units, listing_all=True)[0])
         if file and result.error:
             result = replace(result, error=f"{file}: {result.error}")
         return [FrameDone(ticket, replace(examined, result=result), in_pass=own is not None)]

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Concatenate, ParamSpec
 
 from boltsight.frame import Frame
+from boltsight.inspection import Inspector
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event
 from boltsight.station.line import Line
 from boltsight.station.state import Ended, PassState, SenderKey
 from boltsight.station.tally import Tally
+from boltsight.station.turns import Turn
 from boltsight.tags import Label
 
 Arguments = ParamSpec("Arguments")
@@ -21,6 +23,14 @@ CARRIED_ON_NS = 600 * _SECOND
 # A pass that had its flag waits this long for more: from its other sensors, or after a late frame.
 _LATE_NS = 1 * _SECOND
 _MAX_OPEN, _MAX_ENDED = 256, 10_000
+
+
+@dataclass(eq=False)
+class ScannerRun:
+    """One scanner's frames over one part."""
+
+    inspector: Inspector | None
+    last: Turn | None = None
 
 
 @dataclass(eq=False)
@@ -41,6 +51,7 @@ class Pass:
     #: All that have sent to it, and those of them that have flagged its end.
     senders: set[SenderKey] = field(default_factory=set)
     finished: set[SenderKey] = field(default_factory=set)
+    runs: dict[object, ScannerRun] = field(default_factory=dict)
 
     @property
     def id(self) -> str | None:
@@ -132,6 +143,7 @@ class Passes:
     def end(self, own: Pass, how: Ended, at_ns: int) -> None:
         assert own.id is not None
         self._before_end(own.id)
+        own.runs.clear()
         own.ended = "flag" if own.flagged else how
         own.carried_on_until_ns = at_ns + (self.timeout_ns if own.flagged else max(CARRIED_ON_NS, self.timeout_ns))
         self._ended[own.id] = self.open.pop(own.id)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from boltsight.frame import Units
+from boltsight.result import Change
 from boltsight.tags import Label
 
 #: A topic and a sensor. Either is None where it does not tell senders apart.
@@ -22,6 +23,16 @@ class PartState:
     #: Frames that named this part and were not inspected, and whether any of them did not align.
     lost: int = 0
     misfit: bool = False
+    #: Frames that were not all on the reference. They are lost, unless the others have gone over the `whole` of it.
+    adrift: int = 0
+    whole: bool = False
+    #: The senders whose frames still fit in several places.
+    undecided: list[SenderKey] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+
+    @property
+    def frames_lost(self) -> int:
+        return self.lost + self.adrift * (not self.whole)
 
 
 @dataclass

@@ -149,7 +149,10 @@ class Station:
         sender.sends_profiles, sender.excused = is_profile(message), 0
         if not sender.sends_profiles:
             return self._issue(message, own, named_its_part)
-        self._issue_stacked(self._stacker.add(message, arrival.received_ns, arrival.stacking))
+        stacking = arrival.stacking
+        if (own.engine if own else self.engine).pipeline.task == "inspect":  # only the search needs an overlap
+            stacking = stacking.model_copy(update={"overlap_mm": 0.0})
+        self._issue_stacked(self._stacker.add(message, arrival.received_ns, stacking))
         return None
 
     def _refuse(self, message: Frame, cause: str, sender: SenderTrack, stake: Stake) -> Ticket:

@@ -10,13 +10,13 @@ from boltsight.formats.wire.header import STACKED
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.inspection import Merger, Observation
 from boltsight.reference import Limits, Reference
-from boltsight.reference.heads import NO_POINTS, USUAL_WIDTH_MM, MeasuredHead
-from boltsight.reference.surface import PartSurface
+from boltsight.reference.heads import USUAL_WIDTH_MM, MeasuredHead
+from boltsight.reference.surface import TiledSurface
 from boltsight.result import ALARMS, Finding
 from boltsight.station.engine import NO_REFERENCE, Engine
 from boltsight.station.events import PassSummary
+from boltsight.station.outcomes import Examined
 from boltsight.station.state import Ended, PartState, PassState, SenderKey
-from boltsight.station.tickets import Examined
 from boltsight.tags import Label
 
 # These have a field of their own in a summary, or describe only one frame.
@@ -35,7 +35,7 @@ class Tally:
         self._mergers = [self._restored(part, (findings or {}).get(at, ())) for at, part in enumerate(state.parts)]
         self._changed: dict[int, dict[str, Finding]] = {}
         self._is_news = state.ended is None
-        # By sender: stacked frames in a row that failed, all of which the next one may hold.
+        # By sender: stacked frames in a row that were adrift, all of which the next one may hold.
         self._to_retry: dict[SenderKey, int] = {}
 
     def take_changed(self) -> dict[int, list[Finding]]:
@@ -72,25 +72,32 @@ class Tally:
 
     def add(self, frame: Frame, examined: Examined, named_its_part: bool) -> None:
         """A frame of this pass, whatever became of it."""
-        at, sender = self._place(frame.tags.part), (frame.source, frame.tags.sensor)
+        at, sender = (
+            self._place(frame.tags.part),
+            (frame.source if STACKED in frame.header else None, frame.tags.sensor),
+        )
         held = self._to_retry.pop(sender, 0) * frame.header.get(STACKED, {}).get("holds_last", False)
         if at is None or not (examined.inspection or named_its_part):
             self.lose(1)
-        elif examined.inspection:
-            part, taken = self.state.parts[at], self._mergers[at].add(examined.inspection)
-            part.frames, part.lost = part.frames + 1, part.lost - held
+        elif inspection := examined.inspection:
+            part, taken = self.state.parts[at], self._mergers[at].add(inspection)
+            part.frames, part.whole = part.frames + inspection.placed, part.whole or inspection.whole
+            part.adrift += inspection.adrift - held * inspection.placed
+            part.undecided = [each for each in part.undecided if each != sender] + [sender] * inspection.undecided
+            part.changes = self._mergers[at].changes
             self._changed.setdefault(at, {}).update({each.finding.id: each.finding for each in taken})
+            if not inspection.placed:
+                self._to_retry[sender] = held + inspection.adrift
         else:
             self.state.parts[at].lost += 1
-            self._to_retry[sender] = held + 1
         if at is not None:
             self.state.parts[at].misfit |= examined.misfit
         self._is_news = True
 
     def suspect(self, part: str | None, examined: Examined) -> None:
         """A frame that names no pass, from a sender in this one. It counts against it unless it shows nothing amiss."""
-        findings = examined.inspection.findings if examined.inspection else None
-        if findings is not None and not any(each.verdict in ALARMS for each in findings):
+        findings = examined.result.inspection
+        if findings is not None and not (examined.result.changes or any(each.verdict in ALARMS for each in findings)):
             return
         if part is None or not self._engine.knows(part):
             self.lose(1)
@@ -159,9 +166,11 @@ class Tally:
             key=(self.state.key, at),
             part_label=part.label,
             reference=merger.reference,
-            verdicts=merger.verdicts("unaligned" if part.misfit else "outside"),
+            verdicts=merger.verdicts(
+                "unaligned" if part.misfit or part.undecided or part.frames_lost > part.lost else "outside"
+            ),
             frames=part.frames,
-            frames_lost=whole.frames_lost + part.lost,
+            frames_lost=whole.frames_lost + part.frames_lost,
         )
 
     def _place(self, name: str | None) -> int | None:
@@ -173,9 +182,9 @@ class Tally:
         if reference is None or reference.sha256 != part.reference_sha256:
             self.state.broken = True
         if reference is None:
-            gone = part.reference_name, part.units, np.zeros(3), PartSurface(NO_POINTS), 0.0, Limits(), ()
+            gone = part.reference_name, part.units, np.zeros(3), TiledSurface(), 0.0, Limits(), ()
             reference = Reference(*gone, sha256=part.reference_sha256)
-        return Merger(reference, (Observation(each, _head_of(each, reference)) for each in findings))
+        return Merger(reference, (Observation(each, _head_of(each, reference)) for each in findings), part.changes)
 
 
 def unknown_part(label: Label) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from boltsight.station import Ticket
-from boltsight.station.tickets import Examined, dropped, failed
+from boltsight.station.outcomes import Examined, dropped, failed
 
 QUEUE_FULL = "the queue was full"
 #: Small frames and refusals have a cost that is not their points', so their number is bounded too.

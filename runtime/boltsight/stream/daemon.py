@@ -237,7 +237,8 @@ class Daemon:
         self._publish()
         self._outlet.finish()
         self._publisher.store()
-        totals = {key: self._status()[key] for key in ("received", "ok", "error", "dropped", "missed", "passes")}
+        status = self._status()
+        totals = {key: status[key] for key in ("received", "ok", "error", "dropped", "missed", "passes")}
         (logs.error if fault else logs.info)("stopped", fault=fault, **totals)
         return FAILED if fault else 0
 

@@ -82,7 +82,7 @@ class Publisher:
     def _send_frame(self, done: FrameDone) -> None:
         result = done.examined.result
         # No summary will repeat what a frame outside of any pass has found.
-        alarm = not done.in_pass and bool(_alarming(result.inspection or ()))
+        alarm = not done.in_pass and bool(result.changes or _alarming(result.inspection or ()))
         message = self.outlet.publish(DETECTIONS, result.to_dict(), alarm=alarm)
         if reply := self.replies.pop(done.ticket, None):
             reply(message)

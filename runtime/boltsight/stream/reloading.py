@@ -8,7 +8,18 @@ from boltsight.config import Config
 from boltsight.errors import InputError
 from boltsight.station import Engine
 
-_RELOADED = {"task", "device", "threads", "invalid_markers", "files", "bolts", "objects", "gpu", "inspection"}
+_RELOADED = {
+    "task",
+    "device",
+    "threads",
+    "invalid_markers",
+    "files",
+    "bolts",
+    "objects",
+    "gpu",
+    "inspection",
+    "sensors",
+}
 
 
 def load_engine(get_config: Callable[[], Config], when_done: Callable[[], None]) -> Future[tuple[Config, Engine]]:

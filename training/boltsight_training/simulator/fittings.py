@@ -41,8 +41,8 @@ def sunk(rng: Generator, fastener: Fastener, clear: float) -> tuple[Fastener, li
     )
 
 
-def locking_wire(rng: Generator, first: Fastener, second: Fastener) -> Solid:
-    diameter = rng.uniform(0.8, 2.6)
+def locking_wire(rng: Generator, first: Fastener, second: Fastener, thinnest: float = 0.8) -> Solid:
+    diameter = rng.uniform(thinnest, 2.6)
     # It enters through the flats, below the top face and clear of a cap's recess.
     start, end = (
         (each.T_part_top @ (0, 0, -max(diameter / 2 + 0.3, each.head * rng.uniform(0.2, 0.6)), 1))[:3]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from boltsight.errors import InputError
 from boltsight.formats.arrivals import Arrival
-from boltsight.formats.heightmap import CAMERA, depth_points, grid_points
+from boltsight.formats.heightmap import CAMERA, depth_points, grid_heights, grid_points
 from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
 from boltsight.formats.unnamed import MOST_COLUMNS
@@ -20,6 +20,7 @@ from boltsight.formats.wire.bare import unpack_pointcloud2, unpack_raw
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
 from boltsight.formats.wire.header import Header, Part, check, identify, numbers, plain, topic_of, vector
 from boltsight.formats.wire.packed import unpack_msgpack, unpack_open3d
+from boltsight.formats.wire.profiles import ProfileBlock
 from boltsight.formats.wire_options import PICKLE_REFUSED, Triple, WireOptions
 from boltsight.frame import MAX_POINTS, Frame, Units, Vector
 from boltsight.yaml_file import Strict
@@ -76,7 +77,8 @@ class Decoder:
             intrinsics = self._intrinsics(array, header)
             points = self._unprojected(array, header, intrinsics) if intrinsics else self._points(array, header)
             viewpoint = vector(header, "viewpoint") or (CAMERA if intrinsics else self._viewpoint)
-            return replace(known, points=points, units=header.get("units") or self._units, viewpoint=viewpoint)
+            frame = replace(known, points=points, units=header.get("units") or self._units, viewpoint=viewpoint)
+            return self._as_block(frame, header) if points.ndim == 3 else frame
         except InputError as error:
             known = known or identify(topic_of(parts[0]) if len(parts) > 2 else None, {})
             raise BadMessage(PICKLE_REFUSED if any(map(is_pickle, parts)) else str(error), known) from None
@@ -118,7 +120,9 @@ class Decoder:
             return self._scaled(array, header)
         if content == "profile":
             return self._profile(array, header)
-        raise InputError(f"content must be 'points', 'height_map' or 'profile', not {content!r:.40}")
+        if content == "profiles":
+            return self._profiles(array, header)
+        raise InputError(f"content must be 'points', 'height_map', 'profile' or 'profiles', not {content!r:.40}")
 
     def _table(self, array: np.ndarray) -> np.ndarray:
         if array.ndim not in (2, 3) or not 3 <= array.shape[-1] <= MOST_COLUMNS:
@@ -131,11 +135,29 @@ class Decoder:
 
     def _scaled(self, heights: np.ndarray, header: Header) -> np.ndarray:
         check_count(heights.size, self._max_points)
+        return grid_points(heights, *self._grid(header), self._invalid(header))
+
+    def _profiles(self, heights: np.ndarray, header: Header) -> np.ndarray:
+        check_count(heights.size, self._max_points)
+        scale, offset = self._grid(header)
+        z = grid_heights(heights, scale, offset, self._invalid(header))
+        if not z.size:
+            return np.empty((0, 3))
+        points = np.empty((*z.shape, 2), np.float32)
+        points[..., 0], points[..., 1] = np.arange(z.shape[1]) * scale[0] + offset[0], z
+        return points
+
+    def _as_block(self, frame: Frame, header: Header) -> ProfileBlock:
+        scale, offset = self._grid(header)
+        own = {entry.name: getattr(frame, entry.name) for entry in fields(frame)}
+        return ProfileBlock(**own, step=scale[1], first_y=offset[1])
+
+    def _grid(self, header: Header) -> tuple[Vector, Vector]:
         if (scale := vector(header, "scale") or self._options.scale) is None:
             raise InputError(
                 "heights need a scale [x, y, z], in the header or as wire.scale; a depth image, intrinsics"
             )
-        return grid_points(heights, scale, vector(header, "offset") or self._options.offset, self._invalid(header))
+        return scale, vector(header, "offset") or self._options.offset
 
     def _intrinsics(self, array: np.ndarray, header: Header) -> tuple[float, ...] | None:
         """Only for a grid. Beside points, that key merely describes the camera."""

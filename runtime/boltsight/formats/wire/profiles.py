@@ -1,11 +1,12 @@
-"""Single profiles become overlapping frames."""
+"""Profiles, singly or in blocks, become overlapping frames."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from boltsight.errors import InputError
+from boltsight.formats.heightmap import ScaledFrame
 from boltsight.formats.wire.header import STACKED, numbers
 from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import MM_PER_UNIT, UNKNOWN_UNITS, Frame
@@ -17,16 +18,26 @@ _MAX_PROFILES = 50_000
 _REVERSAL_MM = 10.0
 # A number that goes back by more than this starts a new run. Less is a profile that was overtaken.
 _OVERTAKEN_BY = 16
+# Up to here float32 holds a y to 0.01 mm, and twice as many frames fit in the queue.
+_FLOAT32_MM = 250_000.0
+
+
+@dataclass(frozen=True, eq=False)
+class ProfileBlock(ScaledFrame):
+    """Its `points` are (rows, columns, 2) of x and z. The y of a run's first row is `first_y`."""
+
+    step: float = 0.0
+    first_y: float = 0.0
 
 
 def is_profile(message: Frame) -> bool:
-    return message.points.shape[1] == 2
+    return message.points.shape[-1] == 2
 
 
 def fault_of(profile: Frame, options: ProfileOptions) -> str | None:
     """What keeps a profile from being stacked."""
     try:
-        if _given_y(profile) is None and options.step_mm is None:
+        if _given_y(profile) is None and options.step_mm is None and not isinstance(profile, ProfileBlock):
             return "a profile needs a y in its header, or wire.profiles.step_mm in the config"
     except InputError as error:
         return str(error)
@@ -41,7 +52,7 @@ class Stacker:
         self._runs: dict[tuple[str | None, str | None], _Run] = {}
 
     def add(self, profile: Frame, received_ns: int, options: ProfileOptions) -> list[Frame]:
-        """`profile.points` is (N, 2): x and z, and it has no fault. Returns the frames that it completes."""
+        """`profile.points` is (N, 2) of x and z, or a block of those, and has no fault. Returns the frames it ends."""
         y, sender, frames = _given_y(profile), (profile.source, profile.tags.sensor), []
         if sender not in self._runs and len(self._runs) == MAX_SENDERS:
             frames += self._runs.pop(next(iter(self._runs))).cut(final=True)
@@ -78,6 +89,10 @@ def _given_y(profile: Frame) -> float | None:
     return given[0] if given else None
 
 
+def _rows(message: Frame) -> int:
+    return len(message.points) if message.points.ndim == 3 else 1
+
+
 class _Run:
     """The profiles of one sender while it travels one way."""
 
@@ -89,7 +104,7 @@ class _Run:
         self._oldest_new: Frame | None = None
         self._seam: float | None = None
         self._added = self._new = self._points = self._heading = self.idle_ns = 0
-        self._holds_last = False
+        self._holds_last = self._is_cut_short = False
 
     def goes_on_with(self, profile: Frame, y: float | None) -> bool:
         last = self.last
@@ -104,39 +119,53 @@ class _Run:
             return abs(y - self._ys[-1]) * self._mm
         if len(self._ys) < 2:
             return math.inf
-        return (missing + 1) * abs(self._ys[-1] - self._ys[0]) * self._mm / (len(self._ys) - 1)
+        return (missing * _rows(self.last) + 1) * abs(self._ys[-1] - self._ys[0]) * self._mm / (len(self._ys) - 1)
 
     def add(self, profile: Frame, y: float | None, received_ns: int) -> list[Frame]:
+        is_block, last = isinstance(profile, ProfileBlock), self.last
+        step = profile.step if isinstance(profile, ProfileBlock) else (self._options.step_mm or 0) / self._mm
+        # What is missing is taken to have been as long as the message before it.
+        if self._added and profile.seq is not None and last.seq is not None:
+            self._added += (profile.seq - last.seq - 1) * _rows(last)
         if y is None:
-            first = self._first.seq
-            steps = self._added if profile.seq is None or first is None else profile.seq - first
-            y = steps * (self._options.step_mm or 0) / self._mm
-        self.last, self._added = profile, self._added + 1
+            y = self._added * step + (self._first.first_y if isinstance(self._first, ProfileBlock) else 0)
+        self.last, self._added = profile, self._added + _rows(profile)
         # A scanner that stands still repeats one line. That adds nothing, and counts as being idle.
-        if self._ys and y == self._ys[-1]:
+        if self._ys and y == self._ys[-1] and not is_block:
             return []
-        full = self._points + len(profile.points) > self._max_points or len(self._ys) >= _MAX_PROFILES
-        frames = self.cut(final=False) if full else []
-        self._ys.append(y)
-        self._lines.append(profile.points)
-        self._points, self.idle_ns = self._points + len(profile.points), received_ns + int(self._options.idle_s * 1e9)
-        self._oldest_new, self._new = self._oldest_new or profile, self._new + 1
-        travel_mm = (y - self._ys[0]) * self._mm
-        if not self._heading and abs(travel_mm) > _REVERSAL_MM:
-            self._heading = 1 if travel_mm > 0 else -1
-        return frames + (self.cut(final=False) if abs(travel_mm) >= self._options.frame_mm else [])
+        self.idle_ns, frames = received_ns + int(self._options.idle_s * 1e9), list[Frame]()
+        for row, line in enumerate(profile.points if is_block else [profile.points]):
+            if self._points + len(line) > self._max_points or len(self._ys) >= _MAX_PROFILES:
+                frames += self.cut(final=False)
+            self._ys.append(y + row * step)
+            self._lines.append(line)
+            self._oldest_new, self._new, self._points = (
+                self._oldest_new or profile,
+                self._new + 1,
+                self._points + len(line),
+            )
+            travel_mm = (self._ys[-1] - self._ys[0]) * self._mm
+            if not self._heading and abs(travel_mm) > _REVERSAL_MM:
+                self._heading = 1 if travel_mm > 0 else -1
+            if abs(travel_mm) >= self._options.frame_mm:
+                frames += self.cut(final=False)
+        return frames
 
     def cut(self, *, final: bool) -> list[Frame]:
         """The frame so far. It reports from the last seam to the next; a final one, to its end.
 
         If the run goes on after a final frame, the next one holds all of it, as it may have been too short to align.
         """
-        if (first := self._oldest_new) is None:
+        if (first := self._oldest_new or (self.last if final and self._is_cut_short else None)) is None:
             return []
-        ys, lines = np.array(self._ys), np.concatenate(self._lines)
-        points = np.column_stack((lines[:, 0], np.repeat(ys, list(map(len, self._lines))), lines[:, 1]))
-        # Once it has a y, the (0, 0) of no return would no longer be known for what it is.
-        points[(lines[:, 0] == 0) & (lines[:, 1] == 0), 2] = np.nan
+        ys = np.array(self._ys)
+        is_small = isinstance(first, ProfileBlock) and abs(ys).max() * self._mm < _FLOAT32_MM
+        points = np.empty((self._points, 3), np.float32 if is_small else np.float64)
+        np.concatenate(self._lines, out=points[:, ::2])
+        points[:, 1] = np.repeat(ys, list(map(len, self._lines)))
+        if not isinstance(first, ProfileBlock):
+            # Once it has a y, the (0, 0) of no return would no longer be known for what it is.
+            points[(points[:, 0] == 0) & (points[:, 2] == 0), 2] = np.nan
         overlap = int(np.argmax(np.abs(ys - ys[-1]) * self._mm <= self._options.overlap_mm))
         # A frame that was cut for its size still has to make room.
         start = 0 if final else max(overlap, len(ys) // 2)
@@ -145,12 +174,13 @@ class _Run:
         header = {key: value for key, value in self.last.header.items() if key != "y"}
         header[STACKED] = {
             "count": self._new,
-            "first": first is self._first,
+            "first": not (self._is_cut_short or self._holds_last),
+            "last": final,
             "span_y": span,
             "holds_last": self._holds_last,
         }
         viewpoint = first.viewpoint and (first.viewpoint[0], float(ys.mean()), first.viewpoint[2])
-        self._seam, self._holds_last = self._seam if final else seam, final
+        self._seam, self._holds_last, self._is_cut_short = self._seam if final else seam, final, not final
         self._ys, self._lines, self._oldest_new, self._new = self._ys[start:], self._lines[start:], None, 0
         self._points = sum(map(len, self._lines))
-        return [replace(first, points=points, viewpoint=viewpoint, header=header)]
+        return [Frame(points, first.units, first.source, first.seq, first.stamp_ns, viewpoint, header)]

@@ -5,11 +5,11 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from boltsight.errors import InputError
-from boltsight.result import SCHEMA, Bolt, DetectedObject, Finding, FindingSigma, Result, Uncertainty
+from boltsight.result import SCHEMA, Bolt, Change, DetectedObject, Finding, FindingSigma, Result, Uncertainty
 
 DETECTIONS, STATUS, PASS, RECEIPT = b"detections", b"status", b"pass", b"received"
 
-Record = TypeVar("Record", Result, Bolt, DetectedObject, Finding, FindingSigma, Uncertainty)
+Record = TypeVar("Record", Result, Bolt, Change, DetectedObject, Finding, FindingSigma, Uncertainty)
 
 
 def parse_result(body: Mapping[str, Any]) -> Result:
@@ -20,9 +20,18 @@ def parse_result(body: Mapping[str, Any]) -> Result:
         "bolts": lambda item: _record(Bolt, {**item, "sigma": _record(Uncertainty, item["sigma"])}),
         "objects": lambda item: _record(DetectedObject, item),
         "inspection": _finding,
+        "changes": _change,
     }
     parsed = {name: list(map(parse, body[name])) for name, parse in lists.items() if body.get(name) is not None}
     return _record(Result, {**body, **parsed})
+
+
+def parse_verdicts(summary: Mapping[str, Any]) -> tuple[list[Finding], list[Change]]:
+    return list(map(_finding, summary["inspection"] or ())), list(map(_change, summary["changes"] or ()))
+
+
+def _change(item: Mapping[str, Any]) -> Change:
+    return _record(Change, {**item, "center": tuple(item["center"]), "extent": tuple(item["extent"])})
 
 
 def _finding(item: Mapping[str, Any]) -> Finding:

@@ -9,9 +9,10 @@ from boltsight.bolts.pose import Pose
 from boltsight.errors import InputError
 from boltsight.fasteners import SIZES
 from boltsight.frame import Frame
+from boltsight.inspection.drafting import with_patch
 from boltsight.pipeline import Pipeline
 from boltsight.reference import storage
-from boltsight.reference.heads import MeasuredHead, Site
+from boltsight.reference.heads import MeasuredHead, Site, points_of
 from boltsight.reference.places import Places
 from boltsight.reference.record import Expected, Reference
 
@@ -29,7 +30,7 @@ def open_reference(path: Path, pipeline: Pipeline) -> Reference:
             raise InputError(f"{path}: {bolts[twin].id} and {entry.id} are in the same place")
         head, measured = take_head(unclaimed, place), True
         if head is None:
-            head, measured = _added(_as_typed(entry, place.center, stored, path), sites, pipeline)
+            head, measured = _added(_as_typed(entry, place.center, stored, path), sites, pipeline, stored.spacing)
         listed.add(head := replace(head, size=entry.size or head.size))
         bolts[head] = Expected(entry.id, head, entry.limits(stored.limits), measured)
     return replace(stored, bolts=list(bolts.values()), struck_out=list(unclaimed))
@@ -48,21 +49,32 @@ def _as_typed(entry: storage.Entry, position: np.ndarray, stored: Reference, pat
     """What the line does not say is taken from the nearest head."""
     (like,) = stored.landmarks.nearest(position, 1)
     radius = SIZES[entry.size].flats[0] / 2 if entry.size else like.radius
-    gap = float(np.sqrt(stored.surface.index.nearest(position[None])[1][0, 0]))
-    if gap > _OFF_THE_PART_MM + 2 * radius:
-        raise InputError(f"{path}: {entry.id} is {gap:.0f} mm from the part; is its center in {stored.units}?")
+    reach_mm = _OFF_THE_PART_MM + 2 * radius
+    if not stored.surface.about(position[None], reach_mm).reaches(position[None], reach_mm)[0]:
+        raise InputError(
+            f"{path}: {entry.id} is over {reach_mm:.0f} mm from the part; is its center in {stored.units}?"
+        )
     return MeasuredHead(position, like.axis, radius, posed=False)
 
 
-def _added(typed: MeasuredHead, sites: Places[Site], pipeline: Pipeline) -> tuple[MeasuredHead, bool]:
+def _added(typed: MeasuredHead, sites: Places[Site], pipeline: Pipeline, spacing: float) -> tuple[MeasuredHead, bool]:
     """A bolt that the search did not find: measured now if its points were kept, and else only placed."""
     site = next((site for site in sites.about(typed) if site.is_under(typed)), None)
     if site is None:
         return typed, False
     if site.kind == "other" and len(site.patch):
-        cloud = (prepared := pipeline.prepare(Frame(site.patch, "mm"))).cloud
-        if bolt := pipeline.measure(prepared, Pose(cloud.from_input(typed.center), site.axis, typed.radius)):
-            return replace(MeasuredHead.of(bolt, cloud), center=np.array(bolt.center), patch=site.patch), True
+        head = _measured(replace(typed, axis=site.axis), site, points := points_of(site), pipeline)
+        return with_patch(head, (points - head.center).astype(np.float32), spacing), True
     # A hole or stud gives the place more exactly than a typed position does.
     on_axis = site.center if site.kind in ("empty hole", "bare stud") else typed.center
     return replace(typed, center=on_axis, axis=site.axis), False
+
+
+def _measured(typed: MeasuredHead, site: Site, points: np.ndarray, pipeline: Pipeline) -> MeasuredHead:
+    """Where it is of no kind that the detector knows, its surface still says where its top is."""
+    cloud = (prepared := pipeline.prepare(Frame(points, "mm"))).cloud
+    if bolt := pipeline.measure(prepared, Pose(cloud.from_input(typed.center), site.axis, typed.radius)):
+        return replace(MeasuredHead.of(bolt, cloud), center=np.array(bolt.center))
+    x, y, z = site.to_local(points).T
+    height = float(np.median(z[np.hypot(x, y) < 0.8 * typed.radius]))
+    return replace(typed, center=site.center + height * site.axis, height=height)

@@ -1,0 +1,104 @@
+"""What a metre of a train costs as the train grows. It simulates its own passes, and each step has a new process."""
+
+import json
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.scenes import Scene
+from benchmarks.timing import table
+from boltsight.config import load_config
+from boltsight.formats import read_frames
+from boltsight.formats.feed import read_arrivals
+from boltsight.formats.recording import Recorder
+from boltsight.inspection import make_reference
+from boltsight.reference import save_reference
+from boltsight.station import Engine, PassSummary, Station, Ticket
+from boltsight_training.simulator import Scanner
+from boltsight_training.simulator.rolling import Motion, Roll
+from boltsight_training.simulator.vehicles import random_vehicle
+
+_METRES = (20, 200)
+_SCANNER = Scanner((0.7, 0.8), triangulation_deg=14, noise=0.04, glare=0.001)
+_LATER = Motion(1.1, wobble=0.15, lead_mm=400, backward=True, aside_mm=4, sway_mm=3, bounce_mm=1.5, lean_deg=0.4)
+# A height is stored as its steps of so many mm from so far under the floor.
+_STEP_MM, _UNDER_MM = 0.01, 100.0
+
+
+def measure(_: Scene) -> Iterator[str]:
+    rows = []
+    with tempfile.TemporaryDirectory() as name:
+        for metres in _METRES:
+            (folder := Path(name, str(metres))).mkdir()
+            with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+                points = max(
+                    pool.map(_record, *zip(*((folder, metres, later) for later in (False, True)), strict=True))
+                )
+            (bolts, making_s), making_mb = _alone(_commission, folder)
+            (verdicts, seconds), mb = _alone(_inspect, folder)
+            ratio = seconds / metres / (rows[0][4] / 1000) if rows else 1.0
+            rows.append(
+                [
+                    metres,
+                    bolts,
+                    making_s,
+                    making_mb,
+                    1000 * seconds / metres,
+                    ratio,
+                    points / seconds / 1e6,
+                    mb,
+                    verdicts,
+                ]
+            )
+    header = ["metres", "bolts", "making, s", "MB", "a pass, ms a metre", "ratio", "million points/s", "MB", "verdicts"]
+    yield table("A train", header, rows)
+
+
+def _record(folder: Path, metres: int, later: bool) -> int:
+    """Returns its points. Both trains are made of the same eight designs."""
+    train = random_vehicle(np.random.default_rng(1), 1000 * metres, sizes=("M10", "M12", "M12"))
+    roll, points = Roll(train, _LATER if later else Motion(), _SCANNER, np.random.default_rng(int(later))), 0
+    header = {"content": "profiles", "scale": (*_SCANNER.pitch, _STEP_MM), "offset": (roll.offset[0], 0, -_UNDER_MM)}
+    with Recorder(folder / ("later.mcap" if later else "first.mcap")) as recorder:
+        for seq, (block, following) in enumerate(pairwise(chain(roll.blocks(), [None]))):
+            steps = np.nan_to_num((block + _UNDER_MM) / _STEP_MM).clip(0).astype(np.uint16)
+            told = {"dtype": "uint16", "shape": steps.shape, "units": "mm", "seq": seq, "pass_end": following is None}
+            recorder.write([b"scan", json.dumps(header | told | {"pass": "A"}).encode(), steps.tobytes()], seq)
+            points += np.count_nonzero(steps)
+    return points
+
+
+def _alone(step: Callable[[Path], object], folder: Path) -> tuple[object, int]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak_mb, step, folder).result()
+
+
+def _with_peak_mb(step: Callable[[Path], object], folder: Path) -> tuple[object, int]:
+    return step(folder), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 // 10**6
+
+
+def _commission(folder: Path) -> tuple[int, float]:
+    pipeline, start = load_config(None, {"task": "bolts"}).pipeline(), time.perf_counter()
+    save_reference(made := make_reference(pipeline, read_frames(folder / "first.mcap")), folder / "train.yaml")
+    return len(made.bolts), time.perf_counter() - start
+
+
+def _inspect(folder: Path) -> tuple[str, float]:
+    def work(ticket: Ticket) -> None:
+        if ticket.work:
+            ticket.settle(ticket.work(False).without_points)
+
+    config = load_config(None, {"task": "inspect", "inspection": {"reference": folder / "train.yaml"}})
+    (engine := Engine.load(config)).warm_up()
+    start, feed = time.perf_counter(), read_arrivals([folder / "later.mcap"], config.read_options())
+    (summary,) = (event for event in Station(engine, config, work).run(feed) if isinstance(event, PassSummary))
+    seconds, said = time.perf_counter() - start, Counter(finding.verdict for finding in summary.findings)
+    return ", ".join([*(f"{n:,} {word}" for word, n in said.most_common()), f"{len(summary.changes)} changes"]), seconds

@@ -1,0 +1,125 @@
+"""Locking wire and split pins: thin things that stand out from a stored head, and reach away from it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+
+from boltsight import geometry
+from boltsight.bolts.tops import distances_from_axis
+from boltsight.inspection.comparing import reliefs
+from boltsight.inspection.comparing.reliefs import median
+from boltsight.inspection.comparing.template import KEPT_TEMPLATES, Template
+
+Lock = Literal["there", "gone", "hidden"]
+
+
+@dataclass(frozen=True)
+class _Rules:
+    #: It stands over the head's counterparts by this many mm, radii and standard deviations of the noise.
+    rise_mm: float = 1.2
+    rise: float = 0.12
+    rise_sigmas: float = 6.0
+    #: Both its sides are lower at this many mm from a point of it, and this many radii more.
+    half_width_mm: float = 2.6
+    half_width: float = 0.12
+    #: Its points are this many cells apart at most, and so many times that along it, where glare breaks it.
+    gap_cells: float = 2.2
+    gap_along: float = 3.0
+    #: It ends beyond so many radii, which a glint on the top does not. It runs outward for so many, and so many times
+    #: the gap more that a shadow leaves between it and the head. The corner of a neighbour does not.
+    ends: float = 1.05
+    runs: float = 0.35
+    runs_a_gap: float = 1.0
+    #: A split pin's eye and legs lie close to their nut. A neighbour's end beyond so many radii.
+    pin_runs: float = 0.15
+    pin_ends: float = 2.05
+    #: A wire floats: most of it is higher than this share of its top. A glint rises from the seat.
+    floats: float = 0.5
+    #: One that does not reach to within so many radii of the axis spans less than this, seen from there.
+    #: A neighbour's wire that runs past spans more.
+    touches: float = 1.15
+    widest_deg: float = 55.0
+    least_points: int = 10
+    #: Of a piece, this share has to be seen; and it is gone where this share of that is.
+    seen_share: float = 0.1
+    gone_share: float = 0.7
+    #: What lies this many mm over it hides it.
+    covered_mm: float = 4.0
+
+
+_RULES = _Rules()
+_AROUND = np.array([(np.cos(turn), np.sin(turn), 0) for turn in np.arange(12) * np.pi / 6])
+
+
+def lock_of(template: Template, scan: np.ndarray, spacing: float) -> Lock | None:
+    """None where it never had one. `scan` is laid on the template."""
+    least_rise = max(_RULES.rise_mm, _RULES.rise * template.radius, _RULES.rise_sigmas * template.noise)
+    if not (pieces := _pieces(template, least_rise)):
+        return None
+    tops, states = reliefs.tops_of(scan, template.lock_reach, template.top_cell), set[Lock]()
+    for piece, rise in pieces:
+        own, near = (reliefs.heights_at(each, tops.cell_mm, piece, np.zeros((1, 3)))[0] for each in tops[:2])
+        # A point whose own cell is low and a neighbour's high says nothing: that may be the lock, the head or a stray.
+        slack, over = max(0.7 * least_rise, rise / 2), own - piece[:, 2]
+        there = np.count_nonzero((over > -slack) & (over < _RULES.covered_mm))
+        gone = np.count_nonzero((own > -np.inf) & (near - piece[:, 2] <= -slack))
+        if there + gone < max(_RULES.least_points / 2, _RULES.seen_share * len(piece)):
+            states.add("hidden")
+        elif gone <= _RULES.gone_share * (there + gone):
+            states.add("there")
+        else:
+            # A faster pass has only its rows farther apart, and a thin wire can lie between two.
+            is_thick = _thickness(piece, template.spacing) > spacing**2 / template.spacing
+            states.add("gone" if is_thick else "hidden")
+    return "gone" if "gone" in states else "there" if "there" in states else "hidden"
+
+
+def _thickness(piece: np.ndarray, spacing: float) -> float:
+    """Along the travel, at least."""
+    columns = np.floor(piece[:, 0] / (2 * spacing))
+    return float(np.median([np.ptp(piece[columns == each, 1]) for each in np.unique(columns)]))
+
+
+@lru_cache(maxsize=KEPT_TEMPLATES)
+def _pieces(template: Template, least_rise: float) -> list[tuple[np.ndarray, float]]:
+    """The points of each, and how far they stand out."""
+    points, rises = (each[template.rises > least_rise] for each in (template.points, template.rises))
+    if len(points) < _RULES.least_points:
+        return []
+    moves = _AROUND * (_RULES.half_width_mm + _RULES.half_width * template.radius)
+    beside = reliefs.heights_at(template.tops.own, template.top_cell, points, moves)
+    is_lower, is_seen = beside < points[:, 2] - least_rise, beside > -np.inf
+    is_thin = (is_lower[:6] & is_lower[6:] & (is_seen[:6] | is_seen[6:])).any(axis=0)
+    points, rises = (each[is_thin | (distances_from_axis(points) < template.radius)] for each in (points, rises))
+    if len(points) < _RULES.least_points:
+        return []
+    labels = geometry.euclidean_clusters(_drawn_in(points, template.radius), _RULES.gap_cells * template.top_cell)
+    pieces = (labels == label for label in np.flatnonzero(np.bincount(labels) >= _RULES.least_points))
+    is_clear = distances_from_axis(points) > template.reach
+    return [
+        (points[piece & is_clear if (piece & is_clear).sum() >= _RULES.least_points else piece], median(rises[piece]))
+        for piece in pieces
+        if _is_a_lock(template, points[piece], rises[piece])
+    ]
+
+
+def _drawn_in(points: np.ndarray, radius: float) -> np.ndarray:
+    """Beyond the head, nearer to the axis."""
+    out = np.maximum(distances_from_axis(points), radius)
+    shares = (radius + (out - radius) / _RULES.gap_along) / out
+    return np.column_stack([points[:, :2] * shares[:, None], points[:, 2]]).astype(np.float32)
+
+
+def _is_a_lock(template: Template, points: np.ndarray, rises: np.ndarray) -> bool:
+    out, plan = distances_from_axis(points) / template.radius, points[:, :2] @ (1, 1j)
+    gap, is_pin = max(0.0, out.min() - template.reach / template.radius), template.head.kind == "castle_nut"
+    runs_out = np.ptp(out) > (_RULES.pin_runs if is_pin else _RULES.runs) + _RULES.runs_a_gap * gap
+    if not runs_out or out.max() <= _RULES.ends:
+        return False
+    if is_pin:
+        return bool(out.max() < _RULES.pin_ends)
+    low, high = np.quantile(rises[out > _RULES.ends], (0.25, 0.9))
+    leads_away = out.min() < _RULES.touches or np.ptp(np.angle(plan / plan.mean(), deg=True)) < _RULES.widest_deg
+    return bool(leads_away and low > _RULES.floats * high)

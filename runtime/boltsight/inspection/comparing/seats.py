@@ -1,0 +1,100 @@
+"""Whether a scan has looked through the place of a head. All points are in that head's frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from boltsight.bolts.tops import distances_from_axis
+from boltsight.inspection.comparing import reliefs
+from boltsight.inspection.comparing.reliefs import SECTORS, median
+from boltsight.inspection.comparing.template import Template
+from boltsight.reference.heads import MeasuredHead
+
+
+@dataclass(frozen=True)
+class _Zones:
+    """Lengths are in radii."""
+
+    #: Where every head has metal: outside any stud or recess, and within its flats.
+    clear_of_middle: float = 0.74
+    within_flats: float = 0.92
+    #: Within every hole and stud.
+    middle: float = 0.45
+    #: Where its seat is looked for. What stood this many mm over that, as a flange does, is the head's too.
+    around: tuple[float, float] = (1.3, 2.0)
+    raised_mm: float = 1.0
+    #: A point lies under the stored surface by this share of that one's height, and at least this much.
+    lower_share: float = 0.5
+    least_drop: float = 0.1
+    #: And by so many standard deviations of the stored heights, which are large at an edge.
+    clear_sigmas: float = 2.0
+    #: The lowest that a head can be of which nothing is known.
+    lowest_head: float = 0.5
+
+
+@dataclass(frozen=True)
+class _Support:
+    #: Beside a head that is lost in glare, a scan that is a little out of place shows a crescent of seat in fewer.
+    least_sectors: int = 6
+    least_points: int = 6
+    #: A sector counts with this share of the points of the ring within the flats, of so many at most.
+    sector_share: float = 0.25
+    most_points: float = 400.0
+    #: And fewer than this share as many points are where the head was, or over it.
+    standing_share: float = 0.25
+
+
+_ZONES, _SUPPORT = _Zones(), _Support()
+# In mm. With the head gone, little is left to place the scan by, and its stud could stand where the nut did.
+_SHIFTS = 1.5 * np.array([(x, y, 0) for x in (0, -1, 1) for y in (0, -1, 1) if x or y], np.float32)
+
+
+def head_is_gone(template: Template, scan: np.ndarray, spacing: float) -> bool:
+    head, radius = template.head, template.radius
+    seat = -head.height if head.height else _seat(template.points, radius)
+    scan, inner = (
+        scan[distances_from_axis(scan) < template.reach],
+        _ZONES.clear_of_middle * (head.shape.middle != "solid"),
+    )
+
+    def parted(points: np.ndarray) -> tuple[np.ndarray, int]:
+        """Those that lie under the head's place, and how many stand in it. A washer may have stayed."""
+        (errors, variances), out = reliefs.residuals(points, template.blunt, 0.0), distances_from_axis(points) / radius
+        stood, is_inside = points[:, 2] - errors - seat, out < _ZONES.within_flats
+        was_head = (out > inner) & np.isfinite(errors) & (is_inside | (stood > _ZONES.raised_mm))
+        is_under = errors < -np.maximum(_ZONES.lower_share * stood, _ZONES.least_drop * radius)
+        is_clear = is_under & (errors**2 > _ZONES.clear_sigmas**2 * variances)
+        return points[was_head & is_clear], int(np.count_nonzero(was_head & is_inside & ~is_under))
+
+    under, standing = parted(scan)
+    if standing > len(under):
+        return False
+    return _is_seen_through(under, min(standing, *(parted(scan + shift)[1] for shift in _SHIFTS)), radius, spacing)
+
+
+def shows_hole_or_stud(scan: np.ndarray, radius: float) -> bool:
+    """Whether the middle differs from what lies before and after it along y."""
+    x, y, z = (scan[abs(scan[:, 0]) < _ZONES.middle * radius] / np.array([radius, radius, 1])).T
+    middle, beside = z[np.hypot(x, y) < _ZONES.middle], z[(_ZONES.within_flats < abs(y)) & (abs(y) < _ZONES.around[0])]
+    share = np.pi * _ZONES.middle / (4 * (_ZONES.around[0] - _ZONES.within_flats))
+    return bool(np.count_nonzero(abs(middle - median(beside)) < _ZONES.raised_mm) < share * len(beside) / 2)
+
+
+def seat_is_empty(head: MeasuredHead, scan: np.ndarray, spacing: float) -> bool:
+    """For a head that the reference never saw."""
+    out, z = distances_from_axis(scan) / head.radius, scan[:, 2] - _seat(scan, head.radius)
+    ring, is_low = (out > _ZONES.clear_of_middle) & (out < _ZONES.within_flats), z < _ZONES.lowest_head * head.radius
+    return _is_seen_through(scan[ring & is_low], int(np.sum(ring & ~is_low)), head.radius, spacing)
+
+
+def _seat(points: np.ndarray, radius: float) -> float:
+    out = distances_from_axis(points) / radius
+    return median(points[(_ZONES.around[0] < out) & (out < _ZONES.around[1]), 2])
+
+
+def _is_seen_through(under: np.ndarray, standing: int, radius: float, spacing: float) -> bool:
+    ring = np.pi * (_ZONES.within_flats**2 - _ZONES.clear_of_middle**2) * (radius / spacing) ** 2
+    bearings = (np.arctan2(under[:, 1], under[:, 0]) / (2 * np.pi) * SECTORS % SECTORS).astype(int)
+    sectors = np.bincount(bearings) >= max(1, _SUPPORT.sector_share * min(ring, _SUPPORT.most_points) / SECTORS)
+    is_seen = sectors.sum() >= _SUPPORT.least_sectors and len(under) >= _SUPPORT.least_points
+    return bool(is_seen and standing < _SUPPORT.standing_share * len(under))

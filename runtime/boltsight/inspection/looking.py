@@ -1,0 +1,140 @@
+"""A placed scan against its reference. Only the bolts in view are visited, and only what differs is searched."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boltsight.bolts.pose import Pose
+from boltsight.fasteners import KINDS, SIZES, nearest_size
+from boltsight.frame import Frame
+from boltsight.inspection.changes import Difference, differences, pose_about
+from boltsight.inspection.comparing import PATCH_REACH, Comparison, Reading, compare
+from boltsight.inspection.observations import Inspection, Observation
+from boltsight.inspection.placed import PlacedScan
+from boltsight.inspection.strips import CELL_MM
+from boltsight.inspection.verdicts import Judgement, angle_evidence, judge, unseen
+from boltsight.pipeline import Pipeline
+from boltsight.reference import Expected, Reference
+from boltsight.reference.heads import MeasuredHead
+from boltsight.result import Change
+from boltsight.threads import parallel_map
+
+# A scan that is stretched across a part may be stretched in height by about this share of that, which cannot be seen.
+_HIDDEN_STRETCH = 0.15
+# In widths. Where a bolt's place is less sure than this, the bare metal beside it could pass for its empty seat.
+_PLACED_WITHIN = 0.1
+# A difference could be a fastener up to this width, and if it reaches no farther than so many radii of its area.
+_WIDEST_MM, _ROUNDNESS = 150.0, 3.0
+# In logarithms of the odds: about two more heads at other angles than at their own.
+_ASTRAY = -3.0
+# A glance ends at this, or after so many heads.
+_CONFIRMED, _GLANCED = 5.0, 6
+# Of what its thread implies.
+_LEAST_LIFT_SHARE = 0.4
+_UNPLACED = unseen("unaligned", "the scan's place on the reference is too uncertain there")
+_UNEXPECTED = Judgement("unexpected", "the reference has no bolt here")
+
+
+def look(pipeline: Pipeline, reference: Reference, placed: PlacedScan) -> Inspection:
+    """Unexpected bolts get their ids when inspections are merged."""
+    margin_mm = reference.seats.largest_radius if placed.alignment else 0.0
+    heads = [head for head in placed.within(reference.seats, margin_mm) if placed.has_the_say(head.center)]
+    seen = parallel_map(lambda head: _observe(reference, placed, reference.by_head[head]), heads)
+    observations, changes = [each for each in seen if each], list[Change]()
+    for difference in differences(placed, reference):
+        if difference.is_added and (head := _fastener_in(difference, pipeline, placed)):
+            observations += [_unexpected(head, reference, placed)] * _is_new(head, reference)
+        elif difference.is_high:
+            upright = np.concatenate([difference.outer, difference.inner]) @ pose_about(difference, placed).basis.T
+            changes.append(difference.change(reference, pipeline.name(upright)))
+    evidence = sum(angle_evidence(each.finding, each.in_reference) for each in observations)
+    if placed.halts and evidence < _ASTRAY:
+        observations = [_astray(each, reference) for each in observations if each.finding.id]
+    if placed.halts and evidence <= 0:
+        changes = []
+    return Inspection(observations, changes, reference=reference, evidence=evidence)
+
+
+def glance(reference: Reference, placed: PlacedScan) -> float:
+    """What the angles of a few heads say for its place. It stops once they are clear."""
+    evidence = 0.0
+    for head in placed.within(reference.seats)[:_GLANCED]:
+        if _ASTRAY < evidence < _CONFIRMED and (seen := _observe(reference, placed, reference.by_head[head])):
+            evidence += angle_evidence(seen.finding, head)
+    return evidence
+
+
+def _astray(seen: Observation, reference: Reference) -> Observation:
+    """Heads at other angles just after a halt are likelier the wrong heads than loose ones."""
+    return Observation(_UNPLACED.finding(seen.finding.id, seen.in_reference, reference), seen.in_reference)
+
+
+def _about(head: MeasuredHead, placed: PlacedScan) -> np.ndarray:
+    return placed.about(head, PATCH_REACH * head.radius, (PATCH_REACH + 2) * head.radius)
+
+
+def _observe(reference: Reference, placed: PlacedScan, bolt: Expected) -> Observation | None:
+    """None where it lies beside the scan."""
+    comparison = compare(head := bolt.head, reference.spacing, _about(head, placed), placed.spacing)
+    judgement = _judge(bolt, comparison, placed)
+    if judgement.cause == "hidden" and not placed.surrounds(head):
+        return None
+    finding, patch = judgement.finding(bolt.id, head, reference), comparison.offsets
+    return Observation(finding, head, len(patch), patch, at_a_halt=placed.halts)
+
+
+def _judge(bolt: Expected, found: Comparison, placed: PlacedScan) -> Judgement:
+    head, turn, lifts = bolt.head, found.turn, found.lift
+    if found.state == "blank":
+        return unseen("hidden", "the scan has no points there")
+    is_gone, is_astray = found.state in ("empty", "bare"), placed.sideways_sigma(head) > _PLACED_WITHIN * head.width
+    is_unvouched = found.state == "bare" or (is_gone and placed.halts)
+    if (is_astray and (is_gone or placed.may_slip)) or (is_unvouched and not placed.vouches_for(head)):
+        return _UNPLACED
+    if is_gone:
+        return Judgement("missing", f"its {'stud is bare' if head.shape.middle == 'stud' else 'seat is empty'}")
+    if not bolt.measured:
+        return unseen("no_baseline", "something is there, but the reference has no measurement to compare it with")
+    if found.state == "obscured":
+        return unseen("hidden", "the scan shows too little of it, or something else in its place")
+    if turn:
+        turn = Reading(turn.value, float(np.hypot(turn.sigma, placed.turn_sigma(head.axis))))
+    if (lift := lifts.over_seat) and placed.alignment:
+        hidden = _HIDDEN_STRETCH * placed.alignment.transform.stretch * head.depth
+        lifts = replace(lifts, over_seat=Reading(lift.value, float(np.hypot(lift.sigma, hidden))))
+    judgement = judge(turn, lifts, thread := _thread_pitch(head), bolt.limits, head.symmetry, found.flats, found.lock)
+    return _UNPLACED if placed.halts and _turned_without_lifting(judgement, thread) else judgement
+
+
+def _turned_without_lifting(judgement: Judgement, thread: float | None) -> bool:
+    """As a head seems to that a halt has drawn out of shape."""
+    turn, lift = judgement.turn, judgement.lift
+    if not (judgement.verdict == "loose" and turn and lift and thread):
+        return False
+    return abs(lift.value) < _LEAST_LIFT_SHARE * thread * abs(turn.value) / 360
+
+
+def _thread_pitch(head: MeasuredHead) -> float | None:
+    if head.size:
+        return SIZES[head.size].thread_pitch
+    return nearest_size(head.kind, head.width).thread_pitch if head.kind and head.kind in KINDS else None
+
+
+def _fastener_in(difference: Difference, pipeline: Pipeline, placed: PlacedScan) -> MeasuredHead | None:
+    """The identifying network is shown it as a head of its own area."""
+    around, radius = pose_about(difference, placed), CELL_MM * (len(difference.outer) / np.pi) ** 0.5
+    if around.radius > min(_WIDEST_MM / 2, _ROUNDNESS * radius + 2 * CELL_MM):
+        return None
+    prepared = pipeline.prepare(Frame(placed.about(around, reach := 3 * radius + around.radius, reach), "mm"))
+    top = prepared.cloud.from_input(np.median(difference.outer, axis=0) - around.center)
+    if bolt := pipeline.measure(prepared, Pose(top, around.axis, 0.9 * radius), doubting=True):
+        return replace(MeasuredHead.of(bolt, prepared.cloud), center=around.center + bolt.center)
+    return None
+
+
+def _is_new(head: MeasuredHead, reference: Reference) -> bool:
+    return not any(place.is_at(head) for known in (reference.seats, reference.struck) for place in known.about(head))
+
+
+def _unexpected(head: MeasuredHead, reference: Reference, placed: PlacedScan) -> Observation:
+    return Observation(_UNEXPECTED.finding("", head, reference), head, len(patch := _about(head, placed)), patch)

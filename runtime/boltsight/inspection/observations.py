@@ -1,0 +1,124 @@
+"""What a frame has shown of a reference."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from boltsight.frame import MM_PER_UNIT
+from boltsight.inspection.placed import PlacedScan
+from boltsight.inspection.verdicts import doubted, specimen_doubts, unseen
+from boltsight.reference import Reference
+from boltsight.reference.heads import NO_POINTS, MeasuredHead
+from boltsight.reference.packed import Packed
+from boltsight.reference.transform import rotation_by
+from boltsight.result import Change, Finding
+
+# Where looks differ about a bolt: any that saw it counts for more than one that did not, and then the worst counts.
+_WEIGHT = {"unseen": 0, "ok": 1, "unlocked": 2, "loose": 3, "missing": 4, "unexpected": 4}
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """A finding in the reference's units. `patch` is the scan's points there, in mm from the stored head's center."""
+
+    finding: Finding
+    in_reference: MeasuredHead
+    #: How many points the finding rests on. It stays when the patch is let go.
+    points: int = 0
+    patch: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
+    source: str | None = None
+    at_a_halt: bool = False
+
+    @property
+    def weight(self) -> tuple[float, int]:
+        """About a halt, a look may lie a little out, which can raise an alarm but cannot make a bolt `ok`."""
+        weight = _WEIGHT[self.finding.verdict]
+        return weight / 10 if self.at_a_halt and weight > _WEIGHT["ok"] else weight, self.points
+
+    @property
+    def as_it_is(self) -> MeasuredHead | None:
+        """The head, to be stored in place of the reference's. None where it was not measured."""
+        head, turn, lift = self.in_reference, self.finding.turn_deg, self.finding.lift_mm
+        if lift is None or not len(self.patch) or (turn is None and head.shows_turn):
+            return None
+        corner = None if head.corner is None else rotation_by(np.radians(turn or 0) * head.axis) @ head.corner
+        height, patch = head.height and head.height + lift, Packed.of(self.patch - lift * head.axis)
+        return replace(head, center=head.center + lift * head.axis, corner=corner, height=height, patch=patch)
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """`observations` are as they were made. `findings` are doubted where they may be of another specimen."""
+
+    observations: Sequence[Observation] = ()
+    changes: Sequence[Change] = ()
+
+    @cached_property
+    def _doubts(self) -> tuple[Sequence[bool], str | None]:
+        return specimen_doubts([each.finding for each in self.observations])
+
+    @property
+    def warning(self) -> str | None:
+        return self._doubts[1]
+
+    @cached_property
+    def judged(self) -> list[Observation]:
+        pairs = zip(self.observations, self._doubts[0], strict=True)
+        return [replace(each, finding=doubted(each.finding)) if doubt else each for each, doubt in pairs]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [each.finding for each in self.judged]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Inspection(Seen):
+    """The reference's bolts that a frame has decided, and the unexpected ones."""
+
+    reference: Reference
+    #: Whether any of the frame lay on the reference, and whether some of it did not.
+    placed: bool = True
+    adrift: bool = False
+    #: Whether its pass still fits in several places, and whether that has by now gone over all of the reference.
+    undecided: bool = False
+    whole: bool = False
+    #: The logarithm of how much likelier its heads' angles are if it lies right.
+    evidence: float = 0.0
+    #: Only where they were asked for.
+    scans: Sequence[PlacedScan] = ()
+
+    @property
+    def without_patches(self) -> "Inspection":
+        return replace(self, observations=[replace(each, patch=NO_POINTS) for each in self.observations])
+
+    @property
+    def all_findings(self) -> list[Finding]:
+        """With the bolts that the frame does not cover."""
+        covered, reference = {finding.id: finding for finding in self.findings}, self.reference
+        other = unseen("outside", "it is outside the scan")
+        if self.undecided or (self.adrift and not self.whole):
+            other = unseen("unaligned", "the scan could not be placed there")
+        listed = [
+            covered.pop(b.id) if b.id in covered else other.finding(b.id, b.head, reference) for b in reference.bolts
+        ]
+        return [*listed, *covered.values()]
+
+    def in_units(self, units: str | None, *, listing_all: bool = False) -> tuple[list[Finding], list[Change]]:
+        """The findings and the changes, as a frame's result gives them."""
+        findings, scale = self.all_findings if listing_all else self.findings, MM_PER_UNIT[self.reference.units]
+        if (scale := scale / MM_PER_UNIT[units or self.reference.units]) == 1:
+            return findings, list(self.changes)
+
+        def scaled(vector: Sequence[float]) -> tuple[float, float, float]:
+            x, y, z = (round(value * scale, 6) for value in vector)
+            return x, y, z
+
+        changes = [replace(each, center=scaled(each.center), extent=scaled(each.extent)) for each in self.changes]
+        return [replace(each, center=scaled(each.center)) for each in findings], changes
+
+
+def unexpected_ids(reference: Reference) -> Iterator[str]:
+    return (name for number in count(1) if (name := f"X{number}") not in reference.by_id)

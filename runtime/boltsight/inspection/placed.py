@@ -1,0 +1,178 @@
+"""A scan that has been laid on its reference, rigidly or row by row. What follows does not ask which."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from boltsight.bolts.images import height_image
+from boltsight.bolts.pose import Pose, basis_about
+from boltsight.inspection.bands import Bands, lay, thinning
+from boltsight.inspection.overlay import Overlay
+from boltsight.inspection.registration import Alignment
+from boltsight.inspection.searched import SearchedFrame
+from boltsight.inspection.strips import CELL_MM, Strip, corners_of, strip_of
+from boltsight.jit import kernel
+from boltsight.reference import Reference
+from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.places import Places
+from boltsight.reference.surface import common_normal
+from boltsight.reference.transform import Transform
+
+# In cells: how far from its band's middle a point may have been laid.
+_BAND_REACH = 3.0
+# What following leaves unknown of a vehicle's yaw, in degrees.
+_FOLLOWED_YAW_SIGMA = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class PlacedScan:
+    strip: Strip
+    #: At their places, its points are in the strip's cells, with y counted from the row `first`.
+    bands: Bands
+    places: np.ndarray
+    #: Each band's y. They all rise, or all fall.
+    middles: np.ndarray
+    first: int
+    #: In mm.
+    spacing: float
+    #: From and to which y it has the say. The rest only surrounds that.
+    own: tuple[float, float] = (-np.inf, np.inf)
+    alignment: Alignment | None = None
+    #: Whether it may lie right in one place and wrong in another, as a scan of a moving vehicle can.
+    may_slip: bool = True
+    #: Whether the vehicle came to a halt in it or just beside it.
+    halts: bool = False
+
+    @classmethod
+    def rigidly(cls, frame: SearchedFrame, reference: Reference, alignment: Alignment) -> Self:
+        """It is looked at from the side that most of its bolts face."""
+        placed = alignment.transform(frame.surface.points)
+        facing = np.sum([head.axis for head in frame.in_view(reference.seats, alignment.transform)] or [np.zeros(3)], 0)
+        up = alignment.transform.rotation @ common_normal(frame.surface.normals)
+        axes = Transform(basis_about(up if up @ facing >= 0 else -up), np.zeros(3))
+        bounds = np.array([placed.min(axis=0), placed.max(axis=0)])
+        strip = strip_of([reference.surface.about(bounds, CELL_MM).points], bounds, axes)
+        bands = Bands.of(frame.cloud.points, strip.to_cells.after(alignment.transform))
+        middles, ones = np.arange(len(bands)) + 0.5, np.ones(len(bands))
+        places = bands.places(middles, ones, 0 * ones)
+        return cls(
+            strip,
+            bands,
+            places,
+            middles,
+            int(bands.numbers[0]),
+            frame.spacing,
+            alignment=alignment,
+            may_slip=reference.is_long,
+        )
+
+    @cached_property
+    def to_cells(self) -> Transform:
+        """From the reference's mm."""
+        return Transform(self.strip.to_cells.linear, self.strip.to_cells.shift - (0, self.first, 0))
+
+    @cached_property
+    def overlay(self) -> Overlay:
+        rows = int(self.middles.max() + _BAND_REACH)
+        points = self.bands.laid(self.places, thinning(self.spacing / CELL_MM))
+        return Overlay(height_image(points, rows, self.strip.heights.shape[1]), self.strip.rows(self.first, rows))
+
+    def within(self, heads: Places[MeasuredHead], margin_mm: float = 0.0) -> list[MeasuredHead]:
+        """Those between its first and its last band, whatever their height."""
+        low, high = self.middles.min() - margin_mm / CELL_MM, self.middles.max() + margin_mm / CELL_MM
+        bottom, top = self.overlay.height_range
+        box = self.to_cells.inverse(corners_of(np.array([[0, low, bottom], [self.strip.heights.shape[1], high, top]])))
+        reach = np.linalg.norm(box[0] - box[-1]) / 2 + 6 * heads.largest_radius
+        # A part that was scanned from all sides has bolts far under its top.
+        near = heads.within(box.mean(axis=0), reach + self._depth_mm)
+        return [head for head in near if low <= self.to_cells(head.center)[1] <= high]
+
+    def has_the_say(self, position: np.ndarray) -> bool:
+        return bool(self.own[0] <= self.to_cells(position)[1] < self.own[1])
+
+    def about(self, pose: Pose, reach_mm: float, height_mm: float) -> np.ndarray:
+        """(N, 3) float32 offsets in mm of the points in a cylinder, brought down to the reference's level there."""
+        center = self.to_cells(pose.center)
+        axis, level, (across, along) = (
+            CELL_MM * self.to_cells.linear @ pose.axis,
+            self.overlay.level(center),
+            self.overlay.lean,
+        )
+        extent = (reach_mm * np.sqrt(np.maximum(1 - axis**2, 0)) + height_mm * abs(axis)) / CELL_MM
+        bands = np.flatnonzero(abs(self.middles - center[1]) < extent[1] + _BAND_REACH)
+        first, last = (bands[0], bands[-1] + 1) if len(bands) else (0, 0)
+        near = self.bands.points, self.bands.starts[first : last + 1], self.places[first:last]
+        levelling = np.array([[1, 0, 0], [0, 1, 0], [-across, -along, 1]])
+        back, limits = self.to_cells.inverse.linear @ levelling, np.array([extent[0], reach_mm, height_mm])
+        return _in_cylinder(*near, np.add(center, (0, 0, level)), back, np.array(pose.axis, np.float64), limits)
+
+    def surrounds(self, pose: Pose) -> bool:
+        """Whether the scan lies on both sides of a pose, across and along."""
+        x, y, _ = self.to_cells(pose.center)
+        reach = 3 * pose.radius / CELL_MM
+        columns = np.flatnonzero(
+            np.isfinite(self.overlay.heights[max(0, int(y - reach)) : max(0, int(y + reach))]).any(0)
+        )
+        return bool(len(columns) and columns[0] <= x <= columns[-1] + 1)
+
+    def sideways_sigma(self, pose: Pose) -> float:
+        """In mm: how well a place in the reference is found again."""
+        if self.may_slip and not self.overlay.agrees_about(self.to_cells(pose.center)[1]):
+            return np.inf
+        return self.alignment.sideways_sigma(pose) if self.alignment else 0.0
+
+    def vouches_for(self, pose: Pose) -> bool:
+        """Whether bare metal there shows that something has gone."""
+        y, reach = self.to_cells(pose.center)[1], pose.radius / CELL_MM + 2
+        return not self.may_slip or self.overlay.agrees_around(y - reach, y + reach)
+
+    def turn_sigma(self, axis: np.ndarray) -> float:
+        """In degrees: how well the part's own turn about an axis is known."""
+        return self.alignment.turn_sigma(axis) if self.alignment else _FOLLOWED_YAW_SIGMA
+
+    def in_reference(self) -> np.ndarray:
+        """All its points in the reference's mm, lowered by the one plane that fits."""
+        across, along = self.overlay.lean
+        lowering = Transform(
+            np.array([[1, 0, 0], [0, 1, 0], [-across, -along, 1]]), np.array([0, 0, -self.overlay.rise])
+        )
+        return self.to_cells.inverse.after(lowering).moved(self.bands.laid(self.places))
+
+    def levelled(self, points: np.ndarray) -> np.ndarray:
+        """Some of those, lowered also by the bounce and the springs, which no plane takes up."""
+        cells = self.to_cells.moved(points)
+        cells[:, 2] -= self.overlay.springs_at(cells)
+        return self.to_cells.inverse.moved(cells)
+
+    @cached_property
+    def _depth_mm(self) -> float:
+        heights = self.bands.points[:: 1 + len(self.bands.points) // 2000, 2]
+        return float(CELL_MM * np.ptp(np.quantile(heights, [0.005, 0.995]))) if self.alignment else 0.0
+
+
+@kernel
+def _in_cylinder(
+    points: np.ndarray,
+    starts: np.ndarray,
+    places: np.ndarray,
+    center: np.ndarray,
+    back: np.ndarray,
+    axis: np.ndarray,
+    limits: np.ndarray,
+) -> np.ndarray:
+    """`back` takes an offset from cells to mm. `limits` is the reach in cells, and the reach and height in mm."""
+    kept, count = np.empty((starts[-1] - starts[0], 3), np.float32), 0
+    for band in range(len(places)):
+        middle, reach = np.float32(center[0] - places[band, 2]), np.float32(limits[0] + abs(places[band, 3]))
+        for p in range(np.uint64(starts[band]), np.uint64(starts[band + 1])):
+            if abs(points[p, 0] - middle) < reach:
+                x, y = lay(points, p, places, band)
+                x, y, z = x - center[0], y - center[1], points[p, 2] - center[2]
+                square = along = 0.0
+                for k in range(3):
+                    kept[count, k] = offset = back[k, 0] * x + back[k, 1] * y + back[k, 2] * z
+                    square, along = square + offset * offset, along + offset * axis[k]
+                count += (square - along * along < limits[1] ** 2) & (abs(along) < limits[2])
+    return kept[:count]

@@ -1,0 +1,97 @@
+"""What was measured of a part, as the bytes of a ZIP archive: the facts in JSON, and the points."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from itertools import accumulate, pairwise
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+
+from boltsight.reference.heads import MeasuredHead, Site
+from boltsight.reference.packed import STEP_MM, Packed
+from boltsight.reference.record import Limits, Reference
+from boltsight.reference.surface import TiledSurface
+
+Place = TypeVar("Place", MeasuredHead, Site)
+
+_MAX_FACTS_BYTES, _MAX_POINTS_BYTES = 128 << 20, 1 << 30
+_FIRST_BYTES_A_POINT = 24
+
+
+def pack(reference: Reference) -> bytes:
+    heads, sites, tiles = reference.measured_heads, reference.sites, reference.surface.tiles
+    clouds = [*(head.patch for head in heads), *(site.patch for site in sites), *tiles.values()]
+    facts = {
+        "units": reference.units,
+        "origin_mm": reference.origin_mm.tolist(),
+        "pitch": reference.spacing,
+        "heads": list(map(facts_of, heads)),
+        "sites": list(map(facts_of, sites)),
+        "tiles": list(tiles),
+        "counts": [len(cloud) for cloud in clouds],
+        "bytes": [len(cloud.data) for cloud in clouds],
+    }
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("facts.json"), json.dumps(facts), zipfile.ZIP_DEFLATED)
+        with archive.open(zipfile.ZipInfo("clouds"), "w", force_zip64=True) as member:
+            member.writelines(cloud.data for cloud in clouds)
+    return buffer.getvalue()
+
+
+def unpack(file: BinaryIO, name: str, limits: Limits) -> Reference:
+    """With every head struck out. Damage raises any of a dozen kinds of error."""
+    with zipfile.ZipFile(file) as archive:
+        facts = json.loads(_member(archive, "facts.json", _MAX_FACTS_BYTES))
+        if "tiles" in facts:
+            patches = _clouds(archive, facts["bytes"], facts["counts"])
+        else:
+            surface, patches = _of_version_1(archive, facts)
+        heads = [place_of(MeasuredHead, entry, next(patches)) for entry in facts["heads"]]
+        sites = [place_of(Site, entry, next(patches)) for entry in facts["sites"]]
+        if "tiles" in facts:
+            surface = TiledSurface({(x, y, z): cloud for (x, y, z), cloud in zip(facts["tiles"], patches, strict=True)})
+    return Reference(
+        name, facts["units"], np.array(facts["origin_mm"]), surface, facts["pitch"], limits, (), heads, sites
+    )
+
+
+def facts_of(place: MeasuredHead | Site) -> dict[str, Any]:
+    """All but its patch, in JSON's types."""
+    facts = {entry.name: getattr(place, entry.name) for entry in fields(place) if entry.name != "patch"}
+    return {name: fact.tolist() if isinstance(fact, np.ndarray | np.generic) else fact for name, fact in facts.items()}
+
+
+def place_of(kind: type[Place], facts: dict[str, Any], patch: Packed) -> Place:
+    values: dict[str, Any] = {name: np.array(fact) if isinstance(fact, list) else fact for name, fact in facts.items()}
+    return kind(**values, patch=patch)
+
+
+def _clouds(archive: zipfile.ZipFile, sizes: Sequence[int], counts: Sequence[int]) -> Iterator[Packed]:
+    entry = archive.getinfo("clouds")
+    if entry.compress_type != zipfile.ZIP_STORED or sum(sizes) != entry.file_size or min(sizes) < 0:
+        raise ValueError("the clouds are not as listed")
+    with archive.open(entry) as member:
+        yield from (Packed(member.read(size), int(count)) for size, count in zip(sizes, counts, strict=True))
+
+
+def _of_version_1(archive: zipfile.ZipFile, facts: dict[str, Any]) -> tuple[TiledSurface, Iterator[Packed]]:
+    """It holds one run of steps from point to point: the surface, and then each patch, all in the part's frame."""
+    data = _member(archive, "points", min(_FIRST_BYTES_A_POINT * sum(facts["counts"]), _MAX_POINTS_BYTES))
+    folded = np.frombuffer(data, np.uint8).reshape(_FIRST_BYTES_A_POINT, -1).T.copy().view("<i8")
+    points = np.cumsum((folded >> 1) ^ -(folded & 1), axis=0) * STEP_MM
+    surface, *patches = (points[start:end] for start, end in pairwise(accumulate(facts["counts"], initial=0)))
+    for head in facts["heads"]:
+        head["shows_turn"] = head["corner"] is not None
+    centers = (place["center"] for place in (*facts["heads"], *facts["sites"]))
+    packed = [Packed.of(patch - center) for patch, center in zip(patches, centers, strict=True)]
+    return TiledSurface().with_points(surface.astype(np.float32)), iter(packed)
+
+
+def _member(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
+    if (size := archive.getinfo(name).file_size) > most:
+        raise ValueError(f"{name} is too large")
+    with archive.open(name) as member:
+        return member.read(size)  # Without a size, all that is there would be unpacked, whatever is stated.

@@ -1,0 +1,44 @@
+"""Points kept compressed until they are needed, so that a whole train's fit in memory."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from boltsight.errors import InputError
+
+STEP_MM = 0.005
+
+_BYTES_A_POINT = 12
+_MOST_POINTS = 1 << 23
+
+
+@dataclass(frozen=True)
+class Packed:
+    """(N, 3) points within a few kilometres of 0, to `STEP_MM`."""
+
+    data: bytes = field(default=b"", repr=False)
+    count: int = 0
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> Self:
+        # Neighbouring rows are mostly neighbouring points, so their differences are small, and zlib does well on
+        # each byte of them taken alone.
+        steps = np.diff(np.rint(points / STEP_MM).astype("<i4"), axis=0, prepend=np.int32(0))
+        folded = np.ascontiguousarray((steps << 1) ^ (steps >> 31), "<i4")
+        return cls(zlib.compress(folded.view(np.uint8).T.tobytes(), 3), len(points))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def unpacked(self) -> np.ndarray:
+        if not self.count:
+            return np.empty((0, 3), np.float32)
+        try:
+            data = zlib.decompressobj().decompress(self.data, _BYTES_A_POINT * min(abs(self.count), _MOST_POINTS))
+            folded = np.frombuffer(data, np.uint8).reshape(_BYTES_A_POINT, self.count).T.copy().view("<u4")
+        except (zlib.error, ValueError) as error:
+            raise InputError("its stored points are damaged; make the reference again") from error
+        steps = ((folded >> 1) ^ -(folded & 1)).view("<i4")
+        return steps.cumsum(axis=0, dtype=np.int32).astype(np.float32) * np.float32(STEP_MM)

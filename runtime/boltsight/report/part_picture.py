@@ -1,0 +1,172 @@
+"""Pictures of a reference: of all of it, in strips where it is long, and of one bolt."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from boltsight import geometry
+from boltsight.bolts.pose import basis_about
+from boltsight.frame import MM_PER_UNIT
+from boltsight.inspection import Verdicts
+from boltsight.inspection.strips import corners_of
+from boltsight.reference import Reference
+from boltsight.reference.heads import NO_POINTS, MeasuredHead, points_of
+from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface
+from boltsight.report.marks import Mark, annotate, box, ring
+from boltsight.report.picture import BOLT, SIZE, body_of, part_axes, ring_around, view_of
+from boltsight.report.render import STEEL, Colour, View, look_along, render
+from boltsight.report.words import bolt_name, change, change_name, counted
+
+VERDICT_COLOURS: Mapping[str, Colour] = {
+    "ok": (70, 200, 140),
+    "loose": (255, 176, 46),
+    "missing": (255, 84, 96),
+    "unlocked": (250, 232, 110),
+    "unseen": (110, 170, 255),
+    "unexpected": (206, 130, 255),
+}
+_CHANGE: Colour = (255, 130, 210)
+_MOST_SPREAD = 300_000
+
+
+@dataclass(frozen=True)
+class _Strips:
+    """In pixels."""
+
+    most_a_mm: float = 1.25
+    highest: int = 420
+    #: Of all together, which is the most that WebP holds.
+    total_height: int = 16_000
+    #: About the part, and under it for the legend.
+    margin: int = 14
+    footer: int = 34
+    #: With more bolts than this in it, a strip of a reference has no room for their ids.
+    most_ids: int = 70
+
+
+_STRIPS = _Strips()
+
+
+@dataclass(frozen=True, eq=False)
+class _Marked:
+    center: np.ndarray
+    mark: Mark
+    #: What the legend counts it as, and the head whose points take its colour.
+    name: str
+    head: MeasuredHead | None = None
+
+
+def reference_picture(reference: Reference, verdicts: Verdicts | None = None) -> Image.Image:
+    """The reference's bolts with their ids: as they were stored, or coloured by a pass's verdicts."""
+    things = list(_findings(reference, verdicts) if verdicts else _contents(reference))
+    if reference.is_long:
+        return _in_strips(reference, things)
+    surface = reference.surface.about(reference.surface.bounds, 0)
+    body = body_of(surface.points)
+    axes = part_axes(body, [bolt.head for bolt in reference.bolts], None)
+    return _drawn(reference, surface, view_of(body, axes, [each.mark for each in things]), things)
+
+
+def close_up(offsets: np.ndarray, head: MeasuredHead, size: int = 260) -> Image.Image:
+    """Points about a head's center, nearly from above. The same `head` always gives the same view."""
+    _, up, axis = basis_about(head.axis)
+    view = View(-0.3 * head.depth * axis, look_along(axis - 0.25 * up, up), size / 2.3 / head.width, (size, size))
+    # Lighter with height, so that the hexagon's outline stands out from a seat that faces the same way.
+    rise = np.clip(1 + offsets @ axis / head.depth, 0, 1)[:, None]
+    return render(offsets, view, (0.75 + 0.7 * rise) * STEEL)
+
+
+def _contents(reference: Reference) -> Iterator[_Marked]:
+    for site in reference.vacancies:
+        outline = ring(site.center, site.axis, 1.5 * site.radius)
+        yield _Marked(site.center, Mark(outline, VERDICT_COLOURS["missing"], f"{site.kind}?"), "place")
+    for bolt, head in ((bolt, bolt.head) for bolt in reference.bolts):
+        label = bolt.id if reference.is_long else f"{bolt.id}  {bolt_name(head)}"
+        yield _Marked(head.center, Mark(ring_around(head), BOLT, label), "bolt", head)
+
+
+def _findings(reference: Reference, verdicts: Verdicts) -> Iterator[_Marked]:
+    """Those whose labels matter most come first."""
+    to_mm = MM_PER_UNIT[reference.units]
+    for each in verdicts.changes:
+        center = np.multiply(each.center, to_mm) - reference.origin_mm
+        outline = box(center, np.eye(3), np.multiply(each.extent, to_mm) + 2 * SURFACE_VOXEL_MM)
+        yield _Marked(center, Mark(outline, _CHANGE, change_name(each)), "change")
+    for finding, head in ((seen.finding, seen.in_reference) for seen in verdicts.worst_first):
+        label = f"{finding.id}  {finding.verdict}" + (f"  {change(finding)}" if finding.verdict == "loose" else "")
+        is_plain = reference.is_long and (finding.verdict == "ok" or finding.cause in ("outside", "unaligned"))
+        mark = Mark(ring_around(head), VERDICT_COLOURS[finding.verdict], "" if is_plain else label)
+        yield _Marked(head.center, mark, finding.verdict, head)
+
+
+def _in_strips(reference: Reference, things: Sequence[_Marked]) -> Image.Image:
+    """One under the other, each with the travel from left to right."""
+    along, bounds, strips = np.eye(3)[reference.travel], reference.surface.bounds, []
+    facing = np.sum([bolt.head.axis for bolt in reference.bolts], axis=0) * (1 - along) + 1e-6 * np.roll(along, 1)
+    axes = look_along(facing, np.cross(facing, along))
+    (start, low, _), (end, high, _) = np.sort(corners_of(bounds) @ axes.T, axis=0)[[0, -1]]
+    scale, room = min(_STRIPS.most_a_mm, _STRIPS.highest / (high - low)), SIZE[0] - 2 * _STRIPS.margin
+    while (count := int(np.ceil((end - start) * scale / room))) * (
+        height := int((high - low) * scale) + 2 * _STRIPS.margin + _STRIPS.footer
+    ) > _STRIPS.total_height:
+        scale *= 0.95
+    length = (end - start) / count
+    for first in start + length * np.arange(count):
+        window = bounds * (1 - along) + np.outer(
+            [first - _STRIPS.margin / scale, first + length + _STRIPS.margin / scale], along
+        )
+        view = View(window.mean(axis=0) - _STRIPS.footer / 2 / scale * axes[1], axes, scale, (SIZE[0], height))
+        own = [each for each in things if first <= np.clip(each.center @ along, start, end - 1e-3) < first + length]
+        ends = ((first + step + reference.origin_mm @ along) / 1000 for step in (0, length))
+        names = dict.fromkeys(
+            filter(None, (reference.stretch_at(along * at) for at in first + np.linspace(0, length, 9)))
+        )
+        caption = "; ".join([" to ".join(f"{at:z.1f}" for at in ends) + " m", *names])
+        points = reference.surface.about(window, 0).points
+        inside = PartSurface(points[(window[0] @ along < points @ along) & (points @ along < window[1] @ along)])
+        strips.append(np.asarray(_drawn(reference, inside, view, own, caption)))
+    return Image.fromarray(np.concatenate(strips))
+
+
+def _drawn(
+    reference: Reference, surface: PartSurface, view: View, things: Sequence[_Marked], caption: str = ""
+) -> Image.Image:
+    """The patches; and wherever there is none, the coarse surface."""
+    step = max(1, int((reference.spacing * view.pixels_per_mm + 0.05) ** -2 / 3))
+    clouds = [NO_POINTS, *(points_of(each.head)[::step] for each in things if each.head)]
+    spread, gap_mm = _spread(surface, view), max(1.5, 1.5 * reference.spacing * step**0.5)
+    is_bare = (geometry.Index(patches := np.concatenate(clouds)).nearest(spread, 1, gap_mm)[0] < 0).all(axis=1)
+    points = np.concatenate([patches, spread[is_bare]])
+    paints, order = np.full((len(points), 3), STEEL, np.uint8), np.argsort(points[:, reference.travel])
+    for head, colour in ((each.head, each.mark.colour) for each in things if each.head):
+        reach = head.center[reference.travel] + np.array([-2, 2]) * head.width
+        near = order[slice(*np.searchsorted(points[:, reference.travel], reach.astype(np.float32), sorter=order))]
+        paints[near[head.holds(points[near])]] = colour
+    counts, colours = Counter(each.name for each in things), {each.name: each.mark.colour for each in things}
+    legend = {
+        _counted(counts[name], name): colours[name]
+        for name in ("bolt", "place", *VERDICT_COLOURS, "change")
+        if counts[name]
+    }
+    has_room = not caption or counts["bolt"] <= _STRIPS.most_ids
+    marks = [e.mark if has_room or e.name != "bolt" else Mark(e.mark.outline, e.mark.colour, "") for e in things]
+    return annotate(render(points, view, paints), view, marks, legend, caption)
+
+
+def _counted(count: int, name: str) -> str:
+    return f"{count} {name}" if name in VERDICT_COLOURS else counted(count, name) + " to check" * (name == "place")
+
+
+def _spread(surface: PartSurface, view: View) -> np.ndarray:
+    """Each of its points, spread over its voxel."""
+    count = int(np.clip(np.sqrt(_MOST_SPREAD / max(1, len(surface.points))), 1, min(5, 1 + 2 * view.pixels_per_mm)))
+    if count == 1 or len(surface.points) < 3:
+        return surface.points
+    across = np.cross(surface.normals, np.eye(3, dtype=np.float32)[np.abs(surface.normals).argmin(axis=1)])
+    across /= np.linalg.norm(across, axis=1, keepdims=True)
+    sides = np.stack([across, np.cross(surface.normals, across)], axis=1)
+    steps = (np.array(list(np.ndindex(count, count))) - (count - 1) / 2) / count * 1.15 * SURFACE_VOXEL_MM
+    return (surface.points[:, None] + steps.astype(np.float32) @ sides).reshape(-1, 3)

@@ -1,0 +1,162 @@
+"""The underside of a vehicle, as a row of sub-assemblies along y. It faces +z, and lengths are in mm."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from boltsight_training.simulator.fasteners import Fastener, random_fastener
+from boltsight_training.simulator.fittings import lock_tab, locking_wire, split_pin, sunk
+from boltsight_training.simulator.solids import Solid, box, cylinder, ellipsoid, placed, pose, rod
+
+_SIZES = ("M8", "M10", "M12", "M12", "M16", "M16", "M20")
+_KINDS = {
+    "hex_head": 0.36,
+    "nut": 0.18,
+    "socket_cap": 0.14,
+    "castle_nut": 0.08,
+    "button_head": 0.06,
+    "countersunk": 0.04,
+    "square_head": 0.035,
+    "twelve_point": 0.035,
+    "cap_nut": 0.035,
+    "square_nut": 0.035,
+}
+# The beams take this much of each side, and a cross member this much of each unit's start.
+_BEAM_MM, _GAP_MM = 22.0, 46.0
+# The frame, the locks and the things are a body of their own, so that no bore cuts them.
+_UNCUT = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """From y = `start` to `end`. `frame` stays where it is, and all else rides on springs."""
+
+    start: float
+    end: float
+    frame: Sequence[Solid]
+    body: Sequence[Solid]
+    fasteners: Sequence[Fastener]
+    #: Wires and split pins, by the places of the fasteners that each holds.
+    locks: Mapping[tuple[int, ...], Sequence[Solid]] = field(default_factory=dict)
+    #: What can come and go: a lid, or a stone. And where a stone can lie.
+    things: Sequence[Solid] = ()
+    free_spot: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    ride: float = 0.0
+
+    def with_fastener(self, place: int, fastener: Fastener) -> "Unit":
+        return replace(self, fasteners=(*self.fasteners[:place], fastener, *self.fasteners[place + 1 :]))
+
+    def without_lock(self, held: tuple[int, ...]) -> "Unit":
+        return replace(self, locks={each: solids for each, solids in self.locks.items() if each != held})
+
+    def with_stone(self, rng: Generator) -> "Unit":
+        turn = pose(*self.free_spot) @ pose(z=5, yaw=rng.uniform(0, 360), pitch=rng.uniform(0, 40))
+        return replace(self, things=(*self.things, ellipsoid(rng.uniform(24, 34), rng.uniform(9, 14)).at(turn)))
+
+    def solids(self) -> list[Solid]:
+        fastened = (solid for place, each in enumerate(self.fasteners, 1) for solid in each.solids(place))
+        loose = (replace(solid, body=_UNCUT) for each in (*self.locks.values(), self.things) for solid in each)
+        return [*self.frame, *placed([*self.body, *fastened, *loose], pose(z=self.ride))]
+
+
+@dataclass(frozen=True, eq=False)
+class Vehicle:
+    units: Sequence[Unit]
+    width: float
+
+    @property
+    def length(self) -> float:
+        return self.units[-1].end
+
+    @property
+    def fasteners(self) -> list[Fastener]:
+        return [each for unit in self.units for each in unit.fasteners]
+
+    def with_unit(self, place: int, unit: Unit) -> "Vehicle":
+        return replace(self, units=(*self.units[:place], unit, *self.units[place + 1 :]))
+
+    def sprung(self, rng: Generator, most_mm: float = 5.0) -> "Vehicle":
+        """With about every fourth unit at another height."""
+        rides = rng.uniform(-most_mm, most_mm, len(self.units)) * (rng.random(len(self.units)) < 0.25)
+        return replace(self, units=[replace(unit, ride=ride) for unit, ride in zip(self.units, rides, strict=True)])
+
+
+def random_vehicle(
+    rng: Generator,
+    length: float,
+    width: float = 260.0,
+    *,
+    designs: int = 8,
+    kinds: Mapping[str, float] = _KINDS,
+    sizes: Sequence[str] = _SIZES,
+    sister: int = 0,
+) -> Vehicle:
+    """Its units repeat so many designs in any order. A `sister` of another number differs only in its heads' angles."""
+    seeds, units = rng.integers(1 << 31, size=designs), list[Unit]()
+    angles = np.random.default_rng([int(rng.integers(1 << 31)), sister])
+    while not units or units[-1].end < length:
+        design = np.random.default_rng(seeds[len(units) if len(units) < designs else rng.integers(designs)])
+        kind, size = str(design.choice(list(kinds), p=list(kinds.values()))), str(design.choice(sizes))
+        usual = random_fastener(design, kind, size, plain=True)
+        units.append(_unit(design, angles, usual, units[-1].end if units else 0.0, width))
+    return Vehicle(units, width)
+
+
+def _unit(design: Generator, angles: Generator, usual: Fastener, start: float, width: float) -> Unit:
+    room, level = width - 2 * _BEAM_MM - 24, design.uniform(-20, 16)
+    layouts: Sequence[Callable[[Generator, float, float], tuple[Solid, np.ndarray, float]]] = (_rows, _rows, _circle)
+    plate, seats, length = layouts[int(design.integers(3))](design, max(24.0, 1.15 * usual.footprint), room)
+    middle = pose(0, start + _GAP_MM + length / 2, level + design.uniform(6, 30))
+    end = start + _GAP_MM + length + 44
+    body, fasteners = [plate.at(middle), box(width, end - start, level - 30, level).at(pose(0, (start + end) / 2))], []
+    is_sunk = usual.kind == "countersunk" or (usual.kind == "socket_cap" and design.random() < 0.3)
+    for x, y in seats:
+        finish, angle = int(angles.integers(1 << 31)), angles.uniform(0, 360)
+        fastener = replace(usual, T_part_seat=middle @ pose(x, y), angle_deg=angle, finish=finish)
+        fastener, cuts = sunk(np.random.default_rng(0), fastener, 3) if is_sunk else (fastener, [])
+        fasteners.append(fastener)
+        body += cuts
+    locks = dict(_locks(design, angles, fasteners))
+    if usual.kind == "hex_head" and not locks and design.random() < 0.2:
+        body += [solid for each in fasteners for solid in lock_tab(angles, each)]
+    lids = [box(design.uniform(30, 60), 26, -1, design.uniform(10, 20)).at(pose(-room / 4, end - 21, level))]
+    frame = [replace(solid, body=_UNCUT) for solid in _frame(design, start, end, width)]
+    return Unit(
+        start, end, frame, body, fasteners, locks, lids[: design.integers(2)], np.array([room / 4, end - 21, level])
+    )
+
+
+def _rows(design: Generator, footprint: float, room: float) -> tuple[Solid, np.ndarray, float]:
+    step = footprint * design.uniform(1.25, 1.7)
+    columns, rows = max(1, int(room / step - design.integers(2))), int(design.integers(2, 5))
+    seats = (np.mgrid[:rows, :columns].reshape(2, -1).T[:, ::-1] - (np.array([columns, rows]) - 1) / 2) * step
+    return box(min(room, columns * step + 10), rows * step + 10, -40, 0), seats, rows * step + 10
+
+
+def _circle(design: Generator, footprint: float, room: float) -> tuple[Solid, np.ndarray, float]:
+    diameter = room * design.uniform(0.85, 1)
+    radius = diameter / 2 - 0.7 * footprint
+    count = max(2, 2 * int(np.pi * radius / (footprint * design.uniform(1.3, 1.8))))
+    turns = 2 * np.pi * (np.arange(count) + design.random()) / count
+    return cylinder(diameter, -40, 0), radius * np.column_stack([np.cos(turns), np.sin(turns)]), diameter
+
+
+def _locks(
+    design: Generator, angles: Generator, fasteners: Sequence[Fastener]
+) -> Iterator[tuple[tuple[int, ...], list[Solid]]]:
+    if fasteners[0].kind == "castle_nut":
+        yield from (((place,), split_pin(angles, each)) for place, each in enumerate(fasteners))
+    elif fasteners[0].kind == "hex_head" and design.random() < 0.4:
+        for place in range(0, len(fasteners) - 1, 2):
+            first, second = fasteners[place : place + 2]
+            if np.linalg.norm((first.T_part_seat - second.T_part_seat)[:3, 3]) < 4 * first.footprint:
+                yield (place, place + 1), [locking_wire(angles, first, second, thinnest=1.2)]
+
+
+def _frame(design: Generator, start: float, end: float, width: float) -> Iterator[Solid]:
+    along, side = pose(0, (start + end) / 2), (width - _BEAM_MM) / 2
+    yield box(_BEAM_MM, end - start, -30, 34).at(along @ pose(-side))
+    yield rod(np.array([side, start, 28]), np.array([side, end, 28]), 0.8 * _BEAM_MM)
+    yield box(width, design.uniform(10, 22), -30, design.uniform(10, 26)).at(pose(0, start + 14))

@@ -1,0 +1,132 @@
+"""Verdicts on simulated vehicles that roll past: `python -m boltsight_training.vehicle_study`. It needs no torch."""
+
+import multiprocessing
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from boltsight.errors import InputError
+from boltsight.inspection import inspect, make_reference
+from boltsight.pipeline import Pipeline
+from boltsight.reference import Reference
+from boltsight.result import Change, Finding
+from boltsight.threads import set_thread_count, thread_count
+from boltsight_training.cli import run_alone
+from boltsight_training.inspection_study import LOOSENINGS, REMOVED, SOUND, changed, verdict_table
+from boltsight_training.simulator import Scanner
+from boltsight_training.simulator.rolling import Motion, Roll, random_motion
+from boltsight_training.simulator.scanner import log_uniform
+from boltsight_training.simulator.vehicles import Unit, Vehicle, random_vehicle
+
+UNLOCKED = "lock taken out"
+
+_LENGTH_MM, _PASSES_A_VEHICLE = 3000.0, 3
+# The shares of the fasteners and of the locks that get a fault, and of the units that get a stone or lose their lid.
+_FAULTY, _LOST_LOCKS, _CHANGED = 0.12, 0.12, 0.15
+# A change is found where one is reported this near.
+_NEAR_MM = 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    """A later pass. `faults` has what was done to each fastener, and `changes` what came or went, and where."""
+
+    roll: Roll
+    faults: Sequence[str]
+    changes: Sequence[tuple[str, np.ndarray]]
+
+
+def commission(rng: Generator) -> tuple[Vehicle, Scanner, Roll]:
+    """A vehicle, a scanner, and a first pass at about the nominal speed."""
+    pitch = rng.uniform(0.4, 0.55), rng.uniform(0.4, 0.55)
+    scanner = Scanner(pitch, triangulation_deg=rng.uniform(10, 30), noise=log_uniform(rng, 0.02, 0.08))
+    scanner = replace(scanner, ripple=scanner.noise * rng.random() / 2, glare=log_uniform(rng, 0.001, 0.01))
+    vehicle = random_vehicle(rng, _LENGTH_MM)
+    return vehicle, scanner, Roll(vehicle, Motion(wobble=0.03, lead_mm=30, sway_mm=2, bounce_mm=1), scanner, rng)
+
+
+def visit(rng: Generator, vehicle: Vehicle, scanner: Scanner) -> Visit:
+    worn = [_worn(rng, unit) for unit in vehicle.sprung(rng).units]
+    roll = Roll(replace(vehicle, units=[unit for unit, _, _ in worn]), random_motion(rng), scanner, rng)
+    return Visit(roll, [each for _, faults, _ in worn for each in faults], [each for *_, some in worn for each in some])
+
+
+def _worn(rng: Generator, unit: Unit) -> tuple[Unit, list[str], list[tuple[str, np.ndarray]]]:
+    """A fastener that is locked keeps its state, unless its lock is taken out."""
+    faults, locked = [SOUND] * len(unit.fasteners), {place for held in unit.locks for place in held}
+    for held in [held for held in unit.locks if rng.random() < _LOST_LOCKS]:
+        unit, faults = unit.without_lock(held), [UNLOCKED if at in held else each for at, each in enumerate(faults)]
+    for place, fastener in enumerate(unit.fasteners):
+        if place not in locked and rng.random() < _FAULTY:
+            faults[place] = str(rng.choice([*LOOSENINGS, REMOVED, REMOVED]))
+            unit = unit.with_fastener(place, changed(rng, fastener, faults[place]))
+    changes = []
+    if unit.things and rng.random() < _CHANGED:
+        changes, unit = [("removed", unit.things[0].T_part_solid[:3, 3])], replace(unit, things=())
+    if rng.random() < _CHANGED:
+        changes, unit = [*changes, ("added", unit.free_spot)], unit.with_stone(rng)
+    return unit, faults, changes
+
+
+def ids_of(vehicle: Vehicle, first: Roll, reference: Reference) -> Iterator[str | None]:
+    """For each fastener, its id in a reference that was made from that pass."""
+    centers = np.array(reference.centers())
+    for fastener in vehicle.fasteners:
+        apart = np.linalg.norm(centers - first.where(fastener.T_part_top[:3, 3]), axis=1)
+        yield reference.bolts[apart.argmin()].id if apart.min() < 0.4 * fastener.width else None
+
+
+def study(vehicles: int = 36, seed: int = 0) -> None:
+    """Print a table of verdicts by what was done to the fastener, and what became of stones and lids."""
+    verdicts, counts, errors = defaultdict[str, Counter[str]](Counter), Counter[str](), []
+    with ProcessPoolExecutor(thread_count(), multiprocessing.get_context("spawn"), set_thread_count, (1,)) as pool:
+        for found, told in pool.map(_one_vehicle, [(seed, number) for number in range(vehicles)]):
+            counts.update(told)
+            for fault, finding in found:
+                verdicts[fault][finding.verdict] += 1
+                if fault == SOUND and finding.verdict == "ok":
+                    errors.append((finding.turn_deg, finding.lift_mm))
+    print(*verdict_table(verdicts), "", *(f"{name}: {count}" for name, count in sorted(counts.items())), sep="\n")
+    for share in (50, 95, 99):
+        turn, lift = np.percentile(abs(np.array(errors)), share, axis=0)
+        print(f"sound fasteners, {share}th percentile: {turn:.2f}°, {lift:.3f} mm")
+
+
+def _one_vehicle(seed: tuple[int, int]) -> tuple[list[tuple[str, Finding]], Counter[str]]:
+    """What was done to each fastener with the finding on it, and all else that is counted."""
+    pipeline, rng, found = Pipeline("inspect", device="cpu"), np.random.default_rng(seed), []
+    vehicle, scanner, first = commission(rng)
+    reference = make_reference(pipeline, [first.frame()], with_sites=False)
+    ids = list(ids_of(vehicle, first, reference))
+    counts = Counter({"fasteners": len(ids), "fasteners not in their reference": ids.count(None)})
+    counts["listed, but no fastener"] += len(reference.by_id.keys() - set(ids))
+    for later in (visit(rng, vehicle, scanner) for _ in range(_PASSES_A_VEHICLE)):
+        try:
+            inspection = inspect(pipeline, pipeline.prepare(later.roll.frame()), None, reference)
+        except InputError:
+            counts["passes that did not align"] += 1
+            continue
+        findings = {finding.id: finding for finding in inspection.all_findings}
+        own = [(fault, findings[name]) for name, fault in zip(ids, later.faults, strict=True) if name]
+        counts.update(f"sound and unseen: {each.cause}" for fault, each in own if fault == SOUND and each.cause)
+        counts.update({"passes": 1, "unexpected": len(findings) - len(reference.bolts)})
+        counts.update(_changes([(way, first.where(place)) for way, place in later.changes], inspection.changes))
+        found += own
+    return found, counts
+
+
+def _changes(truths: Sequence[tuple[str, np.ndarray]], said: Sequence[Change]) -> Iterator[str]:
+    def meet(way: str, place: np.ndarray, change: Change) -> bool:
+        return change.change == way and bool(np.linalg.norm(place - change.center) < _NEAR_MM)
+
+    for way, place in truths:
+        yield f"{way}, and {'found' if any(meet(way, place, each) for each in said) else 'not found'}"
+    yield from ("changes that were none" for each in said if not any(meet(*truth, each) for truth in truths))
+
+
+if __name__ == "__main__":
+    run_alone(study)
