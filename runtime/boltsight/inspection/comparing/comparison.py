@@ -8,7 +8,7 @@ import numpy as np
 from boltsight import geometry
 from boltsight.bolts.tops import distances_from_axis
 from boltsight.inspection.comparing import reliefs
-from boltsight.inspection.comparing.lifts import Level, Reading, level_of, over, seat_of
+from boltsight.inspection.comparing.lifts import FaceLevel, Reading, level_of, over, seat_of
 from boltsight.inspection.comparing.locks import Lock, lock_of
 from boltsight.inspection.comparing.marks import flats_turned
 from boltsight.inspection.comparing.reliefs import TURN, X, Y, Z, median
@@ -181,7 +181,7 @@ class _Head:
         pose[TURN] = np.radians(degrees)
         return pose, Reading(degrees, float(sigma))
 
-    def _top(self, on_head: np.ndarray, turn: float) -> Level | None:
+    def _top(self, on_head: np.ndarray, turn: float) -> FaceLevel | None:
         (errors, variances), radius = reliefs.residuals(on_head, self._template.folded, turn), self._template.radius
         out, stored = distances_from_axis(on_head), on_head[:, 2] - errors
         on_top = (self._inner * radius <= out) & (out < _ZONES.top * radius) & (variances < self._flat)
@@ -192,7 +192,7 @@ class _Head:
     def _inner(self) -> float:
         return _ZONES.outside_stud * (self._template.head.shape.middle == "stud")
 
-    def _is_seen(self, top: Level) -> bool:
+    def _is_seen(self, top: FaceLevel) -> bool:
         template = self._template
         stored = np.count_nonzero((self._inner * template.radius <= template.out) & (template.out < template.radius))
         points = (2 * top.noise**2 / top.variances).sum() * (self._spacing / template.spacing) ** 2
@@ -214,7 +214,7 @@ class _Head:
         lowest = _DEMANDS.sunk * self._template.head.depth if has_turn else 2 * self._floor
         return bool(off.mean() < _DEMANDS.misshapen and lift > -lowest)
 
-    def _seat(self) -> Level | None:
+    def _seat(self) -> FaceLevel | None:
         template, scan = self._template, self.scan
         (errors, variances), out = reliefs.residuals(scan, template.coarse, 0.0), distances_from_axis(scan)
         stored, far = scan[:, 2] - errors, out > _ZONES.flange * template.radius
@@ -225,7 +225,7 @@ class _Head:
         taken = clear if np.count_nonzero(clear) > 0.25 * np.count_nonzero(around) else around
         return level_of(scan[taken], errors[taken], variances[taken], (_ZONES.flange + 0.2) * template.radius)
 
-    def _stud(self, on_head: np.ndarray, turn: float) -> Level | None:
+    def _stud(self, on_head: np.ndarray, turn: float) -> FaceLevel | None:
         if not self._inner:
             return None
         tip = on_head[distances_from_axis(on_head) < _ZONES.stud * self._template.radius]

@@ -38,7 +38,7 @@ _RULES = _Rules()
 
 
 @dataclass(frozen=True, eq=False)
-class Level:
+class FaceLevel:
     """How far a face lies over the stored one, block by block."""
 
     #: (blocks, 4): the means of 1, x, y and y².
@@ -59,7 +59,7 @@ class Level:
         return float(self.weights @ self.errors)
 
 
-def level_of(points: np.ndarray, errors: np.ndarray, variances: np.ndarray, parting: float = 0.0) -> Level | None:
+def level_of(points: np.ndarray, errors: np.ndarray, variances: np.ndarray, parting: float = 0.0) -> FaceLevel | None:
     """`variances` is the stored surface's at each point. Its blocks are sectors, cut at a distance from the axis."""
     if len(errors) < _RULES.least_points:
         return None
@@ -70,7 +70,7 @@ def level_of(points: np.ndarray, errors: np.ndarray, variances: np.ndarray, part
     sums = sums[sums[:, 5] > 0]
     means = sums[:, :5] / sums[:, :1]
     # The stored surface has as much noise again, shared among neighbouring points.
-    return Level(means[:, :4], means[:, 4], 2 * noise**2 / sums[:, 0], noise, float(sums[:, 5].sum() / len(errors)))
+    return FaceLevel(means[:, :4], means[:, 4], 2 * noise**2 / sums[:, 0], noise, float(sums[:, 5].sum() / len(errors)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Seat:
     covariance: np.ndarray
     ripple: float
 
-    def lift_of(self, top: Level) -> Reading:
+    def lift_of(self, top: FaceLevel) -> Reading:
         place, weights = top.weights @ top.places, top.weights
         # A top is as large as a few of the seat's blocks, and has a scatter of its own where it is dirty or bent.
         scatter = top.errors - top.places @ self.terms
@@ -91,7 +91,7 @@ class Seat:
         return Reading(lift, float(np.sqrt(variance)))
 
 
-def seat_of(face: Level | None) -> Seat | None:
+def seat_of(face: FaceLevel | None) -> Seat | None:
     if face is None:
         return None
     is_solid = face.variances < 4 * face.noise**2 / _RULES.block_points
@@ -109,7 +109,7 @@ def seat_of(face: Level | None) -> Seat | None:
     return Seat(terms, np.linalg.inv(places.T * weights @ places + prior), ripple)
 
 
-def over(top: Level, stud: Level, ripple: float) -> Reading:
+def over(top: FaceLevel, stud: FaceLevel, ripple: float) -> Reading:
     """A nut's top against the tip of its stud, which is small and rounded, so that ripples move it more."""
     own = sum(1 / (1 / face.variances).sum() for face in (top, stud))
     tilt = 0.01 * np.hypot(*(top.weights @ top.places - stud.weights @ stud.places)[1:3])
