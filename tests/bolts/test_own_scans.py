@@ -120,7 +120,8 @@ def test_the_network_ignores_the_sign_of_normals():
 def test_the_ablation_trains_on_simulated_crops_and_makes_its_table(tmp_path, monkeypatch):
     monkeypatch.setattr(ablation, "VARIANTS", {"PointNet": ablation.VARIANTS["PointNet"] | {"width": 4}})
     small = {"steps": 2, "batch_size": 4, "data.simulated_scans": 1, "data.validation_scans": 1}
-    header, _, row = ablation.table(tmp_path, small)
+    header, _, row = ablation.table(tmp_path, 2, small)
     name, *scores = row.strip("| ").split(" | ")
     assert (name, len(scores)) == ("PointNet", header.count("|") - 2)
-    assert 0 < float(scores[0]) < 100
+    mean, spread = map(float, scores[0].split(" ± "))
+    assert 0 < spread < mean < 100

@@ -3,7 +3,10 @@
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from statistics import mean, stdev
+from typing import Annotated, Any
+
+import typer
 
 from boltsight_training import loop
 from boltsight_training.checkpoint import Checkpoint
@@ -22,22 +25,26 @@ VARIANTS: dict[str, dict[str, Any]] = {
 _COLUMNS = {"oa": "OA", "bolt_iou": "bolt IoU", "miou": "mIoU"}
 
 
-def table(out: Path, overrides: Mapping[str, Any]) -> Iterator[str]:
-    """Train each variant into a folder under `out`, or go on with it, and give Markdown rows as they are known."""
+def table(out: Path, seeds: int, overrides: Mapping[str, Any]) -> Iterator[str]:
+    """Train each variant and seed into a folder under `out`, or go on with it. Then give Markdown rows."""
+    runs = [{name: _scores(out, name, {**overrides, "seed": seed}) for name in VARIANTS} for seed in range(seeds)]
     yield f"| network | {' | '.join(_COLUMNS.values())} |"
-    yield "|---" * (1 + len(_COLUMNS)) + "|"
-    for name, network in VARIANTS.items():
-        recipe = load_recipe("bolts-ablation", {"network": network, "data.cache": str(out / "crops"), **overrides})
-        folder = out / name.replace(" ", "-")
-        best = loop.train(recipe, folder, resume=(folder / loop.LAST).exists(), report=_progress)
-        scores = Checkpoint.load(best).metadata.scores["validation"]
-        yield f"| {name} | {' | '.join(f'{100 * scores[column]:.2f}' for column in _COLUMNS)} |"
+    yield "|---" + "|--:" * len(_COLUMNS) + "|"
+    for name in VARIANTS:
+        columns = ([100 * run[name][column] for run in runs] for column in _COLUMNS)
+        yield f"| {name} | {' | '.join(f'{mean(each):.2f} ± {stdev(each):.2f}' for each in columns)} |"
 
 
-def ablation(out: Path, seed: int = 0) -> None:
-    """Train the six networks under one recipe, and print their scores in percent."""
-    for row in table(out, {"seed": seed}):
-        print(row, flush=True)
+def _scores(out: Path, name: str, overrides: Mapping[str, Any]) -> Mapping[str, float]:
+    recipe = load_recipe("bolts-ablation", {"network": VARIANTS[name], "data.cache": str(out / "crops"), **overrides})
+    folder = out / f"{name.replace(' ', '-')}-{recipe.seed}"
+    best = loop.train(recipe, folder, resume=(folder / loop.LAST).exists(), report=_progress)
+    return Checkpoint.load(best).metadata.scores["validation"]
+
+
+def ablation(out: Path, seeds: Annotated[int, typer.Option(min=2)] = 3) -> None:
+    """Train the six networks under one recipe, and print their scores in percent: mean ± standard deviation."""
+    print("\n".join(table(out, seeds, {})))
 
 
 def _progress(news: loop.Status | str) -> None:

@@ -2,7 +2,7 @@
 version: 1
 task: bolts
 seed: 0
-steps: 600
+steps: 3000
 batch_size: 8
 learning_rate: 0.003
 weight_decay: 0.03
