@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from boltsight.cli.console import showing_compiles
 from boltsight.cli.main import COMMANDS
+from boltsight.cli.terminal import showing_compiles
 from boltsight.jit import kernel
 
 ALL_COMMANDS = (*COMMANDS, "train", "evaluate", "export")

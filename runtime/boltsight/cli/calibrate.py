@@ -3,8 +3,8 @@
 import json
 from typing import TYPE_CHECKING
 
-from boltsight.cli.console import showing_compiles
 from boltsight.cli.options import AsJson, Scans, settings
+from boltsight.cli.terminal import showing_compiles
 
 if TYPE_CHECKING:
     from boltsight.config import Config

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from boltsight.cli.console import showing_compiles
 from boltsight.cli.options import AsJson, DeviceFlag
+from boltsight.cli.terminal import showing_compiles
 
 
 def demo(

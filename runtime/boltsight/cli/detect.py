@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from boltsight.cli.console import complain, progress, showing_compiles
 from boltsight.cli.options import AsJson, Scans, settings
+from boltsight.cli.terminal import complain, progress, showing_compiles
 from boltsight.errors import InputError
 
 if TYPE_CHECKING:

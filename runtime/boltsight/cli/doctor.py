@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from boltsight.cli.console import showing_compiles
 from boltsight.cli.options import AsJson, settings
+from boltsight.cli.terminal import showing_compiles
 from boltsight.errors import printable
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from boltsight.cli.console import complain, showing_compiles
 from boltsight.cli.options import Scans, settings
+from boltsight.cli.terminal import complain, showing_compiles
 from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from boltsight.cli.console import complain
 from boltsight.cli.options import AsJson, Scans, settings
+from boltsight.cli.terminal import complain
 from boltsight.errors import NO_MEMORY, InputError, printable
 
 if TYPE_CHECKING:

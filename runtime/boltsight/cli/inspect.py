@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from boltsight.cli.console import complain, showing_compiles
 from boltsight.cli.options import AsJson, Scans, settings
+from boltsight.cli.terminal import complain, showing_compiles
 from boltsight.errors import FOUND, REFUSED, InputError
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from boltsight.cli.console import complain
 from boltsight.cli.links import Bind, Count, Key, PeerKey, Seconds, Unencrypted, resolve, until_stopped
 from boltsight.cli.options import AsJson, ConfigFile
+from boltsight.cli.terminal import complain
 from boltsight.errors import printable
 
 _SILENCE_S = 5.0

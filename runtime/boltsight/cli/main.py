@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from boltsight.cli.console import complain, describe
+from boltsight.cli.terminal import complain, describe
 from boltsight.errors import FAILED, FOUND, REFUSED, InputError
 
 _ON_FILES = ("detect", "info", "reference", "inspect", "calibrate", "foxglove")

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from boltsight.cli.console import complain
 from boltsight.cli.links import Bind, Count, InputSocket, Key, PeerKey, Seconds, Unencrypted, as_input, until_stopped
 from boltsight.cli.options import settings
+from boltsight.cli.terminal import complain
 
 if TYPE_CHECKING:
     from boltsight.config import Config

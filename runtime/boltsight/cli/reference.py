@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from boltsight.cli.console import complain, showing_compiles
 from boltsight.cli.options import AsJson, Scans, settings
+from boltsight.cli.terminal import complain, showing_compiles
 from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:

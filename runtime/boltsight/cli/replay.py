@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Exit, Option
 
-from boltsight.cli.console import complain
 from boltsight.cli.links import Bind, Key, PeerKey, Unencrypted, resolve
 from boltsight.cli.options import Scans, settings
+from boltsight.cli.terminal import complain
 from boltsight.errors import InputError
 
 if TYPE_CHECKING:

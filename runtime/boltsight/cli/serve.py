@@ -70,7 +70,7 @@ def serve(
 
 
 def _check(config: "Config") -> None:
-    from boltsight.cli.console import showing_compiles
+    from boltsight.cli.terminal import showing_compiles
     from boltsight.station import Engine
     from boltsight.stream.daemon import Daemon
 
