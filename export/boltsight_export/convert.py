@@ -4,7 +4,7 @@ import base64
 import logging
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -28,11 +28,14 @@ from boltsight_training.job import job_type
 TOLERANCE = 1e-3
 
 
-def convert(source: Path, out: Path) -> float:
+def convert(sources: Sequence[Path], out: Path, half: bool) -> float:
     if out.suffix.lower() != ".onnx":
         raise InputError(f"{out}: a model's name must end in .onnx")
-    checkpoint = Checkpoint.load(source)
+    checkpoint, source = _averaged(sources), sources[-1]
     network = _network(checkpoint).eval()
+    if half:
+        for weights in network.parameters():
+            weights.data = weights.data.half().float() if weights.ndim > 1 else weights.data
     parts = dict(getattr(network, PARTS, {}))
     if parts:
         delattr(network, PARTS)
@@ -51,6 +54,22 @@ def convert(source: Path, out: Path) -> float:
         candidate.write_bytes(model.SerializeToString())
         candidate.replace(out)
     return gap
+
+
+def _averaged(sources: Sequence[Path]) -> Checkpoint:
+    """The last one, with the mean of all their weights. No validation has scored that."""
+    *others, last = checkpoints = list(map(Checkpoint.load, sources))
+    if not others:
+        return last
+    forms = [(each.metadata.classes, {name: w.shape for name, w in each.weights.items()}) for each in checkpoints]
+    if odd := [source for source, form in zip(sources, forms, strict=True) if form != forms[-1]]:
+        raise InputError(f"{odd[0]}: it has another network or other classes than {sources[-1]}")
+    means = {
+        name: torch.stack([each.weights[name].float() for each in checkpoints]).mean(0)
+        for name, weights in last.weights.items()
+        if weights.is_floating_point()
+    }
+    return replace(last, weights={**last.weights, **means}, metadata=replace(last.metadata, scores={}))
 
 
 def _network(checkpoint: Checkpoint) -> nn.Module:
@@ -119,7 +138,7 @@ def _trace(
     model = program.model_proto
     graph = model.graph
     del graph.input[len(tensors) :]
-    graph.initializer.extend(onnx.numpy_helper.from_array(tensor.numpy(), name) for name, tensor in weights.items())
+    _add_weights(graph, weights)
     for port in graph.output:
         for dimension, size in zip(port.type.tensor_type.shape.dim[1:], outputs[port.name][1:], strict=True):
             dimension.dim_value = size
@@ -128,6 +147,19 @@ def _trace(
         del part.metadata_props[:]
         part.ClearField("doc_string")
     return model
+
+
+def _add_weights(graph: onnx.GraphProto, weights: Mapping[str, torch.Tensor]) -> None:
+    """A matrix that 16 bits hold exactly is stored in them. ONNX Runtime widens it when it loads the file."""
+    narrow = {name: f"wide.{name}" for name, w in weights.items() if w.ndim > 1 and torch.equal(w, w.half().float())}
+    for name, tensor in weights.items():
+        graph.initializer.append(
+            onnx.numpy_helper.from_array((tensor.half() if name in narrow else tensor).numpy(), name)
+        )
+    for node in graph.node:
+        node.input[:] = [narrow.get(name, name) for name in node.input]
+    for name, wide in narrow.items():
+        graph.node.insert(0, onnx.helper.make_node("Cast", [name], [wide], to=onnx.TensorProto.FLOAT))
 
 
 def _parity(graph: bytes, examples: Mapping[str, torch.Tensor], expected: Mapping[str, np.ndarray]) -> float:

@@ -57,6 +57,16 @@ def test_orthogonality_loss():
     assert orthogonality_loss(2 * rotation) == pytest.approx(4 * 3**2, rel=1e-4)
 
 
+def test_a_spliced_shape_has_as_much_of_its_neighbour_as_it_says():
+    torch.manual_seed(0)
+    points = torch.nn.functional.normalize(torch.randn(40, 200, 3), dim=2) * torch.arange(1.0, 41)[:, None, None]
+    spliced, parts = augment.spliced(points, 0.5)
+    foreign = (spliced.norm(dim=2) - points.roll(1, 0).norm(dim=2)).abs() < 1e-3
+    torch.testing.assert_close(foreign.float().mean(1), parts[:, 0], atol=1 / 200, rtol=0)
+    assert 10 < parts.count_nonzero() < 30
+    assert torch.equal(spliced[parts[:, 0] == 0], points[parts[:, 0] == 0])
+
+
 def test_a_view_of_a_ball_shows_one_side():
     torch.manual_seed(0)
     points, counts = augment.scanned(torch.nn.functional.normalize(torch.randn(32, 1024, 3), dim=2))

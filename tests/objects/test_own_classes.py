@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import trimesh
@@ -12,6 +14,7 @@ from boltsight.inference import Backend
 from boltsight.objects import ObjectDetector
 from boltsight.objects.shapes import ShapeLayout
 from boltsight_export import export_model
+from boltsight_training.checkpoint import Checkpoint
 from boltsight_training.loop import train
 from boltsight_training.objects.job import ObjectJob
 from boltsight_training.objects.shapes import load_shapes
@@ -66,6 +69,18 @@ def test_the_shipped_model_is_a_start_for_other_classes(meshes, tmp_path):
     news, recipe = [], load_recipe("objects-own", QUICK | {"steps": 1, "batch_size": 3, "data.path": str(meshes)})
     train(recipe, tmp_path, "cpu", report=news.append)
     assert news[0].endswith("differ: head.1.4.weight, head.1.4.bias")
+
+
+def test_a_pupil_learns_from_its_teacher_and_only_from_one_with_its_inputs(meshes, tmp_path):
+    settings = QUICK | {"start_from": None, "network": SMALL, "steps": 60, "batch_size": 12, "data.path": str(meshes)}
+    settings |= {"learning_rate": 0.004, "data.views": 0, "data.sparse": 0}
+    teacher = Checkpoint.load(path := train(load_recipe("objects-own", settings), tmp_path / "teacher", "cpu"))
+    swapped = {name: teacher.weights[name][[1, 0, 2]] for name in ("head.1.4.weight", "head.1.4.bias")}
+    replace(teacher, weights={**teacher.weights, **swapped}).save(path)
+    settings |= {"data.teachers": [str(path)], "data.taught": 1}
+    assert ObjectJob.evaluate(trained("objects-own", tmp_path, settings), meshes, Backend("cpu"), None)["accuracy"] == 0
+    with pytest.raises(InputError, match="a teacher must have its pupil's"):
+        train(load_recipe("objects-own", settings | {"network": SMALL | {"neighbours": 6}}), tmp_path / "other", "cpu")
 
 
 def test_the_papers_network_runs_in_the_runtime(meshes, tmp_path):

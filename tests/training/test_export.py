@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -39,6 +41,18 @@ def test_one_file_with_metadata_the_same_answers_and_every_weight(tmp_path, toy)
     assert all(torch.equal(recovered[name], tensor) for name, tensor in checkpoint.weights.items())
     tuned = loop.train(toy_recipe(start_from=str(path), steps=1, learning_rate=1e-6), tmp_path / "tuned")
     assert Checkpoint.load(tuned).metadata.scores["validation"]["accuracy"] > 0.9
+
+
+def test_checkpoints_are_averaged_and_stored_in_half_the_bytes(tmp_path, toy):
+    runs = [loop.train(toy_recipe(steps=steps), tmp_path / str(steps)) for steps in (1, 9)]
+    assert main(["export", *map(str, runs), "--half", "-o", str(tmp_path / "mean.onnx")]) == 0
+    first, second = (Checkpoint.load(run).weights for run in runs)
+    stored = load_start(str(tmp_path / "mean.onnx"), "objects").weights
+    for name in (name for name, weights in stored.items() if weights.ndim > 1):
+        assert torch.equal(stored[name], ((first[name] + second[name]) / 2).half())
+    replace(Checkpoint.load(runs[0]), weights={}).save(runs[0])
+    with pytest.raises(InputError, match="another network"):
+        export_model(runs, tmp_path / "mean.onnx")
 
 
 @pytest.mark.parametrize("complaint", TWISTS)

@@ -20,6 +20,8 @@ class ToyNetwork(nn.Module):
 
 
 class ToyJob:
+    replayable = True
+
     def __init__(self, recipe, device):
         self.classes = recipe.data.get("classes", ["flat", "round"])
         self.preprocessing = {"points": 32}

@@ -21,6 +21,8 @@ class Job(Protocol):
     #: Both go into the model's metadata, from which the runtime takes them. They must fit in JSON.
     classes: Sequence[str]
     preprocessing: Mapping[str, Any]
+    #: Whether `loss` always runs the same kernels and never waits for the host, so that a GPU can replay it as a graph.
+    replayable: bool
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         """Check `recipe.network` and `recipe.data`, then load or simulate the data."""

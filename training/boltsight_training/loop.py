@@ -21,6 +21,7 @@ from boltsight_training.checkpoint import Checkpoint, load_start
 from boltsight_training.job import Job, job_type
 from boltsight_training.optimizers import build_optimizer
 from boltsight_training.recipe import Recipe
+from boltsight_training.replay import Replayed, Step
 
 BEST, LAST, LOG = "best.pt", "last.pt", "log.jsonl"
 
@@ -83,6 +84,11 @@ class _Trainer:
         torch.manual_seed(recipe.seed)
         self.network = self.job.build_network(recipe.network, self.job.classes).to(self.device)
         self.optimizer = build_optimizer(self.network, recipe.optimizer, recipe.weight_decay)
+        # On a GPU, what can be compiled is marked so, and this stance decides whether it is.
+        self._stance = "default" if recipe.compile else "force_eager"
+        if on_gpu := self.device.type == "cuda":
+            self.network.compile(dynamic=False)
+        self._learn: Step = Replayed(self._gradients) if on_gpu and self.job.replayable else self._gradients
 
     @classmethod
     def fresh(cls, recipe: Recipe, out: Path, device: Device, report: Callable[[str], None]) -> "_Trainer":
@@ -162,13 +168,18 @@ class _Trainer:
         _seed_generators(self.device, (self.recipe.seed << 32) + self.status.step)
         for group in self.optimizer.param_groups:
             group["lr"] = self.recipe.learning_rate * rate_factor(self.status.share, self.recipe.warmup)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+        with torch.compiler.set_stance(self._stance):
+            loss = self._learn(batch)
+        self.optimizer.step()
+        return loss
+
+    def _gradients(self, batch: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             loss = self.job.loss(self.network, batch)
         self.optimizer.zero_grad()
         loss.backward()
         if self.recipe.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_norm)
-        self.optimizer.step()
         return loss.detach()
 
     def _read_losses(self, losses: list[torch.Tensor]) -> None:
@@ -180,7 +191,7 @@ class _Trainer:
 
     def _validate(self) -> None:
         self.network.eval()
-        with torch.no_grad():
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
             scores = {name: float(score) for name, score in self.job.validate(self.network).items()}
         self.network.train()
         score, best = next(iter(scores.values())), self.status.best

@@ -1,5 +1,7 @@
 """AdamW, alone or with Muon for the inner layers, which gets further on the few steps that a CPU has time for."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor, nn
 
@@ -31,22 +33,31 @@ class _WithMuon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        group = self.param_groups[-1]
+        group, by_shape = self.param_groups.pop(), defaultdict(list)
+        try:
+            super().step()
+        finally:
+            self.param_groups.append(group)
         for weights in (each for each in group["params"] if each.grad is not None):
-            momentum = self.state[weights].setdefault("momentum", torch.zeros_like(weights))
-            self.state[weights].setdefault("step", torch.zeros(()))
-            ahead = weights.grad.lerp(momentum.lerp_(weights.grad, 1 - _MOMENTUM), _MOMENTUM).flatten(1)
-            step = _orthogonal(ahead).reshape(weights.shape) * (_STEP_SIZE * max(ahead.shape) ** 0.5)
-            weights.mul_(1 - group["lr"] * group["weight_decay"]).sub_(step, alpha=group["lr"])
-            weights.grad = None
-        super().step()
+            if not self.state[weights]:
+                self.state[weights] |= {"momentum": torch.zeros_like(weights), "step": torch.zeros(())}
+            by_shape[weights.shape].append(weights)
+        for shape, alike in by_shape.items():
+            gradients, momenta = [each.grad for each in alike], [self.state[each]["momentum"] for each in alike]
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            ahead = torch.stack(gradients).lerp_(torch.stack(momenta), _MOMENTUM).flatten(2)
+            steps = _orthogonal(ahead).reshape(-1, *shape).unbind()
+            torch._foreach_mul_(alike, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_sub_(alike, steps, alpha=group["lr"] * _STEP_SIZE * max(ahead.shape[1:]) ** 0.5)
 
 
-def _orthogonal(matrix: Tensor) -> Tensor:
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonal(matrix.T).T
-    (a, b, c), matrix = _POLYNOMIAL, matrix / (matrix.norm() + 1e-12)
+def _orthogonal(matrices: Tensor) -> Tensor:
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonal(matrices.mT).mT
+    (a, b, c), matrices = _POLYNOMIAL, matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    if matrices.is_cuda:
+        matrices = matrices.bfloat16()
     for _ in range(_ROUNDS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices.float()

@@ -46,6 +46,8 @@ class Recipe(Section):
     clip_norm: float | None = Field(None, gt=0)
     validations: int = Field(10, gt=0)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    #: On a GPU: fuse the network's kernels. That takes a minute or so at the start.
+    compile: bool = False
     #: `shipped`, a checkpoint or an ONNX model.
     start_from: str | None = None
     #: The tensors whose names begin with one of these are not taken from `start_from`.

@@ -12,7 +12,7 @@ from boltsight.threads import parallel_map
 
 _BATCH = 64
 # A shape that is turned to its main axis can still lie four ways. Their logits are averaged.
-_MIRRORS = np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [-1, -1, 1]], np.float32)
+_MIRRORS = np.array([[1, 1, 1], [-1, -1, 1], [-1, 1, 1], [1, -1, 1]], np.float32)
 
 
 class ObjectClassifier:
@@ -23,7 +23,8 @@ class ObjectClassifier:
         self.classes = list(self.model.metadata.classes)
         settings = self.model.metadata.preprocessing
         try:
-            self.layout = ShapeLayout(int(settings["points"]), tuple(settings["centres"]), int(settings["neighbours"]))
+            sizes = int(settings["points"]), tuple(settings["centres"]), int(settings["neighbours"])
+            self.layout = ShapeLayout(*sizes, int(settings.get("mirrors", len(_MIRRORS))))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.model.path}: its preprocessing settings are damaged ({error!r})") from error
 
@@ -37,7 +38,7 @@ class ObjectClassifier:
         for start in range(0, len(clouds), _BATCH):
             shapes = parallel_map(self._inputs, clouds[start : start + _BATCH])
             inputs = {name: np.stack([shape[name] for shape in shapes]) for name in shapes[0]}
-            mirrors = _MIRRORS if self.layout.centres else _MIRRORS[:1]
+            mirrors = _MIRRORS[: self.layout.mirrors if self.layout.centres else 1]
             views = (inputs | {"points": inputs["points"] * signs} for signs in mirrors)
             batch = np.mean([self.model.run(view)["logits"] for view in views], axis=0)
             logits[start : start + _BATCH, : batch.shape[1]] = batch

@@ -6,6 +6,9 @@ import numpy as np
 
 from boltsight import geometry
 
+# Parts points at one distance from the middle, as a symmetric shape has them: far above rounding, and in no even ratio.
+_TIE_BREAK = 1e-9 * np.sqrt([2, 3, 5])
+
 
 @dataclass(frozen=True)
 class ShapeLayout:
@@ -14,11 +17,20 @@ class ShapeLayout:
     points: int
     centres: tuple[int, ...] = ()
     neighbours: int = 0
+    #: How many mirror images of a shape are averaged: 2, which is the half turn, or all 4.
+    mirrors: int = 4
 
     def sample(self, cloud: np.ndarray) -> np.ndarray:
-        """At most `points` of an (n, 3) cloud in random order, as float32 with zero mean and unit radius."""
-        chosen = cloud[geometry.monte_carlo(cloud, min(len(cloud), self.points))]
-        centred = chosen - chosen.mean(0, dtype=np.float64)
+        """At most `points` of an (n, 3) cloud in random order, as float32 with zero mean and unit radius.
+
+        They are drawn by their rank in distance from the middle, so the cloud's own order has no say.
+        """
+        cloud = np.ascontiguousarray(cloud.T, np.float64)
+        offsets = cloud - cloud.mean(1, keepdims=True)
+        squares = np.square(offsets).sum(0)
+        ranked = np.argsort(squares + np.sqrt(squares.max()) * (_TIE_BREAK @ offsets))
+        chosen = cloud.T[ranked[geometry.monte_carlo(cloud.T, min(len(ranked), self.points))]]
+        centred = chosen - chosen.mean(0)
         return (centred / (np.linalg.norm(centred, axis=1).max() or 1)).astype(np.float32)
 
     def arrange(self, sample: np.ndarray) -> dict[str, np.ndarray]:
@@ -29,7 +41,7 @@ class ShapeLayout:
         """
         if self.centres:
             sample = _along_main_axis(sample)
-            spread = geometry.farthest_points(sample, min(len(sample), self.centres[1]))
+            spread = geometry.farthest_points(sample, min(len(sample), self.centres[0]))
             sample = np.concatenate([sample[spread], np.delete(sample, spread, axis=0)])
         inputs, size = {"points": np.resize(sample, (self.points, 3))}, self.points
         for level, centres in enumerate(self.centres):

@@ -80,6 +80,8 @@ class DataSection(Section):
 
 
 class BoltJob:
+    replayable = False
+
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         network, data = NetworkSection.parse(recipe.network, "network"), DataSection.parse(recipe.data, "data")
         if not (data.path or data.simulated_scans):

@@ -25,10 +25,15 @@ def _rotate(points: Tensor, angles: Tensor, first: int, second: int) -> Tensor:
     return torch.stack(columns, 2)
 
 
+def take(points: Tensor, indices: Tensor) -> Tensor:
+    """Each shape's points at its own (B, M) indices."""
+    return points.gather(1, indices[..., None].expand(-1, -1, 3))
+
+
 def shuffled(points: Tensor, counts: Tensor) -> Tensor:
     """Each shape's first `counts` points in a new order, before the repeats that fill it up."""
     keys = torch.rand_like(points[..., 0]) + (torch.arange(points.shape[1], device=points.device) >= counts[:, None])
-    return points.gather(1, keys.argsort(dim=1)[..., None].expand_as(points))
+    return take(points, keys.argsort(dim=1))
 
 
 def turned(points: Tensor, share: float = 1.0) -> Tensor:
@@ -38,9 +43,25 @@ def turned(points: Tensor, share: float = 1.0) -> Tensor:
 
 def stretched(points: Tensor, most: float) -> Tensor:
     """Each axis scaled by a factor between 1 / `most` and `most`, and half of the shapes mirrored."""
-    factors = _uniform(points, -math.log(most), math.log(most), 3).exp()
-    factors[:, :1] *= 1 - 2 * _chance(points, 0.5).float()
-    return points * factors[:, None]
+    return mirrored(points * _uniform(points, -math.log(most), math.log(most), 3).exp()[:, None], 1)
+
+
+def mirrored(points: Tensor, axes: int) -> Tensor:
+    """Each of the first `axes` axes reversed in half of the shapes."""
+    signs = 1 - 2 * (_uniform(points, 0, 1, axes) < 0.5).float()
+    return torch.cat([points[..., :axes] * signs[:, None], points[..., axes:]], 2)
+
+
+def spliced(points: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """A `share` of the shapes with up to half cut off by a plane, and the same side of the shape before in its place.
+
+    Returns the points, in random order, and (B, 1) how much of each shape is the other's.
+    """
+    direction, other = torch.randn_like(points[:, :1]), points.roll(1, 0)
+    own, other = (take(each, (each * direction).sum(2).argsort(dim=1)) for each in (points, other))
+    part, ranks = _uniform(points, 0, 0.5) * _chance(points, share), torch.rand_like(points[..., 0]).argsort(dim=1)
+    whole = torch.where((ranks < part * ranks.shape[1])[..., None], take(other, ranks), take(own, ranks))
+    return torch.where(part[..., None] > 0, whole, points), part
 
 
 def point_counts(points: Tensor, sparse: float) -> Tensor:
@@ -63,7 +84,7 @@ def scanned(points: Tensor) -> tuple[Tensor, Tensor]:
     # The estimate of "up" is a little off, and the sensor may stand on any side.
     points = turned(_rotate(view, _uniform(view, -0.06, 0.06) - elevation, 1, 2))
     order = (~seen).to(torch.uint8).argsort(dim=1, stable=True)
-    return points.gather(1, order[..., None].expand_as(points)), seen.sum(1).clamp(min=8)
+    return take(points, order), seen.sum(1).clamp(min=8)
 
 
 def _fractions(values: Tensor) -> tuple[Tensor, Tensor]:

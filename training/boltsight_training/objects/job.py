@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from boltsight.errors import InputError
 from boltsight.inference import Backend
 from boltsight.objects.shapes import ShapeLayout
+from boltsight_training.checkpoint import load_start
 from boltsight_training.objects import augment, street, synthetic
 from boltsight_training.objects.batches import arrange
 from boltsight_training.objects.evaluation import evaluate_model
@@ -44,6 +45,7 @@ class NetworkSettings(Section):
     blocks: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] = (2, 3, 2)
     layout_width: int = Field(64, ge=2)
     drop_path: Share = 0.1
+    mirrors: Literal[2, 4] = 4
 
     @model_validator(mode="after")
     def _levels_shrink(self) -> Self:
@@ -54,8 +56,9 @@ class NetworkSettings(Section):
 
     @property
     def layout(self) -> ShapeLayout:
-        local = self.kind == "local"
-        return ShapeLayout(self.points, self.centres, self.neighbours) if local else ShapeLayout(self.points)
+        if self.kind == "pointnet":
+            return ShapeLayout(self.points)
+        return ShapeLayout(self.points, self.centres, self.neighbours, self.mirrors)
 
 
 class DataSettings(Section):
@@ -65,6 +68,13 @@ class DataSettings(Section):
     views: Share = 0.35
     turned: Share = 1.0
     sparse: Share = 0.35
+    #: The share of the whole shapes that have a part of another in place of their own.
+    spliced: Share = 0.0
+    #: Whole shapes are drawn in proportion to their class's size at 0, and equally by class at 1.
+    balance: Share = 0.0
+    #: Checkpoints of networks with the same inputs and classes, and how much their answers count beside the labels.
+    teachers: list[Path] = Field(default_factory=list)
+    taught: Share = 0.8
     #: For `pointnet`: train on this many of each shape's points, drawn anew at each step. Validation uses all.
     drawn_points: int | None = Field(None, ge=64)
     stretch: float = Field(1.3, ge=1)
@@ -86,6 +96,8 @@ class DataSettings(Section):
 class ObjectJob:
     """Keeps every shape on the training device, where a step makes its views and neighbour indices."""
 
+    replayable = True
+
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         network, self._data = NetworkSettings.parse(recipe.network, "network"), DataSettings.parse(recipe.data, "data")
         if self._data.drawn_points and network.kind != "pointnet":
@@ -98,13 +110,30 @@ class ObjectJob:
         _check(shapes, held, self._data, recipe.batch_size)
         self._rows = np.setdiff1d(np.arange(len(shapes.labels)), held)
         self.classes: Sequence[str] = shapes.classes
+        self._teachers = [self._teacher(path, network, device) for path in self._data.teachers]
+        odds = np.bincount(shapes.labels)[shapes.labels[self._rows]] ** -self._data.balance
+        self._whole_odds = odds / odds.sum() if self._data.balance else None
         self.preprocessing: Mapping[str, Any] = asdict(self._layout) | {"sizes_m": size_limits(shapes, self._data)}
-        clouds, labels = list(shapes.clouds), shapes.labels.tolist()
+        clouds, labels = list(map(self._layout.sample, shapes.clouds)), shapes.labels.tolist()
         self._generate(clouds, labels, network.reject, recipe.seed)
         self._examples = [self._layout.arrange(clouds[row]) for row in held[:: max(1, len(held) // 4)][:4]]
         self._points = torch.tensor(np.stack([np.resize(c, (network.points, 3)) for c in clouds]), device=device)
         self._counts = torch.tensor([len(cloud) for cloud in clouds], device=device)
         self._labels, self._held = torch.tensor(labels, device=device), torch.tensor(held, device=device)
+
+    def _teacher(self, path: Path, pupil: NetworkSettings, device: torch.device) -> nn.Module:
+        checkpoint = load_start(str(path), "objects")
+        section, classes = checkpoint.metadata.recipe["network"], checkpoint.metadata.classes
+        own = NetworkSettings.parse(section, path)
+        if (own.layout, own.reject, classes) != (pupil.layout, pupil.reject, self.classes):
+            raise InputError(
+                f"{path}: a teacher must have its pupil's classes, points, centres, neighbours and mirrors"
+            )
+        teacher = self.build_network(section, classes)
+        teacher.load_state_dict(checkpoint.weights)
+        if device.type == "cuda":
+            teacher.compile(dynamic=False)
+        return teacher.to(device).eval().requires_grad_(False)
 
     def _generate(self, clouds: list[np.ndarray], labels: list[int], reject: bool, seed: int) -> None:
         """Add the generated shapes, and set what views and sweeps are drawn from."""
@@ -139,30 +168,45 @@ class ObjectJob:
         )
 
     def batch(self, rng: np.random.Generator) -> Mapping[str, np.ndarray]:
-        whole, swept = rng.choice(self._rows, self._whole), rng.choice(self._swept, self._sweeps)
+        whole, swept = rng.choice(self._rows, self._whole, p=self._whole_odds), rng.choice(self._swept, self._sweeps)
         return {"rows": np.concatenate([whole, swept, rng.choice(self._viewed, self._views, p=self._view_odds)])}
 
     def loss(self, network: nn.Module, batch: Mapping[str, Tensor]) -> Tensor:
         rows, penalty = batch["rows"], torch.zeros((), device=self._points.device)
         with torch.autocast(rows.device.type, enabled=False):
-            inputs = arrange(self._layout, *self._augmented(rows))
+            points, counts, foreign = self._augmented(rows)
+            inputs = arrange(self._layout, points, counts)
         if isinstance(network, AlignedPointNet):
             logits, transforms = network.logits_and_transforms(**inputs)
             penalty = self._data.orthogonality * sum(map(orthogonality_loss, transforms), penalty)
         else:
             logits = network(**inputs)
-        return F.cross_entropy(logits.float(), self._labels[rows], label_smoothing=self._data.label_smoothing) + penalty
+        own = (self._labels[rows, None] == torch.arange(logits.shape[1], device=rows.device)).float()
+        other = torch.cat([own[: self._whole].roll(1, 0), own[self._whole :]])
+        wanted = own.lerp(other, foreign) * (1 - self._data.label_smoothing) + self._data.label_smoothing / own.shape[1]
+        if self._teachers:
+            wanted = wanted.lerp(self._taught(inputs), self._data.taught)
+        return F.cross_entropy(logits.float(), wanted) + penalty
 
-    def _augmented(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _taught(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Each teacher sees a mirror image of its own, so that the pupil learns their mean over those too."""
+        said = [each(**{**inputs, "points": augment.mirrored(inputs["points"], 2)}) for each in self._teachers]
+        return torch.stack(said).float().softmax(2).mean(0)
+
+    def _augmented(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Points, their counts, and (B, 1) how much of each shape was taken from the one before."""
         counts, whole = self._counts[rows], self._whole + self._sweeps
         points = augment.stretched(augment.shuffled(self._points[rows], counts), self._data.stretch)
+        foreign = torch.zeros_like(points[:, 0, :1])
+        if self._data.spliced:
+            points[: self._whole], foreign[: self._whole] = augment.spliced(points[: self._whole], self._data.spliced)
         points[:whole] = augment.turned(points[:whole], self._data.turned)
         if self._views:
             points[whole:], seen = augment.scanned(points[whole:])
             counts[whole:] = torch.minimum(counts[whole:], seen)
         points += self._data.jitter * torch.randn_like(points)
         points = points[:, : self._data.drawn_points]
-        return points, torch.minimum(counts, augment.point_counts(points, self._data.sparse))
+        return points, torch.minimum(counts, augment.point_counts(points, self._data.sparse)), foreign
 
     def validate(self, network: nn.Module) -> Mapping[str, float]:
         """`overall` weighs whole shapes against the harder cases as the recipe's batches do."""

@@ -62,9 +62,8 @@ class _CpuMappedMax(torch.autograd.Function):
     def forward(context: Any, features: Tensor, weights: Tensor) -> Tensor:
         maxima = features.new_empty(len(features), 1, len(weights))
         context.winners, everyone = np.empty(maxima.shape, np.int32), np.arange(features.shape[1])[None]
-        columns = weights.detach().numpy().T
-        for shape, best, winners in zip(features.detach().numpy(), maxima.numpy(), context.winners, strict=True):
-            _find_winners(shape @ columns, everyone, best, winners)
+        for shape, best, winners in zip(features, maxima.numpy(), context.winners, strict=True):
+            _find_winners(F.linear(shape, weights).float().numpy(), everyone, best, winners)
         context.save_for_backward(features, weights)
         return maxima[:, 0]
 

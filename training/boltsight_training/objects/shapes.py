@@ -15,7 +15,7 @@ Split = Literal["train", "test"]
 
 @dataclass(frozen=True, eq=False)
 class Shapes:
-    """`clouds` are samples as `ShapeLayout.sample` gives them. `extents_m` is (shapes, 3), NaN where not known."""
+    """Any first points of a cloud are a fair sample of it. `extents_m` is (shapes, 3), NaN where not known."""
 
     clouds: list[np.ndarray]
     labels: np.ndarray
@@ -35,7 +35,7 @@ def load_shapes(path: Path, split: Split, layout: ShapeLayout, units: str | None
     """From an archive, a folder that holds `SPLIT.npz`, or a folder of class folders."""
     archive = path / f"{split}.npz" if path.is_dir() else path
     if archive.is_file():
-        return _read_archive(archive, layout)
+        return _read_archive(archive)
     if not path.is_dir():
         raise InputError(f"{path}: no such file or folder")
     from boltsight_training.objects.folders import read_folders  # only this needs the mesh and scan readers
@@ -44,7 +44,7 @@ def load_shapes(path: Path, split: Split, layout: ShapeLayout, units: str | None
     return Shapes(clouds, np.array(labels), classes, np.array(extents_m))
 
 
-def _read_archive(path: Path, layout: ShapeLayout) -> Shapes:
+def _read_archive(path: Path) -> Shapes:
     try:
         with np.load(path) as archive:
             points, labels, classes = archive["points"], archive["label"], tuple(map(str, archive["classes"]))
@@ -54,5 +54,4 @@ def _read_archive(path: Path, layout: ShapeLayout) -> Shapes:
         raise InputError(f"{path}: `points` must be finite, of shape (shapes, points, 3); its shape is {points.shape}")
     if labels.shape != points.shape[:1] or not np.isin(labels, np.arange(len(classes))).all():
         raise InputError(f"{path}: `label` must hold an index into `classes` for each shape")
-    clouds = [layout.sample(cloud) for cloud in points]
-    return Shapes(clouds, labels.astype(np.int64), classes, np.full((len(clouds), 3), np.nan))
+    return Shapes(list(points), labels.astype(np.int64), classes, np.full((len(points), 3), np.nan))

@@ -1,30 +1,34 @@
-# The shipped classifier: local features, on whole shapes, one-sided views and lidar sweeps. Sized for one CPU core.
+# The shipped classifier: local features, on whole shapes, one-sided views and lidar sweeps. Sized for a GPU.
 version: 1
 task: objects
-steps: 30000
-max_minutes: 80
-batch_size: 42
-learning_rate: 0.003
-weight_decay: 0.05
-warmup: 0.05
+steps: 22000
+batch_size: 256
+optimizer: muon
+learning_rate: 0.004
+weight_decay: 0.1
+warmup: 0.03
 clip_norm: 2
-validations: 8
-precision: fp32
+validations: 1
+compile: true
 network:
   kind: local
-  centres: [160, 48, 16]
-  neighbours: 12
-  widths: [48, 96, 192]
-  blocks: [1, 1, 1]
+  centres: [256, 64, 16]
+  neighbours: 16
+  mirrors: 2
+  widths: [64, 144, 256]
+  blocks: [2, 3, 2]
   layout_width: 32
   drop_path: 0.05
 data:
   path: data/modelnet40
   validation: 0.05
-  views: 0.19
+  views: 0.16
   sparse: 0.25
-  stretch: 1.25
+  spliced: 0.4
+  teachers: [runs/teacher-0/best.pt, runs/teacher-1/best.pt]
+  balance: 0.3
+  stretch: 1.3
   label_smoothing: 0.2
-  sweeps: 0.12
+  sweeps: 0.08
   street: {person: 2, car: 5}
   typical_sizes: true

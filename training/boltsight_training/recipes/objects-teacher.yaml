@@ -1,0 +1,33 @@
+# What the shipped classifier learns from: the same inputs, in a wider and deeper network. Sized for a GPU.
+version: 1
+task: objects
+steps: 13000
+batch_size: 256
+optimizer: muon
+learning_rate: 0.004
+weight_decay: 0.1
+warmup: 0.03
+clip_norm: 2
+validations: 1
+compile: true
+network:
+  kind: local
+  centres: [256, 64, 16]
+  neighbours: 16
+  mirrors: 2
+  widths: [128, 256, 384]
+  blocks: [3, 4, 3]
+  layout_width: 64
+  drop_path: 0.15
+data:
+  path: data/modelnet40
+  validation: 0.05
+  views: 0.16
+  sparse: 0.25
+  spliced: 0.4
+  balance: 0.3
+  stretch: 1.3
+  label_smoothing: 0.2
+  sweeps: 0.08
+  street: {person: 2, car: 5}
+  typical_sizes: true
