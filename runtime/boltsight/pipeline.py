@@ -98,7 +98,8 @@ class Pipeline:
         frame, cloud, skipped, timings = prepared.frame, prepared.cloud, dict(skip or {}), {"admit": prepared.admit_ms}
         find_bolts = partial(self.find_bolts, prepared) if self.task in ("bolts", "both") else None
         search = _run("bolts", find_bolts, skipped, timings)
-        objects = _run("objects", partial(self._objects.detect, cloud) if self._objects else None, skipped, timings)
+        find_objects = partial(self._objects.detect, cloud, search.bolts if search else ()) if self._objects else None
+        objects = _run("objects", find_objects, skipped, timings)
         return Result(
             source=frame.source,
             seq=frame.seq,

@@ -1,20 +1,28 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from inspection.plates import plate, points_of
 from objects.scenery import box, lidar_view, turned
 
-from boltsight import ObjectClassifier
+from boltsight import ObjectClassifier, Pipeline
 from boltsight.cloud import admit
 from boltsight.errors import InputError
 from boltsight.objects import ObjectDetector
 from boltsight.objects.naming import Namer
 from boltsight_training.objects import street
 from boltsight_training.objects.meshes import surface_points
-from boltsight_training.simulator import random_scan
+from boltsight_training.simulator import pose, random_scan, solids
 
 
 @pytest.fixture(scope="module")
 def classifier():
     return ObjectClassifier()
+
+
+@pytest.fixture(scope="module")
+def both():
+    return Pipeline(device="cpu")
 
 
 def chair():
@@ -35,6 +43,12 @@ def test_a_chair_is_a_chair_at_any_place_scale_heading_and_point_count(classifie
     assert [classifier.classes[best] for best in probabilities.argmax(1)] == ["chair"] * 5
     np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
     np.testing.assert_allclose(probabilities[0], probabilities[1], atol=1e-3)
+
+
+@pytest.mark.parametrize("cloud", [chair(), chair()[:700], np.argwhere(np.ones((14, 9, 12)))], ids=len)
+def test_the_order_of_a_shapes_points_has_no_say(classifier, cloud):
+    first, *others = classifier.probabilities([cloud, cloud[::-1], np.random.default_rng(0).permutation(cloud)])
+    np.testing.assert_allclose(others, [first] * 2, atol=1e-6)
 
 
 def test_no_shapes_and_degenerate_ones(classifier):
@@ -97,3 +111,23 @@ def test_hardly_anything_on_a_machined_part_gets_a_name(detector):
     rng, families = np.random.default_rng(0), ("plate", "cover", "flange", "bracket", "housing", "crowd")
     labels = [one.label for each in families for one in detector.detect(admit(random_scan(rng, each)[2].points, "mm"))]
     assert labels.count("unknown") > 0.95 * len(labels) > 30
+
+
+@pytest.mark.parametrize("family", ["plate", "cover", "flange", "bracket", "housing", "crowd", "tread", "pockets"])
+def test_with_both_tasks_a_part_is_one_thing_and_its_fasteners_are_none(both, family):
+    result = both.detect(random_scan(np.random.default_rng(3), family)[2].points, "mm")
+    labels = result.labels()
+    assert result.bolts
+    # The pipe under a flange is taken for the support, and its pieces for things that stand on it.
+    assert [one.label for one in result.objects] in ([], ["unknown"] * (4 if family == "flange" else 1))
+    assert not (labels["bolt"] * labels["object"]).any()
+
+
+def test_a_tall_thing_on_a_fastened_part_is_listed(both):
+    part = plate(extent=(330, 200))
+    points = points_of(
+        replace(part, body=(*part.body, replace(solids.box(50, 60, 0, 110), T_part_solid=pose(125, 0)))), 0, tilt_deg=20
+    )
+    result = both.detect(points, "mm")
+    assert len(result.bolts) == 6
+    assert [one.center[0] for one in result.objects] == [pytest.approx(125, abs=8)]

@@ -10,8 +10,9 @@ from boltsight.cli.main import main
 HERE = Path(__file__).parent
 
 
-def run(command, capsys):
-    status = main([command, str(HERE / "run.mcap"), "--config", str(HERE / "site.yaml"), "--device", "cpu", "--json"])
+def run(command, capsys, *flags):
+    settings = "--config", str(HERE / "site.yaml"), "--device", "cpu", "--json"
+    status = main([command, str(HERE / "run.mcap"), *settings, *flags])
     lines = list(map(json.loads, capsys.readouterr().out.splitlines()))
     return status, lines, json.loads((HERE / f"{command}.json").read_text())
 
@@ -31,9 +32,9 @@ def test_its_reference_recording_config_and_bolt_model_give_the_same_verdicts(ca
 
 
 def test_both_its_models_give_the_same_detections(capsys):
-    status, (result,), then = run("detect", capsys)
-    assert (status, len(then["bolts"]), len(then["objects"]) > 0) == (0, 3, True)
     for task, names in (("bolts", ("kind", "size")), ("objects", ("label",))):
+        status, (result,), then = run("detect", capsys, "--task", task)
+        assert (status, len(then["bolts"]), len(then["objects"]) > 0) == (0, 3, True)
         now, before = (sorted(each[task], key=lambda found: found["center"]) for each in (result, then))
         for ours, theirs in zip(now, before, strict=True):
             assert [ours[name] for name in names] == [theirs[name] for name in names]

@@ -17,10 +17,11 @@ from boltsight.objects.classifier import ObjectClassifier
 from boltsight.objects.clusters import FEWEST_VOXELS, cluster
 from boltsight.objects.creases import split_at_creases
 from boltsight.objects.naming import LEAST_SCORE, UNKNOWN, Namer
+from boltsight.objects.parts import FastenedPart
 from boltsight.objects.people import split_people
 from boltsight.objects.rejoin import rejoin
 from boltsight.objects.scene import Scene, survey
-from boltsight.result import DetectedObject
+from boltsight.result import Bolt, DetectedObject
 from boltsight.threads import parallel_map
 
 # People, cars and tall furniture are full of creases, so only lower clusters are parted at them.
@@ -62,15 +63,19 @@ class ObjectDetector:
         self._namer = Namer(self._classifier, classes)
         self.model = self._classifier.model
 
-    def detect(self, cloud: Cloud) -> list[DetectedObject]:
-        """The things in a frame, largest first. Raises NotSearched where it has too few points."""
+    def detect(self, cloud: Cloud, bolts: Sequence[Bolt] = ()) -> list[DetectedObject]:
+        """The things in a frame, largest first. Raises NotSearched where it has too few points.
+
+        Its `bolts` are not listed again, and the part that they are in is one thing.
+        """
         scene = survey(cloud, self._up)
-        things = self._describe(scene, cluster(scene))
+        part = FastenedPart(scene, [np.searchsorted(cloud.rows, bolt.rows) for bolt in bolts])
+        things, body = self._beside(part, scene)
         low = [thing for thing in things if thing.box.extent[2] < _TALLEST_PILE_MM]
         tall = [thing for thing in things if thing.box.extent[2] >= _TALLEST_PILE_MM]
         things = self._part_piles(scene, low)
         things += chain(*parallel_map(lambda thing: self._part_people(scene, thing), tall))
-        found = parallel_map(lambda thing: self._report(cloud, scene, thing), things)
+        found = parallel_map(lambda thing: self._report(cloud, scene, thing), [*things, *body])
         return sorted(found, key=lambda detection: -detection.points)
 
     def name(self, points: np.ndarray) -> str:
@@ -86,6 +91,22 @@ class ObjectDetector:
         self.detect(towers)
         self._classifier.logits([towers.points])
         geometry.voxel_grid(np.tile(towers.points, (3, 1)), 10.0)  # enough points to be shared among threads
+
+    def _beside(self, part: FastenedPart, scene: Scene) -> tuple[list[_Thing], list[_Thing]]:
+        """The things that are not the part's; and its body, if enough of that stands clear of the support."""
+        free, own, things = list[np.ndarray](), list[np.ndarray](), list[_Thing]()
+        for each in cluster(scene):
+            (own if part.holds_a_fastener(each) else free).append(each)
+        for thing in self._describe(scene, free):
+            if thing.sure or not part.may_own(thing.indices):
+                things.append(thing)
+            else:
+                own.append(thing.indices)
+        if len(body := part.body(own)) < FEWEST_VOXELS:
+            return things, []
+        fitting = np.zeros(len(self._classifier.classes), bool)
+        nameless = self._namer.probabilities([scene.points[body]], [fitting])[0]
+        return things, [_Thing(body, upright_box(scene.points[body]), fitting, nameless, UNKNOWN, 1.0)]
 
     def _describe(self, scene: Scene, clusters: Sequence[np.ndarray]) -> list[_Thing]:
         clouds = [scene.points[indices] for indices in clusters]

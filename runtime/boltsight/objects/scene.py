@@ -43,6 +43,12 @@ class Scene:
         """The indices in the cloud of the points in these voxels."""
         return self._standing[self._voxels.members(indices)]
 
+    def voxels_of(self, members: np.ndarray) -> np.ndarray:
+        """The voxel of each of these points of the cloud, but for those that went with a support."""
+        places = np.searchsorted(self._standing, members.astype(np.int32))
+        inside = places < len(self._standing)
+        return self._voxels.of_point[places[inside][self._standing[places[inside]] == members[inside]]]
+
 
 def survey(cloud: Cloud, up: np.ndarray | None) -> Scene:
     """`up` is a unit vector, or None to take it from the support, and failing that +z."""
