@@ -13,7 +13,7 @@ from benchmarks.scenes import Scene
 from boltsight.errors import InputError
 from boltsight.threads import thread_count
 
-SECTIONS = ("peers", "papers", "scaling", "frames", "inspection", "trains", "daemon", "start")
+SECTIONS = ("peers", "papers", "scaling", "frames", "inspection", "trains", "fleet", "daemon", "start")
 
 
 def main() -> None:

@@ -74,6 +74,12 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} cannot write its {{ $labels.file }}"}
 
+      - alert: BoltsightWebhookFailing
+        expr: boltsight_webhook_waiting > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations: {summary: "The alarms of {{ $labels.instance }} are not reaching its webhook"}
+
       - alert: BoltsightReloadFailed
         expr: increase(boltsight_reload_failures_total[1h]) > 0
         labels: {severity: warning}

@@ -13,6 +13,9 @@ output:
 health:
   address: 127.0.0.1:9555
 
+# console:
+#   address: 127.0.0.1:8470
+
 # The newest 5 GB of results. Without `keep`, no file is deleted.
 # journal:
 #   path: /var/lib/boltsight/results.jsonl

@@ -1,4 +1,5 @@
 import os
+import shutil
 import uuid
 
 import pytest
@@ -15,3 +16,13 @@ settings.load_profile("seeded")
 def own_history(tmp_path_factory, monkeypatch):
     """No test reads or writes the history of whoever runs it."""
     monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path_factory.getbasetemp() / f"state-{uuid.uuid4().hex}"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        yield (browser := driver.chromium.launch(executable_path=chromium, timeout=120_000))
+        browser.close()

@@ -1,12 +1,22 @@
 """The settings of every command, from a YAML file and flags. docs/config.md describes each key."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    HttpUrl,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from boltsight.errors import InputError
 from boltsight.formats.wire_options import Intrinsics, Triple, WireOptions
@@ -39,6 +49,21 @@ def _endpoint(endpoint: str) -> str:
     elif not re.fullmatch(r"ipc://.+", endpoint):
         raise ValueError("must be tcp://HOST:PORT or ipc://PATH")
     return endpoint
+
+
+def _hashed(password: str) -> str:
+    if not re.fullmatch(r"scrypt1\$[0-9a-f]{32}\$[0-9a-f]{64}", password):
+        raise ValueError("must be a hash from `boltsight password`")
+    return password
+
+
+def is_local(address: str) -> bool:
+    """Whether only this machine can reach an endpoint, or a HOST:PORT."""
+    host = address.removeprefix("tcp://").rpartition(":")[0].strip("[]")
+    try:
+        return address.startswith("ipc://") or host in ("localhost", "lo") or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _direction(vector: Triple) -> Triple:
@@ -106,6 +131,8 @@ class Sensor(Strict):
 
 class HistorySettings(Strict):
     path: File | None = None
+    keep_days: Annotated[float, Field(gt=0, le=36_500)] = 365.0
+    max_gb: PositiveFloat = 20.0
 
     @property
     def folder(self) -> Path:
@@ -114,6 +141,24 @@ class HistorySettings(Strict):
         if given := os.environ.get("STATE_DIRECTORY"):  # systemd's, which may list several
             return Path(given.split(":")[0])
         return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "boltsight")  # noqa: PTH111
+
+
+class ConsoleSettings(Strict):
+    address: Annotated[str, AfterValidator(_host_and_port)] | None = None
+    #: By name: what `boltsight password` printed.
+    users: dict[Annotated[str, Field(pattern="^[^:]+$")], Annotated[str, AfterValidator(_hashed)]] = Field(
+        default_factory=dict, repr=False
+    )
+    #: Further names under which it is reached.
+    hosts: tuple[str, ...] = ()
+    certificate: File | None = None
+    key: File | None = None
+    silent_s: PositiveFloat = 60.0
+
+
+class WebhookSettings(Strict):
+    url: HttpUrl | None = None
+    token: File | None = None
 
 
 class Link(Strict):
@@ -212,6 +257,8 @@ class Config(Strict):
     #: By the header's `sensor`.
     sensors: dict[str, Sensor] = Field(default_factory=dict)
     history: HistorySettings = HistorySettings()
+    console: ConsoleSettings = ConsoleSettings()
+    webhook: WebhookSettings = WebhookSettings()
     input: Input = Input()
     wire: WireOptions = WireOptions()
     output: Output = Output()
@@ -242,6 +289,11 @@ class Config(Strict):
     @property
     def poses(self) -> dict[str, tuple[tuple[float, ...], ...]]:
         return {name: sensor.pose for name, sensor in self.sensors.items()}
+
+    @property
+    def for_bolts(self) -> "Config":
+        """The same, whatever its task, for work that needs only the bolt model."""
+        return self.model_copy(update={"task": "bolts"})
 
     def pipeline(self) -> "Pipeline":
         """Load the models."""

@@ -2,29 +2,45 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
 from pathlib import Path
 
 from boltsight.errors import InputError
 
 
-def open_database(
-    path: Path, purpose: str, application: bytes, version: int, tables: Sequence[str]
-) -> sqlite3.Connection:
-    """An empty file gets the tables. `application` is four letters that no other kind of file has."""
-    with usable_for(path, purpose):
-        rows, mark = sqlite3.connect(path, isolation_level=None), int.from_bytes(application)
-        with rows:
-            rows.execute("BEGIN IMMEDIATE")
-            if not rows.execute("SELECT 1 FROM sqlite_master").fetchone():
-                for statement in (f"PRAGMA application_id = {mark}", f"PRAGMA user_version = {version}", *tables):
+def open_database(path: Path, purpose: str, application: bytes, steps: Sequence[Sequence[str]]) -> sqlite3.Connection:
+    """`steps` has the statements that lead to each version from the one before, and those that it lacks are run.
+
+    `application` is four letters that no other kind of file has. The caller sees to it that threads take turns.
+    """
+    with usable_for(path, purpose), ExitStack() as opened:
+        rows = opened.enter_context(closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)))
+
+        def version() -> int:
+            query = "SELECT *, EXISTS (SELECT 1 FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+            found, stored, is_in_use = rows.execute(query).fetchone()
+            if is_in_use and found != int.from_bytes(application):
+                raise InputError(f"{path}: it is not a file that {purpose} wrote")
+            if stored > len(steps):
+                raise InputError(f"{path}: its version is {stored}, and this release reads {len(steps)}")
+            return int(stored * is_in_use)
+
+        if version() < len(steps):
+            with writing(rows):
+                marks = f"PRAGMA application_id = {int.from_bytes(application)}", f"PRAGMA user_version = {len(steps)}"
+                for statement in chain(*steps[version() :], marks):
                     rows.execute(statement)
-        found, stored = rows.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
-    if found != mark:
-        raise InputError(f"{path}: it is not a file that {purpose} wrote")
-    if stored > version:
-        raise InputError(f"{path}: its version is {stored}, and this release reads {version}")
+        opened.pop_all()
     return rows
+
+
+@contextmanager
+def writing(rows: sqlite3.Connection) -> Iterator[None]:
+    """All of it is stored, or none."""
+    with rows:
+        rows.execute("BEGIN IMMEDIATE")
+        yield
 
 
 @contextmanager

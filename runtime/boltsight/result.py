@@ -88,6 +88,8 @@ class Finding:
     reason: str = ""
     cause: Cause | None = None
     sigma: FindingSigma = FindingSigma()
+    #: In a summary that went through a history: the turn since the baseline, followed past the head's symmetry.
+    total_turn_deg: float | None = None
     #: The names of the reference's stretches that it lies in.
     stretch: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from boltsight.errors import InputError
 
-#: A pass or part as its sender wrote it.
+#: A pass, part or vehicle as its sender wrote it.
 Label = str | int | float
 
 # A pose that was printed with three decimals is still taken for a rotation.
@@ -26,16 +26,18 @@ class Tags:
     ends_pass: bool = False
     #: What is wrong with the first key that is of the wrong type.
     fault: str | None = None
+    vehicle: str | None = None
 
     @classmethod
     def of(cls, header: Mapping[str, Any]) -> "Tags":
-        names = {key: _name(header.get(key)) for key in ("pass", "part")}
+        names = {key: name_of(header.get(key)) for key in ("pass", "part", "vehicle")}
         wrong = [(key, "text or a whole number") for key in names if names[key] is None and header.get(key) is not None]
         flag, sensor = header.get("pass_end"), header.get("sensor")
         if flag not in (None, False, True):
             wrong.append(("pass_end", "true or false"))
         fault = next((f"{key} must be {kind}, not {header[key]!r:.40}" for key, kind in wrong), None)
-        return cls(names["pass"], names["part"], None if sensor is None else str(sensor), flag in (True,), fault)
+        sensor = None if sensor is None else str(sensor)
+        return cls(names["pass"], names["part"], sensor, flag in (True,), fault, names["vehicle"] or None)
 
 
 def declared_pose(header: Mapping[str, Any]) -> np.ndarray:
@@ -54,7 +56,7 @@ def declared_pose(header: Mapping[str, Any]) -> np.ndarray:
     return matrix
 
 
-def _name(label: object) -> str | None:
+def name_of(label: object) -> str | None:
     if isinstance(label, float) and label.is_integer():
         return str(int(label))
     return str(label) if type(label) in (str, int) else None

@@ -26,7 +26,7 @@ from boltsight.formats.wire_options import WireOptions
 from boltsight.history.store import FILE, History
 from boltsight.reference import Limits, block, storage
 from boltsight.result import Finding
-from boltsight.station import Progress
+from boltsight.station import PassSummary, Progress
 from boltsight.station.state import PartState, PassState, SenderState
 
 MAX_POINTS = 100_000
@@ -88,7 +88,7 @@ def _history():
     findings = {("k", 0): [Finding("1", (0, 1, 2), "loose", 0.5)]}
     with closing(History(Path(_folder.name), "")) as history:
         history.note_progress(Progress(passes, findings, [SenderState((None, "left"), 4, ("k",), (), ())]))
-        history.note_summary(("k", 0, 0), {"end_ns": 2, "sound": False})
+        history.note_summary(PassSummary(("k", 0), "A", 3, 1, "flag", 1, 2, {}, {}, None, None, 0, 0, 0, False))
     # Small pages, so that most mutations meet a row.
     with closing(sqlite3.connect(history.path)) as rows:
         rows.executescript("PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM")

@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import shutil
 import subprocess
 from pathlib import Path
 from unittest.mock import Mock
@@ -35,16 +34,6 @@ def run(tmp_path, monkeypatch, capsys, first, sound, faulty):
     return run
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield (browser := driver.chromium.launch(executable_path=chromium, timeout=120_000))
-        browser.close()
-
-
 def opened(browser, path):
     """The page, checked to fit a phone, to load every picture, and to ask for nothing else."""
     page, requests = browser.new_page(viewport={"width": 390, "height": 800}), []
@@ -72,6 +61,7 @@ def test_exit_status_and_lines(run):
         "reason",
         "cause",
         "sigma",
+        "total_turn_deg",
     }
     status, text = run("inspect faulty.npy --reference first.npy")
     assert status == 1

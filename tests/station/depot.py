@@ -9,7 +9,7 @@ from inspection.plates import changed, plate, points_of
 from boltsight.config import load_config
 from boltsight.formats.arrivals import Arrival
 from boltsight.frame import Frame
-from boltsight.history import History, summary_key
+from boltsight.history import History
 from boltsight.station import Engine, FrameDone, PassSummary, Progress, Station
 
 SOUND, LOOSE = points_of(plate(), 1), points_of(changed(plate(), {2: (20, None)}), 1)
@@ -94,7 +94,7 @@ class Depot:
             if self.history and isinstance(event, Progress):
                 self.history.note_progress(event)
             elif self.history and isinstance(event, PassSummary):
-                self.history.note_summary(summary_key(event), self.summaries[-1])
+                self.history.note_summary(event)
         if self.history:
             self.history.write()
             assert self.history.error is None

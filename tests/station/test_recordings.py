@@ -49,12 +49,17 @@ def soundness(summaries):
 def test_a_recording_gives_the_live_summaries_to_the_letter(rig, inspect, cover):  # noqa: F811
     settings = {"inspection": {"parts": {"cover": str(cover)}, "pass_timeout_s": 1}, "input": {"max_message_mb": 2}}
     daemon = rig(task="bolts", record={"path": str(Path("run.mcap").absolute())}, **settings).start()
-    first = [scan(SOUND, 1, "A", True, vehicle=7), scan(SOUND, 2, "B"), scan(LOOSE, 5, "B", True, part=None)]
+    first = [scan(SOUND, 1, "A", True, train=7), scan(SOUND, 2, "B"), scan(LOOSE, 5, "B", True, part=None)]
     first += [scan(SOUND, 6, "C", True, part="wheel"), scan(SOUND.repeat(4, axis=0), 7, "D", True), scan(LOOSE, 8, "E")]
     for parts in first:
         daemon.scanner.send_multipart(parts)
     live = [daemon.next("pass") for _ in "ABCDE"]
-    for parts in (scan(SOUND, 9, "E", "false"), [b"junk"], scan(NOTHING, 10, "E", True), scan(SOUND, 11, "F")):
+    for parts in (
+        scan(SOUND, 9, "E", "false"),
+        [b"junk"],
+        scan(NOTHING, 10, "E", True),
+        scan(SOUND, 11, "F", vehicle=7),
+    ):
         daemon.scanner.send_multipart(parts)
     until(lambda: daemon.status()["messages"] == 10)
     assert daemon.stop() == 0
@@ -62,7 +67,9 @@ def test_a_recording_gives_the_live_summaries_to_the_letter(rig, inspect, cover)
     assert soundness(live) == dict.fromkeys("BCDEF", False) | {"A": True}
     assert [summary["revision"] for summary in live] == [1, 1, 1, 1, 2, 1]
 
-    status, offline = inspect("run.mcap", "--config", daemon.path, "--report", "page.html", "--csv", "rows.csv")
+    daemon.configure(history={"path": str(Path("another history").absolute())})
+    files = "--report", "page.html", "--csv", "rows.csv"
+    status, offline = inspect("run.mcap", "--config", daemon.path, "--history", *files)
     assert status == 2
     for ours, theirs in zip(offline, live, strict=True):
         assert ours | {"kind": "pass", "run": theirs["run"], "number": theirs["number"]} == theirs | {"summary": True}

@@ -75,7 +75,7 @@ class Rig:
         self.context, self.process, self.daemon = zmq.Context(), None, None
         self.context.linger = 0
         self.context.sndtimeo = self.context.rcvtimeo = PATIENCE_S * 1000
-        self._sockets, self._inbox = [], {}
+        self._sockets, self.inbox = [], {}
 
     def configure(self, **changes):
         self.settings |= changes
@@ -137,11 +137,14 @@ class Rig:
 
     def next(self, topic="detections"):
         deadline = time.monotonic() + PATIENCE_S
-        while not self._inbox.get(topic):
+        while not self.inbox.get(topic):
             assert time.monotonic() < deadline, f"no {topic} message came"
-            name, body = self.subscriber.recv_multipart()
-            self._inbox.setdefault(name.decode(), []).append(json.loads(body))
-        return self._inbox[topic].pop(0)
+            self.receive()
+        return self.inbox[topic].pop(0)
+
+    def receive(self):
+        name, body = self.subscriber.recv_multipart()
+        self.inbox.setdefault(name.decode(), []).append(json.loads(body))
 
     def results_for(self, frames):
         results = []

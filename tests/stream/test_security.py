@@ -6,8 +6,7 @@ import zmq.auth
 from stream.rig import message, until
 
 from boltsight.cli.main import main
-from boltsight.config import Config
-from boltsight.stream.security import is_local
+from boltsight.config import Config, is_local
 
 
 @pytest.fixture(scope="module")

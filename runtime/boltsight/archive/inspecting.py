@@ -1,21 +1,41 @@
 """Scans and recordings through a station that inspects, and the files that cover all their passes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
+from typing import Literal
 
 from boltsight.config import Config
+from boltsight.database import writing
 from boltsight.formats.arrivals import Arrival, Cut, Stop
 from boltsight.formats.feed import read_arrivals
+from boltsight.history import opened, snapshots
+from boltsight.history.baselines import Specimens
+from boltsight.history.recording import record
+from boltsight.reference import Reference
 from boltsight.result import ALARMS, Result
-from boltsight.station import Engine, FrameDone, PassSummary, Station, Ticket
+from boltsight.station import Engine, Event, FrameDone, PassSummary, Progress, Station, Ticket
+
+#: `read` holds named vehicles against their baselines, and `write` also stores the passes, as a daemon does.
+HistoryUse = Literal["none", "read", "write"]
 
 
 class InspectionRun:
-    """`with_patches` keeps each bolt's points, which a report's close-ups need."""
+    """`with_patches` keeps each bolt's points, which a report's close-ups need. `vehicle` is for frames without one."""
 
-    def __init__(self, engine: Engine, config: Config, *, with_patches: bool = False) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        config: Config,
+        *,
+        with_patches: bool = False,
+        history: HistoryUse = "none",
+        vehicle: str | None = None,
+    ) -> None:
         self._engine, self._config, self._with_patches = engine, config, with_patches
+        self._history, self._vehicle = history, vehicle
         self._latest: dict[tuple[str, int], PassSummary] = {}
         #: Each frame's result, without what is large; and what the recordings lack.
         self.results: list[Result] = []
@@ -29,12 +49,16 @@ class InspectionRun:
     @property
     def is_one_result(self) -> bool:
         """Whether there was one frame, which named no pass, and nothing is amiss but for its verdicts."""
-        return len(self.results) == 1 and all(each.pass_label is None and each.is_whole for each in self.summaries)
+        return (
+            self._history != "write"
+            and len(self.results) == 1
+            and all(each.pass_label is None and each.is_whole for each in self.summaries)
+        )
 
     def results_of(self, scans: Sequence[Path]) -> Iterator[Result]:
         """A lone frame's result lists every bolt. So the first one waits until there is a second, or none."""
         first = None
-        for event in Station(self._engine, self._config, self._work, one_pass=True).run(self._feed(scans)):
+        for event in self._events(scans):
             if isinstance(event, PassSummary):
                 self._latest[event.key] = event
             elif isinstance(event, FrameDone):
@@ -69,9 +93,41 @@ class InspectionRun:
             models = describe_models(self._engine.pipeline.models)
             write_inspection_page(report, summaries, self.results, self.cuts, models)
 
+    def _events(self, scans: Sequence[Path]) -> Iterator[Event]:
+        station, folder = Station(self._engine, self._config, self._work, one_pass=True), self._config.history.folder
+        with ExitStack() as resources:
+            rows = resources.enter_context(opened(folder, create=True)) if self._history == "write" else None
+            if self._history != "none":
+                station.tell_vehicles_apart(
+                    partial(self._specimen, cache(lambda: resources.enter_context(closing(Specimens(folder)))))
+                )
+            for event in station.run(self._feed(scans)):
+                if rows and isinstance(event, Progress | PassSummary):
+                    with writing(rows):
+                        if isinstance(event, Progress):
+                            snapshots.save_all(rows, [event.snapshots])
+                        else:
+                            event = record(rows, event)
+                yield event
+
+    def _specimen(
+        self,
+        specimens: Callable[[], Specimens],
+        part: str | None,
+        vehicle: str | None,
+        start_ns: int | None,
+        reference: Reference,
+    ) -> Reference:
+        """Unless asked to write to it, only a named vehicle is a cause to open the history."""
+        return specimens()(part, vehicle, start_ns, reference) if vehicle or self._history == "write" else reference
+
     def _feed(self, scans: Sequence[Path]) -> Iterator[Arrival | Cut | Stop]:
         for entry in read_arrivals(scans, self._config.read_options()):
             self.cuts += [entry.reason] if isinstance(entry, Cut) else []
+            if self._vehicle and isinstance(entry, Arrival) and entry.message.tags.vehicle is None:
+                entry = replace(
+                    entry, message=replace(entry.message, header={**entry.message.header, "vehicle": self._vehicle})
+                )
             yield entry
 
     def _work(self, ticket: Ticket) -> None:

@@ -16,8 +16,6 @@ from boltsight.database import open_database, usable_for
 from boltsight.formats.folders import continued_in
 from boltsight.result import Result
 
-VERSION = 1
-
 _PURPOSE = "--resume"
 _TABLE = "CREATE TABLE done (scan TEXT PRIMARY KEY, fingerprint TEXT, files TEXT, outcomes TEXT)"
 # None of these changes a result.
@@ -32,7 +30,7 @@ class Ledger:
         self._path, self._options = path, plan.config.read_options()
         self._plan = (version("boltsight"), settings, plan.models, plan.outputs, plan.with_sections)
         self._fingerprints: dict[ScanJob, str] = {}
-        self._rows = open_database(path, _PURPOSE, b"bolt", VERSION, [_TABLE])
+        self._rows = open_database(path, _PURPOSE, b"bolt", [[_TABLE]])
 
     def is_done(self, job: ScanJob) -> bool:
         """Ask before the scan is read: one that changes while it is examined is then done again."""

@@ -1,17 +1,24 @@
 """`boltsight demo`."""
 
 import json
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
+from boltsight.cli.console import DEFAULT_ADDRESS
+from boltsight.cli.links import Seconds, until_stopped
 from boltsight.cli.options import AsJson, DeviceFlag
 from boltsight.cli.terminal import showing_compiles
 
 
 def demo(
     picture: Annotated[Path, Option(metavar="FILE", help="Where the picture goes.")] = Path("boltsight-demo.png"),
+    fleet: Annotated[bool, Option("--fleet", help="Serve the web console on a small simulated fleet instead.")] = False,
+    address: Annotated[str, Option("--console", metavar="HOST:PORT", help="With --fleet.")] = DEFAULT_ADDRESS,
+    seconds: Seconds = None,
     device: DeviceFlag = None,
     as_json: AsJson = False,
 ) -> None:
@@ -22,6 +29,8 @@ def demo(
     from boltsight.report.tables import summary_view
     from boltsight.stream.demo import run_demo
 
+    if fleet:
+        return _fleet(address, device, seconds)
     check_picture_path(picture)
     console = Console(quiet=as_json, markup=False, highlight=False)
     console.print("A simulated vehicle rolls past a scanner. A daemon on loopback holds it against an earlier pass.")
@@ -31,5 +40,19 @@ def demo(
         print(json.dumps(summary))
     console.print(summary_view(summary))
     console.print(f"The picture is {picture}", soft_wrap=True)
+    console.print(f"To open the web console on a small simulated fleet: {_command()} demo --fleet", soft_wrap=True)
     if not summary["counts"]["frames"]:
         raise Exit(2)
+
+
+def _command() -> str:
+    """As it was called, since `make demo` leaves it off the PATH."""
+    return shlex.quote(sys.argv[0]) if Path(sys.argv[0]).name == "boltsight" else "boltsight"
+
+
+def _fleet(address: str, device: str | None, seconds: float | None) -> None:
+    from boltsight.stream.demo_fleet import run_fleet
+
+    print("Simulated vehicles roll past a scanner, and a daemon on loopback remembers them.", flush=True)
+    with showing_compiles(), until_stopped(seconds) as going:
+        run_fleet(address, device, going, lambda url: print(f"Open {url} in a browser. Ctrl-C ends it.", flush=True))

@@ -12,7 +12,7 @@ from boltsight.cli.terminal import complain, showing_compiles
 from boltsight.errors import FOUND, REFUSED, InputError
 
 if TYPE_CHECKING:
-    from boltsight.archive.inspecting import InspectionRun
+    from boltsight.archive.inspecting import HistoryUse, InspectionRun
     from boltsight.config import Config
     from boltsight.result import Result
     from boltsight.station import Engine, PassSummary
@@ -26,6 +26,8 @@ def inspect(
     only: Annotated[
         bool, Option("--only-verdicts", help="Do not list each frame's bolts, which is much faster.")
     ] = False,
+    history: Annotated[bool, Option("--history", help="Store the passes in the history, as the daemon does.")] = False,
+    vehicle: Annotated[str | None, Option(metavar="NAME", help="The vehicle, for frames that name none.")] = None,
     as_json: AsJson = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write one HTML page about the passes.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for each bolt.")] = None,
@@ -51,7 +53,11 @@ def inspect(
         check_picture_path(picture)
     check_targets([path for path in (report, csv, picture) if path], [*scans, *chosen.paths.values()])
     with showing_compiles():
-        run = InspectionRun(_load(config, scans, as_json), config, with_patches=bool(report))
+        # A reference that is given outright is what the scans are to be held against, whichever vehicle they name.
+        use: HistoryUse = "write" if history else "none" if reference and not vehicle else "read"
+        run = InspectionRun(
+            _load(config, scans, as_json), config, with_patches=bool(report), history=use, vehicle=vehicle
+        )
         for result in run.results_of(scans):
             _print_result(result, as_json)
         for cut in run.cuts:

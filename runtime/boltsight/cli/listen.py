@@ -61,19 +61,16 @@ def listen(
 def _show(topic: bytes, body: dict[str, Any], details: bool) -> None:
     from rich.console import Console
 
-    from boltsight.formats.wire.results import DETECTIONS, PASS, parse_result
+    from boltsight.formats.wire.results import ALARM, DETECTIONS, PASS, parse_result
     from boltsight.report.tables import result_line, result_view
-    from boltsight.report.words import pass_name, shortfalls, tally
+    from boltsight.report.words import alarm_line, pass_line
 
     if topic == DETECTIONS and details:
         Console().print(result_view(parse_result(body)))
     elif topic == DETECTIONS:
         print(result_line(parse_result(body)), flush=True)
-    elif topic == PASS:
-        revised = f" (revision {body['revision']})" if body.get("revision", 1) > 1 else ""
-        counts = tally({name: number for name, number in body["counts"].items() if name != "frames_lost"})
-        line = "; ".join(["sound" if body["sound"] else "NOT SOUND", counts, *shortfalls(body)])
-        print(printable(f"{pass_name(body['pass'], body['part'])}{revised}: {line}"), flush=True)
+    elif topic in (PASS, ALARM):
+        print(printable(pass_line(body) if topic == PASS else alarm_line(body["alarm"])), flush=True)
     else:
         counts = ", ".join(f"{body.get(name)} {name}" for name in ("received", "ok", "error", "dropped", "missed"))
         print(printable(f"{body.get('state')}: {counts}"), flush=True)

@@ -15,7 +15,8 @@ from boltsight.errors import FAILED, FOUND, REFUSED, InputError
 
 _ON_FILES = ("detect", "info", "reference", "inspect", "calibrate", "foxglove")
 _ON_STREAMS = ("serve", "replay", "listen", "record", "probe", "keygen")
-COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, "doctor")
+_ON_THE_FLEET = ("history", "alarms", "acknowledge", "accept", "dismiss", "rebaseline", "backup")
+COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, *_ON_THE_FLEET, "console", "password", "doctor")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,7 +54,8 @@ def _run(words: list[str]) -> int:
 
 def _commands(wanted: str | None) -> dict[str, Callable[..., None]]:
     names = [wanted] if wanted in COMMANDS else COMMANDS
-    commands = {name: getattr(importlib.import_module(f"boltsight.cli.{name}"), name) for name in names}
+    modules = {name: "fleet" if name in _ON_THE_FLEET else name for name in names}
+    commands = {name: getattr(importlib.import_module(f"boltsight.cli.{each}"), name) for name, each in modules.items()}
     if wanted not in commands:
         from importlib.metadata import entry_points
 

@@ -70,7 +70,7 @@ def settings(*groups: str) -> Callable[[Callable[..., None]], Callable[..., None
                 (given.setdefault(section, {}) if section else given)[leaf] = value
             loaded = load_config(config, given)
             if "objects" in groups and loaded.task == "inspect":  # these commands only detect
-                loaded = loaded.model_copy(update={"task": "bolts"})
+                loaded = loaded.for_bolts
             command(config=loaded, **arguments)
 
         keyword = inspect.Parameter.KEYWORD_ONLY

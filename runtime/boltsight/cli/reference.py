@@ -47,7 +47,7 @@ def reference(
     if (accept or accept_all) and not keep:
         raise InputError("--accept and --accept-all go with --keep")
     with showing_compiles():
-        pipeline = config.model_copy(update={"task": "bolts"}).pipeline()
+        pipeline = config.for_bolts.pipeline()
         earlier = load_reference(keep, pipeline, options, config.poses) if keep else None
         frames = (frame for scan in scans for frame in read_frames(scan, options))
         made = make_reference(

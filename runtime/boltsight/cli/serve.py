@@ -40,6 +40,7 @@ def serve(
     record: Annotated[Path | None, Option(metavar="FILE", help="Store what arrives, as MCAP.")] = None,
     journal: Annotated[Path | None, Option(metavar="FILE", help="Store the results, as JSON Lines.")] = None,
     health: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")] = None,
+    console: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve the web console and its API.")] = None,
     allow_unencrypted: Unencrypted = None,
     check: Annotated[bool, Option("--check", help="Load the settings, keys, models and references, and exit.")] = False,
     config: ConfigFile = None,
@@ -61,6 +62,7 @@ def serve(
         "record": {"path": record},
         "journal": {"path": journal},
         "health": {"address": health},
+        "console": {"address": console},
         "security": {"allow_unencrypted": allow_unencrypted},
     }
     if check:

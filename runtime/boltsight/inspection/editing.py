@@ -1,5 +1,6 @@
 """A stored reference as its user has edited it: each line gets the head that was measured at its position."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from boltsight.frame import Frame
 from boltsight.inspection.drafting import with_patch
 from boltsight.pipeline import Pipeline
 from boltsight.reference import storage
+from boltsight.reference.edits import Edits, edited
 from boltsight.reference.heads import MeasuredHead, Site, points_of
 from boltsight.reference.places import Places
 from boltsight.reference.record import Expected, Reference
@@ -34,6 +36,23 @@ def open_reference(path: Path, pipeline: Pipeline) -> Reference:
         listed.add(head := replace(head, size=entry.size or head.size))
         bolts[head] = Expected(entry.id, head, entry.limits(stored.limits), measured)
     return replace(stored, bolts=list(bolts.values()), struck_out=list(unclaimed))
+
+
+def edit_reference(path: Path, edits: Edits, pipeline: Pipeline) -> Reference:
+    """The file is replaced only once its new text has opened."""
+    if not storage.is_stored(path):
+        raise InputError(f"{path}: it is a scan; make a reference from it with `boltsight reference`")
+    draft = path.with_name(f".{path.name}.edited")
+    try:
+        draft.write_bytes(edited(path.read_bytes(), edits))
+        reference = open_reference(draft, pipeline)
+        storage.replace_file(path.resolve(), draft.read_bytes())
+    except InputError as error:
+        raise InputError(f"{path.name} was not changed: {str(error).removeprefix(str(draft)).lstrip(':, ')}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+    return replace(reference, name=path.name)
 
 
 def take_head(heads: Places[MeasuredHead], place: Pose) -> MeasuredHead | None:

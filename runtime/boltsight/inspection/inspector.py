@@ -1,5 +1,6 @@
 """A scanner's frames against a reference: followed where they can be, and else laid on it rigidly."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from boltsight.inspection.comparing import PATCH_REACH
 from boltsight.inspection.following import Followed, Follower
 from boltsight.inspection.looking import glance, look
 from boltsight.inspection.merging import Merger
-from boltsight.inspection.observations import Inspection
+from boltsight.inspection.observations import Inspection, Snapshot
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.searched import Poses, SearchedFrame, as_declared
 from boltsight.inspection.strips import CELL_MM, Strip, whole_strip
@@ -34,13 +35,21 @@ class Inspector:
     """For the frames of one scanner in one pass, in their order.
 
     A frame that is `alone` has no others to tell equal units apart, so it is trusted to be where it says.
+    `specimen` turns a type's reference into one vehicle's; that may take a while, so the first frame does it.
     """
 
     def __init__(
-        self, pipeline: Pipeline, reference: Reference, poses: Poses, *, alone: bool = False, keeps_scans: bool = False
+        self,
+        pipeline: Pipeline,
+        reference: Reference,
+        poses: Poses,
+        *,
+        alone: bool = False,
+        keeps_scans: bool = False,
+        specimen: Callable[[Reference], Reference] | None = None,
     ) -> None:
         self._pipeline, self.reference, self._poses = pipeline, reference, poses
-        self._alone, self._keeps_scans = alone, keeps_scans
+        self._alone, self._keeps_scans, self._specimen = alone, keeps_scans, specimen
         self._follower: Follower | None = None
         self._heading, self._last_y = 1, np.nan
 
@@ -53,6 +62,8 @@ class Inspector:
         """
         frame, is_run = prepared.frame, STACKED in prepared.frame.header
         with turn or nullcontext():
+            if self._specimen:
+                self.reference, self._specimen = self._specimen(self.reference), None
             if is_run:
                 followed = self._follow(prepared)
             else:
@@ -97,12 +108,14 @@ class Inspector:
         return replace(inspection, observations=merger.observations)
 
     def _merged(self, followed: Followed) -> Inspection:
-        merger, scans = Merger(self.reference), list[PlacedScan]()
+        merger, scans, snapshots = Merger(self.reference), list[PlacedScan](), list[Snapshot]()
         for each in followed.decided:
             merger.add(inspection := each if isinstance(each, Inspection) else self._look(each))
             scans += inspection.scans
+            snapshots += inspection.snapshots
         state = {name: getattr(followed, name) for name in ("placed", "adrift", "undecided", "whole")}
-        return Inspection(merger.observations, merger.changes, reference=self.reference, scans=scans, **state)
+        state |= {"scans": scans, "snapshots": snapshots}
+        return Inspection(merger.observations, merger.changes, reference=self.reference, **state)
 
     def _look(self, placed: PlacedScan) -> Inspection:
         inspection = look(self._pipeline, self.reference, placed)

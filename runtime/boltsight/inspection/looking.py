@@ -9,13 +9,15 @@ from boltsight.fasteners import KINDS, SIZES, nearest_size
 from boltsight.frame import Frame
 from boltsight.inspection.changes import Difference, differences, pose_about
 from boltsight.inspection.comparing import PATCH_REACH, Comparison, Reading, compare
-from boltsight.inspection.observations import Inspection, Observation
+from boltsight.inspection.comparing.template import some
+from boltsight.inspection.observations import Inspection, Observation, Snapshot
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.strips import CELL_MM
 from boltsight.inspection.verdicts import Judgement, angle_evidence, judge, unseen
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Expected, Reference
 from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.packed import Packed
 from boltsight.result import Change
 from boltsight.threads import parallel_map
 
@@ -31,7 +33,9 @@ _ASTRAY = -3.0
 _CONFIRMED, _GLANCED = 5.0, 6
 # Of what its thread implies.
 _LEAST_LIFT_SHARE = 0.4
+_SNAPSHOT_POINTS = 12_000
 _UNPLACED = unseen("unaligned", "the scan's place on the reference is too uncertain there")
+_NEW = unseen("no_baseline", "it is there, but this vehicle has no earlier measurement of it")
 _UNEXPECTED = Judgement("unexpected", "the reference has no bolt here")
 
 
@@ -40,19 +44,20 @@ def look(pipeline: Pipeline, reference: Reference, placed: PlacedScan) -> Inspec
     margin_mm = reference.seats.largest_radius if placed.alignment else 0.0
     heads = [head for head in placed.within(reference.seats, margin_mm) if placed.has_the_say(head.center)]
     seen = parallel_map(lambda head: _observe(reference, placed, reference.by_head[head]), heads)
-    observations, changes = [each for each in seen if each], list[Change]()
+    observations, changes, snapshots = [each for each in seen if each], list[Change](), list[Snapshot]()
     for difference in differences(placed, reference):
         if difference.is_added and (head := _fastener_in(difference, pipeline, placed)):
             observations += [_unexpected(head, reference, placed)] * _is_new(head, reference)
         elif difference.is_high:
             upright = np.concatenate([difference.outer, difference.inner]) @ pose_about(difference, placed).basis.T
             changes.append(difference.change(reference, pipeline.name(upright)))
+            snapshots.append(_snapshot(difference, changes[-1], reference, placed))
     evidence = sum(angle_evidence(each.finding, each.in_reference) for each in observations)
     if placed.halts and evidence < _ASTRAY:
         observations = [_astray(each, reference) for each in observations if each.finding.id]
     if placed.halts and evidence <= 0:
         changes = []
-    return Inspection(observations, changes, reference=reference, evidence=evidence)
+    return Inspection(observations, changes, reference=reference, evidence=evidence, snapshots=snapshots)
 
 
 def glance(reference: Reference, placed: PlacedScan) -> float:
@@ -69,18 +74,28 @@ def _astray(seen: Observation, reference: Reference) -> Observation:
     return Observation(_UNPLACED.finding(seen.finding.id, seen.in_reference, reference), seen.in_reference)
 
 
+def _snapshot(difference: Difference, change: Change, reference: Reference, placed: PlacedScan) -> Snapshot:
+    around = pose_about(difference, placed)
+    points = some(placed.about(around, 2 * around.radius, 2 * around.radius), _SNAPSHOT_POINTS)
+    head = MeasuredHead(around.center, around.axis, 0.7 * around.radius, posed=False, patch=Packed.of(points))
+    return Snapshot.of(None, change.change, head, reference, placed.spacing)
+
+
 def _about(head: MeasuredHead, placed: PlacedScan) -> np.ndarray:
     return placed.about(head, PATCH_REACH * head.radius, (PATCH_REACH + 2) * head.radius)
 
 
 def _observe(reference: Reference, placed: PlacedScan, bolt: Expected) -> Observation | None:
     """None where it lies beside the scan."""
-    comparison = compare(head := bolt.head, reference.spacing, _about(head, placed), placed.spacing)
+    comparison = compare(head := bolt.head, bolt.spacing or reference.spacing, _about(head, placed), placed.spacing)
     judgement = _judge(bolt, comparison, placed)
     if judgement.cause == "hidden" and not placed.surrounds(head):
         return None
     finding, patch = judgement.finding(bolt.id, head, reference), comparison.offsets
-    return Observation(finding, head, len(patch), patch, at_a_halt=placed.halts)
+    seen = Observation(finding, head, len(patch), patch, at_a_halt=placed.halts, spacing=placed.spacing)
+    if bolt.borrowed and comparison.state == "there" and judgement is not _UNPLACED:
+        return replace(seen, finding=_NEW.finding(bolt.id, head, reference), against_type=finding)
+    return seen
 
 
 def _judge(bolt: Expected, found: Comparison, placed: PlacedScan) -> Judgement:
@@ -103,7 +118,7 @@ def _judge(bolt: Expected, found: Comparison, placed: PlacedScan) -> Judgement:
         hidden = _HIDDEN_STRETCH * placed.alignment.transform.stretch * head.depth
         lifts = replace(lifts, over_seat=Reading(lift.value, float(np.hypot(lift.sigma, hidden))))
     judgement = judge(turn, lifts, thread := _thread_pitch(head), bolt.limits, head.symmetry, found.flats, found.lock)
-    return _UNPLACED if placed.halts and _turned_without_lifting(judgement, thread) else judgement
+    return _UNPLACED if placed.halts and not bolt.borrowed and _turned_without_lifting(judgement, thread) else judgement
 
 
 def _turned_without_lifting(judgement: Judgement, thread: float | None) -> bool:

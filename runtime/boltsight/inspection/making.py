@@ -47,11 +47,16 @@ def load_reference(
     else:
         frames = read_frames(path, options or ReadOptions())
         reference = make_reference(pipeline, frames, path.name, with_sites=False, poses=poses)
+    return replace(reference, sha256=digest_of(path))
+
+
+def digest_of(path: Path) -> str:
+    """Of a file, or of a folder's files."""
     digest = hashlib.sha256()
     for file in filter(Path.is_file, sorted(path.iterdir())) if path.is_dir() else [path]:
         with file.open("rb") as content:
             hashlib.file_digest(content, lambda: digest)
-    return replace(reference, sha256=digest.hexdigest())
+    return digest.hexdigest()
 
 
 def make_reference(

@@ -4,17 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
+from typing import Self
 
 import numpy as np
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.inspection.placed import PlacedScan
-from boltsight.inspection.verdicts import doubted, specimen_doubts, unseen
+from boltsight.inspection.verdicts import doubted, is_creeping, specimen_doubts, unseen
 from boltsight.reference import Reference
 from boltsight.reference.heads import NO_POINTS, MeasuredHead
 from boltsight.reference.packed import Packed
 from boltsight.reference.transform import rotation_by
 from boltsight.result import Change, Finding
+
+BASELINE = "baseline"
 
 # Where looks differ about a bolt: any that saw it counts for more than one that did not, and then the worst counts.
 _WEIGHT = {"unseen": 0, "ok": 1, "unlocked": 2, "loose": 3, "missing": 4, "unexpected": 4}
@@ -31,6 +34,10 @@ class Observation:
     patch: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
     source: str | None = None
     at_a_halt: bool = False
+    #: In mm, between the scan's points.
+    spacing: float = 0.0
+    #: Where the head is borrowed from the type: how this one differs from it.
+    against_type: Finding | None = None
 
     @property
     def weight(self) -> tuple[float, int]:
@@ -41,12 +48,28 @@ class Observation:
     @property
     def as_it_is(self) -> MeasuredHead | None:
         """The head, to be stored in place of the reference's. None where it was not measured."""
-        head, turn, lift = self.in_reference, self.finding.turn_deg, self.finding.lift_mm
+        head, found = self.in_reference, self.against_type or self.finding
+        turn, lift = found.turn_deg, found.lift_mm
         if lift is None or not len(self.patch) or (turn is None and head.shows_turn):
             return None
         corner = None if head.corner is None else rotation_by(np.radians(turn or 0) * head.axis) @ head.corner
         height, patch = head.height and head.height + lift, Packed.of(self.patch - lift * head.axis)
         return replace(head, center=head.center + lift * head.axis, corner=corner, height=height, patch=patch)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """The scan about a bolt or a change, for a close-up or a baseline. The head's center is in the part's frame."""
+
+    #: None for what the reference does not list. `shows` is a verdict, a change, or `baseline`.
+    bolt: str | None
+    shows: str
+    head: MeasuredHead
+    spacing: float
+
+    @classmethod
+    def of(cls, bolt: str | None, shows: str, head: MeasuredHead, reference: Reference, spacing: float) -> Self:
+        return cls(bolt, shows, replace(head, center=head.center + reference.origin_mm), spacing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +112,20 @@ class Inspection(Seen):
     evidence: float = 0.0
     #: Only where they were asked for.
     scans: Sequence[PlacedScan] = ()
+    snapshots: Sequence[Snapshot] = ()
+
+    @property
+    def with_snapshots(self) -> "Inspection":
+        """Beside those of its changes: one of each bolt that can become a baseline, or may lead to an alarm."""
+        reference, snapshots = self.reference, list(self.snapshots)
+        for seen in (each for each in self.observations if len(each.patch)):
+            finding, bolt = seen.finding, reference.by_id.get(seen.finding.id)
+            if seen.against_type and not seen.at_a_halt and (head := seen.as_it_is):
+                snapshots.append(Snapshot.of(finding.id, BASELINE, head, reference, seen.spacing))
+            elif bolt is None or finding.verdict != "ok" or is_creeping(finding, bolt.limits, surely=False):
+                head = replace(seen.in_reference, patch=Packed.of(seen.patch))
+                snapshots.append(Snapshot.of(bolt.id if bolt else None, finding.verdict, head, reference, seen.spacing))
+        return replace(self, snapshots=snapshots)
 
     @property
     def without_patches(self) -> "Inspection":

@@ -27,8 +27,6 @@ class _Rules:
     might_sigmas: float = 3.0
     #: A turn that is less sure than this is helped by the lift.
     rough_turn_deg: float = 1.2
-    #: A bolt that is `ok` is on its way once it has moved by this share of its limit.
-    creeping_share: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,8 @@ class _Specimens:
 
 
 _RULES, _SPECIMENS = _Rules(), _Specimens()
+#: A bolt that is `ok` is on its way once it has moved by this share of its limit.
+CREEPING_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,8 @@ class Judgement:
         turn, lift, center = self.turn, self.lift, reference.to_input(head.center)
         sigma = FindingSigma(round(turn.sigma, 3) if turn else None, round(lift.sigma, 4) if lift else None)
         values = round(lift.value, 4) if lift else None, round(turn.value, 3) if turn else None
-        return Finding(
-            name, center, self.verdict, *values, self.reason, self.cause, sigma, reference.stretch_at(head.center)
-        )
+        stretch = reference.stretch_at(head.center)
+        return Finding(name, center, self.verdict, *values, self.reason, self.cause, sigma, stretch=stretch)
 
 
 def unseen(cause: Cause, reason: str) -> Judgement:
@@ -188,11 +187,11 @@ def angle_evidence(finding: Finding, head: MeasuredHead) -> float:
     return math.log((1 - _SPECIMENS.unturned) / (1 - chance) if _has_turned(turn) else _SPECIMENS.unturned / chance)
 
 
-def is_creeping(finding: Finding, limits: Limits) -> bool:
-    """Whether it has surely moved by a good part of a limit."""
-    turned = limits.turn_deg != "off" and _exceeds(_turn_of(finding), _RULES.creeping_share * limits.turn_deg)
-    lift = Reading(finding.lift_mm or 0, finding.sigma.lift_mm or 0)
-    return turned or _exceeds(lift, _RULES.creeping_share * limits.lift_mm)
+def is_creeping(finding: Finding, limits: Limits, *, surely: bool = True) -> bool:
+    """Whether it has moved by a good part of a limit; unless `surely`, whether it reads so."""
+    turn, lift = _turn_of(finding), Reading(finding.lift_mm or 0, finding.sigma.lift_mm or 0)
+    pairs = [(lift, limits.lift_mm), *([] if limits.turn_deg == "off" else [(turn, limits.turn_deg)])]
+    return any(_exceeds(Reading(each.value, each.sigma * surely), CREEPING_SHARE * limit) for each, limit in pairs)
 
 
 def _tolerance(turn: Reading) -> float:

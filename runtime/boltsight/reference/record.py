@@ -1,7 +1,7 @@
 """A sound part as it was: its bolts, and enough surface to align to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -56,6 +56,10 @@ class Expected:
     measured: bool = True
     #: Just after a renewal: why it keeps its earlier state.
     retained: str | None = None
+    #: For one vehicle of a type: whether the head is the type's, which tells only whether one is there; and for a head
+    #: of its own, the distance between the points of the scan that it is from.
+    borrowed: bool = False
+    spacing: float | None = None
 
     @property
     def lack(self) -> str | None:
@@ -118,7 +122,8 @@ class Reference:
     @cached_property
     def landmarks(self) -> Places[MeasuredHead]:
         """The heads to align by."""
-        return Places(head.bare for head in self.measured_heads)
+        borrowed = {bolt.head for bolt in self.bolts if bolt.borrowed}
+        return Places(replace(h.bare, corner=None) if h in borrowed else h.bare for h in self.measured_heads)
 
     @cached_property
     def seats(self) -> Places[MeasuredHead]:
@@ -143,6 +148,13 @@ class Reference:
         return [
             site for site in self.sites if site.kind != "other" and not any(map(site.is_under, self.seats.about(site)))
         ]
+
+    def points_about(self, head: MeasuredHead) -> np.ndarray:
+        """From its center: its patch, or failing that the coarse surface."""
+        if len(head.patch):
+            return head.patch.unpacked()
+        offsets = self.surface.about(head.center[None], 2 * head.width).points - head.center
+        return offsets[np.linalg.norm(offsets, axis=1) < 2 * head.width]
 
     def to_input(self, position: np.ndarray, units: str | None = None) -> Vector:
         """In the part's frame."""

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -80,11 +81,11 @@ def save_reference(reference: Reference, path: Path) -> None:
     packed, lines = block.pack(reference), [*_listing(reference), "", "# The measured shape. Leave it as it is."]
     own_file = path.with_name(f"{path.name}.{hashlib.sha256(packed).hexdigest()[:12]}.measured")
     if len(packed) > _MOST_INLINE_BYTES:
-        _replace(own_file, packed)
-        lines.append(f"measured: {_quoted(own_file.name)}")
+        replace_file(own_file, packed)
+        lines.append(f"measured: {quoted(own_file.name)}")
     else:
         lines += ["measured: |", *(f"  {row}" for row in base64.encodebytes(packed).decode().split())]
-    _replace(path, (_HEADING + "\n".join(lines) + "\n").encode())
+    replace_file(path, (_HEADING + "\n".join(lines) + "\n").encode())
 
 
 def _listing(reference: Reference) -> list[str]:
@@ -93,23 +94,29 @@ def _listing(reference: Reference) -> list[str]:
     if reference.is_long or reference.stretches:
         lines.append(f'# To name stretches along {along}, list them as {{name: "car 1", start: 0, end: 2500}}.')
         lines.append("stretches:" if reference.stretches else "stretches: []")
-    lines += [f"  - {{name: {_quoted(s.name)}, start: {s.start:f}, end: {s.end:f}}}" for s in reference.stretches]
+    lines += [f"  - {{name: {quoted(s.name)}, start: {s.start:f}, end: {s.end:f}}}" for s in reference.stretches]
     lines.append("bolts:")
     for bolt, center in zip(reference.bolts, reference.centers(), strict=True):
-        words = [f"id: {_quoted(bolt.id)}", f"center: [{', '.join(f'{value:.{digits}f}' for value in center)}]"]
+        words = [f"id: {quoted(bolt.id)}", f"center: [{', '.join(f'{value:.{digits}f}' for value in center)}]"]
         words += [f"size: {bolt.head.size}"] if bolt.head.size else []
         words += [f"{name}: {value}" for name, value in bolt.limits if value != getattr(limits, name)]
         lines.append(f"  - {{{', '.join(words)}}}")
     return lines
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _replace(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes) -> None:
+    """Whole or not at all, also after a power cut. It keeps its permissions."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    if path.exists():
+        shutil.copymode(path, partial)
     partial.replace(path)
 
 

@@ -1,11 +1,13 @@
 """Results for a spreadsheet."""
 
+import codecs
 import csv
+import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from boltsight.report.words import change_name, outcome
+from boltsight.report.words import change_name, moment, outcome
 from boltsight.result import Result
 from boltsight.station import PassSummary
 
@@ -27,7 +29,12 @@ _FINDING_COLUMNS = (
         "extent_x",
         "extent_y",
         "extent_z",
+        "vehicle",
     ),
+)
+_ALARM_COLUMNS = (
+    *("id", "vehicle", "part", "bolt", "cause", "state", "reason", "stretch", "units", "x", "y", "z"),
+    *("first_pass", "first_seen", "last_pass", "last_seen", "action", "by", "note"),
 )
 
 
@@ -41,8 +48,23 @@ def write_findings(path: Path, summaries: Iterable[PassSummary]) -> None:
     _write(path, _FINDING_COLUMNS, (row for summary in summaries for row in _findings(summary)))
 
 
+def alarms_csv(alarms: Iterable[Mapping[str, Any]]) -> bytes:
+    """Of alarms as they are published."""
+    rows = (
+        {
+            **each,
+            **_spread("", each["center"]),
+            **{f"{end}_seen": moment(each[f"{end}_ns"]) for end in ("first", "last")},
+        }
+        for each in alarms
+    )
+    _write_to(file := io.BytesIO(), _ALARM_COLUMNS, rows)
+    return file.getvalue()
+
+
 def _findings(summary: PassSummary) -> Iterator[Mapping[str, Any]]:
     whole = {"pass": summary.pass_label, "part": summary.part_label, "sound": str(summary.sound).lower()}
+    whole["vehicle"] = summary.vehicle
     if not (summary.verdicts and summary.reference):
         yield {**whole, "reason": summary.error}
         return
@@ -71,11 +93,15 @@ def _spread(prefix: str, vector: Sequence[float] | None) -> dict[str, float]:
 
 
 def _write(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    with path.open("wb") as file:
+        _write_to(file, columns, rows)
+
+
+def _write_to(file: BinaryIO, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     # Excel needs the byte-order mark to read UTF-8.
-    with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-        writer.writerow(columns)
-        writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    writer = csv.writer(codecs.getwriter("utf-8-sig")(file, "backslashreplace"))
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
 
 
 def _cell(value: Any) -> Any:

@@ -11,14 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 from PIL import Image
 
 from boltsight.cloud import Cloud
 from boltsight.inference import Model
 from boltsight.inspection import Verdicts
 from boltsight.reference import Reference
-from boltsight.reference.heads import MeasuredHead
 from boltsight.report import words
 from boltsight.report.part_picture import close_up, reference_picture
 from boltsight.report.picture import scan_picture
@@ -103,16 +101,11 @@ def _bolts(reference: Reference, verdicts: Verdicts, most_sound: int) -> list[di
         bolt, head, pictures = reference.by_id.get(seen.finding.id), seen.in_reference, None
         sound += seen.finding.verdict == "ok"
         if sound <= most_sound and len(bolts) < _MOST_CLOSE_UPS:
-            before = head.patch.unpacked() if len(head.patch) else _around(reference, head)
+            before = reference.points_about(head)
             pictures = [_embedded(close_up(points, head)) if len(points) else None for points in (before, seen.patch)]
         limits = bolt.limits if bolt and bolt.limits != reference.limits else None
         bolts.append({"seen": seen, "finding": seen.finding, "pictures": pictures, "limits": limits})
     return bolts
-
-
-def _around(reference: Reference, head: MeasuredHead) -> np.ndarray:
-    offsets = reference.surface.about(head.center[None], 2 * head.width).points - head.center
-    return offsets[np.linalg.norm(offsets, axis=1) < 2 * head.width]
 
 
 def _embedded(picture: Image.Image) -> str:

@@ -79,6 +79,22 @@ def close_up(offsets: np.ndarray, head: MeasuredHead, size: int = 260) -> Image.
     return render(offsets, view, (0.75 + 0.7 * rise) * STEEL)
 
 
+def flat_axes(reference: Reference) -> np.ndarray:
+    """From the side that its bolts face, with the travel from left to right."""
+    along = np.eye(3)[reference.travel]
+    facing = np.sum([bolt.head.axis for bolt in reference.bolts], axis=0) * (1 - along) + 1e-6 * np.roll(along, 1)
+    return look_along(facing, np.cross(facing, along))
+
+
+def plain_picture(reference: Reference, view: View, corners: np.ndarray) -> Image.Image:
+    """What lies about a box, with nothing marked."""
+    middle, reach = corners.mean(axis=0), float(np.linalg.norm(np.ptp(corners, axis=0))) / 2 + 100
+    points = reference.surface.about(corners, _STRIPS.margin).points
+    inside = abs((points - middle) @ view.axes[0]) < view.size[0] / 2 / view.pixels_per_mm + _STRIPS.margin
+    heads = [*reference.seats.within(middle, reach), *reference.struck.within(middle, reach)]
+    return render(_cloud(reference, PartSurface(points[inside]), view, heads), view)
+
+
 def _contents(reference: Reference) -> Iterator[_Marked]:
     for site in reference.vacancies:
         outline = ring(site.center, site.axis, 1.5 * site.radius)
@@ -104,9 +120,7 @@ def _findings(reference: Reference, verdicts: Verdicts) -> Iterator[_Marked]:
 
 def _in_strips(reference: Reference, things: Sequence[_Marked]) -> Image.Image:
     """One under the other, each with the travel from left to right."""
-    along, bounds, strips = np.eye(3)[reference.travel], reference.surface.bounds, []
-    facing = np.sum([bolt.head.axis for bolt in reference.bolts], axis=0) * (1 - along) + 1e-6 * np.roll(along, 1)
-    axes = look_along(facing, np.cross(facing, along))
+    along, bounds, axes, strips = np.eye(3)[reference.travel], reference.surface.bounds, flat_axes(reference), []
     (start, low, _), (end, high, _) = np.sort(corners_of(bounds) @ axes.T, axis=0)[[0, -1]]
     scale, room = min(_STRIPS.most_a_mm, _STRIPS.highest / (high - low)), SIZE[0] - 2 * _STRIPS.margin
     while (count := int(np.ceil((end - start) * scale / room))) * (
@@ -134,12 +148,7 @@ def _in_strips(reference: Reference, things: Sequence[_Marked]) -> Image.Image:
 def _drawn(
     reference: Reference, surface: PartSurface, view: View, things: Sequence[_Marked], caption: str = ""
 ) -> Image.Image:
-    """The patches; and wherever there is none, the coarse surface."""
-    step = max(1, int((reference.spacing * view.pixels_per_mm + 0.05) ** -2 / 3))
-    clouds = [NO_POINTS, *(points_of(each.head)[::step] for each in things if each.head)]
-    spread, gap_mm = _spread(surface, view), max(1.5, 1.5 * reference.spacing * step**0.5)
-    is_bare = (geometry.Index(patches := np.concatenate(clouds)).nearest(spread, 1, gap_mm)[0] < 0).all(axis=1)
-    points = np.concatenate([patches, spread[is_bare]])
+    points = _cloud(reference, surface, view, [each.head for each in things if each.head])
     paints, order = np.full((len(points), 3), STEEL, np.uint8), np.argsort(points[:, reference.travel])
     for head, colour in ((each.head, each.mark.colour) for each in things if each.head):
         reach = head.center[reference.travel] + np.array([-2, 2]) * head.width
@@ -154,6 +163,15 @@ def _drawn(
     has_room = not caption or counts["bolt"] <= _STRIPS.most_ids
     marks = [e.mark if has_room or e.name != "bolt" else Mark(e.mark.outline, e.mark.colour, "") for e in things]
     return annotate(render(points, view, paints), view, marks, legend, caption)
+
+
+def _cloud(reference: Reference, surface: PartSurface, view: View, heads: Sequence[MeasuredHead]) -> np.ndarray:
+    """The patches; and wherever there is none, the coarse surface."""
+    step = max(1, int((reference.spacing * view.pixels_per_mm + 0.05) ** -2 / 3))
+    patches = np.concatenate([NO_POINTS, *(points_of(head)[::step] for head in heads)])
+    spread, gap_mm = _spread(surface, view), max(1.5, 1.5 * reference.spacing * step**0.5)
+    is_bare = (geometry.Index(patches).nearest(spread, 1, gap_mm)[0] < 0).all(axis=1)
+    return np.concatenate([patches, spread[is_bare]])
 
 
 def _counted(count: int, name: str) -> str:

@@ -47,7 +47,7 @@ def result_view(result: Result) -> RenderableType:
 def summary_view(summary: Mapping[str, Any]) -> RenderableType:
     """Of a summary as it is published. Where no frame was inspected, there are no verdicts worth listing."""
     told = {name: count for name, count in summary["counts"].items() if count and not name.startswith("frames")}
-    frames, name = summary["counts"]["frames"], pass_name(summary["pass"], summary["part"])
+    frames, name = summary["counts"]["frames"], pass_name(summary["pass"], summary["part"], summary.get("vehicle"))
     line = "; ".join([tally(told) if frames else "nothing was inspected", *shortfalls(summary)])
     counts = Text(printable(f"{name}: {line}" if name else line), "bold green" if summary["sound"] else "bold red")
     return Group(*map(_table, finding_rows(*parse_verdicts(summary), summary["units"]) if frames else ()), counts)

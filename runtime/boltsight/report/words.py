@@ -1,6 +1,7 @@
 """Phrases that tables, pictures and pages share."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Protocol
 
 from boltsight.fasteners import SIZES
@@ -69,10 +70,31 @@ def _not_shown(result: Result) -> str:
     return f" ({apart}too coarse to show any under {result.smallest_bolt})"
 
 
-def pass_name(pass_label: object, part_label: object) -> str:
-    """Empty for a pass that has neither."""
-    names = [f"{noun} {label}" for noun, label in (("pass", pass_label), ("part", part_label)) if label is not None]
-    return ", ".join(names)
+def pass_name(pass_label: object, part_label: object, vehicle: object = None) -> str:
+    """Empty for a pass that has none of them."""
+    labels = {"pass": pass_label, "vehicle": vehicle, "part": part_label}
+    return ", ".join(f"{noun} {label}" for noun, label in labels.items() if label is not None)
+
+
+def pass_line(summary: Mapping[str, Any]) -> str:
+    """Of a summary as it is published."""
+    revised = f" (revision {summary['revision']})" if summary.get("revision", 1) > 1 else ""
+    counts = tally({name: number for name, number in summary["counts"].items() if name != "frames_lost"})
+    line = "; ".join(["sound" if summary["sound"] else "NOT SOUND", counts, *shortfalls(summary)])
+    return f"{pass_name(summary['pass'], summary['part'], summary.get('vehicle'))}{revised}: {line}"
+
+
+def alarm_line(alarm: Mapping[str, Any]) -> str:
+    """Of an alarm as it is published."""
+    place = alarm["bolt"] or f"at {position(alarm['center'], alarm['units'])}"
+    where = ", ".join(filter(None, (pass_name(None, alarm["part"], alarm["vehicle"]), alarm["stretch"], place)))
+    done = f", {alarm['action']}{' by ' + alarm['by'] if alarm['by'] else ''}" if alarm["action"] else ""
+    return f"alarm {alarm['id']} ({alarm['state']}{done}): {alarm['cause']}; {where}: {alarm['reason']}"
+
+
+def moment(time_ns: int) -> str:
+    """In this machine's time zone."""
+    return datetime.fromtimestamp(time_ns // 10**9).astimezone().isoformat(" ")
 
 
 def shortfalls(summary: Mapping[str, Any]) -> list[str]:

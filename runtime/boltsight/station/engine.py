@@ -1,7 +1,7 @@
 """The models and references, which a reload replaces, and the work on one frame."""
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -75,9 +75,11 @@ class Engine:
     def reference_for(self, part: str | None) -> Reference | None:
         return self.references.get(part, self.references.get(None)) if self.knows(part) else None
 
-    def inspector(self, part: str | None, *, alone: bool = False) -> Inspector | None:
+    def inspector(
+        self, part: str | None, specimen: Callable[[Reference], Reference] | None, *, alone: bool = False
+    ) -> Inspector | None:
         reference = self.reference_for(part)
-        return Inspector(self.pipeline, reference, self.poses, alone=alone) if reference else None
+        return Inspector(self.pipeline, reference, self.poses, alone=alone, specimen=specimen) if reference else None
 
     def examine(
         self, frame: Frame, inspector: Inspector | None, behind: bool, turn: AbstractContextManager[None]
@@ -112,7 +114,7 @@ def _inspect(
     inspector: Inspector, prepared: PreparedFrame, result: Result, turn: AbstractContextManager[None]
 ) -> Examined:
     try:
-        inspection = inspector.inspect(prepared, result, turn)
+        inspection = inspector.inspect(prepared, result, turn).with_snapshots
     except InputError as error:
         return Examined(replace(result, status="error", error=str(error)), misfit=isinstance(error, Misfit))
     if not (inspection.placed or inspection.observations):

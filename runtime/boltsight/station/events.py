@@ -1,10 +1,11 @@
 """What a station tells of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from boltsight.inspection import Verdicts
+from boltsight.inspection import Snapshot, Verdicts
 from boltsight.reference import Reference
 from boltsight.result import Change, Finding, published
 from boltsight.station.outcomes import Examined
@@ -51,6 +52,7 @@ class PassSummary:
     profiles_lost: int
     interrupted: bool
     error: str | None = None
+    vehicle: str | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -74,10 +76,15 @@ class PassSummary:
         return self.is_whole and not self.changes and all(finding.verdict == "ok" for finding in self.findings)
 
     def to_dict(self) -> dict[str, Any]:
+        return dict(self._published)
+
+    @cached_property
+    def _published(self) -> dict[str, Any]:
         reference, warning = self.reference, self.verdicts and self.verdicts.warning
         return {
             "pass": self.pass_label,
             "part": self.part_label,
+            "vehicle": self.vehicle,
             "revision": self.revision,
             "ended": self.ended,
             "start_ns": self.start_ns,
@@ -105,6 +112,8 @@ class Progress:
     #: By the pass's key and the part's place in it.
     findings: Mapping[tuple[str, int], Sequence[Finding]]
     senders: Sequence[SenderState]
+    #: As `findings`. They are only told, and not needed to go on.
+    snapshots: Mapping[tuple[str, int], Sequence[Snapshot]] = field(default_factory=dict)
 
 
 Event = FrameDone | PassSummary | SenderRestarted | Progress

@@ -8,6 +8,7 @@ from boltsight.formats.arrivals import in_file
 from boltsight.formats.wire.header import STACKED
 from boltsight.formats.wire.profiles import MAX_SENDERS
 from boltsight.frame import Frame
+from boltsight.reference import Reference
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event, FrameDone
 from boltsight.station.line import Line
@@ -19,6 +20,9 @@ from boltsight.station.tickets import Ticket
 from boltsight.station.turns import Turn
 
 NEVER_ARRIVED = "never arrived"
+
+#: From a part, a vehicle, when its pass began (None outside a pass) and the part's reference, to the vehicle's own.
+Specimens = Callable[[str | None, str | None, int | None, Reference], Reference]
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Issuer:
         self._runs: dict[object, ScannerRun] = {}
         #: The file that is being read, which results and errors then name.
         self.file: str | None = None
+        self.specimens: Specimens | None = None
 
     def frame(self, message: Frame, engine: Engine, stake: Stake) -> Ticket:
         if not engine.knows(message.tags.part):
@@ -50,14 +55,15 @@ class Issuer:
 
     def _run_of(self, message: Frame, engine: Engine, own: Pass | None) -> ScannerRun:
         """That of its sender in its pass. Outside a pass, only frames that are stacked from profiles go together."""
-        stacked, part = message.header.get(STACKED), message.tags.part
+        stacked, part, vehicle = message.header.get(STACKED), message.tags.part, message.tags.vehicle
+        specimen = self.specimens and partial(self.specimens, part, vehicle, own.tally.state.start_ns if own else None)
         if not (own or stacked):
-            return ScannerRun(engine.inspector(part, alone=True))
+            return ScannerRun(engine.inspector(part, specimen, alone=True))
         # The frames of several files follow each other, though each has its file as its source.
-        key = None if message.source == self.file else message.source, message.tags.sensor, part
+        key = None if message.source == self.file else message.source, message.tags.sensor, part, vehicle
         runs = own.runs if own else self._runs
         if key not in runs or (not own and stacked and stacked["first"]):
-            runs[key] = ScannerRun(engine.inspector(part))
+            runs[key] = ScannerRun(engine.inspector(part, specimen))
         if len(runs) > MAX_SENDERS:
             del runs[next(iter(runs))]
         return runs[key]

@@ -7,7 +7,7 @@ from boltsight.inspection import Inspection
 from boltsight.pipeline import PreparedFrame
 from boltsight.result import Result
 
-_SENDER_KEYS = ("sensor", "pass", "part")
+_SENDER_KEYS = ("sensor", "pass", "part", "vehicle")
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,9 +45,10 @@ class Pass:
     interrupted: bool = False
     ended: Ended | None = None
     carried_on_until_ns: int = 0
-    #: The part that each sender named last, the latest last.
-    parts: dict[SenderKey | None, Label] = field(default_factory=dict)
-    named: set[str | None] = field(default_factory=set)
+    #: By header key: the part and the vehicle that each sender named last, the latest last.
+    labels: dict[str, dict[SenderKey | None, Label]] = field(default_factory=lambda: {"part": {}, "vehicle": {}})
+    #: Each part and vehicle that has come.
+    named: set[tuple[str | None, str | None]] = field(default_factory=set)
     #: All that have sent to it, and those of them that have flagged its end.
     senders: set[SenderKey] = field(default_factory=set)
     finished: set[SenderKey] = field(default_factory=set)
@@ -117,19 +118,20 @@ class Passes:
         own.due_ns = now_ns + self._patience_ns(own)
         return own
 
-    def with_part(self, own: Pass | None, sender: SenderKey, message: Frame) -> Frame:
-        """A frame that names no part takes its sender's last one in the pass, or else any sender's."""
+    def with_names(self, own: Pass | None, sender: SenderKey, message: Frame) -> Frame:
+        """A frame that names no part, or no vehicle, takes its sender's last one in the pass, or else any sender's."""
         if own is None:
             return message
-        if message.tags.part is None and own.parts:
-            inherited = own.parts.get(sender, next(reversed(own.parts.values())))
-            message = replace(message, header={**message.header, "part": inherited})
-        elif message.tags.part is not None and own.id is not None and own.engine.knows(message.tags.part):
-            own.parts.pop(sender, None)
-            own.parts[sender] = message.header["part"]
-        if (part := message.tags.part) not in own.named:
-            own.named.add(part)
-            self.tell(own, Tally.name_part, part, None if part is None else message.header["part"])
+        for key, last in own.labels.items():
+            if getattr(message.tags, key) is None and last:
+                inherited = last.get(sender, next(reversed(last.values())))
+                message = replace(message, header={**message.header, key: inherited})
+            elif getattr(message.tags, key) is not None and own.id is not None and own.engine.knows(message.tags.part):
+                last.pop(sender, None)
+                last[sender] = message.header[key]
+        if (names := (message.tags.part, message.tags.vehicle)) not in own.named:
+            own.named.add(names)
+            self.tell(own, Tally.name_part, names[0], None if names[0] is None else message.header["part"], names[1])
         return message
 
     def flag(self, own: Pass, sender: SenderKey, companions: set[SenderKey], now_ns: int) -> None:
@@ -176,7 +178,7 @@ class Passes:
         # Beside named passes, messages that were only refused do not make up one more.
         if (unnamed := self.unnamed) and (unnamed.named or not self._has_named):
             if not unnamed.named:
-                self.tell(unnamed, Tally.name_part, None, None)
+                self.tell(unnamed, Tally.name_part, None, None, None)
             self.tell(unnamed, Tally.close, "end of input", 0)
 
     def restore(self, tally: Tally, engine: Engine) -> Pass:
@@ -184,12 +186,13 @@ class Passes:
         state = tally.state
         own = Pass(tally, engine, state.end_ns, ended=state.ended, carried_on_until_ns=state.carried_on_until_ns or 0)
         own.named, own.finished, own.senders = (
-            {part.name for part in state.parts},
+            {(part.name, part.vehicle) for part in state.parts},
             set(state.finished),
             set(state.finished),
         )
-        if labels := [part.label for part in state.parts if part.label is not None]:
-            own.parts[None] = labels[-1]
+        for part in state.parts:
+            for key, label in (("part", part.label), ("vehicle", part.vehicle)):
+                own.labels[key] |= {} if label is None else {None: label}
         assert own.id is not None
         (self._ended if state.ended else self.open)[own.id] = own
         return own

@@ -29,6 +29,9 @@ class PartState:
     #: The senders whose frames still fit in several places.
     undecided: list[SenderKey] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
+    vehicle: str | None = None
+    #: Whether its frames named no vehicle, and later ones did. It then gets no summary.
+    superseded: bool = False
 
     @property
     def frames_lost(self) -> int:

@@ -1,6 +1,7 @@
 """The one way for a frame, live or from a file: gaps, stacking, passes, and then its result."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 
 from boltsight.config import Config
@@ -9,7 +10,7 @@ from boltsight.formats.wire.profiles import Stacker, fault_of, is_profile
 from boltsight.frame import UNKNOWN_UNITS, Frame
 from boltsight.station.engine import Engine, is_end_mark
 from boltsight.station.events import Event, Progress, SenderRestarted
-from boltsight.station.issuing import Issuer, Stake
+from boltsight.station.issuing import Issuer, Specimens, Stake
 from boltsight.station.line import Line
 from boltsight.station.numbering import Step
 from boltsight.station.passes import Pass, Passes
@@ -70,7 +71,7 @@ class Station:
             return self._refuse_nameless(message, refusal, own, now_ns)
         step = self._number(sender := self._senders.of(message), own, message)
         self._senders.hear(sender, own, step, now_ns)
-        named_its_part, message = message.tags.part is not None, self._passes.with_part(own, sender.key, message)
+        named_its_part, message = message.tags.part is not None, self._passes.with_names(own, sender.key, message)
         if refusal:
             ticket: Ticket | None = self._refuse(message, refusal, sender, Stake(own, named_its_part=named_its_part))
         else:
@@ -100,14 +101,19 @@ class Station:
     def collect(self) -> list[Event]:
         """What is due by now. A `Progress` comes first, so that it can be stored before the rest is told."""
         events, tallies, senders = self._line.advance(), self._passes.take_changed(), self._senders.take_changed()
+        if not (tallies or senders):
+            return events
         findings = {(each.state.key, at): new for each in tallies for at, new in each.take_changed().items()}
-        return (
-            [Progress([each.state for each in tallies], findings, senders), *events] if tallies or senders else events
-        )
+        snapshots = {(each.state.key, at): new for each in tallies for at, new in each.take_snapshots().items()}
+        return [Progress([deepcopy(each.state) for each in tallies], findings, senders, snapshots), *events]
 
     def reload(self, engine: Engine, config: Config) -> None:
         """For passes that begin from now on."""
         self.engine, self._passes.timeout_s = engine, config.inspection.pass_timeout_s
+
+    def tell_vehicles_apart(self, specimens: Specimens) -> None:
+        """Without this, every vehicle is held against its part's reference as it is."""
+        self._issuer.specimens = specimens
 
     def restore(self, stored: Progress) -> None:
         """Go on from where an earlier process had come to."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import MM_PER_UNIT, Frame
-from boltsight.inspection import Merger, Observation
+from boltsight.inspection import Merger, Observation, Snapshot
 from boltsight.reference import Limits, Reference
 from boltsight.reference.heads import USUAL_WIDTH_MM, MeasuredHead
 from boltsight.reference.surface import TiledSurface
@@ -34,6 +34,7 @@ class Tally:
         self.state, self._engine = state, engine
         self._mergers = [self._restored(part, (findings or {}).get(at, ())) for at, part in enumerate(state.parts)]
         self._changed: dict[int, dict[str, Finding]] = {}
+        self._snapshots: dict[int, list[Snapshot]] = {}
         self._is_news = state.ended is None
         # By sender: stacked frames in a row that were adrift, all of which the next one may hold.
         self._to_retry: dict[SenderKey, int] = {}
@@ -42,6 +43,10 @@ class Tally:
         """By a part's place: the findings that are new since the last call."""
         changed, self._changed = self._changed, {}
         return {at: list(findings.values()) for at, findings in changed.items()}
+
+    def take_snapshots(self) -> dict[int, list[Snapshot]]:
+        snapshots, self._snapshots = self._snapshots, {}
+        return snapshots
 
     def hear(self, header: Mapping[str, Any], time_ns: int) -> None:
         state = self.state
@@ -52,28 +57,31 @@ class Tally:
     def reopen(self) -> None:
         self.state.ended = self.state.carried_on_until_ns = None
 
-    def name_part(self, name: str | None, label: Label | None) -> None:
-        """A frame has named this part, or none."""
+    def name_part(self, name: str | None, label: Label | None, vehicle: str | None) -> None:
+        """A frame has named this part and this vehicle, or none."""
         state, reference = self.state, self._engine.reference_for(name)
         if reference is None:
             state.unknown_part = label if state.unknown_part is None else state.unknown_part
             return
-        if self._place(name) is not None:
+        if self._place(name, vehicle) is not None:
             return
-        unnamed = self._place(None) if state.label is not None else None
-        if unnamed is not None and self._mergers[unnamed].reference is reference:
-            state.parts[unnamed].name, state.parts[unnamed].label = name, label
-        else:
-            # Frames that came before any part was named may have been this one's, held against the wrong reference.
-            lost = 0 if unnamed is None else state.parts[unnamed].frames + state.parts[unnamed].lost
-            state.parts.append(PartState(label, name, reference.name, reference.sha256, reference.units, lost=lost))
-            self._mergers.append(Merger(reference))
-        self._is_news = True
+        self._is_news, lost = True, 0
+        for part, merger in zip(state.parts, self._mergers, strict=True) if state.label is not None else ():
+            if part.name not in (None, name) or part.vehicle not in (None, vehicle) or part.superseded:
+                continue
+            if merger.reference is reference and part.vehicle == vehicle:
+                part.name, part.label = name, label
+                return
+            # Frames that came before it was named may have been this one's, held against the wrong reference.
+            lost, part.superseded = lost + part.frames + part.lost, merger.reference is reference
+        described = reference.name, reference.sha256, reference.units
+        state.parts.append(PartState(label, name, *described, lost=lost, vehicle=vehicle))
+        self._mergers.append(Merger(reference))
 
     def add(self, frame: Frame, examined: Examined, named_its_part: bool) -> None:
         """A frame of this pass, whatever became of it."""
         at, sender = (
-            self._place(frame.tags.part),
+            self._place(frame.tags.part, frame.tags.vehicle),
             (frame.source if STACKED in frame.header else None, frame.tags.sensor),
         )
         held = self._to_retry.pop(sender, 0) * frame.header.get(STACKED, {}).get("holds_last", False)
@@ -86,6 +94,7 @@ class Tally:
             part.undecided = [each for each in part.undecided if each != sender] + [sender] * inspection.undecided
             part.changes = self._mergers[at].changes
             self._changed.setdefault(at, {}).update({each.finding.id: each.finding for each in taken})
+            self._snapshots.setdefault(at, []).extend(inspection.snapshots)
             if not inspection.placed:
                 self._to_retry[sender] = held + inspection.adrift
         else:
@@ -101,9 +110,9 @@ class Tally:
             return
         if part is None or not self._engine.knows(part):
             self.lose(1)
-        elif (at := self._place(part)) is not None:
-            self.state.parts[at].lost += 1
-            self._is_news = True
+            return
+        for each in (each for each in self.state.parts if each.name == part):
+            each.lost, self._is_news = each.lost + 1, True
 
     def lose(self, frames: int) -> None:
         """Less than 0 for frames that came after all."""
@@ -157,7 +166,8 @@ class Tally:
             interrupted=state.broken or bool(state.unconfirmed),
         )
         error = NO_REFERENCE if state.unknown_part is None else unknown_part(state.unknown_part)
-        return [self._of_part(whole, at) for at in range(len(state.parts))] or [replace(whole, error=error)]
+        parts = [self._of_part(whole, at) for at, part in enumerate(state.parts) if not part.superseded]
+        return parts or [replace(whole, error=error)]
 
     def _of_part(self, whole: PassSummary, at: int) -> PassSummary:
         part, merger = self.state.parts[at], self._mergers[at]
@@ -165,6 +175,7 @@ class Tally:
             whole,
             key=(self.state.key, at),
             part_label=part.label,
+            vehicle=part.vehicle,
             reference=merger.reference,
             verdicts=merger.verdicts(
                 "unaligned" if part.misfit or part.undecided or part.frames_lost > part.lost else "outside"
@@ -173,8 +184,9 @@ class Tally:
             frames_lost=whole.frames_lost + part.frames_lost,
         )
 
-    def _place(self, name: str | None) -> int | None:
-        return next((at for at, part in enumerate(self.state.parts) if part.name == name), None)
+    def _place(self, name: str | None, vehicle: str | None) -> int | None:
+        places = (at for at, part in enumerate(self.state.parts) if (part.name, part.vehicle) == (name, vehicle))
+        return next(places, None)
 
     def _restored(self, part: PartState, findings: Iterable[Finding]) -> Merger:
         """Its verdicts stand even if the reference has changed or gone. But the pass can then not be sound."""

@@ -1,6 +1,6 @@
 """The daemon's loop. It alone touches the sockets, the station and the counts.
 
-libzmq receives in its own thread, this loop decodes, stores and publishes, workers detect, and spools write to disk.
+libzmq receives in its own thread, this loop decodes and publishes, workers detect, and other threads write to disk.
 """
 
 import time
@@ -14,6 +14,8 @@ from typing import Any
 import zmq
 
 from boltsight.config import MB, Config
+from boltsight.console.server import check_console, serving_console, url_of
+from boltsight.console.site import Depot
 from boltsight.errors import FAILED
 from boltsight.formats.wire.results import DETECTIONS, STATUS
 from boltsight.history import FILE, History
@@ -23,10 +25,12 @@ from boltsight.stream.backlog import MAX_TICKETS, Backlog
 from boltsight.stream.disk import Journal, Spool, check_writable, spool_recording
 from boltsight.stream.health import COUNTS, Vitals, check_address, notify, serving
 from boltsight.stream.intake import Intake, make_decoder, receipt
+from boltsight.stream.memory import Memory
 from boltsight.stream.outlet import Outlet
 from boltsight.stream.publisher import Publisher
 from boltsight.stream.reloading import load_engine, needing_a_restart, reread_config
 from boltsight.stream.sockets import TICK_MS, Network
+from boltsight.stream.webhook import Webhook
 from boltsight.stream.workers import Bell, Workers
 
 STOPPED = "the daemon stopped"
@@ -49,8 +53,12 @@ class Daemon:
         check_address(config.health)
         for path in filter(None, (config.journal.path, config.record.path)):
             check_writable(path)
-        if config.inspection.paths:
+        check_console(config)
+        if config.inspection.paths or config.console.address:
             check_writable(config.history.folder / FILE, "; set history.path")
+        self._webhook, self._depot = Webhook(config) if config.webhook.url else None, Depot(config)
+        self._memory: Memory | None = None
+        self._reload_error: str | None = None
         self._backlog = Backlog(config.queue.max_mb * MB, config.pushes_back, config.queue.behind_s)
         self._counts: Counter[str] = Counter()
         self._vitals, self._bell = Vitals(), Bell()
@@ -60,7 +68,7 @@ class Daemon:
         self._loading: Future[tuple[Config, Engine]] | None = None
         self._spools: dict[str, Spool] = {}
         self._state, self._started, self._status_due = "starting", time.monotonic(), 0.0
-        self._stop_asked = self._reload_asked = False
+        self._stop_asked = self._reload_asked = self._was_edited = False
 
     def stop(self) -> None:
         """Safe in any thread or signal handler, as is `reload`."""
@@ -69,6 +77,10 @@ class Daemon:
 
     def reload(self) -> None:
         self._reload_asked = True
+        self._bell.ring()
+
+    def _take_up_edit(self) -> None:
+        self._was_edited = True
         self._bell.ring()
 
     def run(self, heartbeat: Callable[[], None] = lambda: None) -> int:
@@ -95,7 +107,13 @@ class Daemon:
         self._publisher = Publisher(self._outlet, self._vitals, self._counts)
         if config.health.address:
             resources.enter_context(serving(self._vitals, config.health.address))
-        logs.info("starting", output=config.output.endpoint, health=config.health.address)
+        if config.console.address:
+            station = self._remember().history.station
+            self._vitals.update(self._status())
+            self._depot.own_status = lambda: {station: self._vitals.status}
+            resources.enter_context(serving_console(self._depot))
+        console = config.console.address and url_of(config)
+        logs.info("starting", output=config.output.endpoint, health=config.health.address, console=console)
 
     @property
     def _accepting(self) -> bool:
@@ -135,7 +153,7 @@ class Daemon:
         self._backlog.add(ticket)
 
     def _publish(self) -> None:
-        events = self._station.collect() if self._station else []
+        events = self._publisher.due(self._station.collect() if self._station else [])
         self._publisher.count(events)
         self._outlet.connection.watch()
         self._vitals.update(status := self._status())
@@ -144,18 +162,25 @@ class Daemon:
             self._status_due = time.monotonic() + _STATUS_S
             self._outlet.publish(STATUS, status | {"results": self._outlet.numbers[DETECTIONS]})
             notify("WATCHDOG=1")
+            if self._memory:
+                self._memory.keeper.status = status
             if self._station:  # the first load may hold the GIL for minutes, while TensorRT builds
                 self._heartbeat()
 
     def _status(self) -> dict[str, Any]:
         now, intake, backlog, station = time.monotonic(), self._intake, self._backlog, self._station
         received = sum(self._counts[key] for key in ("ok", "error", "dropped"))
-        disks: dict[str, Spool | History | None] = {**self._spools, "history": self._publisher.history}
+        disks: dict[str, Spool | History] = {
+            **self._spools,
+            **({"history": self._memory.history} if self._memory else {}),
+        }
         return {
             "state": self._state,
             "stamp_ns": time.time_ns(),
+            "input": self._config.input.endpoint,
             "uptime_s": round(now - self._started, 1),
             "last_frame_age_s": round(now - intake.last_arrival, 1) if intake and intake.last_arrival else None,
+            "scanners": intake.scanners if intake else [],
             "received": received,
             **{key: self._counts[key] for key in COUNTS},
             "pending": self._counts["arrived"] - received,
@@ -168,16 +193,20 @@ class Daemon:
             "open_passes": station.open_passes if station else 0,
             "passes": dict(self._publisher.summaries),
             "verdicts": dict(self._publisher.verdicts),
-            "disk": {name: {"unwritten": disk.unwritten, "error": disk.error} for name, disk in disks.items() if disk},
+            **(self._memory.status if self._memory else {"open_alarms": 0, "webhook": None}),
+            "reload_error": self._reload_error,
+            "disk": {name: {"unwritten": disk.unwritten, "error": disk.error} for name, disk in disks.items()},
             "models": station.engine.models if station else {},
             "gpu_unused": int(bool(station and station.engine.gpu_unused)),
             "references": station.engine.described_references if station else [],
         }
 
     def _swap_engine(self) -> None:
-        if self._station and self._loading is None and self._reload_asked:
-            reread = partial(reread_config, self._reread, self._station.engine)
-            self._reload_asked, self._loading = False, load_engine(reread, self._bell.ring)
+        if self._station and self._loading is None and (self._reload_asked or self._was_edited):
+            # An edit from a console loads the references again, but no config that nobody has asked to be loaded.
+            reread = self._reread if self._reload_asked else lambda: self._depot.config
+            self._reload_asked = self._was_edited = False
+            self._loading = load_engine(partial(reread_config, reread, self._station.engine), self._bell.ring)
         if self._loading is None or not self._loading.done():
             return
         loading, self._loading = self._loading, None
@@ -185,36 +214,44 @@ class Daemon:
             return self._start(loading.result()[1])
         try:
             config, engine = loading.result()
-            history = self._history_for(engine)
+            memory = self._memory_for(engine)
         except Exception as error:
             self._counts["reload_failures"] += 1
+            self._reload_error = str(error)
             return logs.error("reload failed: the old models and references stay in use", error=str(error))
         self._station.reload(engine, config)
-        self._recall(self._station, history)
+        self._recall(self._station, memory)
+        self._depot.config, self._depot.engine, self._reload_error = config, engine, None
         self._counts["reloads"] += 1
         fixed = needing_a_restart(self._config, config)
         logs.info(
             "reloaded", models=engine.models, references=engine.described_references, needs_a_restart=fixed or None
         )
 
-    def _history_for(self, engine: Engine) -> History | None:
-        """A new one, where this is the first engine that inspects."""
-        if self._publisher.history or not engine.references:
-            return None
-        return self._resources.enter_context(closing(History(self._config.history.folder, self._name)))
+    def _remember(self) -> Memory:
+        if self._memory is None:
+            memory = Memory(self._config, self._name, self._webhook, self._bell.ring, self._take_up_edit)
+            self._memory = self._resources.enter_context(closing(memory))
+        return self._memory
 
-    def _recall(self, station: Station, history: History | None) -> None:
-        if history:
-            station.restore(history.progress())
-            self._publisher.keep(history)
-            logs.info("history opened", path=history.path, open_passes=station.open_passes)
+    def _memory_for(self, engine: Engine) -> Memory | None:
+        """Only where this is the first engine that inspects."""
+        was_inspecting = self._state == "ready" and self._station and self._station.engine.references
+        return self._remember() if engine.references and not was_inspecting else None
+
+    def _recall(self, station: Station, memory: Memory | None) -> None:
+        if memory:
+            memory.hand_to(station)
+            self._publisher.keep(memory)
+            logs.info("history opened", path=memory.history.path, open_passes=station.open_passes)
 
     def _start(self, engine: Engine) -> None:
         """Everything is warm, so frames may come."""
         config = self._config
         self._intake = Intake(self._network, config, self._decoder, self._spools.get("record"), self._counts)
         self._station = Station(engine, config, self._dispatch)
-        self._recall(self._station, self._history_for(engine))
+        self._depot.engine = engine
+        self._recall(self._station, self._memory_for(engine))
         self._workers.start()
         self._state, self._status_due = "ready", 0.0
         self._vitals.update(self._status())
@@ -233,10 +270,13 @@ class Daemon:
                 self._turn()
         fault = self._workers.fault
         self._backlog.close(f"{STOPPED}: {fault}" if fault else STOPPED)
+        self._publish()
+        while self._publisher.is_busy:
+            self._turn()
         self._state, self._status_due = "stopped", 0.0
         self._publish()
         self._outlet.finish()
-        self._publisher.store()
+        self._publisher.note_sent()
         status = self._status()
         totals = {key: status[key] for key in ("received", "ok", "error", "dropped", "missed", "passes")}
         (logs.error if fault else logs.info)("stopped", fault=fault, **totals)

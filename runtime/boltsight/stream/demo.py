@@ -1,11 +1,14 @@
 """Two simulated passes of a vehicle, and the later one's way through a real daemon on loopback."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,47 +51,70 @@ def free_endpoints(count: int) -> list[str]:
     return endpoints
 
 
+def demo_config(folder: Path, device: str | None, inspection: Mapping[str, Any], **more: Any) -> Config:
+    source, sink = free_endpoints(2)
+    links = {"input": {"endpoint": source, "socket": "pull"}, "output": {"endpoint": sink}}
+    stored = {"inspection": inspection, "history": {"path": folder}}
+    return load_config(None, {"units": "mm", "task": "inspect", "device": device, **stored, **links, **more})
+
+
 def run_demo(picture: Path, device: str | None = None) -> dict[str, Any]:
     """The daemon's summary of the later pass, with the earlier one as its reference."""
     from boltsight.inspection import Observation, Verdicts, make_reference
     from boltsight.reference import save_reference
     from boltsight.report.part_picture import reference_picture
 
-    source, sink = free_endpoints(2)
     with TemporaryDirectory() as folder:
-        links = {"input": {"endpoint": source, "socket": "pull"}, "output": {"endpoint": sink}}
-        stored = {"inspection": {"reference": (path := Path(folder, "car.yaml"))}, "history": {"path": Path(folder)}}
-        config = load_config(None, {"units": "mm", "task": "inspect", "device": device, **stored, **links})
+        config = demo_config(Path(folder), device, {"reference": (path := Path(folder, "car.yaml"))})
         save_reference(reference := make_reference(config.pipeline(), [sound_scan()], with_sites=False), path)
-        summary = _through_a_daemon(config, _blocks(load_scans()[1]))
+        with DemoStation(config) as station:
+            for block in blocks_of(load_scans()[1], {"pass": "demo"}):
+                station.send(block)
+            summary = station.next(PASS)
     findings, changes = parse_verdicts(summary)
     seen = [Observation(finding, bolt.head) for finding, bolt in zip(findings, reference.bolts, strict=False)]
     reference_picture(reference, Verdicts(seen, changes)).save(picture)
     return summary
 
 
-def _blocks(heights: np.ndarray) -> Iterator[Frame]:
-    for seq, row in enumerate(range(0, len(heights), _BLOCK_ROWS)):
-        header = {"content": "profiles", "scale": SCALE, "pass": "demo", "pass_end": row + _BLOCK_ROWS >= len(heights)}
-        yield Frame(heights[row : row + _BLOCK_ROWS], "mm", seq=seq, header=header)
+def blocks_of(heights: np.ndarray, names: Mapping[str, Any]) -> Iterator[Frame]:
+    for row in range(0, len(heights), _BLOCK_ROWS):
+        header = {"content": "profiles", "scale": SCALE, **names, "pass_end": row + _BLOCK_ROWS >= len(heights)}
+        yield Frame(heights[row : row + _BLOCK_ROWS], "mm", header=header)
 
 
-def _through_a_daemon(config: Config, blocks: Iterator[Frame]) -> dict[str, Any]:
-    from boltsight.stream.clients import Listener, Sender
-    from boltsight.stream.daemon import Daemon
-    from boltsight.stream.sockets import Network, counterpart
+class DemoStation:
+    """A daemon in a thread, with a scanner and a subscriber. It is ready once it has been entered."""
 
-    daemon = Daemon(config)
-    with Network(Security()) as network, ThreadPoolExecutor(1) as thread:
-        scanner, listener = Sender(network, counterpart(config.input)), Listener(network, counterpart(config.output))
-        running = thread.submit(daemon.run)
-        try:
-            while not running.done():
-                topic, body = listener.next(timeout_s=1) or (None, {})
-                if topic == PASS:
-                    return body
-                for block in blocks if topic == STATUS and body["state"] == "ready" else ():
-                    scanner.send(pack_numpy(block, "underside"))
-        finally:
-            daemon.stop()
-        raise RuntimeError(f"the daemon ended early, with status {running.result()}")
+    def __init__(self, config: Config) -> None:
+        self._config, self._numbers = config, count()
+
+    def __enter__(self) -> Self:
+        from boltsight.stream.clients import Listener, Sender
+        from boltsight.stream.daemon import Daemon
+        from boltsight.stream.sockets import Network, counterpart
+
+        config, daemon = self._config, Daemon(self._config)
+        with ExitStack() as resources:
+            network = resources.enter_context(Network(Security()))
+            self._scanner = Sender(network, counterpart(config.input))
+            self._listener = Listener(network, counterpart(config.output))
+            self._running = resources.enter_context(ThreadPoolExecutor(1)).submit(daemon.run)
+            resources.callback(daemon.stop)
+            while self.next(STATUS)["state"] != "ready":
+                pass
+            self._resources = resources.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def send(self, block: Frame) -> None:
+        self._scanner.send(pack_numpy(replace(block, seq=next(self._numbers)), "underside"))
+
+    def next(self, wanted: bytes) -> dict[str, Any]:
+        while not self._running.done():
+            topic, body = self._listener.next(timeout_s=1) or (None, {})
+            if topic == wanted:
+                return body
+        raise RuntimeError(f"the daemon ended early, with status {self._running.result()}")

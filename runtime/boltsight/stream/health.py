@@ -15,9 +15,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram,
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from boltsight.config import Health
+from boltsight.config import Health, is_local
 from boltsight.errors import InputError, printable
-from boltsight.stream.security import is_local
 
 # The daemon's loop reports ten times a second, but decoding one large message can take a few.
 _STALE_S = 15.0
@@ -42,6 +41,7 @@ _GAUGES = {
     "queue_bytes": "The size of the frames that wait.",
     "queue_limit_bytes": "The most that may wait.",
     "open_passes": "Passes under way.",
+    "open_alarms": "Alarms that are not closed.",
     "gpu_unused": "1 if `device: auto` found an NVIDIA driver, and yet a model runs on the CPU.",
     "input_peers": "Senders connected.",
     "output_peers": "Subscribers or consumers connected.",
@@ -52,7 +52,7 @@ class Vitals(Collector):
     """The latest status, set by the daemon's loop and read by any thread."""
 
     def __init__(self) -> None:
-        self._status: dict[str, Any] = {"state": "starting"}
+        self.status: dict[str, Any] = {"state": "starting"}
         self._updated = time.monotonic()
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -62,11 +62,11 @@ class Vitals(Collector):
         )
 
     def update(self, status: dict[str, Any]) -> None:
-        self._status, self._updated = status, time.monotonic()
+        self.status, self._updated = status, time.monotonic()
 
     def answer(self, path: str) -> tuple[int, str, bytes]:
         """An HTTP status, a content type and a body."""
-        status, alive = self._status, time.monotonic() - self._updated < _STALE_S
+        status, alive = self.status, time.monotonic() - self._updated < _STALE_S
         if path == "/metrics":
             return 200, CONTENT_TYPE_LATEST, generate_latest(self._registry)
         if path not in ("/healthz", "/readyz"):
@@ -75,7 +75,7 @@ class Vitals(Collector):
         return 200 if good else 503, "application/json", json.dumps(status).encode() + b"\n"
 
     def collect(self) -> Iterator[Metric]:
-        status = self._status
+        status = self.status
         yield GaugeMetricFamily("boltsight_ready", "1 while frames are taken.", status["state"] == "ready")
         if "received" not in status:
             return
@@ -83,6 +83,8 @@ class Vitals(Collector):
         yield from (GaugeMetricFamily(f"boltsight_{key}", text, status[key]) for key, text in _GAUGES.items())
         age = status["uptime_s"] if status["last_frame_age_s"] is None else status["last_frame_age_s"]
         yield GaugeMetricFamily("boltsight_last_frame_age_seconds", "Since the last frame, or the start.", age)
+        waiting = status["webhook"]["waiting"] if status["webhook"] else 0
+        yield GaugeMetricFamily("boltsight_webhook_waiting", "Events that the webhook has yet to deliver.", waiting)
         yield _by("frames", "Frames.", "outcome", {key: status[key] for key in ("ok", "error", "dropped")})
         yield _by("passes", "Summaries, revised ones included.", "outcome", status["passes"])
         yield _by("verdicts", "Verdicts in summaries, and in frames of no pass.", "verdict", status["verdicts"])

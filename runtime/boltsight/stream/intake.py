@@ -1,16 +1,19 @@
 """From the input socket to arrivals: receive, record and decode."""
 
 import json
+import math
 import time
 import traceback
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from boltsight.config import MB, Config
 from boltsight.formats.arrivals import Arrival
 from boltsight.formats.wire.decoder import Decoder
 from boltsight.formats.wire.header import MAX_HEADER_BYTES, Part, identify
 from boltsight.formats.wire.packed import open3d_reply
+from boltsight.formats.wire.profiles import MAX_SENDERS
 from boltsight.formats.wire.results import RECEIPT
 from boltsight.stream import logs
 from boltsight.stream.disk import Spool
@@ -20,6 +23,8 @@ from boltsight.stream.sockets import Network, Receiver
 Route = list[bytes]
 
 _UNKNOWN = identify(None, {})
+# A rate is a mean over about this long.
+_RATE_S = 2.0
 
 
 def make_decoder(config: Config) -> Decoder:
@@ -41,6 +46,8 @@ class Intake:
     ) -> None:
         self.receiver = open_receiver(network, config)
         self.last_arrival: float | None = None
+        # By topic and sensor, the latest last: when it was heard, and its points a second then.
+        self._scanners: dict[tuple[str | None, str | None], tuple[float, float]] = {}
         self._config, self._decoder, self._recording, self._counts = config, decoder, recording, counts
 
     def next_message(self) -> tuple[Arrival | None, Route | None] | None:
@@ -51,8 +58,28 @@ class Intake:
         arrival = self._arrival(parts, time.time_ns()) if self.receiver.wants(parts) else None
         self._counts["messages"] += 1
         self._counts["ignored"] += arrival is None
-        self.last_arrival = time.monotonic() if arrival else self.last_arrival
+        if arrival:
+            self.last_arrival = now = time.monotonic()
+            self._hear(arrival, now)
         return arrival, route
+
+    @property
+    def scanners(self) -> list[dict[str, Any]]:
+        now = time.monotonic()
+        return [
+            {"topic": topic, "sensor": sensor, "last_frame_age_s": round(now - heard, 1)}
+            | {"points_per_s": round(rate * math.exp((heard - now) / _RATE_S))}
+            for (topic, sensor), (heard, rate) in sorted(self._scanners.items(), key=str)
+        ]
+
+    def _hear(self, arrival: Arrival, now: float) -> None:
+        if arrival.refusal:  # which may be no scanner's at all
+            return
+        message, points = arrival.message, math.prod(arrival.message.points.shape[:-1])
+        heard, rate = self._scanners.pop(key := (message.source, message.tags.sensor), (now, 0.0))
+        self._scanners[key] = now, rate * math.exp((heard - now) / _RATE_S) + points / _RATE_S
+        if len(self._scanners) > MAX_SENDERS:
+            del self._scanners[next(iter(self._scanners))]
 
     def watch(self) -> Arrival | None:
         """Word of a message that was cut off."""

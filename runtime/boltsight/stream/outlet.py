@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import zmq
 
 from boltsight.config import Output
-from boltsight.formats.wire.results import DETECTIONS, PASS, STATUS
-from boltsight.history import SummaryKey
+from boltsight.formats.wire.results import ALARM, DETECTIONS, PASS, STATUS
 from boltsight.result import SCHEMA
 from boltsight.stream import logs
 from boltsight.stream.disk import Spool
+from boltsight.stream.keeper import Mark
 from boltsight.stream.sockets import Network
 
 _MAX_WAITING = 5000
@@ -24,7 +24,7 @@ _LINGER_MS = 1000
 class _Letter(NamedTuple):
     place: int
     message: list[bytes]
-    summary: SummaryKey | None
+    mark: Mark | None
 
 
 class Outlet:
@@ -38,12 +38,14 @@ class Outlet:
         self.connection = network.open(settings, linger=_LINGER_MS, maxmsgsize=65_536, **options)
         self._journal, self._run, self._places = journal, uuid.uuid4().hex[:12], count()
         self._routine, self._kept = deque[_Letter](maxlen=_MAX_WAITING), deque[_Letter](maxlen=_MAX_WAITING)
-        self._sent: list[SummaryKey] = []
+        # The history hands these over a few at a time, and keeps the rest.
+        self._from_the_outbox = deque[_Letter]()
+        self._sent: list[Mark] = []
         self.numbers: Counter[bytes] = Counter()
         self.unsent = 0
 
     def publish(
-        self, topic: bytes, body: dict[str, Any], summary: SummaryKey | None = None, *, alarm: bool = False
+        self, topic: bytes, body: dict[str, Any], mark: Mark | None = None, *, alarm: bool = False
     ) -> list[bytes]:
         self.numbers[topic] += 1
         kind = {} if topic == DETECTIONS else {"kind": topic.decode()}
@@ -53,25 +55,25 @@ class Outlet:
             return message  # stale by the time that anyone could read it
         if self._journal and topic != STATUS:
             self._journal.put(len(message[1]), message[1])
-        waiting = self._kept if alarm or topic == PASS else self._routine
+        waiting = self._from_the_outbox if topic == ALARM else self._kept if alarm or topic == PASS else self._routine
         if len(waiting) == waiting.maxlen:
             self.unsent += 1
             logs.warning("nobody takes the results: the oldest are discarded", where=self.connection.link.endpoint)
-        waiting.append(_Letter(next(self._places), message, summary))
+        waiting.append(_Letter(next(self._places), message, mark))
         self.send_waiting()
         return message
 
     def send_waiting(self) -> None:
-        while queues := [each for each in (self._routine, self._kept) if each]:
+        while queues := [each for each in (self._routine, self._kept, self._from_the_outbox) if each]:
             waiting = min(queues, key=lambda each: each[0].place)
             try:
                 self.connection.socket.send_multipart(waiting[0].message, zmq.NOBLOCK)
             except zmq.Again:
                 return
-            self._sent += filter(None, [waiting.popleft().summary])
+            self._sent += filter(None, [waiting.popleft().mark])
 
-    def take_sent(self) -> list[SummaryKey]:
-        """The summaries that the socket has taken since the last call."""
+    def take_sent(self) -> list[Mark]:
+        """Of the summaries and alarms that the socket has taken since the last call."""
         sent, self._sent = self._sent, []
         return sent
 
@@ -84,4 +86,4 @@ class Outlet:
 
     @property
     def _left(self) -> int:
-        return len(self._routine) + len(self._kept)
+        return len(self._routine) + len(self._kept) + len(self._from_the_outbox)

@@ -1,4 +1,4 @@
-"""A station's events are counted, stored and then sent, in that order."""
+"""A station's events are stored, counted and then sent, in that order."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -6,13 +6,15 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, get_args
 
-from boltsight.formats.wire.results import DETECTIONS, PASS
-from boltsight.history import History, summary_key
+from boltsight.formats.wire.results import ALARM, DETECTIONS, PASS
+from boltsight.history import summary_key
 from boltsight.result import ALARMS, Finding, Result, Verdict
-from boltsight.station import Event, FrameDone, PassSummary, Progress, SenderRestarted, Ticket
+from boltsight.station import Event, FrameDone, PassSummary, SenderRestarted, Ticket
 from boltsight.station.engine import BEHIND
 from boltsight.stream import logs
 from boltsight.stream.health import Vitals
+from boltsight.stream.keeper import Keeper
+from boltsight.stream.memory import Memory
 from boltsight.stream.outlet import Outlet
 
 Reply = Callable[[list[bytes]], None]
@@ -24,17 +26,25 @@ _LOGGED_BOLTS = 20
 class Publisher:
     def __init__(self, outlet: Outlet, vitals: Vitals, counts: Counter[str]) -> None:
         self.outlet, self._vitals, self._counts = outlet, vitals, counts
-        self.history: History | None = None
+        self._keeper: Keeper | None = None
         #: For tickets whose results are owed to a requester.
         self.replies: dict[Ticket, Reply] = {}
         self.summaries = {"sound": 0, "unsound": 0}
         self.verdicts = dict.fromkeys(get_args(Verdict), 0)
 
-    def keep(self, history: History) -> None:
+    def keep(self, memory: Memory) -> None:
         """From now on, and first send what an earlier run could not."""
-        self.history = history
-        for key, body in history.unsent():
+        self._keeper = memory.keeper
+        for key, body in memory.unsent:
             self.outlet.publish(PASS, body, key)
+
+    def due(self, events: Sequence[Event]) -> Sequence[Event]:
+        """Takes new events, and gives those that may now be counted and sent."""
+        return self._keeper.due(events) if self._keeper else events
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._keeper and self._keeper.is_busy)
 
     def count(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -46,13 +56,6 @@ class Publisher:
                 logs.warning("sender restarted", **vars(event))
 
     def send(self, events: Sequence[Event]) -> None:
-        bodies = {event: event.to_dict() for event in events if isinstance(event, PassSummary)}
-        if self.history:
-            for progress in (event for event in events if isinstance(event, Progress)):
-                self.history.note_progress(progress)
-            for summary, body in bodies.items():
-                self.history.note_summary(summary_key(summary), body)
-            self.store()
         told = (event for event in events if isinstance(event, FrameDone | PassSummary))
         for shares, group in groupby(told, self._may_share_a_result):
             if shares:
@@ -61,18 +64,17 @@ class Publisher:
                 continue
             for event in group:
                 if isinstance(event, PassSummary):
-                    self.outlet.publish(PASS, bodies[event], summary_key(event))
+                    self.outlet.publish(PASS, event.to_dict(), summary_key(event))
                 else:
                     self._send_frame(event)
+        for number, body in self._keeper.take_alarms() if self._keeper else ():
+            self.outlet.publish(ALARM, body, number)
         self.outlet.send_waiting()
-        self.store()
+        self.note_sent()
 
-    def store(self) -> None:
-        if history := self.history:
-            history.note_sent(self.outlet.take_sent())
-            history.write()
-            if history.error:
-                logs.warning("cannot write to disk", where="history", error=history.error)
+    def note_sent(self) -> None:
+        if self._keeper:
+            self._keeper.note_sent(self.outlet.take_sent())
 
     def _may_share_a_result(self, event: FrameDone | PassSummary) -> bool:
         """A request is owed a result of its own."""
@@ -105,6 +107,7 @@ class Publisher:
         self._count_verdicts(summary.findings)
         fields: dict[str, Any] = {"pass": summary.pass_label, "part": summary.part_label, "revision": summary.revision}
         fields |= {"sound": summary.sound, "ended": summary.ended, "counts": summary.counts, "error": summary.error}
+        fields["vehicle"] = summary.vehicle
         # Not a warning, which would be held back if it followed another.
         (logs.info if summary.sound else logs.error)("pass ended", **fields, bolts=_alarming(summary.findings) or None)
 

@@ -1,6 +1,5 @@
 """CURVE keys, and the rule that nothing is opened to the network unprotected by accident."""
 
-import ipaddress
 import os
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import zmq.auth
 from zmq.auth.thread import ThreadAuthenticator
 from zmq.utils import z85
 
-from boltsight.config import Link, Security
+from boltsight.config import Link, Security, is_local
 from boltsight.errors import InputError
 
 _DOMAIN = "boltsight"
@@ -26,15 +25,6 @@ def make_keys(stem: Path) -> tuple[Path, Path]:
     os.close(os.open(secret, os.O_CREAT | os.O_EXCL, 0o600))  # private before anything is in it
     zmq.auth.create_certificates(stem.parent, stem.name)
     return public, secret
-
-
-def is_local(address: str) -> bool:
-    """Whether only this machine can reach an endpoint, or a HOST:PORT."""
-    host = address.removeprefix("tcp://").rpartition(":")[0].strip("[]")
-    try:
-        return address.startswith("ipc://") or host in ("localhost", "lo") or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 class Keys:

@@ -110,7 +110,7 @@ class _Run:
         last = self.last
         restarted = profile.seq is not None and last.seq is not None and profile.seq < last.seq - _OVERTAKEN_BY
         turned = y is not None and bool(self._ys) and (self._ys[-1] - y) * self._heading * self._mm > _REVERSAL_MM
-        same = (profile.tags.pass_id, profile.tags.part) == (last.tags.pass_id, last.tags.part)
+        same = all(getattr(profile.tags, name) == getattr(last.tags, name) for name in ("pass_id", "part", "vehicle"))
         return same and profile.units == last.units and not restarted and not turned
 
     def hole_mm(self, message: Frame, missing: int) -> float:

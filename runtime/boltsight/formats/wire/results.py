@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from boltsight.errors import InputError
 from boltsight.result import SCHEMA, Bolt, Change, DetectedObject, Finding, FindingSigma, Result, Uncertainty
 
-DETECTIONS, STATUS, PASS, RECEIPT = b"detections", b"status", b"pass", b"received"
+DETECTIONS, STATUS, PASS, ALARM, RECEIPT = b"detections", b"status", b"pass", b"alarm", b"received"
 
 Record = TypeVar("Record", Result, Bolt, Change, DetectedObject, Finding, FindingSigma, Uncertainty)
 

@@ -1,0 +1,76 @@
+"""What is going on, and what a person should be told about it."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from boltsight.console.site import Depot
+from boltsight.history.alarms import AlarmFilter, count_alarms
+from boltsight.history.fleet import OpenPass, Visit, list_visits, open_passes
+from boltsight.report.words import counted
+
+# A daemon tells its status every second.
+_DAEMON_SILENT_S = 15.0
+_OPEN_PASSES, _LATEST_PASSES = 4, 12
+
+
+@dataclass(frozen=True)
+class Now:
+    warnings: Sequence[str]
+    #: Each one's status, as it publishes it, and whether it `is_live`.
+    daemons: Sequence[Mapping[str, Any]]
+    open_passes: Sequence[OpenPass]
+    latest_passes: Sequence[Visit]
+    alarms: int
+    #: Whoever is logged in.
+    user: str | None
+
+
+def now_of(depot: Depot, user: str | None, with_passes: bool) -> Now:
+    daemons = [
+        {**each, "is_live": each["state"] != "stopped" and _age_s(each) <= _DAEMON_SILENT_S}
+        for each in depot.statuses()
+    ]
+    warnings = [text for each in daemons for text in _warnings(each, depot.config.console.silent_s)]
+    with depot.reading() as rows:
+        passes = open_passes(rows, _OPEN_PASSES * with_passes), list_visits(rows, None, _LATEST_PASSES * with_passes)
+        alarms = count_alarms(rows, AlarmFilter())
+    return Now(
+        warnings if daemons else ["No daemon is running. Nothing is being inspected."], daemons, *passes, alarms, user
+    )
+
+
+def _warnings(status: Mapping[str, Any], silent_s: float) -> Iterator[str]:
+    name = f"The daemon at {status['input']}"
+    if not status["is_live"]:
+        how = "was stopped {} ago" if status["state"] == "stopped" else "has been silent for {}"
+        yield f"{name} {how.format(_span(_age_s(status)))}. It inspects nothing."
+        return
+    if status["state"] != "ready":
+        yield f"{name} is {status['state']}. It takes no frames."
+        return
+    if not status["input_peers"]:
+        yield f"No scanner is connected to {status['input']}."
+    elif not status["scanners"] and status["uptime_s"] > silent_s:
+        yield f"No frame has come since the daemon started, {_span(status['uptime_s'])} ago."
+    for scanner in (each for each in status["scanners"] if each["last_frame_age_s"] > silent_s):
+        names = " ".join(filter(None, (scanner["topic"], scanner["sensor"])))
+        yield f"The scanner {names} has been silent for {_span(scanner['last_frame_age_s'])}."
+    for disk, state in status["disk"].items():
+        if state["error"]:
+            yield f"The {disk} cannot be written: {state['error']}."
+    if (webhook := status["webhook"]) and webhook["error"]:
+        yield f"The webhook fails, with {counted(webhook['waiting'], 'event')} waiting: {webhook['error']}."
+    if status["reload_error"]:
+        yield f"The last reload failed, so the older references are in use: {status['reload_error']}."
+
+
+def _age_s(status: Mapping[str, Any]) -> float:
+    return float(time.time_ns() - status["stamp_ns"]) / 1e9
+
+
+def _span(seconds: float) -> str:
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60))
+    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("second", 1))
+    return counted(int(seconds // size), name)

@@ -1,0 +1,45 @@
+"""What the API's routes share."""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Query, Request, Response
+from pydantic import Field
+
+from boltsight.console.site import Depot
+from boltsight.history.alarms import MOST_NAME, MOST_NOTE
+from boltsight.yaml_file import Strict
+
+_MOST = (1 << 63) - 1
+
+
+def _depot(request: Request) -> Depot:
+    return request.app.state.depot
+
+
+def _user(request: Request) -> str | None:
+    return request.scope["user"]
+
+
+OwnDepot = Annotated[Depot, Depends(_depot)]
+User = Annotated[str | None, Depends(_user)]
+Id = Annotated[int, Path(ge=0, le=_MOST)]
+Count = Annotated[int, Query(ge=0, le=_MOST)]
+
+
+class Signed(Strict):
+    by: str = Field("", max_length=MOST_NAME, description="Who did it. Where there is a login, that name stands.")
+    note: str = Field("", max_length=MOST_NOTE)
+
+
+class Answer(Response):
+    """Records as they are: to validate a train's worth again would take longer than to read them."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, default=vars, separators=(",", ":")).encode()
+
+
+class Picture(Response):
+    media_type = "image/jpeg"

@@ -1,0 +1,257 @@
+// A part laid flat, to pan and zoom. Places are in mm to the right and up.
+import { KINDS, MM_PER_UNIT, api, button, fill, h, query } from "./ui.js";
+
+// In pixels: the most a mm, a sign's radius, how far a finger may slip in a tap, and a key's step.
+const MOST_SCALE = 12, SIGN = 11, SLIP = 6, STEP = 80;
+const MOST_TILES = 8, MOST_LABELS = 80, PLAIN = "#aab4c4";
+
+export const loadMap = (part) => api(`reference${query({ part })}`);
+
+/** A mark for each of the map's bolts. `kindOf` gives its verdict by its id, or nothing. */
+export function boltMarks(map, kindOf) {
+  return map.bolts.map((id, at) => ({ id, at, x: map.places[at][0], y: map.places[at][1], radius: map.places[at][2], kind: kindOf(id) }));
+}
+
+/** For a change, an unexpected bolt or an alarm, which has a center in the reference's units. */
+export function markAt(map, thing, kind, units = map.units) {
+  const mm = MM_PER_UNIT[units] ?? 1, along = (axis, vector) => mm * axis.reduce((sum, each, i) => sum + each * vector[i], 0);
+  const [x, y] = map.axes.map((axis) => along(axis, thing.center));
+  const sides = thing.extent ? map.axes.map((axis) => along(axis.map(Math.abs), thing.extent)) : [20];
+  return { x, y, radius: Math.max(...sides) / 2, kind, thing };
+}
+
+/** A pass's verdicts, with the changes and unexpected bolts beside them. */
+export function passMarks(map, pass, units) {
+  const verdicts = new Map(pass.bolts.map((id, at) => [id, pass.verdicts[at]]));
+  return [...boltMarks(map, (id) => verdicts.get(id)), ...pass.others.map((each) => markAt(map, each, each.change ?? each.verdict, units))];
+}
+
+const isFinding = (mark) => mark.kind && mark.kind !== "ok";
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+export class MapView {
+  #marks = []; #tiles = new Map(); #pointers = new Map(); #view = null; #asked = false; #slipped = 0;
+  chosen = null;
+
+  /** `onPick` gets the mark that was clicked, or null and the place. */
+  constructor(part, map, onPick = () => {}) {
+    Object.assign(this, { part, map, onPick });
+    const keys = "Arrow keys pan, plus and minus zoom, N and P go through the findings, and Enter picks what is in the middle.";
+    this.canvas = h("canvas", { class: "view", tabindex: 0, role: "application", "aria-label": `Map. ${keys}`, title: keys });
+    this.overview = h("canvas", { class: "overview", "aria-hidden": "true" });
+    this.told = h("span", { class: "soft", role: "status" });
+    this.steps = [button("Previous finding", () => this.step(-1)), button("Next finding", () => this.step(1))];
+    const search = h("input", { type: "search", size: 10, "aria-label": "Find a fastener by its id", placeholder: "Find an id" });
+    this.element = h("div", { class: "map" }, this.canvas, this.overview,
+      h("form", { class: "row", onsubmit: (event) => (event.preventDefault(), this.#find(search.value)) },
+        button("+", () => this.#zoom(1.6), { "aria-label": "Zoom in" }), button("−", () => this.#zoom(1 / 1.6), { "aria-label": "Zoom out" }),
+        button("All", () => this.#zoom(0)), this.steps, search, this.told));
+    this.#listen();
+    new ResizeObserver(() => this.draw()).observe(this.canvas);
+  }
+
+  set marks(marks) {
+    // The worst are drawn last, on top.
+    const order = Object.keys(KINDS).reverse();
+    this.#marks = marks.toSorted((a, b) => order.indexOf(a.kind) - order.indexOf(b.kind));
+    this.findings = marks.filter(isFinding).sort((a, b) => a.x - b.x);
+    this.steps.forEach((each) => (each.hidden = this.findings.length < 2));
+    this.draw();
+  }
+
+  /** Bring a mark to the middle, near enough to see it. */
+  show(mark, choose = true) {
+    this.chosen = choose ? mark : this.chosen;
+    this.#view = { x: mark.x, y: mark.y, scale: this.#view?.scale ?? 0, nearer: true };
+    this.draw();
+  }
+
+  step(way) {
+    const at = this.findings.indexOf(this.chosen), total = this.findings.length;
+    if (total) this.#choose(this.findings[((at < 0 && way < 0 ? 0 : at) + way + total) % total]);
+  }
+
+  draw() {
+    if (!this.#asked) requestAnimationFrame(() => ((this.#asked = false), this.#paint()));
+    this.#asked = true;
+  }
+
+  #choose(mark) {
+    this.show(mark);
+    fill(this.told, [mark.id, mark.kind].filter(Boolean).join(": "));
+    this.onPick(mark);
+  }
+
+  #find(text) {
+    const named = this.#marks.filter((mark) => mark.id), wanted = text.trim().toLowerCase();
+    const found = named.find((mark) => mark.id.toLowerCase() === wanted) ?? named.find((mark) => mark.id.toLowerCase().includes(wanted));
+    if (found) this.#choose(found);
+    else fill(this.told, "No fastener has that id.");
+  }
+
+  #listen() {
+    const canvas = this.canvas, fromMiddle = (event) => [event.offsetX - canvas.clientWidth / 2, event.offsetY - canvas.clientHeight / 2];
+    canvas.onpointerdown = (event) => {
+      canvas.setPointerCapture(event.pointerId);
+      this.#slipped = this.#pointers.size ? Infinity : 0;
+      this.#pointers.set(event.pointerId, fromMiddle(event));
+    };
+    canvas.onpointermove = (event) => this.#pointers.has(event.pointerId) && this.#drag(event.pointerId, fromMiddle(event));
+    canvas.onpointercancel = (event) => this.#pointers.delete(event.pointerId);
+    canvas.onpointerup = (event) => this.#pointers.delete(event.pointerId) && this.#slipped < SLIP && this.#pick(...fromMiddle(event));
+    canvas.onwheel = (event) => (event.preventDefault(), this.#zoom(Math.exp(-Math.sign(event.deltaY) / 4), ...fromMiddle(event)));
+    canvas.onfocus = canvas.onblur = () => this.draw();
+    canvas.onkeydown = (event) => {
+      const deed = {
+        ArrowLeft: () => this.#pan(STEP, 0), ArrowRight: () => this.#pan(-STEP, 0), ArrowUp: () => this.#pan(0, STEP / 4),
+        ArrowDown: () => this.#pan(0, -STEP / 4), "+": () => this.#zoom(1.6), "=": () => this.#zoom(1.6), "-": () => this.#zoom(1 / 1.6),
+        0: () => this.#zoom(0), n: () => this.step(1), p: () => this.step(-1), Enter: () => this.#pick(0, 0),
+      }[event.key.length > 1 ? event.key : event.key.toLowerCase()];
+      if (deed && !(event.ctrlKey || event.metaKey || event.altKey)) event.preventDefault(), deed();
+    };
+    this.overview.onpointerdown = this.overview.onpointermove = (event) => {
+      const [left, , right] = this.map.bounds;
+      if (event.buttons) this.show({ x: left + ((right - left) * event.offsetX) / this.overview.clientWidth, y: this.#view.y }, false);
+    };
+  }
+
+  #drag(id, to) {
+    const from = this.#pointers.get(id), other = [...this.#pointers].find(([each]) => each !== id)?.[1];
+    const apart = (point) => Math.hypot(point[0] - other[0], point[1] - other[1]) + 1;
+    this.#pointers.set(id, to);
+    this.#slipped += Math.hypot(to[0] - from[0], to[1] - from[1]);
+    if (other) this.#zoom(apart(to) / apart(from), ...other);
+    else this.#pan(to[0] - from[0], to[1] - from[1]);
+  }
+
+  #pan(right, down) {
+    this.#view.x -= right / this.#view.scale;
+    this.#view.y += down / this.#view.scale;
+    this.draw();
+  }
+
+  /** About a pixel, counted from the middle. */
+  #zoom(factor, right = 0, down = 0) {
+    this.#pan(-right, -down);
+    this.#view.scale = clamp(this.#view.scale * factor, this.#scales().whole, MOST_SCALE);
+    this.#pan(right, down);
+  }
+
+  #pick(right, down) {
+    const { x, y, scale } = this.#view, place = { x: x + right / scale, y: y - down / scale };
+    // From afar, a finding's sign covers many sound bolts, and is what is meant.
+    const beyond = (mark) => Math.hypot(mark.x - place.x, mark.y - place.y) * scale - Math.max(1.5 * mark.radius * scale, isFinding(mark) ? 2 * SIGN : SLIP);
+    const nearest = this.#marks.reduce((best, mark) => (!best || beyond(mark) < beyond(best) ? mark : best), null);
+    this.chosen = nearest && beyond(nearest) < 0 ? nearest : null;
+    this.onPick(this.chosen, place);
+    this.draw();
+  }
+
+  /** Those at which all of it fits, and at which single fasteners can be told. */
+  #scales() {
+    const [left, bottom, right, top] = this.map.bounds, across = (0.9 * this.canvas.clientHeight) / (top - bottom);
+    return { whole: Math.min((0.92 * this.canvas.clientWidth) / (right - left), across, MOST_SCALE), near: clamp(across, 0.6, 2) };
+  }
+
+  #paint() {
+    if (!this.canvas.clientWidth) return;
+    const [left, bottom, right, top] = this.map.bounds, { whole, near } = this.#scales();
+    const view = (this.#view ??= { x: 0, y: 0, scale: 0 }), { clientWidth: width, clientHeight: height } = this.canvas;
+    view.scale = Math.max(view.scale, whole, view.nearer ? near : 0);
+    delete view.nearer;
+    // The part fills the view. Only when zoomed in further can any place come under the cross.
+    const within = (at, low, high, pixels) => {
+      const margin = view.scale > Math.max(whole, near) ? 0 : Math.min((0.46 * pixels) / view.scale, (high - low) / 2);
+      return clamp(at, low + margin, high - margin);
+    };
+    [view.x, view.y] = [within(view.x, left, right, width), within(view.y, bottom, top, height)];
+    const pen = penOf(this.canvas), X = (x) => width / 2 + (x - view.x) * view.scale, Y = (y) => height / 2 - (y - view.y) * view.scale;
+    pen.fillStyle = "#39414f";
+    pen.fillRect(X(left), Y(top), (right - left) * view.scale, Math.max(2, (top - bottom) * view.scale));
+    this.#paintTiles(pen, X, Y, width);
+    this.#paintRuler(pen, X, width, height);
+    const seen = this.#marks.filter((mark) => Math.abs(X(mark.x) - width / 2) < width / 2 + 40 + mark.radius * view.scale);
+    if (this.chosen) ring(pen, X(this.chosen.x), Y(this.chosen.y), Math.max(1.5 * this.chosen.radius * view.scale, SIGN) + 5, "#fff", 2.5);
+    for (const mark of seen) paintMark(pen, mark, X(mark.x), Y(mark.y), view.scale, seen.length <= MOST_LABELS && view.scale >= 0.6);
+    if (this.canvas.matches(":focus-visible")) label(pen, "┼", width / 2, height / 2);
+    this.#paintOverview(view.x - width / 2 / view.scale, width / view.scale);
+    Object.assign(this.canvas.dataset, { x: view.x, y: view.y, scale: view.scale });
+  }
+
+  #paintTiles(pen, X, Y, width) {
+    const { tiles, bounds: [left, bottom, , top], sha256 } = this.map, size = tiles?.width * this.#view.scale;
+    if (!tiles || Math.min(tiles.count, width / size) > MOST_TILES) return;
+    for (let number = Math.max(0, Math.floor(-X(left) / size)); number < tiles.count && X(left) + number * size < width; number++) {
+      const picture = this.#tiles.get(number) ?? h("img", { src: `api/reference/tile.jpg${query({ part: this.part, number, sha256 })}`, onload: () => this.draw() });
+      this.#tiles.delete(number);
+      this.#tiles.set(number, picture);
+      if (picture.naturalWidth) pen.drawImage(picture, X(left) + number * size, Y(top), size + 0.5, Y(bottom) - Y(top));
+    }
+    for (const stale of [...this.#tiles.keys()].slice(0, -4 * MOST_TILES)) this.#tiles.delete(stale);
+  }
+
+  #paintRuler(pen, X, width, height) {
+    const { x, scale } = this.#view, rough = 110 / scale, power = 10 ** Math.floor(Math.log10(rough));
+    const step = power * [1, 2, 5, 10].find((each) => each * power >= rough);
+    for (let at = Math.floor((x - width / 2 / scale) / step) * step; X(at) < width; at += step) {
+      pen.fillStyle = PLAIN;
+      pen.fillRect(X(at), height - 5, 1, 5);
+      label(pen, `${+(at / 1000).toFixed(3)} m`, X(at), height - 14, PLAIN);
+    }
+    const here = this.map.stretches.filter(([, start, end]) => start <= x && x < end).map(([name]) => name);
+    label(pen, here.join(", "), width / 2, 14);
+  }
+
+  #paintOverview(start, length) {
+    const pen = penOf(this.overview), { clientWidth: width, clientHeight: height } = this.overview, [left, , right] = this.map.bounds;
+    const X = (x) => ((x - left) / (right - left)) * width;
+    pen.fillStyle = "#3f4c61";
+    pen.fillRect(X(start), 0, Math.max(3, X(start + length) - X(start)), height);
+    for (const mark of this.#marks.filter(isFinding)) label(pen, KINDS[mark.kind]?.[0] ?? "•", X(mark.x), height / 2, KINDS[mark.kind]?.[1]);
+  }
+}
+
+function penOf(canvas) {
+  [canvas.width, canvas.height] = [canvas.clientWidth * devicePixelRatio, canvas.clientHeight * devicePixelRatio];
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  return Object.assign(pen, { font: "600 13px system-ui, sans-serif", textAlign: "center", textBaseline: "middle", lineJoin: "round" });
+}
+
+function ring(pen, x, y, radius, colour, width, dashes = []) {
+  Object.assign(pen, { strokeStyle: colour, lineWidth: width });
+  pen.setLineDash(dashes);
+  pen.beginPath();
+  pen.arc(x, y, radius, 0, 2 * Math.PI);
+  pen.stroke();
+  pen.setLineDash([]);
+}
+
+function label(pen, text, x, y, colour = "#fff") {
+  Object.assign(pen, { strokeStyle: "#161a21", lineWidth: 4, fillStyle: colour });
+  pen.strokeText(text, x, y);
+  pen.fillText(text, x, y);
+}
+
+/** A plain bolt is a ring, one without a verdict a dashed ring, and each finding has its sign. */
+function paintMark(pen, mark, x, y, scale, withLabel) {
+  const [sign, colour] = KINDS[mark.kind] ?? ["", mark.colour ?? PLAIN], radius = 1.5 * mark.radius * scale;
+  if (radius > 2.5) {
+    ring(pen, x, y, radius, colour, isFinding(mark) ? 3 : 1.5, mark.kind || mark.solid ? [] : [4, 4]);
+  } else if (!isFinding(mark)) {
+    pen.fillStyle = colour;
+    pen.fillRect(x - 1, y - 1, 2, 2);
+  }
+  if (isFinding(mark)) {
+    // Where there is room, it stands beside the head and leaves that in view.
+    const aside = radius > SIGN ? 0.75 * radius + 4 : 0;
+    pen.fillStyle = colour;
+    pen.beginPath();
+    pen.arc(x + aside, y - aside, SIGN - 1, 0, 2 * Math.PI);
+    pen.fill();
+    pen.fillStyle = "#161a21";
+    pen.fillText(sign, x + aside, y - aside + 1);
+  }
+  const text = mark.id ?? mark.kind;
+  if (withLabel && text && (isFinding(mark) || radius > 13)) label(pen, text.length > 18 ? `${text.slice(0, 17)}…` : text, x, y + Math.max(radius, SIGN) + 9);
+}

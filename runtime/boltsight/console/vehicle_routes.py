@@ -1,0 +1,71 @@
+"""The API of vehicles, their passes, and what is going on."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from boltsight.console.now import Now, now_of
+from boltsight.console.requests import Answer, Count, Id, OwnDepot, Signed, User
+from boltsight.history import alarms, fleet
+from boltsight.history.fleet import PassMap, TrendPoint, Vehicle, Visit
+from boltsight.result import Finding
+
+router = APIRouter(tags=["vehicles"])
+
+
+@router.get("/now", response_model=Now)
+def get_now(depot: OwnDepot, user: User, passes: bool = True) -> Response:
+    return Answer(now_of(depot, user, passes))
+
+
+@router.get("/vehicles", response_model=list[Vehicle])
+def list_vehicles(depot: OwnDepot) -> Response:
+    with depot.reading() as rows:
+        return Answer(fleet.list_vehicles(rows))
+
+
+@router.get("/vehicles/{vehicle}", response_model=Vehicle)
+def get_vehicle(depot: OwnDepot, vehicle: Id) -> Response:
+    with depot.reading() as rows:
+        return Answer(fleet.get_vehicle(rows, vehicle))
+
+
+@router.get("/vehicles/{vehicle}/passes", response_model=list[Visit])
+def list_passes(depot: OwnDepot, vehicle: Id, limit: Count = 100, offset: Count = 0) -> Response:
+    """The latest first."""
+    with depot.reading() as rows:
+        return Answer(fleet.list_visits(rows, vehicle, limit, offset))
+
+
+@router.get("/vehicles/{vehicle}/trends/{seat}", response_model=list[TrendPoint])
+def get_trend(depot: OwnDepot, vehicle: Id, seat: Id) -> Response:
+    """One fastener's last 200 passes, oldest first."""
+    with depot.reading() as rows:
+        return Answer(fleet.trend_of(rows, vehicle, seat))
+
+
+@router.post("/vehicles/{vehicle}/rebaseline", response_model=Vehicle)
+def rebaseline(depot: OwnDepot, user: User, vehicle: Id, signed: Signed) -> Response:
+    """After an overhaul: closes its alarms, and makes its next pass its baseline."""
+    with depot.changing() as rows:
+        alarms.rebaseline(rows, fleet.get_vehicle(rows, vehicle).id, user or signed.by, signed.note)
+        return Answer(fleet.get_vehicle(rows, vehicle))
+
+
+@router.get("/passes/{visit}", response_model=dict[str, Any])
+def get_summary(depot: OwnDepot, visit: Id) -> Response:
+    """As it was published."""
+    with depot.reading() as rows:
+        return Response(fleet.summary_text(rows, visit), media_type=Answer.media_type)
+
+
+@router.get("/passes/{visit}/verdicts", response_model=PassMap)
+def get_verdicts(depot: OwnDepot, visit: Id) -> Response:
+    with depot.reading() as rows:
+        return Answer(fleet.pass_map(rows, visit))
+
+
+@router.get("/passes/{visit}/findings/{seat}", response_model=Finding)
+def get_finding(depot: OwnDepot, visit: Id, seat: Id) -> Response:
+    with depot.reading() as rows:
+        return Answer(fleet.finding_of(rows, visit, seat))

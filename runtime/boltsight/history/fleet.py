@@ -1,0 +1,208 @@
+"""Questions about vehicles and their passes."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from boltsight.history.alarms import CAUSES, AlarmCause, Unknown
+from boltsight.history.schema import Rows, as_text
+from boltsight.history.trends import READING, VERDICTS
+from boltsight.result import Verdict
+from boltsight.tags import Label
+
+_VISITS = (
+    "SELECT visits.id, vehicle, nullif(name, ''), nullif(vehicles.part, ''), start_ns, end_ns, brief"
+    " FROM visits JOIN vehicles ON vehicle = vehicles.id"
+)
+_TREND_PASSES = 200
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A stored pass of one vehicle, in brief."""
+
+    id: int
+    vehicle_id: int
+    vehicle: str | None
+    part: str | None
+    start_ns: int
+    end_ns: int
+    label: Label | None
+    revision: int
+    sound: bool
+    counts: Mapping[str, int]
+    interrupted: bool
+    warning: str | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Vehicle:
+    """One without a name stands for the frames of its part that name none."""
+
+    id: int
+    name: str | None
+    part: str | None
+    units: str | None
+    alarms: int
+    worst: AlarmCause | None
+    last: Visit | None
+
+
+@dataclass(frozen=True)
+class TrendPoint:
+    visit_id: int
+    label: Label | None
+    start_ns: int
+    verdict: Verdict
+    total_turn_deg: float | None
+    lift_mm: float | None
+
+
+@dataclass(frozen=True)
+class PassMap:
+    """`verdicts` goes with `bolts`. `others` has its changes and its unexpected bolts, as a summary does."""
+
+    bolts: Sequence[str]
+    seat_ids: Sequence[int]
+    verdicts: Sequence[Verdict]
+    others: Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class OpenPass:
+    """A part of a pass that is under way, with the verdicts so far."""
+
+    label: Label | None
+    vehicle: str | None
+    part: str | None
+    start_ns: int
+    frames: int
+    frames_lost: int
+    counts: Mapping[str, int]
+    bolts: Sequence[str]
+    verdicts: Sequence[Verdict]
+    others: Sequence[Mapping[str, Any]]
+
+
+def list_vehicles(rows: Rows, only: int | None = None) -> list[Vehicle]:
+    """Those with the worst alarms first."""
+    alarms, vehicles = dict[int, Counter[AlarmCause]](), []
+    query = "SELECT vehicle, cause, count(*) FROM alarms WHERE state != 'closed' GROUP BY 1, 2"
+    for vehicle, cause, count in rows.execute(query):
+        alarms.setdefault(vehicle, Counter())[cause] = count
+    query = "SELECT id, nullif(name, ''), nullif(part, ''), units FROM vehicles WHERE ?1 IS NULL OR id = ?1"
+    for row in rows.execute(f"{query} ORDER BY name, part", (only,)).fetchall():
+        own, last = alarms.get(row[0], Counter()), next(iter(list_visits(rows, row[0], 1)), None)
+        vehicles.append(Vehicle(*row[:4], own.total(), min(own, key=CAUSES.index, default=None), last))  # type: ignore[call-arg]
+    return sorted(vehicles, key=lambda each: CAUSES.index(each.worst) if each.worst else len(CAUSES))
+
+
+def get_vehicle(rows: Rows, vehicle: int) -> Vehicle:
+    if not (found := list_vehicles(rows, vehicle)):
+        raise Unknown(f"there is no vehicle {vehicle}")
+    return found[0]
+
+
+def vehicles_named(rows: Rows, name: str, part: str | None = None) -> list[int]:
+    """One for each of its parts."""
+    query = "SELECT id FROM vehicles WHERE name = ?1 AND (?2 IS NULL OR part = ?2)"
+    if not (found := rows.execute(query, (as_text(name), part and as_text(part))).fetchall()):
+        raise Unknown(f"the history has no vehicle {name!r}{f' of the part {part!r}' if part else ''}")
+    return [vehicle for (vehicle,) in found]
+
+
+def list_visits(rows: Rows, vehicle: int | None, limit: int, offset: int = 0) -> list[Visit]:
+    """The latest first."""
+    which = "ORDER BY end_ns DESC" if vehicle is None else "WHERE vehicle = :vehicle ORDER BY start_ns DESC"
+    values = {"vehicle": vehicle, "limit": limit, "offset": offset}
+    visits = []
+    for *row, brief in rows.execute(f"{_VISITS} {which} LIMIT :limit OFFSET :offset", values):
+        told = json.loads(brief)
+        visits.append(Visit(*row, label=told.pop("pass"), **told))  # type: ignore[misc]
+    return visits
+
+
+def summaries(rows: Rows, vehicles: Sequence[int] | None = None) -> Iterator[dict[str, Any]]:
+    """The last revision of each, oldest first."""
+    own = f"SELECT pass, part FROM visits WHERE vehicle IN ({', '.join(map(str, vehicles or ()))})"
+    query = (
+        "SELECT summary FROM summaries AS these WHERE revision ="
+        " (SELECT max(revision) FROM summaries WHERE (pass, part) = (these.pass, these.part))"
+        f"{'' if vehicles is None else f' AND (+pass, +part) IN ({own})'} ORDER BY end_ns"
+    )
+    return (json.loads(summary) for (summary,) in rows.execute(query))
+
+
+def summary_text(rows: Rows, visit: int) -> str:
+    query = "SELECT summary FROM visits JOIN summaries USING (pass, part) WHERE id = ? ORDER BY revision DESC LIMIT 1"
+    return str(_one(rows, query, visit)[0])
+
+
+def pass_map(rows: Rows, visit: int) -> PassMap:
+    query = (
+        "SELECT vehicles.part, others, readings FROM visits JOIN vehicles ON vehicle = vehicles.id WHERE visits.id = ?"
+    )
+    part, others, stored = _one(rows, query, visit)
+    names, readings = dict(rows.execute("SELECT id, name FROM seats WHERE part = ?", (part,))), _readings(stored)
+    seats, verdicts = readings["seat"].tolist(), [VERDICTS[each] for each in readings["verdict"].tolist()]
+    return PassMap([names[seat] for seat in seats], seats, verdicts, json.loads(others))
+
+
+def finding_of(rows: Rows, visit: int, seat: int) -> dict[str, Any]:
+    """A summary lists its bolts in the order of its readings."""
+    seats = _readings(_one(rows, "SELECT readings FROM visits WHERE id = ?", visit)[0])["seat"].tolist()
+    if seat not in seats:
+        raise Unknown(f"pass {visit} has no fastener {seat}")
+    query, path = "SELECT json_extract(?, ?)", f"$.inspection[{seats.index(seat)}]"
+    return dict(json.loads(rows.execute(query, (summary_text(rows, visit), path)).fetchone()[0]))
+
+
+def trend_of(rows: Rows, vehicle: int, seat: int) -> list[TrendPoint]:
+    """Oldest first."""
+    query = "SELECT id, label, start_ns, readings FROM visits WHERE vehicle = ? ORDER BY start_ns DESC LIMIT ?"
+    points = []
+    for visit, label, start_ns, stored in rows.execute(query, (vehicle, _TREND_PASSES)):
+        for reading in (readings := _readings(stored))[readings["seat"] == seat]:
+            turn, lift = (_number(reading[name]) for name in ("total_turn_deg", "lift_mm"))
+            points.append(TrendPoint(visit, json.loads(label), start_ns, VERDICTS[reading["verdict"]], turn, lift))
+    return points[::-1]
+
+
+def seat_table(rows: Rows, part: str | None) -> list[tuple[str, float, float, float, float]]:
+    """Each seat's name, center and radius, in mm."""
+    return rows.execute("SELECT name, x, y, z, radius FROM seats WHERE part = ?", (as_text(part),)).fetchall()
+
+
+def open_passes(rows: Rows, most: int) -> list[OpenPass]:
+    """The latest first."""
+    query = "SELECT key, state FROM passes WHERE carried_on_until_ns IS NULL ORDER BY rowid DESC LIMIT ?"
+    of_bolts = "SELECT id, json_extract(finding, '$.verdict'), finding FROM findings WHERE (pass, part) = (?, ?)"
+    found = []
+    for key, state in ((key, json.loads(state)) for key, state in rows.execute(query, (most,)).fetchall()):
+        for at, part in ((at, part) for at, part in enumerate(state["parts"]) if not part.get("superseded")):
+            seen = rows.execute(of_bolts, (key, at)).fetchall()
+            names, verdicts = [row[0] for row in seen], [row[1] for row in seen]
+            others = [*part["changes"], *(json.loads(row[2]) for row in seen if row[1] == "unexpected")]
+            head = state["label"], part.get("vehicle"), part["name"], state["start_ns"]
+            counts = Counter(verdicts) + Counter(changes=len(part["changes"]))
+            found.append(OpenPass(*head, part["frames"], state["lost"] + part["lost"], counts, names, verdicts, others))
+    return found[:most]
+
+
+def _one(rows: Rows, query: str, visit: int) -> tuple[Any, ...]:
+    if not (row := rows.execute(query, (visit,)).fetchone()):
+        raise Unknown(f"there is no pass {visit}")
+    return tuple(row)
+
+
+def _readings(stored: bytes) -> np.ndarray:
+    return np.frombuffer(stored, READING)
+
+
+def _number(value: np.floating) -> float | None:
+    return round(float(value), 4) if np.isfinite(value) else None

@@ -1,0 +1,88 @@
+"""The history's file, and its tables in each version."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from boltsight.database import open_database, usable_for
+from boltsight.errors import InputError, printable
+
+FILE = "history.sqlite"
+PURPOSE = "the history"
+
+Rows = sqlite3.Connection
+
+_PASSES = (
+    "CREATE TABLE passes (key TEXT PRIMARY KEY, station TEXT, carried_on_until_ns INTEGER, state TEXT)",
+    "CREATE TABLE findings (pass TEXT, part INTEGER, id TEXT, finding TEXT, UNIQUE (pass, part, id))",
+    "CREATE TABLE senders (station TEXT, key TEXT, state TEXT, PRIMARY KEY (station, key))",
+    "CREATE TABLE summaries (station TEXT, pass TEXT, part INTEGER, revision INTEGER, end_ns INTEGER, sound INTEGER,"
+    " summary TEXT, UNIQUE (pass, part, revision))",
+    "CREATE TABLE unsent (station TEXT, pass TEXT, part INTEGER, revision INTEGER, UNIQUE (pass, part, revision))",
+)
+_FLEET = (
+    "CREATE INDEX summaries_by_time ON summaries (end_ns)",
+    # `edition` counts the changes to its baselines. Passes that began before `since_ns` no longer count.
+    "CREATE TABLE vehicles (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, part TEXT, units TEXT,"
+    " edition INTEGER DEFAULT 0, since_ns INTEGER DEFAULT 0, UNIQUE (name, part))",
+    # A type's fasteners, in mm in its frame. They are known by where they are, so a new name keeps their past.
+    "CREATE TABLE seats (id INTEGER PRIMARY KEY, part TEXT, name TEXT, x REAL, y REAL, z REAL, radius REAL)",
+    "CREATE INDEX seats_by_part ON seats (part)",
+    "CREATE TABLE snapshots (id INTEGER PRIMARY KEY AUTOINCREMENT, pass TEXT, part INTEGER, bolt TEXT, shows TEXT,"
+    " stored_ns INTEGER, spacing REAL, count INTEGER, head TEXT, points BLOB)",
+    "CREATE INDEX snapshots_by_pass ON snapshots (pass, part, stored_ns, bolt, shows, count)",
+    # `awaited`: its next measured state becomes its baseline. `replaces` is the checksum of the reference's head.
+    "CREATE TABLE baselines (vehicle INTEGER, seat INTEGER, snapshot INTEGER, enrolled_ns INTEGER, replaces INTEGER,"
+    " awaited INTEGER DEFAULT 0, since_ns INTEGER, PRIMARY KEY (vehicle, seat)) WITHOUT ROWID",
+    # A summary's last revision, in the form that trends and maps need.
+    "CREATE TABLE visits (id INTEGER PRIMARY KEY AUTOINCREMENT, vehicle INTEGER, pass TEXT, part INTEGER, label TEXT,"
+    " start_ns INTEGER, end_ns INTEGER, brief TEXT, others TEXT, readings BLOB, UNIQUE (pass, part))",
+    "CREATE INDEX visits_by_vehicle ON visits (vehicle, start_ns)",
+    "CREATE INDEX visits_by_time ON visits (end_ns)",
+    # `tolerated`: a change that was dismissed, and has been there in each pass since.
+    "CREATE TABLE alarms (id INTEGER PRIMARY KEY AUTOINCREMENT, vehicle INTEGER, seat INTEGER, cause TEXT, state TEXT,"
+    " reason TEXT, center TEXT, extent TEXT, stretch TEXT, first_pass TEXT, first_ns INTEGER, last_pass TEXT,"
+    " last_ns INTEGER, before INTEGER, after INTEGER, action TEXT, by TEXT, note TEXT, acted_ns INTEGER,"
+    " tolerated INTEGER DEFAULT 0)",
+    "CREATE INDEX alarms_by_vehicle ON alarms (vehicle, state)",
+    "CREATE TABLE actions (alarm INTEGER, action TEXT, by TEXT, note TEXT, time_ns INTEGER)",
+    "CREATE INDEX actions_by_alarm ON actions (alarm)",
+    "CREATE TABLE events (number INTEGER PRIMARY KEY AUTOINCREMENT, time_ns INTEGER, body TEXT)",
+    "CREATE TABLE receivers (name TEXT PRIMARY KEY, number INTEGER, heard_ns INTEGER)",
+    "CREATE TABLE edits (part TEXT, by TEXT, time_ns INTEGER, edit TEXT)",
+)
+
+
+def connect(folder: Path, *, create: bool = False, patience_s: float = 30.0) -> Rows:
+    """An older file is brought up to date. `patience_s` is how long another writer is waited for."""
+    path = folder / FILE
+    if create:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise unusable_folder(folder, error) from None
+    elif not path.is_file():
+        raise InputError(f"{path}: there is no history; pass the daemon's --config, or set history.path")
+    rows = open_database(path, PURPOSE, b"bhis", (_PASSES, _FLEET))
+    with usable_for(path, PURPOSE):
+        rows.executescript(
+            f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = {round(1000 * patience_s)};"
+            f" PRAGMA journal_size_limit = {64 << 20}"
+        )
+    return rows
+
+
+@contextmanager
+def opened(folder: Path, *, create: bool = False) -> Iterator[Rows]:
+    with closing(connect(folder, create=create)) as rows, usable_for(folder / FILE, PURPOSE):
+        yield rows
+
+
+def unusable_folder(folder: Path, error: OSError) -> InputError:
+    return InputError(f"{folder}: the history cannot be kept there ({error.strerror}); set history.path")
+
+
+def as_text(name: str | None) -> str:
+    """A name as it is stored. SQLite takes no lone surrogate, and ends its text at a zero."""
+    return printable(name or "")

@@ -1,0 +1,46 @@
+"""All that a daemon keeps or serves from its history, opened and closed together."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any
+
+from boltsight.config import Config
+from boltsight.history import History
+from boltsight.history.baselines import Specimens
+from boltsight.station import Station
+from boltsight.stream.keeper import Keeper
+from boltsight.stream.webhook import Webhook
+
+
+class Memory:
+    """Making one opens the file. `name` is what a daemon has in common with its next start."""
+
+    def __init__(
+        self, config: Config, name: str, webhook: Webhook | None, wake: Callable[[], None], on_edit: Callable[[], None]
+    ) -> None:
+        folder, self._webhook = config.history.folder, webhook
+        with ExitStack() as unowned:
+            self.history = unowned.enter_context(closing(History(folder, name)))
+            self._progress, self.unsent = self.history.progress(), self.history.unsent()
+            self.keeper = Keeper(self.history, config.history, wake, on_edit)
+            self._specimens = unowned.enter_context(closing(Specimens(folder)))
+            if webhook:
+                webhook.start(folder)
+            unowned.pop_all()
+        self.keeper.start()
+
+    @property
+    def status(self) -> dict[str, Any]:
+        webhook = self._webhook and {"waiting": self._webhook.waiting, "error": self._webhook.error}
+        return {"open_alarms": self.keeper.open_alarms, "webhook": webhook}
+
+    def hand_to(self, station: Station) -> None:
+        """It goes on with the passes that were open, and holds each vehicle against its own baselines."""
+        station.restore(self._progress)
+        station.tell_vehicles_apart(self._specimens)
+
+    def close(self) -> None:
+        if self._webhook:
+            self._webhook.close()
+        self.keeper.close()
+        self._specimens.close()

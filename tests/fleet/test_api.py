@@ -1,0 +1,154 @@
+"""The console's guards and its API, on a real socket."""
+
+import base64
+import csv
+import http.client
+import io
+import json
+import ssl
+import subprocess
+from contextlib import ExitStack, closing
+
+import pytest
+from fleet.yard import cover
+from stream.rig import PATIENCE_S
+
+from boltsight.cli.main import main
+from boltsight.config import load_config
+from boltsight.console.logins import hashed
+from boltsight.console.server import check_console, serving_console
+from boltsight.console.site import Depot
+from boltsight.errors import InputError
+from boltsight.stream.demo import free_endpoints
+
+SIGNED = {"by": "Kim"}
+
+
+@pytest.fixture
+def console(yard):
+    """Serves the yard's history, which has one alarm, and returns a way to ask it."""
+    yard.roll("=A", cover(1, {0: None}))
+    with ExitStack() as running:
+
+        def serve(context=None, **settings):
+            address = free_endpoints(1)[0].removeprefix("tcp://")
+            config = load_config(None, {"history": {"path": yard.folder}, "console": {"address": address, **settings}})
+            check_console(config)
+            running.enter_context(serving_console(Depot(config)))
+
+            def ask(path, body=None, **headers):
+                kind, more = (
+                    (http.client.HTTPSConnection, {"context": context}) if context else (http.client.HTTPConnection, {})
+                )
+                with closing(kind(address, timeout=PATIENCE_S, **more)) as connection:
+                    headers = {"Content-Type": "application/json"} | {
+                        k.replace("_", "-"): v for k, v in headers.items()
+                    }
+                    connection.request("GET" if body is None else "POST", path, body and json.dumps(body), headers)
+                    reply = connection.getresponse()
+                    reply.content = reply.read()
+                    return reply
+
+            ask.address = address
+            return ask
+
+        yield serve
+
+
+def basic(login):
+    return f"Basic {base64.b64encode(login.encode()).decode()}"
+
+
+def test_a_page_from_elsewhere_can_neither_accept_an_alarm_nor_read_one(console, yard):
+    ask = console()
+    for headers, status in [
+        ({"Origin": "http://other.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"Sec_Fetch_Site": "same-site"}, 403),
+        ({"Content_Type": "text/plain"}, 415),
+        ({"Host": "other.example", "Origin": "http://other.example"}, 421),
+        ({"Content_Length": str(2 << 20)}, 413),
+    ]:
+        assert ask("/api/alarms/1/accept", SIGNED, **headers).status == status, headers
+    assert (ask("/api/alarms", Host="127.0.0.1.example").status, ask("/api/alarms/1/accept").status) == (421, 404)
+    assert "frame-ancestors 'none'" in ask("/").headers["Content-Security-Policy"]
+    assert yard.causes == ["missing"]
+    assert (ask("/api/alarms/1/accept", SIGNED, Origin=f"http://{ask.address}").status, yard.causes) == (200, [])
+
+
+def test_with_a_login_nothing_is_shown_without_it_and_its_name_signs(console, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.stdin", io.StringIO("grüne Achse\r\n"))
+    assert main(["password", "Jürgen"]) == 0
+    (tmp_path / "site.yaml").write_text(f"console:\n  users:\n    {capsys.readouterr().out}")
+    ask = console(users=load_config(tmp_path / "site.yaml").console.users, hosts=["Depot.example"])
+    for wrong in ("", "Basic ?", basic("Jürgen:grüne"), basic("Kim:grüne Achse")):
+        assert [ask(path, Authorization=wrong).status for path in ("/", "/api/alarms")] == [401, 401]
+    reply = ask("/api/alarms/1/dismiss", SIGNED, Authorization=basic("Jürgen:grüne Achse"), Host="depot.example")
+    assert json.loads(reply.content)["by"] == "Jürgen"
+
+
+def test_a_certificate_encrypts_it(console, tmp_path):
+    files = {name: tmp_path / f"{name}.pem" for name in ("key", "certificate")}
+    subject = "-subj", "/CN=depot", "-addext", "subjectAltName=IP:127.0.0.1"
+    words = "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", files["key"], "-out", files["certificate"]
+    subprocess.run(["openssl", *words, *subject], check=True, capture_output=True)
+    assert console(ssl.create_default_context(cafile=files["certificate"]), **files)("/api/alarms").status == 200
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"address": "0.0.0.0:8470"}, r"set console\.users"),
+        ({"address": "127.0.0.1:8470", "hosts": ["depot"]}, r"set console\.users"),
+        ({"address": "0.0.0.0:8470", "users": {"Kim": hashed("a password")}}, "unencrypted"),
+        ({"address": "127.0.0.1:8470", "certificate": __file__}, "cannot be used"),
+        ({"users": {"Kim": "a password"}}, "must be a hash"),
+    ],
+)
+def test_unsafe_settings_are_refused_before_anything_is_bound(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        check_console(load_config(None, {"console": settings}))
+
+
+def test_each_path_of_the_description_answers_over_a_history_alone(console):
+    ask = console()
+    paths = json.loads(ask("/api/openapi.json").content)["paths"]
+    ids = dict.fromkeys(("alarm", "vehicle", "visit", "seat"), 1) | {"side": "before"}
+    statuses = {
+        path: ask(f"{path.format(**ids)}?part=cover&number=0&bolt=B1").status for path in paths if "get" in paths[path]
+    }
+    assert {path for path, status in statuses.items() if status != 200} == {
+        "/api/reference/tile.jpg",
+        "/api/reference/close-up.jpg",
+    }
+    assert len(json.loads(ask("/api/reference?part=cover").content)["places"]) == 6
+    refused = [ask(f"/api/{path}").status for path in ("alarms/9", "passes/9", f"vehicles/{10**30}", "alarms?limit=-1")]
+    assert refused == [404, 404, 422, 422]
+    assert [ask("/api/alarms/1/accept", body).status for body in ({"note": "x"}, {"by": 1}, {"by": "\udcff"})] == [
+        400,
+        422,
+        422,
+    ]
+
+
+def test_the_csv_holds_no_formula(console):
+    ask = console()
+    ask("/api/alarms/1/acknowledge", {"by": "@Kim", "note": '=1+1,"a"\nb'})
+    (row,) = csv.DictReader(io.StringIO(ask("/api/alarms.csv").content.decode("utf-8-sig")))
+    assert [row[name] for name in ("vehicle", "cause", "by", "note")] == ["'=A", "missing", "'@Kim", '\'=1+1,"a"\nb']
+
+
+def test_the_demos_fleet_has_each_kind_of_alarm():
+    from boltsight.stream.demo_fleet import run_fleet
+
+    address, causes = free_endpoints(1)[0].removeprefix("tcp://"), []
+
+    def when_ready(_):
+        with closing(http.client.HTTPConnection(address, timeout=PATIENCE_S)) as connection:
+            connection.request("GET", "/api/alarms")
+            causes.extend(each["cause"] for each in json.load(connection.getresponse()))
+        causes.append(None)
+
+    run_fleet(address, "cpu", lambda: not causes, when_ready)
+    assert causes[:-1] == ["loose", "unlocked", "unlocked", "added", "creeping", "overdue"]
