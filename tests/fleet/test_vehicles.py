@@ -1,14 +1,17 @@
 """Enrolment, trends and alarms, through a real station and history."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from fleet.yard import cover, entry, same_cover, tally, turned
+from fleet.yard import Yard, cover, entry, same_cover, tally, turned
+from inspection import vehicles
 
 from boltsight.database import writing
 from boltsight.errors import InputError
 from boltsight.history import alarms, fleet, outbox, trends
+from boltsight.inspection import make_reference
 from boltsight.inspection.editing import edit_reference
 from boltsight.reference.edits import Edits
 from boltsight.station import Engine
@@ -91,6 +94,19 @@ def test_accepting_renews_one_baseline_and_dismissing_none(yard, vehicle, specim
     assert [(each.bolt, each.id) for each in yard.alarms()] == [(dismissed.bolt, 3)]
     with pytest.raises(InputError, match="already closed: accepted by fitter 7"):
         yard.act("accept", accepted.id)
+
+
+def test_a_head_without_its_types_wire_is_enrolled_only_once_that_is_accepted(pipeline, tmp_path):
+    engine = Engine(
+        pipeline, {"cover": make_reference(pipeline, [vehicles.roll(vehicles.vehicle()).frame()], with_sites=False)}
+    )
+    sister = vehicles.vehicle(sister=1)
+    points = vehicles.roll(sister.with_unit(2, sister.units[2].without_lock((2, 3))), 1).frame().points
+    with closing(Yard(engine, tmp_path)) as yard:
+        assert [tally(yard.roll("A", points)) for _ in range(5)][1:] == [{"ok": 28, "unseen": 2}] * 4
+        assert [(each.cause, "locking wire" in each.reason) for each in yard.alarms()] == [("overdue", True)] * 2
+        yard.act("accept")
+        assert [tally(yard.roll("A", points))["unseen"] for _ in range(2)] == [2, 1]
 
 
 def test_a_missing_bolt_cannot_be_accepted_away(yard):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -20,6 +21,7 @@ from boltsight.frame import Frame
 from boltsight.inspection import inspect, load_reference, make_reference
 from boltsight.reference import save_reference, storage
 from boltsight_training.simulator import pose
+from boltsight_training.vehicle_study import enrolled
 
 SOUND = vehicle()
 WORN, VERDICTS, CHANGES = worn(SOUND)
@@ -29,6 +31,12 @@ RESTLESS = {"aside_mm": 6, "sway_mm": 4, "bounce_mm": 2, "lean_deg": 0.7, "yaw_d
 @pytest.fixture(scope="module")
 def car(pipeline):
     return make_reference(pipeline, [roll(SOUND).frame()], with_sites=False)
+
+
+@pytest.fixture(scope="module")
+def monotonous(pipeline):
+    each = vehicle(1600, designs=1)
+    return each, make_reference(pipeline, [roll(each).frame()], with_sites=False)
 
 
 @pytest.fixture
@@ -87,6 +95,42 @@ def test_a_halt_anywhere_raises_no_alarm(pipeline, car, stop):
     inspection = inspected(pipeline, car, roll(SOUND, 6, speed=1.3, stop=stop, back_mm=90, **RESTLESS))
     said = verdicts(car, inspection.all_findings)
     assert (set(said) - {"unseen"}, said.count("ok") >= 20, list(inspection.changes)) == ({"ok"}, True, [])
+
+
+@pytest.mark.parametrize("stop", [0.36, 0.48, 0.51])
+def test_amid_equal_and_mirrored_units_it_goes_on_from_a_halt_the_right_way(pipeline, monotonous, stop):
+    each, made = monotonous
+    findings = inspected(pipeline, made, roll(each, 1, speed=1.1, stop=stop, back_mm=120, standing=600)).all_findings
+    said = Counter(finding.verdict for finding in findings)
+    assert (said.keys() - {"unseen"}, said["unseen"] <= 4) == ({"ok"}, True)
+
+
+def test_a_first_unit_that_the_reference_lacks_is_not_taken_for_its_equal(pipeline):
+    points = roll(each := vehicle(1500, designs=4)).frame().points
+    made = make_reference(pipeline, [Frame(points[points[:, 1] < each.units[-1].start], "mm")], with_sites=False)
+    findings = inspected(pipeline, made, roll(each, 1, lead_mm=300, backward=True)).all_findings
+    said = Counter(finding.verdict for finding in findings)
+    assert (said.keys() - {"unseen"}, said["ok"] > 40) == ({"ok"}, True)
+
+
+def test_split_pins_are_told_under_glare_and_at_speed(pipeline):
+    glaring = replace(SCANNER, triangulation_deg=25, glare=0.01)
+    pinned = vehicle(1200, kinds={"castle_nut": 1.0}, sizes=("M10", "M12"))
+    made = make_reference(pipeline, [roll(pinned, 0, glaring).frame()], with_sites=False)
+    bare = replace(pinned, units=[replace(unit, locks={}) for unit in pinned.units])
+    for each, verdict in ((pinned, "ok"), (bare, "unlocked")):
+        findings = inspected(pipeline, made, roll(each, 1, glaring, speed=1.45, wobble=0.1)).all_findings
+        said = Counter(finding.verdict for finding in findings)
+        assert (said.keys() - {"unseen"}, said["unseen"] <= 3) == ({verdict}, True)
+
+
+def test_a_sister_vehicle_enrols_as_it_moves_and_then_shows_its_faults(pipeline, car):
+    sister = vehicle(sister=1)
+    passes = roll(sister, 1, speed=1.3, wobble=0.15, **RESTLESS), roll(sister, 2, speed=0.8, backward=True)
+    own, (first, _) = enrolled(pipeline, car, (each.frame() for each in passes))
+    assert {each.verdict for each in first.findings} == {"unseen"}
+    # The wire that it loses is so thin that the first pass misses it.
+    assert verdicts(own, inspected(pipeline, own, roll(worn(sister)[0], 3, turned=True)).findings) == VERDICTS
 
 
 def test_new_shadows_and_glare_are_no_changes(pipeline, car):

@@ -180,6 +180,9 @@ def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):
         ((9, 1), (0.04, 0.02), {}, "loose"),
         ((9, 1), (0.04, 0.02), {"turn_deg": 12}, "ok"),
         ((9, 4), (0.04, 0.02), {}, "unseen"),
+        # Under the limit, but not so far under that it rules out 10°.
+        ((7.5, 1.5), (0.03, 0.02), {}, "unseen"),
+        ((6, 1.5), (0.025, 0.02), {}, "ok"),
         ((0, 7), (0, 0.05), {}, "unseen"),
         # A rough turn and the lift count together, unless they disagree.
         ((0, 7), (0, 0.02), {}, "ok"),

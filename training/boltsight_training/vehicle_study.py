@@ -2,18 +2,29 @@
 
 import multiprocessing
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.random import Generator
 
+from boltsight.config import Config
 from boltsight.errors import InputError
+from boltsight.formats.arrivals import Arrival
+from boltsight.frame import Frame
+from boltsight.history import opened
+from boltsight.history.baselines import Specimens
+from boltsight.history.recording import recorded
 from boltsight.inspection import inspect, make_reference
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
 from boltsight.result import Change, Finding
+from boltsight.station import Engine, PassSummary, Station
 from boltsight.threads import set_thread_count, thread_count
 from boltsight_training.cli import run_alone
 from boltsight_training.inspection_study import LOOSENINGS, REMOVED, SOUND, changed, verdict_table
@@ -40,12 +51,12 @@ class Visit:
     changes: Sequence[tuple[str, np.ndarray]]
 
 
-def commission(rng: Generator) -> tuple[Vehicle, Scanner, Roll]:
+def commission(rng: Generator, sister: int = 0) -> tuple[Vehicle, Scanner, Roll]:
     """A vehicle, a scanner, and a first pass at about the nominal speed."""
     pitch = rng.uniform(0.4, 0.55), rng.uniform(0.4, 0.55)
     scanner = Scanner(pitch, triangulation_deg=rng.uniform(10, 30), noise=log_uniform(rng, 0.02, 0.08))
     scanner = replace(scanner, ripple=scanner.noise * rng.random() / 2, glare=log_uniform(rng, 0.001, 0.01))
-    vehicle = random_vehicle(rng, _LENGTH_MM)
+    vehicle = random_vehicle(rng, _LENGTH_MM, sister=sister)
     return vehicle, scanner, Roll(vehicle, Motion(wobble=0.03, lead_mm=30, sway_mm=2, bounce_mm=1), scanner, rng)
 
 
@@ -80,11 +91,31 @@ def ids_of(vehicle: Vehicle, first: Roll, reference: Reference) -> Iterator[str 
         yield reference.bolts[apart.argmin()].id if apart.min() < 0.4 * fastener.width else None
 
 
-def study(vehicles: int = 36, seed: int = 0) -> None:
-    """Print a table of verdicts by what was done to the fastener, and what became of stones and lids."""
+def enrolled(pipeline: Pipeline, of_type: Reference, passes: Iterable[Frame]) -> tuple[Reference, list[PassSummary]]:
+    """A vehicle's own reference after these passes, as a daemon would have it, and their summaries."""
+    station = Station(Engine(pipeline, {None: of_type}), Config())
+    with (
+        TemporaryDirectory() as folder,
+        opened(Path(folder), create=True) as rows,
+        closing(Specimens(Path(folder))) as specimens,
+    ):
+        station.tell_vehicles_apart(specimens)
+        arrivals = (
+            Arrival(replace(frame, header={"pass": at, "vehicle": "A", "pass_end": True}), at)
+            for at, frame in enumerate(passes, 1)
+        )
+        summaries = [each for each in recorded(rows, station.run(arrivals)) if isinstance(each, PassSummary)]
+        return specimens(None, "A", None, of_type), summaries
+
+
+def study(vehicles: int = 36, seed: int = 0, fleet: bool = False) -> None:
+    """Print a table of verdicts by what was done to the fastener, and what became of stones and lids.
+
+    With --fleet, each reference is a sister vehicle's, and the vehicle enrols itself in two passes of any motion.
+    """
     verdicts, counts, errors = defaultdict[str, Counter[str]](Counter), Counter[str](), []
     with ProcessPoolExecutor(thread_count(), multiprocessing.get_context("spawn"), set_thread_count, (1,)) as pool:
-        for found, told in pool.map(_one_vehicle, [(seed, number) for number in range(vehicles)]):
+        for found, told in pool.map(partial(_one_vehicle, fleet), [(seed, number) for number in range(vehicles)]):
             counts.update(told)
             for fault, finding in found:
                 verdicts[fault][finding.verdict] += 1
@@ -96,14 +127,21 @@ def study(vehicles: int = 36, seed: int = 0) -> None:
         print(f"sound fasteners, {share}th percentile: {turn:.2f}°, {lift:.3f} mm")
 
 
-def _one_vehicle(seed: tuple[int, int]) -> tuple[list[tuple[str, Finding]], Counter[str]]:
+def _one_vehicle(fleet: bool, seed: tuple[int, int]) -> tuple[list[tuple[str, Finding]], Counter[str]]:
     """What was done to each fastener with the finding on it, and all else that is counted."""
     pipeline, rng, found = Pipeline("inspect", device="cpu"), np.random.default_rng(seed), []
-    vehicle, scanner, first = commission(rng)
+    vehicle, scanner, first = commission(rng, sister=fleet)
     reference = make_reference(pipeline, [first.frame()], with_sites=False)
     ids = list(ids_of(vehicle, first, reference))
     counts = Counter({"fasteners": len(ids), "fasteners not in their reference": ids.count(None)})
     counts["listed, but no fastener"] += len(reference.by_id.keys() - set(ids))
+    if fleet:
+        vehicle = commission(np.random.default_rng(seed))[0]
+        passes = (Roll(vehicle.sprung(rng), random_motion(rng), scanner, rng).frame() for _ in range(2))
+        reference, (summary, _) = enrolled(pipeline, reference, passes)
+        counts["enrolling: without a baseline after two passes"] += sum(bolt.borrowed for bolt in reference.bolts)
+        counts.update(f"enrolling: {each.cause or each.verdict} in the first pass" for each in summary.findings)
+        counts["enrolling: changes in the first pass"] += len(summary.changes)
     for later in (visit(rng, vehicle, scanner) for _ in range(_PASSES_A_VEHICLE)):
         try:
             inspection = inspect(pipeline, pipeline.prepare(later.roll.frame()), None, reference)

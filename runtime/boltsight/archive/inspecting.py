@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Literal
 
 from boltsight.config import Config
-from boltsight.database import writing
 from boltsight.formats.arrivals import Arrival, Cut, Stop
 from boltsight.formats.feed import read_arrivals
-from boltsight.history import opened, snapshots
+from boltsight.history import opened
 from boltsight.history.baselines import Specimens
-from boltsight.history.recording import record
+from boltsight.history.recording import recorded
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Result
-from boltsight.station import Engine, Event, FrameDone, PassSummary, Progress, Station, Ticket
+from boltsight.station import Engine, Event, FrameDone, PassSummary, Station, Ticket
 
 #: `read` holds named vehicles against their baselines, and `write` also stores the passes, as a daemon does.
 HistoryUse = Literal["none", "read", "write"]
@@ -101,14 +100,8 @@ class InspectionRun:
                 station.tell_vehicles_apart(
                     partial(self._specimen, cache(lambda: resources.enter_context(closing(Specimens(folder)))))
                 )
-            for event in station.run(self._feed(scans)):
-                if rows and isinstance(event, Progress | PassSummary):
-                    with writing(rows):
-                        if isinstance(event, Progress):
-                            snapshots.save_all(rows, [event.snapshots])
-                        else:
-                            event = record(rows, event)
-                yield event
+            events = station.run(self._feed(scans))
+            yield from recorded(rows, events) if rows else events
 
     def _specimen(
         self,

@@ -30,6 +30,7 @@ class Baseline:
     replaces: int | None = None
     awaited: bool = False
     since_ns: int = 0
+    accepted: bool = False
 
     def own_snapshot(self, bolt: Expected, is_named: bool) -> int | None:
         """A single specimen's reference is newer than the repair once its head has been renewed."""
@@ -48,26 +49,26 @@ def checksum(bolt: Expected) -> int:
 
 def baselines_of(rows: Rows, vehicle: int) -> dict[int, Baseline]:
     """By seat."""
-    query = "SELECT seat, snapshot, enrolled_ns, replaces, awaited, since_ns FROM baselines WHERE vehicle = ?"
+    query = "SELECT seat, snapshot, enrolled_ns, replaces, awaited, since_ns, accepted FROM baselines WHERE vehicle = ?"
     return {seat: Baseline(*rest) for seat, *rest in rows.execute(query, (vehicle,))}
 
 
 def enrol(rows: Rows, vehicle: int, start_ns: int, heads: list[tuple[int, Expected, int]]) -> None:
     """Each is a seat, the reference's bolt there, and a snapshot from the pass that began then."""
     values = [(vehicle, seat, snapshot, start_ns, checksum(bolt), start_ns + 1) for seat, bolt, snapshot in heads]
-    rows.executemany("REPLACE INTO baselines VALUES (?, ?, ?, ?, ?, 0, ?)", values)
+    rows.executemany("REPLACE INTO baselines VALUES (?, ?, ?, ?, ?, 0, ?, 0)", values)
     if heads:
         _changed(rows, vehicle)
 
 
 def await_anew(rows: Rows, vehicle: int, seat: int, now_ns: int) -> None:
-    rows.execute("REPLACE INTO baselines VALUES (?, ?, NULL, NULL, NULL, 1, ?)", (vehicle, seat, now_ns))
+    rows.execute("REPLACE INTO baselines VALUES (?, ?, NULL, NULL, NULL, 1, ?, 1)", (vehicle, seat, now_ns))
     _changed(rows, vehicle)
 
 
 def await_all_anew(rows: Rows, vehicle: int, now_ns: int) -> None:
     rows.execute(
-        "REPLACE INTO baselines SELECT vehicles.id, seats.id, NULL, NULL, NULL, 1, :now"
+        "REPLACE INTO baselines SELECT vehicles.id, seats.id, NULL, NULL, NULL, 1, :now, 0"
         " FROM vehicles JOIN seats USING (part) WHERE vehicles.id = :vehicle",
         {"vehicle": vehicle, "now": now_ns},
     )
@@ -146,6 +147,8 @@ def _with_own_heads(
             head, spacing = heads[snapshot]
             head = replace(head, center=head.center - reference.origin_mm, size=bolt.head.size)
             bolts.append(replace(bolt, head=head, spacing=spacing, measured=True))
+        elif snapshot or state.is_lacking(is_named):
+            bolts.append(replace(bolt, borrowed=True, accepted=bool(state.accepted)))
         else:
-            bolts.append(replace(bolt, borrowed=True) if snapshot or state.is_lacking(is_named) else bolt)
+            bolts.append(bolt)
     return replace(reference, bolts=bolts) if is_named or states else reference

@@ -1,13 +1,14 @@
 """A pass that has ended goes into its vehicle's past: totals, baselines, alarms, and then the summary itself."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
+from boltsight.database import writing
 from boltsight.frame import MM_PER_UNIT
 from boltsight.history import baselines, seats, snapshots, trends
 from boltsight.history.baselines import NO_BASELINE
@@ -18,7 +19,7 @@ from boltsight.reference import Expected, Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
 from boltsight.result import Change, Finding, Vector, published
-from boltsight.station import PassSummary
+from boltsight.station import Event, PassSummary, Progress
 from boltsight.tags import name_of
 
 _BRIEF = ("pass", "revision", "sound", "counts", "interrupted", "warning", "error")
@@ -49,6 +50,18 @@ def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:
     )
     save_summary(rows, summary, station)
     return summary
+
+
+def recorded(rows: Rows, events: Iterable[Event]) -> Iterator[Event]:
+    """The events of a station that keeps no working state, with each summary as it was stored."""
+    for event in events:
+        if isinstance(event, PassSummary):
+            with writing(rows):
+                event = record(rows, event)
+        elif isinstance(event, Progress):
+            with writing(rows):
+                snapshots.save_all(rows, [event.snapshots])
+        yield event
 
 
 def save_summary(rows: Rows, summary: PassSummary, station: str) -> None:
@@ -109,7 +122,9 @@ class _Visit:
         flats_deg = 360 / np.array([bolt.head.symmetry for bolt in self._bolts])
         readings["total_turn_deg"] = totals = trends.total_turns(self._earlier, readings, flats_deg)
         for at in np.flatnonzero(np.isfinite(totals)).tolist():
-            own[at] = replace(own[at], finding=_with_total(own[at].finding, float(totals[at]), self._bolts[at]))
+            found = replace(own[at].finding, total_turn_deg=round(float(totals[at]), 3))
+            # Only a name says that the last pass was of the same specimen.
+            own[at] = replace(own[at], finding=_by_its_total(found, self._bolts[at]) if self._is_named else found)
             readings["verdict"][at] = trends.VERDICTS.index(own[at].finding.verdict)
         return own
 
@@ -190,9 +205,9 @@ class _Visit:
         return snapshots.save(self._rows, ("", 0), Snapshot.of(None, "reference", head, reference, reference.spacing))
 
 
-def _with_total(found: Finding, total: float, bolt: Expected) -> Finding:
+def _by_its_total(found: Finding, bolt: Expected) -> Finding:
     """A head that spins without lifting looks sound again at each flat."""
-    found, limit = replace(found, total_turn_deg=round(total, 3)), bolt.limits.turn_deg
+    total, limit = found.total_turn_deg or 0, bolt.limits.turn_deg
     if found.verdict == "loose" or limit == "off" or abs(total - (found.turn_deg or 0)) < 1 or abs(total) <= limit:
         return found
     reason = f"turned {total:+.1f}° since its baseline, followed from pass to pass (limit {limit:g}°)"

@@ -34,7 +34,8 @@ _FLEET = (
     "CREATE INDEX snapshots_by_pass ON snapshots (pass, part, stored_ns, bolt, shows, count)",
     # `awaited`: its next measured state becomes its baseline. `replaces` is the checksum of the reference's head.
     "CREATE TABLE baselines (vehicle INTEGER, seat INTEGER, snapshot INTEGER, enrolled_ns INTEGER, replaces INTEGER,"
-    " awaited INTEGER DEFAULT 0, since_ns INTEGER, PRIMARY KEY (vehicle, seat)) WITHOUT ROWID",
+    " awaited INTEGER DEFAULT 0, since_ns INTEGER, accepted INTEGER DEFAULT 0, PRIMARY KEY (vehicle, seat))"
+    " WITHOUT ROWID",
     # A summary's last revision, in the form that trends and maps need.
     "CREATE TABLE visits (id INTEGER PRIMARY KEY AUTOINCREMENT, vehicle INTEGER, pass TEXT, part INTEGER, label TEXT,"
     " start_ns INTEGER, end_ns INTEGER, brief TEXT, others TEXT, readings BLOB, UNIQUE (pass, part))",

@@ -64,8 +64,8 @@ def total_turns(earlier: np.ndarray, now: np.ndarray, flats_deg: np.ndarray) -> 
     earlier = np.concatenate([np.full((1, len(now)), _NOT_READ), earlier])
     latest = (np.isfinite(earlier["total_turn_deg"]) * np.arange(len(earlier))[:, None]).argmax(axis=0)
     last, turns = earlier[latest, np.arange(len(now))], now["turn_deg"]
-    has_sunk = (last["lift_mm"] > _CREEP.significant * last["lift_sigma"]) & (now["lift_mm"] < last["lift_mm"] / 2)
-    is_told = (abs(turns) > flats_deg / 2) | has_sunk
+    had_lifted = abs(last["lift_mm"]) > _CREEP.significant * last["lift_sigma"]
+    is_told = (abs(turns) > flats_deg / 2) | (had_lifted & (abs(now["lift_mm"]) < abs(last["lift_mm"]) / 2))
     flats = np.nan_to_num(np.rint((last["total_turn_deg"] - turns) / flats_deg))
     return np.asarray(turns + flats_deg * flats * ~is_told)
 

@@ -48,7 +48,7 @@ class Inspector:
         keeps_scans: bool = False,
         specimen: Callable[[Reference], Reference] | None = None,
     ) -> None:
-        self._pipeline, self.reference, self._poses = pipeline, reference, poses
+        self.pipeline, self.reference, self._poses = pipeline, reference, poses
         self._alone, self._keeps_scans, self._specimen = alone, keeps_scans, specimen
         self._follower: Follower | None = None
         self._heading, self._last_y = 1, np.nan
@@ -102,7 +102,7 @@ class Inspector:
             raise
 
     def _rigidly(self, prepared: PreparedFrame, result: Result | None) -> Inspection:
-        searched, merger = SearchedFrame(self._pipeline, prepared, result, self._poses), Merger(self.reference)
+        searched, merger = SearchedFrame(self.pipeline, prepared, result, self._poses), Merger(self.reference)
         placed = PlacedScan.rigidly(searched, self.reference, align(searched, self.reference).alignment)
         merger.add(inspection := self._look(placed))
         return replace(inspection, observations=merger.observations)
@@ -118,7 +118,7 @@ class Inspector:
         return Inspection(merger.observations, merger.changes, reference=self.reference, **state)
 
     def _look(self, placed: PlacedScan) -> Inspection:
-        inspection = look(self._pipeline, self.reference, placed)
+        inspection = look(self.pipeline, self.reference, placed)
         return replace(inspection, scans=[placed]) if self._keeps_scans else inspection
 
     def _follow(self, prepared: PreparedFrame) -> Followed:

@@ -29,13 +29,17 @@ _PLACED_WITHIN = 0.1
 _WIDEST_MM, _ROUNDNESS = 150.0, 3.0
 # In logarithms of the odds: about two more heads at other angles than at their own.
 _ASTRAY = -3.0
-# A glance ends at this, or after so many heads.
-_CONFIRMED, _GLANCED = 5.0, 6
+# A glance ends at this, or after so many heads. One that is not to be seen where it should be counts so much.
+_CONFIRMED, _GLANCED, _NOT_THERE = 5.0, 6, -0.7
+# A head that is drawn out by more was followed at a wrong speed, as about a halt. That can feign a turn, but hardly
+# make a turned head look sound, nor feign a lift of so many times the limit.
+_MOST_STRETCH, _MOST_STRETCH_TO_ALARM, _PLAIN_LIFT = 0.2, 0.12, 1.5
 # Of what its thread implies.
 _LEAST_LIFT_SHARE = 0.4
 _SNAPSHOT_POINTS = 12_000
 _UNPLACED = unseen("unaligned", "the scan's place on the reference is too uncertain there")
-_NEW = unseen("no_baseline", "it is there, but this vehicle has no earlier measurement of it")
+_DISTORTED = unseen("unaligned", "the scan is drawn out of shape there")
+NEW = unseen("no_baseline", "it is there, but this vehicle has no earlier measurement of it")
 _UNEXPECTED = Judgement("unexpected", "the reference has no bolt here")
 
 
@@ -55,6 +59,8 @@ def look(pipeline: Pipeline, reference: Reference, placed: PlacedScan) -> Inspec
     evidence = sum(angle_evidence(each.finding, each.in_reference) for each in observations)
     if placed.halts and evidence < _ASTRAY:
         observations = [_astray(each, reference) for each in observations if each.finding.id]
+    elif placed.halts:
+        observations = [_astray(each, reference) if _has_only_turned(each) else each for each in observations]
     if placed.halts and evidence <= 0:
         changes = []
     return Inspection(observations, changes, reference=reference, evidence=evidence, snapshots=snapshots)
@@ -62,16 +68,25 @@ def look(pipeline: Pipeline, reference: Reference, placed: PlacedScan) -> Inspec
 
 def glance(reference: Reference, placed: PlacedScan) -> float:
     """What the angles of a few heads say for its place. It stops once they are clear."""
-    evidence = 0.0
-    for head in placed.within(reference.seats)[:_GLANCED]:
+    evidence, heads = 0.0, placed.within(reference.seats)
+    for head in heads[:: -(-len(heads) // _GLANCED) or 1]:
         if _ASTRAY < evidence < _CONFIRMED and (seen := _observe(reference, placed, reference.by_head[head])):
-            evidence += angle_evidence(seen.finding, head)
+            is_there = (seen.against_type or seen.finding).lift_mm is not None
+            evidence += angle_evidence(seen.finding, head) if is_there else _NOT_THERE
     return evidence
 
 
 def _astray(seen: Observation, reference: Reference) -> Observation:
     """Heads at other angles just after a halt are likelier the wrong heads than loose ones."""
     return Observation(_UNPLACED.finding(seen.finding.id, seen.in_reference, reference), seen.in_reference)
+
+
+def _has_only_turned(seen: Observation) -> bool:
+    """A loose bolt also rises on its thread. Its equal, seen in its place, does not."""
+    found, thread = seen.finding, _thread_pitch(seen.in_reference)
+    if found.verdict != "loose" or found.turn_deg is None or found.lift_mm is None or thread is None:
+        return False
+    return abs(found.lift_mm) < _LEAST_LIFT_SHARE * thread * abs(found.turn_deg) / 360
 
 
 def _snapshot(difference: Difference, change: Change, reference: Reference, placed: PlacedScan) -> Snapshot:
@@ -87,15 +102,19 @@ def _about(head: MeasuredHead, placed: PlacedScan) -> np.ndarray:
 
 def _observe(reference: Reference, placed: PlacedScan, bolt: Expected) -> Observation | None:
     """None where it lies beside the scan."""
-    comparison = compare(head := bolt.head, bolt.spacing or reference.spacing, _about(head, placed), placed.spacing)
+    points = _about(head := bolt.head, placed)
+    comparison = compare(head, bolt.spacing or reference.spacing, points, placed.spacing)
     judgement = _judge(bolt, comparison, placed)
     if judgement.cause == "hidden" and not placed.surrounds(head):
         return None
     finding, patch = judgement.finding(bolt.id, head, reference), comparison.offsets
     seen = Observation(finding, head, len(patch), patch, at_a_halt=placed.halts, spacing=placed.spacing)
-    if bolt.borrowed and comparison.state == "there" and judgement is not _UNPLACED:
-        return replace(seen, finding=_NEW.finding(bolt.id, head, reference), against_type=finding)
-    return seen
+    if not (bolt.borrowed and comparison.state in ("there", "obscured")) or judgement is _UNPLACED:
+        return seen
+    if comparison.state == "there" and judgement is not _DISTORTED:
+        return replace(seen, finding=NEW.finding(bolt.id, head, reference), is_new=True, against_type=finding)
+    # The fit to a head that is unlike it has only bent its points.
+    return replace(seen, patch=points, is_new=True)
 
 
 def _judge(bolt: Expected, found: Comparison, placed: PlacedScan) -> Judgement:
@@ -117,16 +136,10 @@ def _judge(bolt: Expected, found: Comparison, placed: PlacedScan) -> Judgement:
     if (lift := lifts.over_seat) and placed.alignment:
         hidden = _HIDDEN_STRETCH * placed.alignment.transform.stretch * head.depth
         lifts = replace(lifts, over_seat=Reading(lift.value, float(np.hypot(lift.sigma, hidden))))
-    judgement = judge(turn, lifts, thread := _thread_pitch(head), bolt.limits, head.symmetry, found.flats, found.lock)
-    return _UNPLACED if placed.halts and not bolt.borrowed and _turned_without_lifting(judgement, thread) else judgement
-
-
-def _turned_without_lifting(judgement: Judgement, thread: float | None) -> bool:
-    """As a head seems to that a halt has drawn out of shape."""
-    turn, lift = judgement.turn, judgement.lift
-    if not (judgement.verdict == "loose" and turn and lift and thread):
-        return False
-    return abs(lift.value) < _LEAST_LIFT_SHARE * thread * abs(turn.value) / 360
+    judgement = judge(turn, lifts, _thread_pitch(head), bolt.limits, head.symmetry, found.flats, found.lock)
+    most = _MOST_STRETCH if judgement.verdict == "ok" and not bolt.borrowed else _MOST_STRETCH_TO_ALARM
+    has_risen = not bolt.borrowed and judgement.lift and judgement.lift.value > _PLAIN_LIFT * bolt.limits.lift_mm
+    return _DISTORTED if placed.alignment is None and abs(found.stretch) > most and not has_risen else judgement
 
 
 def _thread_pitch(head: MeasuredHead) -> float | None:
@@ -140,10 +153,16 @@ def _fastener_in(difference: Difference, pipeline: Pipeline, placed: PlacedScan)
     around, radius = pose_about(difference, placed), CELL_MM * (len(difference.outer) / np.pi) ** 0.5
     if around.radius > min(_WIDEST_MM / 2, _ROUNDNESS * radius + 2 * CELL_MM):
         return None
-    prepared = pipeline.prepare(Frame(placed.about(around, reach := 3 * radius + around.radius, reach), "mm"))
-    top = prepared.cloud.from_input(np.median(difference.outer, axis=0) - around.center)
-    if bolt := pipeline.measure(prepared, Pose(top, around.axis, 0.9 * radius), doubting=True):
-        return replace(MeasuredHead.of(bolt, prepared.cloud), center=around.center + bolt.center)
+    guess, reach = Pose(np.median(difference.outer, axis=0), around.axis, 0.9 * radius), 3 * radius + around.radius
+    offsets = placed.about(around, reach, reach) + (around.center - guess.center).astype(np.float32)
+    return fastener_near(offsets, guess, pipeline)
+
+
+def fastener_near(offsets: np.ndarray, guess: Pose, pipeline: Pipeline) -> MeasuredHead | None:
+    """If the networks take it for one. `offsets` are (N, 3) points from the center of the guess."""
+    cloud = (prepared := pipeline.prepare(Frame(offsets, "mm"))).cloud
+    if bolt := pipeline.measure(prepared, Pose(cloud.from_input((0, 0, 0)), guess.axis, guess.radius), doubting=True):
+        return replace(MeasuredHead.of(bolt, cloud), center=guess.center + bolt.center)
     return None
 
 

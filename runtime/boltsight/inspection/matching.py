@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.reference.heads import MeasuredHead, turn_deg
+from boltsight.reference.heads import MeasuredHead, chance_of_one_angle, one_angle_within, turn_deg
 from boltsight.reference.places import Places
 from boltsight.reference.transform import Transform, rotation_by
 
@@ -22,8 +22,6 @@ class _Matching:
     #: Two widths of one bolt agree within this many mm, or this share. The next size differs by more.
     same_width_mm: float = 2.5
     same_width_share: float = 0.15
-    #: Two angles of one unturned bolt agree within this many degrees, or within three standard deviations.
-    same_angle_deg: float = 4.0
     #: An angle that is less sure than this would agree with half of all others.
     telling_sigma_deg: float = 4.0
     #: What a guess's own error may add to a turn.
@@ -115,7 +113,7 @@ def same_angle(known: MeasuredHead, found: MeasuredHead) -> bool | None:
 
 def chance_of_same_angle(known: MeasuredHead, found: MeasuredHead) -> float:
     """For two heads that have nothing to do with each other."""
-    return float(_angle_tolerance(np.hypot(known.angle_sigma, found.angle_sigma))) * known.shape.symmetry / 180
+    return chance_of_one_angle(float(np.hypot(known.angle_sigma, found.angle_sigma)), known.shape.symmetry)
 
 
 def _width(head: MeasuredHead) -> float:
@@ -128,7 +126,7 @@ def _alike(width: np.ndarray | float, other: np.ndarray | float, cosine: np.ndar
 
 
 def _angle_tolerance(sigma: np.ndarray) -> np.ndarray:
-    return np.where(sigma > _MATCHING.telling_sigma_deg, np.nan, np.maximum(_MATCHING.same_angle_deg, 3 * sigma))
+    return np.where(sigma > _MATCHING.telling_sigma_deg, np.nan, one_angle_within(sigma))
 
 
 def _slack(arm: np.ndarray) -> np.ndarray:

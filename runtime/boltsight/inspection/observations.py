@@ -10,7 +10,7 @@ import numpy as np
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.inspection.placed import PlacedScan
-from boltsight.inspection.verdicts import doubted, is_creeping, specimen_doubts, unseen
+from boltsight.inspection.verdicts import doubted, specimen_doubts, unseen
 from boltsight.reference import Reference
 from boltsight.reference.heads import NO_POINTS, MeasuredHead
 from boltsight.reference.packed import Packed
@@ -36,7 +36,8 @@ class Observation:
     at_a_halt: bool = False
     #: In mm, between the scan's points.
     spacing: float = 0.0
-    #: Where the head is borrowed from the type: how this one differs from it.
+    #: Whether the head is borrowed from the type, and something is there; and how that differs, if it is like it.
+    is_new: bool = False
     against_type: Finding | None = None
 
     @property
@@ -113,19 +114,6 @@ class Inspection(Seen):
     #: Only where they were asked for.
     scans: Sequence[PlacedScan] = ()
     snapshots: Sequence[Snapshot] = ()
-
-    @property
-    def with_snapshots(self) -> "Inspection":
-        """Beside those of its changes: one of each bolt that can become a baseline, or may lead to an alarm."""
-        reference, snapshots = self.reference, list(self.snapshots)
-        for seen in (each for each in self.observations if len(each.patch)):
-            finding, bolt = seen.finding, reference.by_id.get(seen.finding.id)
-            if seen.against_type and not seen.at_a_halt and (head := seen.as_it_is):
-                snapshots.append(Snapshot.of(finding.id, BASELINE, head, reference, seen.spacing))
-            elif bolt is None or finding.verdict != "ok" or is_creeping(finding, bolt.limits, surely=False):
-                head = replace(seen.in_reference, patch=Packed.of(seen.patch))
-                snapshots.append(Snapshot.of(bolt.id if bolt else None, finding.verdict, head, reference, seen.spacing))
-        return replace(self, snapshots=snapshots)
 
     @property
     def without_patches(self) -> "Inspection":

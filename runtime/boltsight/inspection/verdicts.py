@@ -8,17 +8,20 @@ import numpy as np
 
 from boltsight.inspection.comparing import Lift, Lock, Reading
 from boltsight.reference import Limits, Reference
-from boltsight.reference.heads import MeasuredHead, within_a_flat
+from boltsight.reference.heads import MeasuredHead, chance_of_one_angle, one_angle_within, within_a_flat
 from boltsight.result import Cause, Finding, FindingSigma, Verdict
 
 
 @dataclass(frozen=True)
 class _Rules:
     #: A change counts when it is this many standard deviations. A train has thousands of bolts, so it is not 3.
-    significant: float = 4.0
-    #: `ok` has to rule out this many times the limit, by this many standard deviations.
-    ruled_out: float = 1.5
-    ruled_out_sigmas: float = 2.0
+    significant: float = 4.5
+    #: `ok` has to rule out a turn and a lift of so many times their limits. The margin is so many standard deviations,
+    #: and this share of the limit for the rare errors that no sigma shows.
+    turn_ruled_out: float = 1.25
+    lift_ruled_out: float = 1.5
+    ruled_out_sigmas: float = 1.8
+    ruled_out_share: float = 0.275
     #: A lift is that of whole flats where it is within so many standard deviations of it, and this share more.
     flat_sigmas: float = 2.0
     flat_slack: float = 0.04
@@ -31,9 +34,6 @@ class _Rules:
 
 @dataclass(frozen=True)
 class _Specimens:
-    #: A head stands at another angle beyond this, and beyond so many standard deviations.
-    turned_deg: float = 4.0
-    turned_sigmas: float = 3.0
     #: It may be another specimen where more than half have turned, and at least so many. On a long part that is also
     #: asked of each so many neighbours, as one car may have been exchanged.
     least_turned: int = 4
@@ -102,11 +102,12 @@ def judge(
     if lock == "gone":
         return Judgement("unlocked", "its locking wire or split pin is gone", turn, lift)
     checks = [("turn", turn, limits.turn_deg, "°"), ("lift", lift, limits.lift_mm, " mm")]
+    ruled_out = {"turn": _RULES.turn_ruled_out, "lift": _RULES.lift_ruled_out}
     checks = [check for check in checks if check[2] != "off"]
     for name, reading, limit, unit in checks:
         if reading is None:
             doubts.append(f"its {name} could not be measured")
-        elif not _rules_out(reading, float(limit)):
+        elif not _rules_out(reading, float(limit), ruled_out[name]):
             doubts.append(f"its {name}, {_quoted(reading, unit)}, is too uncertain for a limit of {limit:g}{unit}")
     if doubts:
         return Judgement("unseen", f"it is there, but {' and '.join(doubts)}", turn, lift, "imprecise")
@@ -183,7 +184,7 @@ def angle_evidence(finding: Finding, head: MeasuredHead) -> float:
     if finding.turn_deg is None:
         return 0.0
     turn = replace(_turn_of(finding), value=float(within_a_flat(finding.turn_deg, head.symmetry)))
-    chance = min(_SPECIMENS.unturned, _tolerance(turn) * head.symmetry / 180)
+    chance = min(_SPECIMENS.unturned, chance_of_one_angle(turn.sigma, head.symmetry))
     return math.log((1 - _SPECIMENS.unturned) / (1 - chance) if _has_turned(turn) else _SPECIMENS.unturned / chance)
 
 
@@ -194,21 +195,17 @@ def is_creeping(finding: Finding, limits: Limits, *, surely: bool = True) -> boo
     return any(_exceeds(Reading(each.value, each.sigma * surely), CREEPING_SHARE * limit) for each, limit in pairs)
 
 
-def _tolerance(turn: Reading) -> float:
-    return max(_SPECIMENS.turned_deg, _SPECIMENS.turned_sigmas * turn.sigma)
-
-
 def _has_turned(turn: Reading) -> bool:
-    return abs(turn.value) > _tolerance(turn)
+    return bool(abs(turn.value) > one_angle_within(turn.sigma))
 
 
 def _turn_of(finding: Finding) -> Reading:
     return Reading(finding.turn_deg or 0, finding.sigma.turn_deg or 0)
 
 
-def _rules_out(reading: Reading, limit: float) -> bool:
-    at_most = abs(reading.value) + _RULES.ruled_out_sigmas * reading.sigma
-    return abs(reading.value) <= limit and at_most <= _RULES.ruled_out * limit
+def _rules_out(reading: Reading, limit: float, times: float) -> bool:
+    margin = math.hypot(_RULES.ruled_out_sigmas * reading.sigma, _RULES.ruled_out_share * limit)
+    return abs(reading.value) <= min(limit, times * limit - margin)
 
 
 def _changes(turn: Reading | None, told_by: str, lifts: Lift, limits: Limits) -> list[str]:

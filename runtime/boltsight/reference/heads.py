@@ -140,6 +140,16 @@ def turn_deg(before: np.ndarray, after: np.ndarray, axis: np.ndarray, symmetry: 
     return within_a_flat(np.degrees(angle), symmetry)
 
 
+def one_angle_within(sigma: np.ndarray | float) -> np.ndarray:
+    """In degrees: how far two angles of a head that has not turned may differ."""
+    return np.maximum(4.0, 3 * sigma)
+
+
+def chance_of_one_angle(sigma: float, symmetry: int) -> float:
+    """That two heads which have nothing to do with each other agree so well."""
+    return float(one_angle_within(sigma)) * symmetry / 180
+
+
 def within_a_flat(degrees: np.ndarray | float, symmetry: np.ndarray | int) -> np.ndarray:
     """The smallest turn that looks the same: for a hexagon, in [-30, 30)."""
     half = 180 / symmetry

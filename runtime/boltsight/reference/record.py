@@ -60,6 +60,8 @@ class Expected:
     #: of its own, the distance between the points of the scan that it is from.
     borrowed: bool = False
     spacing: float | None = None
+    #: Whether somebody has accepted it as it is now, with or without the lock that its type has.
+    accepted: bool = False
 
     @property
     def lack(self) -> str | None:

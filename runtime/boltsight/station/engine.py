@@ -14,6 +14,7 @@ from boltsight.inspection import Inspector, load_reference
 from boltsight.inspection.alignment import Misfit
 from boltsight.inspection.rehearsal import rehearse
 from boltsight.inspection.searched import Poses
+from boltsight.inspection.snapshots import with_snapshots
 from boltsight.pipeline import Pipeline, PreparedFrame, timed
 from boltsight.reference import Reference
 from boltsight.result import Result
@@ -114,7 +115,7 @@ def _inspect(
     inspector: Inspector, prepared: PreparedFrame, result: Result, turn: AbstractContextManager[None]
 ) -> Examined:
     try:
-        inspection = inspector.inspect(prepared, result, turn).with_snapshots
+        inspection = with_snapshots(inspector.inspect(prepared, result, turn), inspector.pipeline)
     except InputError as error:
         return Examined(replace(result, status="error", error=str(error)), misfit=isinstance(error, Misfit))
     if not (inspection.placed or inspection.observations):

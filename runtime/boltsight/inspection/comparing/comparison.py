@@ -11,7 +11,7 @@ from boltsight.inspection.comparing import reliefs
 from boltsight.inspection.comparing.lifts import FaceLevel, Reading, level_of, over, seat_of
 from boltsight.inspection.comparing.locks import Lock, lock_of
 from boltsight.inspection.comparing.marks import flats_turned
-from boltsight.inspection.comparing.reliefs import TURN, X, Y, Z, median
+from boltsight.inspection.comparing.reliefs import STRETCH, TURN, X, Y, Z, median
 from boltsight.inspection.comparing.seats import head_is_gone, seat_is_empty, shows_hole_or_stud
 from boltsight.inspection.comparing.template import Template, frame_of, in_frame, reach_of, some, template_of, thinned
 from boltsight.inspection.comparing.turns import likeliest_turn
@@ -99,6 +99,8 @@ class Comparison:
     flats: int | None = None
     lift: Lift = Lift()
     lock: Lock | None = None
+    #: By what share the scan had to be drawn out along y, to fit.
+    stretch: float = 0.0
 
 
 def compare(head: MeasuredHead, stored_spacing: float, offsets: np.ndarray, spacing: float) -> Comparison:
@@ -117,7 +119,9 @@ def compare(head: MeasuredHead, stored_spacing: float, offsets: np.ndarray, spac
         return Comparison(
             "empty" if shows_hole_or_stud(levelled, head.radius) else "bare", geometry.transform(levelled, back)
         )
-    return replace(found.measure() or Comparison("obscured"), offsets=geometry.transform(found.scan, back))
+    measured = found.measure() or Comparison("obscured")
+    stretch = (1 + pose[STRETCH]) * (1 + measured.stretch) - 1
+    return replace(measured, offsets=geometry.transform(found.scan, back), stretch=float(stretch))
 
 
 def _place(template: Template, scan: np.ndarray) -> np.ndarray:
@@ -159,7 +163,8 @@ class _Head:
         ripple = seat.ripple if seat else top.noise**2 / 4
         lift = Lift(seat.lift_of(top) if seat else None, over(top, stud, ripple) if stud else None)
         flats = flats_turned(template, on_head - np.array([0, 0, top.level], np.float32), pose[TURN]) if turn else None
-        return Comparison("there", turn=turn, flats=flats, lift=lift, lock=lock_of(template, self.scan, self._spacing))
+        lock = lock_of(template, self.scan, self._spacing)
+        return Comparison("there", turn=turn, flats=flats, lift=lift, lock=lock, stretch=float(pose[STRETCH]))
 
     def _fit(self, points: np.ndarray, lift: float) -> tuple[np.ndarray, Reading | None]:
         """First on a blunt image, which reaches a head that the shadows have put a little out of place."""

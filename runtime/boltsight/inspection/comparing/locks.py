@@ -10,7 +10,8 @@ from boltsight import geometry
 from boltsight.bolts.tops import distances_from_axis
 from boltsight.inspection.comparing import reliefs
 from boltsight.inspection.comparing.reliefs import median
-from boltsight.inspection.comparing.template import KEPT_TEMPLATES, Template
+from boltsight.inspection.comparing.template import KEPT_TEMPLATES, Template, template_of
+from boltsight.reference.heads import MeasuredHead
 
 Lock = Literal["there", "gone", "hidden"]
 
@@ -47,44 +48,90 @@ class _Rules:
     gone_share: float = 0.7
     #: What lies this many mm over it hides it.
     covered_mm: float = 4.0
+    most_slack_mm: float = 1.5
+    #: A wire that begins within this of the head is its own.
+    attached_mm: float = 1.5
+    #: A strip is blank where it lies this near to a wire's place, and is wider than so many rows and mm.
+    strip_mm: float = 1.5
+    blank_rows: float = 1.6
+    blank_mm: float = 1.1
 
 
 _RULES = _Rules()
+# In cells. A thin wire across the travel is missed by a scan that lies a row or two out.
+_ALONG = np.array([(0, y, 0) for y in (0, -1, 1, -2, 2)], float)
+_UNMOVED = _ALONG[:1]
 _AROUND = np.array([(np.cos(turn), np.sin(turn), 0) for turn in np.arange(12) * np.pi / 6])
+
+
+def has_lock(head: MeasuredHead, spacing: float) -> bool:
+    """Whether its stored points show one."""
+    return bool(_pieces(template_of(head, spacing)))
 
 
 def lock_of(template: Template, scan: np.ndarray, spacing: float) -> Lock | None:
     """None where it never had one. `scan` is laid on the template."""
-    least_rise = max(_RULES.rise_mm, _RULES.rise * template.radius, _RULES.rise_sigmas * template.noise)
-    if not (pieces := _pieces(template, least_rise)):
+    if not (pieces := _pieces(template)):
         return None
-    tops, states = reliefs.tops_of(scan, template.lock_reach, template.top_cell), set[Lock]()
+    least_rise = _least_rise(template)
+    tops = reliefs.tops_of(scan, template.lock_reach, template.top_cell)
+    if template.head.kind == "castle_nut":  # its eye and its legs come and go together
+        return _state(np.concatenate([piece for piece, _ in pieces]), tops, _slack(pieces, least_rise), _UNMOVED)
+    states, attached = list[Lock](), list[Lock]()
     for piece, rise in pieces:
-        own, near = (reliefs.heights_at(each, tops.cell_mm, piece, np.zeros((1, 3)))[0] for each in tops[:2])
-        # A point whose own cell is low and a neighbour's high says nothing: that may be the lock, the head or a stray.
-        slack, over = max(0.7 * least_rise, rise / 2), own - piece[:, 2]
-        there = np.count_nonzero((over > -slack) & (over < _RULES.covered_mm))
-        gone = np.count_nonzero((own > -np.inf) & (near - piece[:, 2] <= -slack))
-        if there + gone < max(_RULES.least_points / 2, _RULES.seen_share * len(piece)):
-            states.add("hidden")
-        elif gone <= _RULES.gone_share * (there + gone):
-            states.add("there")
-        else:
-            # A faster pass has only its rows farther apart, and a thin wire can lie between two.
-            is_thick = _thickness(piece, template.spacing) > spacing**2 / template.spacing
-            states.add("gone" if is_thick else "hidden")
+        state = _state(piece, tops, slack := _slack([(piece, rise)], least_rise), _ALONG * tops.cell_mm)
+        # A faster pass has only its rows farther apart.
+        if state == "gone" and _could_hide(
+            piece, scan[scan[:, 2] < piece[:, 2].min() - slack], spacing**2 / template.spacing
+        ):
+            state = "hidden"
+        states.append(state)
+        attached += [state] * bool(distances_from_axis(piece).min() < template.reach + _RULES.attached_mm)
+    # Beside a wire that runs up to the head, a piece that lies apart was a glint.
+    states = attached or states
     return "gone" if "gone" in states else "there" if "there" in states else "hidden"
 
 
-def _thickness(piece: np.ndarray, spacing: float) -> float:
-    """Along the travel, at least."""
-    columns = np.floor(piece[:, 0] / (2 * spacing))
-    return float(np.median([np.ptp(piece[columns == each, 1]) for each in np.unique(columns)]))
+def _least_rise(template: Template) -> float:
+    return max(_RULES.rise_mm, _RULES.rise * template.radius, _RULES.rise_sigmas * template.noise)
+
+
+def _slack(pieces: list[tuple[np.ndarray, float]], least_rise: float) -> float:
+    """How much lower a scan may show it. The shoulder of a nut lies not far under its pin."""
+    return max(0.7 * least_rise, min(_RULES.most_slack_mm, *(rise / 2 for _, rise in pieces)))
+
+
+def _state(piece: np.ndarray, tops: reliefs.Tops, slack: float, moves: np.ndarray) -> Lock:
+    """It is there if it is at any of the `moves`. The first of them is none."""
+    over, near = (reliefs.heights_at(each, tops.cell_mm, piece, moves) - piece[:, 2] for each in tops[:2])
+    # A point whose own cell is low and a neighbour's high says nothing: that may be the lock, the head or a stray.
+    there = np.count_nonzero((over > -slack) & (over < _RULES.covered_mm), axis=1).max()
+    gone = np.count_nonzero((over[0] > -np.inf) & (near[0] <= -slack))
+    if there + gone < max(_RULES.least_points / 2, _RULES.seen_share * len(piece)):
+        return "hidden"
+    return "there" if gone <= _RULES.gone_share * (there + gone) else "gone"
+
+
+def _could_hide(wire: np.ndarray, under: np.ndarray, row_mm: float) -> bool:
+    """A thin one can lie between two rows. One that gave no return leaves a blank strip in what lies under it."""
+    middle = wire[:, :2].mean(axis=0)
+    across, along = np.linalg.eigh(np.cov(wire[:, :2].T))[1].T
+    (own_across, own_along), (aside, on) = (
+        ((each[:, :2] - middle) @ np.array([across, along]).T).T for each in (wire, under)
+    )
+    row_mm *= abs(across[1])
+    if np.ptp(np.quantile(own_across, (0.1, 0.9))) < row_mm:
+        return True
+    reach = _RULES.strip_mm
+    places = np.sort(aside[(own_along.min() < on) & (on < own_along.max()) & (abs(aside) < 3 * reach)])
+    gaps = np.diff(edges := np.r_[-3 * reach, places, 3 * reach])[(edges[1:] > -reach) & (edges[:-1] < reach)]
+    return bool(gaps.max() > max(_RULES.blank_rows * row_mm, _RULES.blank_mm))
 
 
 @lru_cache(maxsize=KEPT_TEMPLATES)
-def _pieces(template: Template, least_rise: float) -> list[tuple[np.ndarray, float]]:
+def _pieces(template: Template) -> list[tuple[np.ndarray, float]]:
     """The points of each, and how far they stand out."""
+    least_rise = _least_rise(template)
     points, rises = (each[template.rises > least_rise] for each in (template.points, template.rises))
     if len(points) < _RULES.least_points:
         return []

@@ -56,8 +56,14 @@ class _Evidence:
     slack: float = 8000.0
     unit: float = 15_000.0
     most_a_block: float = 3.0
+    #: A thing that has come or gone counts so much, up to a limit for one look. Laid mirrored, each cover is two.
+    a_change: float = 1.0
+    most_changes: float = 4.0
     #: The chance that its angles say nothing, as on another specimen.
     other_specimen: float = 0.2
+    #: After a halt, its place is sought again where its angles say less than the first, until they say the second.
+    astray: float = -2.0
+    confirmed: float = 3.0
 
 
 _PIECES, _EVIDENCE = _Pieces(), _Evidence()
@@ -87,9 +93,13 @@ class _Track:
     #: The band of `way` that the next piece begins with, and whether its y was declared to rise or to fall.
     band: int = 0
     heading: int = 1
+    #: Amid mirrored shapes, it may have gone on from a halt the wrong way, and still fit.
+    has_halted: bool = False
+    #: Whether it was found in this piece. The end of a unit may fit an equal one better than its own.
+    is_new: bool = True
 
     def go_on(self, piece: Piece, heading: int, jumped: bool) -> None:
-        way, band = self.way, self.band
+        way, band, self.is_new = self.way, self.band, False
         jump = heading * (piece.bands.numbers[0] + 0.5) - self.heading * (way.piece.bands.numbers[band] + 0.5)
         y = way.ys[band] + self.heading * float(np.median(way.speeds)) * jump
         spread = way.spread_at(band) + int(_PIECES.jump_spread * abs(jump)) + _PIECES.least_jump_spread * jumped
@@ -173,19 +183,27 @@ class Follower:
         for track in self._tracks:
             track.go_on(piece, self._heading, self._jumped)
         holding = [track for track in self._tracks if track.way.may_hold]
-        if not holding or (piece.has_detail and not any(t.way.is_sure and not t.way.halts for t in holding)):
-            self._seek(piece, holding)
+        sure = [track for track in holding if track.way.is_sure and not self._is_astray(track)]
+        if not holding or (piece.has_detail and all(track.way.halts for track in sure)):
+            self._seek(piece, holding, [track for track in holding if track.way.is_sure and track not in sure])
         self._jumped = False
         return bool(self._tracks)
 
-    def _seek(self, piece: Piece, holding: Sequence[_Track]) -> None:
+    def _is_astray(self, track: _Track) -> bool:
+        if not track.has_halted or track.way.halts:
+            return False
+        evidence = self._glance_at(track)
+        track.has_halted = evidence < _EVIDENCE.confirmed
+        return evidence < _EVIDENCE.astray
+
+    def _seek(self, piece: Piece, holding: Sequence[_Track], astray: Sequence[_Track]) -> None:
         """New places join those that still fit. From a halt amid mirrored shapes, a vehicle may go on either way."""
         ways = piece.seek(self._strips) if piece.has_detail else []
         ways = ways if ways and self._is_upright(max(ways, key=lambda way: way.correlation)) else []
         forks = [(track, way) for track in self._tracks for way in ways if way.begins_like(track.way)]
         holding = [track for track in holding if track.way.shows_its_place or not ways]
         holding += [replace(track, way=way, held=list(track.held)) for track, way in forks]
-        ways = [] if any(track.way.is_sure for track in holding) else ways
+        ways = [] if not astray and any(track.way.is_sure for track in holding) else ways
         self._failures = 0 if ways or holding else self._failures + piece.has_detail
         if ways and not holding:
             self._adrift &= self._placed  # what had not been placed before is part of this piece
@@ -208,8 +226,10 @@ class Follower:
         # A place does not win by being the declared one before the angles have had their say.
         self._keep_the_likely(spare=self._trust)
         if len(self._tracks) > 1:
-            self._glance(piece)
-        leader = self._tracks[0].way
+            self._glance()
+        first = self._tracks[0]
+        on_trial = first.is_new and not is_last and self._glance_at(first) < _EVIDENCE.confirmed
+        leader = first.way
         kept = leader.worth_keeping
         to_the_end = np.append(abs(np.diff(leader.ys[kept]))[::-1].cumsum()[::-1], 0)
         lag = max(self._margin, min(_PIECES.longest_lag, to_the_end[kept >= leader.open_from].max(initial=0)))
@@ -218,28 +238,31 @@ class Follower:
             for placed in track.way.placed(range(self._done, len(piece.bands) if is_last else waits[0])):
                 low, high = np.maximum(np.add(placed.own, placed.first), 0).astype(int)
                 track.held.append((seen := self._look(placed) if len(self._tracks) > 1 else placed, slice(low, high)))
-                track.by_angles += seen.evidence if isinstance(seen, Inspection) else 0.0
+                if isinstance(seen, Inspection):
+                    track.by_angles += seen.evidence
+                    track.by_shape -= min(_EVIDENCE.a_change * len(seen.changes), _EVIDENCE.most_changes)
             track.band, track.heading = carried[0], self._heading
+            track.has_halted |= track.way.halts
         self._done = len(carried) - len(waits)
         leading = self._keep_the_likely()
         self._placed |= leading.way.shows_its_place
         self._sure |= {leading.way.is_sure} if piece.has_detail else set()
         self._adrift |= piece.has_detail and not leading.way.shows_its_place
-        if len(self._tracks) == 1:
+        if len(self._tracks) == 1 and not on_trial:
             for seen, rows in leading.held:
                 self._unseen[:: 1 if leading.way.strip is self._strips[0] else -1][rows] = False
                 self._decided.append(seen)
             leading.held = []
         return np.asarray(carried)
 
-    def _glance(self, piece: Piece) -> None:
+    def _glance(self) -> None:
         """A few heads' angles rule out most of a train's equal units, for much less than a whole look."""
-        merits = []
-        for track in self._tracks:
-            sweeps = track.way.placed(range(self._done, len(piece.bands)))
-            merits.append(replace(track, by_angles=track.by_angles + sum(map(self._evidence, sweeps))).merit)
+        merits = [replace(track, by_angles=track.by_angles + self._glance_at(track)).merit for track in self._tracks]
         least = max(merits) - _EVIDENCE.decisive
         self._tracks = [track for track, merit in zip(self._tracks, merits, strict=True) if merit > least]
+
+    def _glance_at(self, track: _Track) -> float:
+        return sum(map(self._evidence, track.way.placed(range(self._done, len(track.way.piece.bands)))))
 
     def _weigh_shapes(self, piece: Piece) -> None:
         starts = np.arange(self._done, len(piece.bands), _EVIDENCE.block)
