@@ -21,7 +21,7 @@ from boltsight.frame import Frame
 from boltsight.inspection import inspect, load_reference, make_reference
 from boltsight.reference import save_reference, storage
 from boltsight_training.simulator import pose
-from boltsight_training.vehicle_study import enrolled
+from boltsight_training.vehicle_study import commission, enrolled
 
 SOUND = vehicle()
 WORN, VERDICTS, CHANGES = worn(SOUND)
@@ -111,6 +111,14 @@ def test_a_first_unit_that_the_reference_lacks_is_not_taken_for_its_equal(pipeli
     findings = inspected(pipeline, made, roll(each, 1, lead_mm=300, backward=True)).all_findings
     said = Counter(finding.verdict for finding in findings)
     assert (said.keys() - {"unseen"}, said["ok"] > 40) == ({"ok"}, True)
+
+
+def test_a_new_vehicle_with_equal_ends_is_not_enrolled_the_wrong_way_round(pipeline):
+    (each, scanner, _), (_, _, first) = (commission(np.random.default_rng((4, 12)), sister) for sister in (0, 1))
+    rolled = roll(each, 1, scanner, speed=1.06, lead_mm=57, backward=True, turned=True)
+    _, (summary,) = enrolled(pipeline, make_reference(pipeline, [first.frame()], with_sites=False), [rolled.frame()])
+    causes = Counter(finding.cause for finding in summary.findings)
+    assert (list(summary.changes), causes["no_baseline"] > 120) == ([], True)
 
 
 def test_split_pins_are_told_under_glare_and_at_speed(pipeline):

@@ -134,7 +134,7 @@ class Follower:
         self._unseen = np.isfinite(strips[0].heights).any(axis=1)
         # How many of those have had their say.
         self._done = self._failures = 0
-        self._heading, self._trust, self._jumped = 1, 0.0, False
+        self._heading, self._trust, self._jumped, self._shows_most = 1, 0.0, False, False
         self._placed, self._adrift, self._sure = False, False, set[bool]()
 
     def feed(
@@ -153,8 +153,8 @@ class Follower:
             self._take(ends=True)
             self._bands, self._carried, self._done = joined([]), 0, 0
             self._heading, self._jumped, self._adrift = heading, True, False
-        shows_most = ends and 2 * len(bands) > len(self._unseen)
-        self._trust = _EVIDENCE.declared_surely if trusted or shows_most else _EVIDENCE.declared
+        self._shows_most = ends and 2 * len(bands) > len(self._unseen)
+        self._trust = _EVIDENCE.declared_surely if trusted or self._shows_most else _EVIDENCE.declared
         self._bands = self._bands.followed_by(bands)
         # A short part may have passed before a piece is full.
         is_short = len(self._unseen) < _PIECES.unplaced and len(self._bands) - self._carried <= _PIECES.bands
@@ -225,8 +225,10 @@ class Follower:
         self._weigh_shapes(piece)
         # A place does not win by being the declared one before the angles have had their say.
         self._keep_the_likely(spare=self._trust)
+        # Nor before the shapes have had theirs, where all of the pass is at hand.
+        spare = self._trust * (self._shows_most and not is_last)
         if len(self._tracks) > 1:
-            self._glance()
+            self._glance(spare)
         first = self._tracks[0]
         on_trial = first.is_new and not is_last and self._glance_at(first) < _EVIDENCE.confirmed
         leader = first.way
@@ -244,7 +246,7 @@ class Follower:
             track.band, track.heading = carried[0], self._heading
             track.has_halted |= track.way.halts
         self._done = len(carried) - len(waits)
-        leading = self._keep_the_likely()
+        leading = self._keep_the_likely(spare)
         self._placed |= leading.way.shows_its_place
         self._sure |= {leading.way.is_sure} if piece.has_detail else set()
         self._adrift |= piece.has_detail and not leading.way.shows_its_place
@@ -255,10 +257,10 @@ class Follower:
             leading.held = []
         return np.asarray(carried)
 
-    def _glance(self) -> None:
+    def _glance(self, spare: float) -> None:
         """A few heads' angles rule out most of a train's equal units, for much less than a whole look."""
         merits = [replace(track, by_angles=track.by_angles + self._glance_at(track)).merit for track in self._tracks]
-        least = max(merits) - _EVIDENCE.decisive
+        least = max(merits) - _EVIDENCE.decisive - spare
         self._tracks = [track for track, merit in zip(self._tracks, merits, strict=True) if merit > least]
 
     def _glance_at(self, track: _Track) -> float:
