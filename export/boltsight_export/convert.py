@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -18,7 +18,7 @@ from boltsight.errors import InputError
 from boltsight.inference import Graph, Metadata
 from boltsight.inference.graph import disagreement
 from boltsight.inference.metadata import KEY, PART_PREFIX
-from boltsight.inference.session import open_session
+from boltsight.inference.session import UP_TO, open_session
 from boltsight_export.operators import OPSET, check_operators
 from boltsight_training.bolts.job import NetworkSection
 from boltsight_training.checkpoint import PARTS, WEIGHT_PREFIX, Checkpoint
@@ -121,7 +121,10 @@ def _trace(
     weights = {prefix + name: tensor.clone() for name, tensor in network.state_dict().items()}
     # A batch of 1 would be traced as a constant.
     tensors = [example[[0, -1]] for example in examples.values()]
+    free: tuple[str, ...] = getattr(network, "free_axes", ())
+    lengths = {-1 - i: cast(int, network.grain) * torch.export.Dim(name, min=2) for i, name in enumerate(free[::-1])}
     batch = torch.export.Dim("batch")
+    shapes = [{0: batch} | {tensor.ndim + axis: length for axis, length in lengths.items()} for tensor in tensors]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
@@ -129,7 +132,7 @@ def _trace(
             ([*tensors, *weights.values()],),
             input_names=[*examples, *weights],
             output_names=list(outputs),
-            dynamic_shapes=([{0: batch}] * len(tensors) + [{}] * len(weights),),
+            dynamic_shapes=(shapes + [{}] * len(weights),),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
@@ -139,9 +142,13 @@ def _trace(
     graph = model.graph
     del graph.input[len(tensors) :]
     _add_weights(graph, weights)
-    for port in graph.output:
-        for dimension, size in zip(port.type.tensor_type.shape.dim[1:], outputs[port.name][1:], strict=True):
+    for port in (*graph.input, *graph.output):
+        dimensions = port.type.tensor_type.shape.dim[1:]
+        shape = outputs[port.name] if port.name in outputs else examples[port.name].shape
+        for dimension, size in zip(dimensions, shape[1:], strict=True):
             dimension.dim_value = size
+        for dimension, name in zip(dimensions[::-1], free[::-1], strict=False):
+            dimension.dim_param = f"{name}{UP_TO}{dimension.dim_value}"
     # The exporter notes stack traces, with this machine's paths, on all of these.
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         del part.metadata_props[:]

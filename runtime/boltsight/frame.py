@@ -1,5 +1,6 @@
 """One scan, as it was read from a file or a message."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ Vector = tuple[float, float, float]
 
 MM_PER_UNIT: Mapping[str, float] = {"mm": 1.0, "m": 1000.0}
 MAX_POINTS = 50_000_000
+NO_POINTS = np.empty((0, 3), np.float32)
 UNKNOWN_UNITS = "the units are not known: pass --units mm or --units m, or send units in the header"
 
 
@@ -35,6 +37,21 @@ class Frame:
         return Tags.of(self.header)
 
     @property
+    def count(self) -> int:
+        """Of its points, invalid ones included."""
+        return math.prod(self.points.shape[:-1])
+
+    @property
+    def held_bytes(self) -> int:
+        """Its points may be three columns of a wider message, all of which they keep alive."""
+        return max(self.points.nbytes, len(self.points) * self.points.strides[0])
+
+    @property
+    def with_points(self) -> "Frame":
+        """Itself, unless its points are still to be worked out."""
+        return self
+
+    @property
     def without_points(self) -> "Frame":
         """All that is needed to account for it."""
-        return replace(self, points=np.empty((0, 3), np.float32))
+        return replace(self, points=NO_POINTS)

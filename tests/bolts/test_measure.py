@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from boltsight.bolts.cells import gather, sort_into_cells
 from boltsight.bolts.faces import fit_face
 from boltsight.bolts.identify import Identity
 from boltsight.bolts.measure import fit_head
@@ -18,22 +17,16 @@ def sheet(x_pitch, y_pitch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_ball_holds_what_brute_force_finds(seed):
+def test_a_column_holds_what_brute_force_finds(seed):
     rng = np.random.default_rng(seed)
-    points = np.vstack([rng.normal(0, 20, (2000, 3)), [[1e9, 0, 0]], np.zeros((5, 3))]).astype(np.float32)
-    cells, found = sort_into_cells(points, 7), np.empty(len(points) + 8, np.int32)
-    for center, radius in zip(rng.normal(0, 20, (20, 3)), rng.uniform(1, 30, 20), strict=True):
-        got = cells.indices[found[: gather(cells, *center, radius, found)]]
-        assert sorted(got) == np.flatnonzero(np.linalg.norm(points - center, axis=1) <= radius).tolist()
-
-
-def test_a_column_holds_what_brute_force_finds():
-    points = np.random.default_rng(0).uniform(-30, 30, (20_000, 3)).astype(np.float32)
-    pose = Pose(np.array([3.0, -2, 1]), np.array([2, 3, 6]) / 7, 5.0)
-    indices, local = Survey(points).column(pose, 2, 1, 3)
-    x, y, z = pose.to_local(points).T
-    assert sorted(indices) == np.flatnonzero((np.hypot(x, y) < 10) & (z > -5) & (z < 15)).tolist()
-    np.testing.assert_allclose(local, pose.to_local(points[indices]), atol=1e-4)
+    points = np.vstack([rng.normal(0, 30, (20_000, 3)) * rng.uniform(1, 3, 3), [[1e9, 0, 0]], np.zeros((5, 3))])
+    survey = Survey(points := points.astype(np.float32))
+    for center, axis, radius in zip(*rng.normal(0, 30, (2, 20, 3)), rng.uniform(1, 20, 20), strict=True):
+        pose = Pose(center, axis / np.linalg.norm(axis), radius)
+        indices, local = survey.column(pose, 2, 1, 3)
+        x, y, z = pose.to_local(points).T / radius
+        assert sorted(indices) == np.flatnonzero((np.hypot(x, y) < 2) & (z > -1) & (z < 3)).tolist()
+        np.testing.assert_allclose(local, pose.to_local(points[indices]), atol=1e-4)
 
 
 @pytest.mark.parametrize(("pitches", "expected"), [((0.3, 0.3), 0.3), ((0.5, 0.8), 0.63), ((3, 3), 3), ((0.2, 4), 4)])

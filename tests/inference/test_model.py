@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,13 +11,16 @@ import onnx
 import pytest
 from onnx import parser
 
+from boltsight import Pipeline
 from boltsight.errors import InputError
 from boltsight.inference import Backend, Metadata, Model, gpu, shipped_model
+from boltsight.inference.batching import Batcher
 from boltsight.inference.driver import Card
 from boltsight.inference.graph import disagreement
 from boltsight.inference.model import part_graphs
 from boltsight.inference.session import open_session
 from boltsight.threads import parallel_map
+from boltsight_training.simulator import Scanner, random_part, scan
 
 GRAPH = """
 <ir_version: 10, opset_import: ["" : 18]>
@@ -121,7 +125,7 @@ def test_metadata_comes_back(path):
         (None, "has no boltsight metadata"),
         ("{", "damaged"),
         ('{"format": 1}', "damaged"),
-        (json.dumps({"format": 3}), "format 3 is newer"),
+        (json.dumps({"format": 4}), "format 4 is newer"),
         (Metadata("bolts", (), {}).to_json(), "is a model for bolts, not for objects"),
     ],
 )
@@ -214,3 +218,47 @@ def test_tensorrt_engines_are_kept_apart_by_model_gpu_and_precision(tmp_path):
     assert {folder.parent for folder in folders} == {tmp_path / "tensorrt"}
     options = gpu.tensorrt_options(batch(0), False, tmp_path)
     assert options["trt_profile_max_shapes"] == "points:32x5x3,indices:32x5"
+
+
+def test_callers_that_wait_for_the_device_share_its_next_batch():
+    busy, free, counts = threading.Event(), threading.Event(), []
+
+    def device(inputs, count):
+        counts.append(count)
+        busy.set()
+        assert free.wait(10)
+        return {"doubled": 2 * inputs["given"]}
+
+    batcher = Batcher(device)
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(batcher, {"given": np.array([9])}, 1)]
+        assert busy.wait(10)
+        calls += [pool.submit(batcher, {"given": np.full(count, count)}, count) for count in (1, 2, 3)]
+        while len(batcher._waiting) < 3:
+            time.sleep(0.001)
+        free.set()
+    assert [call.result()["doubled"].tolist() for call in calls] == [[18], [2], [4, 4], [6, 6, 6]]
+    assert counts == [1, 6]
+
+
+def test_a_failed_batch_leaves_the_device_free():
+    batcher = Batcher(lambda inputs, count: {"first": inputs["given"][:, 0]})
+    with pytest.raises(IndexError):
+        batcher({"given": np.zeros(1)}, 1)
+    assert batcher({"given": np.ones((1, 2))}, 1)["first"] == [1]
+
+
+def test_frames_that_share_a_devices_batches_give_the_bolts_that_each_gives_on_the_cpu(monkeypatch):
+    """The device is the CPU behind a GPU's fixed shapes, padded batches and bound buffers."""
+    parts = [random_part(np.random.default_rng(seed), "cover", "hex_head", "M12") for seed in range(3)]
+    frames = [scan(part, Scanner(pitch=(0.5, 0.6)), np.random.default_rng(0)).points for part in parts]
+    on_cpu = Pipeline("bolts", device="cpu")
+    monkeypatch.setattr("boltsight.inference.graph.open_gpu_session", lambda graph, *_: open_session(graph))
+    monkeypatch.setattr("boltsight.inference.graph.BoundRunner", lambda session: gpu.BoundRunner(session, "cpu"))
+    batched = Pipeline("bolts", device="cuda")
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda points: batched.detect(points, "mm"), frames))
+    for points, result in zip(frames, results, strict=True):
+        got, want = (np.array([bolt.center for bolt in each.bolts]) for each in (result, on_cpu.detect(points, "mm")))
+        assert len(got) == len(want) > 3
+        assert np.linalg.norm(got[:, None] - want, axis=2).min(axis=0).max() < 0.05

@@ -1,6 +1,5 @@
 """From a cloud to its bolts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +7,9 @@ import numpy as np
 
 from boltsight.bolts import format1
 from boltsight.bolts.crops import Preprocessing
-from boltsight.bolts.finder import Finder, covers, settings_from
-from boltsight.bolts.identify import Identity
+from boltsight.bolts.finder import Finder, settings_from
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.proposals import covers
 from boltsight.bolts.segment import Segmenter
 from boltsight.bolts.sightings import Sighting, sight
 from boltsight.bolts.survey import Survey
@@ -19,7 +18,6 @@ from boltsight.errors import InputError, NotSearched
 from boltsight.fasteners import SIZES
 from boltsight.inference import Backend, Model
 from boltsight.result import Bolt
-from boltsight.threads import parallel_map
 
 #: A head is found reliably where this many points span its width.
 POINTS_ACROSS = 10
@@ -27,8 +25,6 @@ POINTS_ACROSS = 10
 _FEWEST_POINTS = 200
 # Training shows no head with fewer points across, so nothing that the networks say of one counts.
 _LEAST_ACROSS = 7.5
-# So many crops are held at once.
-_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ class BoltDetector:
         """`survey` is the cloud's, from `survey_of`."""
         survey = _searchable(cloud, survey)
         identities = self._finder.find(survey, cloud.viewpoint, doubting=not self._segmenter.judges)
-        sightings = self._sight(survey, identities)
+        sightings = self._segmenter.look(survey, identities, sight)
         found = [
             each for each in sightings if each.logit > 0 and 2 * each.pose.radius >= _LEAST_ACROSS * each.head.top.pitch
         ]
@@ -79,7 +75,8 @@ class BoltDetector:
         Only the points about the pose are looked at, so the cost does not grow with the frame.
         """
         identities = self._finder.identifier.identify(survey, [pose], doubting=doubting)
-        for sighting in self._sight(survey, [each for each in identities if covers([pose], each.pose)]):
+        near = [each for each in identities if covers(pose, each.pose)]
+        for sighting in self._segmenter.look(survey, near, sight):
             if sighting.logit > 0 or (sighting.head.outline and not doubting):
                 return sighting.to_bolt(cloud, *_share_points([sighting]))
         return None
@@ -91,15 +88,12 @@ class BoltDetector:
         for network in (self.model, *self._searching.parts.values()):
             network.warm_up()
         out = np.hypot(x, y)
+        _ = Survey(np.tile(np.column_stack([x, y, out]), (2, 1)).astype(np.float32)).relief  # as in a large frame
         for heights in (14 * (across < 12) + 6 * (out < 8), 14 * (out < 12) - 8 * (across < 7)):
             cloud = admit(np.column_stack([x, y, 1 + heights]), "mm")
             survey = Survey(cloud.points)
             self.detect(cloud, survey)
             self.measure(cloud, survey, Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0))
-
-    def _sight(self, survey: Survey, identities: Sequence[Identity]) -> list[Sighting]:
-        batches = (identities[start : start + _BATCH] for start in range(0, len(identities), _BATCH))
-        return [each for batch in batches for each in parallel_map(sight, self._segmenter.look(survey, batch))]
 
 
 def survey_of(cloud: Cloud) -> Survey | None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
 
 from boltsight.bolts.identify import Identifier, IdentifySettings, Identity
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.proposals import Proposals, covered, first_in_each_place
 from boltsight.bolts.search import Search, SearchSettings
 from boltsight.bolts.survey import Survey
 from boltsight.errors import InputError
@@ -15,11 +17,14 @@ from boltsight.inference import Model
 
 Settings = TypeVar("Settings")
 
-# In radii: how far beside and along its axis a fastener's flats, stud and recess reach.
-_BESIDE, _ALONG = 1.25, 4.0
 # Neighbouring sizes differ by more than this share.
 _SAME_WIDTH = 0.06
 _SURE_LOGIT = 1.0
+# Over this logit, a second proposal for a fastener has nothing to add.
+_SETTLED_LOGIT = 3.0
+# A proposal whose logit is within this of the least is mostly clutter. It gets a look only where the frame may have a
+# fastener of about its width: within this logarithmic ratio, as the search is rough.
+_WEAK, _PROPOSED_WIDTH = 1.0, 0.25
 
 
 class Finder:
@@ -27,16 +32,32 @@ class Finder:
         entries, classes = model.metadata.preprocessing, model.metadata.classes
         if set(model.parts) != {"search", "identify"} or classes[0] != "none":
             raise InputError(f"{model.path}: lacks the search of a bolt model of format 2")
-        self.search = Search(model.parts["search"], settings_from(SearchSettings, entries.get("search", {}), model))
+        searching = settings_from(SearchSettings, entries.get("search", {}), model)
+        self.search, self._weak_logit = Search(model.parts["search"], searching), searching.least_logit + _WEAK
         settings = settings_from(IdentifySettings, entries.get("identify", {}), model)
         self.identifier, self._kin = Identifier(model.parts["identify"], classes, settings), settings.kin
 
     def find(self, survey: Survey, viewpoint: np.ndarray | None, *, doubting: bool = True) -> list[Identity]:
         """One for each place. Unless `doubting`, also those that the identifying network turns down."""
         proposals = self.search.propose(survey, viewpoint)
-        found = self.identifier.identify(survey, [each.pose for each in proposals], doubting=doubting)
+        found = (
+            self._sift(survey, proposals)
+            if doubting
+            else self.identifier.identify(survey, proposals.poses, doubting=False)
+        )
         found = _one_for_each_place([each for each in found if _faces(each.pose, viewpoint)])
         return [each for each in with_kin(found, self._kin) if each.logit > 0 or not doubting]
+
+    def _sift(self, survey: Survey, proposals: Proposals) -> list[Identity]:
+        """A look costs far more than a proposal. So the best of each place go first, and settle what they can."""
+        is_strong = proposals.logits > self._weak_logit
+        is_first = is_strong & first_in_each_place(proposals)
+        found = self.identifier.identify(survey, proposals.only(is_first).poses)
+        settled = _table([each for each in found if each.logit > _SETTLED_LOGIT])
+        radii = np.array([each.pose.radius for each in found if each.logit + self._kin > 0])
+        has_kin = (abs(np.log(proposals.radii[:, None] / radii)) < _PROPOSED_WIDTH).any(axis=1)
+        left = proposals.only(~is_first & (is_strong | has_kin) & ~covered(settled, proposals))
+        return found + self.identifier.identify(survey, left.poses)
 
 
 def with_kin(found: Sequence[Identity], gain: float) -> list[Identity]:
@@ -57,24 +78,14 @@ def settings_from(record: type[Settings], entries: Mapping[str, Any], model: Mod
     return record(**entries)
 
 
-def covers(fasteners: Sequence[Pose], pose: Pose) -> bool:
-    """Whether a pose is on one of these fasteners. The far end of a bolt through a thin plate is not."""
-    if not fasteners:
-        return False
-    axes, radii = np.array([each.axis for each in fasteners]), np.array([each.radius for each in fasteners])
-    offsets = (pose.center - [each.center for each in fasteners]) / radii[:, None]
-    along = (offsets * axes).sum(axis=1)
-    on_it = ((offsets**2).sum(axis=1) - along**2 < _BESIDE**2) & (abs(along) < _ALONG)
-    return bool(np.any(on_it & ((axes @ pose.axis > -0.5) | (along > -1))))
+def _table(identities: Sequence[Identity]) -> Proposals:
+    return Proposals.of([each.pose for each in identities])
 
 
 def _one_for_each_place(identities: Sequence[Identity]) -> list[Identity]:
     """The surest of each."""
-    kept = list[Identity]()
-    for identity in sorted(identities, key=lambda each: -each.logit):
-        if not covers([each.pose for each in kept], identity.pose):
-            kept.append(identity)
-    return kept
+    surest_first = sorted(identities, key=lambda each: -each.logit)
+    return list(compress(surest_first, first_in_each_place(_table(surest_first))))
 
 
 def _faces(pose: Pose, viewpoint: np.ndarray | None) -> bool:

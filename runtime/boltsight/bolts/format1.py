@@ -16,6 +16,7 @@ from boltsight.bolts.segment import Look, Segmenter
 from boltsight.bolts.survey import Survey
 from boltsight.bolts.tops import Top, level_top
 from boltsight.fasteners import KINDS, ROUND, nearest_size
+from boltsight.inference.session import Arrays
 
 CLASSES = ("none", "hex_head", "nut", "socket_cap")
 #: The length of the network's input `evidence`.
@@ -32,7 +33,9 @@ class Format1Segmenter(Segmenter):
 
     def _cut(self, survey: Survey, identity: Identity) -> Crop | None:
         """None where there is neither a hexagonal outline, nor a round one about a recess."""
-        _, local = survey.facing(identity.pose, 2.3, 5.2, 5, _MOST_POINTS)
+        _, local = survey.facing(identity.pose, 2.3, 5.2, 5)
+        if len(local) > 2 * _MOST_POINTS:
+            local = local[np.linspace(0, len(local) - 1, _MOST_POINTS).astype(int)]
         top = level_top(identity.pose, local, KINDS["nut"].flat)
         outline = _best_outline(top) if top else None
         if top is None or outline is None or outline.support < _LEAST_SUPPORT:
@@ -44,7 +47,7 @@ class Format1Segmenter(Segmenter):
         evidence = _evidence(top, outline, recess, _levels(identity.pose, local, pose, top.pitch))
         return replace(crop, inputs=crop.inputs | {"evidence": evidence})
 
-    def _read(self, identity: Identity, crop: Crop, said: dict[str, np.ndarray]) -> Look:
+    def _read(self, identity: Identity, crop: Crop, said: Arrays) -> Look:
         logits = said["kind"]
         logit = _SLOPE * float(np.logaddexp.reduce(logits[1:]) - logits[0]) + _PRIOR
         judged = replace(identity, pose=crop.pose, logit=logit, kind=CLASSES[1 + logits[1:].argmax()], shoulder=0.0)

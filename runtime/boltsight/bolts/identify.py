@@ -8,9 +8,10 @@ import numpy as np
 
 from boltsight.bolts.patches import cut_patch, unroll
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.proposals import Proposals
 from boltsight.bolts.survey import Survey
 from boltsight.inference import Graph
-from boltsight.threads import parallel_map
+from boltsight.inference.session import Arrays
 
 #: One step moves no further than this, in radii and in the radius's logarithm.
 LONGEST_STEP = 0.6
@@ -20,7 +21,6 @@ _FEWEST_POINTS = 40
 _SIGMAS = 2**0.5
 # A step that moves a pose by less than this, in radii, has looked at the thing squarely.
 _SQUARELY = 0.16
-_MIRROR = np.array([1, -1, 1], np.float32)
 
 
 @dataclass(frozen=True)
@@ -86,29 +86,26 @@ class Identifier:
     def step(self, survey: Survey, poses: Sequence[Pose], *, mirrored: bool = False) -> dict[Pose, Identity]:
         """One batch, with the network's own logits. A pose with too few points about it gives nothing."""
 
-        def prepare(pose: Pose) -> tuple[Pose, dict[str, np.ndarray], float] | None:
-            points = cut_patch(survey, pose)
-            points = points * _MIRROR if mirrored else points
-            return (pose, *unroll(points, pose.radius)) if len(points) >= _FEWEST_POINTS else None
+        def prepare(pose: Pose) -> tuple[Arrays, float] | None:
+            points = cut_patch(survey, pose, mirrored=mirrored)
+            return unroll(points, pose.radius) if len(points) >= _FEWEST_POINTS else None
 
-        patches = [patch for patch in parallel_map(prepare, poses) if patch]
-        if not patches:
+        outputs = self._network.run_each(poses, prepare, lambda level, said: {**said, "level": np.array(level)})
+        if not (seen := {pose: said for pose, said in zip(poses, outputs, strict=True) if said}):
             return {}
-        said = self._network.run({name: np.stack([inputs[name] for _, inputs, _ in patches]) for name in patches[0][1]})
+        said = {name: np.array([each[name] for each in seen.values()], float) for name in next(iter(seen.values()))}
         if mirrored:
-            said["shift"] = said["shift"] * (1, -1, 1, -1)
-        return {
-            pose: self._read(pose, level, {name: array[place].astype(np.float64) for name, array in said.items()})
-            for place, (pose, _, level) in enumerate(patches)
-        }
+            said["shift"] *= 1, -1, 1, -1
+        return dict(zip(seen, self._read(list(seen), said), strict=True))
 
-    def _read(self, pose: Pose, level: float, said: dict[str, np.ndarray]) -> Identity:
-        logits, scale = said["kind"], pose.radius
-        logit = float(np.logaddexp.reduce(logits[1:]) - logits[0])
-        x, y, nx, ny = np.clip(said["shift"], -LONGEST_STEP, LONGEST_STEP)
-        top, log_radius, height, shoulder = said["sizes"].tolist()
-        axis = np.array([nx, ny, 1]) @ pose.basis
-        radius = scale * float(np.exp(np.clip(log_radius, -LONGEST_STEP, LONGEST_STEP)))
-        moved = Pose(pose.from_local(scale * np.array([x, y, level + top])), axis / np.linalg.norm(axis), radius)
-        lengths = scale * height, scale * max(0.0, shoulder), *(scale * _SIGMAS * np.exp(said["log_errors"])).tolist()
-        return Identity(moved, logit, self._kinds[int(logits[1:].argmax())], *lengths)
+    def _read(self, poses: Sequence[Pose], said: Arrays) -> list[Identity]:
+        kinds, (top, log_radius, height, shoulder) = said["kind"], said["sizes"].T
+        x, y, nx, ny = said["shift"].clip(-LONGEST_STEP, LONGEST_STEP).T
+        before, bases = Proposals.of(poses), np.array([pose.basis for pose in poses])
+        shifts = np.einsum("in,nij->nj", [x, y, said["level"] + top], bases) * before.radii[:, None]
+        axes = np.einsum("in,nij->nj", [nx, ny, np.ones(len(poses))] / np.sqrt(nx * nx + ny * ny + 1), bases)
+        radii = before.radii * np.exp(log_radius.clip(-LONGEST_STEP, LONGEST_STEP))
+        after = Proposals(before.centers + shifts, axes, radii, np.logaddexp.reduce(kinds[:, 1:], 1) - kinds[:, 0])
+        names = [self._kinds[place] for place in kinds[:, 1:].argmax(axis=1)]
+        lengths = before.radii * [height, shoulder.clip(0), *(_SIGMAS * np.exp(said["log_errors"].T))]
+        return list(map(Identity, after.poses, after.logits.tolist(), names, *lengths.tolist()))

@@ -2,92 +2,136 @@
 
 import numpy as np
 
-from boltsight.jit import kernel
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.lanes import Lanes, load, store, where_less
+from boltsight.jit import inlined, kernel
 
 CHANNELS = 5
 
-# In pixels: points this far below a pixel's highest are another layer, and the relief is over a box of this reach.
-_LAYER, _RELIEF_REACH = 3.0, 7
+# In pixels: points this far below a pixel's highest are another layer.
+_LAYER = 3.0
+# The relief is over five by five boxes of three by three pixels. Images get a border that is wider than its reach.
+_BOXES, _BORDER = 5, 8
 # In pixels: the steps at which the channels of slope, relief and crease begin to saturate.
 _SLOPE, _RELIEF, _CREASE = 1.2, 4.0, 0.3
+_ONE = np.array([0, 1], np.float32)
 
 
 @kernel
 def height_image(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """From (N, 3) float32 points in pixels, the mean z of each pixel's top layer, at [y, x]. NaN where it has none."""
-    top = np.full((rows, columns), -np.inf, np.float32)
-    sums = np.zeros((rows, columns, 2, 2), np.float32)
-    for step in range(2):
-        for p in range(len(points)):
-            x, y, z = points[p, 0], points[p, 1], points[p, 2]
-            if 0 <= x < columns and 0 <= y < rows:
-                i, j = int(y), int(x)
-                if step == 0:
-                    top[i, j] = max(top[i, j], z)
-                else:
-                    layer = int(z < top[i, j] - _LAYER)
-                    sums[i, j, layer, 0] += z
-                    sums[i, j, layer, 1] += 1
+    lanes.keep_loops()
+    # Whatever is outside goes to one pixel more.
+    beyond, zero, pixels = rows * columns, lanes.splat(0.0, WIDTH), np.empty(len(points) + WIDTH, np.int32)
+    for first in range(0, len(points), WIDTH):
+        x, y, _ = blocks.rows(points, first)
+        x, y = lanes.floor(x), lanes.floor(y)
+        pixel = lanes.convert(y, np.int32) * columns + lanes.convert(x, np.int32)
+        pixel = where_less(y, rows, where_less(x, columns, pixel, beyond), beyond)
+        store(pixels, first, where_less(zero - 1, y, where_less(zero - 1, x, pixel, beyond), beyond))
+    tops, sums = blocks.filled(beyond + WIDTH, -np.inf), blocks.filled(4 * (beyond + WIDTH), 0.0)
+    blocks.raise_tops(tops, pixels, points)
+    count, height = load(_ONE, 0, 2), lanes.pick(load(_ONE, 0, 2), 1, 1, 2)
+    for p in range(len(points)):
+        pixel, z = lanes.get(pixels, p), lanes.get(points, 3 * p + 2)
+        at = 4 * np.int64(pixel) + 2 * (z < lanes.get(tops, pixel) - np.float32(_LAYER))
+        store(sums, at, load(sums, at, 2) + (height * z + count))
+    for first in range(0, beyond, WIDTH):
+        both = load(sums, 4 * first, 32)
+        upper, lower = lanes.pick(both, 1, 4, WIDTH), lanes.pick(both, 3, 4, WIDTH)
+        # A few points over many are strays.
+        total = where_less(upper * 3, lower, lanes.pick(both, 2, 4, WIDTH), lanes.pick(both, 0, 4, WIDTH))
+        store(tops, first, total / where_less(upper * 3, lower, lower, upper))
+    return tops[:beyond].reshape(rows, columns)
+
+
+@kernel
+def extent(heights: np.ndarray) -> tuple[int, int, int, int]:
+    """The first row and column that hold a height, and those after the last. Its rows are whole blocks long."""
+    lanes.keep_loops()
+    (rows, columns), bottom, right = heights.shape, 0, 0
+    top, left = rows, columns
     for i in range(rows):
-        for j in range(columns):
-            layer = int(3 * sums[i, j, 0, 1] < sums[i, j, 1, 1])  # a few points over many are strays
-            top[i, j] = sums[i, j, layer, 0] / sums[i, j, layer, 1] if sums[i, j, layer, 1] else np.nan
-    return top
+        for j in range(0, columns, WIDTH):
+            z = load(heights, i * columns + j, WIDTH)
+            if z == z:
+                top, left, bottom, right = min(top, i), min(left, j), i + 1, max(right, j + WIDTH)
+    return top, left, bottom, right
 
 
 @kernel
 def channels(heights: np.ndarray) -> np.ndarray:
     """(CHANNELS, rows, columns): what was measured, the two slopes, the relief, and creases as fine as a pixel."""
-    rows, columns = heights.shape
-    filled, out = _filled(_filled(heights)), np.zeros((CHANNELS, rows, columns), np.float32)
-    wide, narrow = _box_mean(filled, _RELIEF_REACH), _box_mean(filled, 1)
+    lanes.keep_loops()
+    (rows, columns), zero = heights.shape, lanes.splat(0.0, WIDTH)
+    # Each image here is flat, and lies in an empty border. It is 0 where it is empty, and its mask says where that is.
+    row = columns + _BORDER
+    size, start = (rows + 2 * _BORDER + 1) * row, _BORDER * (row + 1)
+    z, measured = blocks.filled(size, 0.0), blocks.filled(size, 0.0)
     for i in range(rows):
         for j in range(columns):
-            z = filled[i, j]
-            out[0, i, j] = -1.0 if np.isnan(z) else 0.0 if np.isnan(heights[i, j]) else 1.0
-            out[1, i, j] = _squashed((filled[i, min(j + 1, columns - 1)] - z) / _SLOPE)
-            out[2, i, j] = _squashed((filled[min(i + 1, rows - 1), j] - z) / _SLOPE)
-            out[3, i, j] = _squashed((z - wide[i, j]) / _RELIEF)
-            out[4, i, j] = _squashed((z - narrow[i, j]) / _CREASE)
-    return out
+            height = lanes.get(heights, i * columns + j)
+            lanes.put(z, start + i * row + j, 0 if np.isnan(height) else height)
+            lanes.put(measured, start + i * row + j, not np.isnan(height))
+    z, known = _filled(z, measured, start, rows, columns)
+    z, known = _filled(z, known, start, rows, columns)
+    narrow, narrow_count = _box_sums(z, row, 3, 1), _box_sums(known, row, 3, 1)
+    wide, wide_count = _box_sums(narrow, row, _BOXES, 3), _box_sums(narrow_count, row, _BOXES, 3)
+    out, plane = np.empty(CHANNELS * rows * columns, np.float32), rows * columns
+    for i in range(rows):
+        for j in range(0, columns, WIDTH):
+            at, to, left = start + i * row + j, i * columns + j, columns - j
+            here, is_known = load(z, at, WIDTH), load(known, at, WIDTH)
+            blocks.store_up_to(out, to, is_known + load(measured, at, WIDTH) - 1, left)
+            for channel, other in ((1, at + 1), (2, at + row)):
+                slope = _squashed((load(z, other, WIDTH) - here) * (1 / _SLOPE)) * is_known * load(known, other, WIDTH)
+                blocks.store_up_to(out, channel * plane + to, slope, left)
+            relief = here - load(wide, at, WIDTH) / max(load(wide_count, at, WIDTH), zero + 1)
+            crease = here - load(narrow, at, WIDTH) / max(load(narrow_count, at, WIDTH), zero + 1)
+            blocks.store_up_to(out, 3 * plane + to, _squashed(relief * (1 / _RELIEF)) * is_known, left)
+            blocks.store_up_to(out, 4 * plane + to, _squashed(crease * (1 / _CREASE)) * is_known, left)
+    return out.reshape(CHANNELS, rows, columns)
+
+
+@inlined
+def _squashed(values: Lanes) -> Lanes:
+    return (values + values) / (max(values, values * -1) + 1)
 
 
 @kernel
-def _squashed(value: float) -> float:
-    return 0.0 if np.isnan(value) else 2 * value / (1 + abs(value))
+def _filled(z: np.ndarray, known: np.ndarray, start: int, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each empty pixel takes the mean of its four neighbours, or of those that are not empty."""
+    lanes.keep_loops()
+    filled, now_known, row = blocks.filled(len(z), 0.0), blocks.filled(len(z), 0.0), columns + _BORDER
+    for i in range(rows):
+        for j in range(0, columns, WIDTH):
+            at = start + i * row + j
+            count, is_known = _around(known, at, row), load(known, at, WIDTH)
+            height = where_less(is_known, 0.5, _around(z, at, row) / max(count, 1), load(z, at, WIDTH))
+            store(filled, at, blocks.only_present(height, columns - j))
+            store(now_known, at, blocks.only_present(min(count + is_known, 1), columns - j))
+    return filled, now_known
+
+
+@inlined
+def _around(image: np.ndarray, at: int, row: int) -> Lanes:
+    return load(image, at - 1, 8) + load(image, at + 1, 8) + load(image, at - row, 8) + load(image, at + row, 8)
 
 
 @kernel
-def _filled(heights: np.ndarray) -> np.ndarray:
-    """Each empty pixel takes the mean of its measured neighbours."""
-    rows, columns = heights.shape
-    filled = heights.copy()
-    for i in range(rows):
-        for j in range(columns):
-            if np.isnan(heights[i, j]):
-                total, count = 0.0, 0
-                for a, b in ((i - 1, j), (i + 1, j), (i, j - 1), (i, j + 1)):
-                    if 0 <= a < rows and 0 <= b < columns and not np.isnan(heights[a, b]):
-                        total, count = total + heights[a, b], count + 1
-                if count:
-                    filled[i, j] = total / count
-    return filled
+def _box_sums(image: np.ndarray, row: int, count: int, step: int) -> np.ndarray:
+    """About each pixel, the sum of `count` by `count` pixels that are `step` apart."""
+    return _sums_along(_sums_along(image, count, step), count, step * row)
 
 
 @kernel
-def _box_mean(heights: np.ndarray, reach: int) -> np.ndarray:
-    rows, columns = heights.shape
-    sums, means = np.zeros((rows + 1, columns + 1, 2)), np.empty((rows, columns), np.float32)
-    for i in range(rows):
-        total = count = 0.0
-        for j in range(columns):
-            if not np.isnan(heights[i, j]):
-                total, count = total + heights[i, j], count + 1
-            sums[i + 1, j + 1, 0], sums[i + 1, j + 1, 1] = sums[i, j + 1, 0] + total, sums[i, j + 1, 1] + count
-    for i in range(rows):
-        a, b = max(i - reach, 0), min(i + reach + 1, rows)
-        for j in range(columns):
-            c, d = max(j - reach, 0), min(j + reach + 1, columns)
-            total = sums[b, d, 0] - sums[a, d, 0] - sums[b, c, 0] + sums[a, c, 0]
-            means[i, j] = total / max(sums[b, d, 1] - sums[a, d, 1] - sums[b, c, 1] + sums[a, c, 1], 1.0)
-    return means
+def _sums_along(image: np.ndarray, count: int, step: int) -> np.ndarray:
+    lanes.keep_loops()
+    sums, reach = blocks.filled(len(image), 0.0), count // 2 * step
+    for at in range(reach, len(image) - reach - 4 * WIDTH, 4 * WIDTH):
+        total = load(image, at - reach, 32)
+        for i in range(1, count):
+            total = total + load(image, at - reach + i * step, 32)
+        store(sums, at, total)
+    return sums

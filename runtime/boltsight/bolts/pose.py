@@ -36,11 +36,6 @@ class Pose:
         shift, tilt = (other.center - self.center) / other.radius, other.axis - self.axis
         return max(math.hypot(*shift), math.hypot(*tilt), 1.5 * abs(math.log(other.radius / self.radius)))
 
-    def is_near(self, other: "Pose", share: float) -> bool:
-        """Whether centre and radius agree to this share of the radius."""
-        shift = np.linalg.norm(self.center - other.center) + abs(self.radius - other.radius)
-        return bool(shift < share * self.radius)
-
 
 def basis_about(axis: np.ndarray) -> np.ndarray:
     """Rows x, y, z, with z along `axis` and x where `angle_deg` counts from."""

@@ -1,7 +1,8 @@
 """Which points are a fastener's: the paper's network, and clustering."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from boltsight.bolts.crops import Crop, Preprocessing, cut_crop
 from boltsight.bolts.identify import Identity
 from boltsight.bolts.survey import Survey
 from boltsight.inference import Graph
-from boltsight.threads import parallel_map
+from boltsight.inference.session import Arrays
+
+Outcome = TypeVar("Outcome")
 
 # In radii. Seen along the axis, a shadow parts a head from its washer by less than this.
 _CLUSTER_GAP = 0.3
@@ -40,20 +43,18 @@ class Segmenter:
     def __init__(self, network: Graph, settings: Preprocessing) -> None:
         self._network, self._settings = network, settings
 
-    def look(self, survey: Survey, identities: Sequence[Identity]) -> list[Look]:
-        """One batch. An identity with too few points about it gives no look."""
-        cut = zip(identities, parallel_map(lambda each: self._cut(survey, each), identities), strict=True)
-        pairs = [(identity, crop) for identity, crop in cut if crop]
-        if not pairs:
-            return []
-        inputs = {name: np.stack([crop.inputs[name] for _, crop in pairs]) for name in pairs[0][1].inputs}
-        said = self._network.run(inputs)
-        return [
-            self._read(*pair, {name: each[place] for name, each in said.items()}) for place, pair in enumerate(pairs)
-        ]
+    def look(self, survey: Survey, identities: Sequence[Identity], then: Callable[[Look], Outcome]) -> list[Outcome]:
+        """What `then` makes of each look. An identity with too few points about it gives none."""
+
+        def prepare(identity: Identity) -> tuple[Arrays, tuple[Identity, Crop]] | None:
+            crop = self._cut(survey, identity)
+            return (crop.inputs, (identity, crop)) if crop else None
+
+        outcomes = self._network.run_each(identities, prepare, lambda pair, said: then(self._read(*pair, said)))
+        return [each for each in outcomes if each is not None]
 
     def _cut(self, survey: Survey, identity: Identity) -> Crop | None:
         return cut_crop(survey, identity.pose, self._settings)
 
-    def _read(self, identity: Identity, crop: Crop, said: dict[str, np.ndarray]) -> Look:
+    def _read(self, identity: Identity, crop: Crop, said: Arrays) -> Look:
         return Look(identity, crop, said["labels"] > 0)

@@ -107,10 +107,7 @@ def _ring(points: np.ndarray, out: np.ndarray, inner: float, outer: float, low: 
         z, away = blocks.rows(points, first)[2], blocks.entries(out, first)
         inside = (zero + inner <= away) & (away < outer) & (zero + low < z) & (z < high)
         count = blocks.append_where(found, count, inside & blocks.present(len(points) - first), first)
-    kept = np.empty((count, 3), np.float32)
-    for i in range(count):
-        lanes.store(kept, 3 * i, lanes.load(points, 3 * found[i], 3))
-    return kept
+    return blocks.taken(points, found[:count])
 
 
 @kernel

@@ -6,6 +6,11 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.bolts.survey import Survey
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.surface import patch_normals
+from boltsight.geometry.tree import position
+from boltsight.jit import kernel
 
 
 @dataclass(frozen=True)
@@ -58,16 +63,30 @@ def _flat_places(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
     )
     drawn = np.random.default_rng(0).integers(len(survey.points), size=_RULES.samples)
     places = coarse.centroids[coarse.of_point[survey.voxels.of_point[drawn]]]
-    patches = coarse.centroids[geometry.nearest(coarse.centroids, places, 10)[0]].astype(np.float64)
-    patches -= patches.mean(axis=1, keepdims=True)
-    variances, axes = np.linalg.eigh(patches.transpose(0, 2, 1) @ patches)
-    curvature = variances[:, 0] / (variances.sum(axis=1) + 1e-12)
+    patches = coarse.centroids[geometry.nearest(coarse.centroids, places, 10)[0]] - places[:, None]
+    normals, curvature = patch_normals(patches)
     flat = curvature <= max(_RULES.most_curvature, float(np.quantile(curvature, 0.1)))
-    return places[flat], axes[flat, :, 0]
+    return places[flat], normals[flat]
 
 
 def _commonest(normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The direction that most of the unsigned normals are near, and which those are."""
-    near = abs(normals[:: 1 + len(normals) // 128] @ normals.T) > np.cos(np.radians(_RULES.bundle_deg))
-    bundle = near[near.sum(axis=1).argmax()]
-    return np.linalg.eigh(normals[bundle].T @ normals[bundle])[1][:, 2], bundle
+    bundle = _largest_bundle(normals, 1 + len(normals) // 128, np.cos(np.radians(_RULES.bundle_deg)))
+    return np.linalg.eigh((normals[bundle].T @ normals[bundle]).astype(float))[1][:, 2], bundle
+
+
+@kernel
+def _largest_bundle(normals: np.ndarray, step: int, least_cosine: float) -> np.ndarray:
+    """About one in every `step` of them. As a matrix product this would wake BLAS, whose threads then spin for long."""
+    lanes.keep_loops()
+    best, most, limit = 0, 0, lanes.splat(least_cosine**2, WIDTH)
+    for i in range(0, len(normals), step):
+        (a, b, c), count = position(normals, 3 * i), 0
+        for first in range(0, len(normals), WIDTH):
+            x, y, z = blocks.rows(normals, first)
+            count += lanes.count_bits(limit < (x * a + y * b + z * c) * (x * a + y * b + z * c))
+        best, most = (i, count) if count > most else (best, most)
+    (a, b, c), bundle = position(normals, 3 * best), np.empty(len(normals), np.bool_)
+    for i in range(len(normals)):
+        bundle[i] = abs(normals[i, 0] * a + normals[i, 1] * b + normals[i, 2] * c) > least_cosine
+    return bundle

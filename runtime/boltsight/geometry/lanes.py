@@ -89,6 +89,40 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
 
 
 @operation
+def load_each(_: Any, array: Any, offsets: Any, width: Any) -> Any:
+    """`width` elements from each of some int32 lanes of offsets, end to end. The offsets' count is a power of two."""
+    one = LanesType(array.dtype, width.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        single, parts = types.void(array, types.int32), []
+        for place in range(offsets.width):
+            at = values[0], builder.extract_element(values[1], INT32(place))
+            parts.append(builder.load(address_of(context, builder, single, at, context.get_value_type(one)), align=4))
+        while len(parts) > 1:
+            parts = [_joined(builder, *parts[i : i + 2]) for i in range(0, len(parts), 2)]
+        return parts[0]
+
+    return LanesType(array.dtype, one.width * offsets.width)(array, offsets, width), emit
+
+
+def _joined(builder: Any, first: Any, second: Any) -> Any:
+    places = list(range(2 * first.type.count))
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(places)), places))
+
+
+@operation
+def interleave(_: Any, x: Any, y: Any, z: Any) -> Any:
+    """The first lane of each, then the second of each, and so on."""
+    places = [part * x.width + place for place in range(x.width) for part in range(3)]
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        halves = _joined(builder, values[0], values[1]), _joined(builder, values[2], values[2])
+        return _shuffle(builder, _joined(builder, *halves), places)
+
+    return LanesType(x.dtype, len(places))(x, y, z), emit
+
+
+@operation
 def get(_: Any, array: Any, offset: Any) -> Any:
     """One element. Indexing would multiply by a row's length and test for a negative index, on the critical path."""
 
@@ -159,11 +193,16 @@ def lane(_: Any, lanes: Any, place: Any) -> Any:
 
 @operation
 def convert(_: Any, lanes: Any, dtype: Any) -> Any:
-    """float32 lanes truncated to integers, or int32 lanes widened."""
+    """The same numbers in another type. Floats are truncated to integers, and int32 may only widen."""
     kind = LanesType(dtype.instance_type, lanes.width)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        change = builder.fptosi if lanes.dtype == types.float32 else builder.sext
+        if isinstance(lanes.dtype, types.Integer):
+            change = builder.sext if isinstance(kind.dtype, types.Integer) else builder.sitofp
+        elif isinstance(kind.dtype, types.Integer):
+            change = builder.fptosi
+        else:
+            change = builder.fpext if kind.dtype == types.float64 else builder.fptrunc
         return change(values[0], context.get_value_type(kind))
 
     return kind(lanes, dtype), emit

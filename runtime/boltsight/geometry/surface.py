@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boltsight.geometry.checks import finite, length, localise, restore
+from boltsight.geometry.checks import finite, frozen, length, localise, restore
 from boltsight.geometry.lanes import Lanes, lane, load, pick, splat, sqrt, store, total, where_less
 from boltsight.geometry.neighbours import Neighbours, given_or_found
 from boltsight.jit import inlined, kernel
@@ -23,9 +23,18 @@ def normals(points: np.ndarray, k: int = 16, neighbours: Neighbours | None = Non
     `neighbours` is the result of `knn`, and replaces the search.
     """
     local = finite(localise(points)[0])
-    indices = given_or_found(local, k, neighbours)[0]
-    directions, curvature = np.empty(local.shape, np.float32), np.empty(len(local), np.float32)
-    parallel_map(lambda span: _fit(local, indices, directions, curvature, *span), spans(len(local), _LEAST_SPAN))
+    return _normals(local, given_or_found(local, k, neighbours)[0])
+
+
+def patch_normals(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`normals`, for (M, k, 3) float32 neighbourhoods that each lie about the origin."""
+    indices = np.arange(patches.size // 3).reshape(patches.shape[:2])
+    return _normals(frozen(patches.reshape(-1, 3), np.float32), frozen(indices, np.int32))
+
+
+def _normals(points: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    directions, curvature = np.empty((len(indices), 3), np.float32), np.empty(len(indices), np.float32)
+    parallel_map(lambda span: _fit(points, indices, directions, curvature, *span), spans(len(indices), _LEAST_SPAN))
     return directions, curvature
 
 

@@ -6,7 +6,6 @@ import io
 import os
 import re
 import tempfile
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -101,19 +100,17 @@ def _load_libraries() -> str:
 
 
 class BoundRunner:
-    """Runs batches through buffers that stay on the device, one set for each batch size."""
+    """Runs batches through buffers on the device, one set for each batch size. For one thread at a time."""
 
     def __init__(self, session: ort.InferenceSession, device: str = "cuda") -> None:
         self._slots = {size: _Slot(session, size, device) for size in BATCH_SIZES}
-        self._lock = threading.Lock()
 
     def __call__(self, inputs: Arrays, count: int) -> dict[str, np.ndarray]:
         parts = []
         for start in range(0, count, BATCH_SIZES[-1]):
             used = min(count - start, BATCH_SIZES[-1])
             slot = self._slots[next(size for size in BATCH_SIZES if size >= used)]
-            with self._lock:
-                parts.append(slot.run({name: array[start : start + used] for name, array in inputs.items()}, used))
+            parts.append(slot.run({name: array[start : start + used] for name, array in inputs.items()}, used))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

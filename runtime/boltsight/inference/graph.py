@@ -1,16 +1,23 @@
 """One graph, on the CPU or on a GPU."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.inference.backend import Backend, Provider
+from boltsight.inference.batching import Batcher, Runner
 from boltsight.inference.driver import NoGpu
 from boltsight.inference.gpu import BATCH_SIZES, BoundRunner, open_gpu_session
-from boltsight.inference.session import Arrays, CpuRunner, blank_arrays, cause, open_session
+from boltsight.inference.session import Arrays, CpuRunner, blank_arrays, cause, largest_shape, open_session
+from boltsight.threads import free_threads, parallel_map
+
+Item = TypeVar("Item")
+Prepared = TypeVar("Prepared")
+Outcome = TypeVar("Outcome")
 
 # How far a GPU may stray from the CPU, as a share of the largest output.
 _FP32_TOLERANCE, _FP16_TOLERANCE = 1e-2, 1e-1
@@ -22,6 +29,10 @@ def disagreement(outputs: Arrays, expected: Arrays) -> float:
     return float(np.max(gaps))
 
 
+def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
+
+
 class Graph:
     """It starts on the CPU. `source` names it in errors. Calls may overlap across threads."""
 
@@ -30,7 +41,7 @@ class Graph:
             session = open_session(graph)
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise InputError(f"{source}: not a usable ONNX model ({cause(error)})") from error
-        if not all(isinstance(n, int) for port in session.get_inputs() + session.get_outputs() for n in port.shape[1:]):
+        if any(None in largest_shape(port) for port in session.get_inputs() + session.get_outputs()):
             raise InputError(f"{source}: its shapes must be fixed but for the batch")
         self.entries: dict[str, str] = session.get_modelmeta().custom_metadata_map
         self.sha256 = hashlib.sha256(graph).hexdigest()
@@ -40,7 +51,13 @@ class Graph:
         self._graph, self._source = graph, source
         self._inputs = blank_arrays(session.get_inputs(), 0)
         self._outputs = blank_arrays(session.get_outputs(), 0)
-        self._runner: Callable[[Arrays, int], dict[str, np.ndarray]] = CpuRunner(session)
+        self._has_free_lengths = any(isinstance(n, str) for port in session.get_inputs() for n in port.shape[1:])
+        self._runner: Runner = CpuRunner(session)
+
+    @property
+    def takes_smaller(self) -> bool:
+        """Whether items may be smaller than the largest. Not on a GPU, which would plan anew for each shape."""
+        return self._has_free_lengths and self.provider == "cpu"
 
     def move_to(self, backend: Backend) -> None:
         if backend.device == "cpu":
@@ -58,12 +75,35 @@ class Graph:
         """The outputs, by name, for a batch of any size."""
         given = {name: array.shape[1:] for name, array in inputs.items()}
         wanted = {name: array.shape[1:] for name, array in self._inputs.items()}
-        if given != wanted:
+        if given != wanted and not (self.takes_smaller and given.keys() == wanted.keys()):
             raise InputError(f"{self._source}: takes items of {wanted}, not {given}")
         (count,) = {len(array) for array in inputs.values()}
         if count == 0:
             return dict(self._outputs)
         return self._runner({n: np.ascontiguousarray(a, self._inputs[n].dtype) for n, a in inputs.items()}, count)
+
+    def run_each(
+        self,
+        items: Sequence[Item],
+        prepare: Callable[[Item], tuple[Arrays, Prepared] | None],
+        read: Callable[[Prepared, Arrays], Outcome],
+    ) -> list[Outcome | None]:
+        """Prepare each item's inputs, run them, and read its outputs. None for an item that `prepare` gives up.
+
+        A thread does all three for a few items, so that on a GPU one thread's batch runs beside the others' kernels.
+        """
+
+        def run(some: Sequence[Item]) -> list[Outcome | None]:
+            prepared = list(map(prepare, some))
+            if not (inputs := [each[0] for each in prepared if each]):
+                return [None] * len(some)
+            said = self.run({name: _stacked([each[name] for each in inputs]) for name in inputs[0]})
+            outputs = (dict(zip(said, row, strict=True)) for row in zip(*said.values(), strict=True))
+            return [read(each[1], next(outputs)) if each else None for each in prepared]
+
+        size = 1 if self.provider == "cpu" else min(max(1, len(items) // free_threads()), BATCH_SIZES[1])
+        groups = parallel_map(run, (items[start : start + size] for start in range(0, len(items), size)))
+        return [outcome for group in groups for outcome in group]
 
     def warm_up(self) -> None:
         """Run every shape that a live frame can meet."""
@@ -87,4 +127,4 @@ class Graph:
         gap = disagreement(runner(probe, 1), self._runner(probe, 1))
         if not gap <= (_FP16_TOLERANCE if backend.fp16 else _FP32_TOLERANCE):
             raise NoGpu(f"the GPU's output differs from the CPU's by {gap:.1%}")
-        self._runner, self.provider = runner, "tensorrt" if backend.tensorrt else "cuda"
+        self._runner, self.provider = Batcher(runner), "tensorrt" if backend.tensorrt else "cuda"

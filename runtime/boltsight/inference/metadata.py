@@ -9,7 +9,7 @@ from boltsight.errors import InputError
 
 ModelTask = Literal["bolts", "objects"]
 
-FORMAT = 2
+FORMAT = 3
 #: The entry of the ONNX file's metadata that holds this record, as JSON.
 KEY = "boltsight"
 #: An entry whose name starts so holds a further ONNX graph in base64, so that a task's networks stay one file.

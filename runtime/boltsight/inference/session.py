@@ -13,6 +13,7 @@ Arrays = Mapping[str, np.ndarray]
 
 CPU = "CPUExecutionProvider"
 FATAL_ONLY = 4
+UP_TO = "_to_"
 
 
 def session_options() -> ort.SessionOptions:
@@ -39,11 +40,19 @@ def cause(error: Exception) -> str:
     return (found[0] if found else text)[:300]
 
 
+def largest_shape(port: ort.NodeArg) -> list[Any]:
+    """Of one item. A length that may vary has its limit in its name, as `rows_to_192`. None for one that has not."""
+    names = (str(length).rpartition(UP_TO)[2] for length in port.shape[1:])
+    return [int(name) if name.isdecimal() else None for name in names]
+
+
 def blank_arrays(ports: Sequence[ort.NodeArg], count: int) -> dict[str, np.ndarray]:
     """A batch of zeros for each of a session's inputs or outputs."""
     dtypes = {port.name: port.type.removeprefix("tensor(").removesuffix(")") for port in ports}
     return {
-        port.name: np.zeros((count, *port.shape[1:]), "float32" if dtypes[port.name] == "float" else dtypes[port.name])
+        port.name: np.zeros(
+            (count, *largest_shape(port)), "float32" if dtypes[port.name] == "float" else dtypes[port.name]
+        )
         for port in ports
     }
 
@@ -59,5 +68,7 @@ class CpuRunner:
         def run(item: int) -> list[np.ndarray]:
             return self._session.run(self._names, {name: array[item : item + 1] for name, array in inputs.items()})
 
+        if count == 1:
+            return dict(zip(self._names, self._session.run(self._names, inputs), strict=True))
         items = parallel_map(run, range(count))
         return {name: np.concatenate([item[place] for item in items]) for place, name in enumerate(self._names)}

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.finder import covers
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.proposals import covers
 from boltsight.frame import Units
 from boltsight.inspection.comparing import PATCH_REACH, compare, settled, thinned
 from boltsight.inspection.searched import SearchedFrame
@@ -49,7 +49,7 @@ class Draft:
 
     def _add_head(self, head: MeasuredHead, offsets: np.ndarray, spacing: float) -> None:
         head = with_patch(head, offsets, spacing)
-        twin = next((other for other in self.heads.about(head) if covers([other], head)), None)
+        twin = next((other for other in self.heads.about(head) if covers(other, head)), None)
         if twin and len(head.patch) < _CLEARLY_MORE * len(twin.patch):
             head = _filled(twin, offsets + (head.center - twin.center).astype(np.float32), spacing)
         if twin:
@@ -65,7 +65,7 @@ def with_patch(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> Measu
 
 def _with_patch(site: Site, offsets: np.ndarray, spacing: float) -> Site:
     """Only what may be a bolt that the search has missed is worth its points."""
-    kept = thinned(offsets, MeasuredHead(site.center, site.axis, site.radius), spacing)
+    kept, _ = thinned(offsets, MeasuredHead(site.center, site.axis, site.radius), spacing)
     return replace(site, patch=Packed.of(kept)) if site.kind == "other" else site
 
 

@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from boltsight.frame import MM_PER_UNIT
+from boltsight.frame import MM_PER_UNIT, NO_POINTS
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.verdicts import doubted, specimen_doubts, unseen
 from boltsight.reference import Reference
-from boltsight.reference.heads import NO_POINTS, MeasuredHead
+from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
 from boltsight.reference.transform import rotation_by
 from boltsight.result import Change, Finding

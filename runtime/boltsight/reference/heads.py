@@ -11,8 +11,6 @@ from boltsight.fasteners import SIZES, Shape, shape_of
 from boltsight.reference.packed import Packed
 from boltsight.result import Bolt
 
-NO_POINTS = np.empty((0, 3), np.float32)
-
 SiteKind = Literal["empty hole", "bare stud", "gap in the scan", "other"]
 
 #: Stand-ins for a detection that has no such measurement. They only place marks and searches.

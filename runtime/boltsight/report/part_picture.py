@@ -9,11 +9,11 @@ from PIL import Image
 
 from boltsight import geometry
 from boltsight.bolts.pose import basis_about
-from boltsight.frame import MM_PER_UNIT
+from boltsight.frame import MM_PER_UNIT, NO_POINTS
 from boltsight.inspection import Verdicts
 from boltsight.inspection.strips import corners_of
 from boltsight.reference import Reference
-from boltsight.reference.heads import NO_POINTS, MeasuredHead, points_of
+from boltsight.reference.heads import MeasuredHead, points_of
 from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface
 from boltsight.report.marks import Mark, annotate, box, ring
 from boltsight.report.picture import BOLT, SIZE, body_of, part_axes, ring_around, view_of

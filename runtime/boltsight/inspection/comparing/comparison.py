@@ -1,25 +1,28 @@
 """Lays a scan's points on a stored fastener: first on all of its patch, and then on its head alone."""
 
+import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.tops import distances_from_axis
+from boltsight.bolts.tops import distances_from_axis, ring
+from boltsight.frame import NO_POINTS
+from boltsight.geometry import blocks
 from boltsight.inspection.comparing import reliefs
-from boltsight.inspection.comparing.lifts import FaceLevel, Reading, level_of, over, seat_of
+from boltsight.inspection.comparing.lifts import FaceLevel, Reading, over, ring_level, seat_level, seat_of
 from boltsight.inspection.comparing.locks import Lock, lock_of
 from boltsight.inspection.comparing.marks import flats_turned
-from boltsight.inspection.comparing.reliefs import STRETCH, TURN, X, Y, Z, median
+from boltsight.inspection.comparing.reliefs import STRETCH, TURN, Relief, X, Y, Z
 from boltsight.inspection.comparing.seats import head_is_gone, seat_is_empty, shows_hole_or_stud
-from boltsight.inspection.comparing.template import Template, frame_of, in_frame, reach_of, some, template_of, thinned
-from boltsight.inspection.comparing.turns import likeliest_turn
-from boltsight.reference.heads import NO_POINTS, MeasuredHead, within_a_flat
+from boltsight.inspection.comparing.template import Template, reach_of, some, template_of, thinned
+from boltsight.inspection.comparing.turns import Turning, likeliest_turn, turning_of
+from boltsight.jit import kernel
+from boltsight.reference.heads import MeasuredHead, within_a_flat
 
 
-@dataclass(frozen=True)
-class _Fitting:
+class _Fitting(NamedTuple):
     """Each tuple has the standard deviations of a pose's entries."""
 
     patch: tuple[float, ...] = (2.0, 2.0, 1e-6, 0.06, 0.02, 3.0, 0.04, 0.04)
@@ -45,15 +48,11 @@ class _Zones:
     #: A recess's floor, and what lies under a collar, are deeper than this.
     deepest_top: float = 0.55
     stud: float = 0.44
-    #: A flange turns and lifts with its head, and reaches up to here.
-    flange: float = 2.0
-    over_seat_mm: float = 0.5
     #: A height is on a face where the stored ones about it scatter by less than this many mm, beyond their noise.
     flat_mm: float = 0.25
 
 
-@dataclass(frozen=True)
-class _Demands:
+class _Demands(NamedTuple):
     #: The share of the top that has to be seen, or so many flat points of it; and the share of those that lie on it.
     top_seen: float = 0.15
     top_points: int = 18
@@ -76,7 +75,7 @@ class _Demands:
 _FITTING, _ZONES, _DEMANDS = _Fitting(), _Zones(), _Demands()
 _STEPS = np.arange(-_FITTING.tried_cells, _FITTING.tried_cells + 1.0)
 _LEVEL = np.arange(8) >= Z
-_SHIFTS = np.array([(x, y, 0) for x in _STEPS for y in _STEPS])
+_SHIFTS = np.array([(x, y) for x in _STEPS for y in _STEPS])
 
 
 @dataclass(frozen=True)
@@ -105,38 +104,83 @@ class Comparison:
 
 def compare(head: MeasuredHead, stored_spacing: float, offsets: np.ndarray, spacing: float) -> Comparison:
     """`offsets` is (N, 3) float32 points from where the head's center is expected, to within 3 mm."""
-    offsets = thinned(offsets, head, spacing)
-    scan = in_frame(offsets, head)
-    if not (distances_from_axis(scan) < reach_of(head) * head.radius).any():
+    offsets, scan = thinned(offsets, head, spacing)
+    if not len(ring(scan, distances_from_axis(scan), 0, reach_of(head) * head.radius, -np.inf, np.inf)):
         return Comparison("blank", offsets)
     if not len(head.patch):
         return Comparison("empty" if seat_is_empty(head, scan, spacing) else "obscured", offsets)
-    template, back = template_of(head, stored_spacing), np.linalg.inv(frame_of(head))
-    pose = _place(template, scan)
+    template = template_of(head, stored_spacing)
+    pose = _place(scan, template.coarse, template.reach, max(_FITTING.coarse_floor, 3 * template.noise))
     # Without its head, the patch may have been fitted askew.
     levelled, found = reliefs.posed(scan, pose * _LEVEL), _Head(template, reliefs.posed(scan, pose), spacing)
     if abs(pose[Z]) < _DEMANDS.seat_mm and head_is_gone(template, levelled, spacing):
-        return Comparison(
-            "empty" if shows_hole_or_stud(levelled, head.radius) else "bare", geometry.transform(levelled, back)
-        )
+        state: Literal["empty", "bare"] = "empty" if shows_hole_or_stud(levelled, head.radius) else "bare"
+        return Comparison(state, geometry.transform(levelled, template.to_offsets))
     measured = found.measure() or Comparison("obscured")
     stretch = (1 + pose[STRETCH]) * (1 + measured.stretch) - 1
-    return replace(measured, offsets=geometry.transform(found.scan, back), stretch=float(stretch))
+    return replace(measured, offsets=geometry.transform(found.scan, template.to_offsets), stretch=float(stretch))
 
 
-def _place(template: Template, scan: np.ndarray) -> np.ndarray:
+@kernel
+def _place(scan: np.ndarray, relief: Relief, reach: float, floor: float) -> np.ndarray:
     """The pose that lays the scan on the whole patch, which a turn of the head hardly changes."""
-    pose, few, relief = np.zeros(8), some(scan, _FITTING.patch_points), template.coarse
-    errors = reliefs.residuals(few, relief, 0.0)[0]
-    around = np.isfinite(errors) & (distances_from_axis(few) > template.reach)
-    pose[Z], floor = median(errors[around]), max(_FITTING.coarse_floor, 3 * template.noise)
-    trials = _SHIFTS * relief.cell_mm
-    losses = reliefs.losses(reliefs.posed(some(few, _FITTING.trying_points), pose), relief, trials, 2 * floor).sum(
-        axis=1
-    )
-    pose[[X, Y]] = trials[(losses + 0.3 * np.hypot(trials[:, X], trials[:, Y])).argmin(), :2]
-    reliefs.fit(few, relief, pose, np.array(_FITTING.patch), floor, 4)
+    pose, few, count = np.zeros(8), some(scan, _FITTING.patch_points), 0
+    errors, out = reliefs.residuals(few, relief, 0.0)[0], distances_from_axis(few)
+    for p in range(len(few)):
+        errors[count], count = errors[p], count + (np.isfinite(errors[p]) & (out[p] > reach))
+    pose[Z], trials, least = blocks.median(errors[:count]), np.zeros((len(_SHIFTS), 3)), np.inf
+    for t in range(len(trials)):
+        trials[t, X], trials[t, Y] = _SHIFTS[t, X] * relief.cell_mm, _SHIFTS[t, Y] * relief.cell_mm
+    losses = reliefs.losses(reliefs.posed(some(few, _FITTING.trying_points), pose), relief, trials, 2 * floor)
+    for t in range(len(trials)):
+        cost = 0.3 * np.hypot(trials[t, X], trials[t, Y])
+        for loss in losses[t]:
+            cost += loss
+        if cost < least:
+            least, pose[X], pose[Y] = cost, trials[t, X], trials[t, Y]
+    reliefs.fit(few, relief, pose, _FITTING.patch, floor, 4)
     return pose
+
+
+@kernel
+def _fit_head(
+    on_head: np.ndarray, blunt: Relief, turning: Turning, has_sides: bool, lift: float, floor: float
+) -> tuple[np.ndarray, float]:
+    """The pose, and its turn's standard deviation, which is NaN where it shows none.
+
+    It is first fitted on a blunt image, which reaches a head that the shadows have put a little out of place.
+    """
+    pose, points = np.zeros(8), some(on_head, _FITTING.head_points)
+    pose[Z], few = lift, some(points, _FITTING.blunt_points)
+    reliefs.fit(few, blunt, pose, _FITTING.middle, 2 * floor, 3)
+    pose[TURN] = likeliest_turn(turning, reliefs.posed(few if has_sides else points, pose), 0.0, floor)[0]
+    reliefs.fit(few, blunt, pose, _FITTING.head, 2 * floor, 2)
+    covariance, pulls = reliefs.fit(points, turning.relief, pose, _FITTING.head, floor, 4)
+    pose[TURN], spread = likeliest_turn(turning, reliefs.posed(points, pose), pose[TURN], floor)
+    squares = 0.0
+    for pull in pulls:
+        moved = 0.0
+        for a in range(8):
+            moved += pull[a] * covariance[TURN, a]
+        squares += moved * moved
+    by_model, by_sectors = (
+        _DEMANDS.model_factor * np.sqrt(covariance[TURN, TURN]),
+        _DEMANDS.sector_factor * np.sqrt(squares),
+    )
+    return pose, spread if np.isnan(spread) else max(by_model, by_sectors, spread)
+
+
+@kernel
+def _misshapen(
+    on_head: np.ndarray, relief: Relief, turn: float, lift: float, floor: float, least: float
+) -> tuple[int, int]:
+    """How many points should lie `least` over or under the top, and how many of those are not where they should."""
+    (errors, variances), shaped, off = reliefs.residuals(on_head, relief, turn), 0, 0
+    for p in range(len(on_head)):
+        limit = 9 * (variances[p] + floor * floor)
+        is_shaped = (on_head[p, 2] - errors[p]) ** 2 > max(limit, least * least)
+        shaped, off = shaped + is_shaped, off + (is_shaped & (min(errors[p] ** 2, (errors[p] - lift) ** 2) > limit))
+    return shaped, off
 
 
 class _Head:
@@ -149,49 +193,37 @@ class _Head:
 
     def measure(self) -> Comparison | None:
         """None where the head is not there to be seen."""
-        template = self._template
-        on_head = self.scan[template.turns_with_it(self.scan)]
-        if (top := self._top(on_head, 0.0)) is None:
+        template, radius = self._template, self._template.radius
+        on_head = template.turning_with_it(self.scan)
+        if not len((top := self._top(on_head, 0.0)).errors):
             return None
-        pose, turn = self._fit(some(on_head, _FITTING.head_points), top.level)
-        pose[Z] = 0
+        pose, turn = self._fit(on_head, top.level)
         self.scan, on_head = reliefs.posed(self.scan, pose), reliefs.posed(on_head, pose)
         top = self._top(on_head, pose[TURN])
-        if top is None or not self._is_seen(top) or not self._is_shaped(on_head, pose[TURN], top.level, bool(turn)):
+        if not self._is_seen(top) or not self._is_shaped(on_head, pose[TURN], top.level, bool(turn)):
             return None
-        seat, stud = seat_of(self._seat()), self._stud(on_head, pose[TURN])
+        inner, height = template.reach + template.coarse.cell_mm, float(template.head.height or 0)
+        seat = seat_of(seat_level(self.scan, template.coarse, inner, radius, height, 2 * self._flat))
         ripple = seat.ripple if seat else top.noise**2 / 4
-        lift = Lift(seat.lift_of(top) if seat else None, over(top, stud, ripple) if stud else None)
-        flats = flats_turned(template, on_head - np.array([0, 0, top.level], np.float32), pose[TURN]) if turn else None
+        lift = Lift(seat.lift_of(top) if seat else None, self._over_stud(on_head, pose[TURN], top, ripple))
+        flats = flats_turned(template, on_head, top.level, pose[TURN]) if turn else None
         lock = lock_of(template, self.scan, self._spacing)
         return Comparison("there", turn=turn, flats=flats, lift=lift, lock=lock, stretch=float(pose[STRETCH]))
 
-    def _fit(self, points: np.ndarray, lift: float) -> tuple[np.ndarray, Reading | None]:
-        """First on a blunt image, which reaches a head that the shadows have put a little out of place."""
-        template, pose, few = self._template, np.zeros(8), some(points, _FITTING.blunt_points)
-        pose[Z], rough = lift, few if template.head.shape.sides else points
-        reliefs.fit(few, template.blunt, pose, np.array(_FITTING.middle), 2 * self._floor, 3)
-        pose[TURN] = likeliest_turn(template, reliefs.posed(rough, pose), 0.0, self._floor, self._spacing)[0]
-        reliefs.fit(few, template.blunt, pose, np.array(_FITTING.head), 2 * self._floor, 2)
-        covariance, pulls = reliefs.fit(points, template.folded, pose, np.array(_FITTING.head), self._floor, 4)
-        pose[TURN], spread = likeliest_turn(
-            template, reliefs.posed(points, pose), pose[TURN], self._floor, self._spacing
-        )
-        if spread is None:
+    def _fit(self, on_head: np.ndarray, lift: float) -> tuple[np.ndarray, Reading | None]:
+        head, turning = self._template.head, turning_of(self._template, self._spacing)
+        pose, sigma = _fit_head(on_head, self._template.blunt, turning, bool(head.shape.sides), lift, self._floor)
+        pose[Z] = 0
+        if math.isnan(sigma):
             return pose, None
-        by_model = _DEMANDS.model_factor * covariance[TURN, TURN] ** 0.5
-        by_sectors = _DEMANDS.sector_factor * float(np.linalg.norm(pulls @ covariance[TURN]))
-        sigma = np.hypot(np.degrees(max(by_model, by_sectors, spread)), _DEMANDS.least_sigma_deg)
-        degrees = float(within_a_flat(np.degrees(pose[TURN]), template.head.symmetry))
-        pose[TURN] = np.radians(degrees)
-        return pose, Reading(degrees, float(sigma))
+        degrees = float(within_a_flat(math.degrees(pose[TURN]), head.symmetry))
+        pose[TURN] = math.radians(degrees)
+        return pose, Reading(degrees, math.hypot(math.degrees(sigma), _DEMANDS.least_sigma_deg))
 
-    def _top(self, on_head: np.ndarray, turn: float) -> FaceLevel | None:
-        (errors, variances), radius = reliefs.residuals(on_head, self._template.folded, turn), self._template.radius
-        out, stored = distances_from_axis(on_head), on_head[:, 2] - errors
-        on_top = (self._inner * radius <= out) & (out < _ZONES.top * radius) & (variances < self._flat)
-        on_top &= abs(stored) < _ZONES.deepest_top * radius
-        return level_of(on_head[on_top], errors[on_top], variances[on_top])
+    def _top(self, on_head: np.ndarray, turn: float) -> FaceLevel:
+        radius = self._template.radius
+        zone = self._inner * radius, _ZONES.top * radius
+        return ring_level(on_head, self._template.folded, turn, zone, _ZONES.deepest_top * radius, self._flat)
 
     @property
     def _inner(self) -> float:
@@ -199,41 +231,24 @@ class _Head:
 
     def _is_seen(self, top: FaceLevel) -> bool:
         template = self._template
-        stored = np.count_nonzero((self._inner * template.radius <= template.out) & (template.out < template.radius))
-        points = (2 * top.noise**2 / top.variances).sum() * (self._spacing / template.spacing) ** 2
+        stored = template.count_between(self._inner * template.radius, template.radius)
+        points = 2 * top.noise**2 / top.variance * (self._spacing / template.spacing) ** 2
         is_flat = top.noise < 4 * template.noise + 0.04 * template.radius and top.share > _DEMANDS.on_top
-        return bool(
-            is_flat
-            and len(top.errors) >= _DEMANDS.top_sectors
-            and points > min(_DEMANDS.top_points, _DEMANDS.top_seen * stored / 2)
-        )
+        is_enough = points > min(_DEMANDS.top_points, _DEMANDS.top_seen * stored / 2)
+        return is_flat and len(top.errors) >= _DEMANDS.top_sectors and is_enough
 
     def _is_shaped(self, on_head: np.ndarray, turn: float, lift: float, has_turn: bool) -> bool:
         """Whether what lies beside and within the top is as it was. A lid, or a bare seat, has a top too."""
-        errors, variances = reliefs.residuals(on_head, self._template.folded, turn)
-        spread = np.sqrt(variances + self._floor**2)
-        shaped = abs(on_head[:, 2] - errors) > np.maximum(3 * spread, 0.1 * self._template.radius)
-        if np.count_nonzero(shaped) < _DEMANDS.shaped_points:
+        template = self._template
+        shaped, off = _misshapen(on_head, template.folded, turn, lift, self._floor, 0.1 * template.radius)
+        if shaped < _DEMANDS.shaped_points:
             return has_turn
-        off = np.minimum(abs(errors), abs(errors - lift))[shaped] > 3 * spread[shaped]
-        lowest = _DEMANDS.sunk * self._template.head.depth if has_turn else 2 * self._floor
-        return bool(off.mean() < _DEMANDS.misshapen and lift > -lowest)
+        lowest = _DEMANDS.sunk * template.head.depth if has_turn else 2 * self._floor
+        return bool(off < _DEMANDS.misshapen * shaped and lift > -lowest)
 
-    def _seat(self) -> FaceLevel | None:
-        template, scan = self._template, self.scan
-        (errors, variances), out = reliefs.residuals(scan, template.coarse, 0.0), distances_from_axis(scan)
-        stored, far = scan[:, 2] - errors, out > _ZONES.flange * template.radius
-        around = (out > template.reach + template.coarse.cell_mm) & (variances < 2 * self._flat) & np.isfinite(errors)
-        base = -template.head.height if template.head.height else median(stored[around & far])
-        clear = around & (far | (stored < base + _ZONES.over_seat_mm))
-        # On a narrow boss with nothing beyond it, all that is about the head has to do.
-        taken = clear if np.count_nonzero(clear) > 0.25 * np.count_nonzero(around) else around
-        return level_of(scan[taken], errors[taken], variances[taken], (_ZONES.flange + 0.2) * template.radius)
-
-    def _stud(self, on_head: np.ndarray, turn: float) -> FaceLevel | None:
+    def _over_stud(self, on_head: np.ndarray, turn: float, top: FaceLevel, ripple: float) -> Reading | None:
         if not self._inner:
             return None
-        tip = on_head[distances_from_axis(on_head) < _ZONES.stud * self._template.radius]
-        errors, variances = reliefs.residuals(tip, self._template.folded, turn)
-        is_flat = (variances < self._flat) & np.isfinite(errors)
-        return level_of(tip[is_flat], errors[is_flat], variances[is_flat])
+        zone = 0.0, _ZONES.stud * self._template.radius
+        stud = ring_level(on_head, self._template.folded, turn, zone, np.inf, self._flat)
+        return over(top, stud, ripple) if len(stud.errors) else None

@@ -1,18 +1,20 @@
 """Whether a scan has looked through the place of a head. All points are in that head's frame."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.bolts.tops import distances_from_axis
+from boltsight.bolts.tops import distances_from_axis, ring
+from boltsight.geometry import blocks
 from boltsight.inspection.comparing import reliefs
-from boltsight.inspection.comparing.reliefs import SECTORS, median
+from boltsight.inspection.comparing.reliefs import SECTORS, Relief, median
 from boltsight.inspection.comparing.template import Template
+from boltsight.jit import kernel
 from boltsight.reference.heads import MeasuredHead
 
 
-@dataclass(frozen=True)
-class _Zones:
+class _Zones(NamedTuple):
     """Lengths are in radii."""
 
     #: Where every head has metal: outside any stud or recess, and within its flats.
@@ -51,25 +53,30 @@ _SHIFTS = 1.5 * np.array([(x, y, 0) for x in (0, -1, 1) for y in (0, -1, 1) if x
 
 def head_is_gone(template: Template, scan: np.ndarray, spacing: float) -> bool:
     head, radius = template.head, template.radius
-    seat = -head.height if head.height else _seat(template.points, radius)
-    scan, inner = (
-        scan[distances_from_axis(scan) < template.reach],
-        _ZONES.clear_of_middle * (head.shape.middle != "solid"),
-    )
+    seat, inner = -head.height if head.height else _seat(template.points, radius), head.shape.middle != "solid"
+    scan = ring(scan, distances_from_axis(scan), 0, template.reach, -np.inf, np.inf)
 
     def parted(points: np.ndarray) -> tuple[np.ndarray, int]:
-        """Those that lie under the head's place, and how many stand in it. A washer may have stayed."""
-        (errors, variances), out = reliefs.residuals(points, template.blunt, 0.0), distances_from_axis(points) / radius
-        stood, is_inside = points[:, 2] - errors - seat, out < _ZONES.within_flats
-        was_head = (out > inner) & np.isfinite(errors) & (is_inside | (stood > _ZONES.raised_mm))
-        is_under = errors < -np.maximum(_ZONES.lower_share * stood, _ZONES.least_drop * radius)
-        is_clear = is_under & (errors**2 > _ZONES.clear_sigmas**2 * variances)
-        return points[was_head & is_clear], int(np.count_nonzero(was_head & is_inside & ~is_under))
+        return _parted(points, template.blunt, radius, _ZONES.clear_of_middle * inner, float(seat))
 
     under, standing = parted(scan)
     if standing > len(under):
         return False
     return _is_seen_through(under, min(standing, *(parted(scan + shift)[1] for shift in _SHIFTS)), radius, spacing)
+
+
+@kernel
+def _parted(points: np.ndarray, relief: Relief, radius: float, inner: float, seat: float) -> tuple[np.ndarray, int]:
+    """Those that lie under the head's place, and how many stand in it. A washer may have stayed."""
+    (errors, variances), out = reliefs.residuals(points, relief, 0.0), distances_from_axis(points)
+    under, count, standing = np.empty(len(points) + 1, np.int32), 0, 0
+    for p in range(len(points)):
+        stood, is_inside = points[p, 2] - errors[p] - seat, out[p] < _ZONES.within_flats * radius
+        was_head = (out[p] > inner * radius) & np.isfinite(errors[p]) & (is_inside | (stood > _ZONES.raised_mm))
+        is_under = (errors[p] < -_ZONES.lower_share * stood) & (errors[p] < -_ZONES.least_drop * radius)
+        under[count], is_clear = p, is_under & (errors[p] ** 2 > _ZONES.clear_sigmas**2 * variances[p])
+        count, standing = count + (was_head & is_clear), standing + (was_head & is_inside & (not is_under))
+    return blocks.taken(points, under[:count]), standing
 
 
 def shows_hole_or_stud(scan: np.ndarray, radius: float) -> bool:
@@ -83,8 +90,8 @@ def shows_hole_or_stud(scan: np.ndarray, radius: float) -> bool:
 def seat_is_empty(head: MeasuredHead, scan: np.ndarray, spacing: float) -> bool:
     """For a head that the reference never saw."""
     out, z = distances_from_axis(scan) / head.radius, scan[:, 2] - _seat(scan, head.radius)
-    ring, is_low = (out > _ZONES.clear_of_middle) & (out < _ZONES.within_flats), z < _ZONES.lowest_head * head.radius
-    return _is_seen_through(scan[ring & is_low], int(np.sum(ring & ~is_low)), head.radius, spacing)
+    in_ring, is_low = (out > _ZONES.clear_of_middle) & (out < _ZONES.within_flats), z < _ZONES.lowest_head * head.radius
+    return _is_seen_through(scan[in_ring & is_low], int(np.sum(in_ring & ~is_low)), head.radius, spacing)
 
 
 def _seat(points: np.ndarray, radius: float) -> float:
@@ -93,8 +100,8 @@ def _seat(points: np.ndarray, radius: float) -> float:
 
 
 def _is_seen_through(under: np.ndarray, standing: int, radius: float, spacing: float) -> bool:
-    ring = np.pi * (_ZONES.within_flats**2 - _ZONES.clear_of_middle**2) * (radius / spacing) ** 2
+    full = np.pi * (_ZONES.within_flats**2 - _ZONES.clear_of_middle**2) * (radius / spacing) ** 2
     bearings = (np.arctan2(under[:, 1], under[:, 0]) / (2 * np.pi) * SECTORS % SECTORS).astype(int)
-    sectors = np.bincount(bearings) >= max(1, _SUPPORT.sector_share * min(ring, _SUPPORT.most_points) / SECTORS)
+    sectors = np.bincount(bearings) >= max(1, _SUPPORT.sector_share * min(full, _SUPPORT.most_points) / SECTORS)
     is_seen = sectors.sum() >= _SUPPORT.least_sectors and len(under) >= _SUPPORT.least_points
     return bool(is_seen and standing < _SUPPORT.standing_share * len(under))

@@ -6,14 +6,18 @@ which fills the shadows and sharpens the edges, after those that stand out from 
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.layers import near_layer
+from boltsight.bolts.layers import near_rows
 from boltsight.bolts.pose import basis_about
-from boltsight.bolts.tops import distances_from_axis
+from boltsight.bolts.tops import distances_from_axis, ring
 from boltsight.fasteners import KINDS
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.lanes import Lanes, convert
 from boltsight.inspection.comparing import reliefs
 from boltsight.inspection.comparing.reliefs import STRETCH, X, Y, median
 from boltsight.jit import inlined, kernel
@@ -26,8 +30,7 @@ PATCH_REACH = 3.0
 KEPT_TEMPLATES = 256
 
 
-@dataclass(frozen=True)
-class _Sampling:
+class _Sampling(NamedTuple):
     #: A hexagon's corners end at 1.15, and a square's at 1.41. Locks lie within the second reach.
     head_reach: float = 1.3
     square_reach: float = 1.5
@@ -71,14 +74,13 @@ def frame_of(head: MeasuredHead) -> np.ndarray:
     return np.column_stack([-back, along / head.stretch, up])
 
 
-def thinned(offsets: np.ndarray, head: MeasuredHead, spacing: float) -> np.ndarray:
-    """Of (N, 3) points about a head, those that are worth keeping.
+def thinned(offsets: np.ndarray, head: MeasuredHead, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+    """Of (N, 3) points about a head, those that are worth keeping: as they came, and in its frame.
 
     They are drawn at random, since thinning by voxels would shift a noisy plane by a part of its noise.
     """
-    rows = near_layer(local := in_frame(offsets, head), head.radius, spacing)
-    reaches = np.array([_SAMPLING.recess, reach_of(head) + 0.1, _SAMPLING.lock_reach, PATCH_REACH]) * head.radius
-    return _drawn(offsets[rows], local[rows], reaches, np.array(_SAMPLING.most_points), _SAMPLING.out_mm)
+    offsets = np.ascontiguousarray(offsets, np.float32)
+    return _thinned(offsets, in_frame(offsets, head), float(head.radius), reach_of(head) + 0.1, float(spacing))
 
 
 def in_frame(offsets: np.ndarray, head: MeasuredHead) -> np.ndarray:
@@ -90,54 +92,76 @@ def reach_of(head: MeasuredHead) -> float:
 
 
 @inlined
-def _lot(points: np.ndarray, p: int, draw: int) -> int:
-    """Under 65,536. It goes by the point's place, so that one point more or less changes no other's."""
-    place = int(points[p, 0] * 9 + 5000 + draw) * 73856093 ^ int(points[p, 1] * 9 + 5000) * 19349663
-    return place * 40503 >> 12 & 0xFFFF
+def _lots(x: Lanes, y: Lanes, draw: int) -> Lanes:
+    """Under 65,536. They go by the points' places, so that one point more or less changes no other's."""
+    place = convert(x * 9 + (5000 + draw), np.int32) * 73856093 ^ convert(y * 9 + 5000, np.int32) * 19349663
+    return convert(place * 40503 >> 12 & 0xFFFF, np.float32)
 
 
 @kernel
 def some(points: np.ndarray, about: int) -> np.ndarray:
     """About so many of (N, 3) points, at random."""
-    kept, share, count = np.empty_like(points), 65536 * about / max(1, len(points)), 0
-    for p in range(len(points)):
-        kept[count, 0], kept[count, 1], kept[count, 2] = points[p, 0], points[p, 1], points[p, 2]
-        count += _lot(points, p, about) < share
-    return kept[:count]
+    lanes.keep_loops()
+    rows, share, count = np.empty(len(points) + WIDTH, np.int32), 65536 * about / max(1, len(points)), 0
+    for first in range(0, len(points), WIDTH):
+        x, y, _ = blocks.rows(points, first)
+        count = blocks.append_where(
+            rows, count, (_lots(x, y, about) < share) & blocks.present(len(points) - first), first
+        )
+    return blocks.taken(points, rows[:count])
 
 
 @kernel
-def _drawn(offsets: np.ndarray, local: np.ndarray, reaches: np.ndarray, most: np.ndarray, out_mm: float) -> np.ndarray:
-    zones, counts, level, count = (
-        np.zeros(len(local), np.uint8),
-        np.zeros(len(most)),
-        np.float64(local[:, 2].sum()) / max(1, len(local)),
-        0,
-    )
-    for p in range(len(local)):
-        for reach in reaches:
-            zones[p] += local[p, 0] ** 2 + local[p, 1] ** 2 > reach * reach
-    for step in 0.5 ** np.arange(8.0) * reaches[0]:  # toward the median about the head
-        above = 0
-        for p in range(0, len(local), 7):
-            above += (zones[p] == 2) * (2 * (local[p, 2] > level) - 1)
-        level += step * np.sign(above)
-    for p in range(len(local)):
-        zones[p] += 3 * ((zones[p] == 2) & (local[p, 2] > level + out_mm))
-        counts[zones[p]] += 1
-    kept, shares = np.empty_like(offsets), 65536 * most / np.maximum(counts, 1)
-    for p in range(len(local)):
-        kept[count, 0], kept[count, 1], kept[count, 2] = offsets[p, 0], offsets[p, 1], offsets[p, 2]
-        count += _lot(local, p, 0) < shares[zones[p]]
-    return kept[:count].copy()
+def _thinned(
+    offsets: np.ndarray, local: np.ndarray, radius: float, reach: float, spacing: float
+) -> tuple[np.ndarray, np.ndarray]:
+    lanes.keep_loops()
+    near = near_rows(local, radius, spacing)
+    if len(near) < len(local):
+        offsets, local = blocks.taken(offsets, near), blocks.taken(local, near)
+    zones, counts, shares = _zones(local, radius, reach), np.zeros(6, np.int64), np.empty(6, np.float32)
+    for first in range(0, len(local), WIDTH):
+        for zone in range(6):
+            counts[zone] += lanes.count_bits(
+                (lanes.load(zones, first, WIDTH) == zone) & blocks.present(len(local) - first)
+            )
+    for zone in range(6):
+        shares[zone] = 65536 * _SAMPLING.most_points[zone] / max(counts[zone], 1)
+    rows, count = np.empty(len(local) + WIDTH, np.int32), 0
+    for first in range(0, len(local), WIDTH):
+        x, y, _ = blocks.rows(local, first)
+        is_drawn = _lots(x, y, 0) < lanes.load_each(shares, lanes.load(zones, first, WIDTH), 1)
+        count = blocks.append_where(rows, count, is_drawn & blocks.present(len(local) - first), first)
+    return blocks.taken(offsets, rows[:count]), blocks.taken(local, rows[:count])
+
+
+@kernel
+def _zones(local: np.ndarray, radius: float, reach: float) -> np.ndarray:
+    """Each point's place in `most_points`, with a block to spare."""
+    lanes.keep_loops()
+    zones, heights, count = np.empty(len(local) + WIDTH, np.int32), np.empty(len(local) // 7 + 2, np.float32), 0
+    for first in range(0, len(local), WIDTH):
+        (x, y, _), zone = blocks.rows(local, first), lanes.splat(0, WIDTH)
+        for bound in (_SAMPLING.recess, reach, _SAMPLING.lock_reach, PATCH_REACH):
+            zone = lanes.where_less(x * x + y * y, (bound * radius) ** 2, zone, zone + 1)
+        lanes.store(zones, first, zone)
+    for p in range(0, len(local), 7):
+        heights[count], count = local[p, 2], count + (zones[p] == 2)
+    limit = blocks.median(heights[:count]) + _SAMPLING.out_mm
+    for first in range(0, len(local), WIDTH):
+        zone = lanes.load(zones, first, WIDTH)
+        if_out = lanes.where_less(zone ^ 2, 1, zone + 3, zone)
+        lanes.store(zones, first, lanes.where_less(blocks.rows(local, first)[2], limit, zone, if_out))
+    return zones
 
 
 class Template:
     def __init__(self, head: MeasuredHead, spacing: float) -> None:
         """`spacing` is that of the scan that it was stored from."""
         take, radius = _SAMPLING, head.radius
-        self.head, self.radius, self.reach = head, radius, reach_of(head) * radius
-        self.points = points = in_frame(head.patch.unpacked(), head)
+        self.head, self.radius, self.reach = head, float(radius), reach_of(head) * float(radius)
+        self.points = points = geometry.transform(head.patch.unpacked(), frame := frame_of(head))
+        self.to_offsets = np.linalg.inv(frame)
         self.out = out = distances_from_axis(points)
         self.spacing = max(spacing, self.reach * (np.pi / (1.3 * take.most_points[1])) ** 0.5)
         self.coarse = reliefs.relief_of(
@@ -153,7 +177,7 @@ class Template:
         is_fixed = self.rises > take.out_mm + take.out_sigmas * self.noise
         self._fixed = reliefs.tops_of(points[is_fixed], self.reach, 0.6 * self.top_cell)
         self.own = points[(out < self.reach + radius / 5) & ~is_fixed]
-        self.folded, self.blunt = self.fold(self.own, 0.0), self.fold(self.own[::2], take.blunt * self.spacing)
+        self.folded, self.blunt = self.fold(self.own, 0.0), self.fold(self.own[::2].copy(), take.blunt * self.spacing)
 
     @property
     def copies(self) -> int:
@@ -169,10 +193,13 @@ class Template:
         """Beyond this, only a shadow could make it other than round."""
         return _SAMPLING.recess * self.radius if self.head.shape.middle == "recess" else self.reach
 
-    def turns_with_it(self, points: np.ndarray) -> np.ndarray:
-        """Which points lie on or beside the head, and clear of what stands still."""
-        fixed = reliefs.heights_at(self._fixed.near, self._fixed.cell_mm, points, np.zeros((1, 3)))[0]
-        return (distances_from_axis(points) < self.reach) & (fixed == -np.inf)
+    def turning_with_it(self, points: np.ndarray) -> np.ndarray:
+        """Those that lie on or beside the head, and clear of what stands still."""
+        return _clear_of(self._fixed, points, self.reach)
+
+    def count_between(self, inner: float, outer: float) -> int:
+        """Of its own points, in a ring."""
+        return len(ring(self.points, self.out, inner, outer, -np.inf, np.inf))
 
     def _rises(self) -> np.ndarray:
         # A slot has only one counterpart, which a wire would cover too. What lies about the head still has many.
@@ -184,6 +211,15 @@ class Template:
 
 
 template_of = lru_cache(maxsize=KEPT_TEMPLATES)(Template)
+
+
+@kernel
+def _clear_of(fixed: reliefs.Tops, points: np.ndarray, reach: float) -> np.ndarray:
+    heights, out = reliefs.heights_at(fixed.near, fixed.cell_mm, points, np.zeros((1, 3))), distances_from_axis(points)
+    rows, count = np.empty(len(points) + 1, np.int32), 0
+    for p in range(len(points)):
+        rows[count], count = p, count + ((out[p] < reach) & (heights[0, p] == -np.inf))
+    return blocks.taken(points, rows[:count])
 
 
 @kernel
@@ -204,13 +240,13 @@ def _over_the_median(points: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def settled(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
     """A detection with its patch, and with the middle, stretch and symmetry that make it most like itself."""
-    offsets = thinned(offsets, head, spacing)
+    offsets, _ = thinned(offsets, head, spacing)
     template = Template(head := replace(head, patch=Packed.of(offsets)), spacing)
     if head.shape.middle == "recess" or head.kind not in KINDS:
         template = Template(head := replace(head, repeats=_repeats(template)), spacing)
     pose, own = np.zeros(8), template.points[template.out < template.reach + head.radius / 5]
     # A flush head has no outline to tell its stretch, and the shadow in its recess would pass for one.
-    sigmas = np.where((np.arange(8) == STRETCH) & (head.kind == "countersunk"), 1e-6, _SETTLING.sigmas)
+    sigmas = tuple(np.where((np.arange(8) == STRETCH) & (head.kind == "countersunk"), 1e-6, _SETTLING.sigmas).tolist())
     for cell in _SETTLING.cells:
         # What a stretch makes stand out is the head's own, so the blunt rounds take every point.
         points = own if cell else template.own

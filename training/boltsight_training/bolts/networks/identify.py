@@ -75,8 +75,11 @@ class IdentifyNetwork(nn.Module):
         summary = self.deep(self.pooled(torch.cat(parts, 1)) + self.scales(scales))
         # Each sector pulls the middle and the axis toward itself.
         pulls = self.pulls(sectors + self.context(summary)[:, None]).transpose(1, 2)
+        weight, bias = (
+            torch.cat([getattr(layer, name) for layer in self.kinds.values()]) for name in ("weight", "bias")
+        )
         return {
-            "kind": torch.cat([layer(summary) for layer in self.kinds.values()], 1),
+            "kind": nn.functional.linear(summary, weight, bias),
             "shift": 0.3 * (pulls @ _waves(BEARINGS // 4, (1,)).to(pulls)).flatten(1),
             "sizes": self.sizes(summary) * torch.tensor([0.3, 0.15, 1.0, 0.3]).to(summary),
             "log_errors": self.log_errors(summary) - 3,

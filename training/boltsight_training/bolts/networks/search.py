@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from boltsight.bolts.images import CHANNELS
+from boltsight.bolts.search import GRAIN
 
 # A rare event's logit, and the logarithm of a middling radius in pixels.
 _START = (-4.0, 0.0, 0.5, 0.5, 2.0, 0.0, 0.0)
@@ -20,6 +21,9 @@ class SearchNetwork(nn.Module):
 
     `pose` is that middle's place within the cell, the logarithm of the radius in pixels, and the axis's x and y.
     """
+
+    #: The last axes of its input and outputs may be shorter than its examples', in steps of so many pixels.
+    free_axes, grain = ("rows", "columns"), GRAIN
 
     def __init__(self) -> None:
         super().__init__()

@@ -59,8 +59,8 @@ class Grouping(nn.Module):
         # The first map is linear, so it is applied once a point, before the gather.
         with torch.autocast(points.device.type, enabled=False):
             place = self.offset(points / self.radius)
-        grouped = gather(self.content(features) + place, balls) - gather(place, centers)[:, :, None]
-        return self.pooled(torch.cat([self.shared(grouped.relu()).amax(2), gather(features, centers)], -1))
+        grouped = gather(self.content(features) + place, balls.transpose(1, 2)) - gather(place, centers)[:, None]
+        return self.pooled(torch.cat([self.shared(grouped.relu()).amax(1), gather(features, centers)], -1))
 
 
 class Attention(nn.Module):
@@ -76,9 +76,11 @@ class Attention(nn.Module):
 
 def interpolate(coarse: Tensor, features: Tensor, fine: Tensor, nearest: Tensor) -> Tensor:
     """Features at the `fine` points, by inverse squared distance to their three nearest `coarse` ones."""
-    weights = 1 / ((gather(coarse, nearest) - fine[:, :, None]).square().sum(-1, keepdim=True) + 1e-3)
-    weights = (weights / weights.sum(2, keepdim=True)).to(features.dtype)
-    first, second, third = (gather(features, nearest[:, :, k]) * weights[:, :, k] for k in range(3))
+    # ONNX Runtime is slow to sum or to broadcast along a short last axis, so the points come last while they can.
+    offsets = gather(coarse, nearest.transpose(1, 2)).transpose(2, 3) - fine.transpose(1, 2)[:, None]
+    weights = 1 / (offsets.square().sum(2) + 1e-3)
+    weights = (weights / weights.sum(1, keepdim=True)).to(features.dtype)
+    first, second, third = (gather(features, nearest[:, :, k]) * weights[:, k, :, None] for k in range(3))
     return first + second + third
 
 

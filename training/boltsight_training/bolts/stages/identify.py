@@ -78,7 +78,7 @@ class IdentifyStage:
     def _mined(self, survey: Survey, scan: MarkedScan) -> list[Arrays]:
         """The proposals that it takes for fasteners, and those that are on one but far from its pose."""
         finder = _finder(self._miner)
-        proposed = [each.pose for each in finder.search.propose(survey, None, both_sides=True)]
+        proposed = finder.search.propose(survey, None, both_sides=True).poses
         leads = [(pose, _led_to(pose, scan)) for pose in proposed]
         found = finder.identifier.step(survey, [pose for pose, mark in leads if mark is None][: 3 * _MINED_A_SCAN])
         found = finder.identifier.step(survey, [each.pose for each in found.values() if each.logit > -6])

@@ -12,8 +12,10 @@ from torch.nn import functional
 from boltsight import geometry
 from boltsight.bolts.images import channels
 from boltsight.bolts.pose import basis_about
-from boltsight.bolts.search import STRIDE, SearchSettings, render, voting
+from boltsight.bolts.proposals import STRIDE
+from boltsight.bolts.search import SearchSettings, voting
 from boltsight.bolts.survey import Survey
+from boltsight.bolts.tiles import Tile
 from boltsight.bolts.views import find_views
 from boltsight_training.bolts.corpus import Arrays
 from boltsight_training.bolts.marked import NONE, MarkedScan
@@ -26,6 +28,8 @@ _BEHIND_SHARE = 0.22
 _LEAST_FACING = 0.57
 # A look-alike that is proposed costs only the time to identify it.
 _LOOKALIKE_WEIGHT = 0.25
+# The side and the pose share the network with the peaks, and every false peak costs the runtime a look.
+_FOCAL_WEIGHT = 4.0
 #: A thing in an image, in pixels. `weight` is that of the cells about it, unless it is `wanted`.
 _SPOT = np.dtype([("center", "f4", 2), ("radius", "f4"), ("axis", "f4", 2), ("wanted", "?"), ("weight", "f4")])
 
@@ -60,7 +64,8 @@ class SearchStage:
         front = batch["front"][:, None, None].expand_as(logits)
         sides = functional.binary_cross_entropy_with_logits(said["front"], front, reduction="none")
         evened = batch["seen"] * (front + (1 - front) * (1 - _BEHIND_SHARE) / _BEHIND_SHARE)
-        return focal + weighted_mean(errors.sum(1), heat * (heat > 0.3)) + 2.5 * weighted_mean(sides, evened)
+        placed = weighted_mean(errors.sum(1), heat * (heat > 0.3))
+        return _FOCAL_WEIGHT * focal + placed + 2.5 * weighted_mean(sides, evened)
 
     def scores(self, said: Tensors, batch: Tensors) -> dict[str, float]:
         logits, peaks = said["center"], batch["heat"] == 1
@@ -78,7 +83,8 @@ class SearchStage:
         low, high = np.quantile(places[:: 1 + len(places) // 4000], [0.002, 0.998], axis=0)
         shape = np.clip((high - low)[1::-1] / pixel_mm, 8, _LARGEST).astype(int)
         corner = np.append(low[:2], np.median(places[:, 2])) @ basis
-        heights = render(survey, np.arange(len(places)), corner, basis / pixel_mm, (int(shape[0]), int(shape[1])))
+        cells = np.arange(len(survey.cells.middles), dtype=np.int32)
+        heights = Tile(cells, corner, basis, pixel_mm, (int(shape[0]), int(shape[1]))).heights(survey)
         spots = self._spots(scan.marks[: len(scan.marks) * is_front], corner, basis, pixel_mm)
         return {"heights": heights.astype(np.float16), "spots": spots, "front": np.array(is_front)}
 
