@@ -7,16 +7,17 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.frame import MAX_POINTS, MM_PER_UNIT, Vector
-from boltsight.geometry import lanes
-from boltsight.jit import kernel
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.checks import frozen
+from boltsight.geometry.lanes import Lanes
+from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map, spans
 
 #: The heights that profilers write where they saw nothing: Gocator's two, then Keyence's.
 VENDOR_MARKERS = (-32768.0, -32.768, -999.9999, -99999.9999)
 
 _BLOCK = 1 << 14
-#: Markers are compared this many at a time.
-_MARKERS = 8
 _ORIGIN_SAMPLE = 4096
 # Squared distances between points this far from the origin still fit in float32.
 _FARTHEST_MM = 1e15
@@ -55,7 +56,7 @@ def admit(
         raise InputError(f"units must be 'mm' or 'm', not {units!r}")
     scale = MM_PER_UNIT[units]
     # A marker may have passed through float32 on its way into a float64 file, so both sides are compared as float32.
-    heights = np.array([*markers, *[np.nan] * (-len(markers) % _MARKERS)], np.float32)
+    heights = np.array(markers, np.float32)
     origin = _robust_origin(table, heights)
     kept, rows = _convert(table, origin, scale, heights)
     seen_from = None if viewpoint is None else (np.array(viewpoint, np.float64) - origin) * scale
@@ -85,16 +86,16 @@ def _robust_origin(table: np.ndarray, markers: np.ndarray) -> np.ndarray:
 
 def _convert(table: np.ndarray, origin: np.ndarray, scale: float, markers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     kept, rows = np.empty((len(table), 3), np.float32), np.empty(len(table), np.int32)
+    floats = np.float32 if table.dtype == np.float32 else np.float64
+    step = max(1, len(table)) if table.dtype == floats and table.flags.c_contiguous else _BLOCK
 
     def convert(span: tuple[int, int]) -> tuple[int, int]:
-        # Every dtype and layout goes through one small float64 block, so that one compiled kernel serves them all.
+        # Every dtype and layout goes through small blocks of floats, so that two compiled kernels serve them all.
         (start, stop), end = span, span[0]
-        block = np.empty((min(_BLOCK, stop - start), 3))
         with np.errstate(invalid="ignore", over="ignore"):
-            for first in range(start, stop, _BLOCK):
-                part = block[: stop - first]
-                part[:] = table[first : first + len(part)]
-                end = _keep_valid(part, first, origin, scale, markers, kept, rows, end)
+            for first in range(start, stop, step):
+                block = frozen(table[first : min(first + step, stop)], floats)
+                end = _keep_valid(block, first, origin, scale, markers, kept, rows, end)
         return start, end
 
     count, flat = 0, kept.reshape(-1)
@@ -117,16 +118,36 @@ def _keep_valid(
     count: int,
 ) -> int:
     lanes.keep_loops()
-    a, b, c = origin[0], origin[1], origin[2]
-    for i in range(len(block)):
-        u, v, w = lanes.get(block, 3 * i), lanes.get(block, 3 * i + 1), lanes.get(block, 3 * i + 2)
-        x, y, z, marked = (u - a) * scale, (v - b) * scale, (w - c) * scale, 0
-        for j in range(0, len(markers), _MARKERS):
-            marked |= lanes.load(markers, j, _MARKERS) == w
-        lanes.put(kept, 3 * count, x)
-        lanes.put(kept, 3 * count + 1, y)
-        lanes.put(kept, 3 * count + 2, z)
-        lanes.put(rows, count, first_row + i)
-        # The first test fails for NaN too.
-        count += (abs(x) + abs(y) + abs(z) < _FARTHEST_MM) & (abs(u) + abs(v) + abs(w) > 0) & (marked == 0)
-    return count
+    whole, settings = len(block) & -WIDTH, (origin, scale, markers)
+    for first in range(0, whole, WIDTH):
+        count = _keep_eight(lanes.load(block, 3 * first, 24), first_row + first, settings, kept, rows, count)
+    tail = np.zeros(3 * WIDTH, block.dtype)  # which is no return
+    for i in range(3 * (len(block) - whole)):
+        tail[i] = lanes.get(block, 3 * whole + i)
+    return _keep_eight(lanes.load(tail, 0, 24), first_row + whole, settings, kept, rows, count)
+
+
+@inlined
+def _keep_eight(
+    given: Lanes,
+    first_row: int,
+    settings: tuple[np.ndarray, float, np.ndarray],
+    kept: np.ndarray,
+    rows: np.ndarray,
+    count: int,
+) -> int:
+    (origin, scale, markers), wide = settings, lanes.convert(given, np.float64)
+    u, v, w = lanes.pick(wide, 0, 3, WIDTH), lanes.pick(wide, 1, 3, WIDTH), lanes.pick(wide, 2, 3, WIDTH)
+    x, y, z = (u - origin[0]) * scale, (v - origin[1]) * scale, (w - origin[2]) * scale
+    # The first test fails for NaN too.
+    valid = (x * x + y * y + z * z < _FARTHEST_MM**2) & ~((u == 0) & (v == 0) & (w == 0))
+    for marker in markers:
+        valid &= ~(lanes.convert(w, np.float32) == marker)
+    left, at = valid, count
+    if valid == blocks.present(WIDTH):
+        left, at = 0, blocks.append_where(rows, count, valid, first_row)
+    while left:
+        lanes.put(rows, at, first_row + lanes.first_bit(left))
+        left, at = left & left - 1, at + 1
+    x, y, z = lanes.convert(x, np.float32), lanes.convert(y, np.float32), lanes.convert(z, np.float32)
+    return blocks.append_rows(kept, count, valid, x, y, z)

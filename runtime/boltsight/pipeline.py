@@ -141,7 +141,8 @@ class Pipeline:
 
     def warm_up(self) -> None:
         """Compile every kernel and run every model, so that no live frame pays for it."""
-        admit(np.ones((1, 3)), "mm")
+        for floats in (np.float32, np.float64):
+            admit(np.ones((1, 3), floats), "mm")
         for detector in (self._bolts, self._objects):
             if detector:
                 detector.warm_up()

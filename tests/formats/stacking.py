@@ -16,7 +16,7 @@ class Stacking:
         entries = list(stacked(arrival, self._stacker)) if arrival else []
         if entries and isinstance(entries[-1], InputError):
             raise entries[-1]
-        return entries
+        return [frame.with_points for frame in entries]
 
     def flush(self, now_ns=math.inf):
-        return self._stacker.flush(now_ns)
+        return [frame.with_points for frame in self._stacker.flush(now_ns)]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from boltsight.inspection.bands import Bands
+from boltsight.inspection.bands import Bands, Unsorted
 from boltsight.inspection.following import tracing
 from boltsight.inspection.strips import slopes_of
 from boltsight.reference.packed import STEP_MM, Packed
@@ -33,7 +33,10 @@ def test_the_smooth_curve_is_the_least_squares_one(count):
 def test_bands_that_are_parted_anywhere_join_to_the_same():
     points = RNG.uniform(0, 40, (4000, 3)).astype(np.float32)
     points, still = points[np.argsort(points[:, 1])], Transform(np.eye(3), np.zeros(3))
-    whole, parted = Bands.of(points, still), Bands.of(points[:1234], still).followed_by(Bands.of(points[1234:], still))
+    whole, parted = (
+        Bands.of(points, still),
+        Bands.of(points[:1234], still).followed_by(Unsorted.of(points[1234:], still)),
+    )
     assert (parted.starts.tolist(), parted.numbers.tolist()) == (whole.starts.tolist(), whole.numbers.tolist())
     in_place = parted.places(parted.numbers + 0.5, np.ones(len(parted)), np.zeros(len(parted)))
     assert parted.laid(in_place) == pytest.approx(points, abs=1e-4)

@@ -87,11 +87,17 @@ def _report(messages: list[list["Part"]], rate: float | None, link: "Input", as_
 def _describe(parts: list["Part"], found: "Guess") -> dict[str, Any]:
     import numpy as np
 
+    from boltsight.formats.heightmap import grid_points
+    from boltsight.formats.wire.profiles import ProfileBlock
+
     seen: dict[str, Any] = {"part_bytes": [len(part) for part in parts[:10]]}
     if not (frame := found.frame):
         return seen | {"part_starts": [repr(bytes(part[:24])) for part in parts[:10]]}
     seen |= {"topic": frame.source, "seq": frame.seq, "units": frame.units, "header_keys": list(frame.header) or None}
-    points = frame.points[np.isfinite(frame.points).all(axis=1)]
+    points = frame.points
+    if isinstance(frame, ProfileBlock):
+        points = grid_points(points[..., 0], frame.scale, frame.offset, frame.invalid)
+    points = points[np.isfinite(points).all(axis=1)]
     seen["points"] = len(points)
     for name, extreme in (("min", np.min), ("max", np.max)) if len(points) else ():
         seen[name] = [float(f"{value:.6g}") for value in extreme(points, axis=0)]

@@ -1,5 +1,6 @@
 """Grids of values: height maps, with a scale and an offset for each axis, and a camera's depth images."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,21 +32,29 @@ def grid_points(
     if not heights.size:
         return np.empty((0, 3))
     points = np.empty((*heights.shape, 3))
-    with np.errstate(invalid="ignore", over="ignore"):
-        points[..., 0] = np.arange(heights.shape[1]) * scale[0] + offset[0]
-        points[..., 1] = np.arange(heights.shape[0])[:, None] * scale[1] + offset[1]
+    points[..., 0] = grid_places(heights.shape[1], scale[0], offset[0])
+    points[..., 1] = grid_places(heights.shape[0], scale[1], offset[1])[:, None]
     points[..., 2] = z
     return points.reshape(-1, 3)
+
+
+def grid_places(count: int, pitch: float, first: float) -> np.ndarray:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.arange(count) * pitch + first
+
+
+def check_grid(heights: np.ndarray, scale: Vector, offset: Vector) -> None:
+    if heights.ndim != 2 or heights.dtype.kind not in "fiu":
+        raise InputError(f"a height map is (rows, columns) of numbers, not {heights.shape} of {heights.dtype}")
+    if not (all(map(math.isfinite, (*scale, *offset))) and all(scale)):
+        raise InputError(f"a height map's scale {scale} and offset {offset} must be finite, and no scale 0")
 
 
 def grid_heights(heights: np.ndarray, scale: Vector, offset: Vector, invalid: Sequence[float]) -> np.ndarray:
     """The z of `grid_points`, in the grid's shape."""
     from boltsight.cloud import VENDOR_MARKERS
 
-    if heights.ndim != 2 or heights.dtype.kind not in "fiu":
-        raise InputError(f"a height map is (rows, columns) of numbers, not {heights.shape} of {heights.dtype}")
-    if not (np.isfinite([scale, offset]).all() and all(scale)):
-        raise InputError(f"a height map's scale {scale} and offset {offset} must be finite, and no scale 0")
+    check_grid(heights, scale, offset)
     markers = (0,) if heights.dtype.kind == "u" else (*VENDOR_MARKERS, *_KEYENCE_MARKERS)
     with np.errstate(invalid="ignore", over="ignore"):
         z = np.multiply(heights, scale[2], dtype=np.float64)

@@ -83,11 +83,12 @@ def read_recording(path: Path, options: ReadOptions) -> Iterator[Frame | InputEr
         for arrival in Playback(options).read(path):
             if isinstance(arrival, Arrival):
                 yield from (
-                    in_file(each, file) if isinstance(each, Frame) else each for each in stacked(arrival, stacker)
+                    in_file(each.with_points, file) if isinstance(each, Frame) else each
+                    for each in stacked(arrival, stacker)
                 )
     except InputError as damage:
         yield damage
-    yield from (in_file(frame, file) for frame in stacker.flush())
+    yield from (in_file(frame.with_points, file) for frame in stacker.flush())
 
 
 def continuations(path: Path, options: ReadOptions) -> list[Path]:

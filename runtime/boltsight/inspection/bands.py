@@ -6,12 +6,39 @@ from typing import Self
 
 import numpy as np
 
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.lanes import Lanes
 from boltsight.jit import inlined, kernel
 from boltsight.reference.transform import Transform
 
 # Whatever lies farther than this from the middle of a frame is a stray.
 _MOST_BANDS = 1 << 16
 _POINTS_A_CELL = 9
+
+
+@dataclass(frozen=True, eq=False)
+class Unsorted:
+    """Points that have been counted by band, so that they can be sorted straight into their place."""
+
+    points: np.ndarray
+    #: (3, 4) float32, into cells. The y that it gives is `lowest` in the first band.
+    moves: np.ndarray
+    lowest: int
+    starts: np.ndarray
+    numbers: np.ndarray
+
+    @classmethod
+    def of(cls, points: np.ndarray, to_cells: Transform) -> Self:
+        """From (N, 3) float32 points."""
+        middle = np.sort(to_cells(points[:: 1 + len(points) // 1000])[:, 1])
+        first = int(middle[len(middle) // 2]) if len(points) else 0
+        # Counted from a band nearby, so that float32 is enough however long the pass.
+        moves = np.column_stack([to_cells.linear, to_cells.shift - (0, first, 0)]).astype(np.float32)
+        counts = _counts(points, moves, -_MOST_BANDS, 2 * _MOST_BANDS)
+        filled = np.flatnonzero(counts >= min(3, counts.max()))[[0, -1]] if len(points) else (0, -1)
+        starts, lowest = np.append(0, counts[filled[0] : filled[1] + 1].cumsum()), int(filled[0]) - _MOST_BANDS
+        return cls(points, moves, lowest, starts, first + lowest + np.arange(len(starts) - 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,17 +51,9 @@ class Bands:
     #: Each band's y as its scan declares it.
     numbers: np.ndarray
 
-    @classmethod
-    def of(cls, points: np.ndarray, to_cells: Transform) -> Self:
-        """From (N, 3) float32 points."""
-        middle = to_cells(points[:: 1 + len(points) // 1000])[:, 1]
-        first = int(np.median(middle)) if len(points) else 0
-        # Counted from a band nearby, so that float32 is enough however long the pass.
-        moves = np.column_stack([to_cells.linear, to_cells.shift - (0, first, 0)]).astype(np.float32)
-        counts = _counts(points, moves, -_MOST_BANDS, 2 * _MOST_BANDS)
-        filled = np.flatnonzero(counts >= min(3, counts.max()))[[0, -1]] if len(points) else (0, -1)
-        starts, lowest = np.append(0, counts[filled[0] : filled[1] + 1].cumsum()), int(filled[0]) - _MOST_BANDS
-        return cls(_sorted(points, moves, lowest, starts), starts, first + lowest + np.arange(len(starts) - 1))
+    @staticmethod
+    def of(points: np.ndarray, to_cells: Transform) -> "Bands":
+        return joined([]).followed_by(Unsorted.of(points, to_cells))
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -48,14 +67,18 @@ class Bands:
         runs = np.split(bands, np.flatnonzero(np.diff(bands) > 1) + 1)
         return joined([self.between(run[0], run[-1] + 1) for run in runs if len(run)])
 
-    def followed_by(self, later: "Bands") -> "Bands":
+    def followed_by(self, later: Unsorted) -> "Bands":
         """With empty bands between the two. A band that both have a part of becomes one."""
-        if not (len(self) and len(later)):
-            return self if len(self) else later
-        numbers = np.arange(self.numbers[-1] + 1, later.numbers[0])
-        whole = joined([self, Bands(self.points[:0], np.zeros(len(numbers) + 1, np.int64), numbers), later])
-        twice = [len(self)] if later.numbers[0] <= self.numbers[-1] else []
-        return Bands(whole.points, np.delete(whole.starts, twice), np.delete(whole.numbers, twice))
+        if not len(later.numbers):
+            return self
+        points = np.empty((len(self.points) + later.starts[-1], 3), np.float32)
+        points[: len(self.points)] = self.points
+        _sort(later.points, later.moves, later.lowest, len(self.points) + later.starts[:-1], points)
+        gap = np.arange(self.numbers[-1] + 1, later.numbers[0]) if len(self) else self.numbers
+        starts = np.concatenate([self.starts, len(self.points) + np.append(0 * gap, later.starts[1:])])
+        numbers = np.concatenate([self.numbers, gap, later.numbers])
+        twice = [len(self)] if len(self) and later.numbers[0] <= self.numbers[-1] else []
+        return Bands(points, np.delete(starts, twice), np.delete(numbers, twice))
 
     def places(self, middles: np.ndarray, lengths: np.ndarray, shifts: np.ndarray, yaw: float = 0.0) -> np.ndarray:
         """For `laid`: each band's middle at a y, drawn to a length and shifted in x. `yaw` adds x's share to y."""
@@ -76,40 +99,52 @@ def joined(pieces: Sequence[Bands]) -> Bands:
 
 
 @inlined
-def _moved(points: np.ndarray, p: int, moves: np.ndarray, axis: int) -> float:
-    return (
-        moves[axis, 0] * points[p, 0] + moves[axis, 1] * points[p, 1] + moves[axis, 2] * points[p, 2] + moves[axis, 3]
-    )
+def _moved(x: Lanes, y: Lanes, z: Lanes, moves: np.ndarray, axis: int) -> Lanes:
+    return x * moves[axis, 0] + y * moves[axis, 1] + z * moves[axis, 2] + moves[axis, 3]
+
+
+@inlined
+def _bands_of(ys: Lanes, lowest: int, bands: int, left: int) -> tuple[Lanes, int]:
+    """Each point's band, and which of them have one."""
+    band = lanes.floor(ys) - lowest
+    return lanes.convert(band, np.int32), (band * -1 <= 0) & (band < bands) & blocks.present(left)
 
 
 @kernel
 def _counts(points: np.ndarray, moves: np.ndarray, lowest: int, bands: int) -> np.ndarray:
-    counts = np.zeros(bands, np.int64)
-    for p in range(len(points)):
-        band = np.floor(_moved(points, p, moves, 1)) - lowest
-        if 0 <= band < bands:
-            counts[np.uint64(band)] += 1
+    lanes.keep_loops()
+    counts = np.zeros(bands, np.int32)
+    for first in range(0, len(points), WIDTH):
+        x, y, z = blocks.rows(points, first)
+        numbers, left = _bands_of(_moved(x, y, z, moves, 1), lowest, bands, len(points) - first)
+        while left:  # along a scan line, all are in one band
+            band = lanes.lane(numbers, lanes.first_bit(left))
+            own = left & (numbers == band)
+            lanes.put(counts, band, lanes.get(counts, band) + lanes.count_bits(own))
+            left ^= own
     return counts
 
 
 @kernel
-def _sorted(points: np.ndarray, moves: np.ndarray, lowest: int, starts: np.ndarray) -> np.ndarray:
-    ordered, free = np.empty((starts[-1], 3), np.float32), starts[:-1].astype(np.uint64)
-    for p in range(len(points)):
-        y = _moved(points, p, moves, 1)
-        band = np.floor(y) - lowest
-        if 0 <= band < len(free):
-            q = free[np.uint64(band)]
-            ordered[q, 0], ordered[q, 1] = _moved(points, p, moves, 0), y - np.floor(y)
-            ordered[q, 2], free[np.uint64(band)] = _moved(points, p, moves, 2), q + np.uint64(1)
-    return ordered
+def _sort(points: np.ndarray, moves: np.ndarray, lowest: int, free: np.ndarray, ordered: np.ndarray) -> None:
+    """`free` comes holding where each band starts."""
+    lanes.keep_loops()
+    for first in range(0, len(points), WIDTH):
+        u, v, w = blocks.rows(points, first)
+        x, y, z = _moved(u, v, w, moves, 0), _moved(u, v, w, moves, 1), _moved(u, v, w, moves, 2)
+        numbers, left = _bands_of(y, lowest, len(free), len(points) - first)
+        while left:
+            band = lanes.lane(numbers, lanes.first_bit(left))
+            own = left & (numbers == band)
+            lanes.put(free, band, blocks.append_rows(ordered, lanes.get(free, band), own, x, y - lanes.floor(y), z))
+            left ^= own
 
 
 @inlined
-def lay(points: np.ndarray, p: int, places: np.ndarray, band: int) -> tuple[float, float]:
-    """A point's x and y at its band's place."""
-    x, y = points[p, 0], points[p, 1] - np.float32(0.5)
-    return x + places[band, 2] + places[band, 3] * y, places[band, 0] + places[band, 1] * y + places[band, 4] * x
+def lay(x: Lanes, y: Lanes, places: np.ndarray, band: int) -> tuple[Lanes, Lanes]:
+    """The x and y of a point, or of lanes of them, at their band's place."""
+    y = y - np.float32(0.5)
+    return x + places[band, 2] + y * places[band, 3], y * places[band, 1] + places[band, 0] + x * places[band, 4]
 
 
 @kernel
@@ -119,7 +154,7 @@ def _laid(points: np.ndarray, starts: np.ndarray, places: np.ndarray, step: int)
         for first in range(starts[band], starts[band + 1] - step + 1, step):
             # Not in even steps, which could line up with a grid's columns.
             p = first + ((count * 40503 & 0xFFFF) * step >> 16)
-            laid[count, 0], laid[count, 1] = lay(points, p, places, band)
+            laid[count, 0], laid[count, 1] = lay(points[p, 0], points[p, 1], places, band)
             laid[count, 2], count = points[p, 2], count + 1
     return laid[:count]
 

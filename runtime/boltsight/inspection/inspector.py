@@ -20,6 +20,7 @@ from boltsight.inspection.observations import Inspection, Snapshot
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.searched import Poses, SearchedFrame, as_declared
 from boltsight.inspection.strips import CELL_MM, Strip, whole_strip
+from boltsight.jit import kernel
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Reference
 from boltsight.reference.transform import Transform
@@ -129,8 +130,8 @@ class Inspector:
         if stacked and len(points):
             ys, origin = points[:, 1], prepared.cloud.origin[1] * prepared.cloud.mm_per_unit
             self._heading = self._heading if goes_on else 1 if ys[-1] >= ys[0] else -1
-            new = self._heading * (ys - np.float32(self._last_y - origin)) > _SAME_PROFILE_MM if goes_on else [True]
-            points, self._last_y = points[np.argmax(new) if np.any(new) else len(points) :], origin + float(ys[-1])
+            last = self._heading * np.float32(self._last_y - origin) if goes_on else -np.inf
+            points, self._last_y = points[_first_beyond(points, self._heading, float(last)) :], origin + float(ys[-1])
         ends, trusted = not stacked or stacked["last"], not stacked and (self._alone or "pose" in frame.header)
         return self._follower.feed(points, declared, heading=self._heading, goes_on=goes_on, ends=ends, trusted=trusted)
 
@@ -139,6 +140,15 @@ class Inspector:
         margin_mm = max(_LEAST_MARGIN_MM, (PATCH_REACH + 0.5) * reference.seats.largest_radius)
         strips = strips_of(reference, declared.rotation if is_run else None)
         return Follower(strips, self._look, partial(glance, reference), margin_mm)
+
+
+@kernel
+def _first_beyond(points: np.ndarray, heading: int, last: float) -> int:
+    """The first point of a profile that is new, where y times the heading had come up to `last`."""
+    first = 0
+    while first < len(points) and heading * points[first, 1] - last <= _SAME_PROFILE_MM:
+        first += 1
+    return first
 
 
 def strips_of(reference: Reference, scanner: np.ndarray | None) -> list[Strip]:

@@ -1,5 +1,6 @@
 """A scan's coarse heights over its reference's: how it leans and is sprung, and where it differs. All is in cells."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,7 +57,10 @@ class Overlay:
 
     def level(self, place: np.ndarray) -> float:
         """The scan's height over the reference at an x and y."""
-        return float(self._on_plane(place[0], place[1]) + self.springs_at(place[None])[0])
+        (x, y), (rows, columns) = place[:2].tolist(), self._springs.shape
+        row, column = (min(max(int(at // _RULES.block), 0), count - 1) for at, count in ((y, rows), (x, columns)))
+        spring = float(self._springs[row, column])
+        return self.rise + self.lean[0] * x + self.lean[1] * y + (0.0 if math.isnan(spring) else spring)
 
     def springs_at(self, places: np.ndarray) -> np.ndarray:
         columns, rows = np.clip(places[:, :2] // _RULES.block, 0, np.array(self._springs.shape[::-1]) - 1).astype(int).T

@@ -8,12 +8,15 @@ import numpy as np
 
 from boltsight.bolts.images import height_image
 from boltsight.bolts.pose import Pose, basis_about
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.lanes import Lanes
 from boltsight.inspection.bands import Bands, lay, thinning
 from boltsight.inspection.overlay import Overlay
 from boltsight.inspection.registration import Alignment
 from boltsight.inspection.searched import SearchedFrame
 from boltsight.inspection.strips import CELL_MM, Strip, corners_of, strip_of
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.places import Places
@@ -163,16 +166,22 @@ def _in_cylinder(
     limits: np.ndarray,
 ) -> np.ndarray:
     """`back` takes an offset from cells to mm. `limits` is the reach in cells, and the reach and height in mm."""
+    lanes.keep_loops()
     kept, count = np.empty((starts[-1] - starts[0], 3), np.float32), 0
     for band in range(len(places)):
-        middle, reach = np.float32(center[0] - places[band, 2]), np.float32(limits[0] + abs(places[band, 3]))
-        for p in range(np.uint64(starts[band]), np.uint64(starts[band + 1])):
-            if abs(points[p, 0] - middle) < reach:
-                x, y = lay(points, p, places, band)
-                x, y, z = x - center[0], y - center[1], points[p, 2] - center[2]
-                square = along = 0.0
-                for k in range(3):
-                    kept[count, k] = offset = back[k, 0] * x + back[k, 1] * y + back[k, 2] * z
-                    square, along = square + offset * offset, along + offset * axis[k]
-                count += (square - along * along < limits[1] ** 2) & (abs(along) < limits[2])
+        middle, reach, end = center[0] - places[band, 2], limits[0] + abs(places[band, 3]), starts[band + 1]
+        for first in range(starts[band], end, WIDTH):
+            x, y, z = blocks.rows(points, first)
+            if (x - middle) * (x - middle) < reach * reach:
+                x, y = lay(x, y, places, band)
+                x, y, z = x - center[0], y - center[1], z - center[2]
+                u, v, w = _times(x, y, z, back[0]), _times(x, y, z, back[1]), _times(x, y, z, back[2])
+                along = _times(u, v, w, axis)
+                inside = (u * u + v * v + w * w - along * along < limits[1] ** 2) & (along * along < limits[2] ** 2)
+                count = blocks.append_rows(kept, count, inside & blocks.present(end - first), u, v, w)
     return kept[:count]
+
+
+@inlined
+def _times(x: Lanes, y: Lanes, z: Lanes, factors: np.ndarray) -> Lanes:
+    return x * factors[0] + y * factors[1] + z * factors[2]

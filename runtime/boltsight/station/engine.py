@@ -87,7 +87,7 @@ class Engine:
     ) -> Examined:
         """Search a frame, place it in its `turn` among the inspector's, and inspect it. Nothing is raised."""
         try:
-            return self._examine(frame, inspector, behind, turn)
+            return self._examine(frame.with_points, inspector, behind, turn)
         except InputError as error:
             return failed(frame, str(error))
         except Exception as error:

@@ -54,7 +54,7 @@ class Backlog:
         if ticket.work is None:
             return
         with self._changed:
-            self._waiting.append(chore := Chore(ticket, ticket.work, _bytes_held(ticket) + _OVERHEAD_BYTES))
+            self._waiting.append(chore := Chore(ticket, ticket.work, ticket.frame.held_bytes + _OVERHEAD_BYTES))
             self.bytes += chore.size
             while self._is_overfull:
                 oldest, self._overflowed = self._next().ticket, True
@@ -109,9 +109,3 @@ class Backlog:
     def _next(self) -> Chore:
         self.bytes -= self._waiting[0].size
         return self._waiting.popleft()
-
-
-def _bytes_held(ticket: Ticket) -> int:
-    """Its points may be three columns of a wider message, all of which they keep alive."""
-    points = ticket.frame.points
-    return max(points.nbytes, len(points) * points.strides[0])

@@ -75,7 +75,7 @@ class Intake:
     def _hear(self, arrival: Arrival, now: float) -> None:
         if arrival.refusal:  # which may be no scanner's at all
             return
-        message, points = arrival.message, math.prod(arrival.message.points.shape[:-1])
+        message, points = arrival.message, arrival.message.count
         heard, rate = self._scanners.pop(key := (message.source, message.tags.sensor), (now, 0.0))
         self._scanners[key] = now, rate * math.exp((heard - now) / _RATE_S) + points / _RATE_S
         if len(self._scanners) > MAX_SENDERS:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from boltsight.errors import InputError
 from boltsight.formats.arrivals import Arrival
-from boltsight.formats.heightmap import CAMERA, depth_points, grid_heights, grid_points
+from boltsight.formats.heightmap import CAMERA, check_grid, depth_points, grid_heights, grid_places, grid_points
 from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
 from boltsight.formats.unnamed import MOST_COLUMNS
@@ -139,18 +139,14 @@ class Decoder:
 
     def _profiles(self, heights: np.ndarray, header: Header) -> np.ndarray:
         check_count(heights.size, self._max_points)
-        scale, offset = self._grid(header)
-        z = grid_heights(heights, scale, offset, self._invalid(header))
-        if not z.size:
-            return np.empty((0, 3))
-        points = np.empty((*z.shape, 2), np.float32)
-        points[..., 0], points[..., 1] = np.arange(z.shape[1]) * scale[0] + offset[0], z
-        return points
+        check_grid(heights, *self._grid(header))
+        # A copy, as a user's decoder may fill the same array again while this one waits.
+        return heights[..., None].copy() if heights.size else np.empty((0, 3))
 
     def _as_block(self, frame: Frame, header: Header) -> ProfileBlock:
         scale, offset = self._grid(header)
         own = {entry.name: getattr(frame, entry.name) for entry in fields(frame)}
-        return ProfileBlock(**own, step=scale[1], first_y=offset[1])
+        return ProfileBlock(**own, scale=scale, offset=offset, invalid=self._invalid(header))
 
     def _grid(self, header: Header) -> tuple[Vector, Vector]:
         if (scale := vector(header, "scale") or self._options.scale) is None:
@@ -178,7 +174,10 @@ class Decoder:
 
     def _profile(self, array: np.ndarray, header: Header) -> np.ndarray:
         if array.ndim == 1:
-            return self._scaled(array[None], header)[:, ::2]
+            check_count(array.size, self._max_points)
+            scale, offset = self._grid(header)
+            z = grid_heights(array[None], scale, offset, self._invalid(header))[0]
+            return np.array([grid_places(len(z), scale[0], offset[0]), z]).T
         if array.ndim != 2 or array.shape[1] != 2:
             raise InputError(f"a profile is (N, 2) of x and z, or (N,) of heights, not {array.shape}")
         check_count(len(array), self._max_points)

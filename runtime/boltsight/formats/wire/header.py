@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.frame import MM_PER_UNIT, Frame, Vector
+from boltsight.frame import MM_PER_UNIT, NO_POINTS, Frame, Vector
 
 Part = bytes | memoryview
 Header = dict[str, Any]
@@ -19,7 +19,6 @@ MAX_TOPIC_BYTES = 256
 STACKED = "stacked_profiles"
 
 _MAX_DEPTH = 16
-_NO_POINTS = np.empty((0, 3), np.float32)
 # These describe the array, or have a field of their own in the result.
 _USED = {"dtype", "shape", "content", "scale", "offset", "invalid", "units", "seq", "stamp_ns", "viewpoint", STACKED}
 
@@ -64,7 +63,7 @@ def topic_of(part: Part) -> str | None:
 def identify(topic: str | None, header: Header) -> Frame:
     """A frame without points: all that is needed to account for the message, whatever else is wrong with it."""
     others = {key: value for key, value in header.items() if key not in _USED}
-    return Frame(_NO_POINTS, source=topic, seq=_whole(header.get("seq")), stamp_ns=_stamp(header), header=others)
+    return Frame(NO_POINTS, source=topic, seq=_whole(header.get("seq")), stamp_ns=_stamp(header), header=others)
 
 
 def check(header: Header) -> None:

@@ -1,15 +1,17 @@
 """Profiles, singly or in blocks, become overlapping frames."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.heightmap import ScaledFrame
+from boltsight.formats.heightmap import ScaledFrame, grid_heights, grid_places
 from boltsight.formats.wire.header import STACKED, numbers
 from boltsight.formats.wire_options import ProfileOptions
-from boltsight.frame import MM_PER_UNIT, UNKNOWN_UNITS, Frame
+from boltsight.frame import MM_PER_UNIT, NO_POINTS, UNKNOWN_UNITS, Frame, Vector
 
 MAX_SENDERS = 64
 
@@ -18,20 +20,78 @@ _MAX_PROFILES = 50_000
 _REVERSAL_MM = 10.0
 # A number that goes back by more than this starts a new run. Less is a profile that was overtaken.
 _OVERTAKEN_BY = 16
-# Up to here float32 holds a y to 0.01 mm, and twice as many frames fit in the queue.
+# Up to here float32 holds a y to 0.01 mm.
 _FLOAT32_MM = 250_000.0
+_BYTES_A_MESSAGE = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class ProfileBlock(ScaledFrame):
-    """Its `points` are (rows, columns, 2) of x and z. The y of a run's first row is `first_y`."""
+    """Its `points` are (rows, columns, 1) heights as they came. The offset's y is that of a run's first row."""
 
-    step: float = 0.0
-    first_y: float = 0.0
+    scale: Vector = (1.0, 1.0, 1.0)
+    offset: Vector = (0.0, 0.0, 0.0)
+    invalid: Sequence[float] = ()
+
+    def lines(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The x of its columns, and some rows' z."""
+        zs = grid_heights(self.points[rows, :, 0], self.scale, self.offset, self.invalid)
+        return grid_places(zs.shape[1], self.scale[0], self.offset[0]), zs
+
+
+@dataclass(frozen=True, eq=False)
+class Stack(Frame):
+    """Profiles that make a frame. They wait as they came, in a fraction of the room, until `with_points` is asked."""
+
+    #: For each profile: its message, its row in that, and its y.
+    messages: Sequence[Frame] = ()
+    rows: Sequence[int] = ()
+    ys: Sequence[float] = ()
+
+    @property
+    def count(self) -> int:
+        return sum(map(_width, self.messages))
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(message.points.nbytes + _BYTES_A_MESSAGE for message in set(self.messages))
+
+    @property
+    def with_points(self) -> Frame:
+        is_small = max(map(abs, self.ys)) * MM_PER_UNIT[self.units or "mm"] < _FLOAT32_MM
+        is_small &= all(isinstance(message, ProfileBlock) for message in self.messages)
+        points, start, place = np.empty((self.count, 3), np.float32 if is_small else np.float64), 0, 0
+        for message, same in groupby(self.messages):
+            rows, width = len(list(same)), _width(message)
+            own = points[start : start + rows * width].reshape(rows, width, 3)
+            own[..., 0], own[..., 2] = _lines(message, slice(self.rows[place], self.rows[place] + rows))
+            own[..., 1] = np.array(self.ys[place : place + rows], points.dtype)[:, None]
+            start, place = start + rows * width, place + rows
+        return self._as_frame(points)
+
+    @property
+    def without_points(self) -> Frame:
+        return self._as_frame(self.points)
+
+    def _as_frame(self, points: np.ndarray) -> Frame:
+        return Frame(points, self.units, self.source, self.seq, self.stamp_ns, self.viewpoint, self.header)
+
+
+def _lines(message: Frame, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(message, ProfileBlock):
+        xs, zs = message.lines(rows)
+        return xs.astype(np.float32), zs.astype(np.float32)
+    # Once it has a y, the (0, 0) of no return would no longer be known for what it is.
+    xs, zs = message.points.T
+    return xs, np.where(np.logical_or(xs, zs), zs, np.nan)
+
+
+def _width(message: Frame) -> int:
+    return message.points.shape[-2]
 
 
 def is_profile(message: Frame) -> bool:
-    return message.points.shape[-1] == 2
+    return message.points.shape[-1] < 3
 
 
 def fault_of(profile: Frame, options: ProfileOptions) -> str | None:
@@ -100,7 +160,7 @@ class _Run:
         self._first = self.last = first
         self._options, self._max_points, self._mm = options, max_points, MM_PER_UNIT[first.units or "mm"]
         self._ys: list[float] = []
-        self._lines: list[np.ndarray] = []
+        self._messages, self._rows = list[Frame](), list[int]()
         self._oldest_new: Frame | None = None
         self._seam: float | None = None
         self._added = self._new = self._points = self._heading = self.idle_ns = 0
@@ -123,33 +183,41 @@ class _Run:
 
     def add(self, profile: Frame, y: float | None, received_ns: int) -> list[Frame]:
         is_block, last = isinstance(profile, ProfileBlock), self.last
-        step = profile.step if isinstance(profile, ProfileBlock) else (self._options.step_mm or 0) / self._mm
+        step = profile.scale[1] if isinstance(profile, ProfileBlock) else (self._options.step_mm or 0) / self._mm
         # What is missing is taken to have been as long as the message before it.
         if self._added and profile.seq is not None and last.seq is not None:
             self._added += (profile.seq - last.seq - 1) * _rows(last)
         if y is None:
-            y = self._added * step + (self._first.first_y if isinstance(self._first, ProfileBlock) else 0)
+            y = self._added * step + (self._first.offset[1] if isinstance(self._first, ProfileBlock) else 0)
         self.last, self._added = profile, self._added + _rows(profile)
         # A scanner that stands still repeats one line. That adds nothing, and counts as being idle.
         if self._ys and y == self._ys[-1] and not is_block:
             return []
         self.idle_ns, frames = received_ns + int(self._options.idle_s * 1e9), list[Frame]()
-        for row, line in enumerate(profile.points if is_block else [profile.points]):
-            if self._points + len(line) > self._max_points or len(self._ys) >= _MAX_PROFILES:
+        ys, width, start = [y + row * step for row in range(_rows(profile))], _width(profile), 0
+        while start < len(ys):
+            if self._points + width > self._max_points or len(self._ys) >= _MAX_PROFILES:
                 frames += self.cut(final=False)
-            self._ys.append(y + row * step)
-            self._lines.append(line)
-            self._oldest_new, self._new, self._points = (
-                self._oldest_new or profile,
-                self._new + 1,
-                self._points + len(line),
-            )
-            travel_mm = (self._ys[-1] - self._ys[0]) * self._mm
+            room = max(1, min((self._max_points - self._points) // max(1, width), _MAX_PROFILES - len(self._ys)))
+            count, is_full = self._travel(ys[start : start + room])
+            self._messages += [profile] * count
+            self._rows += range(start, start + count)
+            self._ys += ys[start : start + count]
+            self._oldest_new, start = self._oldest_new or profile, start + count
+            self._new, self._points = self._new + count, self._points + count * width
+            frames += self.cut(final=False) if is_full else []
+        return frames
+
+    def _travel(self, ys: list[float]) -> tuple[int, bool]:
+        """How many of these rows the frame takes, and whether that makes it long enough. It notes the heading."""
+        first, frame_mm = (self._ys or ys)[0], self._options.frame_mm
+        for count, y in enumerate(ys, 1):
+            travel_mm = (y - first) * self._mm
             if not self._heading and abs(travel_mm) > _REVERSAL_MM:
                 self._heading = 1 if travel_mm > 0 else -1
-            if abs(travel_mm) >= self._options.frame_mm:
-                frames += self.cut(final=False)
-        return frames
+            if not -frame_mm < travel_mm < frame_mm:
+                return count, True
+        return len(ys), False
 
     def cut(self, *, final: bool) -> list[Frame]:
         """The frame so far. It reports from the last seam to the next; a final one, to its end.
@@ -159,13 +227,6 @@ class _Run:
         if (first := self._oldest_new or (self.last if final and self._is_cut_short else None)) is None:
             return []
         ys = np.array(self._ys)
-        is_small = isinstance(first, ProfileBlock) and abs(ys).max() * self._mm < _FLOAT32_MM
-        points = np.empty((self._points, 3), np.float32 if is_small else np.float64)
-        np.concatenate(self._lines, out=points[:, ::2])
-        points[:, 1] = np.repeat(ys, list(map(len, self._lines)))
-        if not isinstance(first, ProfileBlock):
-            # Once it has a y, the (0, 0) of no return would no longer be known for what it is.
-            points[(points[:, 0] == 0) & (points[:, 2] == 0), 2] = np.nan
         overlap = int(np.argmax(np.abs(ys - ys[-1]) * self._mm <= self._options.overlap_mm))
         # A frame that was cut for its size still has to make room.
         start = 0 if final else max(overlap, len(ys) // 2)
@@ -181,6 +242,7 @@ class _Run:
         }
         viewpoint = first.viewpoint and (first.viewpoint[0], float(ys.mean()), first.viewpoint[2])
         self._seam, self._holds_last, self._is_cut_short = self._seam if final else seam, final, not final
-        self._ys, self._lines, self._oldest_new, self._new = self._ys[start:], self._lines[start:], None, 0
-        self._points = sum(map(len, self._lines))
-        return [Frame(points, first.units, first.source, first.seq, first.stamp_ns, viewpoint, header)]
+        held = self._messages, self._rows, self._ys
+        self._messages, self._rows, self._ys = self._messages[start:], self._rows[start:], self._ys[start:]
+        self._oldest_new, self._new, self._points = None, 0, sum(map(_width, self._messages))
+        return [Stack(NO_POINTS, first.units, first.source, first.seq, first.stamp_ns, viewpoint, header, *held)]

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from boltsight.inspection.bands import Bands, joined
+from boltsight.inspection.bands import Unsorted, joined
 from boltsight.inspection.following.ways import Piece, Way
 from boltsight.inspection.observations import Inspection
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.strips import CELL_MM, Strip
 from boltsight.reference.transform import Transform
+from boltsight.threads import parallel_map
 
 
 @dataclass(frozen=True)
@@ -147,13 +148,13 @@ class Follower:
         self._placed, self._adrift, self._sure = False, self._adrift and not self._tracks, set[bool]()
         to_cells = self._strips[0].to_cells.after(declared)
         to_cells = Transform(to_cells.linear * [[1], [heading], [1]], to_cells.shift * (1, heading, 1))
-        bands = Bands.of(points, to_cells)
-        gap = int(bands.numbers[0] - self._bands.numbers[-1]) if len(bands) and len(self._bands) else 0
+        bands = Unsorted.of(points, to_cells)
+        gap = int(bands.numbers[0] - self._bands.numbers[-1]) if len(bands.numbers) and len(self._bands) else 0
         if not (goes_on and heading == self._heading and 0 <= gap < _PIECES.longest_gap):
             self._take(ends=True)
             self._bands, self._carried, self._done = joined([]), 0, 0
             self._heading, self._jumped, self._adrift = heading, True, False
-        self._shows_most = ends and 2 * len(bands) > len(self._unseen)
+        self._shows_most = ends and 2 * len(bands.numbers) > len(self._unseen)
         self._trust = _EVIDENCE.declared_surely if trusted or self._shows_most else _EVIDENCE.declared
         self._bands = self._bands.followed_by(bands)
         # A short part may have passed before a piece is full.
@@ -180,12 +181,11 @@ class Follower:
             self._bands, self._carried = self._bands.only(np.r_[carried, count : len(self._bands)]), len(carried)
 
     def _place(self, piece: Piece) -> bool:
-        for track in self._tracks:
-            track.go_on(piece, self._heading, self._jumped)
+        parallel_map(lambda track: track.go_on(piece, self._heading, self._jumped), self._tracks)
         holding = [track for track in self._tracks if track.way.may_hold]
         sure = [track for track in holding if track.way.is_sure and not self._is_astray(track)]
         if not holding or (piece.has_detail and all(track.way.halts for track in sure)):
-            self._seek(piece, holding, [track for track in holding if track.way.is_sure and track not in sure])
+            self._seek(piece, holding, any(track.way.is_sure and track not in sure for track in holding))
         self._jumped = False
         return bool(self._tracks)
 
@@ -196,14 +196,14 @@ class Follower:
         track.has_halted = evidence < _EVIDENCE.confirmed
         return evidence < _EVIDENCE.astray
 
-    def _seek(self, piece: Piece, holding: Sequence[_Track], astray: Sequence[_Track]) -> None:
+    def _seek(self, piece: Piece, holding: Sequence[_Track], is_astray: bool) -> None:
         """New places join those that still fit. From a halt amid mirrored shapes, a vehicle may go on either way."""
         ways = piece.seek(self._strips) if piece.has_detail else []
         ways = ways if ways and self._is_upright(max(ways, key=lambda way: way.correlation)) else []
         forks = [(track, way) for track in self._tracks for way in ways if way.begins_like(track.way)]
         holding = [track for track in holding if track.way.shows_its_place or not ways]
         holding += [replace(track, way=way, held=list(track.held)) for track, way in forks]
-        ways = [] if not astray and any(track.way.is_sure for track in holding) else ways
+        ways = [] if not is_astray and any(track.way.is_sure for track in holding) else ways
         self._failures = 0 if ways or holding else self._failures + piece.has_detail
         if ways and not holding:
             self._adrift &= self._placed  # what had not been placed before is part of this piece
@@ -259,12 +259,15 @@ class Follower:
 
     def _glance(self, spare: float) -> None:
         """A few heads' angles rule out most of a train's equal units, for much less than a whole look."""
-        merits = [replace(track, by_angles=track.by_angles + self._glance_at(track)).merit for track in self._tracks]
+        glanced = zip(self._tracks, parallel_map(self._glance_at, self._tracks), strict=True)
+        merits = [replace(track, by_angles=track.by_angles + evidence).merit for track, evidence in glanced]
         least = max(merits) - _EVIDENCE.decisive - spare
         self._tracks = [track for track, merit in zip(self._tracks, merits, strict=True) if merit > least]
 
     def _glance_at(self, track: _Track) -> float:
-        return sum(map(self._evidence, track.way.placed(range(self._done, len(track.way.piece.bands)))))
+        if (way := track.way).glanced is None:
+            way.glanced = sum(map(self._evidence, way.placed(range(self._done, len(way.piece.bands)))))
+        return way.glanced
 
     def _weigh_shapes(self, piece: Piece) -> None:
         starts = np.arange(self._done, len(piece.bands), _EVIDENCE.block)

@@ -5,7 +5,7 @@ A row's gain at a place is how much of its slopes the strip explains there. Plai
 
 import numpy as np
 
-from boltsight.geometry import lanes
+from boltsight.geometry import blocks, lanes
 from boltsight.inspection.strips import ACROSS, ALONG, NO_SLOPE, TWIST
 from boltsight.jit import inlined, kernel
 
@@ -17,6 +17,7 @@ SAME_ROWS = 4
 # A way's entries: where it is, its speed, how far on that takes it from the middle of its row, for how many rows
 # it has stood, its score, and the way that it comes from.
 _ROW, _SHIFT, _SPEED, _AHEAD, _STOOD, _SCORE, _BEFORE = range(7)
+_COLUMNS = 16
 _ROWS, _SHIFTS, _MOST_WAYS, _WIDEST_SPREAD = 512, 8, 600, 50
 # A way is given up this far behind the best one, or less while a place is sought; and is a rival within that.
 _BEAM, _SEEKING_BEAM, _RIVAL = 2500.0, 1600.0, 1200.0
@@ -48,15 +49,15 @@ def _gain(
         return 0, 0
     first, last = max(span[0], -shift), min(span[1], theirs.shape[2] - shift)
     mine, yours = (3 * r + kind) * own.shape[2] + first, (3 * row + kind) * theirs.shape[2] + first + shift
-    same = opposite = np.int32(0)
-    for c in range(last - first):
-        p, q = np.int32(lanes.get(own, mine + c)), np.int32(lanes.get(theirs, yours + c))
-        if (p == NO_SLOPE) | (q == NO_SLOPE):
-            p = q = np.int32(0)
-        size = np.int32(abs(p))
-        same = np.int32(same + size - np.int32(abs(np.int32(p - q))))
-        opposite = np.int32(opposite + size - np.int32(abs(np.int32(p + q))))
-    return int(same), int(opposite)
+    same = opposite = zero = lanes.splat(0, _COLUMNS)
+    for c in range(0, last - first, _COLUMNS):
+        p = lanes.convert(blocks.load_up_to(own, mine + c, last - first - c, _COLUMNS), np.int32)
+        q = lanes.convert(blocks.load_up_to(theirs, yours + c, last - first - c, _COLUMNS), np.int32)
+        both = lanes.where_less(min(p, q), NO_SLOPE + 1, zero, -1)
+        p, q = p & both, q & both
+        size = max(p, zero - p)
+        same, opposite = same + size - max(p - q, q - p), opposite + size - max(p + q, zero - p - q)
+    return int(lanes.total(same)), int(lanes.total(opposite))
 
 
 @kernel
@@ -99,30 +100,36 @@ def trace(
         order, first, best = first + np.argsort(-ways[first:end, _SCORE]), end, -np.inf
         floor = ways[order[0], _SCORE] - (_BEAM if is_known else _SEEKING_BEAM)
         for w in order:
-            for move in range(9):
-                step, sway = int(np.rint(ways[w, _AHEAD])) + move // 3 - 1, move % 3 - 1
-                jerk = np.sign(step - ways[w, _AHEAD]) * max(abs(step - ways[w, _AHEAD]) - _SLACK, 0.0)
+            if ways[w, _SCORE] < floor:
+                break
+            for move in range(-1, 2):
+                step = int(np.rint(ways[w, _AHEAD])) + move
+                jerk = np.copysign(max(abs(step - ways[w, _AHEAD]) - _SLACK, 0.0), step - ways[w, _AHEAD])
                 v = ways[w, _SPEED] + jerk * _FOLLOWING * (2 - settled)
-                score = ways[w, _SCORE] - _JERK * settled * abs(jerk) * (1 + _ABRUPT * abs(jerk)) - _SWAY * abs(sway)
-                score -= _REVERSAL * (v * ways[w, _SPEED] < 0) * max(_LEAST_SHARE, 1 - ways[w, _STOOD] / TURNING_ROWS)
-                if score < floor or abs(v) > _FASTEST or end - first == _MOST_WAYS:
+                moved = ways[w, _SCORE] - _JERK * settled * abs(jerk) * (1 + _ABRUPT * abs(jerk))
+                moved -= _REVERSAL * (v * ways[w, _SPEED] < 0) * max(_LEAST_SHARE, 1 - ways[w, _STOOD] / TURNING_ROWS)
+                if moved < floor or abs(v) > _FASTEST:
                     continue
-                row, shift, way = int(ways[w, _ROW]) + step, int(ways[w, _SHIFT]) + sway, int(v < 0)
-                i, s = row % _ROWS, shift % _SHIFTS
-                if max(slots[i, s, 0], slots[i, s, 1]) < first:
-                    gains[i, s] = _gains(own, r, theirs, row, shift)
-                along = gains[i, s, way]
-                if abs(v) < _STANDING and not step:  # so it shows no slope along, whatever the strip has there
-                    along = max(along, 0.0) - stir
-                score += along + gains[i, s, 2]
-                if slots[i, s, way] < first:
-                    slots[i, s, way], end = end, end + 1
-                elif score <= ways[slots[i, s, way], _SCORE]:
-                    continue
-                ahead, stood = ways[w, _AHEAD] + jerk - step + v, (ways[w, _STOOD] + 1) * (abs(v) < _STANDING)
-                ways[slots[i, s, way]] = float(row), float(shift), v, ahead, stood, score, float(w)
-                if score > best:
-                    best, leader = score, slots[i, s, way]
+                row, way, stands = int(ways[w, _ROW]) + step, int(v < 0), abs(v) < _STANDING
+                ahead, stood = ways[w, _AHEAD] + jerk - step + v, (ways[w, _STOOD] + 1) * stands
+                for sway in range(-1, 2):
+                    score, shift = moved - _SWAY * abs(sway), int(ways[w, _SHIFT]) + sway
+                    if score < floor or end - first == _MOST_WAYS:
+                        continue
+                    i, s = np.uint64(row & _ROWS - 1), np.uint64(shift & _SHIFTS - 1)
+                    if max(slots[i, s, 0], slots[i, s, 1]) < first:
+                        gains[i, s] = _gains(own, r, theirs, row, shift)
+                    along = gains[i, s, way]
+                    if stands and not step:  # so it shows no slope along, whatever the strip has there
+                        along = max(along, 0.0) - stir
+                    score += along + gains[i, s, 2]
+                    if slots[i, s, way] < first:
+                        slots[i, s, way], end = end, end + 1
+                    elif score <= ways[slots[i, s, way], _SCORE]:
+                        continue
+                    ways[slots[i, s, way]] = float(row), float(shift), v, ahead, stood, score, float(w)
+                    if score > best:
+                        best, leader = score, slots[i, s, way]
     path, w, agreed = np.empty((len(own), 3), np.int64), leader, len(own)
     for r in range(len(own) - 1, -1, -1):
         path[r], w = (int(ways[w, _ROW]), int(ways[w, _SHIFT]), 1 - 2 * int(ways[w, _SPEED] < 0)), int(ways[w, _BEFORE])

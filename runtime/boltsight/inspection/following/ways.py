@@ -13,6 +13,7 @@ from boltsight.inspection.following import tracing
 from boltsight.inspection.following.tracing import PARTS, SAME_ROWS, TURNING_ROWS
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.strips import ALONG, CELL_MM, NO_SLOPE, Strip, detail_of, slopes_of
+from boltsight.threads import parallel_map
 
 
 @dataclass(frozen=True)
@@ -97,19 +98,25 @@ class Piece:
 
     def seek(self, strips: Sequence[Strip]) -> list["Way"]:
         """All the ways in which it fits."""
+        parts = (part for part in np.array_split(np.arange(len(self.bands)), _SEEKING.rows) if len(part))
+        rows = [
+            r for part in parts if self.detail[r := int(part[self.detail[part].argmax()])] >= self.detail.max() / 10
+        ]
         ways = list[Way]()
-        for part in np.array_split(np.arange(len(self.bands)), _SEEKING.rows):
-            if not len(part) or self.detail[r := int(part[self.detail[part].argmax()])] < self.detail.max() / 10:
-                continue
-            places = [(*place, heading) for place in self._places(r, strips) for heading in (1.0, -1.0)]
-            for reach, share in _SEEKING.trials:
-                gains = [self._through(r, *each, reach).gain for each in places]
-                best = max(gains, default=0)
-                places = [each for each, gain in zip(places, gains, strict=True) if gain > share * best]
+        for r, places in zip(rows, parallel_map(lambda r: self._tried(r, strips), rows), strict=True):
             for place in places:
                 if not any(way.comes_near(r, *place) for way in ways):
                     ways.append(Way(self, place[0], self._through(r, *place, len(self.bands))))
         return [way for way in ways if way.correlation > _SEEKING.finding and way.shows_its_place]
+
+    def _tried(self, r: int, strips: Sequence[Strip]) -> list[tuple[Strip, int, int, float]]:
+        """A row's places and headings at which the rows about it fit too."""
+        places = [(*place, heading) for place in self._places(r, strips) for heading in (1.0, -1.0)]
+        for reach, share in _SEEKING.trials:
+            gains = [self._through(r, *each, reach).gain for each in places]
+            best = max(gains, default=0)
+            places = [each for each, gain in zip(places, gains, strict=True) if gain > share * best]
+        return places
 
     def _places(self, r: int, strips: Sequence[Strip]) -> list[tuple[Strip, int, int]]:
         """Where one row fits best by itself."""
@@ -139,6 +146,8 @@ class Way:
         self.piece, self.strip, self._path, columns = piece, strip, (path := traced.path), piece.slopes.shape[2]
         #: From this band on, it may yet turn out otherwise.
         self.open_from = traced.agreed
+        #: What the angles of a few heads say for it, once they have been asked.
+        self.glanced: float | None = None
         offsets, sharpness = tracing.peaks(piece.slopes, strip.slopes, path).transpose(2, 0, 1)
         weights = np.minimum(sharpness / _FITTING.sharpness, _FITTING.most_weight)
         along, across = path[:, :1] + offsets[:, :PARTS], path[:, 1] + offsets[:, PARTS]
