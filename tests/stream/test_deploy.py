@@ -57,6 +57,14 @@ def test_the_container_files_own_steps_install_a_daemon_that_accepts_its_config(
     done = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=dict(steps)["WORKDIR"])
     assert "The config is valid." in done.stdout, done.stderr
     assert load_config(DEPLOY / "boltsight.yaml").health.address in dict(steps)["HEALTHCHECK"]
+    (installed,) = tmp_path.glob("opt/boltsight/lib/*/site-packages/boltsight")
+    written = {
+        ".".join((*path.relative_to(installed.parent).with_suffix("").parts, name))
+        for path in installed.rglob("*.py")
+        for name in re.findall(r"^@kernel\ndef (\w+)", path.read_text(), re.MULTILINE)
+    }
+    compiled = {path.name.partition("-")[0] for path in installed.glob("__pycache__/kernels/*")}
+    assert written and not written - compiled
 
 
 def test_the_cuda_container_file_has_the_same_steps_but_for_its_extra():

@@ -21,7 +21,7 @@ def calibrate(paths: Scans, config: "Config", as_json: AsJson = False) -> None:
 
     options = config.read_options()
     scans = find_scans(paths, options)
-    with showing_compiles():
+    with showing_compiles(inspecting=True):
         pipeline = config.for_bolts.pipeline()
         placed = calibration.calibrate(
             pipeline, lambda: (frame for scan in scans for frame in read_frames(scan, options)), config.poses

@@ -30,7 +30,7 @@ def console(
     loaded = load_config(config, {"console": {"address": address}, "inspection": {"reference": reference}})
     check_console(loaded)
     depot = Depot(loaded)
-    with showing_compiles():
+    with showing_compiles(inspecting=True):
         for part in loaded.inspection.paths:
             depot.reference(part and as_text(part))
     with opened(depot.folder, create=bool(reference)), serving_console(depot), until_stopped(seconds) as going:

@@ -34,7 +34,7 @@ def demo(
     check_picture_path(picture)
     console = Console(quiet=as_json, markup=False, highlight=False)
     console.print("A simulated vehicle rolls past a scanner. A daemon on loopback holds it against an earlier pass.")
-    with showing_compiles():
+    with showing_compiles(inspecting=True):
         summary = run_demo(picture, device)
     if as_json:
         print(json.dumps(summary))
@@ -54,5 +54,5 @@ def _fleet(address: str, device: str | None, seconds: float | None) -> None:
     from boltsight.stream.demo_fleet import run_fleet
 
     print("Simulated vehicles roll past a scanner, and a daemon on loopback remembers them.", flush=True)
-    with showing_compiles(), until_stopped(seconds) as going:
+    with showing_compiles(inspecting=True), until_stopped(seconds) as going:
         run_fleet(address, device, going, lambda url: print(f"Open {url} in a browser. Ctrl-C ends it.", flush=True))

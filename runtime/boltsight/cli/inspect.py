@@ -52,7 +52,7 @@ def inspect(
     if picture:
         check_picture_path(picture)
     check_targets([path for path in (report, csv, picture) if path], [*scans, *chosen.paths.values()])
-    with showing_compiles():
+    with showing_compiles(inspecting=True):
         # A reference that is given outright is what the scans are to be held against, whichever vehicle they name.
         use: HistoryUse = "write" if history else "none" if reference and not vehicle else "read"
         run = InspectionRun(

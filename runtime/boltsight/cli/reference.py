@@ -46,7 +46,7 @@ def reference(
         raise InputError(f"{out}: already exists; pass --keep {out} to renew it with its ids and edits, or --force")
     if (accept or accept_all) and not keep:
         raise InputError("--accept and --accept-all go with --keep")
-    with showing_compiles():
+    with showing_compiles(inspecting=True):
         pipeline = config.for_bolts.pipeline()
         earlier = load_reference(keep, pipeline, options, config.poses) if keep else None
         frames = (frame for scan in scans for frame in read_frames(scan, options))

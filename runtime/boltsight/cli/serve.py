@@ -90,7 +90,7 @@ def _check(config: "Config") -> None:
 
 def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
     config = read_config()
-    from boltsight.jit import watch_compiles
+    from boltsight.cli.ahead import helped_compiles
     from boltsight.stream import logs
     from boltsight.stream.daemon import Daemon
 
@@ -110,8 +110,11 @@ def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
     def heartbeat() -> None:
         signal.setitimer(signal.ITIMER_REAL, config.queue.stuck_s + _LAST_RESORT_S)
 
+    def compiling(name: str) -> None:
+        logs.warning("compiling kernels; only the first start waits", kernel=name)
+
     try:
-        with watch_compiles(lambda name: logs.warning("compiling kernels; only the first start waits", kernel=name)):
+        with helped_compiles(compiling, inspecting=bool(config.inspection.paths)):
             status = daemon.run(heartbeat)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

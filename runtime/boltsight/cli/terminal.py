@@ -22,9 +22,9 @@ def describe(error: Exception) -> str:
 
 
 @contextmanager
-def showing_compiles() -> Iterator[None]:
+def showing_compiles(*, inspecting: bool = False) -> Iterator[None]:
     """Account for the wait while kernels are compiled: a line at the first, and then one every few seconds."""
-    from boltsight.jit import watch_compiles
+    from boltsight.cli.ahead import helped_compiles
 
     names, say = list[str](), _now_and_then(at_first=True)
 
@@ -32,7 +32,7 @@ def showing_compiles() -> Iterator[None]:
         names.append(name)
         say(f"compiling kernel {len(names)} ({name.removeprefix('boltsight.')}); only the first run waits for this")
 
-    with watch_compiles(show):
+    with helped_compiles(show, inspecting=inspecting):
         yield
 
 
