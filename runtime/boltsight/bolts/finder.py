@@ -24,7 +24,7 @@ _SURE_LOGIT = 1.0
 _SETTLED_LOGIT = 3.0
 # A proposal whose logit is within this of the least is mostly clutter. It gets a look only where the frame may have a
 # fastener of about its width: within this logarithmic ratio, as the search is rough.
-_WEAK, _PROPOSED_WIDTH = 1.0, 0.25
+_WEAK, _PROPOSED_WIDTH = 1.0, 0.4
 
 
 class Finder:

@@ -32,7 +32,7 @@ class SearchSettings:
     tile: int = 192
     margin: int = 16
     #: The least logit of a proposal.
-    least_logit: float = -2.0
+    least_logit: float = -1.6
 
 
 @dataclass(frozen=True)

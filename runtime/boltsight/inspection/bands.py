@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
+from operator import call
 from typing import Self
 
 import numpy as np
@@ -11,21 +13,24 @@ from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.lanes import Lanes
 from boltsight.jit import inlined, kernel
 from boltsight.reference.transform import Transform
+from boltsight.threads import parallel_map, spans
 
 # Whatever lies farther than this from the middle of a frame is a stray.
 _MOST_BANDS = 1 << 16
 _POINTS_A_CELL = 9
+_LEAST_SPAN = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
 class Unsorted:
     """Points that have been counted by band, so that they can be sorted straight into their place."""
 
-    points: np.ndarray
+    #: The points in as many pieces as threads may sort, and (pieces, bands) counts.
+    pieces: Sequence[np.ndarray]
+    counts: np.ndarray
     #: (3, 4) float32, into cells. The y that it gives is `lowest` in the first band.
     moves: np.ndarray
     lowest: int
-    starts: np.ndarray
     numbers: np.ndarray
 
     @classmethod
@@ -35,10 +40,12 @@ class Unsorted:
         first = int(middle[len(middle) // 2]) if len(points) else 0
         # Counted from a band nearby, so that float32 is enough however long the pass.
         moves = np.column_stack([to_cells.linear, to_cells.shift - (0, first, 0)]).astype(np.float32)
-        counts = _counts(points, moves, -_MOST_BANDS, 2 * _MOST_BANDS)
-        filled = np.flatnonzero(counts >= min(3, counts.max()))[[0, -1]] if len(points) else (0, -1)
-        starts, lowest = np.append(0, counts[filled[0] : filled[1] + 1].cumsum()), int(filled[0]) - _MOST_BANDS
-        return cls(points, moves, lowest, starts, first + lowest + np.arange(len(starts) - 1))
+        pieces = [points[slice(*span)] for span in spans(len(points), _LEAST_SPAN, 1)]
+        counts = parallel_map(lambda piece: _counts(piece, moves, -_MOST_BANDS, 2 * _MOST_BANDS), pieces)
+        totals = reduce(np.add, counts)
+        start, last = np.flatnonzero(totals >= min(3, totals.max()))[[0, -1]].tolist() if len(points) else (0, -1)
+        kept, lowest = np.array([each[start : last + 1] for each in counts], np.int64), start - _MOST_BANDS
+        return cls(pieces, kept, moves, lowest, first + lowest + np.arange(last + 1 - start))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +78,14 @@ class Bands:
         """With empty bands between the two. A band that both have a part of becomes one."""
         if not len(later.numbers):
             return self
-        points = np.empty((len(self.points) + later.starts[-1], 3), np.float32)
-        points[: len(self.points)] = self.points
-        _sort(later.points, later.moves, later.lowest, len(self.points) + later.starts[:-1], points)
+        ends = len(self.points) + later.counts.sum(axis=0).cumsum()
+        points, free = np.empty((ends[-1], 3), np.float32), ends - later.counts[::-1].cumsum(axis=0)[::-1]
+        jobs = [
+            partial(_sort, *each, later.moves, later.lowest, points) for each in zip(later.pieces, free, strict=True)
+        ]
+        parallel_map(call, [partial(np.copyto, points[: len(self.points)], self.points), *jobs])
         gap = np.arange(self.numbers[-1] + 1, later.numbers[0]) if len(self) else self.numbers
-        starts = np.concatenate([self.starts, len(self.points) + np.append(0 * gap, later.starts[1:])])
+        starts = np.concatenate([self.starts, np.full(len(gap), len(self.points)), ends])
         numbers = np.concatenate([self.numbers, gap, later.numbers])
         twice = [len(self)] if len(self) and later.numbers[0] <= self.numbers[-1] else []
         return Bands(points, np.delete(starts, twice), np.delete(numbers, twice))
@@ -126,7 +136,7 @@ def _counts(points: np.ndarray, moves: np.ndarray, lowest: int, bands: int) -> n
 
 
 @kernel
-def _sort(points: np.ndarray, moves: np.ndarray, lowest: int, free: np.ndarray, ordered: np.ndarray) -> None:
+def _sort(points: np.ndarray, free: np.ndarray, moves: np.ndarray, lowest: int, ordered: np.ndarray) -> None:
     """`free` comes holding where each band starts."""
     lanes.keep_loops()
     for first in range(0, len(points), WIDTH):

@@ -140,8 +140,9 @@ class Decoder:
     def _profiles(self, heights: np.ndarray, header: Header) -> np.ndarray:
         check_count(heights.size, self._max_points)
         check_grid(heights, *self._grid(header))
-        # A copy, as a user's decoder may fill the same array again while this one waits.
-        return heights[..., None].copy() if heights.size else np.empty((0, 3))
+        # A user's decoder may fill the same array again while this one waits.
+        heights = heights.copy() if self._custom else heights
+        return heights[..., None] if heights.size else np.empty((0, 3))
 
     def _as_block(self, frame: Frame, header: Header) -> ProfileBlock:
         scale, offset = self._grid(header)

@@ -1,6 +1,7 @@
 """Profiles, singly or in blocks, become overlapping frames."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -50,7 +51,7 @@ class Stack(Frame):
 
     @property
     def count(self) -> int:
-        return sum(map(_width, self.messages))
+        return _count(self.messages)
 
     @property
     def held_bytes(self) -> int:
@@ -59,7 +60,7 @@ class Stack(Frame):
     @property
     def with_points(self) -> Frame:
         is_small = max(map(abs, self.ys)) * MM_PER_UNIT[self.units or "mm"] < _FLOAT32_MM
-        is_small &= all(isinstance(message, ProfileBlock) for message in self.messages)
+        is_small &= all(isinstance(message, ProfileBlock) for message in set(self.messages))
         points, start, place = np.empty((self.count, 3), np.float32 if is_small else np.float64), 0, 0
         for message, same in groupby(self.messages):
             rows, width = len(list(same)), _width(message)
@@ -88,6 +89,10 @@ def _lines(message: Frame, rows: slice) -> tuple[np.ndarray, np.ndarray]:
 
 def _width(message: Frame) -> int:
     return message.points.shape[-2]
+
+
+def _count(messages: Sequence[Frame]) -> int:
+    return sum(_width(message) * rows for message, rows in Counter(messages).items())
 
 
 def is_profile(message: Frame) -> bool:
@@ -244,5 +249,5 @@ class _Run:
         self._seam, self._holds_last, self._is_cut_short = self._seam if final else seam, final, not final
         held = self._messages, self._rows, self._ys
         self._messages, self._rows, self._ys = self._messages[start:], self._rows[start:], self._ys[start:]
-        self._oldest_new, self._new, self._points = None, 0, sum(map(_width, self._messages))
+        self._oldest_new, self._new, self._points = None, 0, _count(self._messages)
         return [Stack(NO_POINTS, first.units, first.source, first.seq, first.stamp_ns, viewpoint, header, *held)]

@@ -91,17 +91,15 @@ def trace(
             )
     # By a place in the strip, folded onto few: the last way that reached it in each direction, and its gains.
     slots, gains = np.full((_ROWS, _SHIFTS, 2), -1, np.int32), np.empty((_ROWS, _SHIFTS, 3), np.float32)
-    first, leader = 0, 0
+    order, scores, first, leader = np.empty(_MOST_WAYS, np.uint32), np.empty(_MOST_WAYS), 0, 0
     for r in range(len(own)):
         stir, settled = (
             _capped(_gain(own, r, own, r, 0, ALONG, whole)[0]),
             min(1.0, (r + 1) / _SETTLING_ROWS + is_known),
         )
-        order, first, best = first + np.argsort(-ways[first:end, _SCORE]), end, -np.inf
-        floor = ways[order[0], _SCORE] - (_BEAM if is_known else _SEEKING_BEAM)
-        for w in order:
-            if ways[w, _SCORE] < floor:
-                break
+        floor = ways[leader, _SCORE] - (_BEAM if is_known else _SEEKING_BEAM)
+        count, first, best = _rank(ways, first, end, floor, order, scores), end, -np.inf
+        for w in order[:count]:
             for move in range(-1, 2):
                 step = int(np.rint(ways[w, _AHEAD])) + move
                 jerk = np.copysign(max(abs(step - ways[w, _AHEAD]) - _SLACK, 0.0), step - ways[w, _AHEAD])
@@ -138,6 +136,19 @@ def trace(
         for r in range((len(own) - 1) * (ways[w, _SCORE] > ways[leader, _SCORE] - _RIVAL), 0, -1):
             agreed, w = min(agreed, r) if abs(ways[w, _ROW] - path[r, 0]) > SAME_ROWS else agreed, int(ways[w, _BEFORE])
     return path, ways[leader, _SCORE], agreed
+
+
+@inlined
+def _rank(ways: np.ndarray, first: int, end: int, floor: float, order: np.ndarray, scores: np.ndarray) -> int:
+    """Put the ways that reach the floor into `order`, the best first, and count them. They come nearly sorted."""
+    count = 0
+    for w in range(first, end):
+        if ways[w, _SCORE] >= floor:
+            at, count = count, count + 1
+            while at and lanes.get(scores, at - 1) < ways[w, _SCORE]:
+                order[at], scores[at], at = order[at - 1], scores[at - 1], at - 1
+            order[at], scores[at] = w, ways[w, _SCORE]
+    return count
 
 
 @inlined
