@@ -13,7 +13,20 @@ from benchmarks.scenes import Scene
 from boltsight.errors import InputError
 from boltsight.threads import thread_count
 
-SECTIONS = ("peers", "papers", "scaling", "frames", "inspection", "trains", "fleet", "daemon", "start")
+SECTIONS = (
+    "peers",
+    "papers",
+    "scaling",
+    "frames",
+    "crowds",
+    "readers",
+    "inspection",
+    "passes",
+    "trains",
+    "fleet",
+    "daemon",
+    "start",
+)
 
 
 def main() -> None:

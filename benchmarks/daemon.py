@@ -1,99 +1,62 @@
 """From the scanner's socket to the subscriber's, through a real daemon on loopback."""
 
-import json
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import zmq
 
-from benchmarks.scenes import Scene
-from benchmarks.start import COMMAND
+from benchmarks.scenes import HeightMap, Scene, cluttered, crowded
+from benchmarks.serving import Client, message, serving
 from benchmarks.timing import table
 
-_SIZES = 100_000, 1_000_000
-_LATENCY_S = 12.0
-_SUSTAINED_S = 6.0
+_SMALL, _LARGE = 100_000, 1_000_000
+_SECONDS = 5.0
 #: Enough to keep every worker busy while the next frame arrives, and too few to count as falling behind.
 _IN_FLIGHT = 3
-_PATIENCE_S = 300
-
-
-@dataclass(frozen=True)
-class _Client:
-    scanner: zmq.Socket
-    results: zmq.Socket
-
-    def send(self, points: np.ndarray) -> None:
-        header = json.dumps({"dtype": "float32", "shape": points.shape, "units": "mm"})
-        self.scanner.send_multipart([b"scan", header.encode(), points], copy=False)
-
-    def receive(self) -> dict[str, Any]:
-        topic = b""
-        while topic != b"detections":
-            topic, body = self.results.recv_multipart()
-        result = json.loads(body)
-        if result["status"] != "ok":
-            raise RuntimeError(f"the daemon did not process a frame: {result}")
-        return result
 
 
 def measure(scene: Scene) -> Iterator[str]:
+    def points(name: str, each: Scene, count: int) -> tuple[str, int, list[bytes]]:
+        return name, count, message(each.of_size(count), {"units": "mm"})
+
+    grid = HeightMap.of_vehicle(0.8)
+    large = [points("crowded", crowded(), _LARGE), points("plain", scene, _LARGE)]
+    frames = {
+        "bolts": [
+            *large,
+            points("cluttered", cluttered(), _LARGE),
+            points("crowded", crowded(), _SMALL),
+            ("crowded, as a height map", grid.count, message(grid.steps, grid.header("height_map"))),
+        ],
+        "both": large,
+    }
     rows = []
-    for task in ("bolts", "both"):
-        with _serving(task) as client:
-            for count in _SIZES:
-                points = scene.of_size(count)
-                latencies = _latencies_ms(client, points)
-                p50, p99 = np.percentile(latencies, [50, 99])
-                rate, skips = _sustained(client, points)
-                rows.append([task, count, len(latencies), p50, p99, rate, rate * count / 1e6, skips])
-    header = ["task", "points", "frames timed", "p50, ms", "p99, ms", "frames/s", "million points/s", "skips"]
+    for task, cases in frames.items():
+        with serving(task=task) as client:
+            for name, count, parts in cases:
+                latencies, (rate, skips) = _latencies_ms(client, parts), _sustained(client, parts)
+                rows.append([task, name, count, np.median(latencies), max(latencies), rate * count / 1e6, skips])
+    header = ["task", "scene", "points", "median, ms", "slowest, ms", "million points/s", "skips"]
     yield table("The daemon, socket to socket", header, rows)
 
 
-def _latencies_ms(client: _Client, points: np.ndarray) -> list[float]:
-    latencies, end = [], time.perf_counter() + _LATENCY_S
+def _latencies_ms(client: Client, parts: list[bytes]) -> list[float]:
+    latencies, end = [], time.perf_counter() + _SECONDS
     while (start := time.perf_counter()) < end:
-        client.send(points)
+        client.send(parts)
         client.receive()
         latencies.append(1000 * (time.perf_counter() - start))
     return latencies
 
 
-def _sustained(client: _Client, points: np.ndarray) -> tuple[float, int]:
+def _sustained(client: Client, parts: list[bytes]) -> tuple[float, int]:
     """Frames a second with the daemon never idle, and in how many frames it left out a task that was asked for."""
     start, sent, received, skips = time.perf_counter(), 0, 0, 0
-    while (sending := time.perf_counter() - start < _SUSTAINED_S) or received < sent:
+    while (sending := time.perf_counter() - start < _SECONDS) or received < sent:
         if sending and sent - received < _IN_FLIGHT:
-            client.send(points)
+            client.send(parts)
             sent += 1
         else:
             skips += any(reason != "not requested" for reason in client.receive()["skipped"].values())
             received += 1
     return received / (time.perf_counter() - start), skips
-
-
-@contextmanager
-def _serving(task: str) -> Iterator[_Client]:
-    with zmq.Context() as context, tempfile.TemporaryDirectory() as folder:
-        (config := Path(folder) / "quiet.yaml").write_text("log: {level: warning}")
-        context.linger, context.rcvtimeo = 0, 1000 * _PATIENCE_S
-        with context.socket(zmq.XPUB) as scanner, context.socket(zmq.SUB) as results:
-            results.subscribe(b"")
-            source, sink = (f"tcp://127.0.0.1:{s.bind_to_random_port('tcp://127.0.0.1')}" for s in (scanner, results))
-            words = ["serve", "--input", source, "--output", sink, "--connect-output", "--task", task]
-            with subprocess.Popen([COMMAND, *words, "--config", config], stdout=subprocess.DEVNULL) as daemon:
-                try:
-                    while not (scanner.poll(200) and results.poll(200)):  # its subscription, and a first status
-                        if daemon.poll() is not None:
-                            raise RuntimeError(f"the daemon ended with status {daemon.returncode}")
-                    yield _Client(scanner, results)
-                finally:
-                    daemon.terminate()

@@ -1,7 +1,9 @@
 """The clouds that are timed. All are float32 millimetres."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +11,21 @@ import numpy as np
 from boltsight.cloud import admit
 from boltsight.errors import InputError
 from boltsight.formats import ReadOptions, read_frames
-from boltsight.frame import Units
+from boltsight.formats.heightmap import grid_points
+from boltsight.frame import Units, Vector
 from boltsight_training.simulator import Scanner, random_part, scan
+from boltsight_training.simulator.rolling import Motion, Roll
+from boltsight_training.simulator.vehicles import random_vehicle
 
 #: The size of the crops that the bolt paper times.
 CROP = 62_405
 
+LATER = Motion(1.1, wobble=0.15, lead_mm=400, backward=True, aside_mm=4, sway_mm=3, bounce_mm=1.5, lean_deg=0.4)
+
 _LEAST = 4096
+_PROFILER = Scanner((0.4, 0.5), triangulation_deg=14, noise=0.04, glare=0.001)
+# A height is stored as its steps of so many mm from so far under the floor.
+_STEP_MM, _UNDER_MM = 0.01, 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +61,58 @@ class Scene:
         steps, columns = np.diag(1.05 * (high - low))[np.argsort(low - high)[:2]], math.isqrt(copies) + 1
         tiles = [*[self.points] * copies, self.points[np.sort(nearest)]]
         return np.concatenate([tile + (divmod(i, columns) @ steps).astype(np.float32) for i, tile in enumerate(tiles)])
+
+
+@dataclass(frozen=True, eq=False)
+class HeightMap:
+    """As a profiler gives it: `steps` is (rows, columns) uint16, and 0 where nothing returned."""
+
+    steps: np.ndarray
+    scale: Vector
+    offset: Vector
+
+    @classmethod
+    def of_blocks(cls, roll: Roll) -> Iterator["HeightMap"]:
+        for block in roll.blocks():
+            steps = np.nan_to_num((block + _UNDER_MM) / _STEP_MM).clip(0).astype(np.uint16)
+            yield cls(steps, (*roll.scale[:2], _STEP_MM), (roll.offset[0], 0.0, -_UNDER_MM))
+
+    @classmethod
+    def of_vehicle(cls, metres: float, later: bool = False) -> "HeightMap":
+        """An underside that is crowded with fasteners. The `later` pass is backward, and at an uneven speed."""
+        vehicle, rng = random_vehicle(np.random.default_rng(7), 1000 * metres), np.random.default_rng(int(later))
+        blocks = list(cls.of_blocks(Roll(vehicle, LATER if later else Motion(), _PROFILER, rng)))
+        return replace(blocks[0], steps=np.concatenate([each.steps for each in blocks]))
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.steps))
+
+    @property
+    def points(self) -> np.ndarray:
+        return grid_points(self.steps, self.scale, self.offset)[self.steps.ravel() > 0].astype(np.float32)
+
+    @property
+    def flags(self) -> list[str]:
+        scale, offset = (",".join(map(str, each)) for each in (self.scale, self.offset))
+        return ["--units", "mm", "--scale", scale, f"--offset={offset}"]
+
+    def header(self, content: str) -> dict[str, object]:
+        return {"content": content, "scale": self.scale, "offset": self.offset, "units": "mm"}
+
+
+@cache
+def crowded() -> Scene:
+    points = HeightMap.of_vehicle(4).points
+    return Scene("crowded", points, points[len(points) // 2])
+
+
+@cache
+def cluttered() -> Scene:
+    """Crumpled goods and loose blocks, without a fastener."""
+    rng = np.random.default_rng(7)
+    points = scan(random_part(rng, "heap", "hex_head", "M16"), _PROFILER, rng).points
+    return Scene("cluttered", points, np.median(points, axis=0))
 
 
 def lidar(count: int) -> np.ndarray:

@@ -2,9 +2,7 @@
 
 import os
 import subprocess
-import sysconfig
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.scenes import CROP, Scene
-from benchmarks.timing import race, table
-
-COMMAND = str(Path(sysconfig.get_path("scripts")) / "boltsight")
+from benchmarks.serving import COMMAND
+from benchmarks.timing import race, seconds_of, table
 
 
 def measure(scene: Scene) -> Iterator[str]:
@@ -23,12 +20,14 @@ def measure(scene: Scene) -> Iterator[str]:
         environment = os.environ | {"NUMBA_CACHE_DIR": folder}
         run = partial(subprocess.run, env=environment, check=True, stdout=subprocess.DEVNULL)
         detect = partial(run, [COMMAND, "detect", path, "--units", "mm", "--json"])
-        start = time.perf_counter()
-        detect()
-        cold = time.perf_counter() - start
+        cold, cold_for_all = (
+            seconds_of(detect),
+            seconds_of(partial(run, [COMMAND, "compile"], env=os.environ | {"NUMBA_CACHE_DIR": f"{folder}/all"})),
+        )
         warm, usage = race(detect, partial(run, [COMMAND, "--help"]), runs=5)
     rows = [
         [f"`detect` on {CROP:,} points, first ever", cold],
+        ["`compile`: all kernels, as a daemon that inspects needs them", cold_for_all],
         [f"`detect` on {CROP:,} points, warm cache", warm / 1000],
         ["`--help`", usage / 1000],
     ]

@@ -19,6 +19,12 @@ def race(*calls: Callable[[], object], runs: int = 7) -> list[float]:
     return (1000 * np.median(times[1:], axis=0)).tolist()
 
 
+def seconds_of(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *([_cell(value) for value in row] for row in rows)]
     return f"### {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)

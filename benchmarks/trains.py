@@ -1,6 +1,5 @@
 """What a metre of a train costs as the train grows. It simulates its own passes, and each step has a new process."""
 
-import json
 import multiprocessing
 import resource
 import tempfile
@@ -13,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.scenes import Scene
+from benchmarks.scenes import LATER, HeightMap, Scene
+from benchmarks.serving import message
 from benchmarks.timing import table
 from boltsight.config import load_config
 from boltsight.formats import read_frames
@@ -28,9 +28,6 @@ from boltsight_training.simulator.vehicles import random_vehicle
 
 _METRES = (20, 200)
 _SCANNER = Scanner((0.7, 0.8), triangulation_deg=14, noise=0.04, glare=0.001)
-_LATER = Motion(1.1, wobble=0.15, lead_mm=400, backward=True, aside_mm=4, sway_mm=3, bounce_mm=1.5, lean_deg=0.4)
-# A height is stored as its steps of so many mm from so far under the floor.
-_STEP_MM, _UNDER_MM = 0.01, 100.0
 
 
 def measure(_: Scene) -> Iterator[str]:
@@ -65,14 +62,12 @@ def measure(_: Scene) -> Iterator[str]:
 def _record(folder: Path, metres: int, later: bool) -> int:
     """Returns its points. Both trains are made of the same eight designs."""
     train = random_vehicle(np.random.default_rng(1), 1000 * metres, sizes=("M10", "M12", "M12"))
-    roll, points = Roll(train, _LATER if later else Motion(), _SCANNER, np.random.default_rng(int(later))), 0
-    header = {"content": "profiles", "scale": (*_SCANNER.pitch, _STEP_MM), "offset": (roll.offset[0], 0, -_UNDER_MM)}
+    roll, points = Roll(train, LATER if later else Motion(), _SCANNER, np.random.default_rng(int(later))), 0
     with Recorder(folder / ("later.mcap" if later else "first.mcap")) as recorder:
-        for seq, (block, following) in enumerate(pairwise(chain(roll.blocks(), [None]))):
-            steps = np.nan_to_num((block + _UNDER_MM) / _STEP_MM).clip(0).astype(np.uint16)
-            told = {"dtype": "uint16", "shape": steps.shape, "units": "mm", "seq": seq, "pass_end": following is None}
-            recorder.write([b"scan", json.dumps(header | told | {"pass": "A"}).encode(), steps.tobytes()], seq)
-            points += np.count_nonzero(steps)
+        for seq, (block, following) in enumerate(pairwise(chain(HeightMap.of_blocks(roll), [None]))):
+            told = block.header("profiles") | {"seq": seq, "pass": "A", "pass_end": following is None}
+            recorder.write(message(block.steps, told), seq)
+            points += block.count
     return points
 
 
