@@ -29,6 +29,7 @@ def measure(_: Scene) -> Iterator[str]:
         commands = {
             "`reference`": (first, ("reference", folder / "first.png", "--out", reference, *first.flags)),
             "`inspect`": (later, inspect),
+            "`inspect --only-verdicts`": (later, (*inspect, "--only-verdicts")),
             "`inspect --report`": (later, (*inspect, "--report", folder / "inspected.html")),
             "`detect --task bolts`": (first, detect),
             "`detect --task bolts --report`": (first, (*detect, "--report", folder / "detected.html")),

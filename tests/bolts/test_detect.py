@@ -7,6 +7,7 @@ from boltsight import Frame, Pipeline
 from boltsight.bolts.finder import Finder, with_kin
 from boltsight.bolts.identify import Identity
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.proposals import Proposals
 from boltsight.bolts.survey import Survey
 from boltsight.fasteners import KINDS
 from boltsight.inference import Backend, Model
@@ -69,7 +70,9 @@ def test_every_kind_is_named_and_sized(pipeline, kind):
     outcomes = list(match(seen.bolts, pipeline.detect(seen.points, "mm").bolts))
     assert outcomes
     assert all(each.truth and each.said and each.said.kind == kind for each in outcomes)
-    assert np.mean([each.said.size == "M16" for each in outcomes]) > 0.7
+    # The wider button head of an M16 is 32 mm, and the narrower one of an M18 31.5.
+    sizes = {"M16", "M18"} if kind == "button_head" else {"M16"}
+    assert np.mean([each.said.size in sizes for each in outcomes]) > 0.7
     assert all(0 <= (each.said.angle_deg or 0) < 360 / KINDS[kind].symmetry for each in outcomes)
 
 
@@ -233,3 +236,12 @@ def test_no_frame_compiles_after_the_warm_up(pipeline):
     pipeline.warm_up()
     with watch_compiles(pytest.fail):
         assert all(pipeline.detect(points, "mm").bolts for points in frames)
+
+
+def test_a_weak_proposal_gets_a_look_only_beside_a_fastener_of_its_width(cover, monkeypatch):
+    finder, survey = Finder(Model(None, "bolts", Backend("cpu"))), Survey(cover.points)
+    poses = [Pose(bolt.center, bolt.axis, bolt.fastener.width / 2) for bolt in cover.bolts]
+    weak = [-1.2] * len(poses)
+    for logits, count in ((weak, 0), ([2, *weak[1:]], len(poses))):
+        monkeypatch.setattr(finder.search, "propose", lambda *_, logits=logits: Proposals.of(poses, logits))
+        assert len(finder.find(survey, None)) == count

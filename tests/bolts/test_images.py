@@ -6,7 +6,8 @@ import pytest
 from boltsight.bolts.images import channels, height_image
 from boltsight.bolts.patches import BEARINGS, RINGS, unroll
 from boltsight.bolts.survey import Survey
-from boltsight.bolts.views import find_views
+from boltsight.bolts.tiles import tiles_of
+from boltsight.bolts.views import LineOfSight, find_views
 from boltsight_training.simulator import pose
 
 
@@ -55,3 +56,28 @@ def test_one_surface_needs_one_view_and_a_corner_three():
     assert abs(view.axis @ pose(pitch=25, roll=40)[:3, 2]) > 0.999
     views = find_views(Survey(np.vstack([np.roll(sheet(), shift, axis=1) for shift in range(3)])))
     assert sorted(abs(view.axis).argmax() for view in views) == [0, 1, 2]
+
+
+def test_the_relief_and_the_creases_are_over_the_means_of_boxes():
+    heights = np.random.default_rng(0).normal(size=(21, 27)).astype(np.float32)
+    padded, image = np.pad(heights, 7, constant_values=np.nan), channels(heights)
+    for channel, reach, step in ((3, 7, 4.0), (4, 1, 0.3)):
+        boxes = np.lib.stride_tricks.sliding_window_view(padded, (15, 15))[
+            ..., 7 - reach : 8 + reach, 7 - reach : 8 + reach
+        ]
+        over = (heights - np.nanmean(boxes, axis=(2, 3))) / step
+        np.testing.assert_allclose(image[channel], 2 * over / (1 + abs(over)), atol=1e-4)
+
+
+@pytest.mark.parametrize("pixel_mm", [0.4, 1.0, 2.3])
+def test_each_point_is_in_one_tiles_own_part_and_in_every_tile_that_it_falls_on(pixel_mm):
+    rng = np.random.default_rng(0)
+    points = (rng.uniform(0, (700, 300, 20), (60_000, 3)) @ pose(yaw=20, pitch=15)[:3, :3]).astype(np.float32)
+    survey, owned = Survey(points), np.zeros(len(points), int)
+    for tile in tiles_of(survey, LineOfSight(np.array([0, 0.6, 0.8]), None), pixel_mm, 192, 16):
+        out = abs((points - tile.corner) @ tile.basis[:2].T / pixel_mm - 96).max(axis=1)
+        owned += out < 80
+        assert np.count_nonzero(abs(tile.points(survey)[:, :2] - 96).max(axis=1) < 96) == pytest.approx(
+            (out < 96).sum(), abs=1
+        )
+    assert np.mean(owned == 1) > 0.999

@@ -163,3 +163,11 @@ def test_a_bad_edit_is_refused_with_its_cause(edit, change, complaint):
 def test_a_scan_with_no_bolts_is_no_reference(pipeline):
     with pytest.raises(InputError, match="no bolts were found"):
         make_reference(pipeline, [Frame(points_of(plate([]), 0), "mm")])
+
+
+def test_an_empty_seat_is_pointed_out_however_far_it_is_from_the_first_bolt(pipeline):
+    near, far = (points_of(each, 0) for each in (plate(), changed(plate(), {2: None})))
+    points = np.concatenate([near, far + np.float32([0, 5000, 0])])
+    reference = make_reference(pipeline, [Frame(points, "mm")])
+    (site,) = reference.vacancies
+    assert reference.to_input(site.center)[:2] == pytest.approx((-4, 4964), abs=2)

@@ -122,3 +122,13 @@ def test_the_demo_shows_a_loose_bolt_a_lost_wire_and_a_stone(tmp_path, capsys):
     counts = json.loads(capsys.readouterr().out)["counts"]
     assert [counts[name] for name in ("expected", "ok", "loose", "unlocked", "changes")] == [30, 27, 1, 2, 1]
     assert np.asarray(Image.open(tmp_path / "demo.png")).std() > 10
+
+
+def test_probe_describes_a_block_of_profiles_by_its_points(rig, tmp_path, capsys):
+    endpoint, heights = rig().config.input.endpoint, np.arange(12, dtype=np.uint16).reshape(4, 3)
+    header = {"dtype": "uint16", "shape": (4, 3), "content": "profiles", "scale": (2, 0.5, 0.1)}
+    source = recording(tmp_path / "in.mcap", [[b"scan", json.dumps(header).encode(), heights.tobytes()]])
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(run, "replay", source, "--to", endpoint)
+        assert run("probe", endpoint, "--count", 1, "--seconds", 60) == 0
+    assert "points 11; min [0.0, 0.0, 0.1]; max [4.0, 1.5, 1.1]" in capsys.readouterr().out

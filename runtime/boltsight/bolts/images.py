@@ -19,8 +19,8 @@ _ONE = np.array([0, 1], np.float32)
 
 
 @kernel
-def height_image(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """From (N, 3) float32 points in pixels, the mean z of each pixel's top layer, at [y, x]. NaN where it has none."""
+def _tops(points: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's highest z, flat and with a block to spare, and each point's pixel."""
     lanes.keep_loops()
     # Whatever is outside goes to one pixel more.
     beyond, zero, pixels = rows * columns, lanes.splat(0.0, WIDTH), np.empty(len(points) + WIDTH, np.int32)
@@ -30,8 +30,23 @@ def height_image(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
         pixel = lanes.convert(y, np.int32) * columns + lanes.convert(x, np.int32)
         pixel = where_less(y, rows, where_less(x, columns, pixel, beyond), beyond)
         store(pixels, first, where_less(zero - 1, y, where_less(zero - 1, x, pixel, beyond), beyond))
-    tops, sums = blocks.filled(beyond + WIDTH, -np.inf), blocks.filled(4 * (beyond + WIDTH), 0.0)
+    tops = blocks.filled(beyond + WIDTH, -np.inf)
     blocks.raise_tops(tops, pixels, points)
+    return tops, pixels
+
+
+def highest_points(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """`height_image`, with the highest z of each pixel."""
+    tops = _tops(points, rows, columns)[0][: rows * columns].reshape(rows, columns)
+    return np.where(tops > -np.inf, tops, np.float32(np.nan))
+
+
+@kernel
+def height_image(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """From (N, 3) float32 points in pixels, the mean z of each pixel's top layer, at [y, x]. NaN where it has none."""
+    lanes.keep_loops()
+    (tops, pixels), beyond = _tops(points, rows, columns), rows * columns
+    sums = blocks.filled(4 * (beyond + WIDTH), 0.0)
     count, height = load(_ONE, 0, 2), lanes.pick(load(_ONE, 0, 2), 1, 1, 2)
     for p in range(len(points)):
         pixel, z = lanes.get(pixels, p), lanes.get(points, 3 * p + 2)

@@ -48,10 +48,16 @@ class Tile:
 
     def heights(self, survey: Survey) -> np.ndarray:
         """In pixels. The voxels' centroids do for pixels that are wider than they are."""
-        frame, spacing_mm = frame_of(self.corner, self.basis / self.pixel_mm), _DENSE_ENOUGH * self.pixel_mm
-        if spacing_mm < VOXEL_MM:
-            return height_image(thinned(survey.fine, survey.density, self.cells, frame, spacing_mm), *self.shape)
-        return height_image(self._voxels(survey, frame), *self.shape)
+        is_coarse = _DENSE_ENOUGH * self.pixel_mm >= VOXEL_MM
+        return height_image(self._voxels(survey, self._frame) if is_coarse else self.points(survey), *self.shape)
+
+    def points(self, survey: Survey) -> np.ndarray:
+        """In pixels: enough of them to leave none empty."""
+        return thinned(survey.fine, survey.density, self.cells, self._frame, _DENSE_ENOUGH * self.pixel_mm)
+
+    @property
+    def _frame(self) -> np.ndarray:
+        return frame_of(self.corner, self.basis / self.pixel_mm)
 
     def hidden(self, survey: Survey) -> tuple[int, int]:
         """How many of its voxels lie under others, and how many it has."""

@@ -1,6 +1,8 @@
 """A reference while it is being made. Only what it will store is kept, so a train takes no more memory than that."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from boltsight.reference.packed import Packed
 from boltsight.reference.places import Places
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 from boltsight.reference.transform import Transform
+from boltsight.threads import parallel_map
 
 # A later look at a head replaces the first where it has so many times the points.
 _CLEARLY_MORE = 1.25
@@ -38,20 +41,23 @@ class Draft:
 
     def add(self, searched: SearchedFrame, placement: Transform, surface: np.ndarray) -> None:
         """`surface` is the frame's, in the reference's mm."""
+
+        def stored(found: MeasuredHead) -> MeasuredHead:
+            return with_patch(placement.carry(found), _offsets(found, searched, placement), searched.spacing)
+
         self.spacing = max(self.spacing, searched.spacing) if searched.heads else self.spacing
-        for found in searched.heads:
-            self._add_head(placement.carry(found), _offsets(found, searched, placement), searched.spacing)
+        for found, head in zip(searched.heads, parallel_map(stored, searched.heads), strict=True):
+            self._add_head(head, partial(_offsets, found, searched, placement), searched.spacing)
         for site in find_sites(searched) if self._with_sites else ():
             moved = replace(site, center=placement(site.center), axis=placement.rotation @ site.axis)
             if not any(other.is_under(moved) for other in self._sites.about(moved)):
                 self._sites.add(_with_patch(moved, _offsets(site, searched, placement), searched.spacing))
         self.surface = self.surface.with_points(geometry.voxel_grid(surface, SURFACE_VOXEL_MM).centroids)
 
-    def _add_head(self, head: MeasuredHead, offsets: np.ndarray, spacing: float) -> None:
-        head = with_patch(head, offsets, spacing)
+    def _add_head(self, head: MeasuredHead, offsets: Callable[[], np.ndarray], spacing: float) -> None:
         twin = next((other for other in self.heads.about(head) if covers(other, head)), None)
         if twin and len(head.patch) < _CLEARLY_MORE * len(twin.patch):
-            head = _filled(twin, offsets + (head.center - twin.center).astype(np.float32), spacing)
+            head = _filled(twin, offsets() + (head.center - twin.center).astype(np.float32), spacing)
         if twin:
             self.heads.remove(twin)
         self.heads.add(head)

@@ -10,13 +10,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boltsight import geometry
+from boltsight.bolts.images import highest_points
 from boltsight.bolts.pose import Pose
+from boltsight.bolts.survey import Survey
+from boltsight.bolts.tiles import Tile, tiles_of
+from boltsight.bolts.views import LineOfSight
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
 from boltsight.inspection.matching import MOST_ROTATION
 from boltsight.inspection.searched import SearchedFrame
 from boltsight.jit import kernel
 from boltsight.reference.heads import MeasuredHead, Site, SiteKind
 from boltsight.reference.places import Places
 from boltsight.reference.surface import common_normal
+from boltsight.threads import parallel_map
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,8 @@ class _Scanning:
     #: The height map has this many cells across a head, but each is wider than the points' spacing by this factor.
     cells_across: int = 20
     least_spacings: float = 1.2
-    most_cells: int = 3000
+    #: It is made in tiles of so many cells each way.
+    tile: int = 256
     #: A ring is level within this many mm, and this share of its radius, which allows for a lean of 6°.
     level_mm: float = 0.2
     level_share: float = 0.2
@@ -83,7 +91,7 @@ def empty_seats(frame: SearchedFrame, expected: Sequence[MeasuredHead]) -> list[
 
 def warm_up() -> None:
     """Compile the search, so that no live frame waits for that."""
-    _seat_heights(np.zeros((4, 4), np.float32), _PATTERNS[0], 1.0, 1.0)
+    _seat_heights(highest_points(np.zeros((1, 3), np.float32), 4, 4), _PATTERNS[0], 1.0, 1.0)
 
 
 def _sites(
@@ -109,14 +117,10 @@ def _distinct(heads: Sequence[MeasuredHead]) -> list[MeasuredHead]:
 def _sites_like(example: MeasuredHead, frame: SearchedFrame, patterns: Sequence[_Pattern]) -> Iterator[Site]:
     width = example.width
     cell = max(width / _SCANNING.cells_across, _SCANNING.least_spacings * frame.spacing)
-    local = example.to_local(frame.cloud.points)
-    local = local[(np.abs(local[:, :2]) < _SCANNING.most_cells / 2 * cell).all(axis=1)]
-    if not len(local):
-        return
-    heights, corner = _height_map(local, cell)
-    for pattern in patterns:
-        seats = _seat_heights(heights, pattern, width, cell)
-        hits = np.column_stack([(np.argwhere(np.isfinite(seats)) + corner + 0.5) * cell, seats[np.isfinite(seats)]])
+    margin = int(max(pattern.ring for pattern in patterns) * width / cell) + 2
+    tiles = tiles_of(frame.survey, LineOfSight(example.axis, None), cell, _SCANNING.tile + 2 * margin, margin)
+    found = parallel_map(lambda tile: _hits(frame.survey, tile, margin, example, patterns), tiles)
+    for pattern, hits in zip(patterns, map(np.concatenate, zip(*found, strict=True)), strict=False):
         labels = geometry.euclidean_clusters(hits, _SCANNING.same_site * width)
         for label in np.unique(labels):
             own = hits[labels == label]
@@ -124,12 +128,25 @@ def _sites_like(example: MeasuredHead, frame: SearchedFrame, patterns: Sequence[
                 yield Site(example.from_local(own.mean(axis=0)), example.axis, example.radius, pattern.kind)
 
 
+def _hits(survey: Survey, tile: Tile, margin: int, example: Pose, patterns: Sequence[_Pattern]) -> list[np.ndarray]:
+    """For each pattern, the (N, 3) places in the tile's own part where it fits, in the example's frame."""
+    heights, hits = highest_points(tile.points(survey), *tile.shape) * np.float32(tile.pixel_mm), []
+    for pattern in patterns:
+        seats = _seat_heights(heights, pattern, 2 * example.radius, tile.pixel_mm)[margin:-margin, margin:-margin]
+        rows, columns = np.nonzero(np.isfinite(seats))
+        places = np.column_stack(
+            [(columns + margin + 0.5) * tile.pixel_mm, (rows + margin + 0.5) * tile.pixel_mm, seats[rows, columns]]
+        )
+        hits.append(places + example.to_local(tile.corner))
+    return hits
+
+
 def _seat_heights(heights: np.ndarray, pattern: _Pattern, width: float, cell: float) -> np.ndarray:
     """The ring's height in each cell where the pattern fits, and NaN elsewhere."""
     turns = np.arange(_SAMPLES)
     circle, sunflower = np.exp(2j * np.pi * turns / _SAMPLES), np.exp(1j * _GOLDEN_ANGLE * turns)
     disc, ring = (
-        np.rint(np.column_stack([shape.real, shape.imag]) * width / cell).astype(int)
+        np.rint(np.column_stack([shape.imag, shape.real]) * width / cell).astype(int)
         for shape in (pattern.disc * sunflower * np.sqrt((turns + 1) / _SAMPLES), pattern.ring * circle)
     )
     low, high = np.multiply(pattern.heights, width)
@@ -137,15 +154,6 @@ def _seat_heights(heights: np.ndarray, pattern: _Pattern, width: float, cell: fl
     seats = np.full(heights.shape, np.nan, np.float32)
     _match(heights, disc, low, high, pattern.may_be_void, ring, pattern.level, tolerance, seats)
     return seats
-
-
-def _height_map(local: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray]:
-    """The highest point in each cell, NaN where there is none; and the first cell's indices."""
-    cells = np.floor(local[:, :2] / cell).astype(int)
-    corner = cells.min(axis=0)
-    heights = np.full(cells.max(axis=0) - corner + 1, -np.inf, np.float32)
-    np.maximum.at(heights, tuple((cells - corner).T), local[:, 2].astype(np.float32))
-    return np.where(heights > -np.inf, heights, np.float32(np.nan)), corner
 
 
 @kernel
@@ -161,22 +169,17 @@ def _match(
     seats: np.ndarray,
 ) -> None:
     """Write the ring's height into `seats` wherever a pattern fits. `disc` and `ring` hold offsets in cells."""
-    around, margin = np.empty(len(ring), np.float32), ring[0, 0]
-    for i in range(margin, heights.shape[0] - margin):
-        for j in range(margin, heights.shape[1] - margin):
-            seen, unlike, middle = 0, 0, heights[i, j]
+    around, margin, columns = np.empty(len(ring), np.float32), ring[0, 1], heights.shape[1]
+    for i in range(margin, len(heights) - margin):
+        for j in _uneven(heights, i, ring, level * len(ring), tolerance / 2):
+            seen = 0
             for k in range(len(ring)):
-                around[k] = heights[i + ring[k, 0], j + ring[k, 1]]
+                around[k] = lanes.get(heights, (i + ring[k, 0]) * columns + j + ring[k, 1])
                 seen += not np.isnan(around[k])
-                unlike += not abs(around[k] - middle) < tolerance / 2
-            # Nearly everywhere there is nothing at all, or plain metal.
-            if seen < level * len(ring) or unlike < _UNLIKE:
-                continue
             seat, most = np.float32(0), 0
             for guess in around[::2]:
-                agreeing = 0
-                for height in around:
-                    agreeing += abs(height - guess) < tolerance
+                gaps = lanes.load(around, 0, _SAMPLES) - guess
+                agreeing = lanes.count_bits(gaps * gaps < tolerance * tolerance)
                 if agreeing > most:
                     seat, most = guess, agreeing
             if most < level * len(ring) or seen - most > _OFF_LEVEL:
@@ -187,3 +190,21 @@ def _match(
                 fitting += may_be_void if np.isnan(height) else low < height < high
             if fitting >= (_FITTING_OR_VOID if may_be_void else _FITTING) * len(disc):
                 seats[i, j] = seat
+
+
+@kernel
+def _uneven(heights: np.ndarray, i: int, ring: np.ndarray, least_seen: float, tolerance: float) -> np.ndarray:
+    """The columns of a row that are worth a look. Nearly everywhere there is nothing at all, or plain metal."""
+    lanes.keep_loops()
+    margin, columns, zero = ring[0, 1], heights.shape[1], lanes.splat(0.0, WIDTH)
+    found, count = np.empty(columns + WIDTH, np.int32), 0
+    for j in range(margin, columns - margin, WIDTH):
+        seen, alike, left = zero, zero, columns - margin - j
+        middle = blocks.load_up_to(heights, i * columns + j, left, WIDTH)
+        for k in range(len(ring)):
+            other = blocks.load_up_to(heights, (i + ring[k, 0]) * columns + j + ring[k, 1], left, WIDTH)
+            seen = lanes.where_less(other, np.inf, seen + 1, seen)
+            alike = lanes.where_less((other - middle) * (other - middle), tolerance * tolerance, alike + 1, alike)
+        is_uneven = (zero + least_seen <= seen) & (alike <= len(ring) - _UNLIKE)
+        count = blocks.append_where(found, count, is_uneven & blocks.present(left), j)
+    return found[:count]

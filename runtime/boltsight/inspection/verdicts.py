@@ -95,8 +95,11 @@ def judge(
         ):
             doubts.append(f"its lift, {_quoted(lift, ' mm')}, could be that of a turn by a whole flat")
     if turn and lift and thread and turn.sigma > _RULES.rough_turn_deg:
-        both = _with_its_lift(turn, lift, thread)
-        turn, told_by = both, told_by or " by its shape and its lift" * (both != turn)
+        both, they_agree = _with_its_lift(turn, lift, thread)
+        if they_agree:
+            turn, told_by = both, told_by or " by its shape and its lift"
+        elif limits.turn_deg != "off" and min(both.value - limits.turn_deg, turn.value - turn.sigma) > 0:
+            doubts.append(f"its turn and its lift, {_quoted(lift, ' mm')}, both point to a turn beyond the limit")
     if changes := _changes(turn, told_by, lifts, limits):
         return Judgement("loose", "; ".join(changes), turn, lift)
     if lock == "gone":
@@ -139,13 +142,12 @@ def _by_lift(turn: Reading, lift: Reading, thread: float, period: float) -> Read
     return whole if has_turned or (flats and abs(lift.value - as_whole) < slack) else turn
 
 
-def _with_its_lift(turn: Reading, lift: Reading, thread: float) -> Reading:
-    """A small recess gives only a rough turn. The lift gives another, and where the two agree they count together."""
+def _with_its_lift(turn: Reading, lift: Reading, thread: float) -> tuple[Reading, bool]:
+    """A small recess gives only a rough turn, and the lift another. Their weighted mean, and whether they agree."""
     by_lift = Reading(360 * lift.value / thread, 360 * lift.sigma / thread)
-    if abs(turn.value - by_lift.value) > _RULES.flat_sigmas * math.hypot(turn.sigma, by_lift.sigma):
-        return turn
     weights = np.array([turn.sigma, by_lift.sigma]) ** -2
-    return Reading(float(weights @ (turn.value, by_lift.value) / weights.sum()), float(weights.sum() ** -0.5))
+    both = Reading(float(weights @ (turn.value, by_lift.value) / weights.sum()), float(weights.sum() ** -0.5))
+    return both, abs(turn.value - by_lift.value) <= _RULES.flat_sigmas * math.hypot(turn.sigma, by_lift.sigma)
 
 
 def _might_be_a_flat(turn: Reading, lift: Reading, thread: float, symmetry: int) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
+from itertools import accumulate, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from PIL import Image
 from boltsight.cloud import Cloud
 from boltsight.inference import Model
 from boltsight.inspection import Verdicts
+from boltsight.inspection.observations import Observation
 from boltsight.reference import Reference
 from boltsight.report import words
 from boltsight.report.part_picture import close_up, reference_picture
@@ -23,6 +25,7 @@ from boltsight.report.picture import scan_picture
 from boltsight.report.rows import detection_rows
 from boltsight.result import Result
 from boltsight.station import PassSummary
+from boltsight.threads import parallel_map
 
 # A train has thousands of bolts. Past so many sound ones, or so many of a pass in all, they get a row but no pictures.
 _MOST_SOUND_CLOSE_UPS, _MOST_CLOSE_UPS = 60, 300
@@ -96,13 +99,16 @@ def write_inspection_page(
 
 
 def _bolts(reference: Reference, verdicts: Verdicts, most_sound: int) -> list[dict[str, Any]]:
-    bolts, sound = list[dict[str, Any]](), 0
-    for seen in verdicts.worst_first:
-        bolt, head, pictures = reference.by_id.get(seen.finding.id), seen.in_reference, None
-        sound += seen.finding.verdict == "ok"
-        if sound <= most_sound and len(bolts) < _MOST_CLOSE_UPS:
-            before = reference.points_about(head)
-            pictures = [_embedded(close_up(points, head)) if len(points) else None for points in (before, seen.patch)]
+    def close_ups(seen: Observation) -> list[str | None]:
+        both = reference.points_about(head := seen.in_reference), seen.patch
+        return [_embedded(close_up(points, head)) if len(points) else None for points in both]
+
+    observations = verdicts.worst_first
+    sound = accumulate(seen.finding.verdict == "ok" for seen in observations)
+    shown = [seen for seen, count in zip(observations[:_MOST_CLOSE_UPS], sound, strict=False) if count <= most_sound]
+    bolts = []
+    for seen, pictures in zip_longest(observations, parallel_map(close_ups, shown)):
+        bolt = reference.by_id.get(seen.finding.id)
         limits = bolt.limits if bolt and bolt.limits != reference.limits else None
         bolts.append({"seen": seen, "finding": seen.finding, "pictures": pictures, "limits": limits})
     return bolts

@@ -19,6 +19,7 @@ from boltsight.report.marks import Mark, annotate, box, ring
 from boltsight.report.picture import BOLT, SIZE, body_of, part_axes, ring_around, view_of
 from boltsight.report.render import STEEL, Colour, View, look_along, render
 from boltsight.report.words import bolt_name, change, change_name, counted
+from boltsight.threads import parallel_map
 
 VERDICT_COLOURS: Mapping[str, Colour] = {
     "ok": (70, 200, 140),
@@ -120,7 +121,7 @@ def _findings(reference: Reference, verdicts: Verdicts) -> Iterator[_Marked]:
 
 def _in_strips(reference: Reference, things: Sequence[_Marked]) -> Image.Image:
     """One under the other, each with the travel from left to right."""
-    along, bounds, axes, strips = np.eye(3)[reference.travel], reference.surface.bounds, flat_axes(reference), []
+    along, bounds, axes = np.eye(3)[reference.travel], reference.surface.bounds, flat_axes(reference)
     (start, low, _), (end, high, _) = np.sort(corners_of(bounds) @ axes.T, axis=0)[[0, -1]]
     scale, room = min(_STRIPS.most_a_mm, _STRIPS.highest / (high - low)), SIZE[0] - 2 * _STRIPS.margin
     while (count := int(np.ceil((end - start) * scale / room))) * (
@@ -128,7 +129,8 @@ def _in_strips(reference: Reference, things: Sequence[_Marked]) -> Image.Image:
     ) > _STRIPS.total_height:
         scale *= 0.95
     length = (end - start) / count
-    for first in start + length * np.arange(count):
+
+    def strip(first: float) -> np.ndarray:
         window = bounds * (1 - along) + np.outer(
             [first - _STRIPS.margin / scale, first + length + _STRIPS.margin / scale], along
         )
@@ -141,8 +143,9 @@ def _in_strips(reference: Reference, things: Sequence[_Marked]) -> Image.Image:
         caption = "; ".join([" to ".join(f"{at:z.1f}" for at in ends) + " m", *names])
         points = reference.surface.about(window, 0).points
         inside = PartSurface(points[(window[0] @ along < points @ along) & (points @ along < window[1] @ along)])
-        strips.append(np.asarray(_drawn(reference, inside, view, own, caption)))
-    return Image.fromarray(np.concatenate(strips))
+        return np.asarray(_drawn(reference, inside, view, own, caption))
+
+    return Image.fromarray(np.concatenate(parallel_map(strip, start + length * np.arange(count))))
 
 
 def _drawn(

@@ -1,12 +1,16 @@
 """Draws points as a lit surface: each is a small disc, and neighbouring discs are blended."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 from typing import Self
 
 import numpy as np
 from PIL import Image
 
 from boltsight import geometry
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
 from boltsight.jit import kernel
 
 Colour = tuple[int, int, int]
@@ -54,33 +58,40 @@ def look_along(toward: np.ndarray, up: np.ndarray) -> np.ndarray:
 
 def render(points: np.ndarray, view: View, colours: np.ndarray | None = None) -> Image.Image:
     """(N, 3) points in mm, with (N, 3) colours from 0 to 255."""
-    pixels = view.project(points)
-    depth_limit = 20 * max(view.size)
-    inside = ((pixels > (-8, -8, -depth_limit)) & (pixels < (view.size[0] + 8, view.size[1] + 8, depth_limit))).all(1)
+    matrix, limits = (
+        view.axes.T * view.pixels_per_mm * (1, -1, 1),
+        (view.size[0] / 2 + 8, view.size[1] / 2 + 8, 20 * max(view.size)),
+    )
+    pixels = geometry.transform(points, matrix, -view.center @ matrix)
+    inside = np.flatnonzero(reduce(and_, (abs(column) < limit for column, limit in zip(pixels.T, limits, strict=True))))
     blank = Image.new("RGB", view.size, BACKGROUND)
-    if inside.sum() < _NEIGHBOURS:
+    if len(inside) < _NEIGHBOURS:
         return blank
     paint = np.broadcast_to(STEEL, points.shape) if colours is None else colours
-    centers, normals, radii, paint = _discs(pixels[inside].astype(np.float32), paint[inside])
-    width, height = view.size
+    (width, height), pixels = view.size, pixels.take(inside, axis=0)
+    pixels[:, 0] += width / 2
+    pixels[:, 1] += height / 2
+    centers, normals, radii, paint = _discs(pixels, paint, inside)
     depth, sums = np.full((height, width), -np.inf, np.float32), np.zeros((height, width, 7), np.float32)
     for blend in (False, True):
         _splat(centers, normals, radii, paint, blend, depth, sums)
     return Image.fromarray(_light(depth, sums)) if sums.any() else blank
 
 
-def _discs(pixels: np.ndarray, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """At most about one disc a pixel, wide enough to meet its neighbours."""
+def _discs(
+    pixels: np.ndarray, colours: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """At most about one disc a pixel, wide enough to meet its neighbours. `rows` is each pixel's in `colours`."""
     voxels = geometry.voxel_grid(pixels, 1.5)
-    centers = voxels.centroids
-    paint = np.empty((len(centers), 3), np.float32)
-    paint[voxels.of_point] = colours
+    centers, last = voxels.centroids, np.empty(len(voxels.counts), np.int64)
+    last[voxels.of_point] = rows
+    paint = colours[last].astype(np.float32)
     neighbours, squared = geometry.knn(centers, _NEIGHBOURS)
     normals = geometry.normals(centers, neighbours=(neighbours, squared))[0]
     normals = normals * np.where(normals[:, 2:] < 0, -1, 1)
     reach = np.sqrt(squared[:, squared.shape[1] * 2 // 3])
     # A stray's neighbours are far away but close to each other. It would otherwise be a large blot.
-    stray = reach > 1.8 * np.median(reach[neighbours], axis=1)
+    stray = reach > 1.8 * np.sort(reach[neighbours], axis=1)[:, neighbours.shape[1] // 2]
     radii = np.where(stray, 0.8, np.clip(0.72 * reach, 1.0, max(3.0, 1.1 * np.median(reach))))
     normals[stray] = (0, 0, 1)
     return np.ascontiguousarray(centers, np.float32), normals.astype(np.float32), radii.astype(np.float32), paint
@@ -121,8 +132,8 @@ def _light(depth: np.ndarray, sums: np.ndarray) -> np.ndarray:
     normals = sums[..., :3] * np.array([1, -1, 1], np.float32)
     normals /= np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-12)
     colour = sums[..., 3:6] / np.maximum(sums[..., 6:], 1e-12)
-    open_sky = np.ones(depth.shape, np.float32)
-    _shade_creases(depth, normals, max(depth.shape) / 45 + 6, open_sky)
+    reach = max(depth.shape) / 45 + 6
+    open_sky = _open_sky(np.pad(depth, int(reach) + 3 + WIDTH, constant_values=-np.inf), normals, reach)
     diffuse = (0.24 + 0.12 * normals[..., 2] + 0.72 * np.maximum(normals @ _KEY_LIGHT, 0)) * open_sky
     # What is farther is a little darker, which parts one level from the next.
     far, near = np.quantile(depth[np.isfinite(depth)], [0.02, 0.98])
@@ -134,26 +145,30 @@ def _light(depth: np.ndarray, sums: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _shade_creases(depth: np.ndarray, normals: np.ndarray, reach: float, open_sky: np.ndarray) -> None:
-    """Ambient occlusion: a pixel darkens by how much of a spiral around it rises above its own plane."""
-    samples = 32
-    spiral = np.empty((samples, 2), np.int64)
+def _open_sky(depth: np.ndarray, normals: np.ndarray, reach: float) -> np.ndarray:
+    """Ambient occlusion: a pixel darkens by how much of a spiral around it rises above its own plane.
+
+    `depth` has an empty border that is wider than the spiral.
+    """
+    lanes.keep_loops()
+    (rows, columns, _), samples, row = normals.shape, 32, depth.shape[1]
+    spiral, border, sky = np.empty((samples, 2), np.int64), (row - columns) // 2, np.empty((rows, columns), np.float32)
     for k in range(samples):
         distance = 2 + reach * (k / samples) ** 1.3
         spiral[k, 0], spiral[k, 1] = round(distance * np.cos(2.39996 * k)), round(distance * np.sin(2.39996 * k))
-    for row in range(depth.shape[0]):
-        for column in range(depth.shape[1]):
-            if depth[row, column] == -np.inf:
-                continue
-            hidden = 0.0
+    for i in range(rows):
+        for j in range(0, columns, WIDTH):
+            at, (nx, ny, nz), hidden = (
+                (i + border) * row + j + border,
+                blocks.rows(normals[i], j),
+                lanes.splat(0.0, WIDTH),
+            )
             for k in range(samples):
                 dx, dy = spiral[k, 0], spiral[k, 1]
-                if 0 <= row + dy < depth.shape[0] and 0 <= column + dx < depth.shape[1]:
-                    dz = depth[row + dy, column + dx] - depth[row, column]
-                    if dz > -np.inf:
-                        rise = (
-                            dx * normals[row, column, 0] - dy * normals[row, column, 1] + dz * normals[row, column, 2]
-                        )
-                        distance = np.sqrt(dx * dx + dy * dy + dz * dz)
-                        hidden += max(0.0, rise / distance - 0.15) / (1 + (distance / (3 * reach)) ** 2)
-            open_sky[row, column] = max(0.3, 1 - 1.7 * hidden / samples)
+                dz = lanes.load(depth, at + dy * row + dx, WIDTH) - lanes.load(depth, at, WIDTH)
+                square = dz * dz + (dx * dx + dy * dy)
+                rise = (nx * dx - ny * dy + nz * dz) / lanes.sqrt(square) - 0.15
+                # Beside emptiness it is NaN, which is not over 0.
+                hidden = hidden + lanes.where_less(rise * -1, 0, rise / (square * (3 * reach) ** -2 + 1), 0)
+            blocks.store_up_to(sky, i * columns + j, max(hidden * (-1.7 / samples) + 1, 0.3), columns - j)
+    return sky

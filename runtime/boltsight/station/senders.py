@@ -39,15 +39,10 @@ class SenderTrack:
     def may_have_sent(self, origin: SenderKey) -> bool:
         return all(None in pair or pair[0] == pair[1] for pair in zip(self.key, origin, strict=True))
 
-    @property
-    def state(self) -> SenderState:
-        # Profiles wait for their frame, so their numbers cannot vouch for what was done with them.
-        seq = None if self.sends_profiles else self.numbering.highest
-        passes, bypassed = (
-            tuple(each.tally.state.key for each in group if each.id is not None)
-            for group in (self.passes, self.bypassed)
-        )
-        return SenderState(self.key, seq, passes, bypassed, tuple(sorted(self.companions, key=repr)))
+    def state_at(self, seq: int | None) -> SenderState:
+        passes = [each.tally.state.key for each in self.passes if each.id is not None]
+        bypassed = [each.tally.state.key for each in self.bypassed if each.id is not None]
+        return SenderState(self.key, seq, tuple(passes), tuple(bypassed), tuple(sorted(self.companions, key=repr)))
 
 
 @dataclass(eq=False)
@@ -131,11 +126,11 @@ class Senders:
 
     def note(self, sender: SenderTrack, accounted_for: bool) -> None:
         """Have it stored, from its first pass on. Its number advances only once its frame is in line."""
-        state = sender.state
+        # Profiles wait for their frame, so their numbers cannot vouch for what was done with them.
+        seq = None if sender.sends_profiles else sender.numbering.highest
         if not accounted_for:
-            state = replace(
-                state, seq=sender.noted.seq if sender.noted else None if state.seq is None else state.seq - 1
-            )
+            seq = sender.noted.seq if sender.noted else None if seq is None else seq - 1
+        state = sender.state_at(seq)
         if state != (sender.noted or replace(state, passes=())):
             sender.noted = state
             self._line.then(lambda: self._changed.update({state.key: state}))

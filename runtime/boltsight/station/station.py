@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
+from functools import lru_cache
 
 from boltsight.config import Config
 from boltsight.formats.arrivals import Arrival, Cut, Stop
 from boltsight.formats.wire.profiles import Stacker, fault_of, is_profile
+from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import UNKNOWN_UNITS, Frame
 from boltsight.station.engine import Engine, is_end_mark
 from boltsight.station.events import Event, Progress, SenderRestarted
@@ -157,7 +159,7 @@ class Station:
             return self._issue(message, own, named_its_part)
         stacking = arrival.stacking
         if (own.engine if own else self.engine).pipeline.task == "inspect":  # only the search needs an overlap
-            stacking = stacking.model_copy(update={"overlap_mm": 0.0})
+            stacking = _without_overlap(stacking)
         self._issue_stacked(self._stacker.add(message, arrival.received_ns, stacking))
         return None
 
@@ -193,6 +195,11 @@ class Station:
         others = [each for each in sender_in if each is not own and each.ended is None]
         stake = Stake(own, others, named_its_part=named_its_part)
         return self._issuer.frame(frame, own.engine if own else self.engine, stake)
+
+
+@lru_cache(maxsize=1)
+def _without_overlap(stacking: ProfileOptions) -> ProfileOptions:
+    return stacking.model_copy(update={"overlap_mm": 0.0})
 
 
 def _fault_of(arrival: Arrival) -> str | None:

@@ -37,18 +37,19 @@ def parse_header(part: Part) -> Header:
 
 def plain(value: Any, depth: int = 0) -> Any:
     """`value` in JSON's types. What is not finite becomes None."""
-    if type(value) in (str, int):
+    if type(value) in (str, int, bool):
         return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
     if depth > _MAX_DEPTH:
         raise InputError(f"the header is nested more than {_MAX_DEPTH} deep")
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {text(key): plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [plain(item, depth + 1) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
+    if isinstance(value, (dict, Mapping)):
+        return {key if type(key) is str else text(key): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, (np.ndarray, np.generic)):
+        # A long double has no type of Python's.
+        return plain(listed, depth) if not isinstance(listed := value.tolist(), np.generic) else text(listed)
     return value if isinstance(value, int | None) else text(value)
 
 
@@ -79,7 +80,8 @@ def numbers(header: Mapping[str, Any], key: str, count: int | None = None) -> tu
     if (value := header.get(key)) is None:
         return None
     items = value if isinstance(value, list) else [value]
-    if count not in (None, len(items)) or not all(type(item) in (int, float) and abs(item) < 1e300 for item in items):
+    are_numbers = {int, float}.issuperset(map(type, items)) and max(map(abs, items), default=0) < 1e300
+    if count not in (None, len(items)) or not are_numbers:
         raise InputError(f"{key} must be {count or 'a list of'} finite number{'s' * (count != 1)}, not {value!r:.60}")
     return tuple(map(float, items))
 
