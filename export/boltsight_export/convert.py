@@ -17,7 +17,7 @@ from torch import nn
 from boltsight.errors import InputError
 from boltsight.inference import Graph, Metadata
 from boltsight.inference.graph import disagreement
-from boltsight.inference.metadata import KEY, PART_PREFIX
+from boltsight.inference.metadata import FORMAT, KEY, PART_PREFIX
 from boltsight.inference.session import UP_TO, open_session
 from boltsight_export.operators import OPSET, check_operators
 from boltsight_training.bolts.job import NetworkSection
@@ -40,7 +40,9 @@ def convert(sources: Sequence[Path], out: Path, half: bool) -> float:
     if parts:
         delattr(network, PARTS)
     model, gap = _checked(network, _inputs(checkpoint, ""), WEIGHT_PREFIX)
-    entries, gaps = {KEY: _without_folders(checkpoint.metadata).to_json()}, [gap]
+    # The search's graph is of today's format, however old its weights are.
+    metadata = replace(checkpoint.metadata, format=FORMAT) if parts else checkpoint.metadata
+    entries, gaps = {KEY: _without_folders(metadata).to_json()}, [gap]
     for name, part in parts.items():
         graph, gap = _checked(part, _inputs(checkpoint, name), f"{WEIGHT_PREFIX}{PARTS}.{name}.")
         entries[PART_PREFIX + name] = base64.b64encode(graph.SerializeToString()).decode()

@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 @pytest.mark.skipif(CHECKED, reason="this is that run")
 def test_no_kernel_reaches_outside_its_arrays(tmp_path):
     files = [HERE / f"test_{name}.py" for name in ("blocks", "bounds", "grouping", "neighbours", "sampling", "surface")]
-    files += [HERE.parent / "formats/test_meshes.py"]
+    files += [HERE.parent / name for name in ("formats/test_meshes.py", "bolts/test_images.py")]
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", "--tb=line", f"--basetemp={tmp_path / 'tests'}", *files]
     done = subprocess.run(command, env=checked, capture_output=True, text=True)

@@ -1,5 +1,6 @@
 """Models on the CPU, and the GPU's code paths as far as they run without one."""
 
+import base64
 import json
 import os
 import threading
@@ -262,3 +263,21 @@ def test_frames_that_share_a_devices_batches_give_the_bolts_that_each_gives_on_t
         got, want = (np.array([bolt.center for bolt in each.bolts]) for each in (result, on_cpu.detect(points, "mm")))
         assert len(got) == len(want) > 3
         assert np.linalg.norm(got[:, None] - want, axis=2).min(axis=0).max() < 0.05
+
+
+def test_a_bolt_model_of_format_2_searches_with_its_fixed_shapes(tmp_path):
+    model = onnx.load(shipped_model("bolts"))
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    search = onnx.load_from_string(part_graphs(entries, "")["search"])
+    for port in (*search.graph.input, *search.graph.output):
+        for length in port.type.tensor_type.shape.dim[-2:]:
+            length.dim_value = int(length.dim_param.rpartition("_")[2])
+    entries["boltsight.part.search"] = base64.b64encode(search.SerializeToString()).decode()
+    entries["boltsight"] = json.dumps(json.loads(entries["boltsight"]) | {"format": 2})
+    onnx.helper.set_model_props(model, entries)
+    onnx.save(model, tmp_path / "old.onnx")
+    rng = np.random.default_rng(0)
+    seen = scan(random_part(rng, "cover", "hex_head", "M12"), Scanner(pitch=(0.5, 0.6)), rng)
+    assert len(
+        Pipeline("bolts", device="cpu", bolt_model=tmp_path / "old.onnx").detect(seen.points, "mm").bolts
+    ) == len(seen.bolts)

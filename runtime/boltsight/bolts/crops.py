@@ -42,8 +42,11 @@ class Crop:
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """From a value for each of the network's points to one for each full-resolution point."""
-        centroids = self.thinned.centroids
-        return values[geometry.nearest(centroids[self.sampled], centroids, 1)[0][:, 0]][self.thinned.of_point]
+        centroids, sources = self.thinned.centroids, np.full(len(self.thinned.counts), -1)
+        sources[self.sampled] = np.arange(len(self.sampled))
+        if len(left := np.flatnonzero(sources < 0)):
+            sources[left] = geometry.nearest(centroids.take(self.sampled, 0), centroids.take(left, 0), 1)[0][:, 0]
+        return values[sources].take(self.thinned.of_point)
 
 
 def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None:

@@ -31,7 +31,7 @@ class Finder:
     def __init__(self, model: Model) -> None:
         entries, classes = model.metadata.preprocessing, model.metadata.classes
         if set(model.parts) != {"search", "identify"} or classes[0] != "none":
-            raise InputError(f"{model.path}: lacks the search of a bolt model of format 2")
+            raise InputError(f"{model.path}: lacks the search that a bolt model has from format 2 on")
         searching = settings_from(SearchSettings, entries.get("search", {}), model)
         self.search, self._weak_logit = Search(model.parts["search"], searching), searching.least_logit + _WEAK
         settings = settings_from(IdentifySettings, entries.get("identify", {}), model)

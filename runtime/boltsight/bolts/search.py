@@ -124,7 +124,7 @@ class Search:
             rest = [(tile, side) for poll in polls for side in poll.sides for tile in poll.tiles[_RULES.voters :]]
             tiles = [tile.reversed() if side else tile for tile, side in rest]
         else:
-            tiles = [tile.facing(survey, viewpoint) for view in views for tile in self._tiles(survey, view)]
+            tiles = [tile.facing(viewpoint) for view in views for tile in self._tiles(survey, view)]
         return merged([each.proposals for each in (*answers, *self._read(survey, [tiles])[0])])
 
     def toward_scanner(self, survey: Survey) -> np.ndarray:

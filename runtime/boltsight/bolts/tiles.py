@@ -37,10 +37,8 @@ class Tile:
         corner = self.corner + self.shape[1] * self.pixel_mm * self.basis[0]
         return replace(self, corner=corner, basis=self.basis * [[-1], [1], [-1]])
 
-    def facing(self, survey: Survey, viewpoint: np.ndarray) -> "Tile":
-        return (
-            self.reversed() if (viewpoint - survey.cells.middles[self.cells].mean(axis=0)) @ self.basis[2] < 0 else self
-        )
+    def facing(self, viewpoint: np.ndarray) -> "Tile":
+        return self.reversed() if (viewpoint - self.corner) @ self.basis[2] < 0 else self
 
     def relief(self, survey: Survey) -> float:
         """How uneven it is: walls and shadows are what tell the two sides apart."""
@@ -61,7 +59,8 @@ class Tile:
 
     def hidden(self, survey: Survey) -> tuple[int, int]:
         """How many of its voxels lie under others, and how many it has."""
-        voxels = self._voxels(survey, frame_of(survey.cells.middles[self.cells[len(self.cells) // 2]], self.basis))
+        middle = self.corner + np.array(self.shape[::-1]) * self.pixel_mm / 2 @ self.basis[:2]
+        voxels = self._voxels(survey, frame_of(middle, self.basis))
         return count_hidden(voxels, max(VOXEL_MM, survey.finest_pitch)), len(voxels)
 
     def _voxels(self, survey: Survey, frame: np.ndarray) -> np.ndarray:
@@ -89,8 +88,9 @@ def tiles_of(survey: Survey, view: LineOfSight, pixel_mm: float, side: int, marg
     for start, end in zip(starts[wanted].tolist(), np.append(starts[1:], len(cells))[wanted].tolist(), strict=True):
         row, column = divmod(int(numbers[start]), 2 * _FARTHEST)
         x, y = origin + step_mm * np.array([column - _FARTHEST, row - _FARTHEST]) - margin * pixel_mm
-        corner = np.array([x, y, places[cells[(start + end) // 2], 2]]) @ basis
-        tiles.append(Tile(cells[start:end], corner, basis, pixel_mm, (side, side)))
+        own = cells[start:end]
+        corner = np.array([x, y, places[own[voxels[own].argmax()], 2]]) @ basis  # at a depth that is no stray's
+        tiles.append(Tile(own, corner, basis, pixel_mm, (side, side)))
     return tiles
 
 
