@@ -1,9 +1,10 @@
-# The paper's network, which starts from the weights of the model of format 1.
+# The paper's network. The model card gives the commands.
 version: 1
 task: bolts
-steps: 6000
+steps: 12000
 batch_size: 8
-learning_rate: 0.0015
+optimizer: muon
+learning_rate: 0.003
 weight_decay: 0.03
 warmup: 0.04
 clip_norm: 2.0
