@@ -199,5 +199,5 @@ def voting(image: np.ndarray) -> np.ndarray:
 
 def _is_closed(survey: Survey, tiles: Sequence[Tile]) -> bool:
     """Whether they show a part from two opposite sides, so that both are fronts."""
-    counts = [tile.hidden(survey) for tile in tiles]
+    counts = parallel_map(lambda tile: tile.hidden(survey), tiles)
     return sum(hidden for hidden, _ in counts) > _RULES.closed_share * sum(count for _, count in counts)

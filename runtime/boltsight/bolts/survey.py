@@ -1,6 +1,6 @@
 """The one pass over a whole frame: a coarse grid, from which all later steps take what they need."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from boltsight.bolts.layers import near_rows
 from boltsight.bolts.pose import Pose
 from boltsight.geometry.tree import position
 from boltsight.jit import kernel
+from boltsight.threads import parallel_map, spans
 
 VOXEL_MM = 1.5
 
@@ -47,7 +48,8 @@ class Survey:
         self.density = np.sqrt(np.diff(self.fine.starts) / np.diff(self.coarse.starts)) / VOXEL_MM
         # Drawn by points and not by voxels, as a stray point has a voxel to itself.
         chosen = voxels.of_point[np.linspace(0, len(points) - 1, _PITCH_SAMPLES).astype(int)]
-        gaps = np.sort(_gaps_across(self.cells, self.coarse, voxels.centroids[chosen]))
+        some = [voxels.centroids[chosen[slice(*span)]] for span in spans(len(chosen), 32, 1)]
+        gaps = np.sort(np.concatenate(parallel_map(partial(_gaps_across, self.cells, self.coarse), some)))
         within = VOXEL_MM / float(np.sqrt(np.mean(voxels.counts[chosen])))
         usual, finest = (float(gap) if gap > 1.25 * VOXEL_MM else min(float(gap), within) for gap in gaps[_RANKS])
         #: The usual distance between points, in mm; for lines that lie far apart, that between the lines.

@@ -14,8 +14,8 @@ from boltsight.bolts.views import LineOfSight
 
 # A tile with fewer voxels than this holds no fastener.
 _FEWEST_VOXELS = 30
-# In pixels. Points that are no farther apart than this leave no pixel empty.
-_DENSE_ENOUGH = 0.75
+# From this width of a pixel on, the voxels' centroids leave none empty.
+_COARSE_MM = VOXEL_MM / 0.75
 # What lies more tiles than this from the rest is a stray.
 _FARTHEST = 1 << 20
 
@@ -46,12 +46,12 @@ class Tile:
 
     def heights(self, survey: Survey) -> np.ndarray:
         """In pixels. The voxels' centroids do for pixels that are wider than they are."""
-        is_coarse = _DENSE_ENOUGH * self.pixel_mm >= VOXEL_MM
+        is_coarse = self.pixel_mm >= _COARSE_MM
         return height_image(self._voxels(survey, self._frame) if is_coarse else self.points(survey), *self.shape)
 
     def points(self, survey: Survey) -> np.ndarray:
         """In pixels: enough of them to leave none empty."""
-        return thinned(survey.fine, survey.density, self.cells, self._frame, _DENSE_ENOUGH * self.pixel_mm)
+        return thinned(survey.fine, survey.density, self.cells, self._frame, self.pixel_mm)
 
     @property
     def _frame(self) -> np.ndarray:

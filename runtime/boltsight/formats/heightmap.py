@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.formats.options import ReadOptions
 from boltsight.frame import Frame, Vector
+from boltsight.threads import parallel_map
 
 #: A depth image's points are in its camera's frame.
 CAMERA: Vector = (0.0, 0.0, 0.0)
 
 # What Keyence's controllers put into 32-bit heights for no return, a dead zone and a value that was not yet judged.
 _KEYENCE_MARKERS = (*range(-(2**31), -(2**31) + 4), *range(-524288, -524284))
+# So many values are scaled at a time, which stay in the processor's cache.
+_BLOCK = 1 << 16
 
 
 class ScaledFrame(Frame):
@@ -28,19 +32,25 @@ def grid_points(
     z is NaN where the value is one of `invalid` or a vendor's marker: 0 in an unsigned grid, and in any other
     those that the pipeline would know had they not been scaled, and Keyence's whole numbers.
     """
-    z = grid_heights(heights, scale, offset, invalid)
+    check_grid(heights, scale, offset)
     if not heights.size:
         return np.empty((0, 3))
-    points = np.empty((*heights.shape, 3))
-    points[..., 0] = grid_places(heights.shape[1], scale[0], offset[0])
-    points[..., 1] = grid_places(heights.shape[0], scale[1], offset[1])[:, None]
-    points[..., 2] = z
+    points, step = np.empty((*heights.shape, 3)), 1 + _BLOCK // heights.shape[1]
+    ys, xs = (grid_places(count, scale[1 - axis], offset[1 - axis]) for axis, count in enumerate(heights.shape))
+
+    def fill(rows: slice) -> None:
+        points[rows, :, 0], points[rows, :, 1] = xs, ys[rows, None]
+        points[rows, :, 2] = grid_heights(heights[rows], scale, offset, invalid)
+
+    parallel_map(fill, (slice(first, first + step) for first in range(0, len(heights), step)))
     return points.reshape(-1, 3)
 
 
+@lru_cache(maxsize=8)
 def grid_places(count: int, pitch: float, first: float) -> np.ndarray:
+    """Read-only, as each profile of a scanner has the same."""
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.arange(count) * pitch + first
+        return np.broadcast_to(np.arange(count) * pitch + first, count)
 
 
 def check_grid(heights: np.ndarray, scale: Vector, offset: Vector) -> None:
