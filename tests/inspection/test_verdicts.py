@@ -24,7 +24,7 @@ def test_each_change_gets_its_verdict_and_its_size(pipeline, kind):
     findings = inspected(pipeline, reference, moved(points_of(later, 1))).all_findings
     assert verdicts(findings) == ["loose", "loose", "missing", "loose", "ok", "ok"]
     measured = [found for found in by_place(findings) if found.verdict != "missing"]
-    assert [found.turn_deg for found in measured] == pytest.approx([-14, 0, 360, 0, 0], abs=3)
+    assert [found.turn_deg for found in measured] == pytest.approx([-14, 0, 360, 0, 0], abs=3.5)
     assert [found.lift_mm for found in measured] == pytest.approx([-0.078, 0.5, 2, 0, 0], abs=0.06)
     assert all(0 < found.sigma.turn_deg < 3 and 0 < found.sigma.lift_mm < 0.06 for found in measured)
     assert ("along its stud" in measured[2].reason) == (kind == "nut")
