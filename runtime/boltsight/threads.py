@@ -5,8 +5,9 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ Outcome = TypeVar("Outcome")
 
 _chosen_count: int | None = None
 _this_thread = threading.local()
+_at_work = set[int]()
 
 
 def thread_count() -> int:
@@ -33,7 +35,21 @@ def set_thread_count(count: int | None) -> None:
 
 def free_threads() -> int:
     """How many threads a `parallel_map` from here would use."""
-    return 1 if getattr(_this_thread, "mapping", False) else thread_count()
+    if getattr(_this_thread, "mapping", False):
+        return 1
+    return max(1, thread_count() - len(_at_work - {threading.get_ident()}))
+
+
+@contextmanager
+def at_work(is_working: bool = True) -> Iterator[None]:
+    """Count this thread against the budget, or leave it out while it waits. Other threads get the rest."""
+    own = threading.get_ident()
+    was_working = own in _at_work
+    (_at_work.add if is_working else _at_work.discard)(own)
+    try:
+        yield
+    finally:
+        (_at_work.add if was_working else _at_work.discard)(own)
 
 
 def spans(count: int, least: int, per_thread: int = 4) -> list[tuple[int, int]]:
@@ -119,6 +135,7 @@ def _read(path: Path) -> str:
 
 
 def _forget() -> None:
+    _at_work.clear()
     _pool.cache_clear()
     _usable_cpus.cache_clear()
 

@@ -3,10 +3,11 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from boltsight.threads import cpu_quota, parallel_map, spans, thread_count
+from boltsight.threads import at_work, cpu_quota, free_threads, parallel_map, spans, thread_count
 
 
 def test_items_run_at_once_and_return_in_order(use_threads):
@@ -91,3 +92,17 @@ set_thread_count(None)
 print(thread_count())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "1\n"
+
+
+def test_a_thread_at_work_takes_its_share_of_the_budget_until_it_waits(use_threads):
+    def free_elsewhere():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(free_threads).result()
+
+    use_threads(3)
+    with at_work():
+        assert (free_threads(), free_elsewhere()) == (3, 2)
+        with at_work(is_working=False):
+            assert free_elsewhere() == 3
+        assert free_elsewhere() == 2
+    assert free_elsewhere() == 3

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from boltsight.errors import InputError
 from boltsight.station.outcomes import Examined
+from boltsight.threads import at_work
 
 Work = Callable[[bool, AbstractContextManager[None]], Examined]
 
@@ -51,7 +52,8 @@ class Turn:
             turn = turn._before
         for turn in reversed(earlier):
             turn._begin(behind=False)
-            turn._passed.wait()
+            with at_work(is_working=False):
+                turn._passed.wait()
         self._before = None
         if self._work is None:
             raise InputError("it was given up")

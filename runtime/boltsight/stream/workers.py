@@ -9,6 +9,7 @@ from itertools import count
 from boltsight.config import Queue
 from boltsight.stream import logs
 from boltsight.stream.backlog import Backlog, Chore
+from boltsight.threads import at_work
 
 
 class Bell:
@@ -72,7 +73,8 @@ class Workers:
         """Returns whether this thread is still wanted."""
         if chore is None:
             return False
-        outcome = chore.work(chore.behind).without_points
+        with at_work():
+            outcome = chore.work(chore.behind).without_points
         result = outcome.result
         if outcome.crash:
             logs.error("detection failed", seq=result.seq, traceback=outcome.crash)
