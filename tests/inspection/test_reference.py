@@ -53,7 +53,9 @@ def test_a_stored_reference_is_compact_and_gives_the_same_verdicts(edit, tmp_pat
 def test_a_file_of_the_first_version_still_opens(pipeline):
     stored = load_reference(Path(__file__).with_name("version-1.yaml"), pipeline)
     places = [(-14, -8), (14, -10), (2, 14)]
-    later = points_of(changed(plate(places, size="M8", extent=(60, 50)), {0: (0, 1.0)}), 1, pitch=(0.3, 0.3))
+    # The stored third head has a dished top, which lies 0.1 mm under this flat one on average.
+    part = changed(plate(places, size="M8", extent=(60, 50)), {0: (0, 1.0), 2: (0, -0.1)})
+    later = points_of(part, 1, pitch=(0.3, 0.3))
     assert verdicts(inspected(pipeline, stored, later).all_findings, places) == ["loose", "ok", "ok"]
 
 
