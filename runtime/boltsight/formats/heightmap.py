@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 
@@ -29,8 +29,8 @@ def grid_points(
 ) -> np.ndarray:
     """(rows, columns) values to (rows * columns, 3) float64: (column, row, value) * scale + offset.
 
-    z is NaN where the value is one of `invalid` or a vendor's marker: 0 in an unsigned grid, and in any other
-    those that the pipeline would know had they not been scaled, and Keyence's whole numbers.
+    z is NaN where the value is one of `invalid`, lies at an end of a whole-number type's range, or is a vendor's
+    marker: one that the pipeline would know had it not been scaled, or one of Keyence's whole numbers.
     """
     check_grid(heights, scale, offset)
     if not heights.size:
@@ -62,15 +62,24 @@ def check_grid(heights: np.ndarray, scale: Vector, offset: Vector) -> None:
 
 def grid_heights(heights: np.ndarray, scale: Vector, offset: Vector, invalid: Sequence[float]) -> np.ndarray:
     """The z of `grid_points`, in the grid's shape."""
-    from boltsight.cloud import VENDOR_MARKERS
-
     check_grid(heights, scale, offset)
-    markers = (0,) if heights.dtype.kind == "u" else (*VENDOR_MARKERS, *_KEYENCE_MARKERS)
     with np.errstate(invalid="ignore", over="ignore"):
         z = np.multiply(heights, scale[2], dtype=np.float64)
         z += offset[2]
-    np.copyto(z, np.nan, where=is_marker(heights, (*invalid, *markers)))
+    np.copyto(z, np.nan, where=is_marker(heights, (*invalid, *_markers_of(heights.dtype))))
     return z
+
+
+@cache
+def _markers_of(kind: np.dtype) -> tuple[float, ...]:
+    """A scanner writes an end of its range for no return, and for any height beyond that end."""
+    from boltsight.cloud import VENDOR_MARKERS
+
+    markers = *VENDOR_MARKERS, *_KEYENCE_MARKERS
+    if kind.kind == "f":
+        return markers
+    ends = np.iinfo(kind)
+    return tuple({ends.min, ends.max, *(int(each) for each in markers if each == int(each) and each > ends.min)})
 
 
 def depth_points(depths: np.ndarray, intrinsics: Sequence[float], invalid: Sequence[float] = ()) -> np.ndarray:
@@ -88,7 +97,8 @@ def depth_points(depths: np.ndarray, intrinsics: Sequence[float], invalid: Seque
 def is_marker(values: np.ndarray, markers: Sequence[float]) -> np.ndarray:
     """Floats are compared as float32, through which a marker may have passed on its way into the file."""
     if values.dtype.kind != "f":
-        return values == markers[0] if len(markers) == 1 else np.isin(values, markers)
+        # For so few markers, np.isin takes several times as long.
+        return reduce(np.logical_or, (values == marker for marker in markers), np.zeros(values.shape, bool))
     with np.errstate(invalid="ignore", over="ignore"):
         return np.isin(values.astype(np.float32, copy=False), np.array(markers, np.float32))
 
