@@ -12,6 +12,7 @@ from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.inspection import load_reference, make_reference
 from boltsight.reference import save_reference
+from boltsight_training.simulator.fittings import sunk
 
 
 @pytest.fixture
@@ -38,6 +39,17 @@ def line_of(name):
 
 def add(line):
     return lambda text: text.replace("bolts:\n", f"bolts:\n  - {line}\n")
+
+
+def overlook_one(pipeline, monkeypatch):
+    def overlook(frame, **options):
+        result = detect(frame, **options)
+        return replace(
+            result, bolts=[b for b in result.bolts if np.hypot(*np.subtract(b.center[:2], SCATTERED[1])) > 5]
+        )
+
+    detect = pipeline.find_bolts
+    monkeypatch.setattr(pipeline, "find_bolts", overlook)
 
 
 def test_a_stored_reference_is_compact_and_gives_the_same_verdicts(edit, tmp_path, pipeline, reference, first, faulty):
@@ -109,6 +121,28 @@ def test_a_bolt_that_was_already_missing_is_listed_and_can_be_added(edit, pipeli
     assert verdicts(inspected(pipeline, renewed, points_of(part, 3)).all_findings) == ["ok"] * 6
 
 
+@pytest.mark.parametrize(
+    ("kind", "size", "is_sunk"),
+    [
+        ("countersunk", "M12", True),
+        ("socket_cap", "M12", True),
+        ("button_head", "M8", False),
+        ("socket_cap", "M6", False),
+        ("twelve_point", "M12", False),
+    ],
+)
+def test_a_listed_bolt_that_was_not_measured_is_not_missing_from_its_own_scan(
+    edit, pipeline, monkeypatch, kind, size, is_sunk
+):
+    odd = plate(kind=kind, size=size).fasteners[1]
+    odd, cuts = sunk(np.random.default_rng(1), odd, 3) if is_sunk else (odd, [])
+    points = points_of(replace(plate().with_fastener(1, odd), body=(*plate().body, *cuts)), 0)
+    overlook_one(pipeline, monkeypatch)
+    line = f"{{id: odd, center: {odd.T_part_top[:3, 3].round().tolist()}}}"
+    stored = edit(add(line), make_reference(pipeline, [Frame(points, "mm")]))
+    assert (stored.bolts[0].measured, inspected(pipeline, stored, points).all_findings[0].verdict) == (False, "unseen")
+
+
 def test_renewing_keeps_what_moved_or_was_not_seen_unless_it_is_accepted(edit, pipeline, reference, sound):
     worn = without(points_of(changed(plate(), {0: (20, None), 1: (6, None), 2: None}), 1), SCATTERED[3])
     renewed = make_reference(pipeline, [Frame(worn, "mm")], earlier=reference)
@@ -123,14 +157,7 @@ def test_renewing_keeps_what_moved_or_was_not_seen_unless_it_is_accepted(edit, p
 
 
 def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeline, first, sound, faulty, monkeypatch):
-    def overlook(frame, **options):
-        result = detect(frame, **options)
-        return replace(
-            result, bolts=[b for b in result.bolts if np.hypot(*np.subtract(b.center[:2], SCATTERED[1])) > 5]
-        )
-
-    detect = pipeline.find_bolts
-    monkeypatch.setattr(pipeline, "find_bolts", overlook)
+    overlook_one(pipeline, monkeypatch)
     stored = edit(add("{id: overlooked, center: [-54, 31, 10]}"), make_reference(pipeline, [Frame(first, "mm")]))
     assert [inspected(pipeline, stored, points).all_findings[0].verdict for points in (sound, faulty)] == [
         "ok",

@@ -32,7 +32,7 @@ def open_reference(path: Path, pipeline: Pipeline) -> Reference:
             raise InputError(f"{path}: {bolts[twin].id} and {entry.id} are in the same place")
         head, measured = take_head(unclaimed, place), True
         if head is None:
-            head, measured = _added(_as_typed(entry, place.center, stored, path), sites, pipeline, stored.spacing)
+            head, measured = _added(_as_typed(entry, place.center, stored, path), sites, pipeline, stored)
         listed.add(head := replace(head, size=entry.size or head.size))
         bolts[head] = Expected(entry.id, head, entry.limits(stored.limits), measured)
     return replace(stored, bolts=list(bolts.values()), struck_out=list(unclaimed))
@@ -76,14 +76,20 @@ def _as_typed(entry: storage.Entry, position: np.ndarray, stored: Reference, pat
     return MeasuredHead(position, like.axis, radius, posed=False)
 
 
-def _added(typed: MeasuredHead, sites: Places[Site], pipeline: Pipeline, spacing: float) -> tuple[MeasuredHead, bool]:
+def _added(
+    typed: MeasuredHead, sites: Places[Site], pipeline: Pipeline, stored: Reference
+) -> tuple[MeasuredHead, bool]:
     """A bolt that the search did not find: measured now if its points were kept, and else only placed."""
     site = next((site for site in sites.about(typed) if site.is_under(typed)), None)
     if site is None:
         return typed, False
     if site.kind == "other" and len(site.patch):
         head = _measured(replace(typed, axis=site.axis), site, points := points_of(site), pipeline)
-        return with_patch(head, (points - head.center).astype(np.float32), spacing), True
+        return with_patch(head, (points - head.center).astype(np.float32), stored.spacing), True
+    # A twelve-point head looks like a bare stud too, so only its neighbour says that a nut belongs there.
+    (like,) = stored.landmarks.nearest(typed.center, 1)
+    if site.kind == "bare stud" and like.shape.middle == "stud":
+        typed = replace(typed, kind=like.kind)
     # A hole or stud gives the place more exactly than a typed position does.
     on_axis = site.center if site.kind in ("empty hole", "bare stud") else typed.center
     return replace(typed, center=on_axis, axis=site.axis), False

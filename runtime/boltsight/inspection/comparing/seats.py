@@ -32,6 +32,12 @@ class _Zones(NamedTuple):
     clear_sigmas: float = 2.0
     #: The lowest that a head can be of which nothing is known.
     lowest_head: float = 0.5
+    #: An empty hole is deeper than this, which no drive's recess is.
+    deepest_recess: float = 1.3
+    #: A stud that held a nut is higher than this, which a head as narrow as that stud is not.
+    lowest_stud: float = 1.2
+    #: A stud's tip is flat within this, which a cap nut's dome is not.
+    flat_tip: float = 0.08
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,10 @@ class _Support:
     most_points: float = 400.0
     #: And fewer than this share as many points are where the head was, or over it.
     standing_share: float = 0.25
+    #: An open hole has strays for less than this share of the points that a floor would give.
+    stray_share: float = 0.1
+    #: This share of the points in the middle lie on a stud's tip.
+    tip_share: float = 0.8
 
 
 _ZONES, _SUPPORT = _Zones(), _Support()
@@ -88,10 +98,26 @@ def shows_hole_or_stud(scan: np.ndarray, radius: float) -> bool:
 
 
 def seat_is_empty(head: MeasuredHead, scan: np.ndarray, spacing: float) -> bool:
-    """For a head that the reference never saw."""
-    out, z = distances_from_axis(scan) / head.radius, scan[:, 2] - _seat(scan, head.radius)
-    in_ring, is_low = (out > _ZONES.clear_of_middle) & (out < _ZONES.within_flats), z < _ZONES.lowest_head * head.radius
-    return _is_seen_through(scan[in_ring & is_low], int(np.sum(in_ring & ~is_low)), head.radius, spacing)
+    """For a head that the reference never measured. It may be flush, sunk or small, so bare metal shows nothing."""
+    out = distances_from_axis(scan) / head.radius
+    heights = (scan[:, 2] - _seat(scan, head.radius)) / head.radius
+    in_ring = (out > _ZONES.clear_of_middle) & (out < _ZONES.within_flats)
+    is_level = abs(heights) < _ZONES.lowest_head
+    if not _is_seen_through(scan[in_ring & is_level], int(np.sum(in_ring & ~is_level)), head.radius, spacing):
+        return False
+    middle = heights[out < _ZONES.middle]
+    if head.shape.middle == "stud":
+        return _is_bare_stud(middle)
+    return _is_open_hole(middle, np.pi * (_ZONES.middle * head.radius / spacing) ** 2)
+
+
+def _is_open_hole(heights: np.ndarray, points_on_a_floor: float) -> bool:
+    return bool(np.count_nonzero(heights > -_ZONES.deepest_recess) < _SUPPORT.stray_share * points_on_a_floor)
+
+
+def _is_bare_stud(heights: np.ndarray) -> bool:
+    tip = median(heights)
+    return bool(tip > _ZONES.lowest_stud and np.mean(abs(heights - tip) < _ZONES.flat_tip) > _SUPPORT.tip_share)
 
 
 def _seat(points: np.ndarray, radius: float) -> float:
