@@ -80,7 +80,7 @@ class Fleet:
             self.store(vehicle, 1)
         with writing(rows):
             rows.execute("CREATE TEMP TABLE seconds AS SELECT * FROM visits WHERE id % 2 = 0")
-            for later in ({"n": day, "ns": (day - 1) * _DAY_NS} for day in range(2, passes)):
+            for later in ({"n": day, "ns": (day - 1) * _DAY_NS, "vehicles": vehicles} for day in range(2, passes)):
                 rows.execute(
                     "INSERT INTO summaries SELECT station, pass || '-' || :n, part, revision, summaries.end_ns + :ns,"
                     " sound, summary FROM seconds JOIN summaries USING (pass, part)",
@@ -88,9 +88,10 @@ class Fleet:
                 )
                 rows.execute(
                     "INSERT INTO visits SELECT NULL, vehicle, pass || '-' || :n, part, :n, start_ns + :ns,"
-                    " end_ns + :ns, brief, others, readings FROM seconds",
+                    " end_ns + :ns, brief, others, readings, tick + :n * :vehicles FROM seconds",
                     later,
                 )
+            rows.execute("UPDATE clock SET tick = (SELECT max(tick) FROM visits)")
         return seconds
 
     def costs(self) -> dict[str, float]:

@@ -8,15 +8,23 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} is not taking frames"}
 
-      - alert: BoltsightBoltsNeedAttention
-        expr: increase(boltsight_verdicts_total{verdict=~"loose|missing|unlocked|unexpected"}[1h]) > 0
+      - alert: BoltsightFaults
+        expr: increase(boltsight_outcomes_total{outcome="faults"}[1h]) > 0
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.instance }} found {{ $labels.verdict }} bolts; its log names them"}
+        annotations: {summary: "{{ $labels.instance }} found faults; its alarms and its log name them"}
 
-      - alert: BoltsightPassNotSound
-        expr: increase(boltsight_passes_total{outcome="unsound"}[1h]) > 0
+      - alert: BoltsightCoverageLow
+        expr: increase(boltsight_coverage_sum[6h]) / increase(boltsight_coverage_count[6h]) < 0.8
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.instance }} could not call a pass sound; its summary says why"}
+        annotations: {summary: "{{ $labels.instance }} checks under 80% of the {{ $labels.of }}"}
+
+      # As when a window gets dirty.
+      - alert: BoltsightCoverageFalling
+        expr: >-
+          increase(boltsight_coverage_sum[6h]) / increase(boltsight_coverage_count[6h])
+          < increase(boltsight_coverage_sum[7d]) / increase(boltsight_coverage_count[7d]) - 0.03
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} checks less of the {{ $labels.of }} than in the past week"}
 
       # Leave this out for a daemon that is only meant to detect.
       - alert: BoltsightNotInspecting
@@ -79,6 +87,11 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations: {summary: "The alarms of {{ $labels.instance }} are not reaching its webhook"}
+
+      - alert: BoltsightWebhookRefused
+        expr: boltsight_webhook_parked > 0
+        labels: {severity: critical}
+        annotations: {summary: "The receiver refused alarms of {{ $labels.instance }}; `boltsight parked` lists them"}
 
       - alert: BoltsightReloadFailed
         expr: increase(boltsight_reload_failures_total[1h]) > 0

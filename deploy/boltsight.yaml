@@ -13,6 +13,10 @@ output:
 health:
   address: 127.0.0.1:9555
 
+# The daemon's, and so that of `alarms`, `accept` and `backup` with this config.
+history:
+  path: /var/lib/boltsight
+
 # console:
 #   address: 127.0.0.1:8470
 

@@ -11,6 +11,9 @@ x-daemon: &daemon
   tmpfs: [/tmp]
   volumes:
     - ./boltsight.yaml:/etc/boltsight/boltsight.yaml:ro
+    # Paths in the config are relative to its folder. The console saves edits into the references.
+    - ./references:/etc/boltsight/references
+    - ./keys:/etc/boltsight/keys:ro
     - cache:/var/cache/boltsight
     - state:/var/lib/boltsight
   logging:

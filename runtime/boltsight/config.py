@@ -159,6 +159,12 @@ class ConsoleSettings(Strict):
 class WebhookSettings(Strict):
     url: HttpUrl | None = None
     token: File | None = None
+    #: The keys that sign each request, as Standard Webhooks writes them.
+    secret: File | None = None
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    #: The authorities to trust, in place of the system's.
+    ca: File | None = None
+    proxy: HttpUrl | None = Field(default=None, repr=False)
 
 
 class Link(Strict):

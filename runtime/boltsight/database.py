@@ -8,12 +8,15 @@ from pathlib import Path
 
 from boltsight.errors import InputError
 
+_OLDEST_SQLITE = (3, 30)
+
 
 def open_database(path: Path, purpose: str, application: bytes, steps: Sequence[Sequence[str]]) -> sqlite3.Connection:
     """`steps` has the statements that lead to each version from the one before, and those that it lacks are run.
 
     `application` is four letters that no other kind of file has. The caller sees to it that threads take turns.
     """
+    check_sqlite(purpose)
     with usable_for(path, purpose), ExitStack() as opened:
         rows = opened.enter_context(closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)))
 
@@ -27,12 +30,20 @@ def open_database(path: Path, purpose: str, application: bytes, steps: Sequence[
             return int(stored * is_in_use)
 
         if version() < len(steps):
+            # This lets a new file shrink again. One that has tables needs a VACUUM first.
+            rows.execute("PRAGMA auto_vacuum = INCREMENTAL")
             with writing(rows):
                 marks = f"PRAGMA application_id = {int.from_bytes(application)}", f"PRAGMA user_version = {len(steps)}"
                 for statement in chain(*steps[version() :], marks):
                     rows.execute(statement)
         opened.pop_all()
     return rows
+
+
+def check_sqlite(purpose: str) -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        needed = ".".join(map(str, _OLDEST_SQLITE))
+        raise InputError(f"{purpose} needs SQLite {needed} or newer, and this Python has {sqlite3.sqlite_version}")
 
 
 @contextmanager

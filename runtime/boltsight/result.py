@@ -10,7 +10,9 @@ import numpy as np
 Vector = tuple[float, float, float]
 Verdict = Literal["ok", "loose", "missing", "unseen", "unexpected", "unlocked"]
 #: Why a bolt is `unseen`.
-Cause = Literal["outside", "hidden", "imprecise", "unaligned", "doubted", "no_baseline"]
+Cause = Literal["outside", "hidden", "imprecise", "unaligned", "doubted", "no_baseline", "conflict"]
+#: `faults`: an alarming verdict or a change. `incomplete`: neither, but not all was seen.
+Outcome = Literal["sound", "faults", "incomplete"]
 
 SCHEMA = 1
 #: The verdicts which say that something has changed.
@@ -103,6 +105,18 @@ class Change:
     extent: Vector
     label: str = "unknown"
     stretch: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    #: For the one box about all those that were too many to list: how many they are.
+    count: int | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    #: Its surface, packed, by which a later pass knows it again.
+    cells: str = field(default="", repr=False, compare=False, metadata=_NOT_PUBLISHED)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The shares of the fasteners that got a verdict other than `unseen`, and of the surface that was compared."""
+
+    fasteners: float = 0.0
+    surface: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,10 @@ class Result:
     changes: Sequence[Change] | None = field(default=None, metadata=_ONLY_WHEN_SET)
     #: With `inspection`: so many bolts have turned that this may be another specimen.
     warning: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    #: As in a summary, for a lone scan whose result stands for one.
+    outcome: Outcome | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    coverage: Coverage | None = field(default=None, metadata=_ONLY_WHEN_SET)
+    uncompared: Sequence[tuple[float, float]] | None = field(default=None, metadata=_ONLY_WHEN_SET)
     skipped: Mapping[str, str] = field(default_factory=dict)
     header: Mapping[str, Any] | None = field(default=None, metadata=_ONLY_WHEN_SET)
     timings_ms: Mapping[str, float] = field(default_factory=dict)

@@ -1,57 +1,14 @@
 """Alarms on their way out of a real daemon: the topic, the webhook, and what a kill or a stuck disk does to them."""
 
-import json
 import random
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
 from fleet.yard import cover, same_cover
 from stream.rig import COMMAND, until
 
 from boltsight.cli.main import main
-from boltsight.config import load_config
-from boltsight.errors import InputError
 from boltsight.history import History, fleet, opened, outbox
 from boltsight.history.alarms import AlarmFilter, list_alarms
-from boltsight.stream.daemon import Daemon
-
-
-@pytest.fixture
-def receiver():
-    """It answers with each of `answers` in turn, and then takes everything."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.open.wait(60)
-            status = server.answers.pop(0) if server.answers else 204
-            server.tries.append((status, self.path, dict(self.headers), body))
-            self.send_response(status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.answers, server.tries, server.open, server.handle_error = [], [], threading.Event(), lambda *_: None
-        server.url = f"http://127.0.0.1:{server.server_port}/hook?site=1"
-        server.open.set()
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.open.set()
-        server.shutdown()
-
-
-@pytest.fixture
-def station(rig, type_file, tmp_path):
-    def make(**settings):
-        stored = {"inspection": {"reference": str(type_file)}, "history": {"path": str(tmp_path)}}
-        return rig(task="inspect", device="cpu", **stored, **settings)
-
-    return make
 
 
 def roll(daemon, seq, vehicle, points):
@@ -129,16 +86,4 @@ def test_kill_9_at_random_moments_loses_no_pass_alarm_or_event(station, receiver
     }
     assert alarms == missing == {(each["alarm"]["vehicle"], each["alarm"]["bolt"]) for each in events}
     assert len(events) == len(alarms) >= 4
-    until(lambda: {each["event_id"] for each in events} <= {body["event_id"] for *_, body in receiver.tries})
-
-
-@pytest.mark.parametrize(
-    ("webhook", "cause"),
-    [
-        ({"url": "http://example.invalid/"}, "not encrypted"),
-        ({"url": "https://a:b@example.invalid/"}, "must not hold a login"),
-    ],
-)
-def test_a_webhook_that_would_leak_is_refused(webhook, cause):
-    with pytest.raises(InputError, match=cause):
-        Daemon(load_config(None, {"webhook": webhook}))
+    until(lambda: {each["event_id"] for each in events} <= {each.body["event_id"] for each in receiver.tries})

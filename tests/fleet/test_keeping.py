@@ -1,8 +1,11 @@
 """Retention, backups, older files, and the commands."""
 
+import functools
 import json
+import resource
 import shutil
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
@@ -10,9 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fleet.yard import Yard, cover, same_cover, tally, turned
+from stream.rig import COMMAND
 
 from boltsight.cli.main import main
 from boltsight.config import HistorySettings
+from boltsight.database import writing
 from boltsight.history import FILE, History, alarms, fleet, opened, outbox
 from boltsight.history.retention import KEPT_VISITS, prune
 
@@ -55,13 +60,42 @@ def test_retention_lets_old_passes_go_and_keeps_baselines_and_open_alarms(yard, 
     yard.rows.executescript(
         f"DELETE FROM unsent; DELETE FROM passes; UPDATE receivers SET heard_ns = heard_ns + {later_ns}"
     )
-    prune(yard.rows, HistorySettings(**settings), time.time_ns() + later_ns)
+    prune(yard.rows, HistorySettings(), 3600, time.time_ns() + YEAR_NS)
+    assert (count(yard.rows, "summaries"), len(yard.alarms(closed=True))) == (KEPT_VISITS + 3, 1)
+    prune(yard.rows, HistorySettings(**settings), later_ns / 1e9, time.time_ns() + later_ns)
     assert [count(yard.rows, table) for table in ("summaries", "visits")] == [KEPT_VISITS] * 2
     assert (yard.causes, len(yard.alarms(closed=True))) == (["loose"], later_ns < YEAR_NS)
     assert list(alarms.snapshots_of(yard.rows, yard.alarms()[0].id)) == ["before", "after"]
     assert (count(yard.rows, "snapshots"), len(outbox.events_after(yard.rows, 1, 9))) == (7 + (later_ns < YEAR_NS), 2)
     yard.start()
     assert yard.roll("A", cover(1))["sound"]
+
+
+@pytest.mark.parametrize("auto_vacuum", ["INCREMENTAL", "NONE"], ids=["a new file", "one of an earlier release"])
+def test_the_size_limit_gives_the_room_back_to_the_disk(yard, auto_vacuum):
+    filler = "INSERT INTO summaries VALUES ('', ?, 0, 1, 0, 1, hex(randomblob(50000)))"
+    if auto_vacuum == "NONE":
+        yard.rows.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+    with writing(yard.rows):
+        yard.rows.executemany(filler, [(number,) for number in range(120)])
+    while prune(yard.rows, HistorySettings(max_gb=0.002)):
+        pass
+    assert 1.5e6 < sum(path.stat().st_size for path in yard.folder.glob("history.sqlite*")) < 2.2e6
+
+
+def test_a_backup_that_fails_leaves_nothing_behind(yard, run, tmp_path):
+    yard.roll("A", cover(1))
+    words = ["backup", tmp_path / "copy", "--config", "site.yaml"]
+    limited = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    done = subprocess.run([*COMMAND, *words], preexec_fn=limited, capture_output=True, text=True)
+    assert (done.returncode, "the backup failed" in done.stderr, list(tmp_path.glob("*copy*"))) == (2, True, [])
+
+
+def test_an_sqlite_that_is_too_old_is_named(yard, run, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
+    for words in (["alarms"], ["serve", "--check"]):
+        status, _, said = run(*words)
+        assert (status, "needs SQLite 3.30" in said) == (2, True)
 
 
 def test_a_backup_made_while_a_daemon_writes_is_a_whole_history(yard, run, engine, tmp_path):

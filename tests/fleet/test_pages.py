@@ -89,7 +89,7 @@ def test_now_shows_a_pass_as_it_comes_and_warns_of_silence(visitor):
     with subprocess.Popen([*COMMAND, "console", "--config", visitor.daemon.path], stdout=subprocess.PIPE) as alone:
         try:
             expect(warnings).to_contain_text("was stopped")
-            expect(main).to_contain_text("Not sound; interrupted")
+            expect(main).to_contain_text("Faults; interrupted")
         finally:
             alone.terminate()
     assert alone.returncode == 0
@@ -131,6 +131,12 @@ def test_alarms_are_filtered_looked_at_printed_and_closed(visitor):
     expect(main).to_contain_text("No alarm is open")
     expect(visitor.open("alarms?closed=1").locator("tbody tr")).to_have_count(3)
 
+    page.get_by_role("link", name=loose).click()
+    expect(main).to_contain_text("accepted by Kim; repair measured")
+    visitor.press("Reopen")
+    visitor.press("Accept as it is")
+    expect(main).to_contain_text("give a note")
+
 
 def test_a_vehicles_map_pans_zooms_and_tells_of_each_fastener(visitor):
     visitor.roll("A", cover(1))
@@ -161,6 +167,10 @@ def test_a_vehicles_map_pans_zooms_and_tells_of_each_fastener(visitor):
     visitor.press("Give it a new baseline")
     expect(page.locator("main")).to_contain_text("0 alarms")
     assert visitor.roll("A", cover(3))["counts"]["unseen"] == 6
+    page.get_by_text("After an overhaul").click()
+    visitor.press("Undo the last one")
+    expect(page.locator("main")).to_contain_text("2 alarms")
+    expect(page.locator("main")).to_contain_text("rebaseline undone")
 
 
 def test_a_reference_is_edited_by_tapping_and_the_daemon_takes_it_up(visitor, own_file):
@@ -179,7 +189,7 @@ def test_a_reference_is_edited_by_tapping_and_the_daemon_takes_it_up(visitor, ow
     expect(main).to_contain_text("Saved.")
     until(lambda: visitor.daemon.status()["reloads"])
     verdicts = {each["id"]: each["verdict"] for each in visitor.roll("A", cover(1))["inspection"]}
-    assert (verdicts.pop(MARKUP), verdicts.pop("B7"), list(verdicts.values())) == ("ok", "missing", ["ok"] * 4)
+    assert (verdicts.pop(MARKUP), verdicts.pop("B7"), list(verdicts.values())) == ("ok", "unseen", ["ok"] * 4)
 
     visitor.tap(*SCATTERED[1])
     expect(main).to_contain_text("No fastener is listed here: struck out")

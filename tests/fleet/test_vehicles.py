@@ -10,7 +10,7 @@ from inspection import vehicles
 
 from boltsight.database import writing
 from boltsight.errors import InputError
-from boltsight.history import alarms, fleet, outbox, trends
+from boltsight.history import actions, alarms, fleet, outbox, trends
 from boltsight.inspection import make_reference
 from boltsight.inspection.editing import edit_reference
 from boltsight.reference.edits import Edits
@@ -96,7 +96,7 @@ def test_accepting_renews_one_baseline_and_dismissing_none(yard, vehicle, specim
         yard.act("accept", accepted.id)
 
 
-def test_a_head_without_its_types_wire_is_enrolled_only_once_that_is_accepted(pipeline, tmp_path):
+def test_a_head_without_its_types_wire_is_enrolled_only_once_it_is_accepted_as_it_is(pipeline, tmp_path):
     engine = Engine(
         pipeline, {"cover": make_reference(pipeline, [vehicles.roll(vehicles.vehicle()).frame()], with_sites=False)}
     )
@@ -106,6 +106,7 @@ def test_a_head_without_its_types_wire_is_enrolled_only_once_that_is_accepted(pi
         assert [tally(yard.roll("A", points)) for _ in range(5)][1:] == [{"ok": 28, "unseen": 2}] * 4
         assert [(each.cause, "locking wire" in each.reason) for each in yard.alarms()] == [("overdue", True)] * 2
         yard.act("accept")
+        yard.act("accept-as-is")
         assert [tally(yard.roll("A", points))["unseen"] for _ in range(2)] == [2, 1]
 
 
@@ -156,7 +157,7 @@ def test_an_overhaul_closes_its_alarms_and_its_next_pass_is_its_baseline(yard):
         yard.roll(vehicle, cover(1))
         yard.roll(vehicle, cover(1, turned(20)))
     with writing(yard.rows):
-        assert alarms.rebaseline(yard.rows, *fleet.vehicles_named(yard.rows, "A"), "the works") == 1
+        assert actions.rebaseline(yard.rows, *fleet.vehicles_named(yard.rows, "A"), "the works") == 1
     assert [tally(yard.roll("A", cover(3))) for _ in range(2)] == [{"unseen": 6}, {"ok": 6}]
     assert [each.vehicle for each in yard.alarms()] == ["B"]
 
@@ -180,13 +181,13 @@ def test_any_text_names_a_vehicle_and_any_other_value_is_refused(yard):
     assert (refused["sound"], refused["counts"]["frames_lost"]) == (False, 1)
 
 
-def test_a_pass_that_cannot_be_worked_in_is_still_stored(yard):
+def test_a_pass_that_cannot_be_worked_in_is_still_stored_and_not_sound(yard):
     yard.roll("A", cover(1))
-    yard.rows.execute("UPDATE visits SET readings = x'00'")
+    yard.rows.execute("UPDATE seats SET x = 'damaged'")
     with pytest.raises(AssertionError):
         yard.roll("A", cover(1))
-    assert "ValueError" in yard.history.crashes[0]
-    assert len(list(fleet.summaries(yard.rows))) == 2
+    *_, last = fleet.summaries(yard.rows)
+    assert (len(yard.history.crashes), last["pass"], last["sound"]) == (1, 2, False)
 
 
 def test_noise_and_a_baselines_own_error_are_no_creep_and_a_slow_drift_is():

@@ -11,28 +11,28 @@ from boltsight.config import load_config
 from boltsight.database import writing
 from boltsight.formats.arrivals import Arrival
 from boltsight.frame import Frame
-from boltsight.history import History, alarms
+from boltsight.history import History, actions
 from boltsight.history.alarms import AlarmFilter, list_alarms
 from boltsight.history.baselines import Specimens
 from boltsight.station import PassSummary, Progress, Station
 from boltsight_training.simulator import pose
 from boltsight_training.simulator.solids import box
 
-_SEEDS = count(1)
+SEEDS = count(1)
 
 
-def cover(specimen, changes=None, hidden=None, stone=None):
+def cover(specimen, changes=None, hidden=None, stone=None, seed=None):
     """Each specimen has its own angles, and each call is a new scan. `stone` is the side of a cube on it."""
     part = changed(plate(seed=specimen), changes or {})
     if stone:
         part = replace(part, body=(*part.body, replace(box(stone, stone, 0, stone), T_part_solid=pose(28, 0))))
-    points = points_of(part, next(_SEEDS), heading_deg=0)
+    points = points_of(part, seed or next(SEEDS), heading_deg=0)
     return points if hidden is None else without(points, SCATTERED[hidden])
 
 
 @functools.cache
 def same_cover(specimen):
-    return cover(specimen)
+    return cover(specimen, seed=1000)
 
 
 def turned(degrees, at=1):
@@ -89,4 +89,4 @@ class Yard:
 
     def act(self, action, alarm=None):
         with writing(self.rows):
-            return alarms.act(self.rows, alarm or self.alarms()[0].id, action, "fitter 7", "as found")
+            return actions.act(self.rows, alarm or self.alarms()[0].id, action, "fitter 7", "as found")

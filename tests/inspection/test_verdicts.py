@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 from itertools import product
 
@@ -203,12 +204,33 @@ def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):
         ((-4, 1), (0.23, 0.02), {}, "loose"),
         ((0, 1), (0.5, 0.02), {"lift_mm": 1}, "ok"),
         ((0, 1), (0.25, 0.02), {"turn_deg": 90}, "ok"),
-        ((0, 1), (0.2, 0.08), {}, "ok"),
+        ((0, 1), (0.2, 0.08), {}, "unseen"),
+        ((0, 1), (0.05, 0.07), {}, "unseen"),
+        ((0, 1), (0.05, 0.04), {}, "ok"),
         ((0, 1), (0.25, 0.02), {"turn_deg": "off"}, "ok"),
     ],
 )
 def test_a_change_has_to_pass_its_limit_and_its_uncertainty(turn, lift, limits, verdict):
     assert judge(turn and Reading(*turn), Lift(lift and Reading(*lift)), 1.5, Limits(**limits)).verdict == verdict
+
+
+def test_a_lift_that_fits_a_flat_better_than_none_is_not_ok():
+    assert judge(Reading(3.3, 1), Lift(Reading(0.16, 0.03)), 2.0, Limits()).verdict == "unseen"
+
+
+def test_more_noise_never_makes_a_reading_ok():
+    rng, became = np.random.default_rng(0), Counter()
+    for _ in range(20_000):
+        thread, symmetry = rng.choice([1.0, 1.25, 2.0, 3.0]), int(rng.choice([4, 6, 12]))
+        turn, lift, flats = rng.normal(0, 5), rng.normal(0, rng.choice([0.02, 0.15])), rng.choice([None, None, 0, 1])
+        sure = np.exp(rng.uniform(np.log([0.3, 0.003]), np.log([3, 0.05])))
+        verdicts = tuple(
+            judge(Reading(turn, deg), Lift(Reading(lift, mm)), thread, Limits(), symmetry, flats).verdict
+            for deg, mm in (sure, sure * rng.choice([1, 1.3, 2, 5], 2))
+        )
+        became[verdicts] += 1
+    assert (became["loose", "ok"], became["unseen", "ok"]) == (0, 0)
+    assert min(became["ok", "ok"], became["ok", "unseen"], became["loose", "unseen"]) > 500
 
 
 def test_rippled_noise_widens_the_uncertainty_and_raises_no_alarm(pipeline, reference):

@@ -74,7 +74,7 @@ def test_a_recording_gives_the_live_summaries_to_the_letter(rig, inspect, cover)
     for ours, theirs in zip(offline, live, strict=True):
         assert ours | {"kind": "pass", "run": theirs["run"], "number": theirs["number"]} == theirs | {"summary": True}
     assert Path("page.html").read_text().count(": not sound") == 5
-    assert len(Path("rows.csv").read_text().splitlines()) == 1 + 5 * 6 + 1
+    assert len(Path("rows.csv").read_text().splitlines()) == 1 + 5 * 6 + 1 + sum(len(s["uncompared"]) for s in live)
 
 
 def test_the_status_tells_a_finding_from_a_loss(inspect):

@@ -100,6 +100,14 @@ def test_the_compose_file_names_files_that_exist():
     for service in yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"].values():
         assert (DEPLOY / service["build"]["context"] / service["build"]["dockerfile"]).is_file()
         assert (DEPLOY / service["volumes"][0].split(":")[0]).is_file()
+        mounted = {volume.split(":")[1] for volume in service["volumes"]}
+        assert {"/etc/boltsight/references", "/etc/boltsight/keys", "/var/lib/boltsight"} <= mounted
+
+
+def test_the_commands_look_for_the_history_where_the_unit_keeps_it(monkeypatch):
+    monkeypatch.delenv("STATE_DIRECTORY")
+    (state,) = re.findall(r"^StateDirectory=(.*)", (DEPLOY / "boltsight.service").read_text(), re.MULTILINE)
+    assert load_config(DEPLOY / "boltsight.yaml").history.folder == Path("/var/lib", state)
 
 
 def test_the_bridge_gets_a_height_map_served_and_the_alerts_name_real_metrics(rig, tmp_path):

@@ -34,7 +34,7 @@ def test_the_header_chooses_the_reference_and_an_unknown_part_gets_no_verdicts(r
     assert verdicts(daemon.ask(0, AFTER, part=17)) == WORN
     unknown, unnamed = daemon.ask(1, AFTER, part="wheel"), daemon.ask(2, AFTER)
     assert (unknown["status"], "'wheel'" in unknown["error"], "inspection" in unknown) == ("error", True, False)
-    assert (len(unnamed["bolts"]), "inspection" in unnamed, "inspection" in unnamed["skipped"]) == (6, False, True)
+    assert (len(unnamed["bolts"]), "inspection" in unnamed, unnamed["status"]) == (6, False, "error")
     other_part = daemon.ask(3, AFTER * np.float32(1.4), part=17)
     assert (other_part["status"], "inspection" in other_part) == ("error", False)
 
@@ -99,6 +99,8 @@ def test_status_log_and_metrics_count_passes_and_name_the_references(rig, refere
     assert status["references"] == [{"part": "cover", "bolts": 7, **summary["reference"]}]
     for line in (
         'boltsight_passes_total{outcome="unsound"} 1.0',
+        'boltsight_outcomes_total{outcome="faults"} 1.0',
+        'boltsight_coverage_sum{of="fasteners"} 2.0',
         'boltsight_verdicts_total{verdict="loose"} 1.0',
         'boltsight_stage_seconds_count{stage="inspection"} 2.0',
         'boltsight_reference_bolts{name="cover.yaml",part="cover"',
@@ -114,13 +116,13 @@ def test_routine_results_push_no_alarm_out_of_the_queue(rig, reference, monkeypa
     monkeypatch.setattr("boltsight.stream.outlet._MAX_WAITING", 3)
     daemon = rig(task="bolts", inspection={"reference": reference}, output={"socket": "push"}).start(subscriber=False)
     daemon.send(0, AFTER, **{"pass": "a", "pass_end": True})
-    daemon.send(1, AFTER)
+    daemon.send(1, AFTER, pass_end=True)
     for seq in range(2, 9):
         daemon.send(seq, NOTHING)
-    until(lambda: daemon.status()["unsent"] == 5)
+    until(lambda: daemon.status()["unsent"] == 6)
     daemon.subscribe()
-    assert verdicts(daemon.next("pass")) == WORN
-    assert [result["seq"] for result in daemon.results_for(4)] == [1, 6, 7, 8]
+    assert [verdicts(daemon.next("pass")) for _ in range(2)] == [WORN] * 2
+    assert [result["seq"] for result in daemon.results_for(3)] == [6, 7, 8]
 
 
 def test_kill_9_loses_neither_an_open_pass_nor_a_summary_that_nobody_took(rig, reference, tmp_path):
@@ -159,4 +161,4 @@ def test_a_history_that_cannot_be_written_holds_no_summary_back_and_catches_up(r
         assert verdicts(daemon.next("pass")) == WORN
         until(lambda: daemon.status()["disk"]["history"]["error"] == "database is locked")
         rows.execute("ROLLBACK")
-        until(lambda: rows.execute("SELECT sound FROM summaries").fetchall() == [(0,)])
+        until(lambda: rows.execute("SELECT sound FROM summaries").fetchall() == [(0,), (0,)])

@@ -51,7 +51,7 @@ class InspectionRun:
         return (
             self._history != "write"
             and len(self.results) == 1
-            and all(each.pass_label is None and each.is_whole for each in self.summaries)
+            and [each.pass_label is None and each.is_whole for each in self.summaries] == [True]
         )
 
     def results_of(self, scans: Sequence[Path]) -> Iterator[Result]:
@@ -68,7 +68,9 @@ class InspectionRun:
                 yield from (each.result for each in (first, event.examined) if each)
                 first = None
         if first and first.inspection and self.is_one_result:
-            yield replace(first.result, inspection=first.inspection.in_units(first.result.units, listing_all=True)[0])
+            findings, (summary,) = first.inspection.in_units(first.result.units, listing_all=True)[0], self.summaries
+            told = {name: getattr(summary, name) for name in ("outcome", "coverage", "uncompared")}
+            yield replace(first.result, inspection=findings, **told)
         elif first:
             yield first.result
 

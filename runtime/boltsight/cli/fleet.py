@@ -1,7 +1,8 @@
 """The commands on a history. They work while a daemon runs."""
 
 import json
-from collections.abc import Callable, Iterator
+import signal
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,27 +10,32 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from boltsight.cli.options import AsJson, ConfigFile
-from boltsight.errors import printable
+from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:
-    from boltsight.history.alarms import Action
+    from boltsight.history.actions import Action
     from boltsight.history.schema import Rows
 
 VehicleFlag = Annotated[str | None, Option(metavar="NAME", help="Only this vehicle's.")]
+AlarmName = Annotated[str, Argument(metavar="ALARM", help="Its id or its uid.")]
 By = Annotated[str, Option(metavar="NAME", help="Who does it.")]
 Note = Annotated[str, Option(metavar="TEXT", help="What is kept with it.")]
 
 
 def history(vehicle: VehicleFlag = None, as_json: AsJson = False, config: ConfigFile = None) -> None:
-    """Print the stored passes, oldest first."""
+    """Print the stored passes, oldest first. For one vehicle, its rebaselines follow."""
+    from boltsight.history.actions import rebaselines_of
     from boltsight.history.fleet import summaries, vehicles_named
     from boltsight.report.words import moment, pass_line
     from boltsight.result import SCHEMA
 
     with _history(config) as rows:
-        for each in summaries(rows, None if vehicle is None else vehicles_named(rows, vehicle)):
+        own = None if vehicle is None else vehicles_named(rows, vehicle)
+        for each in summaries(rows, own):
             line = json.dumps({"schema": SCHEMA, **each}) if as_json else f"{moment(each['end_ns'])}  {pass_line(each)}"
             print(printable(line))
+        for done in () if as_json else (done for each in own or () for done in rebaselines_of(rows, each)):
+            print(printable(f"{moment(done.time_ns)}  {done.action} by {done.by}{done.note and ': '}{done.note}"))
 
 
 def alarms(
@@ -53,29 +59,41 @@ def alarms(
         print(f"No alarm is {'closed' if closed else 'open'}.")
 
 
-def _acting(action: "Action", text: str) -> Callable[..., None]:
-    def command(
-        alarm: Annotated[int, Argument(metavar="ALARM", help="Its id.")],
-        by: By,
-        note: Note = "",
-        as_json: AsJson = False,
-        config: ConfigFile = None,
-    ) -> None:
-        from boltsight.database import writing
-        from boltsight.history.alarms import act
-        from boltsight.report.words import alarm_line
-
-        with _history(config) as rows, writing(rows):
-            done = vars(act(rows, alarm, action, by, note))
-        print(json.dumps(done) if as_json else printable(alarm_line(done)))
-
-    command.__doc__ = text
-    return command
+def acknowledge(alarm: AlarmName, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
+    """Say that an alarm is being seen to."""
+    _act(alarm, "acknowledge", by, note, as_json, config)
 
 
-acknowledge = _acting("acknowledge", "Say that an alarm is being seen to.")
-accept = _acting("accept", "Close an alarm after a repair. The fastener's next state is its new baseline.")
-dismiss = _acting("dismiss", "Close an alarm as false. The fastener keeps its baseline.")
+def accept(
+    alarm: AlarmName,
+    by: By,
+    note: Note = "",
+    as_is: Annotated[bool, Option("--as-is", help="Take it as it stands, unchecked. This needs a note.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Close an alarm after a repair, which the next pass checks."""
+    _act(alarm, "accept-as-is" if as_is else "accept", by, note, as_json, config)
+
+
+def dismiss(alarm: AlarmName, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
+    """Close an alarm as false. The fastener keeps its baseline."""
+    _act(alarm, "dismiss", by, note, as_json, config)
+
+
+def reopen(alarm: AlarmName, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
+    """Undo an accept or a dismissal."""
+    _act(alarm, "reopen", by, note, as_json, config)
+
+
+def _act(alarm: str, action: "Action", by: str, note: str, as_json: bool, config: Path | None) -> None:
+    from boltsight.database import writing
+    from boltsight.history.actions import act
+    from boltsight.report.words import alarm_line
+
+    with _history(config) as rows, writing(rows):
+        done = vars(act(rows, alarm, action, by, note))
+    print(json.dumps(done) if as_json else printable(alarm_line(done)))
 
 
 def rebaseline(
@@ -83,22 +101,56 @@ def rebaseline(
     by: By,
     part: Annotated[str | None, Option(metavar="NAME", help="Only this part of it.")] = None,
     note: Note = "",
+    undo: Annotated[bool, Option("--undo", help="Take back its last rebaseline instead.")] = False,
     config: ConfigFile = None,
 ) -> None:
     """After an overhaul: close a vehicle's alarms, and make its next pass its baseline."""
     from boltsight.database import writing
-    from boltsight.history import alarms, fleet
+    from boltsight.history import actions, fleet
     from boltsight.report.words import counted
 
+    action = actions.undo_rebaseline if undo else actions.rebaseline
     with _history(config) as rows, writing(rows):
-        closed = sum(alarms.rebaseline(rows, each, by, note) for each in fleet.vehicles_named(rows, vehicle, part))
-    print(printable(f"Closed {counted(closed, 'alarm')}. The next pass of {vehicle} becomes its baseline."))
+        count = sum(action(rows, each, by, note) for each in fleet.vehicles_named(rows, vehicle, part))
+    if undo:
+        print(printable(f"Reopened {counted(count, 'alarm')}. {vehicle} has its earlier baselines again."))
+    else:
+        print(printable(f"Closed {counted(count, 'alarm')}. The next pass of {vehicle} becomes its baseline."))
+
+
+def parked(
+    events: Annotated[list[str] | None, Argument(metavar="EVENT_ID...", help="Only these.")] = None,
+    resend: Annotated[bool, Option("--resend", help="Have the daemon send them again.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Print the events that the webhook's receiver has refused."""
+    from boltsight.database import writing
+    from boltsight.history import outbox
+    from boltsight.report.words import alarm_line
+
+    with _history(config) as rows:
+        found = [each for each in outbox.parked(rows) if not events or each["event_id"] in events]
+        if unknown := set(events or ()) - {each["event_id"] for each in found}:
+            raise InputError(f"no event {min(unknown)!r} is parked")
+        if resend:
+            with writing(rows):
+                outbox.send_again(rows, [each["event_id"] for each in found])
+    for each in found:
+        each["again"] |= resend
+        state = "to be sent again" if each["again"] else each["error"]
+        line = f"{each['event_id']} ({state}): {each['event']}, {alarm_line(each['alarm'])}"
+        print(json.dumps(each) if as_json else printable(line))
+    if not (found or as_json):
+        print("No event is parked.")
 
 
 def backup(target: Annotated[Path, Argument(metavar="FILE")], config: ConfigFile = None) -> None:
     """Copy the history into one file."""
     from boltsight.history.retention import back_up
 
+    # By default this signal ends the process at once, which would leave half a copy behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _history(config) as rows:
         back_up(rows, target)
     print(printable(f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB)."))

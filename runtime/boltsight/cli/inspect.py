@@ -106,6 +106,11 @@ def _status(run: "InspectionRun") -> int:
     """Bad input comes first, then a finding, and then what is known to be missing."""
     if any(result.error for result in run.results):
         return REFUSED
-    if any(each.changes or (each.frames and each.counts["ok"] < len(each.findings)) for each in run.summaries):
+    if any(map(_needs_a_look, run.summaries)):
         return FOUND
     return REFUSED if run.cuts or not all(summary.sound for summary in run.summaries) else 0
+
+
+def _needs_a_look(summary: "PassSummary") -> bool:
+    has_gaps = summary.frames and (summary.counts["unseen"] or summary.uncompared)
+    return summary.outcome == "faults" or bool(has_gaps)

@@ -1,14 +1,15 @@
 """The API of alarms."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Response
 
 from boltsight.console.maps import close_up_of
-from boltsight.console.requests import Answer, Count, Id, OwnDepot, Picture, Signed, User
-from boltsight.history import alarms
-from boltsight.history.alarms import Action, Alarm, AlarmFilter, Deed
+from boltsight.console.requests import Answer, Count, OwnDepot, Picture, Signed, User
+from boltsight.history import actions, alarms, outbox
+from boltsight.history.actions import Action
+from boltsight.history.alarms import ActionRecord, Alarm, AlarmFilter
 from boltsight.report.csv import alarms_csv
 
 router = APIRouter(tags=["alarms"])
@@ -17,7 +18,7 @@ router = APIRouter(tags=["alarms"])
 @dataclass(frozen=True)
 class AlarmStory:
     alarm: Alarm
-    actions: list[Deed]
+    actions: list[ActionRecord]
     #: Which of `before` and `after` there are.
     pictures: list[str]
 
@@ -45,23 +46,39 @@ def list_alarms_as_csv(depot: OwnDepot, which: Which) -> Response:
 
 
 @router.get("/alarms/{alarm}", response_model=AlarmStory)
-def get_alarm(depot: OwnDepot, alarm: Id) -> Response:
+def get_alarm(depot: OwnDepot, alarm: str) -> Response:
+    """By its id or its uid, as in all paths."""
     with depot.reading() as rows:
-        found, heads = alarms.get_alarm(rows, alarm), alarms.snapshots_of(rows, alarm)
-        return Answer(AlarmStory(found, alarms.deeds_of(rows, alarm), list(heads)))
+        found = alarms.get_alarm(rows, alarm)
+        return Answer(AlarmStory(found, alarms.actions_on(rows, found.id), list(alarms.snapshots_of(rows, found.id))))
 
 
 @router.get("/alarms/{alarm}/{side}.jpg", response_class=Picture)
-def get_close_up(depot: OwnDepot, alarm: Id, side: Literal["before", "after"]) -> Response:
+def get_close_up(depot: OwnDepot, alarm: str, side: Literal["before", "after"]) -> Response:
     with depot.reading() as rows:
-        heads = alarms.snapshots_of(rows, alarm)
+        heads = alarms.snapshots_of(rows, alarms.get_alarm(rows, alarm).id)
     if side not in heads:
         raise alarms.Unknown(f"alarm {alarm} has no such picture")
     return Picture(close_up_of(heads.get("before", heads[side]), heads[side].patch.unpacked()))
 
 
 @router.post("/alarms/{alarm}/{action}", response_model=Alarm)
-def act_on_alarm(depot: OwnDepot, user: User, alarm: Id, action: Action, signed: Signed) -> Response:
-    """`accept` closes it after a repair, and `dismiss` as false."""
+def act_on_alarm(depot: OwnDepot, user: User, alarm: str, action: Action, signed: Signed) -> Response:
+    """`accept` closes it after a repair, `accept-as-is` without one, and `dismiss` as false. `reopen` undoes those."""
     with depot.changing() as rows:
-        return Answer(alarms.act(rows, alarm, action, user or signed.by, signed.note))
+        return Answer(actions.act(rows, alarm, action, user or signed.by, signed.note))
+
+
+@router.get("/parked", response_model=list[dict[str, Any]])
+def list_parked(depot: OwnDepot) -> Response:
+    """The events that the webhook's receiver has refused."""
+    with depot.reading() as rows:
+        return Answer(outbox.parked(rows))
+
+
+@router.post("/parked/resend", response_model=list[dict[str, Any]])
+def resend_parked(depot: OwnDepot) -> Response:
+    """Has the daemon send them all again."""
+    with depot.changing() as rows:
+        outbox.send_again(rows, [each["event_id"] for each in outbox.parked(rows)])
+        return Answer(outbox.parked(rows))

@@ -8,10 +8,13 @@ from typing import Any
 from boltsight.console.site import Depot
 from boltsight.history.alarms import AlarmFilter, count_alarms
 from boltsight.history.fleet import OpenPass, Visit, list_visits, open_passes
+from boltsight.history.outbox import count_parked
 from boltsight.report.words import counted
 
 # A daemon tells its status every second.
 _DAEMON_SILENT_S = 15.0
+# A frame that failed is told of for so long, and after that until one has not.
+_RECENT_S = 600.0
 _OPEN_PASSES, _LATEST_PASSES = 4, 12
 
 
@@ -23,6 +26,8 @@ class Now:
     open_passes: Sequence[OpenPass]
     latest_passes: Sequence[Visit]
     alarms: int
+    #: Events that the webhook's receiver has refused.
+    parked: int
     #: Whoever is logged in.
     user: str | None
 
@@ -35,10 +40,12 @@ def now_of(depot: Depot, user: str | None, with_passes: bool) -> Now:
     warnings = [text for each in daemons for text in _warnings(each, depot.config.console.silent_s)]
     with depot.reading() as rows:
         passes = open_passes(rows, _OPEN_PASSES * with_passes), list_visits(rows, None, _LATEST_PASSES * with_passes)
-        alarms = count_alarms(rows, AlarmFilter())
-    return Now(
-        warnings if daemons else ["No daemon is running. Nothing is being inspected."], daemons, *passes, alarms, user
-    )
+        alarms, parked = count_alarms(rows, AlarmFilter()), count_parked(rows)
+    if not daemons:
+        warnings.append("No daemon is running. Nothing is being inspected.")
+    if parked:
+        warnings.append(f"The webhook's receiver has refused {counted(parked, 'event')}. The page Now lists them.")
+    return Now(warnings, daemons, *passes, alarms, parked, user)
 
 
 def _warnings(status: Mapping[str, Any], silent_s: float) -> Iterator[str]:
@@ -57,6 +64,10 @@ def _warnings(status: Mapping[str, Any], silent_s: float) -> Iterator[str]:
     for scanner in (each for each in status["scanners"] if each["last_frame_age_s"] > silent_s):
         names = " ".join(filter(None, (scanner["topic"], scanner["sensor"])))
         yield f"The scanner {names} has been silent for {_span(scanner['last_frame_age_s'])}."
+    if not status["references"]:
+        yield f"{name} has no reference. It inspects nothing."
+    if (failed := status["last_error"]) and (failed["age_s"] < _RECENT_S or not failed["has_recovered"]):
+        yield f"A frame was not inspected: {failed['error']}."
     for disk, state in status["disk"].items():
         if state["error"]:
             yield f"The {disk} cannot be written: {state['error']}."

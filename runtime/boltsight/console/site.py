@@ -11,7 +11,7 @@ from boltsight.config import Config
 from boltsight.database import writing
 from boltsight.errors import InputError
 from boltsight.history import opened, seats, stations
-from boltsight.history.alarms import Unknown, deed_by
+from boltsight.history.alarms import Unknown, action_by
 from boltsight.history.schema import Rows, as_text
 from boltsight.inspection import load_reference
 from boltsight.inspection.editing import edit_reference
@@ -67,7 +67,7 @@ class Depot:
     def edit(self, part: str | None, sha256: str, edits: Edits, by: str) -> None:
         """Every daemon on this history then loads its references again."""
         with self._lock:
-            deed, path = deed_by(by, "edited", ""), self.path_for(part)
+            record, path = action_by(by, "edited", ""), self.path_for(part)
             if self.reference(part).sha256 != sha256 or path is None:
                 raise Changed("the reference has changed since this page read it; load the page again")
             reference = replace(edit_reference(path, edits, self._bolt_pipeline()), sha256=digest_of(path))
@@ -76,7 +76,7 @@ class Depot:
                 for (own,) in rows.execute("SELECT DISTINCT part FROM vehicles").fetchall():
                     if self.path_for(own) == path:
                         seats.register(rows, own, reference)
-                stations.note_edit(rows, part, deed.by or "", edits.model_dump_json())
+                stations.note_edit(rows, part, record.by or "", edits.model_dump_json())
 
     def _bolt_pipeline(self) -> Pipeline:
         if self.engine and self.engine.references:

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Response
 
 from boltsight.console.now import Now, now_of
 from boltsight.console.requests import Answer, Count, Id, OwnDepot, Signed, User
-from boltsight.history import alarms, fleet
+from boltsight.history import actions, fleet
+from boltsight.history.alarms import ActionRecord
 from boltsight.history.fleet import PassMap, TrendPoint, Vehicle, Visit
 from boltsight.result import Finding
 
@@ -48,8 +49,22 @@ def get_trend(depot: OwnDepot, vehicle: Id, seat: Id) -> Response:
 def rebaseline(depot: OwnDepot, user: User, vehicle: Id, signed: Signed) -> Response:
     """After an overhaul: closes its alarms, and makes its next pass its baseline."""
     with depot.changing() as rows:
-        alarms.rebaseline(rows, fleet.get_vehicle(rows, vehicle).id, user or signed.by, signed.note)
+        actions.rebaseline(rows, fleet.get_vehicle(rows, vehicle).id, user or signed.by, signed.note)
         return Answer(fleet.get_vehicle(rows, vehicle))
+
+
+@router.post("/vehicles/{vehicle}/undo-rebaseline", response_model=Vehicle)
+def undo_rebaseline(depot: OwnDepot, user: User, vehicle: Id, signed: Signed) -> Response:
+    with depot.changing() as rows:
+        actions.undo_rebaseline(rows, fleet.get_vehicle(rows, vehicle).id, user or signed.by, signed.note)
+        return Answer(fleet.get_vehicle(rows, vehicle))
+
+
+@router.get("/vehicles/{vehicle}/rebaselines", response_model=list[ActionRecord])
+def list_rebaselines(depot: OwnDepot, vehicle: Id) -> Response:
+    """Oldest first."""
+    with depot.reading() as rows:
+        return Answer(actions.rebaselines_of(rows, vehicle))
 
 
 @router.get("/passes/{visit}", response_model=dict[str, Any])

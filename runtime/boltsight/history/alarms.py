@@ -1,13 +1,14 @@
-"""Alarms as people see them, and what people do about them."""
+"""Alarms as people see them, and each step in their life."""
 
 import json
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
 from boltsight.errors import InputError
-from boltsight.history import baselines, outbox, snapshots
+from boltsight.history import outbox, snapshots
+from boltsight.history.clock import next_tick
 from boltsight.history.schema import Rows, as_text
 from boltsight.reference.heads import MeasuredHead
 from boltsight.result import Vector
@@ -16,18 +17,18 @@ from boltsight.tags import Label
 #: Worst first.
 AlarmCause = Literal["missing", "loose", "removed", "unlocked", "added", "unexpected", "creeping", "overdue"]
 AlarmState = Literal["open", "acknowledged", "closed"]
-Action = Literal["acknowledge", "accept", "dismiss"]
 
 CAUSES: Sequence[AlarmCause] = get_args(AlarmCause)
 MOST_NAME, MOST_NOTE = 200, 2000
 
-_DONE = {"acknowledge": "acknowledged", "accept": "accepted", "dismiss": "dismissed"}
+# In digits. A uid is longer.
+_LONGEST_ID = 19
 _RANK = f"instr('{' '.join(CAUSES)}', cause)"
 _FROM = "FROM alarms JOIN vehicles ON vehicle = vehicles.id LEFT JOIN seats ON seat = seats.id"
 _SELECT = (
     "SELECT alarms.id, nullif(vehicles.name, ''), nullif(vehicles.part, ''), seats.name, cause, state, reason, center,"
-    " extent, units, stretch, first_pass, first_ns, last_pass, last_ns, action, by, note, acted_ns, vehicle, seat"
-    f" {_FROM}"
+    " extent, units, stretch, first_pass, first_ns, last_pass, last_ns, action, by, note, acted_ns, vehicle, seat,"
+    f" uid, repair {_FROM}"
 )
 
 
@@ -54,7 +55,7 @@ class Alarm:
     first_ns: int
     last_pass: Label | None
     last_ns: int
-    #: The last thing that was done about it: `acknowledged`, `accepted`, `dismissed`, `rebaselined` or `seen again`.
+    #: The last thing that was done about it, by a person or by a pass.
     action: str | None
     by: str | None
     note: str | None
@@ -62,10 +63,14 @@ class Alarm:
     #: For the API's paths.
     vehicle_id: int
     seat_id: int | None
+    #: Unlike its id, this is never used twice, also after a backup is restored.
+    uid: str
+    #: Once its repair was accepted: whether a pass has yet to check that, or has.
+    repair: Literal["awaited", "measured"] | None
 
 
 @dataclass(frozen=True)
-class Deed:
+class ActionRecord:
     action: str
     by: str | None
     note: str
@@ -87,7 +92,7 @@ class AlarmFilter:
 
 def list_alarms(rows: Rows, which: AlarmFilter, limit: int = -1, offset: int = 0) -> list[Alarm]:
     """Worst first; closed ones, the latest first."""
-    (where, values), order = which.clause, "acted_ns DESC" if which.closed else f"{_RANK}, state = 'acknowledged'"
+    (where, values), order = which.clause, "acted_tick DESC" if which.closed else f"{_RANK}, state = 'acknowledged'"
     query = f"{_SELECT} {where} ORDER BY {order}, alarms.id LIMIT :limit OFFSET :offset"
     return list(map(_parsed, rows.execute(query, {**values, "limit": limit, "offset": offset})))
 
@@ -97,16 +102,18 @@ def count_alarms(rows: Rows, which: AlarmFilter) -> int:
     return int(rows.execute(f"SELECT count(*) {_FROM} {where}", values).fetchone()[0])
 
 
-def get_alarm(rows: Rows, alarm: int) -> Alarm:
-    row = 0 < alarm < 1 << 63 and rows.execute(f"{_SELECT} WHERE alarms.id = ?", (alarm,)).fetchone()
-    if not row:
-        raise Unknown(f"there is no alarm {alarm}")
+def get_alarm(rows: Rows, alarm: int | str) -> Alarm:
+    """By its id or its uid."""
+    name = as_text(str(alarm)).lower()
+    is_id = name.isdecimal() and len(name) < _LONGEST_ID
+    if not (row := rows.execute(f"{_SELECT} WHERE {'alarms.id' if is_id else 'uid'} = ?", (name,)).fetchone()):
+        raise Unknown(f"there is no alarm {name:.80}")
     return _parsed(row)
 
 
-def deeds_of(rows: Rows, alarm: int) -> list[Deed]:
+def actions_on(rows: Rows, alarm: int) -> list[ActionRecord]:
     query = "SELECT action, by, note, time_ns FROM actions WHERE alarm = ? ORDER BY rowid"
-    return [Deed(*row) for row in rows.execute(query, (alarm,))]
+    return [ActionRecord(*row) for row in rows.execute(query, (alarm,))]
 
 
 def snapshots_of(rows: Rows, alarm: int) -> dict[str, MeasuredHead]:
@@ -119,42 +126,21 @@ def snapshots_of(rows: Rows, alarm: int) -> dict[str, MeasuredHead]:
     }
 
 
-def act(rows: Rows, alarm: int, action: Action, by: str, note: str = "") -> Alarm:
-    """An accepted fastener gets a new baseline. A dismissed change is normal for as long as it stays."""
-    found, deed = get_alarm(rows, alarm), deed_by(by, _DONE[action], note)
-    if found.state == "closed":
-        raise InputError(f"alarm {alarm} is already closed: {found.action}{f' by {found.by}' if found.by else ''}")
-    if found.seat_id is None:
-        rows.execute("UPDATE alarms SET tolerated = ? WHERE id = ?", (action == "dismiss", alarm))
-    elif action != "acknowledge":
-        renew = baselines.await_anew if action == "accept" else baselines.restart_trend
-        renew(rows, found.vehicle_id, found.seat_id, deed.time_ns)
-    settle(rows, [alarm], "acknowledged" if action == "acknowledge" else "closed", deed)
-    return get_alarm(rows, alarm)
-
-
-def rebaseline(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
-    """After an overhaul, its next pass becomes its baseline. Returns how many alarms that closes."""
-    deed = deed_by(by, "rebaselined", note)
-    baselines.await_all_anew(rows, vehicle, deed.time_ns)
-    rows.execute("UPDATE alarms SET tolerated = 0 WHERE vehicle = ?", (vehicle,))
-    settle(rows, alarms := [each.id for each in list_alarms(rows, AlarmFilter(vehicle_id=vehicle))], "closed", deed)
-    return len(alarms)
-
-
-def deed_by(by: str, action: str, note: str) -> Deed:
+def action_by(by: str, action: str, note: str) -> ActionRecord:
     if not 0 < len(by.strip()) <= MOST_NAME or len(note) > MOST_NOTE:
         raise InputError(f"it takes a name of 1 to {MOST_NAME} letters, and a note of at most {MOST_NOTE:,}")
-    return Deed(action, as_text(by.strip()), "\n".join(map(as_text, note.splitlines())), time.time_ns())
+    return ActionRecord(action, as_text(by.strip()), "\n".join(map(as_text, note.splitlines())), time.time_ns())
 
 
-def settle(rows: Rows, alarms: Iterable[int], state: AlarmState, deed: Deed) -> None:
-    for alarm in alarms:
-        values = {**asdict(deed), "alarm": alarm, "state": state}
-        done = "action = :action, by = :by, note = :note, acted_ns = :time_ns"
-        rows.execute(f"UPDATE alarms SET state = :state, {done} WHERE id = :alarm", values)
-        rows.execute("INSERT INTO actions VALUES (:alarm, :action, :by, :note, :time_ns)", values)
-        announce(rows, alarm, state)
+def settle(rows: Rows, alarm: int, state: AlarmState, record: ActionRecord, tick: int | None = None) -> None:
+    """Store a step, and tell of it. The steps of one action share its `tick`."""
+    values = {**asdict(record), "alarm": alarm, "state": state, "tick": tick or next_tick(rows)}
+    done = "action = :action, by = :by, note = :note, acted_ns = :time_ns, acted_tick = :tick"
+    rows.execute(f"UPDATE alarms SET state = :state, {done} WHERE id = :alarm", values)
+    if state == "open":
+        rows.execute("UPDATE alarms SET tolerated = 0, repair = NULL WHERE id = ?", (alarm,))
+    rows.execute("INSERT INTO actions VALUES (:alarm, :action, :by, :note, :time_ns)", values)
+    announce(rows, alarm, "reopened" if state == "open" else state)
 
 
 def announce(rows: Rows, alarm: int, event: str) -> None:
@@ -163,6 +149,9 @@ def announce(rows: Rows, alarm: int, event: str) -> None:
 
 def _parsed(row: Sequence[Any]) -> Alarm:
     values = list(row)
-    for column in (7, 8, 11, 13):
-        values[column] = json.loads(values[column])
+    try:
+        for column in (7, 8, 11, 13):
+            values[column] = json.loads(values[column])
+    except (ValueError, TypeError):
+        raise InputError(f"alarm {values[0]} is damaged in the history; restore a backup") from None
     return Alarm(*values)

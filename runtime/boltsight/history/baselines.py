@@ -3,41 +3,50 @@
 A part whose frames name no vehicle is a single specimen. Its reference is its baseline, but for accepted repairs.
 """
 
+import json
 import threading
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from boltsight.database import usable_for
 from boltsight.errors import InputError
+from boltsight.formats.wire.results import parse_finding
 from boltsight.history.schema import FILE, PURPOSE, Rows, as_text, connect
 from boltsight.history.seats import seats_of
 from boltsight.history.snapshots import HEAD_COLUMNS, head_of
 from boltsight.reference import Expected, Reference
 from boltsight.reference.heads import MeasuredHead
+from boltsight.result import Finding
 
 # A scanner on each side, and a train's last and next car.
 _KEPT_VEHICLES = 4
+_COLUMNS = "snapshot, enrolled_ns, replaces, awaited, accepted, repaired"
+# What a repair is checked against where its alarm's readings are not known. Nothing differs from it.
+_UNREAD = Finding("", (0, 0, 0), "loose")
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """What is stored of one fastener of one vehicle. Passes that began before `since_ns` no longer count for it."""
+    """What is stored of one fastener of one vehicle. Its trend leaves out the passes before `since_tick`."""
 
     snapshot: int | None = None
+    #: The start of the pass that it is from, which only names that pass.
     enrolled_ns: int | None = None
     replaces: int | None = None
     awaited: bool = False
-    since_ns: int = 0
+    #: Whether its next state is taken as it stands; or else the alarm whose repair that has to show.
     accepted: bool = False
+    repaired: int | None = None
+    since_tick: int = 0
 
     def own_snapshot(self, bolt: Expected, is_named: bool) -> int | None:
         """A single specimen's reference is newer than the repair once its head has been renewed."""
         return self.snapshot if is_named or (self.snapshot and self.replaces == checksum(bolt)) else None
 
     def is_lacking(self, is_named: bool) -> bool:
-        return self.awaited or (is_named and self.snapshot is None)
+        return bool(self.awaited) or (is_named and self.snapshot is None)
 
 
 NO_BASELINE = Baseline()
@@ -49,36 +58,70 @@ def checksum(bolt: Expected) -> int:
 
 def baselines_of(rows: Rows, vehicle: int) -> dict[int, Baseline]:
     """By seat."""
-    query = "SELECT seat, snapshot, enrolled_ns, replaces, awaited, since_ns, accepted FROM baselines WHERE vehicle = ?"
+    query = f"SELECT seat, {_COLUMNS}, since_tick FROM baselines WHERE vehicle = ?"
     return {seat: Baseline(*rest) for seat, *rest in rows.execute(query, (vehicle,))}
 
 
-def enrol(rows: Rows, vehicle: int, start_ns: int, heads: list[tuple[int, Expected, int]]) -> None:
+def enrol(rows: Rows, vehicle: int, tick: int, start_ns: int, heads: list[tuple[int, Expected, int]]) -> None:
     """Each is a seat, the reference's bolt there, and a snapshot from the pass that began then."""
-    values = [(vehicle, seat, snapshot, start_ns, checksum(bolt), start_ns + 1) for seat, bolt, snapshot in heads]
-    rows.executemany("REPLACE INTO baselines VALUES (?, ?, ?, ?, ?, 0, ?, 0)", values)
+    values = [(vehicle, seat, snapshot, start_ns, checksum(bolt), tick + 1) for seat, bolt, snapshot in heads]
+    columns = "vehicle, seat, snapshot, enrolled_ns, replaces, since_tick"
+    rows.executemany(f"REPLACE INTO baselines ({columns}) VALUES (?, ?, ?, ?, ?, ?)", values)
     if heads:
         _changed(rows, vehicle)
 
 
-def await_anew(rows: Rows, vehicle: int, seat: int, now_ns: int) -> None:
-    rows.execute("REPLACE INTO baselines VALUES (?, ?, NULL, NULL, NULL, 1, ?, 1)", (vehicle, seat, now_ns))
-    _changed(rows, vehicle)
+def await_repair(rows: Rows, vehicle: int, seat: int, tick: int, alarm: int) -> None:
+    """It keeps its baseline until a pass shows that it differs from what the alarm said."""
+    _keep_former(rows, vehicle, seat, tick)
+    restart_trend(rows, vehicle, seat, tick)
+    statement = "UPDATE baselines SET awaited = 1, accepted = 0, repaired = ? WHERE (vehicle, seat) = (?, ?)"
+    rows.execute(statement, (alarm, vehicle, seat))
 
 
-def await_all_anew(rows: Rows, vehicle: int, now_ns: int) -> None:
+def await_as_it_is(rows: Rows, vehicle: int, seat: int, tick: int) -> None:
+    _keep_former(rows, vehicle, seat, tick)
+    statement = "REPLACE INTO baselines (vehicle, seat, awaited, accepted, since_tick) VALUES (?, ?, 1, 1, ?)"
+    rows.execute(statement, (vehicle, seat, tick))
+
+
+def await_all(rows: Rows, vehicle: int, tick: int) -> None:
+    _keep_former(rows, vehicle, None, tick)
+    statement = "REPLACE INTO baselines (vehicle, seat, awaited, since_tick) SELECT vehicle, seat, 1, tick"
+    rows.execute(f"{statement} FROM former_baselines WHERE tick = ?", (tick,))
+
+
+def restore(rows: Rows, vehicle: int, seat: int | None, former_tick: int, tick: int) -> None:
+    """One baseline, or all, as before the action of `former_tick`. Their trends start again."""
+    _keep_former(rows, vehicle, seat, tick)
     rows.execute(
-        "REPLACE INTO baselines SELECT vehicles.id, seats.id, NULL, NULL, NULL, 1, :now, 0"
-        " FROM vehicles JOIN seats USING (part) WHERE vehicles.id = :vehicle",
-        {"vehicle": vehicle, "now": now_ns},
+        f"REPLACE INTO baselines (vehicle, seat, {_COLUMNS}, since_tick) SELECT vehicle, seat, {_COLUMNS}, :tick"
+        " FROM former_baselines WHERE (tick, vehicle) = (:former, :vehicle) AND coalesce(seat = :seat, 1)",
+        {"vehicle": vehicle, "seat": seat, "former": former_tick, "tick": tick},
     )
-    rows.execute("UPDATE vehicles SET since_ns = ? WHERE id = ?", (now_ns, vehicle))
+
+
+def restart_trend(rows: Rows, vehicle: int, seat: int, tick: int) -> None:
+    statement = "INSERT INTO baselines (vehicle, seat, since_tick) VALUES (?1, ?2, ?3)"
+    rows.execute(f"{statement} ON CONFLICT (vehicle, seat) DO UPDATE SET since_tick = ?3", (vehicle, seat, tick))
+
+
+def stored_finding(text: str | None) -> Finding:
+    """Of an alarm."""
+    with suppress(ValueError, TypeError, KeyError):
+        return parse_finding(json.loads(text or ""))
+    return _UNREAD
+
+
+def _keep_former(rows: Rows, vehicle: int, seat: int | None, tick: int) -> None:
+    """Of one seat, or of all, that an action is about to change. A seat without a baseline gets an empty row."""
+    rows.execute(
+        f"INSERT INTO former_baselines SELECT :tick, vehicles.id, seats.id, {_COLUMNS} FROM vehicles"
+        " JOIN seats USING (part) LEFT JOIN baselines ON (vehicle, seat) = (vehicles.id, seats.id)"
+        " WHERE vehicles.id = :vehicle AND coalesce(seats.id = :seat, 1)",
+        {"vehicle": vehicle, "seat": seat, "tick": tick},
+    )
     _changed(rows, vehicle)
-
-
-def restart_trend(rows: Rows, vehicle: int, seat: int, now_ns: int) -> None:
-    statement = "INSERT INTO baselines (vehicle, seat, since_ns) VALUES (?, ?, ?)"
-    rows.execute(f"{statement} ON CONFLICT DO UPDATE SET since_ns = excluded.since_ns", (vehicle, seat, now_ns))
 
 
 def _changed(rows: Rows, vehicle: int) -> None:
@@ -94,20 +137,20 @@ class Specimens:
         self._kept: dict[tuple[object, ...], Reference] = {}
 
     def __call__(self, part: str | None, vehicle: str | None, start_ns: int | None, reference: Reference) -> Reference:
-        """A baseline counts for the passes that began after its own, so that none is ever held against itself."""
+        """`start_ns` names the pass, which is never held against a baseline that it gave itself."""
         with self._lock, usable_for(self._path, PURPOSE):
             if self._rows is None:
-                return _with_own_heads(reference, {}, {}, vehicle is not None)
+                return _with_own_heads(reference, {}, {}, {}, vehicle is not None)
             with self._rows as rows:
                 rows.execute("BEGIN")
                 query = (
-                    "SELECT id, edition, (SELECT count(*) FROM baselines WHERE vehicle = id AND enrolled_ns >= ?)"
+                    "SELECT id, edition, (SELECT count(*) FROM baselines WHERE vehicle = id AND enrolled_ns = ?)"
                     " FROM vehicles WHERE (name, part) = (?, ?)"
                 )
                 row = rows.execute(query, (start_ns, as_text(vehicle), as_text(part))).fetchone() or (0, 0, 0)
                 if vehicle is None and not row[1]:
                     return reference
-                key = reference, *row
+                key = reference, *row[:2], row[2] and start_ns, vehicle is None
                 own = self._kept.pop(key, None) or self._load(rows, as_text(part), vehicle, row[0], start_ns, reference)
             self._kept = dict([*self._kept.items(), (key, own)][-_KEPT_VEHICLES:])
             return own
@@ -124,31 +167,34 @@ class Specimens:
         states = {bolt: stored[seat] for bolt, seat in zip(reference.bolts, seats, strict=True) if seat in stored}
         query = (
             f"SELECT id, spacing, {HEAD_COLUMNS} FROM baselines JOIN snapshots ON snapshot = id"
-            " WHERE vehicle = ? AND coalesce(enrolled_ns < ?, 1)"
+            " WHERE vehicle = ? AND enrolled_ns IS NOT ?"
         )
         with closing(rows.execute(query, (vehicle, start_ns))) as found:
             try:
                 heads = {snapshot: (head_of(*head), spacing) for snapshot, spacing, *head in found}
             except (ValueError, TypeError) as error:
                 raise InputError(f"{self._path}: a baseline of this vehicle is damaged; rebaseline it") from error
-        return _with_own_heads(reference, states, heads, name is not None)
+        query = "SELECT id, finding FROM baselines JOIN alarms ON repaired = id WHERE baselines.vehicle = ?"
+        repairs = {alarm: stored_finding(finding) for alarm, finding in rows.execute(query, (vehicle,))}
+        return _with_own_heads(reference, states, heads, repairs, name is not None)
 
 
 def _with_own_heads(
     reference: Reference,
     states: dict[Expected, Baseline],
     heads: dict[int | None, tuple[MeasuredHead, float]],
+    repairs: dict[int | None, Finding],
     is_named: bool,
 ) -> Reference:
     bolts = []
     for bolt in reference.bolts:
         state = states.get(bolt, NO_BASELINE)
-        if (snapshot := state.own_snapshot(bolt, is_named)) in heads:
+        snapshot = state.own_snapshot(bolt, is_named)
+        if snapshot in heads:
             head, spacing = heads[snapshot]
             head = replace(head, center=head.center - reference.origin_mm, size=bolt.head.size)
-            bolts.append(replace(bolt, head=head, spacing=spacing, measured=True))
-        elif snapshot or state.is_lacking(is_named):
-            bolts.append(replace(bolt, borrowed=True, accepted=bool(state.accepted)))
-        else:
-            bolts.append(bolt)
+            bolt = replace(bolt, head=head, spacing=spacing, measured=True)
+        if state.is_lacking(is_named) or (snapshot and snapshot not in heads):
+            bolt = replace(bolt, borrowed=True, accepted=bool(state.accepted), repaired=repairs.get(state.repaired))
+        bolts.append(bolt)
     return replace(reference, bolts=bolts) if is_named or states else reference

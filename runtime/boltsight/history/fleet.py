@@ -10,8 +10,8 @@ import numpy as np
 
 from boltsight.history.alarms import CAUSES, AlarmCause, Unknown
 from boltsight.history.schema import Rows, as_text
-from boltsight.history.trends import READING, VERDICTS
-from boltsight.result import Verdict
+from boltsight.history.trends import VERDICTS, stored_readings
+from boltsight.result import Outcome, Verdict
 from boltsight.tags import Label
 
 _VISITS = (
@@ -38,6 +38,10 @@ class Visit:
     interrupted: bool
     warning: str | None
     error: str | None
+    #: None in the passes that a history of version 2 stored.
+    outcome: Outcome | None = None
+    coverage: Mapping[str, float] | None = None
+    uncompared: Sequence[Sequence[float]] | None = None
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,7 @@ def vehicles_named(rows: Rows, name: str, part: str | None = None) -> list[int]:
 
 def list_visits(rows: Rows, vehicle: int | None, limit: int, offset: int = 0) -> list[Visit]:
     """The latest first."""
-    which = "ORDER BY end_ns DESC" if vehicle is None else "WHERE vehicle = :vehicle ORDER BY start_ns DESC"
+    which = "ORDER BY visits.id DESC" if vehicle is None else "WHERE vehicle = :vehicle ORDER BY tick DESC"
     values = {"vehicle": vehicle, "limit": limit, "offset": offset}
     visits = []
     for *row, brief in rows.execute(f"{_VISITS} {which} LIMIT :limit OFFSET :offset", values):
@@ -128,12 +132,12 @@ def list_visits(rows: Rows, vehicle: int | None, limit: int, offset: int = 0) ->
 
 
 def summaries(rows: Rows, vehicles: Sequence[int] | None = None) -> Iterator[dict[str, Any]]:
-    """The last revision of each, oldest first."""
+    """The last revision of each, in the order in which they were stored."""
     own = f"SELECT pass, part FROM visits WHERE vehicle IN ({', '.join(map(str, vehicles or ()))})"
     query = (
         "SELECT summary FROM summaries AS these WHERE revision ="
         " (SELECT max(revision) FROM summaries WHERE (pass, part) = (these.pass, these.part))"
-        f"{'' if vehicles is None else f' AND (+pass, +part) IN ({own})'} ORDER BY end_ns"
+        f"{'' if vehicles is None else f' AND (+pass, +part) IN ({own})'} ORDER BY rowid"
     )
     return (json.loads(summary) for (summary,) in rows.execute(query))
 
@@ -148,14 +152,14 @@ def pass_map(rows: Rows, visit: int) -> PassMap:
         "SELECT vehicles.part, others, readings FROM visits JOIN vehicles ON vehicle = vehicles.id WHERE visits.id = ?"
     )
     part, others, stored = _one(rows, query, visit)
-    names, readings = dict(rows.execute("SELECT id, name FROM seats WHERE part = ?", (part,))), _readings(stored)
+    names, readings = dict(rows.execute("SELECT id, name FROM seats WHERE part = ?", (part,))), stored_readings(stored)
     seats, verdicts = readings["seat"].tolist(), [VERDICTS[each] for each in readings["verdict"].tolist()]
     return PassMap([names[seat] for seat in seats], seats, verdicts, json.loads(others))
 
 
 def finding_of(rows: Rows, visit: int, seat: int) -> dict[str, Any]:
     """A summary lists its bolts in the order of its readings."""
-    seats = _readings(_one(rows, "SELECT readings FROM visits WHERE id = ?", visit)[0])["seat"].tolist()
+    seats = stored_readings(_one(rows, "SELECT readings FROM visits WHERE id = ?", visit)[0])["seat"].tolist()
     if seat not in seats:
         raise Unknown(f"pass {visit} has no fastener {seat}")
     query, path = "SELECT json_extract(?, ?)", f"$.inspection[{seats.index(seat)}]"
@@ -164,10 +168,10 @@ def finding_of(rows: Rows, visit: int, seat: int) -> dict[str, Any]:
 
 def trend_of(rows: Rows, vehicle: int, seat: int) -> list[TrendPoint]:
     """Oldest first."""
-    query = "SELECT id, label, start_ns, readings FROM visits WHERE vehicle = ? ORDER BY start_ns DESC LIMIT ?"
+    query = "SELECT id, label, start_ns, readings FROM visits WHERE vehicle = ? ORDER BY tick DESC LIMIT ?"
     points = []
     for visit, label, start_ns, stored in rows.execute(query, (vehicle, _TREND_PASSES)):
-        for reading in (readings := _readings(stored))[readings["seat"] == seat]:
+        for reading in (readings := stored_readings(stored))[readings["seat"] == seat]:
             turn, lift = (_number(reading[name]) for name in ("total_turn_deg", "lift_mm"))
             points.append(TrendPoint(visit, json.loads(label), start_ns, VERDICTS[reading["verdict"]], turn, lift))
     return points[::-1]
@@ -180,7 +184,7 @@ def seat_table(rows: Rows, part: str | None) -> list[tuple[str, float, float, fl
 
 def open_passes(rows: Rows, most: int) -> list[OpenPass]:
     """The latest first."""
-    query = "SELECT key, state FROM passes WHERE carried_on_until_ns IS NULL ORDER BY rowid DESC LIMIT ?"
+    query = "SELECT key, state FROM passes WHERE carried_on_until_ns IS NULL ORDER BY tick DESC LIMIT ?"
     of_bolts = "SELECT id, json_extract(finding, '$.verdict'), finding FROM findings WHERE (pass, part) = (?, ?)"
     found = []
     for key, state in ((key, json.loads(state)) for key, state in rows.execute(query, (most,)).fetchall()):
@@ -198,10 +202,6 @@ def _one(rows: Rows, query: str, visit: int) -> tuple[Any, ...]:
     if not (row := rows.execute(query, (visit,)).fetchone()):
         raise Unknown(f"there is no pass {visit}")
     return tuple(row)
-
-
-def _readings(stored: bytes) -> np.ndarray:
-    return np.frombuffer(stored, READING)
 
 
 def _number(value: np.floating) -> float | None:

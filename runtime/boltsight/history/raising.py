@@ -1,24 +1,39 @@
 """From what a pass found to alarms: one for each fault, however many passes show it."""
 
 import json
+import math
 import time
+import uuid
+from collections import defaultdict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from boltsight.history.alarms import CAUSES, AlarmCause, Deed, announce, settle
+from boltsight.history.actions import reopen
+from boltsight.history.alarms import CAUSES, ActionRecord, AlarmCause, announce, get_alarm, settle
+from boltsight.history.baselines import stored_finding
 from boltsight.history.schema import Rows, as_text
-from boltsight.result import Vector
+from boltsight.inspection.boxes import SAME_BOX_MM, is_the_same
+from boltsight.result import Change, Finding, Vector, published
 from boltsight.station import PassSummary
 
-# In mm: two passes give one change's box to within this.
-_SLACK_MM = 12.0
+# A rebaseline puts an end to what was dismissed or accepted before it.
+_KNOWN = """
+SELECT alarms.id, seat, cause, state = 'closed', last_tick, coalesce(acted_tick, 0), finding,
+    tolerated AND acted_tick > since_tick,
+    alarms.id IN (SELECT repaired FROM baselines WHERE vehicle = :vehicle AND repaired IS NOT NULL)
+        OR seat IS NULL AND repair = 'awaited' AND acted_tick > since_tick AS awaits_check,
+    center, extent, cells
+FROM alarms JOIN vehicles ON vehicle = vehicles.id
+WHERE vehicle = :vehicle AND (state != 'closed' OR tolerated OR awaits_check OR acted_tick > :tick)"""
+_DESCRIBING = ("cause", "reason", "center", "extent", "stretch", "finding", "cells")
 
 
 @dataclass(frozen=True, eq=False)
-class Trouble:
-    """In the reference's units. It has a `seat` or an `extent`. `before` and `after` store or find its snapshots."""
+class Fault:
+    """In the reference's units. It has a `seat` and a `finding`, or a `box`. `before` stores or finds a snapshot."""
 
     cause: AlarmCause
     reason: str
@@ -27,102 +42,167 @@ class Trouble:
     before: Callable[[], int | None]
     after: int | None
     seat: int | None = None
-    extent: Vector | None = None
+    finding: Finding | None = None
+    box: Change | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class _Known:
+    """An alarm that bears on this pass."""
+
     id: int
     seat: int | None
     cause: AlarmCause
     is_closed: bool
+    last_tick: int
+    acted_tick: int
+    finding: str | None
     is_tolerated: bool
-    center: str
-    extent: str
-    last_ns: int
-
-    def overhang(self, trouble: Trouble, inside: bool) -> float:
-        """How far the trouble's box lies from this one's; with `inside`, how far it reaches out of it."""
-        reach = np.add(json.loads(self.extent), np.multiply(trouble.extent or 0, -1 if inside else 1)) / 2
-        return float((abs(np.subtract(json.loads(self.center), trouble.center)) - reach).max())
+    #: Whether it was accepted as repaired, and no pass has shown that yet.
+    awaits_check: bool
+    box: Change | None = None
 
 
 class Raiser:
-    """For one pass of one vehicle."""
+    """For one pass of one vehicle, which began at `tick`."""
 
-    def __init__(self, rows: Rows, vehicle: int, summary: PassSummary, mm_per_unit: float) -> None:
-        self._rows, self._vehicle, self._summary, self._slack = rows, vehicle, summary, _SLACK_MM / mm_per_unit
-        query = (
-            "SELECT id, seat, cause, state = 'closed', tolerated, center, extent, last_ns FROM alarms WHERE vehicle = ?"
-            " AND (state != 'closed' OR seat IS NULL AND (tolerated OR acted_ns > ?))"
-        )
-        known = [_Known(*row) for row in rows.execute(query, (vehicle, summary.start_ns))]
-        self._by_seat = {each.seat: each for each in known if each.seat is not None}
-        self._boxes, self._still_there = [each for each in known if each.seat is None], set[int]()
+    def __init__(self, rows: Rows, vehicle: int, summary: PassSummary, tick: int, mm_per_unit: float) -> None:
+        self._rows, self._vehicle, self._summary = rows, vehicle, summary
+        self._tick, self._mm_per_unit = tick, mm_per_unit
+        self._by_seat, self._boxes = defaultdict[int | None, list[_Known]](list), list[_Known]()
+        self._still_there = set[_Known]()
+        for *facts, center, extent, cells in rows.execute(_KNOWN, {"vehicle": vehicle, "tick": tick}):
+            if (known := _Known(*facts)).seat is not None:
+                self._by_seat[known.seat].append(known)
+                continue
+            with suppress(ValueError, TypeError):  # a damaged one must not keep others from being raised
+                known.box = box_of(known.cause, _vector(center), _vector(extent), cells)
+                self._boxes.append(known)
+        self._corners = np.array([(each.box.center, each.box.extent) for each in self._boxes if each.box])
 
-    def tolerates(self, trouble: Trouble) -> bool:
-        alike = (each for each in self._boxes if each.is_tolerated and each.cause == trouble.cause)
-        found = {each.id for each in alike if each.overhang(trouble, inside=True) < self._slack}
-        self._still_there |= found
-        return bool(found)
+    @property
+    def findings(self) -> dict[int, Finding]:
+        """By seat: how each fastener read whose fault is not known to be mended."""
+        unmended = (each for own in self._by_seat.values() for each in own if each.awaits_check or not each.is_closed)
+        return {each.seat or 0: stored_finding(each.finding) for each in unmended}
 
-    def forget_what_has_gone(self) -> None:
-        """After a pass that saw all of the vehicle. Whatever comes to such a place later is new."""
-        gone = [each for each in self._boxes if each.is_tolerated and each.id not in self._still_there]
-        gone = [each for each in gone if each.last_ns < self._summary.start_ns]
-        self._rows.executemany("UPDATE alarms SET tolerated = 0 WHERE id = ?", [(each.id,) for each in gone])
+    def unchecked_cause(self, seat: int) -> AlarmCause | None:
+        """Of the alarm whose repair this seat has yet to show."""
+        return next((each.cause for each in self._by_seat.get(seat, ()) if each.awaits_check), None)
+
+    def tolerates(self, fault: Fault) -> bool:
+        same = {each for each in self._about(fault) if each.is_tolerated and self._is_the_same(fault, each)}
+        self._still_there |= same
+        return bool(same)
+
+    def report(self, fault: Fault) -> None:
+        known = self._about(fault)
+        if any(self._was_dealt_with(fault, each) for each in known):
+            return
+        standing = next((each for each in known if not each.is_closed), None)
+        unrepaired = next((each for each in known if each.awaits_check and fault.cause != "overdue"), None)
+        if standing:
+            self._update(standing, fault)
+        elif unrepaired:
+            self._update(unrepaired, fault)
+            reopen(self._rows, get_alarm(self._rows, unrepaired.id), _by_a_pass("not repaired"))
+            unrepaired.is_closed = unrepaired.awaits_check = False
+        else:
+            self._open(fault)
 
     def close_overdue(self, seen: Collection[int]) -> None:
         """That alarm asked for a look, which these seats have now had."""
-        due = [each for each in self._by_seat.values() if each.cause == "overdue" and each.seat in seen]
-        due = [each for each in due if each.last_ns <= self._summary.start_ns]
-        settle(self._rows, [each.id for each in due], "closed", Deed("seen again", None, "", time.time_ns()))
+        for known in (each for seat in self._by_seat.keys() & seen for each in self._by_seat[seat]):
+            if known.cause == "overdue" and not known.is_closed and known.last_tick <= self._tick:
+                settle(self._rows, known.id, "closed", _by_a_pass("seen again"))
 
-    def report(self, trouble: Trouble) -> None:
-        if trouble.seat is None:
-            alike = (each for each in self._boxes if each.cause == trouble.cause and not each.is_tolerated)
-            known = next((each for each in alike if each.overhang(trouble, inside=False) < self._slack), None)
-        else:
-            known = self._by_seat.get(trouble.seat)
-        if known is None:
-            self._open(trouble)
-        elif not known.is_closed:  # as it was while this pass was under way
-            self._update(known, trouble)
+    def note_repaired(self, seats: Collection[int]) -> None:
+        """These have new baselines."""
+        self._note_checked([each for seat in self._by_seat.keys() & seats for each in self._by_seat[seat]])
 
-    def _open(self, trouble: Trouble) -> None:
+    def note_what_has_gone(self) -> None:
+        """After a pass that compared all of the vehicle. Whatever comes to such a place later is new."""
+        gone = [each for each in self._boxes if each not in self._still_there and each.acted_tick < self._tick]
+        ids = [(each.id,) for each in gone if each.is_tolerated]
+        self._rows.executemany("UPDATE alarms SET tolerated = 0 WHERE id = ?", ids)
+        self._note_checked(gone)
+
+    def _note_checked(self, alarms: list[_Known]) -> None:
+        ids = [(each.id,) for each in alarms if each.awaits_check]
+        self._rows.executemany("UPDATE alarms SET repair = 'measured' WHERE id = ?", ids)
+
+    def _about(self, fault: Fault) -> list[_Known]:
+        """Those of its fastener; or those of its cause whose boxes meet its own, the nearest first."""
+        if fault.box is None or not self._boxes:
+            return self._by_seat.get(fault.seat, [])
+        centers, extents = self._corners[:, 0], self._corners[:, 1]
+        gaps_mm = self._mm_per_unit * (abs(centers - fault.center) - (extents + fault.box.extent) / 2).max(axis=1)
+        near = sorted(np.flatnonzero(gaps_mm < SAME_BOX_MM), key=lambda at: math.dist(centers[at], fault.center))
+        return [self._boxes[at] for at in near if self._boxes[at].cause == fault.cause]
+
+    def _is_the_same(self, fault: Fault, known: _Known) -> bool:
+        return bool(fault.box and known.box and is_the_same(fault.box, known.box, self._mm_per_unit))
+
+    def _was_dealt_with(self, fault: Fault, known: _Known) -> bool:
+        """Whether somebody closed it after this pass began, and knew of all that the pass shows."""
+        if not known.is_closed or known.acted_tick < self._tick:
+            return False
+        return self._is_the_same(fault, known) if fault.box else CAUSES.index(known.cause) <= CAUSES.index(fault.cause)
+
+    def _open(self, fault: Fault) -> None:
+        columns = "uid", "vehicle", "seat", "before", "after", *_DESCRIBING
         statement = (
-            "INSERT INTO alarms (vehicle, seat, cause, state, reason, center, extent, stretch, first_pass, first_ns,"
-            " last_pass, last_ns, before, after) VALUES (:vehicle, :seat, :cause, 'open', :reason, :center, :extent,"
-            " :stretch, :pass, :time, :pass, :time, :before, :after)"
+            f"INSERT INTO alarms (state, first_pass, first_ns, last_pass, last_ns, last_tick, {', '.join(columns)})"
+            f" VALUES ('open', :pass, :time, :pass, :time, :tick, :{', :'.join(columns)})"
         )
-        opened = self._rows.execute(statement, self._values(trouble) | {"before": trouble.before()})
-        announce(self._rows, opened.lastrowid or 0, "opened")
+        values = self._values(fault) | {"uid": uuid.uuid4().hex, "before": fault.before()}
+        announce(self._rows, self._rows.execute(statement, values).lastrowid or 0, "opened")
 
-    def _update(self, known: _Known, trouble: Trouble) -> None:
-        """It keeps the words and the picture of its worst cause. A worse one opens it again."""
-        values, worse = (
-            self._values(trouble) | {"id": known.id},
-            CAUSES.index(known.cause) - CAUSES.index(trouble.cause),
-        )
-        is_latest, columns = self._summary.start_ns >= known.last_ns, []
+    def _update(self, known: _Known, fault: Fault) -> None:
+        """It keeps the words and the picture of its worst cause. A worse one needs acknowledging again."""
+        is_worse = CAUSES.index(fault.cause) < CAUSES.index(known.cause)
+        is_latest, columns = self._tick >= known.last_tick, []
         if is_latest:
-            columns += ["last_pass = :pass", "last_ns = :time"]
-        if worse > 0 or (is_latest and not worse):
-            columns += [f"{name} = :{name}" for name in ("cause", "reason", "center", "extent", "stretch")]
-            columns += ["after = coalesce(:after, after)", *["state = 'open'"] * (worse > 0)]
+            columns += ["last_pass = :pass", "last_ns = :time", "last_tick = :tick"]
+        # The next repair is checked against how it read when this one failed, even if that is less bad.
+        if is_worse or known.is_closed or (is_latest and fault.cause == known.cause):
+            columns += [*(f"{name} = :{name}" for name in _DESCRIBING), "after = coalesce(:after, after)"]
+            known.cause = fault.cause
+        if is_worsened := is_worse and not known.is_closed:
+            columns.append("state = 'open'")
         if columns:
-            self._rows.execute(f"UPDATE alarms SET {', '.join(columns)} WHERE id = :id", values)
-        if worse > 0:
-            known.cause = trouble.cause
+            statement = f"UPDATE alarms SET {', '.join(columns)} WHERE id = :id"
+            self._rows.execute(statement, self._values(fault) | {"id": known.id})
+        if is_worsened:
             announce(self._rows, known.id, "worsened")
 
-    def _values(self, trouble: Trouble) -> dict[str, object]:
-        return vars(trouble) | {
+    def _values(self, fault: Fault) -> dict[str, object]:
+        return {
             "vehicle": self._vehicle,
-            "reason": as_text(trouble.reason),
-            "stretch": as_text(trouble.stretch) or None,
-            "center": json.dumps(trouble.center),
-            "extent": json.dumps(trouble.extent),
+            "seat": fault.seat,
+            "cause": fault.cause,
+            "reason": as_text(fault.reason),
+            "stretch": as_text(fault.stretch) or None,
+            "center": json.dumps(fault.center),
+            "extent": json.dumps(fault.box and fault.box.extent),
+            "cells": fault.box.cells if fault.box else "",
+            "finding": fault.finding and json.dumps(published(fault.finding)),
+            "after": fault.after,
             "pass": json.dumps(self._summary.pass_label),
             "time": self._summary.start_ns,
+            "tick": self._tick,
         }
+
+
+def box_of(cause: AlarmCause, center: Vector, extent: Vector, cells: str = "") -> Change:
+    """An unexpected bolt is something added too."""
+    return Change("removed" if cause == "removed" else "added", center, extent, cells=cells)
+
+
+def _vector(text: str) -> Vector:
+    x, y, z = map(float, json.loads(text))
+    return x, y, z
+
+
+def _by_a_pass(action: str) -> ActionRecord:
+    return ActionRecord(action, None, "", time.time_ns())

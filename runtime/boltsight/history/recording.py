@@ -4,48 +4,50 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
 from boltsight.database import writing
 from boltsight.frame import MM_PER_UNIT
 from boltsight.history import baselines, seats, snapshots, trends
+from boltsight.history.alarms import AlarmCause
 from boltsight.history.baselines import NO_BASELINE
-from boltsight.history.raising import Raiser, Trouble
+from boltsight.history.clock import next_tick
+from boltsight.history.raising import Fault, Raiser, box_of
 from boltsight.history.schema import Rows, as_text
 from boltsight.inspection import Observation, Snapshot, Verdicts
 from boltsight.reference import Expected, Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
-from boltsight.result import Change, Finding, Vector, published
+from boltsight.result import Change, Finding, published
 from boltsight.station import Event, PassSummary, Progress
 from boltsight.tags import name_of
 
-_BRIEF = ("pass", "revision", "sound", "counts", "interrupted", "warning", "error")
+_BRIEF = ("pass", "revision", "sound", "outcome", "coverage", "uncompared", "counts", "interrupted", "warning", "error")
 
 
 def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:
     """Returns it as it is stored: with each turn's total, and without the changes that were dismissed."""
     names = as_text(summary.vehicle), as_text(name_of(summary.part_label))
-    (vehicle, since_ns), readings = _vehicle(rows, names, summary.reference), np.empty(0, trends.READING)
+    (vehicle, since_tick), readings = _vehicle(rows, names, summary.reference), np.empty(0, trends.READING)
     same = vehicle, summary.start_ns, (label := json.dumps(summary.pass_label)), summary.key[0]
+    tick = _tick_of(rows, *same)
     # A recording that is read in again has a new key, and replaces what it gave before.
     earlier = "FROM visits WHERE (vehicle, start_ns, label) = (?, ?, ?) AND pass != ?"
     rows.execute(f"DELETE FROM summaries WHERE (pass, part) IN (SELECT pass, part {earlier})", same)
     rows.execute(f"DELETE {earlier}", same)
     if summary.reference and summary.verdicts:
-        visit = _Visit(rows, vehicle, since_ns, seats.register(rows, names[1], summary.reference), summary)
+        visit = _Visit(rows, vehicle, tick, since_tick, seats.register(rows, names[1], summary.reference), summary)
         summary, readings = visit.settle(), visit.readings
     body, unexpected = summary.to_dict(), [each for each in summary.findings if each.verdict == "unexpected"]
     brief, others = {key: body.get(key) for key in _BRIEF}, published([*summary.changes, *unexpected])
     rows.execute(
-        "INSERT INTO visits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET"
+        "INSERT INTO visits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (pass, part) DO UPDATE SET"
         " (vehicle, start_ns, end_ns, brief, others, readings) = (excluded.vehicle, excluded.start_ns,"
         " excluded.end_ns, excluded.brief, excluded.others, excluded.readings)",
         (
             *(vehicle, *summary.key, label, summary.start_ns, summary.end_ns),
-            *(json.dumps(brief), json.dumps(others), readings.tobytes()),
+            *(json.dumps(brief), json.dumps(others), readings.tobytes(), tick),
         ),
     )
     save_summary(rows, summary, station)
@@ -69,8 +71,24 @@ def save_summary(rows: Rows, summary: PassSummary, station: str) -> None:
     rows.execute("REPLACE INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 
 
+def restate(rows: Rows, summary: PassSummary, station: str) -> None:
+    """A summary that was worked in under an earlier revision."""
+    save_summary(rows, summary, station)
+    statement = "UPDATE visits SET brief = json_set(brief, '$.revision', ?) WHERE (pass, part) = (?, ?)"
+    rows.execute(f"{statement} AND json_valid(brief)", (summary.revision, *summary.key))
+
+
+def _tick_of(rows: Rows, vehicle: int, start_ns: int, label: str, key: str) -> int:
+    """A pass keeps the tick that it got when the history first heard of it, also where it is read in again."""
+    query = (
+        "SELECT coalesce((SELECT tick FROM visits WHERE (vehicle, start_ns, label) = (?, ?, ?)),"
+        " (SELECT tick FROM passes WHERE key = ?))"
+    )
+    return rows.execute(query, (vehicle, start_ns, label, key)).fetchone()[0] or next_tick(rows)
+
+
 def _vehicle(rows: Rows, names: tuple[str, str], reference: Reference | None) -> tuple[int, int]:
-    query = "SELECT id, since_ns FROM vehicles WHERE (name, part) = (?, ?)"
+    query = "SELECT id, since_tick FROM vehicles WHERE (name, part) = (?, ?)"
     if not rows.execute(query, names).fetchone():
         rows.execute("INSERT INTO vehicles (name, part) VALUES (?, ?)", names)
     if reference:
@@ -81,37 +99,42 @@ def _vehicle(rows: Rows, names: tuple[str, str], reference: Reference | None) ->
 class _Visit:
     """Arrays and lists have an entry for each bolt of the reference."""
 
-    def __init__(self, rows: Rows, vehicle: int, since_ns: int, own_seats: np.ndarray, summary: PassSummary) -> None:
+    def __init__(
+        self, rows: Rows, vehicle: int, tick: int, since_tick: int, own_seats: np.ndarray, summary: PassSummary
+    ) -> None:
+        """It began at `tick`, and its vehicle was last rebaselined at `since_tick`."""
         assert summary.reference and summary.verdicts
         self._rows, self._vehicle, self._seats, self._summary = rows, vehicle, own_seats.tolist(), summary
         self._reference, self._verdicts, self._is_named = summary.reference, summary.verdicts, bool(summary.vehicle)
         self._bolts, self._snapshots = self._reference.bolts, snapshots.PassSnapshots(rows, summary.key)
-        self._raiser = Raiser(rows, vehicle, summary, MM_PER_UNIT[self._reference.units])
+        self._tick, self._is_current = tick, since_tick <= tick
+        self._raiser = Raiser(rows, vehicle, summary, tick, MM_PER_UNIT[self._reference.units])
         stored = baselines.baselines_of(rows, vehicle)
         self._states = [stored.get(seat, NO_BASELINE) for seat in self._seats]
-        since = np.array([max(since_ns, state.since_ns) for state in self._states], np.int64)
-        # Somebody has dealt with the others since this pass began.
-        self._counts, self._is_current = since <= summary.start_ns, since_ns <= summary.start_ns
+        since = np.array([max(since_tick, state.since_tick) for state in self._states], np.int64)
+        # The other seats have begun a new trend since this pass began.
+        self._in_trend = since <= tick
         query = (
-            "SELECT start_ns, readings FROM visits WHERE vehicle = ? AND start_ns <= ? AND (pass, part) != (?, ?)"
-            " AND length(readings) ORDER BY start_ns DESC, id DESC LIMIT ?"
+            "SELECT tick, readings FROM visits WHERE vehicle = ? AND tick <= ? AND (pass, part) != (?, ?)"
+            " AND length(readings) ORDER BY tick DESC, id DESC LIMIT ?"
         )
-        visits = rows.execute(query, (vehicle, summary.start_ns, *summary.key, trends.WINDOW)).fetchall()
+        visits = rows.execute(query, (vehicle, tick, *summary.key, trends.WINDOW)).fetchall()
         self._earlier = trends.lined_up(visits[::-1], own_seats, since)
         self.readings = trends.readings_of(own_seats, self._verdicts.findings[: len(self._bolts)])
 
     def settle(self) -> PassSummary:
-        own = self._with_totals()
-        enrolled = self._enrol(own)
-        for trouble in self._troubles(own, enrolled):
-            self._raiser.report(trouble)
+        own, verdicts = self._with_totals(), self._verdicts
+        enrolled = {self._seats[at] for at in self._enrol(own)}
+        self._raiser.note_repaired(enrolled)
+        for fault in self._faults(own, enrolled) if self._is_current else ():
+            self._raiser.report(fault)
         is_ok = self.readings["verdict"] == trends.VERDICTS.index("ok")
-        self._raiser.close_overdue({self._seats[at] for at in (*np.flatnonzero(is_ok), *enrolled)})
-        unexpected = [each for each in self._verdicts.observations[len(own) :] if self._stands(self._of_bolt(each))]
-        changes = [each for each in self._verdicts.changes if self._stands(self._of_change(each))]
-        if self._summary.is_whole and not any(each.finding.cause in ("outside", "unaligned") for each in own):
-            self._raiser.forget_what_has_gone()
-        return replace(self._summary, verdicts=Verdicts([*own, *unexpected], changes))
+        self._raiser.close_overdue(enrolled | set(self.readings["seat"][is_ok].tolist()))
+        unexpected = [each for each in verdicts.observations[len(own) :] if self._stands(self._of_bolt(each))]
+        changes = [each for each in verdicts.changes if self._stands(self._of_change(each))]
+        if self._summary.is_whole and not self._summary.uncompared:
+            self._raiser.note_what_has_gone()
+        return replace(self._summary, verdicts=Verdicts([*own, *unexpected], changes, verdicts.covered))
 
     def _with_totals(self) -> list[Observation]:
         """What may be another specimen says nothing of this one's turns."""
@@ -120,7 +143,9 @@ class _Visit:
             readings["lift_mm"] = np.nan
             return list(self._verdicts.observations[: len(own)])
         flats_deg = 360 / np.array([bolt.head.symmetry for bolt in self._bolts])
-        readings["total_turn_deg"] = totals = trends.total_turns(self._earlier, readings, flats_deg)
+        # An alarm remembers its head's total, also once the passes that showed it are out of the trend.
+        earlier = np.concatenate([trends.row_of(self._raiser.findings, readings["seat"]), self._earlier])
+        readings["total_turn_deg"] = totals = trends.total_turns(earlier, readings, flats_deg)
         for at in np.flatnonzero(np.isfinite(totals)).tolist():
             found = replace(own[at].finding, total_turn_deg=round(float(totals[at]), 3))
             # Only a name says that the last pass was of the same specimen.
@@ -130,68 +155,66 @@ class _Visit:
 
     def _enrol(self, own: list[Observation]) -> set[int]:
         heads = {}
-        for at in np.flatnonzero(self._counts).tolist():
+        for at in np.flatnonzero(self._in_trend).tolist():
             is_wanted = own[at].finding.verdict == "unseen" and self._states[at].is_lacking(self._is_named)
             if is_wanted and (snapshot := self._snapshots.baseline(self._bolts[at].id)):
                 heads[at] = self._seats[at], self._bolts[at], snapshot
-        baselines.enrol(self._rows, self._vehicle, self._summary.start_ns, list(heads.values()))
+        baselines.enrol(self._rows, self._vehicle, self._tick, self._summary.start_ns, list(heads.values()))
         return set(heads)
 
-    def _troubles(self, own: list[Observation], enrolled: set[int]) -> Iterator[Trouble]:
+    def _faults(self, own: list[Observation], enrolled: set[int]) -> Iterator[Fault]:
         table, limits = np.concatenate([self._earlier, self.readings[None]]), [bolt.limits for bolt in self._bolts]
         turn_limits = np.array([np.inf if each.turn_deg == "off" else each.turn_deg for each in limits])
         turns = trends.creeping(table["total_turn_deg"], table["turn_sigma"], turn_limits)
         lifts = trends.creeping(table["lift_mm"], table["lift_sigma"], np.array([each.lift_mm for each in limits]))
-        overdue, is_ok = trends.overdue(table), self.readings["verdict"] == trends.VERDICTS.index("ok")
-        for at in np.flatnonzero(self._counts & (turns | lifts | ~is_ok)).tolist():
-            found, verdict = own[at].finding, trends.VERDICTS[self.readings["verdict"][at]]
+        overdue = trends.overdue(table)
+        for at, (seat, seen) in enumerate(zip(self._seats, own, strict=True)):
+            found, verdict = seen.finding, trends.VERDICTS[self.readings["verdict"][at]]
             if verdict not in ("ok", "unseen"):
                 yield self._at_seat(at, found, verdict, found.reason)
+            elif seat in enrolled or not self._in_trend[at]:
+                continue
+            elif verdict == "ok" and (cause := self._raiser.unchecked_cause(seat)):
+                yield self._at_seat(at, found, cause, f"it reads as it did before its repair: {found.reason}")
             elif turns[at] or lifts[at]:
                 moved = f"{found.total_turn_deg:+.1f}°" if turns[at] else f"{found.lift_mm:+.2f} mm"
                 yield self._at_seat(at, found, "creeping", f"it drifts from pass to pass, and is now at {moved}")
-            elif overdue[at] and at not in enrolled:
+            elif overdue[at]:
                 reason = f"unseen in {trends.OVERDUE_PASSES} passes in a row; last, {found.reason}"
                 yield self._at_seat(at, found, "overdue", reason)
 
-    def _at_seat(
-        self, at: int, found: Finding, cause: Literal["missing", "loose", "unlocked", "creeping", "overdue"], why: str
-    ) -> Trouble:
+    def _at_seat(self, at: int, found: Finding, cause: AlarmCause, why: str) -> Fault:
         bolt = self._bolts[at]
 
         def before() -> int | None:
             return self._states[at].own_snapshot(bolt, self._is_named) or self._as_in_the_reference(bolt.head)
 
         after = self._snapshots.of_bolt(bolt.id, found.verdict) or self._snapshots.of_bolt(bolt.id, "ok")
-        return Trouble(cause, why, found.center, found.stretch, before, after, seat=self._seats[at])
+        return Fault(cause, why, found.center, found.stretch, before, after, seat=self._seats[at], finding=found)
 
-    def _of_bolt(self, seen: Observation) -> Trouble:
+    def _of_bolt(self, seen: Observation) -> Fault:
         found, width = seen.finding, seen.in_reference.width / MM_PER_UNIT[self._reference.units]
-        return self._in_a_box("unexpected", found.reason, found.center, (width, width, width), found.stretch)
+        box = box_of("unexpected", found.center, (width, width, width))
+        return self._in_a_box("unexpected", found.reason, box, found.stretch)
 
-    def _of_change(self, change: Change) -> Trouble:
+    def _of_change(self, change: Change) -> Fault:
         thing = "something" if change.label == "unknown" else f"a {change.label}"
         size = " by ".join(f"{side * MM_PER_UNIT[self._reference.units]:.0f}" for side in sorted(change.extent)[::-1])
         reason = f"{thing} of {size} mm {'is new there' if change.change == 'added' else 'is gone'}"
-        return self._in_a_box(change.change, reason, change.center, change.extent, change.stretch)
+        if change.count:
+            reason = f"{change.count:,} more changes, too many to list, lie within {size} mm"
+        return self._in_a_box(change.change, reason, change, change.stretch)
 
-    def _in_a_box(
-        self,
-        cause: Literal["added", "removed", "unexpected"],
-        why: str,
-        center: Vector,
-        size: Vector,
-        where: str | None,
-    ) -> Trouble:
-        after = self._snapshots.nearest(np.multiply(center, MM_PER_UNIT[self._reference.units]), cause)
-        return Trouble(cause, why, center, where, partial(self._surface_under, after), after, extent=size)
+    def _in_a_box(self, cause: AlarmCause, why: str, box: Change, stretch: str | None) -> Fault:
+        after = self._snapshots.nearest(np.multiply(box.center, MM_PER_UNIT[self._reference.units]), cause)
+        return Fault(cause, why, box.center, stretch, partial(self._surface_under, after), after, box=box)
 
-    def _stands(self, trouble: Trouble) -> bool:
+    def _stands(self, fault: Fault) -> bool:
         """Reports it, unless it was dismissed."""
-        if self._raiser.tolerates(trouble):
+        if self._raiser.tolerates(fault):
             return False
         if self._is_current:
-            self._raiser.report(trouble)
+            self._raiser.report(fault)
         return True
 
     def _surface_under(self, after: int | None) -> int | None:

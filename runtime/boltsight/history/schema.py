@@ -53,6 +53,52 @@ _FLEET = (
     "CREATE TABLE receivers (name TEXT PRIMARY KEY, number INTEGER, heard_ns INTEGER)",
     "CREATE TABLE edits (part TEXT, by TEXT, time_ns INTEGER, edit TEXT)",
 )
+# Passes and actions are ordered by ticks of one counter. Those of version 2 keep their times as their ticks.
+_TICKS = (
+    "ALTER TABLE vehicles RENAME since_ns TO since_tick",
+    "ALTER TABLE baselines RENAME since_ns TO since_tick",
+    "ALTER TABLE passes ADD tick INTEGER",
+    "UPDATE passes SET tick = json_extract(state, '$.start_ns') WHERE json_valid(state)",
+    "ALTER TABLE visits ADD tick INTEGER",
+    "UPDATE visits SET tick = start_ns",
+    "CREATE INDEX visits_in_order ON visits (vehicle, tick)",
+    "DROP INDEX visits_by_time",
+    "ALTER TABLE alarms ADD last_tick INTEGER",
+    "ALTER TABLE alarms ADD acted_tick INTEGER",
+    "UPDATE alarms SET last_tick = last_ns, acted_tick = acted_ns",
+    "ALTER TABLE receivers ADD heard_tick INTEGER DEFAULT 0",
+    # `running_s` is how long daemons have run on it, and `hours` has the tick at which each such hour began.
+    "CREATE TABLE clock (tick INTEGER, running_s REAL)",
+    "INSERT INTO clock SELECT max(tick), 0 FROM (SELECT 0 AS tick UNION SELECT since_tick FROM vehicles"
+    " UNION SELECT since_tick FROM baselines UNION SELECT tick FROM passes UNION SELECT tick FROM visits"
+    " UNION SELECT last_tick FROM alarms UNION SELECT acted_tick FROM alarms)",
+    "CREATE TABLE hours (hour INTEGER PRIMARY KEY, tick INTEGER)",
+)
+_UNDOING = (
+    "ALTER TABLE alarms ADD uid TEXT",
+    "UPDATE alarms SET uid = lower(hex(randomblob(16)))",
+    "CREATE UNIQUE INDEX alarms_by_uid ON alarms (uid)",
+    "UPDATE events SET body = json_set(body, '$.alarm.uid',"
+    " (SELECT uid FROM alarms WHERE id = json_extract(body, '$.alarm.id'))) WHERE json_valid(body)",
+    # `finding` is how its fastener last read, and `cells` a change's surface. `repair` is `awaited` or `measured`.
+    "ALTER TABLE alarms ADD finding TEXT",
+    "ALTER TABLE alarms ADD cells TEXT DEFAULT ''",
+    "ALTER TABLE alarms ADD repair TEXT",
+    "UPDATE alarms SET finding = (SELECT value FROM visits JOIN summaries USING (pass, part),"
+    " json_each(CASE WHEN json_valid(summary) THEN summary END, '$.inspection')"
+    " WHERE (visits.vehicle, start_ns) = (alarms.vehicle, last_ns) AND json_extract(value, '$.center') = json(center)"
+    " ORDER BY revision DESC) WHERE seat IS NOT NULL AND state != 'closed' AND json_valid(center)",
+    # The alarm whose repair its next measured state has to show.
+    "ALTER TABLE baselines ADD repaired INTEGER",
+    # Baselines as they were before the action of that tick.
+    "CREATE TABLE former_baselines (tick INTEGER, vehicle INTEGER, seat INTEGER, snapshot INTEGER,"
+    " enrolled_ns INTEGER, replaces INTEGER, awaited INTEGER, accepted INTEGER, repaired INTEGER,"
+    " PRIMARY KEY (tick, seat)) WITHOUT ROWID",
+    "CREATE TABLE rebaselines (tick INTEGER PRIMARY KEY, vehicle INTEGER, action TEXT, by TEXT, note TEXT,"
+    " time_ns INTEGER, former_since_tick INTEGER)",
+    # Events that a receiver refused. Those marked `again` are to be sent once more.
+    "CREATE TABLE parked (receiver TEXT, number INTEGER, error TEXT, again INTEGER, PRIMARY KEY (receiver, number))",
+)
 
 
 def connect(folder: Path, *, create: bool = False, patience_s: float = 30.0) -> Rows:
@@ -65,7 +111,7 @@ def connect(folder: Path, *, create: bool = False, patience_s: float = 30.0) -> 
             raise unusable_folder(folder, error) from None
     elif not path.is_file():
         raise InputError(f"{path}: there is no history; pass the daemon's --config, or set history.path")
-    rows = open_database(path, PURPOSE, b"bhis", (_PASSES, _FLEET))
+    rows = open_database(path, PURPOSE, b"bhis", (_PASSES, _FLEET, _TICKS + _UNDOING))
     with usable_for(path, PURPOSE):
         rows.executescript(
             f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = {round(1000 * patience_s)};"

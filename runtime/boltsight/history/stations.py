@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from boltsight.files import replacing
 from boltsight.history.schema import Rows, as_text
 
 # A daemon that has been gone for so long was retired.
@@ -15,9 +16,8 @@ _FORGOTTEN_NS = 7 * 24 * 3600 * 10**9
 
 def post_status(folder: Path, station: str, status: Mapping[str, Any]) -> None:
     """In a file that is never synced, as a row would wear the disk every second."""
-    partial = folder / f"{station}.partial"
-    partial.write_text(json.dumps(status))
-    partial.replace(folder / f"{station}.status")
+    with replacing(folder / f"{station}.status", synced=False) as partial:
+        partial.write_text(json.dumps(status))
 
 
 def statuses(folder: Path) -> dict[str, dict[str, Any]]:

@@ -9,7 +9,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -20,7 +20,9 @@ from pydantic import TypeAdapter
 from boltsight.database import usable_for, writing
 from boltsight.errors import InputError
 from boltsight.history import snapshots
-from boltsight.history.recording import record, save_summary
+from boltsight.history.clock import next_tick
+from boltsight.history.recording import record, restate, save_summary
+from boltsight.history.reserve import Reserve
 from boltsight.history.schema import FILE, PURPOSE, as_text, connect, unusable_folder
 from boltsight.inspection import Snapshot
 from boltsight.result import Finding, published
@@ -32,11 +34,16 @@ SummaryKey = tuple[str, int, int]
 Record = TypeVar("Record")
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-_SAVE_PASS = "REPLACE INTO passes VALUES (:key, :station, :until, :state)"
-_SAVE_FINDING = "INSERT INTO findings VALUES (:pass, :part, :id, :json) ON CONFLICT DO UPDATE SET finding = :json"
+_SAVE_PASS = (
+    "INSERT INTO passes VALUES (:key, :station, :until, :state, NULL)"
+    " ON CONFLICT (key) DO UPDATE SET carried_on_until_ns = :until, state = :state"
+)
+_SAVE_FINDING = (
+    "INSERT INTO findings VALUES (:pass, :part, :id, :json) ON CONFLICT (pass, part, id) DO UPDATE SET finding = :json"
+)
 _SAVE_SENDER = "REPLACE INTO senders VALUES (:station, :key, :state)"
 _MARK_UNSENT = "REPLACE INTO unsent VALUES (:station, :pass, :part, :revision)"
-_MARK_SENT = "DELETE FROM unsent WHERE (pass, part, revision) = (:pass, :part, :revision)"
+_MARK_SENT = "DELETE FROM unsent WHERE (pass, part) = (:pass, :part) AND revision <= :revision"
 # A pass that can no longer be carried on is still needed while a gap in its sender's numbers could count against it.
 _OVER = (
     "SELECT key FROM passes WHERE station = :station AND carried_on_until_ns < :now AND key NOT IN"
@@ -44,9 +51,12 @@ _OVER = (
 )
 _FORGET = (f"DELETE FROM findings WHERE pass IN ({_OVER})", f"DELETE FROM passes WHERE key IN ({_OVER})")
 
-# Another writer is waited for this long. After a failure, the disk is left alone for a while.
-_BUSY_S, _RETRY_S = 2.0, 1.0
+# Another writer is waited for this long. Several such waits must fit into the time that a summary waits to be stored.
+_BUSY_S = 1.0
+# After a failure, the disk is left alone for this long.
+_RETRY_S = 1.0
 _MOST_WAITING_SUMMARIES, _MOST_WAITING_SNAPSHOTS = 1000, 4000
+_NOT_WORKED_IN = "the history could not work it into its vehicle's past, so it raised no alarm"
 
 
 def summary_key(summary: PassSummary) -> SummaryKey:
@@ -63,32 +73,53 @@ class History:
         self.unwritten = 0
         #: The tracebacks of passes that were stored without their alarms, by a fault in this program or in the file.
         self.crashes: list[str] = []
+        #: Summaries that were given up, as too many were waiting.
+        self.shed: list[PassSummary] = []
+        #: Waiting summaries whose passes are in the reserve, where the next start finds them.
+        self.in_reserve: set[PassSummary] = set()
         with ExitStack() as opened:
             self.rows = opened.enter_context(closing(connect(folder, create=True, patience_s=_BUSY_S)))
             try:
                 self.station, lock = _claim(folder, name)
+                opened.enter_context(lock)
+                self._reserve = opened.enter_context(closing(Reserve(folder / f"{self.station}.reserve")))
             except OSError as error:
                 raise unusable_folder(folder, error) from None
-            opened.enter_context(lock)
             self._opened = opened.pop_all()
         # In the order of writing: by statement, and by what a row stands for, so that a newer one replaces it.
         statements = _SAVE_PASS, _SAVE_FINDING, _SAVE_SENDER, _MARK_UNSENT, _MARK_SENT
         self._waiting: dict[str, dict[object, dict[str, Any]]] = {statement: {} for statement in statements}
         self._snapshots: list[Mapping[tuple[str, int], Sequence[Snapshot]]] = []
         self._summaries: list[PassSummary] = []
+        self._restated: list[PassSummary] = []
+        self._offered: set[PassSummary] = set()
         self._retry_at = 0.0
+        for entry in self._reserve.left:
+            self._waiting[_SAVE_PASS][entry["pass"]["key"]] = entry["pass"]
+            self._waiting[_SAVE_FINDING] |= {(row["pass"], row["part"], row["id"]): row for row in entry["findings"]}
 
     def progress(self) -> Progress:
-        """Where this station had come to."""
+        """Where this station had come to, with what it had to leave in the reserve."""
         with usable_for(self.path, PURPOSE):
-            self._forget()
-            passes = [self._parsed(PassState, state) for (state,) in self._own("SELECT state FROM passes")]
+            if not self._reserve.left:
+                with suppress(sqlite3.OperationalError):  # a full disk must not keep it from starting
+                    self._forget()
+            states = dict(self._own("SELECT key, state FROM passes", "tick"))
+            query = "SELECT pass, part, id, finding FROM findings JOIN passes ON pass = key"
+            stored = {tuple(place): finding for *place, finding in self._own(query, "findings.rowid")}
             senders = [self._parsed(SenderState, state) for (state,) in self._own("SELECT state FROM senders")]
-            findings = defaultdict[tuple[str, int], list[Finding]](list)
-            query = "SELECT pass, part, finding FROM findings JOIN passes ON pass = key"
-            for key, part, finding in self._own(query, "findings.rowid"):
-                findings[key, part].append(self._parsed(Finding, finding))
-            return Progress(passes, findings, senders)
+            states |= {row["key"]: row["state"] for row in self._waiting[_SAVE_PASS].values()}
+            stored |= {
+                (row["pass"], row["part"], row["id"]): row["json"] for row in self._waiting[_SAVE_FINDING].values()
+            }
+            passes = [self._parsed(PassState, state) for state in states.values()]
+            for state in passes:  # revisions may have followed that the station knew nothing of
+                query = "SELECT max(?, coalesce(max(revision), 0)) FROM summaries WHERE pass = ?"
+                (state.revision,) = self.rows.execute(query, (state.revision, state.key)).fetchone()
+        findings = defaultdict[tuple[str, int], list[Finding]](list)
+        for (key, part, _), finding in stored.items():
+            findings[key, part].append(self._parsed(Finding, finding))
+        return Progress(passes, findings, senders)
 
     def unsent(self) -> list[tuple[SummaryKey, dict[str, Any]]]:
         """The summaries that were stored, and never left the process."""
@@ -116,6 +147,11 @@ class History:
         self._waiting[_MARK_UNSENT][summary_key(summary)] = _named(summary_key(summary))
         self._summaries.append(summary)
 
+    def note_restated(self, summary: PassSummary) -> None:
+        """One that was stored, under a higher revision."""
+        self._waiting[_MARK_UNSENT][summary_key(summary)] = _named(summary_key(summary))
+        self._restated.append(summary)
+
     def note_sent(self, keys: Iterable[SummaryKey]) -> None:
         self._waiting[_MARK_SENT].update({key: _named(key) for key in keys})
 
@@ -124,28 +160,58 @@ class History:
 
         A failure is not raised, as the results have to go out regardless.
         """
-        if not (any(self._waiting.values()) or self._snapshots) or time.monotonic() < self._retry_at:
+        if not (any(self._waiting.values()) or self._snapshots):
             return {}
-        try:
-            with writing(self.rows):
-                for statement, rows in self._waiting.items():
-                    self.rows.executemany(statement, (row | {"station": self.station} for row in rows.values()))
-                snapshots.save_all(self.rows, self._snapshots)
-                stored = {summary: self._recorded(summary) for summary in self._summaries}
-                if stored:
-                    self._forget()
-        except sqlite3.Error as error:
-            self.error, self.unwritten, self._retry_at = str(error), self.unwritten + 1, time.monotonic() + _RETRY_S
-            self._shed()
-            return {}
-        self.error, self._waiting = None, {statement: {} for statement in self._waiting}
-        self._snapshots, self._summaries = [], []
-        return stored
+        if time.monotonic() >= self._retry_at:
+            try:
+                return self._write()
+            except sqlite3.Error as error:
+                self.error, self._retry_at = str(error), time.monotonic() + _RETRY_S
+                self.unwritten += 1
+        self._put_in_reserve()
+        self._shed()
+        return {}
 
     def close(self) -> None:
         self._retry_at = 0.0
         self.write()
         self._opened.close()
+
+    def _write(self) -> dict[PassSummary, PassSummary]:
+        with writing(self.rows):
+            for statement, rows in self._waiting.items():
+                self.rows.executemany(statement, (row | {"station": self.station} for row in rows.values()))
+            self._give_ticks()
+            snapshots.save_all(self.rows, self._snapshots)
+            for summary in self._restated:
+                restate(self.rows, summary, self.station)
+            stored = {summary: self._recorded(summary) for summary in self._summaries}
+            if stored:
+                self._forget()
+        self._reserve.clear()
+        self.error, self._waiting = None, {statement: {} for statement in self._waiting}
+        self._snapshots, self._summaries, self._restated = [], [], []
+        self.in_reserve, self._offered = set(), set()
+        return stored
+
+    def _give_ticks(self) -> None:
+        """To the passes that are new, in the order in which they began."""
+        for (key,) in self.rows.execute("SELECT key FROM passes WHERE tick IS NULL ORDER BY rowid").fetchall():
+            self.rows.execute("UPDATE passes SET tick = ? WHERE key = ?", (next_tick(self.rows), key))
+
+    def _put_in_reserve(self) -> None:
+        """Each pass that has ended goes there as one whose summaries are still to be made."""
+        new = [summary for summary in self._summaries if summary not in self._offered]
+        self._offered.update(new)
+        for key in dict.fromkeys(summary.key[0] for summary in new):
+            if not (row := self._waiting[_SAVE_PASS].get(key)):
+                continue
+            own = [summary for summary in self._summaries if summary.key[0] == key]
+            state = json.loads(row["state"]) | {"unstored": True, "revision": max(each.revision for each in own)}
+            findings = [each for each in self._waiting[_SAVE_FINDING].values() if each["pass"] == key]
+            entry = {"pass": {"key": key, "until": None, "state": json.dumps(state)}, "findings": findings}
+            if self._reserve.add(entry, is_urgent=any(each.outcome == "faults" for each in own)):
+                self.in_reserve.update(own)
 
     def _own(self, query: str, order: str = "rowid") -> sqlite3.Cursor:
         return self.rows.execute(f"{query} WHERE station = ? ORDER BY {order}", (self.station,))
@@ -171,14 +237,17 @@ class History:
             self.rows.execute("ROLLBACK TO visit")
             self.crashes.append(traceback.format_exc())
             self.unwritten += 1
-            save_summary(self.rows, summary, self.station)
+            save_summary(self.rows, summary := replace(summary, error=_NOT_WORKED_IN), self.station)
             return summary
 
     def _shed(self) -> None:
-        """While the disk stays full, memory must not fill too. The oldest passes go, and the sound ones first."""
-        excess = sorted(self._summaries, key=lambda summary: not summary.sound)[:-_MOST_WAITING_SUMMARIES]
+        """While the disk stays full, memory must not fill too. The oldest passes go, and those with faults last."""
+        excess = sorted(self._summaries, key=lambda summary: summary.outcome == "faults")[:-_MOST_WAITING_SUMMARIES]
         if gone := {summary.key[0] for summary in excess}:
+            self.shed += [summary for summary in self._summaries if summary.key[0] in gone]
             self._summaries = [summary for summary in self._summaries if summary.key[0] not in gone]
+            self._offered.intersection_update(self._summaries)
+            self.in_reserve.intersection_update(self._summaries)
             for statement, rows in self._waiting.items():
                 kept = {key: row for key, row in rows.items() if row.get("pass", row.get("key")) not in gone}
                 self._waiting[statement] = kept

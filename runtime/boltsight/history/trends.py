@@ -1,6 +1,6 @@
 """A vehicle's readings over its passes, and what only their course shows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -36,24 +36,42 @@ _CREEP = _Creep()
 
 
 def readings_of(seats: np.ndarray, findings: Sequence[Finding]) -> np.ndarray:
-    """Without their totals."""
     readings = np.zeros(len(seats), READING)
     readings["seat"], readings["verdict"] = seats, [VERDICTS.index(each.verdict) for each in findings]
-    measured = [(f.turn_deg, None, f.lift_mm, f.sigma.turn_deg, f.sigma.lift_mm) for f in findings]
+    measured = [(f.turn_deg, f.total_turn_deg, f.lift_mm, f.sigma.turn_deg, f.sigma.lift_mm) for f in findings]
     for name, column in zip((READING.names or ())[2:], np.array(measured, float).reshape(-1, 5).T, strict=True):
         readings[name] = column
     return readings
 
 
-def lined_up(visits: Sequence[tuple[int, bytes]], seats: np.ndarray, since_ns: np.ndarray) -> np.ndarray:
-    """(visits, seats), from each visit's start and stored readings. Those before a seat's `since_ns` are blank."""
-    table = np.full((len(visits), len(seats)), _NOT_READ)
-    for row, (start_ns, stored) in zip(table, visits, strict=True):
+def stored_readings(stored: object) -> np.ndarray:
+    """There are none in a row that is damaged, which must not keep its vehicle's later passes from raising alarms."""
+    if isinstance(stored, bytes) and not len(stored) % READING.itemsize:
         readings = np.frombuffer(stored, READING)
-        _, ours, theirs = np.intersect1d(seats, readings["seat"], assume_unique=True, return_indices=True)
-        row[ours] = readings[theirs]
-        row[start_ns < since_ns] = _NOT_READ
+        if (readings["verdict"] < len(VERDICTS)).all() and np.diff(np.sort(readings["seat"])).all():
+            return readings
+    return np.empty(0, READING)
+
+
+def lined_up(visits: Sequence[tuple[int, bytes]], seats: np.ndarray, since_ticks: np.ndarray) -> np.ndarray:
+    """(visits, seats), from each visit's tick and stored readings. Those before a seat's own tick are blank."""
+    table = np.full((len(visits), len(seats)), _NOT_READ)
+    for row, (tick, stored) in zip(table, visits, strict=True):
+        row[:] = _at_seats(stored_readings(stored), seats)
+        row[tick < since_ticks] = _NOT_READ
     return table
+
+
+def row_of(findings: Mapping[int, Finding], seats: np.ndarray) -> np.ndarray:
+    """(1, seats), from the findings of some of them."""
+    return _at_seats(readings_of(np.array(list(findings)), list(findings.values())), seats)[None]
+
+
+def _at_seats(readings: np.ndarray, seats: np.ndarray) -> np.ndarray:
+    row = np.full(len(seats), _NOT_READ)
+    _, ours, theirs = np.intersect1d(seats, readings["seat"], assume_unique=True, return_indices=True)
+    row[ours] = readings[theirs]
+    return row
 
 
 def total_turns(earlier: np.ndarray, now: np.ndarray, flats_deg: np.ndarray) -> np.ndarray:
@@ -61,7 +79,6 @@ def total_turns(earlier: np.ndarray, now: np.ndarray, flats_deg: np.ndarray) -> 
 
     A reading beyond half a flat was told by marks or by the lift. Those know better, as does a lift that has gone.
     """
-    earlier = np.concatenate([np.full((1, len(now)), _NOT_READ), earlier])
     latest = (np.isfinite(earlier["total_turn_deg"]) * np.arange(len(earlier))[:, None]).argmax(axis=0)
     last, turns = earlier[latest, np.arange(len(now))], now["turn_deg"]
     had_lifted = abs(last["lift_mm"]) > _CREEP.significant * last["lift_sigma"]

@@ -3,13 +3,14 @@
 from boltsight.inspection.inspector import Inspector, inspect
 from boltsight.inspection.making import load_reference, make_reference
 from boltsight.inspection.merging import Merger, Verdicts
-from boltsight.inspection.observations import Inspection, Observation, Snapshot
+from boltsight.inspection.observations import Inspection, Observation, Seen, Snapshot
 
 __all__ = [
     "Inspection",
     "Inspector",
     "Merger",
     "Observation",
+    "Seen",
     "Snapshot",
     "Verdicts",
     "inspect",

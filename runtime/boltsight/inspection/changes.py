@@ -8,6 +8,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.bolts.pose import Pose
+from boltsight.inspection.boxes import packed_cells
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.strips import CELL_MM
 from boltsight.reference import Reference
@@ -51,6 +52,8 @@ class Difference:
     is_added: bool
     #: False where it is so low that it counts only if it is a fastener.
     is_high: bool
+    #: False where the scan may only lie a little out of place there.
+    is_certain: bool = True
 
     @property
     def bounds(self) -> np.ndarray:
@@ -67,6 +70,7 @@ class Difference:
             (x, y, z),
             label,
             reference.stretch_at(middle),
+            cells=packed_cells(self.outer),
         )
 
 
@@ -86,29 +90,10 @@ def differences(placed: PlacedScan, reference: Reference) -> Iterator[Difference
             cluster = own[labels == label]
             is_high = np.count_nonzero(sign * excess[tuple(cluster.T)] > _RULES.change_mm) >= _RULES.change_cells
             is_wide = np.linalg.eigvalsh(np.cov(cluster.T, bias=True))[0] > _RULES.least_spread**2
-            if is_wide and (is_high or sign > 0) and not (placed.halts and _has_slipped(cluster, placed)):
+            if is_wide and (is_high or sign > 0):
                 found = _difference(cluster, placed, sign > 0, bool(is_high))
-                if placed.has_the_say(found.outer.mean(axis=0)) and _is_real(found, placed, reference):
-                    yield found
-
-
-def merged(changes: Sequence[Change], new: Change) -> list[Change]:
-    """With one more, which becomes one with those of its kind that its box meets."""
-    kept, low, high = [], *_corners(new)
-    for other in changes:
-        start, end = _corners(other)
-        if other.change == new.change and (start <= high).all() and (low <= end).all():
-            low, high = np.minimum(low, start), np.maximum(high, end)
-            new = replace(other, label=new.label) if other.label == "unknown" else other
-        else:
-            kept.append(other)
-    center, extent = (tuple(each.round(6).tolist()) for each in ((low + high) / 2, high - low))
-    return [*kept, replace(new, center=center, extent=extent)]
-
-
-def _corners(change: Change) -> tuple[np.ndarray, np.ndarray]:
-    half = np.divide(change.extent, 2)
-    return change.center - half, change.center + half
+                if placed.has_the_say(found.outer.mean(axis=0)) and _is_real(found, cluster, placed, reference):
+                    yield replace(found, is_certain=_lies_right(found, cluster, placed))
 
 
 def _at_a_head(cells: np.ndarray, placed: PlacedScan, heads: Sequence[MeasuredHead]) -> np.ndarray:
@@ -130,6 +115,13 @@ def _difference(cluster: np.ndarray, placed: PlacedScan, is_added: bool, is_high
     return Difference(outer, inner, is_added, is_high)
 
 
+def _lies_right(found: Difference, cluster: np.ndarray, placed: PlacedScan) -> bool:
+    around = pose_about(found, placed)
+    if placed.sideways_sigma(around) > CELL_MM or (placed.halts and _has_slipped(cluster, placed)):
+        return False
+    return found.is_added or placed.vouches_for(around)
+
+
 def _has_slipped(cluster: np.ndarray, placed: PlacedScan) -> bool:
     """Whether what it shows was stored a few rows on, and what was stored there shows as many rows back."""
     overlay, (rows, columns) = placed.overlay, cluster.T
@@ -142,18 +134,24 @@ def _has_slipped(cluster: np.ndarray, placed: PlacedScan) -> bool:
     return bool((1 - differs.mean(axis=1)).max() > _RULES.slipped_share)
 
 
-def _is_real(found: Difference, placed: PlacedScan, reference: Reference) -> bool:
+def _is_real(found: Difference, cluster: np.ndarray, placed: PlacedScan, reference: Reference) -> bool:
     """A thing that has come hides what was under it; and what one that has gone lays bare was hidden before."""
-    if placed.sideways_sigma(around := pose_about(found, placed)) > CELL_MM:
-        return False
-    if not (found.is_added or placed.vouches_for(around)):
-        return False
     if found.is_added:
+        around = pose_about(found, placed)
         now = placed.about(around, around.radius, around.radius) + around.center
         surface = PartSurface(now.astype(np.float32))
     else:
         surface = reference.surface.about(found.inner, CELL_MM)
-    return bool(surface.reaches(found.inner, 0.6 * CELL_MM).mean() < _RULES.seen_share)
+    # The cells of its rim are only partly covered, and make up half of a small thing.
+    is_inside = _is_inside(cluster)
+    hidden = found.inner[is_inside] if is_inside.any() else found.inner
+    return bool(surface.reaches(hidden, 0.6 * CELL_MM).mean() < _RULES.seen_share)
+
+
+def _is_inside(cluster: np.ndarray) -> np.ndarray:
+    """Which of (N, 2) cells have all four neighbours among them."""
+    places = cluster @ (1, 1j)
+    return np.asarray(np.isin(places[:, None] + (1, -1, 1j, -1j), places).all(axis=1))
 
 
 def pose_about(found: Difference, placed: PlacedScan) -> Pose:

@@ -116,7 +116,7 @@ class Inspector:
             snapshots += inspection.snapshots
         state = {name: getattr(followed, name) for name in ("placed", "adrift", "undecided", "whole")}
         state |= {"scans": scans, "snapshots": snapshots}
-        return Inspection(merger.observations, merger.changes, reference=self.reference, **state)
+        return Inspection(merger.observations, merger.changes, merger.covered, reference=self.reference, **state)
 
     def _look(self, placed: PlacedScan) -> Inspection:
         inspection = look(self.pipeline, self.reference, placed)

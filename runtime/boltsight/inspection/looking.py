@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from boltsight.bolts.pose import Pose
-from boltsight.fasteners import KINDS, SIZES, nearest_size
 from boltsight.frame import Frame
 from boltsight.inspection.changes import Difference, differences, pose_about
 from boltsight.inspection.comparing import PATCH_REACH, Comparison, Reading, compare
 from boltsight.inspection.comparing.template import some
+from boltsight.inspection.coverage import Covered, grid_of
 from boltsight.inspection.observations import Inspection, Observation, Snapshot
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.strips import CELL_MM
@@ -49,21 +49,28 @@ def look(pipeline: Pipeline, reference: Reference, placed: PlacedScan) -> Inspec
     heads = [head for head in placed.within(reference.seats, margin_mm) if placed.has_the_say(head.center)]
     seen = parallel_map(lambda head: _observe(reference, placed, reference.by_head[head]), heads)
     observations, changes, snapshots = [each for each in seen if each], list[Change](), list[Snapshot]()
+    evidence = sum(angle_evidence(each.finding, each.in_reference) for each in observations)
+    if placed.halts and evidence < _ASTRAY:
+        observations = [_astray(each, reference) for each in observations]
+        return Inspection(observations, reference=reference, evidence=evidence)
+    if placed.halts:
+        observations = [_astray(each, reference) if _has_only_turned(each) else each for each in observations]
+    grid, unsettled = grid_of(reference), 0
     for difference in differences(placed, reference):
-        if difference.is_added and (head := _fastener_in(difference, pipeline, placed)):
-            observations += [_unexpected(head, reference, placed)] * _is_new(head, reference)
-        elif difference.is_high:
+        is_certain = difference.is_certain and (evidence > 0 or not placed.halts)
+        head = _fastener_in(difference, pipeline, placed) if difference.is_added else None
+        if not (_is_new(head, reference) if head else difference.is_high):
+            continue
+        if not is_certain:
+            unsettled |= grid.bits_of(difference.outer)
+        elif head:
+            observations.append(_unexpected(head, reference, placed))
+        else:
             upright = np.concatenate([difference.outer, difference.inner]) @ pose_about(difference, placed).basis.T
             changes.append(difference.change(reference, pipeline.name(upright)))
             snapshots.append(_snapshot(difference, changes[-1], reference, placed))
-    evidence = sum(angle_evidence(each.finding, each.in_reference) for each in observations)
-    if placed.halts and evidence < _ASTRAY:
-        observations = [_astray(each, reference) for each in observations if each.finding.id]
-    elif placed.halts:
-        observations = [_astray(each, reference) if _has_only_turned(each) else each for each in observations]
-    if placed.halts and evidence <= 0:
-        changes = []
-    return Inspection(observations, changes, reference=reference, evidence=evidence, snapshots=snapshots)
+    covered = Covered(grid.bits_of(placed.compared()) & ~unsettled, unsettled)
+    return Inspection(observations, changes, covered, reference=reference, evidence=evidence, snapshots=snapshots)
 
 
 def glance(reference: Reference, placed: PlacedScan) -> float:
@@ -83,7 +90,7 @@ def _astray(seen: Observation, reference: Reference) -> Observation:
 
 def _has_only_turned(seen: Observation) -> bool:
     """A loose bolt also rises on its thread. Its equal, seen in its place, does not."""
-    found, thread = seen.finding, _thread_pitch(seen.in_reference)
+    found, thread = seen.finding, seen.in_reference.thread_pitch
     if found.verdict != "loose" or found.turn_deg is None or found.lift_mm is None or thread is None:
         return False
     return abs(found.lift_mm) < _LEAST_LIFT_SHARE * thread * abs(found.turn_deg) / 360
@@ -112,7 +119,8 @@ def _observe(reference: Reference, placed: PlacedScan, bolt: Expected) -> Observ
     if not (bolt.borrowed and comparison.state in ("there", "obscured")) or judgement is _UNPLACED:
         return seen
     if comparison.state == "there" and judgement is not _DISTORTED:
-        return replace(seen, finding=NEW.finding(bolt.id, head, reference), is_new=True, against_type=finding)
+        new = NEW.finding(bolt.id, head, reference)
+        return replace(seen, finding=new, is_new=True, against_type=finding, lock=comparison.lock)
     # The fit to a head that is unlike it has only bent its points.
     return replace(seen, patch=points, is_new=True)
 
@@ -136,16 +144,10 @@ def _judge(bolt: Expected, found: Comparison, placed: PlacedScan) -> Judgement:
     if (lift := lifts.over_seat) and placed.alignment:
         hidden = _HIDDEN_STRETCH * placed.alignment.transform.stretch * head.depth
         lifts = replace(lifts, over_seat=Reading(lift.value, float(np.hypot(lift.sigma, hidden))))
-    judgement = judge(turn, lifts, _thread_pitch(head), bolt.limits, head.symmetry, found.flats, found.lock)
+    judgement = judge(turn, lifts, head.thread_pitch, bolt.limits, head.symmetry, found.flats, found.lock)
     most = _MOST_STRETCH if judgement.verdict == "ok" and not bolt.borrowed else _MOST_STRETCH_TO_ALARM
     has_risen = not bolt.borrowed and judgement.lift and judgement.lift.value > _PLAIN_LIFT * bolt.limits.lift_mm
     return _DISTORTED if placed.alignment is None and abs(found.stretch) > most and not has_risen else judgement
-
-
-def _thread_pitch(head: MeasuredHead) -> float | None:
-    if head.size:
-        return SIZES[head.size].thread_pitch
-    return nearest_size(head.kind, head.width).thread_pitch if head.kind and head.kind in KINDS else None
 
 
 def _fastener_in(difference: Difference, pipeline: Pipeline, placed: PlacedScan) -> MeasuredHead | None:

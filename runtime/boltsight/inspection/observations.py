@@ -9,6 +9,8 @@ from typing import Self
 import numpy as np
 
 from boltsight.frame import MM_PER_UNIT, NO_POINTS
+from boltsight.inspection.comparing import Lock
+from boltsight.inspection.coverage import Covered
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.verdicts import doubted, specimen_doubts, unseen
 from boltsight.reference import Reference
@@ -18,9 +20,6 @@ from boltsight.reference.transform import rotation_by
 from boltsight.result import Change, Finding
 
 BASELINE = "baseline"
-
-# Where looks differ about a bolt: any that saw it counts for more than one that did not, and then the worst counts.
-_WEIGHT = {"unseen": 0, "ok": 1, "unlocked": 2, "loose": 3, "missing": 4, "unexpected": 4}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +38,7 @@ class Observation:
     #: Whether the head is borrowed from the type, and something is there; and how that differs, if it is like it.
     is_new: bool = False
     against_type: Finding | None = None
-
-    @property
-    def weight(self) -> tuple[float, int]:
-        """About a halt, a look may lie a little out, which can raise an alarm but cannot make a bolt `ok`."""
-        weight = _WEIGHT[self.finding.verdict]
-        return weight / 10 if self.at_a_halt and weight > _WEIGHT["ok"] else weight, self.points
+    lock: Lock | None = None
 
     @property
     def as_it_is(self) -> MeasuredHead | None:
@@ -79,6 +73,7 @@ class Seen:
 
     observations: Sequence[Observation] = ()
     changes: Sequence[Change] = ()
+    covered: Covered = field(default_factory=Covered)
 
     @cached_property
     def _doubts(self) -> tuple[Sequence[bool], str | None]:

@@ -66,17 +66,24 @@ class Overlay:
         columns, rows = np.clip(places[:, :2] // _RULES.block, 0, np.array(self._springs.shape[::-1]) - 1).astype(int).T
         return np.nan_to_num(self._springs[rows, columns])
 
-    def agrees_about(self, row: float) -> bool:
-        return self._agrees(row - _RULES.rows_about, row + _RULES.rows_about)
+    def agrees_about(self, rows: np.ndarray) -> np.ndarray:
+        return self._agrees(rows - _RULES.rows_about, rows + _RULES.rows_about)
 
     def agrees_around(self, first: float, last: float) -> bool:
         """Both before and after some rows. A halt that was missed shows bare metal where there is none."""
         reach = 2 * _RULES.rows_about
-        return self._agrees(first - reach, first) and self._agrees(last, last + reach)
+        return bool(self._agrees(np.array([first - reach, last]), np.array([first, last + reach])).all())
 
-    def _agrees(self, first: float, last: float) -> bool:
-        agreed, own, theirs = self._products[:, max(0, int(first)) : max(0, int(last))].sum(axis=(1, 2))
-        return bool(max(own, theirs) < _RULES.least_detail or agreed > _RULES.least_correlation * np.sqrt(own * theirs))
+    def _agrees(self, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
+        firsts, lasts = np.clip([firsts, lasts], 0, len(self.heights)).astype(int)
+        agreed, own, theirs = self._sums_up_to[:, lasts] - self._sums_up_to[:, firsts]
+        is_plain = np.maximum(own, theirs) < _RULES.least_detail
+        return np.asarray(is_plain | (agreed > _RULES.least_correlation * np.sqrt(own * theirs)))
+
+    @cached_property
+    def _sums_up_to(self) -> np.ndarray:
+        """(3, rows + 1): the products of the twists, summed over all earlier rows."""
+        return np.pad(self._products.sum(axis=2, dtype=np.float64).cumsum(axis=1), ((0, 0), (1, 0)))
 
     @cached_property
     def excess(self) -> np.ndarray:

@@ -131,6 +131,15 @@ class PlacedScan:
         y, reach = self.to_cells(pose.center)[1], pose.radius / CELL_MM + 2
         return not self.may_slip or self.overlay.agrees_around(y - reach, y + reach)
 
+    def compared(self) -> np.ndarray:
+        """(N, 3): the reference's surface, in its mm, where this has the say, lies right, and has returns."""
+        overlay, middles = self.overlay, np.arange(len(self.overlay.heights)) + 0.5
+        counts = (self.own[0] <= middles) & (middles < self.own[1])
+        if self.may_slip:
+            counts &= overlay.agrees_about(middles)
+        rows, columns = np.nonzero(np.isfinite(overlay.heights - overlay.stored) & counts[:, None])
+        return self.to_cells.inverse(np.column_stack([columns + 0.5, rows + 0.5, overlay.stored[rows, columns]]))
+
     def turn_sigma(self, axis: np.ndarray) -> float:
         """In degrees: how well the part's own turn about an axis is known."""
         return self.alignment.turn_sigma(axis) if self.alignment else _FOLLOWED_YAW_SIGMA

@@ -9,6 +9,7 @@ from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
 from boltsight.inspection import site_search
 from boltsight.inspection.comparing import KEPT_TEMPLATES, compare
+from boltsight.inspection.coverage import grid_of
 from boltsight.inspection.drafting import with_patch
 from boltsight.inspection.inspector import inspect, strips_of
 from boltsight.inspection.searched import Poses
@@ -25,7 +26,7 @@ def rehearse(pipeline: Pipeline, references: Iterable[Reference], poses: Poses) 
     """It also builds these references' indices, and their strips for each scanner."""
     site_search.warm_up()
     for reference in references:
-        _ = reference.landmarks, reference.seats, reference.by_id
+        _ = reference.landmarks, reference.seats, reference.by_id, grid_of(reference)
         for pose in [None, *poses.values()] if reference.is_long else ():
             _ = [strip.detail for strip in strips_of(reference, declared_pose({"pose": pose})[:3, :3])]
         for bolt in reference.bolts if len(reference.bolts) < KEPT_TEMPLATES else ():

@@ -1,7 +1,7 @@
 """From measurements to a verdict. Nothing is `ok` unless a change was ruled out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,11 +25,21 @@ class _Rules:
     #: A lift is that of whole flats where it is within so many standard deviations of it, and this share more.
     flat_sigmas: float = 2.0
     flat_slack: float = 0.04
-    #: It might be, on a finer thread, from this share of one flat's lift and so many standard deviations.
-    flat_share: float = 0.7
-    might_sigmas: float = 3.0
+    #: From this share of one flat's lift on, a turn by a flat fits better than none. It is under half, as the thread
+    #: may be a fine one.
+    flat_share: float = 0.4
+    #: The margin against a turn by a flat, and against a turn that the lift points to.
+    strict_sigmas: float = 3.0
+    #: The lift helps to rule out a turn only where that reads under this share of its limit, as a head can spin
+    #: without lifting.
+    helped_share: float = 0.8
     #: A turn that is less sure than this is helped by the lift.
     rough_turn_deg: float = 1.2
+    #: Two looks disagree from so many standard deviations on. It is few, as the cost is only an `unseen`.
+    conflict_sigmas: float = 2.0
+    #: Smaller differences than these are no sign of a fault, however sure.
+    conflict_deg: float = 4.0
+    conflict_mm: float = 0.08
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,9 @@ class Judgement:
         return Finding(name, center, self.verdict, *values, self.reason, self.cause, sigma, stretch=stretch)
 
 
+LOCK_GONE = Judgement("unlocked", "its locking wire or split pin is gone")
+
+
 def unseen(cause: Cause, reason: str) -> Judgement:
     return Judgement("unseen", reason, cause=cause)
 
@@ -76,50 +89,93 @@ def judge(
     flats: int | None = None,
     lock: Lock | None = None,
 ) -> Judgement:
-    """The verdict on a bolt that is there. `turn` is within a flat, and `flats` is what its marks add, if they tell."""
-    lift, told_by, doubts = lifts.over_seat or lifts.over_stud, "", []
+    """The verdict on a bolt that is there. `turn` is within a flat, and `flats` is what its marks add, if they tell.
+
+    Only `_doubts` stands between it and `ok`, and a larger sigma removes none of those.
+    """
+    lift = lifts.over_seat or lifts.over_stud
     # Whoever raises the limit on the lift has said that such a lift is harmless.
     thread = thread_pitch if limits.lift_mm <= Limits().lift_mm else None
-    if turn and flats and lift and thread and not _has_turned(turn) and abs(lift.value) < thread / symmetry / 2:
-        doubts.append("its marks seem to stand at another flat, though it has not lifted")
-    elif turn and flats is not None:
-        whole = _by_marks(turn, lift, thread, 360 / symmetry * flats)
-        turn, told_by = whole, " by its marks" * (whole != turn)
-    elif turn and lift and thread:
-        whole = _by_lift(turn, lift, thread, 360 / symmetry)
-        turn, told_by = whole, f" by its lift of {lift.value:+.2f} mm" * (whole != turn)
-        if (
-            limits.turn_deg != "off"
-            and limits.turn_deg < 360 / symmetry
-            and _might_be_a_flat(turn, lift, thread, symmetry)
-        ):
-            doubts.append(f"its lift, {_quoted(lift, ' mm')}, could be that of a turn by a whole flat")
-    if turn and lift and thread and turn.sigma > _RULES.rough_turn_deg:
-        both, they_agree = _with_its_lift(turn, lift, thread)
-        if they_agree:
-            turn, told_by = both, told_by or " by its shape and its lift"
-        elif limits.turn_deg != "off" and min(both.value - limits.turn_deg, turn.value - turn.sigma) > 0:
-            doubts.append(f"its turn and its lift, {_quoted(lift, ' mm')}, both point to a turn beyond the limit")
-    if changes := _changes(turn, told_by, lifts, limits):
-        return Judgement("loose", "; ".join(changes), turn, lift)
+    doubts = list(_doubts(turn, lifts, thread, limits, symmetry, flats))
+    whole, told_by = _whole_turn(turn, lift, thread, symmetry, flats) if turn else (None, "")
+    if doubts and (changes := _changes(whole, told_by, lifts, limits)):
+        return Judgement("loose", "; ".join(changes), whole, lift)
     if lock == "gone":
-        return Judgement("unlocked", "its locking wire or split pin is gone", turn, lift)
-    checks = [("turn", turn, limits.turn_deg, "°"), ("lift", lift, limits.lift_mm, " mm")]
-    ruled_out = {"turn": _RULES.turn_ruled_out, "lift": _RULES.lift_ruled_out}
-    checks = [check for check in checks if check[2] != "off"]
-    for name, reading, limit, unit in checks:
-        if reading is None:
-            doubts.append(f"its {name} could not be measured")
-        elif not _rules_out(reading, float(limit), ruled_out[name]):
-            doubts.append(f"its {name}, {_quoted(reading, unit)}, is too uncertain for a limit of {limit:g}{unit}")
+        return replace(LOCK_GONE, turn=whole, lift=lift)
     if doubts:
-        return Judgement("unseen", f"it is there, but {' and '.join(doubts)}", turn, lift, "imprecise")
+        return Judgement("unseen", f"it is there, but {' and '.join(doubts)}", whole, lift, "imprecise")
     if lock == "hidden":
-        return Judgement(
-            "unseen", "it has not moved, but its locking wire or split pin is hidden", turn, lift, "hidden"
-        )
-    readings = (f"{name} {_quoted(reading, unit)}" for name, reading, _, unit in checks if reading)
-    return Judgement("ok", ", ".join(readings), turn, lift)
+        reason = "it has not moved, but its locking wire or split pin is hidden"
+        return Judgement("unseen", reason, whole, lift, "hidden")
+    assert lift
+    reason = f"lift {_quoted(lift, ' mm')}"
+    if whole and limits.turn_deg != "off":
+        reason = f"turn {_quoted(whole, '°')}, {reason}"
+    return Judgement("ok", reason, whole, lift)
+
+
+def _doubts(
+    turn: Reading | None, lifts: Lift, thread: float | None, limits: Limits, symmetry: int, flats: int | None
+) -> Iterator[str]:
+    """Each change that the readings do not rule out."""
+    lift = lifts.over_seat or lifts.over_stud
+    if limits.turn_deg != "off":
+        if turn is None:
+            yield "its turn could not be measured"
+        elif flats and abs(turn.value + flats * 360 / symmetry) > limits.turn_deg:
+            yield "its marks seem to stand at another flat"
+        elif not _rules_out_a_turn(turn, _as_a_turn(lift, thread) if lift and thread else None, limits.turn_deg):
+            yield f"its turn, {_quoted(turn, '°')}, is too uncertain for a limit of {limits.turn_deg:g}°"
+        elif lift and thread and _might_be_flats(turn, lift, thread, symmetry, limits.turn_deg, flats is not None):
+            yield f"its lift, {_quoted(lift, ' mm')}, could be that of a turn by a whole flat"
+    if lift is None:
+        yield "its lift could not be measured"
+    elif not _rules_out(lift, limits.lift_mm, _RULES.lift_ruled_out):
+        yield f"its lift, {_quoted(lift, ' mm')}, is too uncertain for a limit of {limits.lift_mm:g} mm"
+    elif lifts.over_stud and abs(lifts.over_stud.value) > limits.lift_mm:
+        yield f"it may have moved {_quoted(lifts.over_stud, ' mm')} along its stud"
+
+
+def _rules_out_a_turn(turn: Reading, by_lift: Reading | None, limit: float) -> bool:
+    if by_lift is None:
+        return _rules_out(turn, limit, _RULES.turn_ruled_out)
+    if abs(by_lift.value) > limit:
+        return _rules_out(turn, limit, _RULES.turn_ruled_out, _RULES.strict_sigmas)
+    # A weighted mean would lean away from whichever of the two gets noisier.
+    helped = Reading((turn.value + by_lift.value) / 2, math.hypot(turn.sigma, by_lift.sigma) / 2)
+    is_helped = abs(turn.value) <= _RULES.helped_share * limit and _rules_out(helped, limit, _RULES.turn_ruled_out)
+    return is_helped or _rules_out(turn, limit, _RULES.turn_ruled_out)
+
+
+def _might_be_flats(turn: Reading, lift: Reading, thread: float, symmetry: int, limit: float, has_marks: bool) -> bool:
+    """Whether its lift fits the fewest whole flats that pass the limit, or is too rough to tell where no marks do."""
+    one_flat, excess = thread / symmetry, abs(lift.value - thread * turn.value / 360)
+    harmless = one_flat * (limit * symmetry // 360)
+    if excess > harmless + _RULES.flat_share * one_flat:
+        return True
+    return not has_marks and excess + _RULES.strict_sigmas * lift.sigma > harmless + one_flat
+
+
+def _whole_turn(
+    turn: Reading, lift: Reading | None, thread: float | None, symmetry: int, flats: int | None
+) -> tuple[Reading, str]:
+    """The likeliest turn, with its whole flats, and the words for what told them."""
+    if flats and lift and thread and not _has_turned(turn) and abs(lift.value) < thread / symmetry / 2:
+        whole, told_by = turn, ""  # nothing bears out its marks
+    elif flats is not None:
+        whole, told_by = _by_marks(turn, lift, thread, 360 / symmetry * flats), " by its marks"
+    elif lift and thread:
+        whole, told_by = _by_lift(turn, lift, thread, 360 / symmetry), f" by its lift of {lift.value:+.2f} mm"
+    else:
+        return turn, ""
+    if whole == turn:
+        told_by = ""
+    # A small recess gives only a rough turn, and the lift another.
+    if lift and thread and whole.sigma > _RULES.rough_turn_deg:
+        by_lift = _as_a_turn(lift, thread)
+        if abs(whole.value - by_lift.value) <= _RULES.flat_sigmas * math.hypot(whole.sigma, by_lift.sigma):
+            return _mean(whole, by_lift), told_by or " by its shape and its lift"
+    return whole, told_by
 
 
 def _by_marks(turn: Reading, lift: Reading | None, thread: float | None, flats_deg: float) -> Reading:
@@ -142,17 +198,13 @@ def _by_lift(turn: Reading, lift: Reading, thread: float, period: float) -> Read
     return whole if has_turned or (flats and abs(lift.value - as_whole) < slack) else turn
 
 
-def _with_its_lift(turn: Reading, lift: Reading, thread: float) -> tuple[Reading, bool]:
-    """A small recess gives only a rough turn, and the lift another. Their weighted mean, and whether they agree."""
-    by_lift = Reading(360 * lift.value / thread, 360 * lift.sigma / thread)
-    weights = np.array([turn.sigma, by_lift.sigma]) ** -2
-    both = Reading(float(weights @ (turn.value, by_lift.value) / weights.sum()), float(weights.sum() ** -0.5))
-    return both, abs(turn.value - by_lift.value) <= _RULES.flat_sigmas * math.hypot(turn.sigma, by_lift.sigma)
+def _as_a_turn(lift: Reading, thread: float) -> Reading:
+    return Reading(360 * lift.value / thread, 360 * lift.sigma / thread)
 
 
-def _might_be_a_flat(turn: Reading, lift: Reading, thread: float, symmetry: int) -> bool:
-    excess = lift.value - thread * turn.value / 360
-    return excess > max(_RULES.flat_share * thread / symmetry, _RULES.might_sigmas * lift.sigma)
+def _mean(first: Reading, second: Reading) -> Reading:
+    weights = np.array([first.sigma, second.sigma]) ** -2
+    return Reading(float(weights @ (first.value, second.value) / weights.sum()), float(weights.sum() ** -0.5))
 
 
 def specimen_doubts(findings: Sequence[Finding]) -> tuple[list[bool], str | None]:
@@ -190,9 +242,27 @@ def angle_evidence(finding: Finding, head: MeasuredHead) -> float:
     return math.log((1 - _SPECIMENS.unturned) / (1 - chance) if _has_turned(turn) else _SPECIMENS.unturned / chance)
 
 
+def contradicts(finding: Finding, sound: Finding) -> bool:
+    """Whether a look speaks against another look's `ok`: by an alarm, or by a turn or lift that that one lacks."""
+    if finding.verdict != "unseen":
+        return finding.verdict != "ok"
+    return any(
+        abs(own.value) - abs(other.value) > max(floor, _RULES.conflict_sigmas * math.hypot(own.sigma, other.sigma))
+        for own, other, floor in (
+            (_turn_of(finding), _turn_of(sound), _RULES.conflict_deg),
+            (_lift_of(finding), _lift_of(sound), _RULES.conflict_mm),
+        )
+    )
+
+
+def significance(finding: Finding) -> float:
+    """By how many standard deviations its turn or its lift differs from none."""
+    return max(abs(each.value) / each.sigma if each.sigma else 0.0 for each in (_turn_of(finding), _lift_of(finding)))
+
+
 def is_creeping(finding: Finding, limits: Limits, *, surely: bool = True) -> bool:
     """Whether it has moved by a good part of a limit; unless `surely`, whether it reads so."""
-    turn, lift = _turn_of(finding), Reading(finding.lift_mm or 0, finding.sigma.lift_mm or 0)
+    turn, lift = _turn_of(finding), _lift_of(finding)
     pairs = [(lift, limits.lift_mm), *([] if limits.turn_deg == "off" else [(turn, limits.turn_deg)])]
     return any(_exceeds(Reading(each.value, each.sigma * surely), CREEPING_SHARE * limit) for each, limit in pairs)
 
@@ -205,8 +275,12 @@ def _turn_of(finding: Finding) -> Reading:
     return Reading(finding.turn_deg or 0, finding.sigma.turn_deg or 0)
 
 
-def _rules_out(reading: Reading, limit: float, times: float) -> bool:
-    margin = math.hypot(_RULES.ruled_out_sigmas * reading.sigma, _RULES.ruled_out_share * limit)
+def _lift_of(finding: Finding) -> Reading:
+    return Reading(finding.lift_mm or 0, finding.sigma.lift_mm or 0)
+
+
+def _rules_out(reading: Reading, limit: float, times: float, sigmas: float = _RULES.ruled_out_sigmas) -> bool:
+    margin = math.hypot(sigmas * reading.sigma, _RULES.ruled_out_share * limit)
     return abs(reading.value) <= min(limit, times * limit - margin)
 
 

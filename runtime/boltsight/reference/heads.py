@@ -7,7 +7,7 @@ import numpy as np
 
 from boltsight.bolts.pose import Pose, basis_about
 from boltsight.cloud import Cloud
-from boltsight.fasteners import SIZES, Shape, shape_of
+from boltsight.fasteners import KINDS, SIZES, Shape, nearest_size, shape_of
 from boltsight.reference.packed import Packed
 from boltsight.result import Bolt
 
@@ -85,6 +85,12 @@ class MeasuredHead(Pose):
     @property
     def symmetry(self) -> int:
         return self.repeats or self.shape.symmetry
+
+    @property
+    def thread_pitch(self) -> float | None:
+        if self.size:
+            return SIZES[self.size].thread_pitch
+        return nearest_size(self.kind, self.width).thread_pitch if self.kind and self.kind in KINDS else None
 
     @property
     def depth(self) -> float:

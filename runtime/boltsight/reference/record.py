@@ -12,7 +12,7 @@ from boltsight.frame import MM_PER_UNIT, Units, Vector
 from boltsight.reference.heads import MeasuredHead, Site
 from boltsight.reference.places import Places
 from boltsight.reference.surface import TiledSurface
-from boltsight.result import Change
+from boltsight.result import Change, Finding
 from boltsight.yaml_file import Strict
 
 TurnLimit = Annotated[float, Field(gt=0)] | Literal["off"]
@@ -56,12 +56,15 @@ class Expected:
     measured: bool = True
     #: Just after a renewal: why it keeps its earlier state.
     retained: str | None = None
-    #: For one vehicle of a type: whether the head is the type's, which tells only whether one is there; and for a head
-    #: of its own, the distance between the points of the scan that it is from.
+    #: For one vehicle of a type: whether it awaits a baseline, so that the head, the type's or its own from before a
+    #: repair, is not one to judge it by.
     borrowed: bool = False
+    #: For a head of its own: the distance between the points of the scan that it is from.
     spacing: float | None = None
     #: Whether somebody has accepted it as it is now, with or without the lock that its type has.
     accepted: bool = False
+    #: While a repair is to be checked: how it read in its alarm.
+    repaired: Finding | None = None
 
     @property
     def lack(self) -> str | None:

@@ -6,7 +6,6 @@ import io
 import json
 import os
 import re
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from boltsight.errors import NO_MEMORY, InputError
 from boltsight.fasteners import SIZES
+from boltsight.files import replacing
 from boltsight.frame import MM_PER_UNIT, Units
 from boltsight.reference import block
 from boltsight.reference.record import LiftLimit, Limits, Name, Reference, Stretch, TurnLimit
@@ -109,15 +109,8 @@ def quoted(text: str) -> str:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Whole or not at all, also after a power cut. It keeps its permissions."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    if path.exists():
-        shutil.copymode(path, partial)
-    partial.replace(path)
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def is_stored(path: Path) -> bool:

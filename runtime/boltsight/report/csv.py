@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from boltsight.report.words import change_name, moment, outcome
+from boltsight.report.words import change_name, moment, not_compared, outcome
 from boltsight.result import Result
 from boltsight.station import PassSummary
 
@@ -30,11 +30,12 @@ _FINDING_COLUMNS = (
         "extent_y",
         "extent_z",
         "vehicle",
+        "outcome",
     ),
 )
 _ALARM_COLUMNS = (
     *("id", "vehicle", "part", "bolt", "cause", "state", "reason", "stretch", "units", "x", "y", "z"),
-    *("first_pass", "first_seen", "last_pass", "last_seen", "action", "by", "note"),
+    *("first_pass", "first_seen", "last_pass", "last_seen", "action", "by", "note", "uid"),
 )
 
 
@@ -44,7 +45,7 @@ def write_detections(path: Path, results: Iterable[Result]) -> None:
 
 
 def write_findings(path: Path, summaries: Iterable[PassSummary]) -> None:
-    """For each pass, a row for each bolt, worst first, and each change. One without verdicts has a row for why."""
+    """For each pass, a row for each bolt, change and uncompared stretch. One without verdicts has a row for why."""
     _write(path, _FINDING_COLUMNS, (row for summary in summaries for row in _findings(summary)))
 
 
@@ -64,7 +65,7 @@ def alarms_csv(alarms: Iterable[Mapping[str, Any]]) -> bytes:
 
 def _findings(summary: PassSummary) -> Iterator[Mapping[str, Any]]:
     whole = {"pass": summary.pass_label, "part": summary.part_label, "sound": str(summary.sound).lower()}
-    whole["vehicle"] = summary.vehicle
+    whole |= {"vehicle": summary.vehicle, "outcome": summary.outcome}
     if not (summary.verdicts and summary.reference):
         yield {**whole, "reason": summary.error}
         return
@@ -75,6 +76,8 @@ def _findings(summary: PassSummary) -> Iterator[Mapping[str, Any]]:
     for each in summary.changes:
         place = {**_spread("", each.center), **_spread("extent_", each.extent), "units": summary.reference.units}
         yield {**whole, **place, "verdict": each.change, "reason": change_name(each), "stretch": each.stretch}
+    for stretch in summary.uncompared:
+        yield {**whole, "verdict": "unseen", "reason": not_compared([stretch], summary.reference.units)}
 
 
 def _detections(result: Result) -> Iterator[Mapping[str, Any]]:

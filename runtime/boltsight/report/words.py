@@ -1,11 +1,13 @@
 """Phrases that tables, pictures and pages share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Protocol
 
 from boltsight.fasteners import SIZES
 from boltsight.result import Change, Finding, Result, Vector
+
+_LISTED_STRETCHES = 3
 
 
 class Named(Protocol):
@@ -38,6 +40,8 @@ def change(finding: Finding) -> str:
 
 
 def change_name(each: Change) -> str:
+    if each.count:
+        return f"{each.count:,} more {each.change}"
     return f"{'something' if each.label == 'unknown' else each.label} {each.change}"
 
 
@@ -80,8 +84,15 @@ def pass_line(summary: Mapping[str, Any]) -> str:
     """Of a summary as it is published."""
     revised = f" (revision {summary['revision']})" if summary.get("revision", 1) > 1 else ""
     counts = tally({name: number for name, number in summary["counts"].items() if name != "frames_lost"})
-    line = "; ".join(["sound" if summary["sound"] else "NOT SOUND", counts, *shortfalls(summary)])
+    line = "; ".join([_outcome_of(summary), counts, *shortfalls(summary)])
     return f"{pass_name(summary['pass'], summary['part'], summary.get('vehicle'))}{revised}: {line}"
+
+
+def _outcome_of(summary: Mapping[str, Any]) -> str:
+    """Summaries that a history of version 1 or 2 stored have no `outcome`."""
+    if summary["sound"]:
+        return "sound"
+    return f"NOT SOUND ({summary['outcome']})" if "outcome" in summary else "NOT SOUND"
 
 
 def alarm_line(alarm: Mapping[str, Any]) -> str:
@@ -101,7 +112,16 @@ def shortfalls(summary: Mapping[str, Any]) -> list[str]:
     """What a published summary says against its pass, beside the verdicts."""
     lost = summary["counts"]["frames_lost"]
     found = [lost and f"{counted(lost, 'frame')} lost", summary.get("interrupted") and "it was interrupted"]
+    if summary.get("uncompared") and summary["counts"]["frames"]:
+        found.append(not_compared(summary["uncompared"], summary["units"]))
+    found.append(summary.get("pending") and "the history has not stored it yet")
     return list(filter(None, (*found, summary.get("warning"), summary.get("error"))))
+
+
+def not_compared(stretches: Sequence[Sequence[float]], units: str) -> str:
+    listed = ", ".join(f"from {start:g} to {end:g} {units}" for start, end in stretches[:_LISTED_STRETCHES])
+    more = len(stretches) - _LISTED_STRETCHES
+    return f"the surface was not compared {listed}" + (f", and in {counted(more, 'more place')}" if more > 0 else "")
 
 
 def tally(counts: Mapping[str, int]) -> str:

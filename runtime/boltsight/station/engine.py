@@ -22,6 +22,7 @@ from boltsight.station.outcomes import Examined, failed
 
 BEHIND = "the daemon is behind the scanner"
 NO_REFERENCE = "the header names no part, and there is no default reference"
+IDLE = "nothing is in view"
 ADRIFT = "it shows nothing that lies on the reference"
 
 
@@ -100,11 +101,13 @@ class Engine:
         skip = {}
         if behind and len(self.pipeline.models) > 1:
             skip["objects"] = BEHIND
-        if self.references and inspector is None:
-            skip["inspection"] = NO_REFERENCE
         result = self.pipeline.search(prepared := self.pipeline.prepare(frame), skip=skip)
-        if inspector is None or is_end_mark(frame):
+        if not self.references or is_end_mark(frame):
             return Examined(result, prepared=prepared)
+        if inspector is None and result.points:
+            return Examined(replace(result, status="error", error=NO_REFERENCE))
+        if inspector is None:
+            return Examined(replace(result, skipped={**result.skipped, "inspection": IDLE}), prepared=prepared)
         with timed(timings := dict[str, float](), "inspection"):
             examined = _inspect(inspector, prepared, result, turn)
         timings["total"] = round(result.timings_ms["total"] + timings["inspection"], 2)

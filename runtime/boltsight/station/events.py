@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from boltsight.frame import MM_PER_UNIT
 from boltsight.inspection import Snapshot, Verdicts
+from boltsight.inspection.coverage import grid_of
 from boltsight.reference import Reference
-from boltsight.result import Change, Finding, published
+from boltsight.result import ALARMS, Change, Coverage, Finding, Outcome, published
 from boltsight.station.outcomes import Examined
 from boltsight.station.state import Ended, PassState, SenderState
 from boltsight.station.tickets import Ticket
@@ -20,7 +24,6 @@ class FrameDone:
 
     ticket: Ticket
     examined: Examined
-    in_pass: bool
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class PassSummary:
     interrupted: bool
     error: str | None = None
     vehicle: str | None = None
+    #: Whether it goes out before the history has taken it. A revision then follows.
+    pending: bool = False
 
     @property
     def findings(self) -> list[Finding]:
@@ -71,9 +76,35 @@ class PassSummary:
         """Nothing was lost that could have changed a verdict."""
         return bool(self.frames) and not (self.frames_lost or self.interrupted)
 
+    @cached_property
+    def coverage(self) -> Coverage:
+        if not (self.reference and self.verdicts):
+            return Coverage()
+        counts = self.counts
+        fasteners = 1 - counts["unseen"] / max(1, counts["expected"])
+        return Coverage(round(fasteners, 5), round(grid_of(self.reference).share(self.verdicts.covered), 5))
+
+    @cached_property
+    def uncompared(self) -> list[tuple[float, float]]:
+        """The stretches along the travel, in the reference's units, in which a change could have gone unnoticed."""
+        if not (self.reference and self.verdicts):
+            return []
+        stretches_mm = np.array(grid_of(self.reference).uncompared(self.verdicts.covered))
+        origin_mm, mm_per_unit = self.reference.origin_mm[self.reference.travel], MM_PER_UNIT[self.reference.units]
+        return [(start, end) for start, end in ((stretches_mm + origin_mm).round() / mm_per_unit).tolist()]
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        verdicts = {finding.verdict for finding in self.findings}
+        if self.changes or verdicts.intersection(ALARMS):
+            return "faults"
+        # Only the history knows of a named vehicle's head that has spun by a whole flat.
+        is_unsettled = self.error or (self.pending and self.vehicle)
+        return "incomplete" if is_unsettled or "unseen" in verdicts or self.uncompared or not self.is_whole else "sound"
+
     @property
     def sound(self) -> bool:
-        return self.is_whole and not self.changes and all(finding.verdict == "ok" for finding in self.findings)
+        return self.outcome == "sound"
 
     def to_dict(self) -> dict[str, Any]:
         return dict(self._published)
@@ -94,7 +125,11 @@ class PassSummary:
             "models": dict(self.models),
             "units": reference and reference.units,
             "sound": self.sound,
+            "outcome": self.outcome,
+            "coverage": published(self.coverage),
+            "uncompared": published(self.uncompared),
             "interrupted": self.interrupted,
+            **({"pending": True} if self.pending else {}),
             **({"warning": warning} if warning else {}),
             **({"error": self.error} if self.error else {}),
             "counts": self.counts,

@@ -3,6 +3,8 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from boltsight.formats.wire.header import steps_between
+
 # A leap beyond this is a new numbering, such as one that starts from the clock.
 _MAX_GAP = 100_000_000
 # How far a frame may be overtaken where no gap was seen for it, and how many gaps may still be filled.
@@ -11,7 +13,9 @@ _REORDERED_BY, _OPEN_GAPS = 64, 256
 
 @dataclass(eq=False)
 class Gap:
+    #: Counted on past a wrap, as all numbers here are; and the first of them as its sender would have written it.
     missing: range
+    first_seq: int
     #: The passes that its frames could belong to. A frame of any other is not one of them, whatever its number.
     pass_ids: set[str | None] = field(default_factory=set)
     arrived: set[int] = field(default_factory=set)
@@ -37,7 +41,16 @@ class _Count:
     lowest: int
     highest: int
     first_pass: str | None = None
+    #: By how much its sender's counter has wrapped up to the highest.
+    wrapped: int = 0
     gaps: deque[Gap] = field(default_factory=lambda: deque(maxlen=_OPEN_GAPS))
+
+    @property
+    def highest_seq(self) -> int:
+        return self.highest - self.wrapped
+
+    def unwrapped(self, seq: int) -> int:
+        return self.highest + steps_between(self.highest_seq, seq)
 
 
 class Numbering:
@@ -47,7 +60,7 @@ class Numbering:
 
     @property
     def highest(self) -> int | None:
-        return self._count.highest if self._count else None
+        return self._count.highest_seq if self._count else None
 
     def step(self, seq: int | None, pass_id: str | None) -> Step:
         if seq is None or seq == self.highest:
@@ -57,34 +70,38 @@ class Numbering:
             return Step()
         if (earlier := self._before_restart) and _resumes(earlier, count, seq):
             self._count, self._before_restart = earlier, None
-            return Step(opens=_advance(earlier, seq), restarted_from=count.highest)
-        if 0 < seq - count.highest <= _MAX_GAP:
+            return Step(opens=_advance(earlier, seq), restarted_from=count.highest_seq)
+        if 0 < count.unwrapped(seq) - count.highest <= _MAX_GAP:
             return Step(follows=True, opens=_advance(count, seq))
-        if late := _overtaken(count, seq, pass_id):
+        if late := _overtaken(count, count.unwrapped(seq), pass_id):
             return late
         if earlier is None or count.highest - count.lowest > _REORDERED_BY or count.highest > earlier.highest:
             self._before_restart = count
         self._count = _Count(seq, seq, pass_id)
-        return Step(restarted_from=count.highest)
+        return Step(restarted_from=count.highest_seq)
 
 
 def _advance(count: _Count, seq: int) -> Gap | None:
-    missing, count.highest = range(count.highest + 1, seq), seq
-    return _opened(count, missing)
+    missing, wrapped_before = range(count.highest + 1, count.unwrapped(seq)), count.wrapped
+    count.highest, count.wrapped = missing.stop, missing.stop - seq
+    # Where the counter wraps just before the gap, its first number is 0.
+    return _opened(
+        count, missing, missing.start - (count.wrapped if missing.start >= count.wrapped else wrapped_before)
+    )
 
 
-def _opened(count: _Count, missing: range) -> Gap | None:
+def _opened(count: _Count, missing: range, first_seq: int) -> Gap | None:
     if not missing:
         return None
-    count.gaps.append(gap := Gap(missing))
+    count.gaps.append(gap := Gap(missing, first_seq))
     return gap
 
 
 def _resumes(earlier: _Count, count: _Count, seq: int) -> bool:
     """Whether what looked like a restart was only stragglers."""
-    if not (count.highest < earlier.highest < seq <= earlier.highest + _REORDERED_BY):
+    if not (count.highest_seq < earlier.highest_seq < seq <= earlier.highest_seq + _REORDERED_BY):
         return False
-    return count.lowest == count.highest or seq - count.highest > _REORDERED_BY
+    return count.lowest == count.highest or seq - count.highest_seq > _REORDERED_BY
 
 
 def _overtaken(count: _Count, seq: int, pass_id: str | None) -> Step | None:
@@ -94,5 +111,5 @@ def _overtaken(count: _Count, seq: int, pass_id: str | None) -> Step | None:
             return Step(late=True, fills=gap)
     if pass_id is not None and pass_id == count.first_pass and 0 < count.lowest - seq <= _REORDERED_BY:
         missing, count.lowest = range(seq + 1, count.lowest), seq
-        return Step(late=True, opens=_opened(count, missing))
+        return Step(late=True, opens=_opened(count, missing, max(0, missing.start)))
     return None

@@ -21,6 +21,11 @@ class Examined:
     crash: str | None = None
 
     @property
+    def is_idle(self) -> bool:
+        """Whether nothing was in the scanner's view."""
+        return self.result.status == "ok" and not self.result.points
+
+    @property
     def without_points(self) -> "Examined":
         """All that is published or merged."""
         inspection = self.inspection and self.inspection.without_patches

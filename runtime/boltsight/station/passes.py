@@ -53,6 +53,8 @@ class Pass:
     senders: set[SenderKey] = field(default_factory=set)
     finished: set[SenderKey] = field(default_factory=set)
     runs: dict[object, ScannerRun] = field(default_factory=dict)
+    #: Whether its frames named no pass, and the station gave them this one.
+    is_made_up: bool = False
 
     @property
     def id(self) -> str | None:
@@ -61,6 +63,10 @@ class Pass:
     @property
     def flagged(self) -> bool:
         return bool(self.finished)
+
+    @property
+    def is_named(self) -> bool:
+        return self.id is not None and not self.is_made_up
 
     def takes_frames_at(self, now_ns: int) -> bool:
         return self.ended is None or now_ns <= self.carried_on_until_ns
@@ -79,6 +85,7 @@ class Passes:
         self._ended: dict[str, Pass] = {}
         self._changed: dict[Tally, None] = {}
         self._has_named = False
+        self._latest_ns = 0
 
     @property
     def timeout_ns(self) -> int:
@@ -147,7 +154,7 @@ class Passes:
         self._before_end(own.id)
         own.runs.clear()
         own.ended = "flag" if own.flagged else how
-        own.carried_on_until_ns = at_ns + (self.timeout_ns if own.flagged else max(CARRIED_ON_NS, self.timeout_ns))
+        own.carried_on_until_ns = at_ns + self._carried_on_ns(own)
         self._ended[own.id] = self.open.pop(own.id)
         self.tell(own, Tally.hear, {}, own.heard_ns)
         self.revise(own)
@@ -158,6 +165,10 @@ class Passes:
             self.tell(own, Tally.close, own.ended, own.carried_on_until_ns)
 
     def expire(self, now_ns: int) -> None:
+        if now_ns < self._latest_ns:  # the clock was set back, which must not let an old pass take a new one's frames
+            for own in self._ended.values():
+                own.carried_on_until_ns = min(own.carried_on_until_ns, now_ns + self._carried_on_ns(own))
+        self._latest_ns = now_ns
         for own in self.open.values():
             if own.due_ns is None and now_ns - own.heard_ns > CARRIED_ON_NS + self.timeout_ns:
                 own.due_ns = own.heard_ns
@@ -195,6 +206,9 @@ class Passes:
                 own.labels[key] |= {} if label is None else {None: label}
         assert own.id is not None
         (self._ended if state.ended else self.open)[own.id] = own
+        self._latest_ns = max(self._latest_ns, state.end_ns)
+        if state.unstored:
+            self.revise(own)
         return own
 
     def _open(self, message: Frame, pass_id: str, engine: Engine, now_ns: int) -> Pass:
@@ -208,6 +222,9 @@ class Passes:
         self.tell(own, Tally.hear, message.header, now_ns)
         self.open[pass_id], self._has_named = own, True
         return own
+
+    def _carried_on_ns(self, own: Pass) -> int:
+        return self.timeout_ns if own.flagged else max(CARRIED_ON_NS, self.timeout_ns)
 
     def _patience_ns(self, own: Pass) -> int:
         return min(_LATE_NS, self.timeout_ns) if own.flagged else self.timeout_ns

@@ -26,6 +26,8 @@ class SenderTrack:
     #: The senders that it has shared a pass with; and their passes since, which it may have lost all its frames of.
     companions: set[SenderKey] = field(default_factory=set)
     bypassed: list[Pass] = field(default_factory=list)
+    #: The named passes that it was in when it last sent something of no pass.
+    left_out_of: list[Pass] = field(default_factory=list)
     #: Whether it was not listened to for a while since its last frame.
     interrupted: bool = False
     #: The place of its last frame among all arrivals.

@@ -32,6 +32,8 @@ class PartState:
     vehicle: str | None = None
     #: Whether its frames named no vehicle, and later ones did. It then gets no summary.
     superseded: bool = False
+    #: The surface that was compared, packed.
+    covered: str = ""
 
     @property
     def frames_lost(self) -> int:
@@ -64,6 +66,8 @@ class PassState:
     #: Both are None while it is open.
     ended: Ended | None = None
     carried_on_until_ns: int | None = None
+    #: Whether it has ended, but its summaries never reached the history.
+    unstored: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from functools import lru_cache
 
 from boltsight.config import Config
 from boltsight.formats.arrivals import Arrival, Cut, Stop
-from boltsight.formats.wire.profiles import Stacker, fault_of, is_profile
+from boltsight.formats.wire.profiles import Stacker, fault_of, is_profile, shows_nothing
 from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import UNKNOWN_UNITS, Frame
 from boltsight.station.engine import Engine, is_end_mark
 from boltsight.station.events import Event, Progress, SenderRestarted
+from boltsight.station.grouping import Grouper
 from boltsight.station.issuing import Issuer, Specimens, Stake
 from boltsight.station.line import Line
 from boltsight.station.numbering import Step
@@ -28,7 +29,7 @@ _HARMLESS_HOLE_MM = 6.0
 class Station:
     """For one thread. It hands each ticket to `dispatch`, to be settled by any thread at any time; by default, at once.
 
-    With `one_pass`, frames that name no pass make up one. Without it they belong to none.
+    With `one_pass`, frames that name no pass make up one. Without it they are grouped into passes as they come.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Station:
         self.engine, self._line, self._stacker = engine, Line(), Stacker(config.max_points)
         self._passes = Passes(self._line, config.inspection.pass_timeout_s, one_pass, self._flush_pass)
         self._senders = Senders(self._line, self._passes, config.input.gaps)
+        self._grouper = None if one_pass else Grouper(self._passes)
         self._issuer = Issuer(self._line, self._passes, dispatch or _work_now)
 
     @property
@@ -68,12 +70,21 @@ class Station:
         self.tick(now_ns)
         refusal = arrival.refusal or _fault_of(arrival)
         message = arrival.message.without_points if refusal else arrival.message
-        own = self._passes.enter(message, self.engine, now_ns)
         if refusal and message.tags.pass_id is None:
-            return self._refuse_nameless(message, refusal, own, now_ns)
-        step = self._number(sender := self._senders.of(message), own, message)
+            return self._refuse_nameless(message, refusal, self._passes.enter(message, self.engine, now_ns), now_ns)
+        sender, is_nameless = self._senders.of(message), message.tags.pass_id is None and bool(self.engine.references)
+        is_idle = is_nameless and shows_nothing(message)
+        if is_nameless and self._grouper:
+            message, own = self._grouper.enter(message, sender.key, self.engine, now_ns, is_idle=is_idle)
+        else:
+            own = self._passes.enter(message, self.engine, now_ns)
+        step = self._number(sender, own, message)
         self._senders.hear(sender, own, step, now_ns)
-        named_its_part, message = message.tags.part is not None, self._passes.with_names(own, sender.key, message)
+        if is_nameless:
+            sender.left_out_of = [each for each in sender.passes if each.is_named]
+        named_its_part = message.tags.part is not None
+        if not is_idle:
+            message = self._passes.with_names(own, sender.key, message)
         if refusal:
             ticket: Ticket | None = self._refuse(message, refusal, sender, Stake(own, named_its_part=named_its_part))
         else:
@@ -133,7 +144,7 @@ class Station:
             event = SenderRestarted(message.source, message.tags.sensor, step.restarted_from, message.seq or 0)
             self._line.then(lambda: [event])
         if step.opens:
-            self._issuer.gap(message, step.opens.missing)
+            self._issuer.gap(message, own, step.opens)
         if (missing := len(step.opens.missing) if step.opens else 0) or (sender.excused and len(message.points)):
             lost = self._not_excused(sender, own, message, missing)
             self._senders.lose_gap(sender, own, step.opens, lost or missing, excused=not lost)
@@ -191,8 +202,8 @@ class Station:
             self._issue(frame, self._passes.of(frame), named_its_part=True)
 
     def _issue(self, frame: Frame, own: Pass | None, named_its_part: bool) -> Ticket:
-        sender_in = self._senders.of(frame).passes if frame.tags.pass_id is None else ()
-        others = [each for each in sender_in if each is not own and each.ended is None]
+        left_out_of = () if own and own.is_named else self._senders.of(frame).left_out_of
+        others = [each for each in left_out_of if each.ended is None]
         stake = Stake(own, others, named_its_part=named_its_part)
         return self._issuer.frame(frame, own.engine if own else self.engine, stake)
 

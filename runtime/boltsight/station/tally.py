@@ -8,7 +8,8 @@ import numpy as np
 
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import MM_PER_UNIT, Frame
-from boltsight.inspection import Merger, Observation, Snapshot
+from boltsight.inspection import Merger, Observation, Seen, Snapshot
+from boltsight.inspection.coverage import Covered
 from boltsight.reference import Limits, Reference
 from boltsight.reference.heads import USUAL_WIDTH_MM, MeasuredHead
 from boltsight.reference.surface import TiledSurface
@@ -35,7 +36,7 @@ class Tally:
         self._mergers = [self._restored(part, (findings or {}).get(at, ())) for at, part in enumerate(state.parts)]
         self._changed: dict[int, dict[str, Finding]] = {}
         self._snapshots: dict[int, list[Snapshot]] = {}
-        self._is_news = state.ended is None
+        self._is_news = state.ended is None or state.unstored
         # By sender: stacked frames in a row that were adrift, all of which the next one may hold.
         self._to_retry: dict[SenderKey, int] = {}
 
@@ -50,7 +51,7 @@ class Tally:
 
     def hear(self, header: Mapping[str, Any], time_ns: int) -> None:
         state = self.state
-        state.start_ns, state.end_ns = min(state.start_ns, time_ns), max(state.end_ns, time_ns)
+        state.end_ns = max(state.end_ns, time_ns)
         for key in header.keys() - _NOT_OF_THE_PASS if len(state.header) < _MOST_HEADER_KEYS else state.header:
             state.header[key] = header.get(key, state.header.get(key))
 
@@ -85,6 +86,8 @@ class Tally:
             (frame.source if STACKED in frame.header else None, frame.tags.sensor),
         )
         held = self._to_retry.pop(sender, 0) * frame.header.get(STACKED, {}).get("holds_last", False)
+        if at is None and examined.is_idle:
+            return
         if at is None or not (examined.inspection or named_its_part):
             self.lose(1)
         elif inspection := examined.inspection:
@@ -92,7 +95,7 @@ class Tally:
             part.frames, part.whole = part.frames + inspection.placed, part.whole or inspection.whole
             part.adrift += inspection.adrift - held * inspection.placed
             part.undecided = [each for each in part.undecided if each != sender] + [sender] * inspection.undecided
-            part.changes = self._mergers[at].changes
+            part.changes, part.covered = self._mergers[at].changes, self._mergers[at].covered.packed
             self._changed.setdefault(at, {}).update({each.finding.id: each.finding for each in taken})
             self._snapshots.setdefault(at, []).extend(inspection.snapshots)
             if not inspection.placed:
@@ -105,6 +108,8 @@ class Tally:
 
     def suspect(self, part: str | None, examined: Examined) -> None:
         """A frame that names no pass, from a sender in this one. It counts against it unless it shows nothing amiss."""
+        if examined.is_idle:
+            return
         findings = examined.result.inspection
         if findings is not None and not (examined.result.changes or any(each.verdict in ALARMS for each in findings)):
             return
@@ -147,7 +152,8 @@ class Tally:
         state.ended, state.carried_on_until_ns = ended, carried_on_until_ns
         if not self._is_news:
             return []
-        state.revision, self._is_news = state.revision + 1, False
+        state.revision += 1
+        state.unstored = self._is_news = False
         whole = PassSummary(
             (state.key, 0),
             state.label,
@@ -196,7 +202,8 @@ class Tally:
         if reference is None:
             gone = part.reference_name, part.units, np.zeros(3), TiledSurface(), 0.0, Limits(), ()
             reference = Reference(*gone, sha256=part.reference_sha256)
-        return Merger(reference, (Observation(each, _head_of(each, reference)) for each in findings), part.changes)
+        observations = [Observation(each, _head_of(each, reference)) for each in findings]
+        return Merger(reference, Seen(observations, part.changes, Covered.unpacked(part.covered)))
 
 
 def unknown_part(label: Label) -> str:

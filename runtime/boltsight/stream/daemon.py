@@ -16,9 +16,11 @@ import zmq
 from boltsight.config import MB, Config
 from boltsight.console.server import check_console, serving_console, url_of
 from boltsight.console.site import Depot
+from boltsight.database import check_sqlite
 from boltsight.errors import FAILED
 from boltsight.formats.wire.results import DETECTIONS, STATUS
 from boltsight.history import FILE, History
+from boltsight.history.schema import PURPOSE
 from boltsight.station import Engine, Station, Ticket
 from boltsight.stream import logs
 from boltsight.stream.backlog import MAX_TICKETS, Backlog
@@ -39,6 +41,8 @@ _STATUS_S = 1.0
 # Reading gives way this often, so that a flood cannot keep results from going out.
 _READ_S = 0.02
 _LAST_READ_S = 1.0
+# Long enough for one more try at a history that has failed.
+_LAST_WRITE_S = 3.0
 
 
 class Daemon:
@@ -55,6 +59,7 @@ class Daemon:
             check_writable(path)
         check_console(config)
         if config.inspection.paths or config.console.address:
+            check_sqlite(PURPOSE)
             check_writable(config.history.folder / FILE, "; set history.path")
         self._webhook, self._depot = Webhook(config) if config.webhook.url else None, Depot(config)
         self._memory: Memory | None = None
@@ -191,8 +196,7 @@ class Daemon:
             "output_peers": self._outlet.connection.peers,
             "unsent": self._outlet.unsent,
             "open_passes": station.open_passes if station else 0,
-            "passes": dict(self._publisher.summaries),
-            "verdicts": dict(self._publisher.verdicts),
+            **self._publisher.status,
             **(self._memory.status if self._memory else {"open_alarms": 0, "webhook": None}),
             "reload_error": self._reload_error,
             "disk": {name: {"unwritten": disk.unwritten, "error": disk.error} for name, disk in disks.items()},
@@ -271,8 +275,10 @@ class Daemon:
         fault = self._workers.fault
         self._backlog.close(f"{STOPPED}: {fault}" if fault else STOPPED)
         self._publish()
-        while self._publisher.is_busy:
+        deadline = time.monotonic() + _LAST_WRITE_S
+        while self._publisher.is_busy or (self._publisher.unstored and time.monotonic() < deadline):
             self._turn()
+        fault = self._tell_of_the_unstored() or fault
         self._state, self._status_due = "stopped", 0.0
         self._publish()
         self._outlet.finish()
@@ -281,6 +287,17 @@ class Daemon:
         totals = {key: status[key] for key in ("received", "ok", "error", "dropped", "missed", "passes")}
         (logs.error if fault else logs.info)("stopped", fault=fault, **totals)
         return FAILED if fault else 0
+
+    def _tell_of_the_unstored(self) -> str | None:
+        """Returns the fault, where alarms are lost."""
+        fault = None
+        for summary in self._publisher.unstored:
+            if self._memory and summary in self._memory.history.in_reserve:
+                logs.error("a pass is not stored yet, and the next start raises its alarms", **logs.of_a_pass(summary))
+            else:
+                logs.error("a pass was given up, and raises no alarm", **logs.of_a_pass(summary))
+                fault = "the history could not store some passes"
+        return fault
 
     def _close_intake(self, intake: Intake, station: Station) -> None:
         connection, deadline = intake.receiver.connection, time.monotonic() + _LAST_READ_S

@@ -11,7 +11,14 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Histogram,
+    ProcessCollector,
+    Summary,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -46,6 +53,10 @@ _GAUGES = {
     "input_peers": "Senders connected.",
     "output_peers": "Subscribers or consumers connected.",
 }
+_WEBHOOK_GAUGES = {
+    "waiting": "Events that the webhook has yet to deliver.",
+    "parked": "Events that the webhook's receiver has refused.",
+}
 
 
 class Vitals(Collector):
@@ -60,6 +71,9 @@ class Vitals(Collector):
         self.stages = Histogram(
             "boltsight_stage_seconds", "Time a frame, by stage.", ["stage"], buckets=_BUCKETS_S, registry=self._registry
         )
+        self.coverage = Summary("boltsight_coverage", "Each summary's coverage.", ["of"], registry=self._registry)
+        for name in ("fasteners", "surface"):
+            self.coverage.labels(name)
 
     def update(self, status: dict[str, Any]) -> None:
         self.status, self._updated = status, time.monotonic()
@@ -83,11 +97,14 @@ class Vitals(Collector):
         yield from (GaugeMetricFamily(f"boltsight_{key}", text, status[key]) for key, text in _GAUGES.items())
         age = status["uptime_s"] if status["last_frame_age_s"] is None else status["last_frame_age_s"]
         yield GaugeMetricFamily("boltsight_last_frame_age_seconds", "Since the last frame, or the start.", age)
-        waiting = status["webhook"]["waiting"] if status["webhook"] else 0
-        yield GaugeMetricFamily("boltsight_webhook_waiting", "Events that the webhook has yet to deliver.", waiting)
+        for key, text in _WEBHOOK_GAUGES.items():
+            yield GaugeMetricFamily(
+                f"boltsight_webhook_{key}", text, status["webhook"][key] if status["webhook"] else 0
+            )
         yield _by("frames", "Frames.", "outcome", {key: status[key] for key in ("ok", "error", "dropped")})
         yield _by("passes", "Summaries, revised ones included.", "outcome", status["passes"])
-        yield _by("verdicts", "Verdicts in summaries, and in frames of no pass.", "verdict", status["verdicts"])
+        yield _by("outcomes", "Summaries, revised ones included.", "outcome", status["outcomes"])
+        yield _by("verdicts", "Verdicts in summaries.", "verdict", status["verdicts"])
         unwritten = {name: disk["unwritten"] for name, disk in status["disk"].items()}
         yield _by("unwritten", "Items that the disk did not take.", "file", unwritten)
         models = GaugeMetricFamily("boltsight_model_info", "Models in use.", labels=["task", "provider", "sha256"])

@@ -7,7 +7,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from boltsight.config import HistorySettings
@@ -18,6 +19,7 @@ from boltsight.history.retention import prune
 from boltsight.history.schema import PURPOSE
 from boltsight.station import Event, PassSummary, Progress
 from boltsight.stream import logs
+from boltsight.stream.revisions import Revisions
 
 #: What the socket has taken: a summary, or an alarm's event by its number.
 Mark = SummaryKey | int
@@ -33,8 +35,10 @@ _MOST_QUEUED = 2000
 class _Batch:
     events: Sequence[Event]
     due: float
-    #: Each of its summaries as it was stored. None until the disk has had its turn.
-    stored: Mapping[PassSummary, PassSummary] | None = field(default=None)
+    #: Whether its summaries only repeat stored ones, under a higher revision.
+    restates: bool = False
+    had_its_turn: bool = False
+    is_turned_away: bool = False
 
 
 class Keeper:
@@ -51,7 +55,10 @@ class Keeper:
         self.status: Mapping[str, Any] | None = None
         self._waiting, self._alarms = deque[_Batch](), deque[tuple[int, dict[str, Any]]]()
         self._work: queue.SimpleQueue[_Batch | list[Mark] | None] = queue.SimpleQueue()
-        self._prune_at, self._counted = 0.0, self._handed
+        self._revisions = Revisions()
+        # Each summary with itself as it was stored, or with None where it never will be.
+        self._outcomes = deque[tuple[PassSummary, PassSummary | None]]()
+        self._prune_at, self._pruned_at, self._counted = 0.0, time.monotonic(), self._handed
         self._thread = threading.Thread(target=self._run, name="history", daemon=True)
 
     def start(self) -> None:
@@ -61,23 +68,42 @@ class Keeper:
     def is_busy(self) -> bool:
         return bool(self._waiting)
 
+    @property
+    def unstored(self) -> list[PassSummary]:
+        """The summaries that went out, and that the history has yet to take."""
+        return list(self._revisions.pending.values())
+
     def due(self, events: Sequence[Event]) -> list[Event]:
         """Takes new events, and gives those whose time has come, in order."""
-        if events:
-            self._waiting.append(batch := _Batch(events, time.monotonic() + _PATIENCE_S))
-            if not any(isinstance(event, Progress | PassSummary) for event in events):
-                batch.stored = {}
-            elif self._work.qsize() < _MOST_QUEUED:
-                self._work.put(batch)
-            else:
-                batch.stored, self.history.unwritten = {}, self.history.unwritten + 1
-        released = list[Event]()
-        while self._waiting and (self._waiting[0].stored is not None or time.monotonic() > self._waiting[0].due):
-            batch = self._waiting.popleft()
-            if (stored := batch.stored) is None:
+        revisions, released = self._revisions, list[Event]()
+        self._hand_over([revisions.take(each) if isinstance(each, PassSummary) else each for each in events])
+        ready = list(takewhile(lambda batch: batch.had_its_turn or time.monotonic() > batch.due, self._waiting))
+        # A batch has had its turn only after its outcomes were told, so they are taken in between.
+        outcomes = [self._outcomes.popleft() for _ in range(len(self._outcomes))]
+        following = [revisions.note_stored(summary, stored) for summary, stored in outcomes if stored]
+        for batch in (self._waiting.popleft() for _ in ready):
+            if not batch.had_its_turn:
                 logs.warning("the disk is too slow", where="history")
-            released += [(stored or {}).get(e, e) if isinstance(e, PassSummary) else e for e in batch.events]
+            released += [revisions.to_publish(each) if isinstance(each, PassSummary) else each for each in batch.events]
+            if batch.is_turned_away:
+                outcomes += [(each, None) for each in batch.events if isinstance(each, PassSummary)]
+        for summary in (summary for summary, stored in outcomes if stored is None):
+            revisions.give_up(summary)
+            logs.error("a pass was given up, and raises no alarm", **logs.of_a_pass(summary))
+        self._hand_over(list(filter(None, following)), restates=True)
         return released
+
+    def _hand_over(self, events: Sequence[Event], *, restates: bool = False) -> None:
+        if not events:
+            return
+        self._waiting.append(batch := _Batch(events, time.monotonic() + _PATIENCE_S, restates))
+        if not any(isinstance(event, Progress | PassSummary) for event in events):
+            batch.had_its_turn = True
+        elif self._work.qsize() < _MOST_QUEUED:
+            self._work.put(batch)
+        else:
+            batch.had_its_turn = batch.is_turned_away = True
+            self.history.unwritten += 1
 
     def take_alarms(self) -> list[tuple[int, dict[str, Any]]]:
         return [self._alarms.popleft() for _ in range(len(self._alarms))]
@@ -107,22 +133,25 @@ class Keeper:
                 self._tend(going)
             except (sqlite3.Error, OSError, ValueError) as error:
                 logs.warning("cannot write to disk", where="history", error=str(error))
-            if items or self._alarms:
+            if items or self._alarms or self._outcomes:
                 self._wake()
 
     def _store(self, batches: Sequence[_Batch], sent: Iterable[list[Mark]]) -> None:
         history = self.history
-        for event in (event for batch in batches for event in batch.events):
-            if isinstance(event, Progress):
-                history.note_progress(event)
-            elif isinstance(event, PassSummary):
-                history.note_summary(event)
+        for batch in batches:
+            for event in batch.events:
+                if isinstance(event, Progress):
+                    history.note_progress(event)
+                elif isinstance(event, PassSummary):
+                    (history.note_restated if batch.restates else history.note_summary)(event)
         for marks in sent:
             history.note_sent(mark for mark in marks if isinstance(mark, tuple))
             self._sent = max([self._sent, *(mark for mark in marks if isinstance(mark, int))])
-        stored = history.write()
+        self._outcomes.extend(history.write().items())
+        while history.shed:
+            self._outcomes.append((history.shed.pop(0), None))
         for batch in batches:
-            batch.stored = stored
+            batch.had_its_turn = True
         if history.error:
             logs.warning("cannot write to disk", where="history", error=history.error)
         while history.crashes:
@@ -147,5 +176,7 @@ class Keeper:
             outbox.advance(rows, history.station, self._sent)
             self._saved = self._sent
         if is_due:  # also where the disk is full, which this may cure
-            self._prune_at = time.monotonic() + _PRUNE_S
-            self._prune_at *= not prune(rows, self._settings)
+            ran_s, self._pruned_at = (now := time.monotonic()) - self._pruned_at, now
+            self._prune_at = now + _PRUNE_S
+            if prune(rows, self._settings, ran_s):
+                self._prune_at = now

@@ -4,11 +4,17 @@ import json
 import logging
 import sys
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boltsight.config import Log
+from boltsight.result import ALARMS
+
+if TYPE_CHECKING:
+    from boltsight.station import PassSummary
 
 REPEAT_S = 10.0
+# So many of a pass's alarming bolts are named.
+_LOGGED_BOLTS = 20
 
 _logger = logging.getLogger("boltsight.stream")
 _logger.addHandler(logging.NullHandler())
@@ -25,6 +31,22 @@ def warning(event: str, **fields: Any) -> None:
 
 def error(event: str, **fields: Any) -> None:
     _logger.error(event, extra={"fields": fields})
+
+
+def of_a_pass(summary: "PassSummary") -> dict[str, Any]:
+    alarming = [(each.id, each.verdict) for each in summary.findings if each.verdict in ALARMS]
+    return {
+        "pass": summary.pass_label,
+        "part": summary.part_label,
+        "vehicle": summary.vehicle,
+        "revision": summary.revision,
+        "sound": summary.sound,
+        "outcome": summary.outcome,
+        "ended": summary.ended,
+        "counts": summary.counts,
+        "error": summary.error,
+        "bolts": dict(alarming[:_LOGGED_BOLTS]) or None,
+    }
 
 
 def to_stderr(settings: Log) -> None:

@@ -25,14 +25,13 @@ class Memory:
             self.keeper = Keeper(self.history, config.history, wake, on_edit)
             self._specimens = unowned.enter_context(closing(Specimens(folder)))
             if webhook:
-                webhook.start(folder)
+                webhook.start(folder, self.history.station)
             unowned.pop_all()
         self.keeper.start()
 
     @property
     def status(self) -> dict[str, Any]:
-        webhook = self._webhook and {"waiting": self._webhook.waiting, "error": self._webhook.error}
-        return {"open_alarms": self.keeper.open_alarms, "webhook": webhook}
+        return {"open_alarms": self.keeper.open_alarms, "webhook": self._webhook and self._webhook.status}
 
     def hand_to(self, station: Station) -> None:
         """It goes on with the passes that were open, and holds each vehicle against its own baselines."""

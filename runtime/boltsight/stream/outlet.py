@@ -30,7 +30,7 @@ class _Letter(NamedTuple):
 class Outlet:
     """A PUB drops for a subscriber that is too far behind. For a PUSH, messages wait here for a consumer.
 
-    Routine results and alarms wait apart, so that no number of the first pushes out one of the second.
+    Results and summaries wait apart, so that no number of the first pushes out one of the second.
     """
 
     def __init__(self, network: Network, settings: Output, journal: Spool | None) -> None:
@@ -44,9 +44,7 @@ class Outlet:
         self.numbers: Counter[bytes] = Counter()
         self.unsent = 0
 
-    def publish(
-        self, topic: bytes, body: dict[str, Any], mark: Mark | None = None, *, alarm: bool = False
-    ) -> list[bytes]:
+    def publish(self, topic: bytes, body: dict[str, Any], mark: Mark | None = None) -> list[bytes]:
         self.numbers[topic] += 1
         kind = {} if topic == DETECTIONS else {"kind": topic.decode()}
         stamped = {"schema": SCHEMA, **kind, **body, "run": self._run, "number": self.numbers[topic]}
@@ -55,7 +53,7 @@ class Outlet:
             return message  # stale by the time that anyone could read it
         if self._journal and topic != STATUS:
             self._journal.put(len(message[1]), message[1])
-        waiting = self._from_the_outbox if topic == ALARM else self._kept if alarm or topic == PASS else self._routine
+        waiting = self._from_the_outbox if topic == ALARM else self._kept if topic == PASS else self._routine
         if len(waiting) == waiting.maxlen:
             self.unsent += 1
             logs.warning("nobody takes the results: the oldest are discarded", where=self.connection.link.endpoint)

@@ -1,5 +1,6 @@
 """A station's events are stored, counted and then sent, in that order."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any, get_args
 
 from boltsight.formats.wire.results import ALARM, DETECTIONS, PASS
 from boltsight.history import summary_key
-from boltsight.result import ALARMS, Finding, Result, Verdict
+from boltsight.result import Outcome, Result, Verdict
 from boltsight.station import Event, FrameDone, PassSummary, SenderRestarted, Ticket
 from boltsight.station.engine import BEHIND
 from boltsight.stream import logs
@@ -19,9 +20,6 @@ from boltsight.stream.outlet import Outlet
 
 Reply = Callable[[list[bytes]], None]
 
-# So many of a pass's alarming bolts are named in the log.
-_LOGGED_BOLTS = 20
-
 
 class Publisher:
     def __init__(self, outlet: Outlet, vitals: Vitals, counts: Counter[str]) -> None:
@@ -29,8 +27,24 @@ class Publisher:
         self._keeper: Keeper | None = None
         #: For tickets whose results are owed to a requester.
         self.replies: dict[Ticket, Reply] = {}
-        self.summaries = {"sound": 0, "unsound": 0}
-        self.verdicts = dict.fromkeys(get_args(Verdict), 0)
+        self._outcomes = dict.fromkeys(get_args(Outcome), 0)
+        self._verdicts = dict.fromkeys(get_args(Verdict), 0)
+        # When a frame last failed and why, and whether a frame with something in view has been done since.
+        self._last_error: tuple[float, str | None] | None = None
+        self._has_recovered = False
+
+    @property
+    def status(self) -> dict[str, Any]:
+        sound, last_error = self._outcomes["sound"], None
+        if self._last_error:
+            failed_at, cause = self._last_error
+            last_error = {"age_s": round(time.monotonic() - failed_at, 1), "error": cause}
+        return {
+            "passes": {"sound": sound, "unsound": sum(self._outcomes.values()) - sound},
+            "outcomes": dict(self._outcomes),
+            "verdicts": dict(self._verdicts),
+            "last_error": last_error and last_error | {"has_recovered": self._has_recovered},
+        }
 
     def keep(self, memory: Memory) -> None:
         """From now on, and first send what an earlier run could not."""
@@ -45,6 +59,10 @@ class Publisher:
     @property
     def is_busy(self) -> bool:
         return bool(self._keeper and self._keeper.is_busy)
+
+    @property
+    def unstored(self) -> list[PassSummary]:
+        return self._keeper.unstored if self._keeper else []
 
     def count(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -64,7 +82,7 @@ class Publisher:
                 continue
             for event in group:
                 if isinstance(event, PassSummary):
-                    self.outlet.publish(PASS, event.to_dict(), summary_key(event))
+                    self.outlet.publish(PASS, event.to_dict(), None if event.pending else summary_key(event))
                 else:
                     self._send_frame(event)
         for number, body in self._keeper.take_alarms() if self._keeper else ():
@@ -82,10 +100,7 @@ class Publisher:
         return is_dropped and isinstance(event, FrameDone) and event.ticket not in self.replies
 
     def _send_frame(self, done: FrameDone) -> None:
-        result = done.examined.result
-        # No summary will repeat what a frame outside of any pass has found.
-        alarm = not done.in_pass and bool(result.changes or _alarming(result.inspection or ()))
-        message = self.outlet.publish(DETECTIONS, result.to_dict(), alarm=alarm)
+        message = self.outlet.publish(DETECTIONS, done.examined.result.to_dict())
         if reply := self.replies.pop(done.ticket, None):
             reply(message)
 
@@ -97,23 +112,19 @@ class Publisher:
             self._vitals.stages.labels(stage).observe(milliseconds / 1000)
         if result.status != "ok":
             logs.warning(f"frame {result.status}", where=result.reason, seq=result.seq, error=result.error)
-        if result.inspection and not done.in_pass:
-            self._count_verdicts(result.inspection)
-            if bolts := _alarming(result.inspection):
-                logs.warning("bolts need attention", source=result.source, seq=result.seq, bolts=bolts)
+        if result.status == "error":
+            self._last_error, self._has_recovered = (time.monotonic(), result.error), False
+        elif result.points:
+            self._has_recovered = True
 
     def _count_summary(self, summary: PassSummary) -> None:
-        self.summaries["sound" if summary.sound else "unsound"] += 1
-        self._count_verdicts(summary.findings)
-        fields: dict[str, Any] = {"pass": summary.pass_label, "part": summary.part_label, "revision": summary.revision}
-        fields |= {"sound": summary.sound, "ended": summary.ended, "counts": summary.counts, "error": summary.error}
-        fields["vehicle"] = summary.vehicle
+        self._outcomes[summary.outcome] += 1
+        for finding in summary.findings:
+            self._verdicts[finding.verdict] += 1
+        for name, share in vars(summary.coverage).items():
+            self._vitals.coverage.labels(name).observe(share)
         # Not a warning, which would be held back if it followed another.
-        (logs.info if summary.sound else logs.error)("pass ended", **fields, bolts=_alarming(summary.findings) or None)
-
-    def _count_verdicts(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            self.verdicts[finding.verdict] += 1
+        (logs.info if summary.sound else logs.error)("pass ended", **logs.of_a_pass(summary))
 
 
 def merge_dropped(results: Iterable[Result]) -> list[Result]:
@@ -132,7 +143,3 @@ def merge_dropped(results: Iterable[Result]) -> list[Result]:
 
 def _continues(run: Result, result: Result) -> bool:
     return result.seq == (None if run.seq is None else run.seq + (run.frames or 0))
-
-
-def _alarming(findings: Iterable[Finding]) -> dict[str, str]:
-    return dict([(each.id, each.verdict) for each in findings if each.verdict in ALARMS][:_LOGGED_BOLTS])

@@ -1,84 +1,120 @@
-"""Posts each of the alarms' events to one URL, in order, until it is taken."""
+"""Delivers the alarms' events to one URL, in order. One that is refused for good is parked, and blocks no other."""
 
-import hashlib
 import http.client
-import json
 import sqlite3
 import threading
 import time
 from contextlib import closing
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from boltsight.config import Config, is_local
+from boltsight.config import Config
 from boltsight.database import usable_for
-from boltsight.errors import InputError
 from boltsight.history import FILE, outbox
 from boltsight.history.schema import PURPOSE, Rows, connect
-from boltsight.result import SCHEMA
 from boltsight.stream import logs
+from boltsight.stream.posting import Poster, Reply
 
-_POLL_S, _TIMEOUT_S, _FIRST_RETRY_S, _LAST_RETRY_S, _HEARD_S = 0.25, 10.0, 0.5, 30.0, 3600.0
+_POLL_S, _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 0.5, 30.0
+# No receiver may hold alarms back for longer than this by one answer.
+_LONGEST_PAUSE_S = 3600.0
+# These refuse one event. Any other answer is about the receiver, the URL or the login, and holds for all events alike.
+_REFUSALS = {400, 409, 413, 415, 422}
+# After so many server errors on one event, the next shows whether it is that event's fault.
+_SERVER_ERRORS = 5
+
+
+class _Failed(Exception):
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(_words_for(reply))
+        self.reply = reply
 
 
 class Webhook:
-    """Making one checks the settings. No redirect is followed, and no proxy is used."""
+    """Making one checks the settings."""
 
     def __init__(self, config: Config) -> None:
-        assert config.webhook.url
-        self._url = url = config.webhook.url
-        if url.username or url.password:
-            raise InputError("webhook.url must not hold a login; put a bearer token into the file webhook.token")
-        if url.scheme == "http" and not (is_local(f"{url.host}:{url.port}") or config.security.allow_unencrypted):
-            raise InputError("webhook.url is not encrypted: use https, or set security.allow_unencrypted")
-        self._headers = {"Content-Type": "application/json", "User-Agent": "boltsight"}
-        if path := config.webhook.token:
-            self._headers["Authorization"] = f"Bearer {_token(path)}"
-        # The URL may hold a secret, so it is neither stored nor logged.
-        self._name, self._stop = f"webhook {hashlib.sha256(str(url).encode()).hexdigest()[:16]}", threading.Event()
-        #: How many events wait, and why the last try failed.
-        self.waiting = 0
-        self.error: str | None = None
+        self._poster, self._stop = Poster(config), threading.Event()
+        self._name, self._number, self._server_errors = "", 0, 0
+        #: How many events wait and are parked, and why the last try failed.
+        self.status: dict[str, Any] = {"waiting": 0, "parked": 0, "error": None}
 
-    def start(self, folder: Path) -> None:
-        rows = connect(folder)
+    def start(self, folder: Path, station: str) -> None:
+        """Its place goes by its station and not by its URL, so that a corrected URL gets all that waits."""
+        rows, self._name = connect(folder), outbox.WEBHOOK + station
         with usable_for(folder / FILE, PURPOSE):
             rows.execute("PRAGMA synchronous = NORMAL")  # a place that is lost only repeats some events
-            number = outbox.place_of(rows, self._name)
-        threading.Thread(target=self._run, args=(rows, number), name="webhook", daemon=True).start()
+            self._number = outbox.place_of(rows, self._name)
+        threading.Thread(target=self._run, args=(rows,), name="webhook", daemon=True).start()
 
     def close(self) -> None:
         self._stop.set()
 
-    def _run(self, rows: Rows, number: int) -> None:
-        wait_s, saved, saved_at = 0.0, number, time.monotonic()
+    def _run(self, rows: Rows) -> None:
+        retry_s, due, error = 0.0, 0.0, None
+        saved, saved_at = self._number, time.monotonic()
         with closing(rows):
-            while not self._stop.wait(wait_s):
+            while not self._stop.wait(min(_POLL_S, due - time.monotonic())):
                 try:
-                    self.waiting = outbox.latest(rows) - number
-                    if number != saved or time.monotonic() > saved_at + _HEARD_S:
-                        saved, saved_at = number, time.monotonic()
-                        outbox.advance(rows, self._name, number)
-                    for place, event in (events := outbox.events_after(rows, number, 1)):
-                        self._post(event)
-                        number = place
-                    self.error, wait_s = None, 0.0 if events else _POLL_S
-                except (OSError, ValueError, http.client.HTTPException, sqlite3.Error) as error:
-                    self.error, wait_s = str(error) or repr(error), min(max(2 * wait_s, _FIRST_RETRY_S), _LAST_RETRY_S)
-                    logs.warning("the webhook failed, and is tried again", error=self.error, waiting=self.waiting)
+                    counts = {"waiting": outbox.latest(rows) - self._number, "parked": outbox.count_parked(rows)}
+                    self.status = counts | {"error": error}
+                    if time.monotonic() < due:
+                        continue
+                    if self._number != saved or time.monotonic() > saved_at + outbox.HEARD_S:
+                        saved, saved_at = self._number, time.monotonic()
+                        outbox.advance(rows, self._name, saved)
+                    due = 0.0 if self._deliver_one(rows) else time.monotonic() + _POLL_S
+                    retry_s, error = 0.0, None
+                except (_Failed, OSError, ValueError, http.client.HTTPException, sqlite3.Error) as failure:
+                    retry_s = min(max(2 * retry_s, _FIRST_RETRY_S), _LAST_RETRY_S)
+                    due, error = time.monotonic() + max(retry_s, _pause_s(failure)), str(failure) or repr(failure)
+                    self.status = self.status | {"error": error}
+                    logs.warning("the webhook failed", error=error, waiting=self.status["waiting"])
 
-    def _post(self, event: dict[str, Any]) -> None:
-        url, body = self._url, json.dumps({"schema": SCHEMA, **event})
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        with closing(kind((url.host or "").strip("[]"), url.port, timeout=_TIMEOUT_S)) as connection:
-            target = f"{url.path}?{url.query}" if url.query else url.path or "/"
-            connection.request("POST", target, body, self._headers | {"Webhook-Id": event["event_id"]})
-            if not 200 <= (status := connection.getresponse().status) < 300:
-                raise http.client.HTTPException(f"the receiver answered {status}")
+    def _deliver_one(self, rows: Rows) -> bool:
+        """Returns whether there was one. New events come before those that are sent again."""
+        if events := outbox.events_after(rows, self._number, 2):
+            self._deliver_next(rows, events)
+        elif again := outbox.next_again(rows, self._name):
+            receiver, number, event = again
+            reply = self._poster.post(event)
+            if _is_taken(reply):
+                outbox.unpark(rows, receiver, number)
+            else:
+                outbox.park(rows, receiver, number, _words_for(reply))
+        return bool(events or again)
+
+    def _deliver_next(self, rows: Rows, events: list[tuple[int, dict[str, Any]]]) -> None:
+        (number, event), *later = events
+        is_alone_at_fault = False
+        if later and self._server_errors >= _SERVER_ERRORS:
+            self._server_errors = 0
+            is_alone_at_fault = _is_taken(self._poster.post(later[0][1]))
+        reply = self._poster.post(event)
+        if not _is_taken(reply):
+            if not (reply.status in _REFUSALS or is_alone_at_fault):
+                self._server_errors += reply.status == HTTPStatus.INTERNAL_SERVER_ERROR
+                raise _Failed(reply)
+            outbox.park(rows, self._name, number, _words_for(reply))
+            logs.error("the webhook's receiver refused an event", event_id=event["event_id"], status=reply.status)
+        self._number, self._server_errors = later[0][0] if is_alone_at_fault else number, 0
 
 
-def _token(path: Path) -> str:
-    token = path.read_text("utf-8-sig", "replace").strip()
-    if not (token and token.isascii() and token.isprintable()):
-        raise InputError(f"{path}: a token is one line of ASCII text")
-    return token
+def _is_taken(reply: Reply) -> bool:
+    return 200 <= reply.status < 300
+
+
+def _words_for(reply: Reply) -> str:
+    if reply.status == HTTPStatus.GONE:
+        return "the receiver answered 410, so nothing more is sent; correct webhook.url, and restart the daemon"
+    return f"the receiver answered {reply.status}"
+
+
+def _pause_s(failure: Exception) -> float:
+    """How long the receiver wants to be left alone."""
+    if not isinstance(failure, _Failed):
+        return 0.0
+    return (
+        float("inf") if failure.reply.status == HTTPStatus.GONE else min(failure.reply.retry_after_s, _LONGEST_PAUSE_S)
+    )

@@ -2,27 +2,32 @@
 import { MapView, boltMarks, loadMap, markAt } from "./map.js";
 import { trend } from "./trend.js";
 import {
-  api, badge, button, count, empty, facts, field, fill, h, link, moment, pager, query, request, signedForm, table, vehicleName,
+  actionsTable, api, badge, button, count, empty, facts, field, fill, h, link, moment, pager, query, request, signedForm, table, vehicleName,
 } from "./ui.js";
 
 const PAGE_ROWS = 100;
-const ACTIONS = { Acknowledge: "acknowledge", "Accept the repair": "accept", "Dismiss as false": "dismiss" };
+const ACTIONS = { Acknowledge: "acknowledge", "Accept the repair": "accept", "Accept as it is": "accept-as-is", "Dismiss as false": "dismiss" };
+const REPAIRS = { awaited: "; the next pass checks the repair", measured: "; repair measured" };
 
 const filterOf = (values) => ({ vehicle_id: values.vehicle, closed: Boolean(values.closed) });
 const nameOf = (alarm) => alarm.bolt ?? (alarm.cause === "unexpected" ? "a bolt" : "a change");
-const stateOf = (alarm) => (alarm.state === "open" ? "open" : `${alarm.action}${alarm.by ? ` by ${alarm.by}` : ""}`);
+const stateOf = (alarm) => {
+  const done = `${alarm.action}${alarm.by ? ` by ${alarm.by}` : ""}${REPAIRS[alarm.repair] ?? ""}`;
+  if (alarm.state !== "open") return done;
+  return alarm.action === "not repaired" ? "open again: not repaired" : "open";
+};
 
 function placeOf(alarm) {
   const numbers = alarm.center.map((value) => value.toFixed(alarm.units === "m" ? 3 : 0)).join(", ");
   return [alarm.stretch, `${numbers} ${alarm.units}`].filter(Boolean).join(": ");
 }
 
-function actionForm(alarmsOf, then) {
+function actionForm(alarmsOf, then, actions = ACTIONS) {
   const deed = (action) => async (signed) => {
     for (const id of alarmsOf()) await api(`alarms/${id}/${action}`, signed);
     await then();
   };
-  return signedForm(Object.fromEntries(Object.entries(ACTIONS).map(([text, action]) => [text, deed(action)])));
+  return signedForm(Object.fromEntries(Object.entries(actions).map(([text, action]) => [text, deed(action)])));
 }
 
 export async function alarmsPage({ values, again }) {
@@ -77,9 +82,7 @@ export async function alarmPage({ id, again }) {
     pictures.includes(side) ? h("img", { src: `api/alarms/${id}/${side}.jpg?${alarm.last_ns}`, alt: `Close-up ${side}` }) : empty("Not seen"),
     h("figcaption", {}, caption));
   const pass = (label, ns) => [label != null && `pass ${label}, `, moment(ns)];
-  const meaning = isBolt
-    ? "Accepting makes its next measured state its baseline. Dismissing keeps the baseline that it has."
-    : "Accept it once it is put right. Dismissing makes it normal for this vehicle, for as long as it stays.";
+  const isClosed = alarm.state === "closed";
   return [
     h("h1", {}, `${vehicleName(alarm.vehicle, alarm.part)}, ${nameOf(alarm)} `, badge(alarm.cause)),
     h("div", { class: "columns" },
@@ -89,12 +92,19 @@ export async function alarmPage({ id, again }) {
         "First seen": pass(alarm.first_pass, alarm.first_ns), "Last seen": pass(alarm.last_pass, alarm.last_ns), Alarm: alarm.id,
       }),
       h("div", { class: "pictures" }, picture("before", "Before"), picture("after", "After"))),
-    alarm.state !== "closed" && h("div", { class: "panel" }, actionForm(() => [id], again), h("p", { class: "soft" }, meaning)),
-    actions.length > 0 && [h("h2", {}, "What was done"),
-      table({ When: (each) => moment(each.time_ns), What: (each) => each.action, Who: (each) => each.by, Note: (each) => each.note }, actions)],
+    h("div", { class: "panel" }, actionForm(() => [id], again, isClosed ? { Reopen: "reopen" } : ACTIONS), h("p", { class: "soft" }, meaningOf(alarm))),
+    actions.length > 0 && [h("h2", {}, "What was done"), actionsTable(actions)],
     map && [h("h2", {}, "Where it is"), whereItIs(alarm, map)],
     isBolt && [h("h2", {}, "Trend"), course],
   ];
+}
+
+function meaningOf(alarm) {
+  if (alarm.state === "closed") return "Reopening undoes what closed it.";
+  if (alarm.seat_id == null) return "The next pass checks a repair. Either other way of closing it makes it normal for this vehicle, for as long as it stays.";
+  const asItIs = "Accepting it as it is needs a note, and makes its next state its baseline unchecked.";
+  if (alarm.cause === "overdue") return `Accepting or dismissing keeps its baseline. ${asItIs}`;
+  return `The next pass checks a repair, and makes that state its baseline. ${asItIs} Dismissing keeps its baseline.`;
 }
 
 function whereItIs(alarm, map) {

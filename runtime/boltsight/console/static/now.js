@@ -1,16 +1,18 @@
 // What is going on.
 import { MapView, loadMap, passMarks } from "./map.js";
-import { api, badges, count, empty, fill, h, link, moment, outcome, table, vehicleName } from "./ui.js";
+import { api, badge, badges, button, count, empty, fill, h, link, moment, outcome, table, vehicleName } from "./ui.js";
 
 const POLL_MS = 1000;
 
 export async function nowPage(page) {
-  const [daemons, current, latest] = [h("div"), h("div"), h("div")], panels = new Map();
-  let listed = null;
+  const [daemons, parked, current, latest] = [h("div"), h("div"), h("div"), h("div")], panels = new Map();
+  let listed = null, refused = null;
 
   async function refresh() {
     const now = await api("now"), keys = now.open_passes.map(keyOf);
     fill(daemons, now.daemons.map(daemonView));
+    const events = now.parked ? await api("parked") : [];
+    if (refused !== (refused = JSON.stringify(events))) fill(parked, events.length > 0 && parkedView(events));
     for (const stale of [...panels.keys()].filter((key) => !keys.includes(key))) panels.delete(stale);
     for (const pass of now.open_passes) {
       if (!panels.has(keyOf(pass))) panels.set(keyOf(pass), await passPanel(pass));
@@ -31,7 +33,7 @@ export async function nowPage(page) {
 
   await refresh();
   setTimeout(poll, POLL_MS);
-  return [h("h1", {}, "Now"), daemons, h("h2", {}, "Current pass"), current, h("h2", {}, "Latest passes"), latest];
+  return [h("h1", {}, "Now"), daemons, parked, h("h2", {}, "Current pass"), current, h("h2", {}, "Latest passes"), latest];
 }
 
 const keyOf = (pass) => JSON.stringify([pass.label, pass.vehicle, pass.part, pass.start_ns]);
@@ -53,6 +55,19 @@ function daemonView(status) {
       tile(status.ok, "frames done"),
       tile(status.error + status.dropped + status.missed, "frames lost or refused")),
     status.scanners.length > 0 && table(scanners, status.scanners));
+}
+
+function parkedView(events) {
+  const error = h("p", { class: "error", role: "alert" });
+  const columns = {
+    When: (each) => moment(each.time_ns),
+    Event: (each) => link(`alarms/${each.alarm.id}`, `Alarm ${each.alarm.id} ${each.event}`),
+    Cause: (each) => badge(each.alarm.cause),
+    Vehicle: (each) => vehicleName(each.alarm.vehicle, each.alarm.part),
+    State: (each) => (each.again ? "to be sent again" : each.error),
+  };
+  const resend = () => api("parked/resend", {}).catch((failure) => fill(error, failure.message));
+  return [h("h2", {}, "Refused by the webhook's receiver"), table(columns, events), h("div", { class: "row" }, button("Send them again", resend)), error];
 }
 
 async function passPanel(first) {

@@ -70,8 +70,14 @@ export function moment(ns) {
 /** What a stored pass says against itself, beside its verdicts. */
 export function outcome(visit) {
   const lost = visit.counts.frames_lost;
-  const faults = [lost && `${count(lost, "frame")} lost`, visit.interrupted && "interrupted", visit.warning, visit.error];
-  return h("div", {}, h("b", {}, visit.sound ? "Sound" : "Not sound"), faults.filter(Boolean).map((text) => `; ${text}`));
+  const gaps = visit.counts.frames && visit.uncompared?.length && `${count(visit.uncompared.length, "place")} not compared`;
+  const faults = [lost && `${count(lost, "frame")} lost`, visit.interrupted && "interrupted", gaps, visit.warning, visit.error];
+  const word = visit.sound ? "Sound" : { faults: "Faults", incomplete: "Incomplete" }[visit.outcome] ?? "Not sound";
+  return h("div", {}, h("b", {}, word), faults.filter(Boolean).map((text) => `; ${text}`));
+}
+
+export function actionsTable(actions) {
+  return table({ When: (each) => moment(each.time_ns), What: (each) => each.action, Who: (each) => each.by, Note: (each) => each.note }, actions);
 }
 
 /** `columns` maps each heading to a function of a row. A narrow screen shows each row as a card. */

@@ -2,7 +2,7 @@
 import { MapView, loadMap, passMarks } from "./map.js";
 import { trend } from "./trend.js";
 import {
-  api, badge, badges, count, empty, fill, h, link, moment, outcome, pager, query, signedForm, table, vehicleName,
+  actionsTable, api, badge, badges, count, empty, fill, h, link, moment, outcome, pager, query, signedForm, table, vehicleName,
 } from "./ui.js";
 
 const PAGE_ROWS = 50;
@@ -22,7 +22,9 @@ export async function vehiclesPage() {
 }
 
 export async function vehiclePage({ id, values, again }) {
-  const [vehicle, found] = await Promise.all([api(`vehicles/${id}`), api(`vehicles/${id}/passes${query({ limit: PAGE_ROWS + 1, offset: values.offset })}`)]);
+  const [vehicle, found, rebaselines] = await Promise.all([
+    api(`vehicles/${id}`), api(`vehicles/${id}/passes${query({ limit: PAGE_ROWS + 1, offset: values.offset })}`), api(`vehicles/${id}/rebaselines`),
+  ]);
   const visits = found.slice(0, PAGE_ROWS), shown = visits.find((each) => String(each.id) === values.pass) ?? visits[0];
   const columns = {
     When: (each) => link(`vehicles/${id}${query({ ...values, pass: each.id })}`, moment(each.end_ns)),
@@ -31,23 +33,26 @@ export async function vehiclePage({ id, values, again }) {
     Verdicts: (each) => badges(each.counts),
   };
   async function rebaseline(signed) {
-    if (!confirm(`Close ${count(vehicle.alarms, "alarm")}, and take the next pass as sound? This cannot be undone.`)) return;
+    if (!confirm(`Close ${count(vehicle.alarms, "alarm")}, and take the next pass as sound?`)) return;
     await api(`vehicles/${id}/rebaseline`, signed);
     await again();
   }
+  const undo = (signed) => api(`vehicles/${id}/undo-rebaseline`, signed).then(again);
+  const undoing = rebaselines.at(-1)?.action === "rebaselined" ? { "Undo the last one": undo } : {};
   return [
     h("h1", {}, vehicleName(vehicle.name, vehicle.part)),
     h("p", {}, vehicle.name && vehicle.part && `Part ${vehicle.part}. `, link(`alarms?vehicle=${id}`, count(vehicle.alarms, "alarm"))),
     shown ? [await passView(vehicle, shown), h("h2", {}, "Passes"), table(columns, visits, (each) => ({ "aria-current": each === shown && "true" }))] : empty("No pass is stored."),
     pager(`vehicles/${id}`, { offset: values.offset }, visits.length, PAGE_ROWS, found.length > PAGE_ROWS),
+    rebaselines.length > 0 && [h("h2", {}, "New baselines"), actionsTable(rebaselines)],
     h("details", {}, h("summary", {}, "After an overhaul"),
       h("p", {}, "This closes all its alarms. Its next pass becomes its baseline, whatever that shows."),
-      signedForm({ "Give it a new baseline": rebaseline })),
+      signedForm({ "Give it a new baseline": rebaseline, ...undoing })),
   ];
 }
 
 async function passView(vehicle, visit) {
-  const heading = [h("h2", {}, visit.label == null ? "Pass of " : `Pass ${visit.label}, `, moment(visit.end_ns)), outcome(visit), h("p", {}, badges(visit.counts))];
+  const heading = [h("h2", {}, visit.label == null ? "Pass of " : `Pass ${visit.label}, `, moment(visit.end_ns)), outcome(visit), h("p", {}, badges(visit.counts)), coverageOf(visit, vehicle.units)];
   if (visit.error) return heading;
   const [map, pass] = await Promise.all([loadMap(vehicle.part), api(`passes/${visit.id}/verdicts`)]);
   const details = h("div", { class: "panel", "aria-live": "polite" });
@@ -57,6 +62,12 @@ async function passView(vehicle, visit) {
   });
   view.marks = passMarks(map, pass, vehicle.units);
   return [heading, view.element, details];
+}
+
+function coverageOf({ coverage, uncompared, counts }, units) {
+  if (!coverage || !counts.frames) return null;
+  const percent = (share) => `${Math.floor(100 * share)}%`, gaps = uncompared.map(([start, end]) => `${start} to ${end} ${units}`).join(", ");
+  return h("p", { class: "soft" }, `Checked: ${percent(coverage.fasteners)} of the fasteners, and ${percent(coverage.surface)} of the surface.`, gaps && ` Not compared: ${gaps}.`);
 }
 
 async function detailsOf(mark, vehicle, visit, pass) {

@@ -20,6 +20,10 @@ STACKED = "stacked_profiles"
 
 _MAX_DEPTH = 16
 # These describe the array, or have a field of their own in the result.
+# Counters of 16 and 32 bits wrap.
+_COUNTER_SIZES = 1 << 16, 1 << 32
+# A number that goes back from farther under the top than this is a restart.
+_MOST_LOST_AT_A_WRAP = 4096
 _USED = {"dtype", "shape", "content", "scale", "offset", "invalid", "units", "seq", "stamp_ns", "viewpoint", STACKED}
 
 
@@ -73,6 +77,15 @@ def check(header: Header) -> None:
             raise InputError(f"{key} must be a whole number from 0 to 2^64, not {header[key]!r:.40}")
     if header.get("units") not in (None, *MM_PER_UNIT):
         raise InputError(f"units must be 'mm' or 'm', not {header['units']!r:.40}")
+
+
+def steps_between(before: int, after: int) -> int:
+    """From one `seq` to another, also where the sender's counter wraps between the two."""
+    steps = after - before
+    for size in _COUNTER_SIZES:
+        if max(before, after) < size and abs(steps) > size - _MOST_LOST_AT_A_WRAP:
+            return steps + size if steps < 0 else steps - size
+    return steps
 
 
 def numbers(header: Mapping[str, Any], key: str, count: int | None = None) -> tuple[float, ...] | None:

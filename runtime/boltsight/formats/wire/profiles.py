@@ -8,9 +8,10 @@ from itertools import groupby
 
 import numpy as np
 
+from boltsight.cloud import VENDOR_MARKERS
 from boltsight.errors import InputError
-from boltsight.formats.heightmap import ScaledFrame, grid_heights, grid_places
-from boltsight.formats.wire.header import STACKED, numbers
+from boltsight.formats.heightmap import ScaledFrame, grid_heights, grid_places, is_marker
+from boltsight.formats.wire.header import STACKED, numbers, steps_between
 from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import MM_PER_UNIT, NO_POINTS, UNKNOWN_UNITS, Frame, Vector
 
@@ -99,6 +100,14 @@ def is_profile(message: Frame) -> bool:
     return message.points.shape[-1] < 3
 
 
+def shows_nothing(message: Frame) -> bool:
+    """Whether it has no points, or is profiles without a return."""
+    if not (is_profile(message) and message.count):
+        return not message.count
+    heights = _lines(message, slice(None))[1]
+    return not (np.isfinite(heights) & ~is_marker(heights, VENDOR_MARKERS)).any()
+
+
 def fault_of(profile: Frame, options: ProfileOptions) -> str | None:
     """What keeps a profile from being stacked."""
     try:
@@ -154,6 +163,11 @@ def _given_y(profile: Frame) -> float | None:
     return given[0] if given else None
 
 
+def _steps(before: Frame, after: Frame) -> int:
+    """Without numbers, nothing is taken to be missing."""
+    return 1 if before.seq is None or after.seq is None else steps_between(before.seq, after.seq)
+
+
 def _rows(message: Frame) -> int:
     return len(message.points) if message.points.ndim == 3 else 1
 
@@ -173,7 +187,7 @@ class _Run:
 
     def goes_on_with(self, profile: Frame, y: float | None) -> bool:
         last = self.last
-        restarted = profile.seq is not None and last.seq is not None and profile.seq < last.seq - _OVERTAKEN_BY
+        restarted = _steps(last, profile) < -_OVERTAKEN_BY
         turned = y is not None and bool(self._ys) and (self._ys[-1] - y) * self._heading * self._mm > _REVERSAL_MM
         same = all(getattr(profile.tags, name) == getattr(last.tags, name) for name in ("pass_id", "part", "vehicle"))
         return same and profile.units == last.units and not restarted and not turned
@@ -190,8 +204,8 @@ class _Run:
         is_block, last = isinstance(profile, ProfileBlock), self.last
         step = profile.scale[1] if isinstance(profile, ProfileBlock) else (self._options.step_mm or 0) / self._mm
         # What is missing is taken to have been as long as the message before it.
-        if self._added and profile.seq is not None and last.seq is not None:
-            self._added += (profile.seq - last.seq - 1) * _rows(last)
+        if self._added:
+            self._added += (_steps(last, profile) - 1) * _rows(last)
         if y is None:
             y = self._added * step + (self._first.offset[1] if isinstance(self._first, ProfileBlock) else 0)
         self.last, self._added = profile, self._added + _rows(profile)

@@ -5,11 +5,11 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from boltsight.errors import InputError
-from boltsight.result import SCHEMA, Bolt, Change, DetectedObject, Finding, FindingSigma, Result, Uncertainty
+from boltsight.result import SCHEMA, Bolt, Change, Coverage, DetectedObject, Finding, FindingSigma, Result, Uncertainty
 
 DETECTIONS, STATUS, PASS, ALARM, RECEIPT = b"detections", b"status", b"pass", b"alarm", b"received"
 
-Record = TypeVar("Record", Result, Bolt, Change, DetectedObject, Finding, FindingSigma, Uncertainty)
+Record = TypeVar("Record", Result, Bolt, Change, Coverage, DetectedObject, Finding, FindingSigma, Uncertainty)
 
 
 def parse_result(body: Mapping[str, Any]) -> Result:
@@ -19,22 +19,23 @@ def parse_result(body: Mapping[str, Any]) -> Result:
     lists = {
         "bolts": lambda item: _record(Bolt, {**item, "sigma": _record(Uncertainty, item["sigma"])}),
         "objects": lambda item: _record(DetectedObject, item),
-        "inspection": _finding,
+        "inspection": parse_finding,
         "changes": _change,
     }
     parsed = {name: list(map(parse, body[name])) for name, parse in lists.items() if body.get(name) is not None}
-    return _record(Result, {**body, **parsed})
+    coverage = body.get("coverage") and _record(Coverage, body["coverage"])
+    return _record(Result, {**body, **parsed, "coverage": coverage})
 
 
 def parse_verdicts(summary: Mapping[str, Any]) -> tuple[list[Finding], list[Change]]:
-    return list(map(_finding, summary["inspection"] or ())), list(map(_change, summary["changes"] or ()))
+    return list(map(parse_finding, summary["inspection"] or ())), list(map(_change, summary["changes"] or ()))
 
 
 def _change(item: Mapping[str, Any]) -> Change:
     return _record(Change, {**item, "center": tuple(item["center"]), "extent": tuple(item["extent"])})
 
 
-def _finding(item: Mapping[str, Any]) -> Finding:
+def parse_finding(item: Mapping[str, Any]) -> Finding:
     sigma = _record(FindingSigma, item.get("sigma", {}))
     return _record(Finding, {**item, "center": tuple(item["center"]), "sigma": sigma})
 

@@ -1,0 +1,117 @@
+"""Which of a reference's surface a pass has compared.
+
+The surface is seen from above, in rows along the travel and lanes across it. A set of such cells is the bits of a whole
+number, so that frames add up quickly, and a train's are few enough to be stored after each frame.
+"""
+
+import base64
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from boltsight.reference import Reference
+from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
+
+_ROW_MM = 2 * SURFACE_VOXEL_MM
+_LANES = 16
+# Longer parts have longer rows, so that one stray point far away takes no memory.
+_MOST_ROWS = 1 << 18
+# A row counts as compared from this share of its cells on. A pass may run so far to the side that it misses the rest.
+_LEAST_ROW_SHARE = 0.5
+# A shorter stretch without returns may be a shadow, or the end of a still part that lies as far off as it may.
+_LONGEST_SHADOW_MM = 55.0
+# A row with fewer points, against the usual row, holds only strays or the corner of a scan that lay askew.
+_THIN_ROW_SHARE = 0.25
+
+_grids: WeakKeyDictionary[TiledSurface, "SurfaceGrid"] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Covered:
+    """Cells that were compared, and cells in which a look saw a difference that it could not vouch for."""
+
+    compared: int = 0
+    unsettled: int = 0
+
+    def __or__(self, other: "Covered") -> "Covered":
+        return Covered(self.compared | other.compared, self.unsettled | other.unsettled)
+
+    @property
+    def packed(self) -> str:
+        return base64.b64encode(zlib.compress(f"{self.compared:x} {self.unsettled:x}".encode(), 1)).decode()
+
+    @classmethod
+    def unpacked(cls, text: str) -> Self:
+        return cls(*(int(bits, 16) for bits in zlib.decompress(base64.b64decode(text)).split())) if text else cls()
+
+
+class SurfaceGrid:
+    """Positions are in the reference's mm."""
+
+    def __init__(self, surface: TiledSurface, travel: int) -> None:
+        low, size = surface.bounds[0], np.ptp(surface.bounds, axis=0) + 1e-3
+        across = int(np.argmax(size * (np.arange(3) != travel)))
+        self._axes = [travel, across]
+        self._low = low[self._axes]
+        self._cell_mm = np.array([max(_ROW_MM, size[travel] / _MOST_ROWS), size[across] / _LANES])
+        self._rows = int(size[travel] // self._cell_mm[0]) + 1
+        self._points = np.zeros(self._rows * _LANES, np.int64)
+        for piece in surface.pieces():
+            np.add.at(self._points, self._cells(piece), 1)
+
+    def bits_of(self, positions: np.ndarray) -> int:
+        """The cells that hold any of (N, 3) positions."""
+        if not len(cells := self._cells(positions)):
+            return 0
+        first = int(cells.min())
+        is_set = np.bincount(cells - first) > 0
+        return int.from_bytes(np.packbits(is_set, bitorder="little").tobytes(), "little") << first
+
+    def share(self, covered: Covered) -> float:
+        return float((self._mask(covered.compared) & self._watched).sum() / max(1, self._watched.sum()))
+
+    def uncompared(self, covered: Covered) -> Sequence[tuple[float, float]]:
+        """From where to where along the travel a change could have gone unnoticed."""
+        compared, watched = self._mask(covered.compared), self._watched
+        is_blank = (compared & watched).sum(axis=1) < _LEAST_ROW_SHARE * watched.sum(axis=1)
+        is_open = (self._mask(covered.unsettled) & ~compared).any(axis=1)
+        # Rows where the reference has nothing neither end a blank stretch nor lengthen it.
+        rows = np.flatnonzero(watched.any(axis=1))
+        for first, end in _runs(is_blank[rows]):
+            if (end - first) * self._cell_mm[0] > _LONGEST_SHADOW_MM:
+                is_open[rows[first] : rows[end - 1] + 1] = True
+        return [(start, end) for start, end in (self._low[0] + self._cell_mm[0] * _runs(is_open)).tolist()]
+
+    @cached_property
+    def _watched(self) -> np.ndarray:
+        points = self._points.reshape(-1, _LANES)
+        in_rows = points.sum(axis=1)
+        usual = np.median(in_rows[in_rows > 0]) if in_rows.any() else 0
+        return (points > 0) & (in_rows > _THIN_ROW_SHARE * usual)[:, None]
+
+    def _cells(self, positions: np.ndarray) -> np.ndarray:
+        row, lane = np.floor((positions[:, self._axes] - self._low) / self._cell_mm).T
+        is_inside = (row >= 0) & (row < self._rows) & (lane >= 0) & (lane < _LANES)
+        return (row * _LANES + lane)[is_inside].astype(np.int64)
+
+    def _mask(self, bits: int) -> np.ndarray:
+        """(rows, lanes). Bits of another reference's grid may reach beyond it."""
+        packed = np.frombuffer(bits.to_bytes(bits.bit_length() // 8 + 1, "little"), np.uint8)
+        return np.unpackbits(packed, count=self._rows * _LANES, bitorder="little").astype(bool).reshape(-1, _LANES)
+
+
+def grid_of(reference: Reference) -> SurfaceGrid:
+    """It is kept for as long as the surface is."""
+    if reference.surface not in _grids:
+        _grids[reference.surface] = SurfaceGrid(reference.surface, reference.travel)
+    return _grids[reference.surface]
+
+
+def _runs(flags: np.ndarray) -> np.ndarray:
+    """(N, 2): where each run of true flags starts and ends."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
