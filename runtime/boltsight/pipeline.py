@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar, cast, get_args
 
@@ -61,8 +61,8 @@ class Pipeline:
         backend = device if isinstance(device, Backend) else Backend(device)
         self.task, self.markers = task, tuple(invalid_markers)
         self._bolts = BoltDetector(bolt_model, backend) if task != "objects" else None
-        self._load_objects = partial(ObjectDetector, object_model, backend, up=up, classes=classes)
-        self._objects = self._load_objects() if task in ("objects", "both") else None
+        finds_objects = task in ("objects", "both")
+        self._objects = ObjectDetector(object_model, backend, up=up, classes=classes) if finds_objects else None
 
     @property
     def models(self) -> Mapping[str, Model]:
@@ -120,10 +120,6 @@ class Pipeline:
         """Raises NotSearched."""
         return self._bolt_detector.detect(prepared.cloud, prepared.survey)
 
-    def name(self, points: np.ndarray) -> str:
-        """The class of a thing, from (N, 3) points in mm with z up; `unknown` unless that is sure."""
-        return self._naming.name(points)
-
     def measure(self, prepared: PreparedFrame, pose: Pose, *, doubting: bool = False) -> Bolt | None:
         """Measure a bolt about there, in the cloud's coordinates. Unless `doubting`, it is known that one is."""
         survey = prepared.survey
@@ -134,10 +130,6 @@ class Pipeline:
         if self._bolts is None:
             raise InputError("the task 'objects' does not look at bolts")
         return self._bolts
-
-    @cached_property
-    def _naming(self) -> ObjectDetector:
-        return self._objects or self._load_objects()
 
     def warm_up(self) -> None:
         """Compile every kernel and run every model, so that no live frame pays for it."""

@@ -286,7 +286,7 @@ def test_stretches_and_changes_reach_the_table_the_page_and_the_picture(run):
     Path("car.yaml").write_text(Path("car.yaml").read_text().replace("stretches: []", named))
     np.save("worn", grid_points(heights_of(rolled := roll(WORN, 1)), rolled.scale, rolled.offset, ()))
     status, text = run("inspect worn.npy --units mm --reference car.yaml --csv a.csv --report a.html --picture a.png")
-    assert (status, "2 unlocked, 2 changes" in text, "something added" in text) == (1, True, True)
+    assert (status, "2 unlocked, 2 changes" in text, "lump added" in text) == (1, True, True)
     rows = list(csv.DictReader(Path("a.csv").read_text("utf-8-sig").splitlines()))
     assert (rows[0]["verdict"], rows[0]["stretch"]) == ("missing", "<b>car 1, =bogie")
     assert sorted(row["verdict"] for row in rows[-2:]) == ["added", "removed"]

@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from boltsight.frame import Frame
 from boltsight.inspection import make_reference
 from boltsight.inspection.comparing import Lift, Reading
 from boltsight.inspection.verdicts import judge
+from boltsight.pipeline import Pipeline
 from boltsight.reference import Limits
 from boltsight_training.simulator import pose
 from boltsight_training.simulator.fasteners import random_fastener
@@ -169,6 +171,17 @@ def test_a_round_plug_of_the_same_height_is_not_ok(pipeline, reference):
     plug = cylinder(18, 0, part.fasteners[0].height).at(pose(*SCATTERED[0]))
     findings = inspected(pipeline, reference, points_of(replace(part, body=(*part.body, plug)), 1)).all_findings
     assert verdicts(findings) == ["unseen"] + ["ok"] * 5
+
+
+@pytest.mark.parametrize(
+    ("size", "yaw", "shape"), [((24, 14, 14), 0, "lump"), ((70, 12, 10), 8, "bar"), ((50, 50, 9), 0, "sheet")]
+)
+def test_a_change_is_told_by_its_shape_and_needs_no_object_model(pipeline, size, yaw, shape):
+    part, (length, width, height) = plate(extent=(190, 220)), size
+    reference = make_reference(pipeline, [Frame(points_of(part, 0), "mm")], with_sites=False)
+    later = replace(part, body=(*part.body, box(length, width, 0, height).at(pose(10, 80, yaw=yaw))))
+    without_objects = Pipeline("inspect", device="cpu", object_model=Path("absent.onnx"))
+    assert [each.label for each in inspected(without_objects, reference, points_of(later, 1)).changes] == [shape]
 
 
 def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):

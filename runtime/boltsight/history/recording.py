@@ -198,9 +198,8 @@ class _Visit:
         return self._in_a_box("unexpected", found.reason, box, found.stretch)
 
     def _of_change(self, change: Change) -> Fault:
-        thing = "something" if change.label == "unknown" else f"a {change.label}"
         size = " by ".join(f"{side * MM_PER_UNIT[self._reference.units]:.0f}" for side in sorted(change.extent)[::-1])
-        reason = f"{thing} of {size} mm {'is new there' if change.change == 'added' else 'is gone'}"
+        reason = f"a {change.label} of {size} mm {'is new there' if change.change == 'added' else 'is gone'}"
         if change.count:
             reason = f"{change.count:,} more changes, too many to list, lie within {size} mm"
         return self._in_a_box(change.change, reason, change, change.stretch)

@@ -20,6 +20,8 @@ SAME_BOX_MM = 12.0
 _SAME_SURFACE_MM = 2 * CELL_MM
 # Fewer cells than this would be no change by themselves.
 _LEAST_NEW_CELLS = 5
+# A bar is so many times as long as it is wide, and a sheet so many times as wide as it is thick.
+_SLENDER = 3.0
 
 
 def merged(changes: Sequence[Change], new: Change) -> list[Change]:
@@ -57,11 +59,21 @@ def _united(first: Change, second: Change) -> Change:
     corners = np.array([*_corners(first), *_corners(second)])
     low, high = corners.min(axis=0), corners.max(axis=0)
     center, extent = (tuple(each.round(6).tolist()) for each in ((low + high) / 2, high - low))
-    cells = (
-        first.cells and second.cells and packed_cells(np.concatenate([_unpacked(first.cells), _unpacked(second.cells)]))
+    if not (first.cells and second.cells):
+        return replace(second, center=center, extent=extent, cells="")
+    surface = np.concatenate([_unpacked(first.cells), _unpacked(second.cells)])
+    return replace(
+        second, center=center, extent=extent, label=shape_of(surface, high - low), cells=packed_cells(surface)
     )
-    label = first.label if second.label == "unknown" else second.label
-    return replace(second, center=center, extent=extent, label=label, cells=cells)
+
+
+def shape_of(surface: np.ndarray, extent: np.ndarray) -> str:
+    """A `bar`, a `sheet` or a `lump`, by the (N, 3) points of its outer surface and by its box."""
+    _, width, length = np.sqrt(np.linalg.eigvalsh(np.cov(surface.T)).clip(0))
+    if length > _SLENDER * width:
+        return "bar"
+    thickness, breadth, _ = np.sort(extent)
+    return "sheet" if breadth > _SLENDER * thickness else "lump"
 
 
 def packed_cells(points_mm: np.ndarray) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.bolts.pose import Pose
-from boltsight.inspection.boxes import packed_cells
+from boltsight.inspection.boxes import packed_cells, shape_of
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.strips import CELL_MM
 from boltsight.reference import Reference
@@ -60,7 +60,7 @@ class Difference:
         points = np.concatenate([self.outer, self.inner])
         return np.array([points.min(axis=0) - CELL_MM / 2, points.max(axis=0) + CELL_MM / 2])
 
-    def change(self, reference: Reference, label: str) -> Change:
+    def change(self, reference: Reference) -> Change:
         low, high = self.bounds
         extent = np.subtract(reference.to_input(high), reference.to_input(low))
         middle, (x, y, z) = (low + high) / 2, extent.round(6).tolist()
@@ -68,7 +68,7 @@ class Difference:
             "added" if self.is_added else "removed",
             reference.to_input(middle),
             (x, y, z),
-            label,
+            shape_of(self.outer, extent),
             reference.stretch_at(middle),
             cells=packed_cells(self.outer),
         )

@@ -57,17 +57,13 @@ def look(pipeline: Pipeline, reference: Reference, placed: PlacedScan) -> Inspec
         observations = [_astray(each, reference) if _has_only_turned(each) else each for each in observations]
     grid, unsettled = grid_of(reference), 0
     for difference in differences(placed, reference):
-        is_certain = difference.is_certain and (evidence > 0 or not placed.halts)
-        head = _fastener_in(difference, pipeline, placed) if difference.is_added else None
-        if not (_is_new(head, reference) if head else difference.is_high):
-            continue
-        if not is_certain:
-            unsettled |= grid.bits_of(difference.outer)
-        elif head:
-            observations.append(_unexpected(head, reference, placed))
-        else:
-            upright = np.concatenate([difference.outer, difference.inner]) @ pose_about(difference, placed).basis.T
-            changes.append(difference.change(reference, pipeline.name(upright)))
+        if not difference.is_certain or (placed.halts and evidence <= 0):
+            unsettled |= grid.bits_of(difference.outer) if difference.is_high else 0
+        elif difference.is_added and (head := _fastener_in(difference, pipeline, placed)):
+            if _is_new(head, reference):
+                observations.append(_unexpected(head, reference, placed))
+        elif difference.is_high:
+            changes.append(difference.change(reference))
             snapshots.append(_snapshot(difference, changes[-1], reference, placed))
     covered = Covered(grid.bits_of(placed.compared()) & ~unsettled, unsettled)
     return Inspection(observations, changes, covered, reference=reference, evidence=evidence, snapshots=snapshots)

@@ -46,4 +46,3 @@ def rehearse(pipeline: Pipeline, references: Iterable[Reference], poses: Poses) 
     part = Reference("", "mm", np.zeros(3), surface, 0.6, Limits(), bolts)
     in_order, header = points[np.argsort(y, kind="stable")], {STACKED: {"first": True, "last": True}}
     inspect(pipeline, pipeline.prepare(Frame(in_order, "mm", header=header)), None, part)
-    pipeline.name(np.random.default_rng(0).uniform(0, (70, 70, 220), (200, 3)))

@@ -78,12 +78,6 @@ class ObjectDetector:
         found = parallel_map(lambda thing: self._report(cloud, scene, thing), [*things, *body])
         return sorted(found, key=lambda detection: -detection.points)
 
-    def name(self, points: np.ndarray) -> str:
-        """For one thing that was cut out elsewhere, with z up. `unknown` unless it is sure."""
-        extent = upright_box(points).extent
-        fitting = self._namer.fitting(extent, extent[2])
-        return self._namer.name(self._namer.probabilities([points], [fitting])[0], fitting, least=_SURE)[0]
-
     def warm_up(self) -> None:
         """Compile every kernel that a frame can reach, and run the model."""
         self.model.warm_up()

@@ -42,7 +42,7 @@ def change(finding: Finding) -> str:
 def change_name(each: Change) -> str:
     if each.count:
         return f"{each.count:,} more {each.change}"
-    return f"{'something' if each.label == 'unknown' else each.label} {each.change}"
+    return f"{each.label} {each.change}"
 
 
 def frame_name(result: Result) -> str:

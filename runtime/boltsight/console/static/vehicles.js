@@ -71,7 +71,7 @@ function coverageOf({ coverage, uncompared, counts }, units) {
 }
 
 async function detailsOf(mark, vehicle, visit, pass) {
-  if (mark.thing) return h("h3", {}, mark.thing.reason ?? `${mark.thing.label === "unknown" ? "Something" : mark.thing.label} `, badge(mark.kind));
+  if (mark.thing) return h("h3", {}, mark.thing.reason ?? `${mark.thing.label === "unknown" ? "Something" : `A ${mark.thing.label}`} `, badge(mark.kind));
   const seat = pass.seat_ids[pass.bolts.indexOf(mark.id)];
   if (seat === undefined) return [h("h3", {}, mark.id), h("p", {}, "The reference did not list it at that time.")];
   const [finding, course] = await Promise.all([api(`passes/${visit.id}/findings/${seat}`), trend(vehicle.id, seat)]);
