@@ -63,7 +63,7 @@ class Site:
         return done
 
     def connect(self):
-        return contextlib.closing(sqlite3.connect(self.file, isolation_level=None, timeout=60))
+        return contextlib.closing(sqlite3.connect(self.file, isolation_level=None, timeout=60, check_same_thread=False))
 
     @contextlib.contextmanager
     def locked(self):

@@ -9,10 +9,11 @@ from contextlib import ExitStack, suppress
 import numpy as np
 import pytest
 from fleet.site import Site
-from fleet.yard import cover, entry, tally, turned
+from fleet.yard import cover, entry, same_cover, tally, turned
 from inspection import vehicles
 from stream.rig import COMMAND, until
 
+from boltsight.history import History
 from boltsight.inspection import make_reference
 from boltsight.reference import save_reference
 
@@ -47,6 +48,31 @@ def test_frames_without_a_pass_enrol_and_raise_alarms(station, type_file):
         assert (result["header"], len(result["inspection"])) == ({"vehicle": "A"}, 6)
         assert (summary["vehicle"], summary["ended"], tally(summary)) == ("A", "timeout", counts)
     assert site.causes == ["loose"]
+
+
+def test_frames_without_a_pass_go_together_across_scanners_and_need_name_the_vehicle_only_once(site):
+    points = cover(1)
+    left, right = points[points[:, 0] < 25], points[points[:, 0] > -25]
+    for _ in range(2):
+        site.daemon.send(None, left, vehicle="A", sensor="left", pass_end=True)
+        site.daemon.send(None, right, vehicle="A", sensor="right", pass_end=True)
+    told = [site.next_summary() for _ in range(3)]
+    assert [(each["revision"], each["sound"]) for each in told] == [(1, False), (2, True), (1, True)]
+    site.daemon.send(None, left, vehicle="A", sensor="left")
+    site.daemon.send(None, right, sensor="left", pass_end=True)
+    assert (site.next_summary()["sound"], site.causes) == (True, [])
+
+
+def test_strays_and_other_things_between_trains_make_no_fastener_overdue(station, type_file):
+    site = Site(station(inspection={"reference": str(type_file)}))
+    stray, nothing = np.full((50, 300), np.nan, np.float32), np.zeros((5000, 3), np.float32)
+    stray[20, 100] = 5
+    for _ in range(5):
+        site.daemon.send(None, stray, content="profiles", scale=(0.5, 0.5, 1), pass_end=True)
+        site.daemon.send(None, nothing, pass_end=True)
+        site.daemon.send(None, same_cover(9) * np.float32(1.4), pass_end=True)
+        assert "none of its frames" in site.next_summary()["error"]
+    assert (site.causes, len(site.ask("history"))) == ([], 5)
 
 
 def test_a_scanner_that_never_pauses_does_not_hold_its_alarms_back(station, type_file):
@@ -110,6 +136,15 @@ def test_a_stop_on_a_disk_that_takes_nothing_keeps_the_alarms_for_the_next_start
     assert not [*site.file.parent.glob("*.reserve"), *site.file.parent.glob(".*.partial")]
 
 
+def test_a_summary_that_is_stored_in_the_last_moment_is_revised_by_the_next_start(impatient, site, monkeypatch):
+    with ExitStack() as lock:
+        lock.enter_context(site.locked())
+        monkeypatch.setattr(History, "close", lambda self, close=History.close: lock.close() or close(self))
+        site.roll(cover(1, turned(20)))
+        site.restart()
+    until(lambda: site.ask("history")[-1]["revision"] == 2)
+
+
 def test_so_does_a_kill(station):
     site = Site(daemon := station(), command=COMMAND)
     with site.locked():
@@ -135,6 +170,16 @@ def test_a_damaged_row_of_readings_silences_nothing(site, damage):
     with site.connect() as rows:
         rows.execute(f"UPDATE visits SET readings = {damage}")
     assert (tally(site.roll(cover(1, turned(20)))), site.causes) == ({"ok": 5, "loose": 1}, ["loose"])
+
+
+@pytest.mark.parametrize("column", ["cells", "extent"])
+def test_nor_does_a_damaged_row_of_a_dismissed_change(site, column):
+    site.roll(cover(1, stone=14))
+    site.act("dismiss")
+    with site.connect() as rows:
+        rows.execute(f"UPDATE alarms SET {column} = 'AAAA'")
+    site.roll(cover(1, {4: None}, stone=14))
+    assert site.causes == ["missing", "added"]
 
 
 def test_changes_past_the_limit_are_counted_and_raise_an_alarm(site, monkeypatch):

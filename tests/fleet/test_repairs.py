@@ -23,10 +23,12 @@ def with_block(points, half_x, half_y, high, at=(28, 0)):
         (turned(20), turned(20), "loose"),
         (turned(20), turned(38), "loose"),
         ({1: (0, 0.6)}, {1: (0, 0.6)}, "loose"),
+        ({1: (0, 0.6)}, {1: (0, 1.25)}, "loose"),
+        (turned(200), turned(185), "loose"),
         ({1: None}, {1: None}, "missing"),
         (turned(20), {1: None}, "missing"),
     ],
-    ids=["as it was", "looser still", "lifted", "missing", "gone since"],
+    ids=["as it was", "looser still", "lifted", "higher still", "barely tightened", "missing", "gone since"],
 )
 def test_a_repair_that_was_not_made_opens_its_alarm_again(site, fault, later, cause):
     site.roll(cover(1, fault))
@@ -56,6 +58,31 @@ def test_a_head_that_one_pass_alone_would_call_ok_is_checked_too(site, turns, ca
     site.act("accept")
     site.roll(cover(1, {1: (turns[-1], 0)}))
     assert [(each["id"], each["cause"]) for each in site.ask("alarms")] == [(1, cause)]
+
+
+def test_a_bolt_that_was_put_back_loose_is_checked_against_that(site):
+    site.roll(cover(1, {1: None}))
+    site.roll(loose := cover(1, turned(25)))
+    site.act("accept")
+    assert (site.roll(loose)["outcome"], site.causes) == ("faults", ["loose"])
+
+
+def test_a_creeping_bolt_that_is_most_of_the_way_back_is_repaired(site):
+    for degrees in (0, 0, 1.5, 3, 4.5, 5.5):
+        site.roll(cover(1, turned(degrees)))
+    assert site.act("accept")["cause"] == "creeping"
+    site.roll(cover(1, turned(1.7)))
+    assert site.causes == []
+
+
+def test_reopening_a_dismissal_brings_its_baseline_back_past_later_actions(site):
+    site.roll(loose := cover(1, turned(20)))
+    site.act("dismiss")
+    site.roll(loose)
+    site.act("accept", "--as-is", "--note", "in error")
+    site.roll(loose)
+    site.act("reopen", alarm=1)
+    assert entry(site.roll(loose), 1)["verdict"] == "loose"
 
 
 def test_as_is_needs_a_note_and_reopening_brings_the_old_baseline_back(site):
@@ -115,7 +142,9 @@ def test_a_head_that_stands_a_thread_above_its_types_is_enrolled_only_as_it_is(s
     site.act("accept")
     assert (entry(site.roll(high, "B"), 1)["verdict"], site.causes) == ("loose", ["loose"])
     site.act("accept", "--as-is", "--note", "a second washer")
-    assert [site.roll(high, "B")["sound"] for _ in range(2)] == [False, True]
+    enrolling = site.roll(high, "B")
+    site.daemon.send(None, high, sensor="a later one", pass_end=True, **{"pass": enrolling["pass"]})
+    assert (site.next_summary()["revision"], site.causes, site.roll(high, "B")["sound"]) == (2, [], True)
 
 
 def test_a_dismissed_change_hides_no_other_in_its_box(site):
@@ -142,10 +171,11 @@ def test_a_change_is_checked_and_can_be_reopened(site):
     assert site.ask("alarms", "--closed")[0]["repair"] == "measured"
 
 
-def test_a_pass_under_way_raises_what_an_action_did_not_know_of(site):
+@pytest.mark.parametrize("words", [("dismiss", 1), ("rebaseline", "A")])
+def test_a_pass_under_way_raises_what_an_action_did_not_know_of(site, words):
     site.roll(cover(1, turned(20)))
     site.daemon.ask(None, cover(1, {1: None}), vehicle="A", **{"pass": "under way"})
-    site.act("dismiss")
+    assert site.run(*words, "--by", "Kim")[0] == 0
     site.daemon.send(None, np.empty((0, 3), np.float32), pass_end=True, **{"pass": "under way"})
     assert (site.next_summary()["pass"], site.causes) == ("under way", ["missing"])
 
@@ -157,6 +187,7 @@ def test_a_rebaseline_is_recorded_and_can_be_undone(site):
     assert site.run("rebaseline", "A", "--by", "Kim", "--note", "overhaul")[0] == 0
     assert [tally(site.roll(cover(3))) for _ in range(2)] == [{"unseen": 6}, {"ok": 6}]
     assert site.run("history", "--vehicle", "A")[1][-1].endswith("rebaselined by Kim: overhaul")
+    assert site.run("rebaseline", "A", "--by", "Kim")[0] == site.run("rebaseline", "A", "--undo", "--by", "Kim")[0] == 0
     assert "Reopened 1 alarm" in site.run("rebaseline", "A", "--undo", "--by", "Lee")[1][0]
     assert (tally(site.roll(worn)), site.causes) == ({"ok": 5, "loose": 1}, ["loose"])
     assert "no rebaseline to undo" in site.run("rebaseline", "A", "--undo", "--by", "Lee")[2]

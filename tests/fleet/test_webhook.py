@@ -37,18 +37,18 @@ def secret(number):
 @pytest.mark.parametrize("status", [400, 422, 500])
 def test_an_event_that_is_refused_blocks_no_other_and_can_be_sent_again(station, receiver, monkeypatch, status):
     monkeypatch.setattr("boltsight.stream.webhook._LAST_RETRY_S", 0.02)
-    receiver.refused["A"] = status
-    raise_alarms(site := Site(station(webhook={"url": receiver.url})), "A", "B", "C")
-    until(lambda: len(receiver.taken) == 2 and state(site) == {"waiting": 0, "parked": 1, "error": None})
-    (parked,) = site.ask("parked")
-    assert (receiver.taken, parked["alarm"]["vehicle"], str(status) in parked["error"]) == (["B", "C"], "A", True)
-    assert "boltsight_webhook_parked 1.0" in site.daemon.get("/metrics")[1]
+    receiver.refused |= {"A": status, "A2": status}
+    raise_alarms(site := Site(station(webhook={"url": receiver.url})), "A", "A2", "B", "C")
+    until(lambda: "C" in receiver.taken and state(site) == {"waiting": 0, "parked": 2, "error": None})
+    parked, _ = site.ask("parked")
+    assert (set(receiver.taken), parked["alarm"]["vehicle"], str(status) in parked["error"]) == ({"B", "C"}, "A", True)
+    assert "boltsight_webhook_parked 2.0" in site.daemon.get("/metrics")[1]
     assert "no event 'x' is parked" in site.run("parked", "x", "--resend")[2]
     receiver.refused.clear()
     site.restart()
     site.ask("parked", parked["event_id"], "--resend")
-    until(lambda: not site.ask("parked"))
-    assert receiver.taken == ["B", "C", "A"]
+    until(lambda: len(site.ask("parked")) == 1)
+    assert (receiver.taken[-1], "A2" in receiver.taken) == ("A", False)
 
 
 @pytest.mark.parametrize("status", [404, 410])

@@ -61,11 +61,14 @@ def rebaseline(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
 
 
 def undo_rebaseline(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
-    """Its baselines, alarms and dismissed changes as before its last one. Returns how many alarms that opens."""
-    query = "SELECT action, tick, former_since_tick FROM rebaselines WHERE vehicle = ? ORDER BY tick DESC"
-    action, former_tick, since_tick = rows.execute(query, (vehicle,)).fetchone() or (None, 0, 0)
-    if action != _REBASELINED:
+    """Its baselines, alarms and dismissed changes as before the last one that stands. Returns how many reopen."""
+    standing = list[tuple[int, int]]()
+    query = "SELECT action, tick, former_since_tick FROM rebaselines WHERE vehicle = ? ORDER BY tick"
+    for action, tick, since_tick in rows.execute(query, (vehicle,)):
+        standing = [*standing, (tick, since_tick)] if action == _REBASELINED else standing[:-1]
+    if not standing:
         raise InputError("this vehicle has no rebaseline to undo")
+    former_tick, since_tick = standing[-1]
     record, tick = action_by(by, _UNDONE, note), next_tick(rows)
     baselines.restore(rows, vehicle, None, former_tick, tick)
     _note_rebaseline(rows, vehicle, record, tick, since_tick)
@@ -95,7 +98,7 @@ def _close(rows: Rows, alarm: Alarm, action: Action, tick: int) -> None:
     elif action == "accept-as-is":
         baselines.await_as_it_is(rows, vehicle, seat, tick)
     else:
-        baselines.restart_trend(rows, vehicle, seat, tick)
+        baselines.keep(rows, vehicle, seat, tick)
 
 
 def _check_reopening(rows: Rows, alarm: Alarm) -> None:

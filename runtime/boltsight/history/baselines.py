@@ -71,10 +71,15 @@ def enrol(rows: Rows, vehicle: int, tick: int, start_ns: int, heads: list[tuple[
         _changed(rows, vehicle)
 
 
-def await_repair(rows: Rows, vehicle: int, seat: int, tick: int, alarm: int) -> None:
-    """It keeps its baseline until a pass shows that it differs from what the alarm said."""
+def keep(rows: Rows, vehicle: int, seat: int, tick: int) -> None:
+    """Its trend starts again. To undo this action gives this baseline back, whatever has replaced it since."""
     _keep_former(rows, vehicle, seat, tick)
     restart_trend(rows, vehicle, seat, tick)
+
+
+def await_repair(rows: Rows, vehicle: int, seat: int, tick: int, alarm: int) -> None:
+    """It keeps its baseline until a pass shows that it differs from what the alarm said."""
+    keep(rows, vehicle, seat, tick)
     statement = "UPDATE baselines SET awaited = 1, accepted = 0, repaired = ? WHERE (vehicle, seat) = (?, ?)"
     rows.execute(statement, (alarm, vehicle, seat))
 
@@ -194,7 +199,9 @@ def _with_own_heads(
             head, spacing = heads[snapshot]
             head = replace(head, center=head.center - reference.origin_mm, size=bolt.head.size)
             bolt = replace(bolt, head=head, spacing=spacing, measured=True)
-        if state.is_lacking(is_named) or (snapshot and snapshot not in heads):
+        if snapshot and snapshot not in heads:  # this very pass has enrolled it
+            bolt = replace(bolt, borrowed=True, accepted=True)
+        elif state.is_lacking(is_named):
             bolt = replace(bolt, borrowed=True, accepted=bool(state.accepted), repaired=repairs.get(state.repaired))
         bolts.append(bolt)
     return replace(reference, bolts=bolts) if is_named or states else reference

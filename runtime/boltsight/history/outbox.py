@@ -32,6 +32,11 @@ def place_of(rows: Rows, receiver: str) -> int:
     return number
 
 
+def rename(rows: Rows, receiver: str, name: str) -> None:
+    if rows.execute("SELECT 1 FROM receivers WHERE name = ?", (receiver,)).fetchone():
+        rows.execute("UPDATE OR IGNORE receivers SET name = ? WHERE name = ?", (name, receiver))
+
+
 def events_after(rows: Rows, number: int, most: int) -> list[tuple[int, dict[str, Any]]]:
     found = rows.execute("SELECT number, body FROM events WHERE number > ? ORDER BY number LIMIT ?", (number, most))
     return [(place, json.loads(body)) for place, body in found]

@@ -4,6 +4,7 @@ import json
 import math
 import time
 import uuid
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -15,7 +16,7 @@ from boltsight.history.actions import reopen
 from boltsight.history.alarms import CAUSES, ActionRecord, AlarmCause, announce, get_alarm, settle
 from boltsight.history.baselines import stored_finding
 from boltsight.history.schema import Rows, as_text
-from boltsight.inspection.boxes import SAME_BOX_MM, is_the_same
+from boltsight.inspection.boxes import SAME_BOX_MM, is_the_same, unpacked_cells
 from boltsight.result import Change, Finding, Vector, published
 from boltsight.station import PassSummary
 
@@ -28,7 +29,7 @@ SELECT alarms.id, seat, cause, state = 'closed', last_tick, coalesce(acted_tick,
     center, extent, cells
 FROM alarms JOIN vehicles ON vehicle = vehicles.id
 WHERE vehicle = :vehicle AND (state != 'closed' OR tolerated OR awaits_check OR acted_tick > :tick)"""
-_DESCRIBING = ("cause", "reason", "center", "extent", "stretch", "finding", "cells")
+_DESCRIBING = ("cause", "reason", "center", "extent", "stretch", "cells")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,9 @@ class Raiser:
             if (known := _Known(*facts)).seat is not None:
                 self._by_seat[known.seat].append(known)
                 continue
-            with suppress(ValueError, TypeError):  # a damaged one must not keep others from being raised
+            with suppress(ValueError, TypeError, zlib.error):  # a damaged one must not keep others from being raised
+                if cells:
+                    unpacked_cells(cells)
                 known.box = box_of(known.cause, _vector(center), _vector(extent), cells)
                 self._boxes.append(known)
         self._corners = np.array([(each.box.center, each.box.extent) for each in self._boxes if each.box])
@@ -150,7 +153,7 @@ class Raiser:
         return self._is_the_same(fault, known) if fault.box else CAUSES.index(known.cause) <= CAUSES.index(fault.cause)
 
     def _open(self, fault: Fault) -> None:
-        columns = "uid", "vehicle", "seat", "before", "after", *_DESCRIBING
+        columns = "uid", "vehicle", "seat", "before", "after", "finding", *_DESCRIBING
         statement = (
             f"INSERT INTO alarms (state, first_pass, first_ns, last_pass, last_ns, last_tick, {', '.join(columns)})"
             f" VALUES ('open', :pass, :time, :pass, :time, :tick, :{', :'.join(columns)})"
@@ -164,7 +167,9 @@ class Raiser:
         is_latest, columns = self._tick >= known.last_tick, []
         if is_latest:
             columns += ["last_pass = :pass", "last_ns = :time", "last_tick = :tick"]
-        # The next repair is checked against how it read when this one failed, even if that is less bad.
+        # A repair is checked against how it last read, even if that was less bad.
+        if is_latest and fault.cause != "overdue":
+            columns.append("finding = :finding")
         if is_worse or known.is_closed or (is_latest and fault.cause == known.cause):
             columns += [*(f"{name} = :{name}" for name in _DESCRIBING), "after = coalesce(:after, after)"]
             known.cause = fault.cause

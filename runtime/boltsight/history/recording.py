@@ -126,8 +126,10 @@ class _Visit:
         own, verdicts = self._with_totals(), self._verdicts
         enrolled = {self._seats[at] for at in self._enrol(own)}
         self._raiser.note_repaired(enrolled)
-        for fault in self._faults(own, enrolled) if self._is_current else ():
-            self._raiser.report(fault)
+        for fault in self._faults(own, enrolled):
+            # A rebaseline since this pass began takes every head's new angle as right, but no bolt's absence.
+            if self._is_current or fault.cause != "loose":
+                self._raiser.report(fault)
         is_ok = self.readings["verdict"] == trends.VERDICTS.index("ok")
         self._raiser.close_overdue(enrolled | set(self.readings["seat"][is_ok].tolist()))
         unexpected = [each for each in verdicts.observations[len(own) :] if self._stands(self._of_bolt(each))]
@@ -212,8 +214,7 @@ class _Visit:
         """Reports it, unless it was dismissed."""
         if self._raiser.tolerates(fault):
             return False
-        if self._is_current:
-            self._raiser.report(fault)
+        self._raiser.report(fault)
         return True
 
     def _surface_under(self, after: int | None) -> int | None:

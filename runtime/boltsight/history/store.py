@@ -188,7 +188,9 @@ class History:
             stored = {summary: self._recorded(summary) for summary in self._summaries}
             if stored:
                 self._forget()
-        self._reserve.clear()
+        # What went out unstored stays in the reserve until the next write, which is that of its revision.
+        if not self._offered:
+            self._reserve.clear()
         self.error, self._waiting = None, {statement: {} for statement in self._waiting}
         self._snapshots, self._summaries, self._restated = [], [], []
         self.in_reserve, self._offered = set(), set()

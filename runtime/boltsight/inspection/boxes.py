@@ -51,7 +51,7 @@ def is_the_same(change: Change, earlier: Change, mm_per_unit: float) -> bool:
         return False
     if not earlier.cells:  # as a history of version 2 stored it
         return True
-    is_known = PartSurface(_unpacked(earlier.cells)).reaches(_unpacked(change.cells), _SAME_SURFACE_MM)
+    is_known = PartSurface(unpacked_cells(earlier.cells)).reaches(unpacked_cells(change.cells), _SAME_SURFACE_MM)
     return bool(np.count_nonzero(~is_known) < _LEAST_NEW_CELLS)
 
 
@@ -61,7 +61,7 @@ def _united(first: Change, second: Change) -> Change:
     center, extent = (tuple(each.round(6).tolist()) for each in ((low + high) / 2, high - low))
     if not (first.cells and second.cells):
         return replace(second, center=center, extent=extent, cells="")
-    surface = np.concatenate([_unpacked(first.cells), _unpacked(second.cells)])
+    surface = np.concatenate([unpacked_cells(first.cells), unpacked_cells(second.cells)])
     return replace(
         second, center=center, extent=extent, label=shape_of(surface, high - low), cells=packed_cells(surface)
     )
@@ -82,7 +82,7 @@ def packed_cells(points_mm: np.ndarray) -> str:
     return base64.b64encode(zlib.compress(cells.T.tobytes())).decode()
 
 
-def _unpacked(cells: str) -> np.ndarray:
+def unpacked_cells(cells: str) -> np.ndarray:
     return np.frombuffer(zlib.decompress(base64.b64decode(cells)), "<i4").reshape(3, -1).T.astype(np.float32) * CELL_MM
 
 

@@ -9,7 +9,7 @@ from boltsight.inspection.looking import fastener_near
 from boltsight.inspection.observations import Observation
 from boltsight.inspection.verdicts import LOCK_GONE, Judgement, unseen
 from boltsight.pipeline import Pipeline
-from boltsight.reference import Reference
+from boltsight.reference import Expected, Limits, Reference
 from boltsight.reference.heads import MeasuredHead, one_angle_within, within_a_flat
 from boltsight.result import Finding
 
@@ -53,7 +53,7 @@ def objection(head: MeasuredHead, seen: Observation, reference: Reference) -> Fi
     if thread and rise.value >= _THREAD_SHARE * thread:
         reason = f"it stands {rise.value:.2f} mm higher than it should, which is a thread or more"
         return finding(Judgement("loose", reason, lift=rise))
-    if bolt.repaired and compared and _is_unrepaired(compared, bolt.repaired, bolt.head):
+    if bolt.repaired and compared and _is_unrepaired(compared, bolt.repaired, bolt):
         return compared
     if bolt.repaired and not compared and (head.kind, head.size) == (bolt.head.kind, bolt.head.size):
         return finding(_NOT_CHECKED)
@@ -73,9 +73,15 @@ def _rise(head: MeasuredHead, seen: Observation) -> Reading:
     return Reading(float((head.center - before.center) @ before.axis), _SAME_LIFT_MM)
 
 
-def _is_unrepaired(now: Finding, alarm: Finding, head: MeasuredHead) -> bool:
-    """Whether it reads as it did in its alarm, or has gone on out along its thread from there."""
+def _is_unrepaired(now: Finding, alarm: Finding, bolt: Expected) -> bool:
+    """Whether it is not back on its seat, reads as it did in its alarm, or has gone on along its thread from there."""
+    head = bolt.head
+    if (now.lift_mm or 0) > bolt.limits.lift_mm:
+        return True
     if alarm.verdict in ("missing", "unlocked"):
+        return False
+    # A creeping head has moved so little that its repair may change less than two readings of it differ.
+    if alarm.verdict == "ok" and _share_of_limit(now, bolt.limits) < _share_of_limit(alarm, bolt.limits) / 2:
         return False
     turn = _change(now.turn_deg, now.sigma.turn_deg, alarm.turn_deg, alarm.sigma.turn_deg)
     rise = _change(now.lift_mm, now.sigma.lift_mm, alarm.lift_mm, alarm.sigma.lift_mm)
@@ -87,6 +93,11 @@ def _is_unrepaired(now: Finding, alarm: Finding, head: MeasuredHead) -> bool:
     degrees_a_mm = 360 / head.thread_pitch
     unexplained = within_a_flat(turn.value - degrees_a_mm * rise.value, head.symmetry)
     return bool(abs(unexplained) <= math.hypot(within_deg, degrees_a_mm * within_mm))
+
+
+def _share_of_limit(finding: Finding, limits: Limits) -> float:
+    turned = 0.0 if limits.turn_deg == "off" else abs(finding.turn_deg or 0) / limits.turn_deg
+    return max(turned, abs(finding.lift_mm or 0) / limits.lift_mm)
 
 
 def _change(now: float | None, now_sigma: float | None, before: float | None, before_sigma: float | None) -> Reading:

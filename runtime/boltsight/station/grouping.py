@@ -11,34 +11,48 @@ from boltsight.station.state import SenderKey
 # A vehicle has passed within this. A scanner that never pauses must not hold its alarms back for longer.
 _LONGEST_NS = 600 * 10**9
 
+# A part and a vehicle.
+_Key = tuple[str | None, str | None]
+
 
 class Grouper:
     """Frames of one part and vehicle go together, from any sender."""
 
     def __init__(self, passes: Passes) -> None:
         self._passes = passes
-        self._current: dict[tuple[str | None, str | None], Pass] = {}
+        self._current: dict[_Key, Pass] = {}
         self._last_ns = 0
 
     def enter(
         self, message: Frame, sender: SenderKey, engine: Engine, now_ns: int, *, is_idle: bool
     ) -> tuple[Frame, Pass | None]:
         """The message with its pass's id, and that pass. An idle one neither begins a pass nor keeps it open."""
-        self._current = {key: own for key, own in self._current.items() if own.ended is None}
-        own = self._current.get(key := (message.tags.part, message.tags.vehicle))
-        if own is None and is_end_mark(message):
-            own = next((each for each in reversed(self._current.values()) if sender in each.senders), None)
-        if own and sender in own.finished:
+        self._current = {key: own for key, own in self._current.items() if _takes_frames(own, now_ns)}
+        key = self._key_of(message, sender)
+        own = self._current.get(key)
+        if own and (sender in own.finished or (own.ended and is_idle)):
             own = None
         if is_idle:
             return (_in_pass(message, own.id), own) if own else (message, None)
         if own and self._is_over(own, message, engine, now_ns):
-            self._passes.end(own, "timeout", now_ns)
+            if own.ended is None:
+                self._passes.end(own, "timeout", now_ns)
             own = None
         message = _in_pass(message, own.id if own else self._new_id(now_ns))
         if own := self._passes.enter(message, engine, now_ns):
-            own.is_made_up, self._current[key] = True, own
+            own.tally.state.is_made_up = True
+            self._current.pop(key, None)
+            self._current[key] = own
         return message, own
+
+    def _key_of(self, message: Frame, sender: SenderKey) -> _Key:
+        """A frame that names no vehicle is of the one that its sender is at. An end mark need not name its part."""
+        part, vehicle = message.tags.part, message.tags.vehicle
+        for key, own in reversed(self._current.items()) if vehicle is None else ():
+            is_its_part = key[0] == part or (part is None and is_end_mark(message))
+            if is_its_part and sender in own.senders - own.finished:
+                return key
+        return part, vehicle
 
     def _is_over(self, own: Pass, message: Frame, engine: Engine, now_ns: int) -> bool:
         if own.engine is not engine:  # what was reloaded applies from the next frame on
@@ -52,6 +66,11 @@ class Grouper:
     def _new_id(self, now_ns: int) -> str:
         self._last_ns = max(now_ns, self._last_ns + 1)
         return f"auto-{self._last_ns}"
+
+
+def _takes_frames(own: Pass, now_ns: int) -> bool:
+    """One that a scanner has ended can still be carried on by another."""
+    return own.ended is None or (own.flagged and own.takes_frames_at(now_ns))
 
 
 def _in_pass(message: Frame, pass_id: str | None) -> Frame:

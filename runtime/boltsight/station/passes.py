@@ -53,8 +53,6 @@ class Pass:
     senders: set[SenderKey] = field(default_factory=set)
     finished: set[SenderKey] = field(default_factory=set)
     runs: dict[object, ScannerRun] = field(default_factory=dict)
-    #: Whether its frames named no pass, and the station gave them this one.
-    is_made_up: bool = False
 
     @property
     def id(self) -> str | None:
@@ -63,6 +61,10 @@ class Pass:
     @property
     def flagged(self) -> bool:
         return bool(self.finished)
+
+    @property
+    def is_made_up(self) -> bool:
+        return self.tally.state.is_made_up
 
     @property
     def is_named(self) -> bool:

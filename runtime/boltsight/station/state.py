@@ -68,6 +68,8 @@ class PassState:
     carried_on_until_ns: int | None = None
     #: Whether it has ended, but its summaries never reached the history.
     unstored: bool = False
+    #: Whether its frames named no pass, and the station gave them this one.
+    is_made_up: bool = False
 
 
 @dataclass(frozen=True)

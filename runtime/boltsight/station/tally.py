@@ -23,6 +23,7 @@ from boltsight.tags import Label
 # These have a field of their own in a summary, or describe only one frame.
 _NOT_OF_THE_PASS = {"pass", "part", "pass_end", "pose", "sensor", "y", STACKED}
 _MOST_HEADER_KEYS = 256
+_NOT_THE_PART = "none of its frames could be laid on the reference"
 
 
 class Tally:
@@ -173,6 +174,9 @@ class Tally:
         )
         error = NO_REFERENCE if state.unknown_part is None else unknown_part(state.unknown_part)
         parts = [self._of_part(whole, at) for at, part in enumerate(state.parts) if not part.superseded]
+        if state.is_made_up and parts and not any(each.frames for each in parts):
+            # Nothing says that the part has passed, so its fasteners did not go unseen. Strays are not worth a word.
+            return [replace(each, verdicts=None, error=_NOT_THE_PART) for each in parts if not _saw_only_strays(each)]
         return parts or [replace(whole, error=error)]
 
     def _of_part(self, whole: PassSummary, at: int) -> PassSummary:
@@ -204,6 +208,10 @@ class Tally:
             reference = Reference(*gone, sha256=part.reference_sha256)
         observations = [Observation(each, _head_of(each, reference)) for each in findings]
         return Merger(reference, Seen(observations, part.changes, Covered.unpacked(part.covered)))
+
+
+def _saw_only_strays(summary: PassSummary) -> bool:
+    return not (summary.frames_lost or summary.interrupted)
 
 
 def unknown_part(label: Label) -> str:

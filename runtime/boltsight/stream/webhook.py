@@ -1,5 +1,6 @@
 """Delivers the alarms' events to one URL, in order. One that is refused for good is parked, and blocks no other."""
 
+import hashlib
 import http.client
 import sqlite3
 import threading
@@ -21,8 +22,10 @@ _POLL_S, _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 0.5, 30.0
 _LONGEST_PAUSE_S = 3600.0
 # These refuse one event. Any other answer is about the receiver, the URL or the login, and holds for all events alike.
 _REFUSALS = {400, 409, 413, 415, 422}
-# After so many server errors on one event, the next shows whether it is that event's fault.
+# After so many server errors on one event, a later one shows whether it is that event's fault.
 _SERVER_ERRORS = 5
+# So many later ones take turns at that, since some may have the same fault.
+_MOST_PROBED = 1000
 
 
 class _Failed(Exception):
@@ -37,6 +40,9 @@ class Webhook:
     def __init__(self, config: Config) -> None:
         self._poster, self._stop = Poster(config), threading.Event()
         self._name, self._number, self._server_errors = "", 0, 0
+        # The numbers of the events that were delivered ahead of their turn.
+        self._ahead: set[int] = set()
+        self._url_digest = hashlib.sha256(str(config.webhook.url).encode()).hexdigest()[:16]
         #: How many events wait and are parked, and why the last try failed.
         self.status: dict[str, Any] = {"waiting": 0, "parked": 0, "error": None}
 
@@ -45,6 +51,7 @@ class Webhook:
         rows, self._name = connect(folder), outbox.WEBHOOK + station
         with usable_for(folder / FILE, PURPOSE):
             rows.execute("PRAGMA synchronous = NORMAL")  # a place that is lost only repeats some events
+            outbox.rename(rows, outbox.WEBHOOK + self._url_digest, self._name)  # as version 2 named it
             self._number = outbox.place_of(rows, self._name)
         threading.Thread(target=self._run, args=(rows,), name="webhook", daemon=True).start()
 
@@ -74,8 +81,8 @@ class Webhook:
 
     def _deliver_one(self, rows: Rows) -> bool:
         """Returns whether there was one. New events come before those that are sent again."""
-        if events := outbox.events_after(rows, self._number, 2):
-            self._deliver_next(rows, events)
+        if events := outbox.events_after(rows, self._number, 1):
+            self._deliver_next(rows, *events[0])
         elif again := outbox.next_again(rows, self._name):
             receiver, number, event = again
             reply = self._poster.post(event)
@@ -85,20 +92,25 @@ class Webhook:
                 outbox.park(rows, receiver, number, _words_for(reply))
         return bool(events or again)
 
-    def _deliver_next(self, rows: Rows, events: list[tuple[int, dict[str, Any]]]) -> None:
-        (number, event), *later = events
-        is_alone_at_fault = False
-        if later and self._server_errors >= _SERVER_ERRORS:
-            self._server_errors = 0
-            is_alone_at_fault = _is_taken(self._poster.post(later[0][1]))
-        reply = self._poster.post(event)
-        if not _is_taken(reply):
-            if not (reply.status in _REFUSALS or is_alone_at_fault):
-                self._server_errors += reply.status == HTTPStatus.INTERNAL_SERVER_ERROR
-                raise _Failed(reply)
-            outbox.park(rows, self._name, number, _words_for(reply))
-            logs.error("the webhook's receiver refused an event", event_id=event["event_id"], status=reply.status)
-        self._number, self._server_errors = later[0][0] if is_alone_at_fault else number, 0
+    def _deliver_next(self, rows: Rows, number: int, event: dict[str, Any]) -> None:
+        if number not in self._ahead:
+            takes_others = self._server_errors >= _SERVER_ERRORS and self._takes_a_later_one(rows, number)
+            if not _is_taken(reply := self._poster.post(event)):
+                if not (reply.status in _REFUSALS or takes_others):
+                    self._server_errors += reply.status == HTTPStatus.INTERNAL_SERVER_ERROR
+                    raise _Failed(reply)
+                outbox.park(rows, self._name, number, _words_for(reply))
+                logs.error("the webhook's receiver refused an event", event_id=event["event_id"], status=reply.status)
+        self._ahead.discard(number)
+        self._number, self._server_errors = number, 0
+
+    def _takes_a_later_one(self, rows: Rows, number: int) -> bool:
+        if not (later := outbox.events_after(rows, number, _MOST_PROBED)):
+            return False
+        number, event = later[(self._server_errors - _SERVER_ERRORS) % len(later)]
+        if is_taken := _is_taken(self._poster.post(event)):
+            self._ahead.add(number)
+        return is_taken
 
 
 def _is_taken(reply: Reply) -> bool:

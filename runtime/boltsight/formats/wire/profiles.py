@@ -101,11 +101,18 @@ def is_profile(message: Frame) -> bool:
 
 
 def shows_nothing(message: Frame) -> bool:
-    """Whether it has no points, or is profiles without a return."""
-    if not (is_profile(message) and message.count):
-        return not message.count
-    heights = _lines(message, slice(None))[1]
-    return not (np.isfinite(heights) & ~is_marker(heights, VENDOR_MARKERS)).any()
+    """Whether none of its points has a measurement."""
+    if not message.count:
+        return True
+    if is_profile(message):
+        return not _has_a_height(_lines(message, slice(None))[1])
+    # A sample spares nearly all frames a look at every point. Some sensors write zeros for no return.
+    samples = message.points[:: 1 + len(message.points) // 1000], message.points
+    return not any(_has_a_height(points[points.any(axis=1), 2]) for points in samples)
+
+
+def _has_a_height(heights: np.ndarray) -> bool:
+    return bool((np.isfinite(heights) & ~is_marker(heights, VENDOR_MARKERS)).any())
 
 
 def fault_of(profile: Frame, options: ProfileOptions) -> str | None:
