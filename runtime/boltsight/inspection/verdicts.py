@@ -149,10 +149,11 @@ def _rules_out_a_turn(turn: Reading, by_lift: Reading | None, limit: float) -> b
 
 def _might_be_flats(turn: Reading, lift: Reading, thread: float, symmetry: int, limit: float, has_marks: bool) -> bool:
     """Whether its lift fits the fewest whole flats that pass the limit, or is too rough to tell where no marks do."""
-    one_flat, excess = thread / symmetry, abs(lift.value - thread * turn.value / 360)
+    one_flat, excess = thread / symmetry, lift.value - thread * turn.value / 360
     harmless = one_flat * (limit * symmetry // 360)
-    if excess > harmless + _RULES.flat_share * one_flat:
+    if abs(excess) > harmless + _RULES.flat_share * one_flat:
         return True
+    # Only a flat outward has to be ruled out, as no bolt tightens itself by one.
     return not has_marks and excess + _RULES.strict_sigmas * lift.sigma > harmless + one_flat
 
 
