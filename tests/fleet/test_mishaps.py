@@ -77,7 +77,9 @@ def test_strays_and_other_things_between_trains_make_no_fastener_overdue(station
 
 def test_a_scanner_that_never_pauses_does_not_hold_its_alarms_back(station, type_file):
     site, points = Site(station(inspection={"reference": str(type_file), "pass_timeout_s": 2})), cover(9, {4: None})
-    until(lambda: site.daemon.ask(None, points) and site.causes == ["missing"])
+    site.daemon.ask(None, points, vehicle="A")
+    until(lambda: site.daemon.ask(None, points) and len(site.ask("history")) >= 2)
+    assert [(each["vehicle"], each["cause"]) for each in site.ask("alarms")] == [("A", "missing")]
 
 
 @pytest.fixture(scope="module")

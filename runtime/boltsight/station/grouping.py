@@ -39,6 +39,8 @@ class Grouper:
                 self._passes.end(own, "timeout", now_ns)
             own = None
         message = _in_pass(message, own.id if own else self._new_id(now_ns))
+        if message.tags.vehicle != key[1]:  # its name also outlasts a pass that was cut for its length
+            message = replace(message, header={**message.header, "vehicle": key[1]})
         if own := self._passes.enter(message, engine, now_ns):
             own.tally.state.is_made_up = True
             self._current.pop(key, None)
