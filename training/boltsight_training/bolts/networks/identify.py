@@ -1,6 +1,7 @@
 """The identifying network: convolutions over rings and bearings, pooled so that a turn of the head changes nothing."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,26 @@ _HARMONICS = (1, 2, 3, 4, 5, 6, 8, 12)
 _FEATURES, _WIDTH = 8, 160
 
 
+def _wrapped(features: Tensor) -> Tensor:
+    """With the last bearing before the first, and the first after the last."""
+    return torch.cat([features[..., -1:], features, features[..., :1]], -1)
+
+
+class _Wrap(torch.autograd.Function):
+    """`_wrapped`, with a gradient that keeps its channels last. PyTorch's own does not, which slows all before it."""
+
+    @staticmethod
+    def forward(context: Any, features: Tensor) -> Tensor:
+        return _wrapped(features)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        inner = gradient[..., 1:-1].clone(memory_format=torch.channels_last)
+        inner[..., -1] += gradient[..., 0]
+        inner[..., 0] += gradient[..., -1]
+        return inner
+
+
 class _Around(nn.Module):
     """A 3 x 3 convolution whose bearings wrap round."""
 
@@ -22,7 +43,8 @@ class _Around(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.norm(self.convolution(torch.cat([features[..., -1:], features, features[..., :1]], -1))).relu()
+        wrapped = _Wrap.apply(features) if self.training else _wrapped(features)
+        return self.norm(self.convolution(wrapped)).relu()
 
 
 def _waves(bearings: int, harmonics: Sequence[int]) -> Tensor:
@@ -71,7 +93,9 @@ class IdentifyNetwork(nn.Module):
         features = _describe(rings)
         first = self.first(features.contiguous(memory_format=torch.channels_last) if self.training else features)
         sectors = self.last(self.middle(first))[:, :, 0].transpose(1, 2)
-        parts = sectors.mean(1), sectors.amax(1), self._spectrum(first), self.profile(first.mean(3).flatten(1)).relu()
+        # The two are equal, but the first keeps the gradient's channels last.
+        profile = first.permute(0, 2, 3, 1).mean(2).transpose(1, 2) if self.training else first.mean(3)
+        parts = sectors.mean(1), sectors.amax(1), self._spectrum(first), self.profile(profile.flatten(1)).relu()
         summary = self.deep(self.pooled(torch.cat(parts, 1)) + self.scales(scales))
         # Each sector pulls the middle and the axis toward itself.
         pulls = self.pulls(sectors + self.context(summary)[:, None]).transpose(1, 2)
@@ -86,6 +110,8 @@ class IdentifyNetwork(nn.Module):
         }
 
     def _spectrum(self, first: Tensor) -> Tensor:
-        edges = nn.functional.avg_pool2d(self.edges(first), (2, 1))
+        edges = self.edges(first)
+        # The two are equal, but the first has the quicker gradient.
+        edges = edges.unflatten(2, (-1, 2)).mean(3) if self.training else nn.functional.avg_pool2d(edges, (2, 1))
         cosines, sines = (edges @ _waves(BEARINGS, _HARMONICS).to(edges)).chunk(2, -1)
         return self.spectrum(4 * (cosines * cosines + sines * sines + 1e-4).sqrt().flatten(1)).relu()
