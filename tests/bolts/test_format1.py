@@ -1,5 +1,6 @@
 """Models, recipes and checkpoints from before the search was learnt."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from boltsight import Pipeline
+from boltsight.bolts.finder import Finder
 from boltsight.inference import Backend, Model
 from boltsight_export import export_model
 from boltsight_training import loop
@@ -32,6 +34,17 @@ def kinds_found(model, seen):
 def test_a_model_still_finds_its_kinds(kind):
     seen = scanned(kind)
     assert kinds_found(MODEL, seen) == [kind] * len(seen.bolts)
+
+
+@pytest.mark.parametrize(("shipped_logit", "kind"), [(-5, "nut"), (-25, None)])
+def test_it_overrules_the_shipped_models_doubt_but_not_its_certainty(monkeypatch, shipped_logit, kind):
+    find = Finder.find
+
+    def doubted(*args, **options):
+        return [replace(each, logit=shipped_logit) for each in find(*args, **options) if each.logit > 0]
+
+    monkeypatch.setattr(Finder, "find", doubted)
+    assert set(kinds_found(MODEL, scanned("nut"))) == {kind}
 
 
 def test_a_checkpoint_exports_and_its_own_judgement_counts(tmp_path):

@@ -23,6 +23,9 @@ CLASSES = ("none", "hex_head", "nut", "socket_cap")
 EVIDENCE = 28
 
 _SLOPE, _PRIOR = 0.82, -0.81
+# It never learnt from the shipped search's proposals. So it may overrule the shipped model's doubt, but not its
+# certainty: what the shipped logit lacks of this is taken off its own.
+_DOUBTING_LOGIT = -7.0
 _MOST_POINTS = 14_000
 # It was only ever shown outlines of which this share was seen, and a hexagon had to beat a circle by this much.
 _LEAST_SUPPORT, _LEAST_LOG_LIKELIHOOD_RATIO = 0.4, 1.5
@@ -50,6 +53,7 @@ class Format1Segmenter(Segmenter):
     def _read(self, identity: Identity, crop: Crop, said: Arrays) -> Look:
         logits = said["kind"]
         logit = _SLOPE * float(np.logaddexp.reduce(logits[1:]) - logits[0]) + _PRIOR
+        logit += min(0.0, identity.logit - _DOUBTING_LOGIT)
         judged = replace(identity, pose=crop.pose, logit=logit, kind=CLASSES[1 + logits[1:].argmax()], shoulder=0.0)
         return super()._read(judged, crop, said)
 
