@@ -22,13 +22,15 @@ class Body:
     wired: bool = False
     #: Whether each seat is only a place on the surface, which need not be level there, so that it must be drilled.
     rough: bool = False
+    #: The top and the width of each feature of its own that could be taken for a head.
+    lookalikes: tuple[tuple[np.ndarray, float], ...] = ()
 
 
-def _slab(top: float) -> Solid:
+def slab(top: float) -> Solid:
     return box(4000, 4000, top - 150, top)
 
 
-def _grid(rng: Generator, step: float, columns: int, rows: int, jitter: float = 0) -> list[np.ndarray]:
+def grid(rng: Generator, step: float, columns: int, rows: int, jitter: float = 0) -> list[np.ndarray]:
     cells = np.mgrid[:columns, :rows].reshape(2, -1).T - [(columns - 1) / 2, (rows - 1) / 2]
     return [pose(*(cell * step + rng.uniform(-jitter, jitter, 2))) for cell in cells]
 
@@ -40,12 +42,12 @@ def _circle(radius: float, count: int) -> list[np.ndarray]:
 def plate(rng: Generator, room: float) -> Body:
     """A plate that fills the view, ends above another level, or ends in nothing."""
     step = room * rng.uniform(1.5, 2.6)
-    solids = [[_slab(0)], [box(4.1 * step, 3.1 * step, -20, 0)]][rng.integers(2)]
+    solids = [[slab(0)], [box(4.1 * step, 3.1 * step, -20, 0)]][rng.integers(2)]
     if rng.random() < 0.7:
-        solids.append(_slab(-rng.uniform(5, 100)))
+        solids.append(slab(-rng.uniform(5, 100)))
     rib = box(8 * step, room * rng.uniform(0.2, 1.2), -5, room * rng.uniform(0.2, 2))
     solids.append(rib.at(pose(y=1.5 * step + room)))
-    return Body(solids, _grid(rng, step, 4, 3, 0.15 * step), wired=rng.random() < 0.15)
+    return Body(solids, grid(rng, step, 4, 3, 0.15 * step), wired=rng.random() < 0.15)
 
 
 def bare(rng: Generator, room: float) -> Body:
@@ -55,7 +57,7 @@ def bare(rng: Generator, room: float) -> Body:
 def crowd(rng: Generator, room: float) -> Body:
     """Neighbours that nearly touch."""
     step, columns, rows = room * rng.uniform(1.02, 1.3), int(rng.integers(2, 5)), int(rng.integers(1, 4))
-    return Body([_slab(0)], _grid(rng, step, columns, rows), 0.9)
+    return Body([slab(0)], grid(rng, step, columns, rows), 0.9)
 
 
 def cover(rng: Generator, room: float) -> Body:
@@ -66,7 +68,7 @@ def cover(rng: Generator, room: float) -> Body:
     rise = room * rng.uniform(0.2, 0.8)
     hub = ellipsoid(middle, rise) if rng.random() < 0.6 else cylinder(middle, -1, rise)
     disc = cylinder(2 * radius + room * rng.uniform(1.1, 3), -80, 0)
-    return Body([disc, hub, _slab(-rng.uniform(8, 60))], _circle(radius, count), 0.95, wired=rng.random() < 0.8)
+    return Body([disc, hub, slab(-rng.uniform(8, 60))], _circle(radius, count), 0.95, wired=rng.random() < 0.8)
 
 
 def flange(rng: Generator, room: float) -> Body:
@@ -77,19 +79,19 @@ def flange(rng: Generator, room: float) -> Body:
         cylinder(2 * radius + room * rng.uniform(1.05, 2), -80, 0),
         cylinder(pipe, -1, room * rng.uniform(0.3, 2)),
     ]
-    solids += [cylinder(pipe * rng.uniform(0.55, 0.9), -60, 500).hollow(), _slab(-rng.uniform(8, 60))]
+    solids += [cylinder(pipe * rng.uniform(0.55, 0.9), -60, 500).hollow(), slab(-rng.uniform(8, 60))]
     return Body(solids, _circle(radius, count), 0.92)
 
 
 def bracket(rng: Generator, room: float) -> Body:
     """Pads at several levels and slopes, some with an upright web, and some with nothing between them."""
-    solids, seats, step = [_slab(-1.5 * room)] if rng.random() < 0.7 else [], [], room * rng.uniform(1.3, 2.2)
+    solids, seats, step = [slab(-1.5 * room)] if rng.random() < 0.7 else [], [], room * rng.uniform(1.3, 2.2)
     for column in (-1, 0, 1):
         width = room * rng.uniform(1.1, 2.2)
         place = pose(2.6 * room * column, 0, room * rng.uniform(-1, 1), pitch=rng.uniform(-25, 25) * rng.integers(2))
         web = box(0.25 * room, 3.2 * step, -room, room * rng.uniform(0.3, 1.8)).at(pose(width / 2 + 0.12 * room))
         solids += placed([box(width, 3.2 * step, -3 * room, 0), web][: rng.integers(1, 3)], place)
-        seats += [place @ seat for seat in _grid(rng, step, 1, 3)]
+        seats += [place @ seat for seat in grid(rng, step, 1, 3)]
     return Body(solids, seats, 0.8)
 
 
@@ -99,7 +101,7 @@ def housing(rng: Generator, room: float) -> Body:
     rise, ball = rng.choice([rng.uniform(1.5, 8), room * rng.uniform(0.1, 0.8), -1.5]), rng.random() < 0.3
     shell = ellipsoid(2 * radius, radius) if ball else cylinder(2 * radius, -900, 900).at(pose(roll=90))
     seats = []
-    for x, y in (seat[:2, 3] for seat in _grid(rng, step, 3, 3)):
+    for x, y in (seat[:2, 3] for seat in grid(rng, step, 3, 3)):
         turn = pose(z=-radius, pitch=np.degrees(x / radius), roll=-np.degrees(y / radius) * ball)
         seats.append(turn @ pose(0, y * (not ball), radius + rise))
     pad = cylinder(spot, -rise - room, 0) if rise > 0 else cylinder(spot, 0, 10).hollow()
@@ -109,26 +111,26 @@ def housing(rng: Generator, room: float) -> Body:
 def pockets(rng: Generator, room: float) -> Body:
     """Fasteners sunk in wide counterbores."""
     step, depth = room * rng.uniform(2.1, 3), room * rng.uniform(0.1, 0.7)
-    seats = [seat @ pose(z=-depth) for seat in _grid(rng, step, 3, 3)]
+    seats = [seat @ pose(z=-depth) for seat in grid(rng, step, 3, 3)]
     pocket = cylinder(room * rng.uniform(1.4, 2), 0, depth + 1).hollow()
-    return Body([_slab(0), *(pocket.at(seat) for seat in seats)], seats)
+    return Body([slab(0), *(pocket.at(seat) for seat in seats)], seats)
 
 
 def heap(rng: Generator, room: float) -> Body:
     """Crumpled goods and loose blocks, without a fastener."""
-    solids = [replace(_slab(-room), crumple=room * rng.uniform(0.1, 1))]
+    solids = [replace(slab(-room), crumple=room * rng.uniform(0.1, 1))]
     for _ in range(rng.integers(5, 40)):
         x, y, z = room * rng.uniform(0.4, 2.5, 3)
         thing = [box(x, y, -z, z / 3), ellipsoid(x, z / 2), cylinder(x, -z, z / 3)][rng.integers(3)]
         yaw, pitch = rng.uniform(0, 360), rng.uniform(0, 60)
         thing = thing.at(pose(*rng.uniform(-4, 4, 2) * room, yaw=yaw, pitch=pitch))
         solids.append(replace(thing, crumple=room * rng.uniform(0, 0.6) * rng.integers(2)))
-    return Body(solids, _grid(rng, 4 * room, 2, 2), 0)
+    return Body(solids, grid(rng, 4 * room, 2, 2), 0)
 
 
 def machine(rng: Generator, room: float) -> Body:
     """Blocks, barrels, gears and plates with cut-outs, at many levels, with fasteners wherever there is room."""
-    solids = [_slab(-room * rng.uniform(1, 8))] if rng.random() < 0.4 else []
+    solids = [slab(-room * rng.uniform(1, 8))] if rng.random() < 0.4 else []
     for _ in range(rng.integers(3, 10)):
         place = pose(*rng.uniform(-3.5, 3.5, 2) * room) @ pose(z=room * rng.uniform(-1.5, 0.5), yaw=rng.uniform(0, 360))
         solids += placed(_component(rng, room), place)
@@ -138,7 +140,7 @@ def machine(rng: Generator, room: float) -> Body:
         place = pose(*rng.uniform(-4, 4, 2) * room) @ pose(z=-room * rng.uniform(0, 6), yaw=rng.uniform(0, 360))
         solids.append(cut.at(place))
     step = room * rng.uniform(1.6, 2.2)
-    return Body(solids, _grid(rng, step, 4, 4, 0.2 * step), 0.65, rough=True)
+    return Body(solids, grid(rng, step, 4, 4, 0.2 * step), 0.65, rough=True)
 
 
 def _component(rng: Generator, room: float) -> list[Solid]:
@@ -169,8 +171,8 @@ def _component(rng: Generator, room: float) -> list[Solid]:
 
 def posts(rng: Generator, room: float) -> Body:
     """Bosses, lugs and tabs that are hardly wider than what they carry."""
-    seats, solids = [], [_slab(0)] if rng.random() < 0.75 else []
-    for seat in _grid(rng, room * rng.uniform(1.9, 2.6), 4, 3, 0.2 * room):
+    seats, solids = [], [slab(0)] if rng.random() < 0.75 else []
+    for seat in grid(rng, room * rng.uniform(1.9, 2.6), 4, 3, 0.2 * room):
         rise, width = room * rng.uniform(0.3, 1.5), room * rng.uniform(1.02, 1.6)
         lug = box(width * rng.uniform(1, 1.5), width, -1, rise).at(pose(yaw=rng.uniform(0, 180)))
         solids.append([cylinder(width, -1, rise), frustum(1.2 * width, width, -1, rise), lug][rng.integers(3)].at(seat))
@@ -187,9 +189,9 @@ def mesh(rng: Generator, room: float) -> Body:
     places = [(step * (i + j % 2 / 2 * (sides != 4)), rows * j) for i in range(-6, 6) for j in range(-6, 7)]
     solids = [box(4000, 4000, -sheet, 0), *(hole.hollow().at(pose(*place)) for place in places)]
     if rng.random() < 0.75:
-        solids.append(_slab(-sheet - room * rng.uniform(0, 0.8) * rng.choice([0.01, 1, 3])))
+        solids.append(slab(-sheet - room * rng.uniform(0, 0.8) * rng.choice([0.01, 1, 3])))
     frame = replace(box(4000, 1.6 * room, -sheet, 0.2 * room), body=1).at(pose(y=3 * room))
-    seats = [seat @ pose(y=3 * room, z=0.2 * room) for seat in _grid(rng, 2 * room, 4, 1)]
+    seats = [seat @ pose(y=3 * room, z=0.2 * room) for seat in grid(rng, 2 * room, 4, 1)]
     return Body([*solids, frame], seats, 0.6)
 
 
@@ -201,13 +203,13 @@ def tread(rng: Generator, room: float) -> Body:
     bump = [bar, lentil, ellipsoid(0.5 * step, rise), frustum(0.6 * step, 0.45 * step, 0, rise)][rng.integers(4)]
     cells = [(i, j) for i in range(-4, 5) for j in range(-4, 5)]
     solids = [bump.at(pose(i * step, j * step, yaw=45 + 90 * (i + j))) for i, j in cells if i % 3 or j % 3]
-    return Body([_slab(0), *solids], [pose(i * step, j * step) for i, j in cells if not (i % 3 or j % 3)], 0.6)
+    return Body([slab(0), *solids], [pose(i * step, j * step) for i, j in cells if not (i % 3 or j % 3)], 0.6)
 
 
 def rail(rng: Generator, room: float) -> Body:
     """A rail on a sleeper in ballast, held by sloping clips."""
     step = room * rng.uniform(1.8, 2.6)
-    solids = [replace(_slab(-1.5 * room), crumple=0.5 * room), box(8 * room, 3.4 * step, -3 * room, -0.5 * room)]
+    solids = [replace(slab(-1.5 * room), crumple=0.5 * room), box(8 * room, 3.4 * step, -3 * room, -0.5 * room)]
     solids += [box(2.2 * room, 900, -room, -0.2 * room), box(room, 900, 0, room * rng.uniform(1, 2))]
     seats = [
         pose(side * 2.2 * room, row * step, pitch=side * rng.uniform(0, 10)) for side in (-1, 1) for row in (-1, 0, 1)

@@ -1,6 +1,6 @@
 """A whole part: a body with fasteners, look-alikes, locking wire and pipes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from boltsight_training.simulator.raycast import cast, pack
 from boltsight_training.simulator.solids import Solid, placed, pose, rod
 
 # The families that are thick enough to sink a head in, and on such a part the share of a kind that is sunk.
-_THICK = ("plate", "cover", "flange", "bracket", "housing", "machine", "wheel", "gearbox")
+_THICK = ("plate", "cover", "flange", "bracket", "housing", "machine", "wheel", "gearbox", "block")
 _SUNK = {"socket_cap": 0.95, "nut": 0.7, "hex_head": 0.5, "button_head": 0.5, "square_nut": 0.4}
 # In footprints: where a rough body is probed about a seat.
 _AROUND = ((0.4, 0), (-0.4, 0), (0, 0.4), (0, -0.4))
@@ -57,8 +57,24 @@ def random_part(
     family = family or str(rng.choice([*TRAINING_FAMILIES, "plate", "housing", "machine", "machine", "machine"]))
     usual = random_fastener(rng, kind, size, plain)
     body = (TRAINING_FAMILIES | HELD_OUT_FAMILIES)[family](rng, usual.footprint)
-    solids, fasteners, lookalikes = list(body.solids), [], []
-    makes = [usual, *(_alike(rng, usual, plain) if kind is None and size is None and body.fastened else ())]
+    makes = [usual, *(alike(rng, usual, plain) if kind is None and size is None and body.fastened else ())]
+    return furnished(rng, family, body, makes, plain)
+
+
+def furnished(
+    rng: Generator,
+    family: str,
+    body: Body,
+    makes: list[Fastener],
+    plain: bool,
+    lookalike: Callable[[Generator, float], list[Solid]] = random_lookalike,
+    piped: bool = True,
+) -> Part:
+    """The body with one of `makes` or a look-alike on each seat. The first make is the usual one."""
+    usual = makes[0]
+    solids = list(body.solids)
+    fasteners = []
+    lookalikes = [Lookalike(T_part_top, width) for T_part_top, width in body.lookalikes]
     sinks = not plain and family in _THICK and rng.random() < 0.4
     for seat, is_level in _on_surface(body, usual.footprint) if body.rough else ((seat, True) for seat in body.seats):
         if rng.random() < body.fastened:
@@ -71,17 +87,18 @@ def random_part(
             fasteners.append(fastener)
         else:
             width = min(usual.width * rng.uniform(0.6, 1.25), usual.footprint / (1.4 if family == "crowd" else 1))
-            thing = placed(random_lookalike(rng, width), seat @ pose(yaw=rng.uniform(0, 360)))
+            thing = placed(lookalike(rng, width), seat @ pose(yaw=rng.uniform(0, 360)))
             solids += thing
             lookalikes.append(Lookalike(seat @ pose(z=0 if thing[0].cavity else _top(thing[0], seat)), width))
-    extent = 2 * np.abs([seat[:2, 3] for seat in body.seats]).max(axis=0) + 2.6 * usual.footprint
+    extent = 2 * np.abs([np.zeros(2), *(seat[:2, 3] for seat in body.seats)]).max(axis=0) + 2.6 * usual.footprint
     solids += _fittings(rng, fasteners, body.wired, plain)
-    solids += [_pipe(rng, extent, usual.width) for _ in range(rng.choice(3, p=[0.7, 0.2, 0.1]))]
+    if piped:
+        solids += [_pipe(rng, extent, usual.width) for _ in range(rng.choice(3, p=[0.7, 0.2, 0.1]))]
     rust = 0.0 if plain or rng.random() < 0.8 else usual.width * rng.uniform(0.003, 0.015)
     return Part(family, tuple(solids), tuple(fasteners), tuple(lookalikes), tuple(extent), usual.width, rust)
 
 
-def _alike(rng: Generator, usual: Fastener, plain: bool) -> list[Fastener]:
+def alike(rng: Generator, usual: Fastener, plain: bool) -> list[Fastener]:
     """Other fasteners that fit in the room of the usual one."""
     others = (random_fastener(rng, plain=plain) for _ in range(10))
     return [each for each in others if 0.6 * usual.footprint < each.footprint <= usual.footprint]

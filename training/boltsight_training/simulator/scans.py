@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from boltsight.bolts.pose import corner_angle_deg
 from boltsight.fasteners import KINDS
+from boltsight_training.simulator.camera import Camera, averaged, smoothed
 from boltsight_training.simulator.fasteners import Fastener
 from boltsight_training.simulator.parts import Part, random_part
 from boltsight_training.simulator.raycast import Scene, cast, pack
@@ -62,8 +63,8 @@ class Scan:
         )
 
 
-def scan(part: Part, scanner: Scanner, rng: Generator) -> Scan:
-    """The part as the scanner sees it, in the part's frame."""
+def scan(part: Part, scanner: Scanner, rng: Generator, camera: Camera | None = None) -> Scan:
+    """The part as the scanner sees it, in the part's frame. A `camera` then smooths and averages what it measured."""
     solids = part.solids()
     scene, (origins, directions) = pack(solids), _rays(part, scanner)
     shape = origins.shape[:2]
@@ -78,7 +79,10 @@ def scan(part: Part, scanner: Scanner, rng: Generator) -> Scan:
         ranges += np.array([solid.crumple for solid in solids])[hits] * _folds(rng, shape, part, scanner).ravel()
     if part.rust:
         ranges -= part.rust * _scale(rng, shape, scanner).ravel()
-    ranges = degrade(rng, ranges.reshape(shape), scanner).ravel()
+    ranges = degrade(rng, ranges.reshape(shape), scanner)
+    if camera:
+        ranges = smoothed(rng, ranges, camera, 1 / np.array(scanner.pitch[::-1]))
+    ranges = ranges.ravel()
     kept = np.flatnonzero(np.isfinite(ranges))
     points = (origins.reshape(-1, 3)[kept] + ranges[kept, None] * directions[kept]).astype(np.float32)
     instance = np.array([solid.instance for solid in solids], np.int32)[hits[kept]]
@@ -86,6 +90,8 @@ def scan(part: Part, scanner: Scanner, rng: Generator) -> Scan:
         TrueBolt(each, each.T_part_top, _share_seen(each, surface[kept[instance == place]], scanner))
         for place, each in enumerate(part.fasteners, 1)
     )
+    if camera:
+        points, instance = averaged(points, instance, camera.voxel, scanner.T_part_scanner[:3, :3])
     seen = Scan(points, instance, bolts, np.eye(4), scanner.T_part_scanner[:3, 3])
     return seen if scanner.stretch == 1 else _stretched(seen, scanner.T_part_scanner[:3, 1], scanner.stretch)
 
