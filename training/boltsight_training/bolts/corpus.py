@@ -10,25 +10,17 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from boltsight.fasteners import KINDS
 from boltsight.threads import set_thread_count, thread_count
-from boltsight_training.bolts.marked import MARK, NONE, MarkedScan
-from boltsight_training.simulator import Fastener, Scanner, TrueBolt, random_scan
+from boltsight_training.bolts.marked import MarkedScan
+from boltsight_training.bolts.simulated import simulate
 
 Arrays = dict[str, np.ndarray]
 
 #: Raise it after a change to the simulator, so that no cache is taken for the new one's.
-FORMAT = 2
+FORMAT = 3
 
 _SCANS_A_SHARD = 8
-_RAYS_A_SCAN = 56_000
 _FEWEST_POINTS = 500
-# A fastener is taught where this share of its top was seen, at so many points across its head and its recess.
-_CLEAR_SHARE, _CLEAR_HEAD, _CLEAR_RECESS, _CLEAR_FLUSH_RECESS = 0.4, 9.0, 4.3, 6.5
-# A square that is stretched by more than this is any block.
-_CLEAR_STRETCH = 0.1
-# Of twelve about a cap nut.
-_CLEAR_SECTORS = 7
 
 
 @dataclass(frozen=True)
@@ -39,6 +31,8 @@ class Corpus:
     seed: tuple[int, ...]
     scans: int
     first: int = 0
+    #: What makes a scan. Its name is no part of the cache's, so each source needs seeds of its own.
+    source: Callable[[Generator], MarkedScan] = simulate
 
     def derived(self, name: str, derive: Callable[[Generator, MarkedScan], list[Arrays]]) -> Iterator[list[Arrays]]:
         """What `derive` makes of each scan, a few scans at a time. It is kept too, under `name`."""
@@ -53,7 +47,7 @@ class Corpus:
     def shard(self, number: int) -> list[MarkedScan]:
         path = self._path("scans", number)
         if not path.exists():
-            scans = (simulate(np.random.default_rng([*self.seed, number, i])) for i in range(_SCANS_A_SHARD))
+            scans = (self.source(np.random.default_rng([*self.seed, number, i])) for i in range(_SCANS_A_SHARD))
             usable = [each for each in scans if len(each.points) >= _FEWEST_POINTS]
             _save(path, [{entry.name: getattr(each, entry.name) for entry in fields(each)} for each in usable])
         return [MarkedScan(**arrays) for arrays in _load(path)]
@@ -66,45 +60,6 @@ class Corpus:
 
     def _path(self, name: str, number: int) -> Path:
         return self.cache / f"v{FORMAT}-{'-'.join(map(str, self.seed))}" / name / f"{number:05}.npz"
-
-
-def simulate(rng: Generator) -> MarkedScan:
-    part, scanner, scan = random_scan(rng, most_rays=_RAYS_A_SCAN)
-    marks = [
-        _mark(bolt, scanner, part.rust, scan.points[scan.instance == place]) for place, bolt in enumerate(scan.bolts, 1)
-    ]
-    for each in part.lookalikes:
-        top = scan.T_scan_part @ each.T_part_top
-        marks.append((NONE, top[:3, 3], _unit(top[:3, 2]), each.width / 2, np.nan, np.nan, True, False))
-    toward = _unit(scan.T_scan_part[:3, :3] @ scanner.T_part_scanner[:3, 2])
-    return MarkedScan(scan.points, scan.instance > 0, np.array(marks, MARK), toward)
-
-
-def _mark(bolt: TrueBolt, scanner: Scanner, rust: float, points: np.ndarray) -> tuple[object, ...]:
-    fastener = bolt.fastener
-    clear = bolt.seen >= _CLEAR_SHARE and _shows(fastener, scanner, rust)
-    if clear and fastener.kind == "cap_nut":  # without its hexagon it is any ball
-        x, y, z = ((points - bolt.center) @ bolt.T_scan_top[:3, :3]).T
-        on_flats = (z < -0.95 * fastener.shoulder) & (z > -0.95 * fastener.head)
-        clear = len(np.unique(np.arctan2(y, x)[on_flats] // (np.pi / 6))) >= _CLEAR_SECTORS
-    radius = fastener.width / 2 * np.sqrt(scanner.stretch)
-    return fastener.kind, bolt.center, bolt.axis, radius, fastener.height, fastener.shoulder, clear, True
-
-
-def _shows(fastener: Fastener, scanner: Scanner, rust: float) -> bool:
-    """Whether the scan can tell it from a look-alike. To teach one that it cannot would be to teach guessing."""
-    shape, pitch = KINDS[fastener.kind], float(np.sqrt(np.prod(scanner.pitch)))
-    blur = max(pitch, 2.5 * scanner.ragged, 1.5 * float(np.linalg.norm([scanner.noise, scanner.ripple, rust])))
-    if shape.sides == 4 and abs(np.log(scanner.stretch)) > _CLEAR_STRETCH:
-        return False
-    if shape.middle != "recess":
-        return fastener.width >= _CLEAR_HEAD * pitch
-    recess = fastener.form.recess * fastener.width or fastener.size.socket_flats
-    return recess >= (_CLEAR_FLUSH_RECESS if fastener.kind == "countersunk" else _CLEAR_RECESS) * blur
-
-
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / np.linalg.norm(vector)
 
 
 def _save(path: Path, records: list[Arrays]) -> None:

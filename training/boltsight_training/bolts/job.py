@@ -18,11 +18,12 @@ from boltsight.bolts.search import SearchSettings
 from boltsight.errors import InputError
 from boltsight.fasteners import KINDS
 from boltsight.inference import Backend, shipped_model
-from boltsight_training.bolts.corpus import Arrays, Corpus, simulate
+from boltsight_training.bolts.corpus import Arrays, Corpus
 from boltsight_training.bolts.marked import NONE
 from boltsight_training.bolts.networks.identify import IdentifyNetwork
 from boltsight_training.bolts.networks.search import SearchNetwork
 from boltsight_training.bolts.networks.segment import BoltNetwork, PointNet
+from boltsight_training.bolts.simulated import simulate, simulate_hard
 from boltsight_training.bolts.stages.identify import IdentifyStage
 from boltsight_training.bolts.stages.search import SearchStage
 from boltsight_training.bolts.stages.segment import SegmentStage
@@ -70,6 +71,11 @@ class DataSection(Section):
     #: How many scans to simulate, from which one on, and their cache. With `path`, they fill half of each batch.
     simulated_scans: int = Field(0, ge=0)
     first_scan: int = Field(0, ge=0)
+    #: How many hard scans to simulate besides: under smoothing cameras, among tiles and bosses, on narrow seats.
+    hard_scans: int = Field(0, ge=0)
+    #: A folder of real scans without a fastener, in `units`, and how many training scans to make of them.
+    backgrounds: Path | None = None
+    background_scans: int = Field(2400, gt=0)
     validation_scans: int = Field(160, gt=0)
     cache: Path = Path("runs/crops")
     #: The ONNX model whose mistakes are mined: `shipped`, a file, or `none`.
@@ -78,13 +84,33 @@ class DataSection(Section):
     def miner_path(self) -> Path | None:
         return {"shipped": shipped_model("bolts"), "none": None}.get(self.miner, Path(self.miner))
 
+    def corpora(self, seed: int) -> tuple[list[Corpus], list[Corpus]]:
+        """The scans that are made for training, and those for validation. No two rows of scans share a seed."""
+        training = []
+        validation = [Corpus(self.cache, (1,), self.validation_scans)]
+        if self.simulated_scans:
+            training.append(Corpus(self.cache, (0, seed), self.simulated_scans, self.first_scan))
+        if self.hard_scans:
+            training.append(Corpus(self.cache, (5, seed), self.hard_scans, self.first_scan, simulate_hard))
+            validation.append(Corpus(self.cache, (6,), self.validation_scans, source=simulate_hard))
+        if self.backgrounds:
+            # The file readers are not needed on a machine that only simulates.
+            from boltsight_training.bolts.backgrounds import split_backgrounds
+
+            taught, held = split_backgrounds(self.backgrounds, self.units, self.validation_share)
+            training.append(
+                Corpus(self.cache, (7, seed, taught.checksum), self.background_scans, self.first_scan, taught)
+            )
+            validation.append(Corpus(self.cache, (8, held.checksum), self.validation_scans, source=held))
+        return training, validation
+
 
 class BoltJob:
     replayable = False
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         network, data = NetworkSection.parse(recipe.network, "network"), DataSection.parse(recipe.data, "data")
-        if not (data.path or data.simulated_scans):
+        if not (data.path or data.simulated_scans or data.hard_scans or data.backgrounds):
             raise InputError("there is nothing to train on: pass --data, or set data.simulated_scans")
         self.classes: Sequence[str] = tuple(dict.fromkeys((NONE, *KINDS, *data.kinds)))
         self.preprocessing: Mapping[str, Any] = {
@@ -108,16 +134,16 @@ class BoltJob:
             from boltsight_training.bolts.labelled import labelled_scans
 
             own = labelled_scans(data.path, data.units, data.kinds, data.validation_share, seed)
+        corpora, held_corpora = data.corpora(seed)
         for name in data.stages:
             stage, rng, drawers = self._stages[name], np.random.default_rng(seed), []
             if data.path:
                 training, held = ([each for scan in scans for each in stage.records(rng, scan)] for scans in own)
                 drawers.append(stage.drawer(training, simulated=False))
             else:
-                held = _simulated(stage, Corpus(data.cache, (1,), data.validation_scans))
-            if data.simulated_scans:
-                corpus = Corpus(data.cache, (0, seed), data.simulated_scans, data.first_scan)
-                drawers.append(stage.drawer(_simulated(stage, corpus), simulated=True))
+                held = _simulated(stage, held_corpora)
+            if corpora:
+                drawers.append(stage.drawer(_simulated(stage, corpora), simulated=True))
             draw, count = stage.drawer(held, simulated=not data.path), min(_VALIDATION * stage.per_crop, 4 * len(held))
             self._drawers[name], self._validation[name] = drawers, stack([draw(rng) for _ in range(count)])
 
@@ -169,9 +195,9 @@ class BoltJob:
         return evaluate_scans(model, data, backend, units)
 
 
-def _simulated(stage: Stage, corpus: Corpus) -> list[Arrays]:
+def _simulated(stage: Stage, corpora: Sequence[Corpus]) -> list[Arrays]:
     name = hashlib.sha256(stage.key.encode()).hexdigest()[:12]
-    return [record for shard in corpus.derived(name, stage.records) for record in shard]
+    return [record for corpus in corpora for shard in corpus.derived(name, stage.records) for record in shard]
 
 
 def _examples(stages: Mapping[str, Stage]) -> Arrays:

@@ -1,4 +1,4 @@
-"""The detector's figures on simulated parts that training never saw: `python -m boltsight_training.bolts.study`."""
+"""The detector's figures on simulated scans that training never saw: `python -m boltsight_training.bolts.study`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,11 +12,12 @@ from boltsight.fasteners import KINDS, fitting_size
 from boltsight.pipeline import Pipeline
 from boltsight_training.bolts.scoring import Outcome, match
 from boltsight_training.cli import run_alone
-from boltsight_training.simulator import HELD_OUT_FAMILIES, random_part, random_scan, random_scanner, scan
+from boltsight_training.simulator import HELD_OUT_FAMILIES, hard_scan, random_part, random_scan, random_scanner, scan
 
 _FAMILIES = list(HELD_OUT_FAMILIES)
 _SENSORS, _FINE = ("laser profiler", "stereo camera", "stretched travel"), "20 points across"
 _MEASURES = ("center_mm", "height_mm", "width_mm", "axis_deg", "angle_deg")
+_HARD_RAYS = 60_000
 _SCORE_BANDS = (0.5, 0.7, 0.9, 0.99, 1.0001)
 
 
@@ -41,6 +42,21 @@ def held_out(bolts: int = 2000, seed: int = 0, model: Path | None = None) -> Non
     _print_table("scans", ((name, groups[name]) for name in order))
     print("\n| score | detections | mean score | share that are bolts |\n|---|---|---|---|")
     print(*_calibration(groups["all"]), sep="\n")
+
+
+def hard(scans: int = 800, seed: int = 0, model: Path | None = None) -> None:
+    """The same table on new hard scans. Their families are those that training has."""
+    pipeline = Pipeline("bolts", bolt_model=model)
+    groups = dict[str, list[Outcome]]()
+    for number in range(scans):
+        part, scanner, camera, seen = hard_scan(np.random.default_rng([10, seed, number]), most_rays=_HARD_RAYS)
+        spacing = camera.spacing if camera else max(scanner.pitch)
+        sensor = "smoothing camera" if camera else "other sensors"
+        for outcome in match(seen.bolts, pipeline.detect(seen.points, "mm").bolts or ()):
+            if outcome.truth is None or outcome.truth.fastener.width >= POINTS_ACROSS * spacing:
+                for group in ("all", sensor, part.family):
+                    groups.setdefault(group, []).append(outcome)
+    _print_table("scans", sorted(groups.items()))
 
 
 def sweep(bolts: int = 150, size: str = "M12", seed: int = 0, model: Path | None = None) -> None:
@@ -117,4 +133,4 @@ def _percent(part: int, whole: int) -> str:
 
 
 if __name__ == "__main__":
-    run_alone(held_out, sweep, calibrate)
+    run_alone(held_out, hard, sweep, calibrate)
