@@ -13,7 +13,7 @@ from boltsight.fasteners import KINDS
 from boltsight.inference import Backend, Model
 from boltsight.jit import watch_compiles
 from boltsight_training.bolts.scoring import match, point_scores
-from boltsight_training.simulator import Part, Scanner, pose, random_part, random_pose, scan
+from boltsight_training.simulator import Camera, Part, Scanner, pose, random_part, random_pose, scan
 from boltsight_training.simulator.fittings import sunk
 from boltsight_training.simulator.solids import box, frustum, prism
 
@@ -101,6 +101,14 @@ def test_hexagonal_mesh_holds_no_bolt(pipeline):
     holes = [prism(6, 17, -7, 1).hollow().at(cell) for cell in cells]
     part = Part("mesh", (box(200, 200, -20, 0), *holes), (), (), (200, 200), 17)
     assert pipeline.detect(scan(part, SCANNER, np.random.default_rng(0)).points, "mm").bolts == []
+
+
+@pytest.mark.parametrize("camera", [None, Camera()])
+@pytest.mark.parametrize("gap", [1.5, 3])
+def test_tiles_that_no_spanner_could_grip_are_not_heads(pipeline, gap, camera):
+    tiles = [box(18, 18, 0, 8).at(pose((18 + gap) * i, (18 + gap) * j)) for i in (-1, 0, 1) for j in (-1, 0, 1)]
+    part = Part("tiles", (box(110, 110, -10, 0), *tiles), (), (), (110, 110), 18)
+    assert pipeline.detect(scan(part, SCANNER, np.random.default_rng(0), camera).points, "mm").bolts == []
 
 
 def test_a_merged_cloud_of_both_faces_and_a_side(pipeline, cover):
