@@ -21,7 +21,7 @@ from boltsight.formats.feed import read_arrivals
 from boltsight.formats.recording import Recorder
 from boltsight.inspection import make_reference
 from boltsight.reference import save_reference
-from boltsight.station import Engine, PassSummary, Station, Ticket
+from boltsight.station import Engine, PassSummary, Station, FrameJob
 from boltsight_training.simulator import Scanner
 from boltsight_training.simulator.rolling import Motion, Roll
 from boltsight_training.simulator.vehicles import random_vehicle
@@ -87,9 +87,9 @@ def _commission(folder: Path) -> tuple[int, float]:
 
 
 def _inspect(folder: Path) -> tuple[str, float]:
-    def work(ticket: Ticket) -> None:
-        if ticket.work:
-            ticket.settle(ticket.work(False).without_points)
+    def work(job: FrameJob) -> None:
+        if job.work:
+            job.settle(job.work(False).without_points)
 
     config = load_config(None, {"task": "inspect", "inspection": {"reference": folder / "train.yaml"}})
     (engine := Engine.load(config)).warm_up()

@@ -72,14 +72,14 @@ def parallel_map(function: Callable[[Item], Outcome], items: Iterable[Item]) -> 
     threads = min(free_threads(), len(work))
     if threads < 2:
         return [function(item) for item in work]
-    tickets = itertools.count()
+    places = itertools.count()
     outcomes: dict[int, Outcome] = {}
     failures: dict[int, BaseException] = {}
 
     def drain() -> None:
         _this_thread.mapping = True
         try:
-            while not failures and (place := next(tickets)) < len(work):
+            while not failures and (place := next(places)) < len(work):
                 try:
                     outcomes[place] = function(work[place])
                 except BaseException as error:

@@ -45,7 +45,7 @@ def test_a_webhook_and_a_disk_that_hang_hold_up_no_frame(station, receiver, monk
     daemon = station(webhook={"url": receiver.url}).start()
     roll(daemon, 0, "A", cover(1, {0: None}))
     daemon.next("alarm")
-    monkeypatch.setattr("boltsight.stream.keeper._PATIENCE_S", 0.2)
+    monkeypatch.setattr("boltsight.stream.history_writer._PATIENCE_S", 0.2)
     monkeypatch.setattr(History, "write", lambda self, write=History.write: receiver.open.wait(60) and write(self))
     for seq in (1, 2):
         roll(daemon, seq, "B", cover(2, {1: None}))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fleet.yard import Yard, cover, same_cover, tally, turned
+from fleet.yard import Yard, cover, same_cover, counts_of, turned
 from stream.rig import COMMAND
 
 from boltsight.cli.main import main
@@ -110,7 +110,7 @@ def test_a_backup_made_while_a_daemon_writes_is_a_whole_history(yard, run, engin
     with closing(Yard(engine, copy.parent)) as restored:
         assert restored.causes == ["missing"]
         (summary,) = restored.send(cover(1), vehicle="A", pass_end=True, **{"pass": "later"})
-        assert tally(summary) == {"ok": 5, "unseen": 1}
+        assert counts_of(summary) == {"ok": 5, "unseen": 1}
 
 
 def test_a_history_of_version_1_keeps_its_summaries_and_its_open_pass(tmp_path):

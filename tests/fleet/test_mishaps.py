@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 import numpy as np
 import pytest
 from fleet.site import Site
-from fleet.yard import cover, entry, same_cover, tally, turned
+from fleet.yard import cover, entry, same_cover, counts_of, turned
 from inspection import vehicles
 from stream.rig import COMMAND, until
 
@@ -26,7 +26,7 @@ def test_the_clock_orders_neither_baselines_nor_actions(clock, station, days):
     site.roll(cover(1, {4: None}))
     site.act("dismiss")
     clock.days = days[1]
-    assert tally(site.roll(cover(1, turned(20) | {4: None}))) == {"ok": 4, "loose": 1, "missing": 1}
+    assert counts_of(site.roll(cover(1, turned(20) | {4: None}))) == {"ok": 4, "loose": 1, "missing": 1}
     assert site.causes == ["missing", "loose"]
     assert [each["pass"] for each in site.ask("history")] == ["p1", "p2", "p3"]
 
@@ -46,7 +46,7 @@ def test_frames_without_a_pass_enrol_and_raise_alarms(station, type_file):
     for points, counts in ((cover(1), {"unseen": 6}), (cover(1, turned(20)), {"ok": 5, "loose": 1})):
         result, summary = site.daemon.ask(None, points, vehicle="A"), site.next_summary()
         assert (result["header"], len(result["inspection"])) == ({"vehicle": "A"}, 6)
-        assert (summary["vehicle"], summary["ended"], tally(summary)) == ("A", "timeout", counts)
+        assert (summary["vehicle"], summary["ended"], counts_of(summary)) == ("A", "timeout", counts)
     assert site.causes == ["loose"]
 
 
@@ -171,7 +171,7 @@ def test_a_damaged_row_of_readings_silences_nothing(site, damage):
     site.roll(cover(1))
     with site.connect() as rows:
         rows.execute(f"UPDATE visits SET readings = {damage}")
-    assert (tally(site.roll(cover(1, turned(20)))), site.causes) == ({"ok": 5, "loose": 1}, ["loose"])
+    assert (counts_of(site.roll(cover(1, turned(20)))), site.causes) == ({"ok": 5, "loose": 1}, ["loose"])
 
 
 @pytest.mark.parametrize("column", ["cells", "extent"])

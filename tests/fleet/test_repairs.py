@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from fleet.site import Site
-from fleet.yard import cover, entry, same_cover, tally, turned
+from fleet.yard import cover, entry, same_cover, counts_of, turned
 from inspection import vehicles
 from inspection.plates import SCATTERED, without
 
@@ -34,7 +34,7 @@ def test_a_repair_that_was_not_made_opens_its_alarm_again(site, fault, later, ca
     site.roll(cover(1, fault))
     accepted = site.act("accept")
     assert (accepted["state"], accepted["repair"]) == ("closed", "awaited")
-    assert [tally(site.roll(cover(1, later))) for _ in range(2)] == [{"ok": 5, cause: 1}] * 2
+    assert [counts_of(site.roll(cover(1, later))) for _ in range(2)] == [{"ok": 5, cause: 1}] * 2
     (alarm,) = site.ask("alarms")
     assert (alarm["uid"], alarm["cause"], alarm["action"]) == (accepted["uid"], cause, "not repaired")
     assert [site.daemon.next("alarm")["event"] for _ in range(3)] == ["opened", "closed", "reopened"]
@@ -92,7 +92,7 @@ def test_as_is_needs_a_note_and_reopening_brings_the_old_baseline_back(site):
     site.act("accept", "--as-is", "--note", "glued there")
     assert [site.roll(loose)["sound"] for _ in range(2)] == [False, True]
     assert site.act("reopen", alarm=1)["state"] == "open"
-    assert (tally(site.roll(loose)), site.roll(cover(1))["sound"]) == ({"ok": 5, "loose": 1}, True)
+    assert (counts_of(site.roll(loose)), site.roll(cover(1))["sound"]) == ({"ok": 5, "loose": 1}, True)
     assert "is not closed" in site.run("reopen", 1, "--by", "Kim")[2]
 
 
@@ -132,13 +132,13 @@ def test_a_lost_wire_is_not_accepted_away(station, pipeline, tmp_path):
     assert (site.roll(unwired)["counts"]["unlocked"], site.causes) == (2, ["unlocked"] * 2)
     site.act("accept", alarm=1)
     site.act("accept", "--as-is", "--note", "no wire from now on", alarm=2)
-    assert [tally(site.roll(wired)) for _ in range(2)] == [{"ok": 28, "unseen": 2}, {"ok": 30}]
+    assert [counts_of(site.roll(wired)) for _ in range(2)] == [{"ok": 28, "unseen": 2}, {"ok": 30}]
 
 
 @pytest.mark.parametrize("lift_mm", [1.75, 5.0])
 def test_a_head_that_stands_a_thread_above_its_types_is_enrolled_only_as_it_is(site, lift_mm):
     high = cover(2, {1: (0, lift_mm), 3: (0, 0.5)})
-    assert [tally(site.roll(high, "B")) for _ in range(2)] == [{"loose": 1, "unseen": 5}, {"loose": 1, "ok": 5}]
+    assert [counts_of(site.roll(high, "B")) for _ in range(2)] == [{"loose": 1, "unseen": 5}, {"loose": 1, "ok": 5}]
     site.act("accept")
     assert (entry(site.roll(high, "B"), 1)["verdict"], site.causes) == ("loose", ["loose"])
     site.act("accept", "--as-is", "--note", "a second washer")
@@ -185,11 +185,11 @@ def test_a_rebaseline_is_recorded_and_can_be_undone(site):
     site.act("dismiss")
     site.roll(worn := cover(1, turned(20), stone=14))
     assert site.run("rebaseline", "A", "--by", "Kim", "--note", "overhaul")[0] == 0
-    assert [tally(site.roll(cover(3))) for _ in range(2)] == [{"unseen": 6}, {"ok": 6}]
+    assert [counts_of(site.roll(cover(3))) for _ in range(2)] == [{"unseen": 6}, {"ok": 6}]
     assert site.run("history", "--vehicle", "A")[1][-1].endswith("rebaselined by Kim: overhaul")
     assert site.run("rebaseline", "A", "--by", "Kim")[0] == site.run("rebaseline", "A", "--undo", "--by", "Kim")[0] == 0
     assert "Reopened 1 alarm" in site.run("rebaseline", "A", "--undo", "--by", "Lee")[1][0]
-    assert (tally(site.roll(worn)), site.causes) == ({"ok": 5, "loose": 1}, ["loose"])
+    assert (counts_of(site.roll(worn)), site.causes) == ({"ok": 5, "loose": 1}, ["loose"])
     assert "no rebaseline to undo" in site.run("rebaseline", "A", "--undo", "--by", "Lee")[2]
 
 

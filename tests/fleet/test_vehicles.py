@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fleet.yard import Yard, cover, entry, same_cover, tally, turned
+from fleet.yard import Yard, cover, entry, same_cover, counts_of, turned
 from inspection import vehicles
 
 from boltsight.database import writing
@@ -23,14 +23,14 @@ def events(yard):
 
 def test_a_new_vehicle_shows_what_is_missing_and_is_then_held_against_itself(yard):
     first = yard.roll("A", cover(1, {4: None}))
-    assert (tally(first), first["vehicle"], entry(first, 0)["cause"]) == (
+    assert (counts_of(first), first["vehicle"], entry(first, 0)["cause"]) == (
         {"missing": 1, "unseen": 5},
         "A",
         "no_baseline",
     )
-    assert tally(yard.roll(7, cover(2))) == {"unseen": 6}
+    assert counts_of(yard.roll(7, cover(2))) == {"unseen": 6}
     yard.start()
-    assert tally(yard.roll("A", cover(1, {4: None} | turned(20)))) == {"missing": 1, "loose": 1, "ok": 4}
+    assert counts_of(yard.roll("A", cover(1, {4: None} | turned(20)))) == {"missing": 1, "loose": 1, "ok": 4}
     assert yard.roll("7", cover(2))["sound"]
     assert [(each.vehicle, each.cause, each.first_pass, each.last_pass) for each in yard.alarms()] == [
         ("A", "missing", 1, 3),
@@ -41,7 +41,7 @@ def test_a_new_vehicle_shows_what_is_missing_and_is_then_held_against_itself(yar
 def test_a_pass_that_is_carried_on_is_not_held_against_itself(yard):
     names = {"pass": "p", "vehicle": "A", "pass_end": True}
     yard.send(same_cover(1), **names)
-    assert [(each["revision"], tally(each)) for each in yard.send(same_cover(1), **names)] == [(2, {"unseen": 6})]
+    assert [(each["revision"], counts_of(each)) for each in yard.send(same_cover(1), **names)] == [(2, {"unseen": 6})]
     assert len(list(fleet.summaries(yard.rows))) == 1
 
 
@@ -52,7 +52,7 @@ def test_a_train_gives_each_car_its_own_summary_and_a_late_name_takes_over(yard)
     yard.send(cover(1), vehicle="A", **{"pass": "train"})
     yard.send(cover(2, hidden=0), vehicle="B", **{"pass": "train"})
     told = yard.send(cover(2), pass_end=True, **{"pass": "train"})
-    assert [(each["vehicle"], tally(each)) for each in told] == [("A", {"ok": 6, "frames_lost": 1}), ("B", {"ok": 6})]
+    assert [(each["vehicle"], counts_of(each)) for each in told] == [("A", {"ok": 6, "frames_lost": 1}), ("B", {"ok": 6})]
     assert yard.causes == []
 
 
@@ -90,7 +90,7 @@ def test_accepting_renews_one_baseline_and_dismissing_none(yard, vehicle, specim
     assert (yard.act("accept", accepted.id).by, yard.act("dismiss", dismissed.id).action) == ("fitter 7", "dismissed")
     repaired = turned(-14) | turned(20, 3)
     assert entry(yard.roll(vehicle, cover(specimen, repaired)), 1)["cause"] == "no_baseline"
-    assert tally(yard.roll(vehicle, cover(specimen, repaired))) == {"ok": 5, "loose": 1}
+    assert counts_of(yard.roll(vehicle, cover(specimen, repaired))) == {"ok": 5, "loose": 1}
     assert [(each.bolt, each.id) for each in yard.alarms()] == [(dismissed.bolt, 3)]
     with pytest.raises(InputError, match="already closed: accepted by fitter 7"):
         yard.act("accept", accepted.id)
@@ -103,11 +103,11 @@ def test_a_head_without_its_types_wire_is_enrolled_only_once_it_is_accepted_as_i
     sister = vehicles.vehicle(sister=1)
     points = vehicles.roll(sister.with_unit(2, sister.units[2].without_lock((2, 3))), 1).frame().points
     with closing(Yard(engine, tmp_path)) as yard:
-        assert [tally(yard.roll("A", points)) for _ in range(5)][1:] == [{"ok": 28, "unseen": 2}] * 4
+        assert [counts_of(yard.roll("A", points)) for _ in range(5)][1:] == [{"ok": 28, "unseen": 2}] * 4
         assert [(each.cause, "locking wire" in each.reason) for each in yard.alarms()] == [("overdue", True)] * 2
         yard.act("accept")
         yard.act("accept-as-is")
-        assert [tally(yard.roll("A", points))["unseen"] for _ in range(2)] == [2, 1]
+        assert [counts_of(yard.roll("A", points))["unseen"] for _ in range(2)] == [2, 1]
 
 
 def test_a_missing_bolt_cannot_be_accepted_away(yard):
@@ -146,7 +146,7 @@ def test_a_change_is_one_alarm_and_normal_only_once_dismissed_and_while_it_stays
     assert (yard.roll("A", cover(1, stone=14))["sound"], yard.causes) == (False, ["added"])
     yard.act("dismiss")
     assert (yard.roll("A", cover(1, stone=14))["sound"], yard.causes) == (True, [])
-    assert tally(yard.roll("B", cover(2, stone=14)))["changes"] == 1
+    assert counts_of(yard.roll("B", cover(2, stone=14)))["changes"] == 1
     yard.roll("A", cover(1))
     yard.roll("A", cover(1, stone=14))
     assert [each.cause for each in yard.alarms(vehicle="A")] == ["added"]
@@ -158,7 +158,7 @@ def test_an_overhaul_closes_its_alarms_and_its_next_pass_is_its_baseline(yard):
         yard.roll(vehicle, cover(1, turned(20)))
     with writing(yard.rows):
         assert actions.rebaseline(yard.rows, *fleet.vehicles_named(yard.rows, "A"), "the works") == 1
-    assert [tally(yard.roll("A", cover(3))) for _ in range(2)] == [{"unseen": 6}, {"ok": 6}]
+    assert [counts_of(yard.roll("A", cover(3))) for _ in range(2)] == [{"unseen": 6}, {"ok": 6}]
     assert [each.vehicle for each in yard.alarms()] == ["B"]
 
 
@@ -169,7 +169,7 @@ def test_a_renamed_bolt_keeps_its_baseline_and_its_alarm(yard, own_file, pipelin
         pipeline, {"cover": edit_reference(own_file, Edits(rename={name: other, other: name}), pipeline)}
     )
     yard.start()
-    assert tally(yard.roll("A", cover(1, turned(20)))) == {"ok": 5, "loose": 1}
+    assert counts_of(yard.roll("A", cover(1, turned(20)))) == {"ok": 5, "loose": 1}
     assert [(each.id, each.bolt) for each in yard.alarms()] == [(1, other)]
 
 

@@ -45,7 +45,7 @@ def entry(summary, at):
     return found
 
 
-def tally(summary):
+def counts_of(summary):
     return {name: number for name, number in summary["counts"].items() if number and name not in ("expected", "frames")}
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from fleet.conftest import own_seeds, receiver  # noqa: F401
 from fleet.site import Site
-from fleet.yard import cover, entry, tally, turned
+from fleet.yard import cover, entry, counts_of, turned
 from stream.conftest import rig, unconfigured_logs  # noqa: F401
 from stream.rig import until
 
@@ -53,7 +53,7 @@ def test_its_baselines_alarms_and_waiting_events_go_on_in_a_daemon(rig, receiver
     site.act("accept", alarm=alarms[1]["uid"])
     mended = turned(-14) | turned(20, 3) | {5: None}
     first, second = (site.roll(cover(1, mended, stone=14), part="cover") for _ in range(2))
-    assert (entry(first, 1)["cause"], tally(second)) == ("no_baseline", {"ok": 5, "missing": 1})
+    assert (entry(first, 1)["cause"], counts_of(second)) == ("no_baseline", {"ok": 5, "missing": 1})
     assert (site.causes, [each["pass"] for each in site.ask("history", "--vehicle", "A")]) == (
         ["missing"],
         [1, 2, "p1", "p2"],

@@ -33,7 +33,7 @@ class RememberingEngine(Engine):
 
 
 class Depot:
-    """With `held`, tickets wait until `work` is called."""
+    """With `held`, jobs wait until `work` is called."""
 
     def __init__(self, engine, folder=None, held=False, **settings):
         self.engine, self._folder, self._held = engine, folder, held
@@ -80,9 +80,9 @@ class Depot:
         self.collect()
 
     def work(self, places=None):
-        for ticket in list(self.waiting) if places is None else [self.waiting[at] for at in places]:
-            self.waiting.remove(ticket)
-            ticket.settle(ticket.work(False))
+        for job in list(self.waiting) if places is None else [self.waiting[at] for at in places]:
+            self.waiting.remove(job)
+            job.settle(job.work(False))
         self.collect()
 
     def collect(self):
@@ -106,5 +106,5 @@ class Depot:
         """For each revision: whether it is sound, and how many frames it lost."""
         return [(each["sound"], each["counts"]["frames_lost"]) for each in self.of(name, part)]
 
-    def _dispatch(self, ticket):
-        self.waiting += [ticket] if ticket.work else []
+    def _dispatch(self, job):
+        self.waiting += [job] if job.work else []

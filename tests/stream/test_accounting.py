@@ -40,8 +40,8 @@ def test_any_history_covers_each_frame_once_in_order_and_within_the_bound(steps)
         elif step == "take" and backlog.waiting:
             running.append(backlog.take())
         elif step.startswith("finish") and running:
-            chore = running.pop(-1 if "last" in step else 0)
-            backlog.finish(chore, Examined(Result(seq=chore.ticket.frame.seq)))
+            queued = running.pop(-1 if "last" in step else 0)
+            backlog.finish(queued, Examined(Result(seq=queued.job.frame.seq)))
         elif step == "give up":
             backlog.give_up(0)
         elif step == "close":
@@ -52,7 +52,7 @@ def test_any_history_covers_each_frame_once_in_order_and_within_the_bound(steps)
     assert [result.seq for result in results] == list(range(sent))
     merged = merge_dropped(lost := [result for result in results if result.status == "dropped"])
     assert [seq for one in merged for seq in range(one.seq, one.seq + one.frames)] == [result.seq for result in lost]
-    assert station.in_line == 0
+    assert station.pending_jobs == 0
 
 
 def test_the_backlog_is_behind_before_it_drops():

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from boltsight.errors import InputError
+from boltsight.files import replacing
 from boltsight.inference import Metadata, Model, ModelTask, shipped_model
 from boltsight.inference.backend import Backend
 from boltsight.inference.model import part_graphs
@@ -37,9 +38,8 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         """A kill midway leaves the earlier file whole."""
-        partial = path.with_suffix(".partial")
-        torch.save({**vars(self), "format": FORMAT, "metadata": self.metadata.to_json()}, partial)
-        partial.replace(path)
+        with replacing(path) as partial, partial.open("wb") as file:
+            torch.save({**vars(self), "format": FORMAT, "metadata": self.metadata.to_json()}, file)
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -43,7 +43,7 @@ _NEAR_MM = 30.0
 
 
 @dataclass(frozen=True, eq=False)
-class Visit:
+class SimulatedVisit:
     """A later pass. `faults` has what was done to each fastener, and `changes` what came or went, and where."""
 
     roll: Roll
@@ -60,10 +60,10 @@ def commission(rng: Generator, sister: int = 0) -> tuple[Vehicle, Scanner, Roll]
     return vehicle, scanner, Roll(vehicle, Motion(wobble=0.03, lead_mm=30, sway_mm=2, bounce_mm=1), scanner, rng)
 
 
-def visit(rng: Generator, vehicle: Vehicle, scanner: Scanner) -> Visit:
+def visit(rng: Generator, vehicle: Vehicle, scanner: Scanner) -> SimulatedVisit:
     worn = [_worn(rng, unit) for unit in vehicle.sprung(rng).units]
     roll = Roll(replace(vehicle, units=[unit for unit, _, _ in worn]), random_motion(rng), scanner, rng)
-    return Visit(roll, [each for _, faults, _ in worn for each in faults], [each for *_, some in worn for each in some])
+    return SimulatedVisit(roll, [each for _, faults, _ in worn for each in faults], [each for *_, some in worn for each in some])
 
 
 def _worn(rng: Generator, unit: Unit) -> tuple[Unit, list[str], list[tuple[str, np.ndarray]]]:

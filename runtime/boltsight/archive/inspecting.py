@@ -15,7 +15,7 @@ from boltsight.history.baselines import Specimens
 from boltsight.history.recording import recorded
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Result
-from boltsight.station import Engine, Event, FrameDone, PassSummary, Station, Ticket
+from boltsight.station import Engine, Event, FrameDone, PassSummary, Station, FrameJob
 
 #: `read` holds named vehicles against their baselines, and `write` also stores the passes, as a daemon does.
 HistoryUse = Literal["none", "read", "write"]
@@ -48,11 +48,10 @@ class InspectionRun:
     @property
     def is_one_result(self) -> bool:
         """Whether there was one frame, which named no pass, and nothing is amiss but for its verdicts."""
-        return (
-            self._history != "write"
-            and len(self.results) == 1
-            and [each.pass_label is None and each.is_whole for each in self.summaries] == [True]
-        )
+        if self._history == "write" or len(self.results) != 1 or len(self.summaries) != 1:
+            return False
+        (summary,) = self.summaries
+        return summary.pass_label is None and summary.is_whole
 
     def results_of(self, scans: Sequence[Path]) -> Iterator[Result]:
         """A lone frame's result lists every bolt. So the first one waits until there is a second, or none."""
@@ -125,10 +124,10 @@ class InspectionRun:
                 )
             yield entry
 
-    def _work(self, ticket: Ticket) -> None:
-        if ticket.work:
-            examined = ticket.work(False)
-            ticket.settle(examined if self._with_patches else examined.without_points)
+    def _work(self, job: FrameJob) -> None:
+        if job.work:
+            examined = job.work(False)
+            job.settle(examined if self._with_patches else examined.without_points)
 
 
 def _worst_first(summary: PassSummary) -> tuple[bool, list[int]]:

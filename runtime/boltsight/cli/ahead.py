@@ -18,7 +18,7 @@ def helped_compiles(listener: Callable[[str], object], *, inspecting: bool) -> I
     def heard(name: str) -> None:
         listener(name)
         if wanted and wanted.pop():
-            code = f"from {__name__} import rehearse_ahead; rehearse_ahead(inspecting={inspecting})"
+            code = f"from {__name__} import warm_up_ahead; warm_up_ahead(inspecting={inspecting})"
             with suppress(OSError):
                 helper = subprocess.Popen([sys.executable, "-Pc", code], stdin=silent, stdout=silent, stderr=silent)
                 helpers.callback(helper.wait)
@@ -29,7 +29,7 @@ def helped_compiles(listener: Callable[[str], object], *, inspecting: bool) -> I
         yield
 
 
-def rehearse_ahead(*, inspecting: bool) -> None:
+def warm_up_ahead(*, inspecting: bool) -> None:
     from boltsight.inspection.rehearsal import rehearse
     from boltsight.pipeline import Pipeline
 

@@ -2,7 +2,7 @@
 
 import time
 
-from boltsight.cli.ahead import rehearse_ahead
+from boltsight.cli.ahead import warm_up_ahead
 from boltsight.cli.terminal import showing_compiles
 
 
@@ -13,14 +13,14 @@ def compile() -> None:
 
     start = time.monotonic()
     with showing_compiles(inspecting=True):
-        _rehearse_the_rest()
+        _warm_up_the_rest()
         set_thread_count(max(2, thread_count()))  # some kernels only join the threads' work
         Pipeline("both", device="cpu").warm_up()
-        rehearse_ahead(inspecting=True)
+        warm_up_ahead(inspecting=True)
     print(f"All kernels are compiled. That took {time.monotonic() - start:.0f} s.")
 
 
-def _rehearse_the_rest() -> None:
+def _warm_up_the_rest() -> None:
     """The kernels that are no part of a daemon's warm-up."""
     import numpy as np
 

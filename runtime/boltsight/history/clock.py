@@ -2,7 +2,7 @@
 
 from boltsight.history.schema import Rows
 
-_HOUR_S = 3600
+HOUR_S = 3600
 
 
 def next_tick(rows: Rows) -> int:
@@ -12,11 +12,11 @@ def next_tick(rows: Rows) -> int:
 
 
 def add_running_time(rows: Rows, seconds: float) -> None:
-    rows.execute("INSERT OR IGNORE INTO hours SELECT CAST(running_s / ? AS INTEGER), tick FROM clock", (_HOUR_S,))
+    rows.execute("INSERT OR IGNORE INTO hours SELECT CAST(running_s / ? AS INTEGER), tick FROM clock", (HOUR_S,))
     rows.execute("UPDATE clock SET running_s = running_s + ?", (seconds,))
 
 
 def tick_before(rows: Rows, seconds: float) -> int:
     """The last tick since which daemons have run for so long, or -1."""
     query = "SELECT coalesce(max(hours.tick), -1) FROM hours, clock WHERE (hour + 1) * ? <= running_s - ?"
-    return int(rows.execute(query, (_HOUR_S, seconds)).fetchone()[0])
+    return int(rows.execute(query, (HOUR_S, seconds)).fetchone()[0])

@@ -81,7 +81,8 @@ class Raiser:
                     unpacked_cells(cells)
                 known.box = box_of(known.cause, _vector(center), _vector(extent), cells)
                 self._boxes.append(known)
-        self._corners = np.array([(each.box.center, each.box.extent) for each in self._boxes if each.box])
+        self._centers = np.array([each.box.center for each in self._boxes if each.box])
+        self._extents = np.array([each.box.extent for each in self._boxes if each.box])
 
     @property
     def findings(self) -> dict[int, Finding]:
@@ -114,7 +115,7 @@ class Raiser:
             self._open(fault)
 
     def close_overdue(self, seen: Collection[int]) -> None:
-        """That alarm asked for a look, which these seats have now had."""
+        """That alarm asked for an inspection, which these seats have now had."""
         for known in (each for seat in self._by_seat.keys() & seen for each in self._by_seat[seat]):
             if known.cause == "overdue" and not known.is_closed and known.last_tick <= self._tick:
                 settle(self._rows, known.id, "closed", _by_a_pass("seen again"))
@@ -138,7 +139,7 @@ class Raiser:
         """Those of its fastener; or those of its cause whose boxes meet its own, the nearest first."""
         if fault.box is None or not self._boxes:
             return self._by_seat.get(fault.seat, [])
-        centers, extents = self._corners[:, 0], self._corners[:, 1]
+        centers, extents = self._centers, self._extents
         gaps_mm = self._mm_per_unit * (abs(centers - fault.center) - (extents + fault.box.extent) / 2).max(axis=1)
         near = sorted(np.flatnonzero(gaps_mm < SAME_BOX_MM), key=lambda at: math.dist(centers[at], fault.center))
         return [self._boxes[at] for at in near if self._boxes[at].cause == fault.cause]

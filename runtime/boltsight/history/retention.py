@@ -14,7 +14,6 @@ from boltsight.history.schema import Rows
 #: A vehicle's latest passes stay however old they are, for its trends.
 KEPT_VISITS = 10
 
-_HOUR_S = 3600
 # So many summaries go in one transaction, which other writers wait for.
 _AT_ONCE = 50
 # So many free pages go back to the disk in one transaction.
@@ -58,14 +57,14 @@ def prune(rows: Rows, settings: HistorySettings, ran_s: float = 0.0, now_ns: int
 
     A thing is old once the wall clock and the running time both say so. No baseline goes, and no alarm that is open.
     """
-    now_ns, keep_s, most_bytes = now_ns or time.time_ns(), settings.keep_days * 24 * _HOUR_S, settings.max_gb * 1e9
+    now_ns, keep_s, most_bytes = now_ns or time.time_ns(), settings.keep_days * 24 * clock.HOUR_S, settings.max_gb * 1e9
     with writing(rows):
         clock.add_running_time(rows, ran_s)
         limits = {
             "oldest_ns": now_ns - int(keep_s * 1e9),
             "oldest_tick": clock.tick_before(rows, keep_s),
-            "settled_ns": now_ns - _HOUR_S * 10**9,
-            "soon_ns": now_ns + _HOUR_S * 10**9,
+            "settled_ns": now_ns - clock.HOUR_S * 10**9,
+            "soon_ns": now_ns + clock.HOUR_S * 10**9,
         }
         for statement in _SWEEP:
             rows.execute(statement, limits)

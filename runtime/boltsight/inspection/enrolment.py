@@ -53,7 +53,7 @@ def objection(head: MeasuredHead, seen: Observation, reference: Reference) -> Fi
     if thread and rise.value >= _THREAD_SHARE * thread:
         reason = f"it stands {rise.value:.2f} mm higher than it should, which is a thread or more"
         return finding(Judgement("loose", reason, lift=rise))
-    if bolt.repaired and compared and _is_unrepaired(compared, bolt.repaired, bolt):
+    if compared and _is_unrepaired(compared, bolt):
         return compared
     if bolt.repaired and not compared and (head.kind, head.size) == (bolt.head.kind, bolt.head.size):
         return finding(_NOT_CHECKED)
@@ -73,8 +73,11 @@ def _rise(head: MeasuredHead, seen: Observation) -> Reading:
     return Reading(float((head.center - before.center) @ before.axis), _SAME_LIFT_MM)
 
 
-def _is_unrepaired(now: Finding, alarm: Finding, bolt: Expected) -> bool:
+def _is_unrepaired(now: Finding, bolt: Expected) -> bool:
     """Whether it is not back on its seat, reads as it did in its alarm, or has gone on along its thread from there."""
+    alarm = bolt.repaired
+    if alarm is None:
+        return False
     head = bolt.head
     if (now.lift_mm or 0) > bolt.limits.lift_mm:
         return True

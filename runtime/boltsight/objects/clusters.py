@@ -4,7 +4,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.objects.graphs import components, groups, joined
-from boltsight.objects.scene import Scene
+from boltsight.objects.scene import ObjectScene
 from boltsight.objects.terrain import kerb_height
 
 FEWEST_VOXELS = 24
@@ -17,7 +17,7 @@ _ROUGHEST_MM, _WAIST_MM = 350.0, 1000
 _NEIGHBOURS = 12
 
 
-def cluster(scene: Scene) -> list[np.ndarray]:
+def cluster(scene: ObjectScene) -> list[np.ndarray]:
     """The voxels of each thing that rises clear of the support's roughness."""
     widest = np.maximum(_WIDEST_GAP_MM, _FAR_GAP * scene.radius * np.sqrt(scene.coarseness.clip(max=100)))
     gaps = np.minimum(_GAP * scene.radius * scene.coarseness, widest).clip(min=2 * scene.voxel)

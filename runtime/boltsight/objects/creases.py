@@ -5,7 +5,7 @@ import numpy as np
 from boltsight import geometry
 from boltsight.objects.graphs import components, groups, spread
 from boltsight.objects.patches import FEWEST_VOXELS, Patch
-from boltsight.objects.scene import Scene
+from boltsight.objects.scene import ObjectScene
 
 #: How fast the surface may turn inward, in radians for each pitch, and still be one face.
 _CREASE = 0.14
@@ -16,7 +16,7 @@ _LEAST_LID = 25
 _LEAST_SHARE = 0.1
 
 
-def split_at_creases(scene: Scene, indices: np.ndarray) -> list[np.ndarray]:
+def split_at_creases(scene: ObjectScene, indices: np.ndarray) -> list[np.ndarray]:
     """A cluster's voxels, in convex parts."""
     if len(indices) < 3 * FEWEST_VOXELS:
         return [indices]

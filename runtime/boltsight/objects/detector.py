@@ -20,7 +20,7 @@ from boltsight.objects.naming import LEAST_SCORE, UNKNOWN, Namer
 from boltsight.objects.parts import FastenedPart
 from boltsight.objects.people import split_people
 from boltsight.objects.rejoin import rejoin
-from boltsight.objects.scene import Scene, survey
+from boltsight.objects.scene import ObjectScene, survey
 from boltsight.result import Bolt, DetectedObject
 from boltsight.threads import parallel_map
 
@@ -81,12 +81,12 @@ class ObjectDetector:
     def warm_up(self) -> None:
         """Compile every kernel that a frame can reach, and run the model."""
         self.model.warm_up()
-        towers = admit(_rehearsal(), "mm")
+        towers = admit(_warm_up_points(), "mm")
         self.detect(towers)
         self._classifier.logits([towers.points])
         geometry.voxel_grid(np.tile(towers.points, (3, 1)), 10.0)  # enough points to be shared among threads
 
-    def _beside(self, part: FastenedPart, scene: Scene) -> tuple[list[_Thing], list[_Thing]]:
+    def _beside(self, part: FastenedPart, scene: ObjectScene) -> tuple[list[_Thing], list[_Thing]]:
         """The things that are not the part's; and its body, if enough of that stands clear of the support."""
         free, own, things = list[np.ndarray](), list[np.ndarray](), list[_Thing]()
         for each in cluster(scene):
@@ -102,14 +102,14 @@ class ObjectDetector:
         nameless = self._namer.probabilities([scene.points[body]], [fitting])[0]
         return things, [_Thing(body, upright_box(scene.points[body]), fitting, nameless, UNKNOWN, 1.0)]
 
-    def _describe(self, scene: Scene, clusters: Sequence[np.ndarray]) -> list[_Thing]:
+    def _describe(self, scene: ObjectScene, clusters: Sequence[np.ndarray]) -> list[_Thing]:
         clouds = [scene.points[indices] for indices in clusters]
         boxes = [_grounded(scene, i, upright_box(points)) for i, points in zip(clusters, clouds, strict=True)]
         fitting = [self._namer.fitting(b.extent, scene.heights[i].max()) for i, b in zip(clusters, boxes, strict=True)]
         rows = zip(clusters, boxes, fitting, self._namer.probabilities(clouds, fitting), strict=True)
         return [_Thing(i, box, fits, p, *self._namer.name(p, fits, narrowed=False)) for i, box, fits, p in rows]
 
-    def _part_piles(self, scene: Scene, things: Sequence[_Thing]) -> list[_Thing]:
+    def _part_piles(self, scene: ObjectScene, things: Sequence[_Thing]) -> list[_Thing]:
         """What is surely named is one thing, whatever its creases."""
         splits = parallel_map(lambda t: [t.indices] if t.sure else split_at_creases(scene, t.indices), things)
         pieces = [piece for parts in splits for piece in parts]
@@ -124,7 +124,7 @@ class ObjectDetector:
                 changed.append(np.concatenate([pieces[place] for place in places]))
         return kept + self._describe(scene, changed)
 
-    def _part_people(self, scene: Scene, thing: _Thing) -> list[_Thing]:
+    def _part_people(self, scene: ObjectScene, thing: _Thing) -> list[_Thing]:
         if thing.sure and thing.label != "person":
             return [thing]
         figures, rest = split_people(scene, thing.indices)
@@ -137,7 +137,7 @@ class ObjectDetector:
         others = np.setdiff1d(thing.indices, np.concatenate([person.indices for person in people]))
         return people + self._describe(scene, [others])
 
-    def _report(self, cloud: Cloud, scene: Scene, thing: _Thing) -> DetectedObject:
+    def _report(self, cloud: Cloud, scene: ObjectScene, thing: _Thing) -> DetectedObject:
         members = scene.members(thing.indices)
         box = box_along(cloud.points.take(members, axis=0), thing.box.axes @ scene.axes)
         box = _grounded(scene, thing.indices, box)
@@ -149,14 +149,14 @@ class ObjectDetector:
         return DetectedObject(label, score, center, extent, axes, len(members), cloud.rows[members])
 
 
-def _grounded(scene: Scene, indices: np.ndarray, box: Box) -> Box:
+def _grounded(scene: ObjectScene, indices: np.ndarray, box: Box) -> Box:
     """The box with the foot that went with the support, if the thing reaches down to that."""
     lowest = float(scene.heights[indices].min())
     foot = min(lowest, scene.clearance) if 0 < lowest < 2 * scene.clearance else 0.0
     return Box(box.center - box.axes[2] * foot / 2, box.extent + np.array([0, 0, foot]), box.axes)
 
 
-def _rehearsal() -> np.ndarray:
+def _warm_up_points() -> np.ndarray:
     """A floor with two stepped towers on it."""
     x, y = (axis.ravel() for axis in np.mgrid[-200:200:2.5, -200:200:2.5])
     spread = np.hypot(abs(x) - 60, y)

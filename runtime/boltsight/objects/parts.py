@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boltsight.objects.scene import Scene
+from boltsight.objects.scene import ObjectScene
 
 # A cluster with this share of its voxels on fasteners is nothing else: the rest is washer and wire.
 _FASTENER_SHARE = 0.5
@@ -15,7 +15,7 @@ _SEATED_MM, _HIGHEST_FEATURE_MM = 25.0, 80.0
 class FastenedPart:
     """`on_fasteners` has the indices in the cloud of each fastener's points."""
 
-    def __init__(self, scene: Scene, on_fasteners: Sequence[np.ndarray]) -> None:
+    def __init__(self, scene: ObjectScene, on_fasteners: Sequence[np.ndarray]) -> None:
         self._scene, voxels = scene, [scene.voxels_of(indices) for indices in on_fasteners]
         self._is_fastener = np.zeros(len(scene.points), bool)
         self._is_fastener[np.concatenate([np.empty(0, np.int32), *voxels])] = True

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from boltsight import geometry
-from boltsight.objects.scene import Scene
+from boltsight.objects.scene import ObjectScene
 
 #: A smaller piece is no thing of its own.
 FEWEST_VOXELS = 70
@@ -24,7 +24,7 @@ class Patch:
     pitch: float
 
     @classmethod
-    def of(cls, scene: Scene, indices: np.ndarray) -> tuple[Self, geometry.Neighbours]:
+    def of(cls, scene: ObjectScene, indices: np.ndarray) -> tuple[Self, geometry.Neighbours]:
         """At least 9 voxels, and their neighbours."""
         points = scene.points[indices]
         neighbours = geometry.knn(points, _NEIGHBOURS)
@@ -33,7 +33,7 @@ class Patch:
         ), neighbours
 
     @classmethod
-    def sampled(cls, scene: Scene, indices: np.ndarray, most: int) -> Self:
+    def sampled(cls, scene: ObjectScene, indices: np.ndarray, most: int) -> Self:
         """Like `of` and then `thinned`, without the normals that would be left out."""
         points = scene.points[indices]
         chosen = points[geometry.monte_carlo(points, min(most, len(points)))]
@@ -42,7 +42,7 @@ class Patch:
         return cls._outward(scene, chosen, np.linalg.eigh(offsets.mT @ offsets)[1][..., 0], squares)
 
     @classmethod
-    def _outward(cls, scene: Scene, points: np.ndarray, normals: np.ndarray, squares: np.ndarray) -> Self:
+    def _outward(cls, scene: ObjectScene, points: np.ndarray, normals: np.ndarray, squares: np.ndarray) -> Self:
         """Outward is toward the sensor; without one, up and away from the middle."""
         if scene.viewpoint is None:
             outward = points - points.mean(0)

@@ -6,7 +6,7 @@ from boltsight import geometry
 from boltsight.objects.boxes import plan_diameter
 from boltsight.objects.clusters import FEWEST_VOXELS
 from boltsight.objects.graphs import groups
-from boltsight.objects.scene import Scene
+from boltsight.objects.scene import ObjectScene
 
 # All in mm. Feet are left out of the plan, since they stride across the gaps.
 _KNEE, _SHORTEST, _TALLEST = 500, 1100, 2150
@@ -16,7 +16,7 @@ _BAND = 200
 _PLAN = np.array([1, 1, 0], np.float32)
 
 
-def split_people(scene: Scene, indices: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+def split_people(scene: ObjectScene, indices: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
     """The voxels of each figure in a cluster that is built like a standing person, and all the others."""
     points = np.c_[scene.points[indices, :2], scene.heights[indices]]
     body = np.flatnonzero((points[:, 2] > _KNEE) & (points[:, 2] < _TALLEST + _BAND))

@@ -9,13 +9,13 @@ from boltsight import geometry
 from boltsight.objects.boxes import plan_diameter
 from boltsight.objects.graphs import groups, joined
 from boltsight.objects.patches import Patch
-from boltsight.objects.scene import Scene
+from boltsight.objects.scene import ObjectScene
 
 _JUDGES = 128
 _PARTNERS = 6
 
 
-def rejoin(scene: Scene, pieces: Sequence[np.ndarray]) -> list[np.ndarray]:
+def rejoin(scene: ObjectScene, pieces: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Groups of places in `pieces`, each of which is one thing."""
     if len(pieces) < 2:
         return [np.arange(len(pieces))] * len(pieces)
@@ -48,7 +48,7 @@ def _one_vessel(first: Patch, second: Patch) -> bool:
 class _View:
     """The scene as the sensor saw it. Without a viewpoint, from far above."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: ObjectScene) -> None:
         self._scene = scene
         self._eye = np.array([0, 0, 20 * scene.radius]) if scene.viewpoint is None else scene.viewpoint
 

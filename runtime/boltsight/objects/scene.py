@@ -20,7 +20,7 @@ _MOST_VOXELS, _MOST_VOXELS_OUTDOORS = 32_000, 150_000
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class ObjectScene:
     """Lengths are in mm. `points` are the (M, 3) means of the voxels, along the rows of `axes`."""
 
     points: np.ndarray
@@ -50,7 +50,7 @@ class Scene:
         return self._voxels.of_point[places[inside][self._standing[places[inside]] == members[inside]]]
 
 
-def survey(cloud: Cloud, up: np.ndarray | None) -> Scene:
+def survey(cloud: Cloud, up: np.ndarray | None) -> ObjectScene:
     """`up` is a unit vector, or None to take it from the support, and failing that +z."""
     if len(cloud.points) < FEWEST_POINTS:
         raise NotSearched(f"too few points: {len(cloud.points)}, and objects need {FEWEST_POINTS}")
@@ -76,7 +76,7 @@ def survey(cloud: Cloud, up: np.ndarray | None) -> Scene:
     if eye is not None:
         usual = np.median(np.linalg.norm(sample[:4096] - eye, axis=1))
         eye, coarseness = axes @ eye, np.maximum(np.square(voxels.centroids - eye).sum(1) / max(usual, radius) ** 2, 1)
-    return Scene(points, heights, axes, radius, voxel, clearance, eye, coarseness, voxels, standing)
+    return ObjectScene(points, heights, axes, radius, voxel, clearance, eye, coarseness, voxels, standing)
 
 
 def _heights(terrains: list[Terrain], points: np.ndarray) -> np.ndarray:

@@ -3,6 +3,6 @@
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event, FrameDone, PassSummary, Progress, SenderRestarted
 from boltsight.station.station import Station
-from boltsight.station.tickets import Ticket
+from boltsight.station.jobs import FrameJob
 
-__all__ = ["Engine", "Event", "FrameDone", "PassSummary", "Progress", "SenderRestarted", "Station", "Ticket"]
+__all__ = ["Engine", "Event", "FrameDone", "PassSummary", "Progress", "SenderRestarted", "Station", "FrameJob"]

@@ -23,7 +23,7 @@ from boltsight.station.outcomes import Examined, failed
 BEHIND = "the daemon is behind the scanner"
 NO_REFERENCE = "the header names no part, and there is no default reference"
 IDLE = "nothing is in view"
-ADRIFT = "it shows nothing that lies on the reference"
+UNREGISTERED = "it shows nothing that lies on the reference"
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,11 +84,11 @@ class Engine:
         return Inspector(self.pipeline, reference, self.poses, alone=alone, specimen=specimen) if reference else None
 
     def examine(
-        self, frame: Frame, inspector: Inspector | None, behind: bool, turn: AbstractContextManager[None]
+        self, frame: Frame, inspector: Inspector | None, behind: bool, in_order: AbstractContextManager[None]
     ) -> Examined:
-        """Search a frame, place it in its `turn` among the inspector's, and inspect it. Nothing is raised."""
+        """Search a frame, register it inside the context `in_order`, and inspect it. Nothing is raised."""
         try:
-            return self._examine(frame.with_points, inspector, behind, turn)
+            return self._examine(frame.with_points, inspector, behind, in_order)
         except InputError as error:
             return failed(frame, str(error))
         except Exception as error:
@@ -96,7 +96,7 @@ class Engine:
             return replace(failed(frame, f"detection failed: {cause}"), crash=traceback.format_exc())
 
     def _examine(
-        self, frame: Frame, inspector: Inspector | None, behind: bool, turn: AbstractContextManager[None]
+        self, frame: Frame, inspector: Inspector | None, behind: bool, in_order: AbstractContextManager[None]
     ) -> Examined:
         skip = {}
         if behind and len(self.pipeline.models) > 1:
@@ -109,20 +109,20 @@ class Engine:
         if inspector is None:
             return Examined(replace(result, skipped={**result.skipped, "inspection": IDLE}), prepared=prepared)
         with timed(timings := dict[str, float](), "inspection"):
-            examined = _inspect(inspector, prepared, result, turn)
+            examined = _inspect(inspector, prepared, result, in_order)
         timings["total"] = round(result.timings_ms["total"] + timings["inspection"], 2)
         return replace(examined, result=replace(examined.result, timings_ms={**result.timings_ms, **timings}))
 
 
 def _inspect(
-    inspector: Inspector, prepared: PreparedFrame, result: Result, turn: AbstractContextManager[None]
+    inspector: Inspector, prepared: PreparedFrame, result: Result, in_order: AbstractContextManager[None]
 ) -> Examined:
     try:
-        inspection = with_snapshots(inspector.inspect(prepared, result, turn), inspector.pipeline)
+        inspection = with_snapshots(inspector.inspect(prepared, result, in_order), inspector.pipeline)
     except InputError as error:
-        return Examined(replace(result, status="error", error=str(error)), misfit=isinstance(error, Misfit))
+        return Examined(replace(result, status="error", error=str(error)), registration_failed=isinstance(error, Misfit))
     if not (inspection.placed or inspection.observations):
-        return Examined(replace(result, skipped={**result.skipped, "inspection": ADRIFT}), inspection, prepared)
+        return Examined(replace(result, skipped={**result.skipped, "inspection": UNREGISTERED}), inspection, prepared)
     findings, changes = inspection.in_units(result.units)
     return Examined(
         replace(result, inspection=findings, changes=changes, warning=inspection.warning), inspection, prepared

@@ -14,15 +14,15 @@ from boltsight.reference import Reference
 from boltsight.result import ALARMS, Change, Coverage, Finding, Outcome, published
 from boltsight.station.outcomes import Examined
 from boltsight.station.state import Ended, PassState, SenderState
-from boltsight.station.tickets import Ticket
+from boltsight.station.jobs import FrameJob
 from boltsight.tags import Label
 
 
 @dataclass(frozen=True, eq=False)
 class FrameDone:
-    """One for each ticket, in order of arrival."""
+    """One for each job, in order of arrival."""
 
-    ticket: Ticket
+    job: FrameJob
     examined: Examined
 
 

@@ -42,7 +42,7 @@ class Grouper:
         if message.tags.vehicle != key[1]:  # its name also outlasts a pass that was cut for its length
             message = replace(message, header={**message.header, "vehicle": key[1]})
         if own := self._passes.enter(message, engine, now_ns):
-            own.tally.state.is_made_up = True
+            own.accumulator.state.is_made_up = True
             self._current.pop(key, None)
             self._current[key] = own
         return message, own
@@ -63,7 +63,7 @@ class Grouper:
         longest_ns, reference = self._passes.timeout_ns, engine.reference_for(message.tags.part)
         if is_profile(message) or (reference and reference.is_long):
             longest_ns = max(longest_ns, _LONGEST_NS)
-        return abs(now_ns - own.tally.state.start_ns) > longest_ns
+        return abs(now_ns - own.accumulator.state.start_ns) > longest_ns
 
     def _new_id(self, now_ns: int) -> str:
         self._last_ns = max(now_ns, self._last_ns + 1)

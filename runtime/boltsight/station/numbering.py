@@ -70,10 +70,11 @@ class Numbering:
             return Step()
         if (earlier := self._before_restart) and _resumes(earlier, count, seq):
             self._count, self._before_restart = earlier, None
-            return Step(opens=_advance(earlier, seq), restarted_from=count.highest_seq)
-        if 0 < count.unwrapped(seq) - count.highest <= _MAX_GAP:
-            return Step(follows=True, opens=_advance(count, seq))
-        if late := _overtaken(count, count.unwrapped(seq), pass_id):
+            return Step(opens=_advance(earlier, seq, earlier.unwrapped(seq)), restarted_from=count.highest_seq)
+        unwrapped = count.unwrapped(seq)
+        if 0 < unwrapped - count.highest <= _MAX_GAP:
+            return Step(follows=True, opens=_advance(count, seq, unwrapped))
+        if late := _overtaken(count, unwrapped, pass_id):
             return late
         if earlier is None or count.highest - count.lowest > _REORDERED_BY or count.highest > earlier.highest:
             self._before_restart = count
@@ -81,9 +82,11 @@ class Numbering:
         return Step(restarted_from=count.highest_seq)
 
 
-def _advance(count: _Count, seq: int) -> Gap | None:
-    missing, wrapped_before = range(count.highest + 1, count.unwrapped(seq)), count.wrapped
-    count.highest, count.wrapped = missing.stop, missing.stop - seq
+def _advance(count: _Count, seq: int, unwrapped: int) -> Gap | None:
+    missing = range(count.highest + 1, unwrapped)
+    wrapped_before = count.wrapped
+    count.highest = unwrapped
+    count.wrapped = unwrapped - seq
     # Where the counter wraps just before the gap, its first number is 0.
     return _opened(
         count, missing, missing.start - (count.wrapped if missing.start >= count.wrapped else wrapped_before)

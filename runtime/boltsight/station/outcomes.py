@@ -16,7 +16,7 @@ class Examined:
     inspection: Inspection | None = None
     prepared: PreparedFrame | None = None
     #: Whether it failed because it does not align.
-    misfit: bool = False
+    registration_failed: bool = False
     #: The traceback, where it failed by no fault of its sender's.
     crash: str | None = None
 

@@ -9,10 +9,10 @@ from boltsight.frame import Frame
 from boltsight.inspection import Inspector
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event
-from boltsight.station.line import Line
+from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.state import Ended, PassState, SenderKey
-from boltsight.station.tally import Tally
-from boltsight.station.turns import Turn
+from boltsight.station.accumulator import PassAccumulator
+from boltsight.station.sequencer import SequencedWork
 from boltsight.tags import Label
 
 Arguments = ParamSpec("Arguments")
@@ -30,14 +30,14 @@ class ScannerRun:
     """One scanner's frames over one part."""
 
     inspector: Inspector | None
-    last: Turn | None = None
+    last: SequencedWork | None = None
 
 
 @dataclass(eq=False)
 class Pass:
     """A pass as its frames arrive. It keeps the models and references that it began with, whatever is reloaded."""
 
-    tally: Tally
+    accumulator: PassAccumulator
     engine: Engine
     heard_ns: int
     #: When it times out. None after an interruption, until time goes on.
@@ -56,7 +56,7 @@ class Pass:
 
     @property
     def id(self) -> str | None:
-        return self.tally.state.pass_id
+        return self.accumulator.state.pass_id
 
     @property
     def flagged(self) -> bool:
@@ -64,7 +64,7 @@ class Pass:
 
     @property
     def is_made_up(self) -> bool:
-        return self.tally.state.is_made_up
+        return self.accumulator.state.is_made_up
 
     @property
     def is_named(self) -> bool:
@@ -75,17 +75,17 @@ class Pass:
 
 
 class Passes:
-    """`before_end` is given the id of a pass that is about to end, to put its unfinished frames in line.
+    """`before_end` is given the id of a pass that is about to end, to put its unfinished frames into the reorder buffer.
 
     With `one_pass`, the frames that name none make up `unnamed`, which ends only with the input.
     """
 
-    def __init__(self, line: Line, timeout_s: float, one_pass: bool, before_end: Callable[[str], None]) -> None:
-        self.timeout_s, self._line, self._one_pass, self._before_end = timeout_s, line, one_pass, before_end
+    def __init__(self, buffer: ReorderBuffer, timeout_s: float, one_pass: bool, before_end: Callable[[str], None]) -> None:
+        self.timeout_s, self._buffer, self._one_pass, self._before_end = timeout_s, buffer, one_pass, before_end
         self.open: dict[str, Pass] = {}
         self.unnamed: Pass | None = None
         self._ended: dict[str, Pass] = {}
-        self._changed: dict[Tally, None] = {}
+        self._changed: dict[PassAccumulator, None] = {}
         self._has_named = False
         self._latest_ns = 0
 
@@ -96,18 +96,18 @@ class Passes:
     def tell(
         self,
         own: Pass,
-        method: Callable[Concatenate[Tally, Arguments], Iterable[Event] | None],
+        method: Callable[Concatenate[PassAccumulator, Arguments], Iterable[Event] | None],
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
     ) -> None:
-        """Call a method of its tally, in its turn."""
-        self._line.then(lambda: method(self.changing(own), *arguments, **keywords))
+        """Call a method of its accumulator, after all that is in the reorder buffer now."""
+        self._buffer.then(lambda: method(self.changing(own), *arguments, **keywords))
 
-    def changing(self, own: Pass) -> Tally:
-        self._changed[own.tally] = None
-        return own.tally
+    def changing(self, own: Pass) -> PassAccumulator:
+        self._changed[own.accumulator] = None
+        return own.accumulator
 
-    def take_changed(self) -> list[Tally]:
+    def take_changed(self) -> list[PassAccumulator]:
         changed, self._changed = self._changed, {}
         return list(changed)
 
@@ -140,13 +140,13 @@ class Passes:
                 last[sender] = message.header[key]
         if (names := (message.tags.part, message.tags.vehicle)) not in own.named:
             own.named.add(names)
-            self.tell(own, Tally.name_part, names[0], None if names[0] is None else message.header["part"], names[1])
+            self.tell(own, PassAccumulator.name_part, names[0], None if names[0] is None else message.header["part"], names[1])
         return message
 
     def flag(self, own: Pass, sender: SenderKey, companions: set[SenderKey], now_ns: int) -> None:
         """It ends now if that was the last of the senders that may have a part in it, and else once they are quiet."""
         own.finished.add(sender)
-        self.tell(own, Tally.flag, sender)
+        self.tell(own, PassAccumulator.flag, sender)
         own.due_ns = now_ns + self._patience_ns(own)
         if own.finished >= own.senders | companions:
             self.end(own, "flag", now_ns)
@@ -158,13 +158,13 @@ class Passes:
         own.ended = "flag" if own.flagged else how
         own.carried_on_until_ns = at_ns + self._carried_on_ns(own)
         self._ended[own.id] = self.open.pop(own.id)
-        self.tell(own, Tally.hear, {}, own.heard_ns)
+        self.tell(own, PassAccumulator.hear, {}, own.heard_ns)
         self.revise(own)
 
     def revise(self, own: Pass) -> None:
         """If it has ended, publish what has changed since."""
         if own.ended:
-            self.tell(own, Tally.close, own.ended, own.carried_on_until_ns)
+            self.tell(own, PassAccumulator.close, own.ended, own.carried_on_until_ns)
 
     def expire(self, now_ns: int) -> None:
         if now_ns < self._latest_ns:  # the clock was set back, which must not let an old pass take a new one's frames
@@ -191,13 +191,13 @@ class Passes:
         # Beside named passes, messages that were only refused do not make up one more.
         if (unnamed := self.unnamed) and (unnamed.named or not self._has_named):
             if not unnamed.named:
-                self.tell(unnamed, Tally.name_part, None, None, None)
-            self.tell(unnamed, Tally.close, "end of input", 0)
+                self.tell(unnamed, PassAccumulator.name_part, None, None, None)
+            self.tell(unnamed, PassAccumulator.close, "end of input", 0)
 
-    def restore(self, tally: Tally, engine: Engine) -> Pass:
+    def restore(self, accumulator: PassAccumulator, engine: Engine) -> Pass:
         """Oldest first."""
-        state = tally.state
-        own = Pass(tally, engine, state.end_ns, ended=state.ended, carried_on_until_ns=state.carried_on_until_ns or 0)
+        state = accumulator.state
+        own = Pass(accumulator, engine, state.end_ns, ended=state.ended, carried_on_until_ns=state.carried_on_until_ns or 0)
         own.named, own.finished, own.senders = (
             {(part.name, part.vehicle) for part in state.parts},
             set(state.finished),
@@ -218,10 +218,10 @@ class Passes:
             self.end(next(iter(self.open.values())), "too many open passes", now_ns)
         if (own := self._ended.pop(pass_id, None)) and own.takes_frames_at(now_ns):
             own.ended = None
-            self.tell(own, Tally.reopen)
+            self.tell(own, PassAccumulator.reopen)
         else:
             own = _begin(message.header["pass"], pass_id, engine, now_ns)
-        self.tell(own, Tally.hear, message.header, now_ns)
+        self.tell(own, PassAccumulator.hear, message.header, now_ns)
         self.open[pass_id], self._has_named = own, True
         return own
 
@@ -237,7 +237,7 @@ class Passes:
 
 def _begin(label: Label | None, pass_id: str | None, engine: Engine, now_ns: int) -> Pass:
     models = {"bolts": engine.models["bolts"]["sha256"]}
-    return Pass(Tally(PassState(uuid.uuid4().hex, label, pass_id, now_ns, now_ns, models), engine), engine, now_ns)
+    return Pass(PassAccumulator(PassState(uuid.uuid4().hex, label, pass_id, now_ns, now_ns, models), engine), engine, now_ns)
 
 
 def _due(own: Pass) -> int:

@@ -8,11 +8,11 @@ from itertools import count
 from weakref import WeakKeyDictionary
 
 from boltsight.frame import Frame
-from boltsight.station.line import Line
+from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.numbering import Gap, Numbering, Step
 from boltsight.station.passes import Pass, Passes
 from boltsight.station.state import SenderKey, SenderState
-from boltsight.station.tally import Tally
+from boltsight.station.accumulator import PassAccumulator
 
 _MAX_SENDERS, _MAX_NAMELESS, _MAX_BYPASSED = 1024, 64, 64
 
@@ -35,15 +35,15 @@ class SenderTrack:
     sends_profiles: bool = False
     #: Profiles that are missing since its last good one, and that hide nothing so far.
     excused: int = 0
-    #: As it was last put in line to be stored.
+    #: As it was last queued to be stored.
     noted: SenderState | None = None
 
     def may_have_sent(self, origin: SenderKey) -> bool:
         return all(None in pair or pair[0] == pair[1] for pair in zip(self.key, origin, strict=True))
 
     def state_at(self, seq: int | None) -> SenderState:
-        passes = [each.tally.state.key for each in self.passes if each.id is not None]
-        bypassed = [each.tally.state.key for each in self.bypassed if each.id is not None]
+        passes = [each.accumulator.state.key for each in self.passes if each.id is not None]
+        bypassed = [each.accumulator.state.key for each in self.bypassed if each.id is not None]
         return SenderState(self.key, seq, tuple(passes), tuple(bypassed), tuple(sorted(self.companions, key=repr)))
 
 
@@ -55,7 +55,7 @@ class _Nameless:
     origin: SenderKey
     #: Whether it had a number. If not, a sender whose numbers run on past it did not lose it.
     numbered: bool
-    effect: Callable[[Tally], None]
+    effect: Callable[[PassAccumulator], None]
     charged: set[Pass]
     time_ns: int | None = None
 
@@ -63,12 +63,12 @@ class _Nameless:
 class Senders:
     """`by` is what tells senders apart: `topic`, `sensor`, `sender` for both, or `off` to ignore their numbers."""
 
-    def __init__(self, line: Line, passes: Passes, by: str) -> None:
-        self._line, self._passes, self._by, self._places = line, passes, by, count()
+    def __init__(self, buffer: ReorderBuffer, passes: Passes, by: str) -> None:
+        self._buffer, self._passes, self._by, self._places = buffer, passes, by, count()
         self._tracks: dict[SenderKey, SenderTrack] = {}
         self._changed: dict[SenderKey, SenderState] = {}
         self._nameless: deque[_Nameless] = deque(maxlen=_MAX_NAMELESS)
-        self._refunds: WeakKeyDictionary[Gap, tuple[list[Pass], Callable[[Tally, int], None]]] = WeakKeyDictionary()
+        self._refunds: WeakKeyDictionary[Gap, tuple[list[Pass], Callable[[PassAccumulator, int], None]]] = WeakKeyDictionary()
 
     def of(self, message: Frame) -> SenderTrack:
         key = (None if self._by == "sensor" else message.source, None if self._by == "topic" else message.tags.sensor)
@@ -83,21 +83,21 @@ class Senders:
     def lose_gap(self, sender: SenderTrack, own: Pass | None, gap: Gap | None, frames: int, excused: bool) -> None:
         """What went missing since a sender's last frame counts against all that it was in, passed by, or is in now."""
         suspects = [each for each in dict.fromkeys((*sender.passes, *sender.bypassed, own)) if each]
-        lose = Tally.lose_profiles if excused else Tally.lose
+        lose = PassAccumulator.lose_profiles if excused else PassAccumulator.lose
         if gap:
             gap.pass_ids = {None, *(each.id for each in suspects)}
             self._refunds[gap] = suspects, lose
-        self._charge(suspects, lambda tally: lose(tally, frames))
+        self._charge(suspects, lambda accumulator: lose(accumulator, frames))
 
     def fill(self, gap: Gap, own: Pass | None) -> None:
-        """One of its frames came after all. It is in line by now, so that no summary goes out without it."""
-        suspects, lose = self._refunds.get(gap, ((), Tally.lose))
+        """One of its frames came after all. It is queued by now, so that no summary goes out without it."""
+        suspects, lose = self._refunds.get(gap, ((), PassAccumulator.lose))
         if own in suspects:
-            self._charge(suspects, lambda tally: lose(tally, -1))
+            self._charge(suspects, lambda accumulator: lose(accumulator, -1))
 
     def lose_nameless(self, message: Frame, now_ns: int, also: Pass | None) -> None:
         """A message that was refused, and names no pass."""
-        origin, lose = (message.source, message.tags.sensor), partial(Tally.lose, frames=1)
+        origin, lose = (message.source, message.tags.sensor), partial(PassAccumulator.lose, frames=1)
         tracks = (each for each in self._tracks.values() if each.may_have_sent(origin))
         suspects = {own: None for track in tracks for own in track.passes if own.takes_frames_at(now_ns)}
         self._charge(suspects := suspects | ({also: None} if also else {}), lose)
@@ -106,12 +106,12 @@ class Senders:
         )
 
     def hear(self, sender: SenderTrack, own: Pass | None, step: Step, now_ns: int) -> None:
-        """Settle what a sender's message clears up, before its frame is in line."""
+        """Settle what a sender's message clears up, before its frame is queued."""
         if sender.interrupted:
-            self._charge(sender.passes, partial(Tally.confirm, sender=sender.key, vouched=step.follows))
+            self._charge(sender.passes, partial(PassAccumulator.confirm, sender=sender.key, validated=step.follows))
         breaks = (sender.interrupted or step.restarted_from is not None) and not (step.follows or step.late)
         if breaks and own and own.id is not None and own in sender.passes:
-            self._charge([own], Tally.break_off)
+            self._charge([own], PassAccumulator.break_off)
         for loss in self._nameless:
             loss.time_ns = loss.time_ns or now_ns
             if own and own not in loss.charged and self._could_begin_with(loss, sender, step, now_ns):
@@ -127,15 +127,15 @@ class Senders:
         self.note(sender, accounted_for=False)
 
     def note(self, sender: SenderTrack, accounted_for: bool) -> None:
-        """Have it stored, from its first pass on. Its number advances only once its frame is in line."""
-        # Profiles wait for their frame, so their numbers cannot vouch for what was done with them.
+        """Have it stored, from its first pass on. Its number advances only once its frame is queued."""
+        # Profiles wait for their frame, so their numbers cannot validate what was done with them.
         seq = None if sender.sends_profiles else sender.numbering.highest
         if not accounted_for:
             seq = sender.noted.seq if sender.noted else None if seq is None else seq - 1
         state = sender.state_at(seq)
         if state != (sender.noted or replace(state, passes=())):
             sender.noted = state
-            self._line.then(lambda: self._changed.update({state.key: state}))
+            self._buffer.then(lambda: self._changed.update({state.key: state}))
 
     def take_changed(self) -> list[SenderState]:
         changed, self._changed = self._changed, {}
@@ -149,13 +149,13 @@ class Senders:
             own.due_ns, own.interrupted = None, True
             senders = [track.key for track in self._tracks.values() if own in track.passes]
             for key in senders:
-                self._passes.tell(own, Tally.doubt, key)
+                self._passes.tell(own, PassAccumulator.doubt, key)
             if not (senders or own.flagged):
-                self._passes.tell(own, Tally.break_off)
+                self._passes.tell(own, PassAccumulator.break_off)
         if lossy:
-            self._charge(filter(None, [self._passes.unnamed]), Tally.break_off)
+            self._charge(filter(None, [self._passes.unnamed]), PassAccumulator.break_off)
             known = {own for track in self._tracks.values() for own in track.passes}
-            self._nameless.append(_Nameless(next(self._places), (None, None), False, Tally.break_off, known))
+            self._nameless.append(_Nameless(next(self._places), (None, None), False, PassAccumulator.break_off, known))
 
     def restore(self, state: SenderState, passes: Mapping[str, Pass]) -> None:
         own, bypassed = ([passes[key] for key in keys if key in passes] for keys in (state.passes, state.bypassed))
@@ -178,7 +178,7 @@ class Senders:
         recent = loss.place > sender.heard and now_ns - (loss.time_ns or now_ns) <= self._passes.timeout_ns
         return recent and sender.may_have_sent(loss.origin) and (loss.numbered or not step.follows)
 
-    def _charge(self, suspects: Iterable[Pass], effect: Callable[[Tally], None]) -> None:
+    def _charge(self, suspects: Iterable[Pass], effect: Callable[[PassAccumulator], None]) -> None:
         for own in suspects:
             self._passes.tell(own, effect)
             self._passes.revise(own)

@@ -14,6 +14,8 @@ Ended = Literal["flag", "timeout", "shutdown", "restart", "too many open passes"
 
 @dataclass
 class PartState:
+    """Its fields' names are the keys under which the history stores it."""
+
     label: Label | None
     name: str | None
     reference_name: str

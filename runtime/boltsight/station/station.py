@@ -13,13 +13,13 @@ from boltsight.frame import UNKNOWN_UNITS, Frame
 from boltsight.station.engine import Engine, is_end_mark
 from boltsight.station.events import Event, Progress, SenderRestarted
 from boltsight.station.grouping import Grouper
-from boltsight.station.issuing import Issuer, Specimens, Stake
-from boltsight.station.line import Line
+from boltsight.station.dispatching import Dispatcher, Specimens, AffectedPasses
+from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.numbering import Step
 from boltsight.station.passes import Pass, Passes
 from boltsight.station.senders import Senders, SenderTrack
-from boltsight.station.tally import Tally
-from boltsight.station.tickets import Ticket
+from boltsight.station.accumulator import PassAccumulator
+from boltsight.station.jobs import FrameJob
 
 # Missing profiles are excused where they leave a strip this narrow: about half of the smallest head. No bolt can hide
 # in it, and one that it crosses is judged on the points that are left.
@@ -27,31 +27,31 @@ _HARMLESS_HOLE_MM = 6.0
 
 
 class Station:
-    """For one thread. It hands each ticket to `dispatch`, to be settled by any thread at any time; by default, at once.
+    """For one thread. It hands each job to `dispatch`, to be settled by any thread at any time; by default, at once.
 
     With `one_pass`, frames that name no pass make up one. Without it they are grouped into passes as they come.
     """
 
     def __init__(
-        self, engine: Engine, config: Config, dispatch: Callable[[Ticket], None] | None = None, one_pass: bool = False
+        self, engine: Engine, config: Config, dispatch: Callable[[FrameJob], None] | None = None, one_pass: bool = False
     ) -> None:
-        self.engine, self._line, self._stacker = engine, Line(), Stacker(config.max_points)
-        self._passes = Passes(self._line, config.inspection.pass_timeout_s, one_pass, self._flush_pass)
-        self._senders = Senders(self._line, self._passes, config.input.gaps)
+        self.engine, self._buffer, self._stacker = engine, ReorderBuffer(), Stacker(config.max_points)
+        self._passes = Passes(self._buffer, config.inspection.pass_timeout_s, one_pass, self._flush_pass)
+        self._senders = Senders(self._buffer, self._passes, config.input.gaps)
         self._grouper = None if one_pass else Grouper(self._passes)
-        self._issuer = Issuer(self._line, self._passes, dispatch or _work_now)
+        self._dispatcher = Dispatcher(self._buffer, self._passes, dispatch or _work_now)
 
     @property
-    def in_line(self) -> int:
-        """The tickets whose events are still to come."""
-        return self._line.tickets
+    def pending_jobs(self) -> int:
+        """The jobs whose events are still to come."""
+        return self._buffer.jobs
 
     @property
     def open_passes(self) -> int:
         return len(self._passes.open)
 
     def run(self, feed: Iterable[Arrival | Cut | Stop]) -> Iterator[Event]:
-        """All that a feed comes to, where tickets are settled as they are dispatched."""
+        """All that a feed comes to, where jobs are settled as they are dispatched."""
         for entry in feed:
             if isinstance(entry, Arrival):
                 self.arrive(entry)
@@ -60,13 +60,13 @@ class Station:
             else:
                 self._senders.interrupt(lossy=True)
             yield from self.collect()
-        self._issue_stacked(self._stacker.flush())
+        self._dispatch_stacked(self._stacker.flush())
         self._passes.finish()
         yield from self.collect()
 
-    def arrive(self, arrival: Arrival) -> Ticket | None:
-        """Returns the ticket that stands for the message itself. A good profile has none."""
-        now_ns, self._issuer.file = arrival.received_ns, arrival.file
+    def arrive(self, arrival: Arrival) -> FrameJob | None:
+        """Returns the job that stands for the message itself. A good profile has none."""
+        now_ns, self._dispatcher.file = arrival.received_ns, arrival.file
         self.tick(now_ns)
         refusal = arrival.refusal or _fault_of(arrival)
         message = arrival.message.without_points if refusal else arrival.message
@@ -86,25 +86,25 @@ class Station:
         if not is_idle:
             message = self._passes.with_names(own, sender.key, message)
         if refusal:
-            ticket: Ticket | None = self._refuse(message, refusal, sender, Stake(own, named_its_part=named_its_part))
+            job: FrameJob | None = self._refuse(message, refusal, sender, AffectedPasses(own, named_its_part=named_its_part))
         else:
-            ticket = self._accept(replace(arrival, message=message), sender, own, named_its_part)
+            job = self._accept(replace(arrival, message=message), sender, own, named_its_part)
         if step.fills:
             self._senders.fill(step.fills, own)
         if message.tags.ends_pass:
             self._end(message, sender, own, now_ns)
         self._senders.note(sender, accounted_for=True)
-        return ticket
+        return job
 
     def tick(self, now_ns: int) -> None:
         """What time alone brings: the last frame of an idle run of profiles, and the end of an idle pass."""
-        self._issue_stacked(self._stacker.flush(now_ns))
+        self._dispatch_stacked(self._stacker.flush(now_ns))
         self._passes.expire(now_ns)
 
     def stop(self, now_ns: int) -> None:
         """Nothing more is listened to, so the passes that are open are cut short."""
         self.tick(now_ns)
-        self._issue_stacked(self._stacker.flush())
+        self._dispatch_stacked(self._stacker.flush())
         for own in [each for each in self._passes.open.values() if each.flagged]:
             self._passes.end(own, "flag", now_ns)
         self._senders.interrupt(lossy=False)
@@ -113,12 +113,12 @@ class Station:
 
     def collect(self) -> list[Event]:
         """What is due by now. A `Progress` comes first, so that it can be stored before the rest is told."""
-        events, tallies, senders = self._line.advance(), self._passes.take_changed(), self._senders.take_changed()
-        if not (tallies or senders):
+        events, accumulators, senders = self._buffer.advance(), self._passes.take_changed(), self._senders.take_changed()
+        if not (accumulators or senders):
             return events
-        findings = {(each.state.key, at): new for each in tallies for at, new in each.take_changed().items()}
-        snapshots = {(each.state.key, at): new for each in tallies for at, new in each.take_snapshots().items()}
-        return [Progress([deepcopy(each.state) for each in tallies], findings, senders, snapshots), *events]
+        findings = {(each.state.key, at): new for each in accumulators for at, new in each.take_changed().items()}
+        snapshots = {(each.state.key, at): new for each in accumulators for at, new in each.take_snapshots().items()}
+        return [Progress([deepcopy(each.state) for each in accumulators], findings, senders, snapshots), *events]
 
     def reload(self, engine: Engine, config: Config) -> None:
         """For passes that begin from now on."""
@@ -126,14 +126,14 @@ class Station:
 
     def tell_vehicles_apart(self, specimens: Specimens) -> None:
         """Without this, every vehicle is held against its part's reference as it is."""
-        self._issuer.specimens = specimens
+        self._dispatcher.specimens = specimens
 
     def restore(self, stored: Progress) -> None:
         """Go on from where an earlier process had come to."""
         passes = {}
         for state in sorted(stored.passes, key=lambda state: state.end_ns):
             findings = {at: stored.findings.get((state.key, at), ()) for at in range(len(state.parts))}
-            passes[state.key] = self._passes.restore(Tally(state, self.engine, findings), self.engine)
+            passes[state.key] = self._passes.restore(PassAccumulator(state, self.engine, findings), self.engine)
         for sender in stored.senders:
             self._senders.restore(sender, passes)
         self._senders.interrupt(lossy=False)
@@ -142,9 +142,9 @@ class Station:
         step = self._senders.step(sender, message)
         if step.restarted_from is not None:
             event = SenderRestarted(message.source, message.tags.sensor, step.restarted_from, message.seq or 0)
-            self._line.then(lambda: [event])
+            self._buffer.then(lambda: [event])
         if step.opens:
-            self._issuer.gap(message, own, step.opens)
+            self._dispatcher.gap(message, own, step.opens)
         if (missing := len(step.opens.missing) if step.opens else 0) or (sender.excused and len(message.points)):
             lost = self._not_excused(sender, own, message, missing)
             self._senders.lose_gap(sender, own, step.opens, lost or missing, excused=not lost)
@@ -157,55 +157,55 @@ class Station:
             return 0
         lost, sender.excused = sender.excused, 0
         if own:
-            self._passes.tell(own, Tally.lose_profiles, missing - lost)
+            self._passes.tell(own, PassAccumulator.lose_profiles, missing - lost)
         return lost
 
-    def _accept(self, arrival: Arrival, sender: SenderTrack, own: Pass | None, named_its_part: bool) -> Ticket | None:
+    def _accept(self, arrival: Arrival, sender: SenderTrack, own: Pass | None, named_its_part: bool) -> FrameJob | None:
         if is_end_mark(message := arrival.message):
-            return self._issuer.frame(
-                message.without_points, own.engine if own else self.engine, Stake(own, counts=False)
+            return self._dispatcher.frame(
+                message.without_points, own.engine if own else self.engine, AffectedPasses(own, counts=False)
             )
         sender.sends_profiles, sender.excused = is_profile(message), 0
         if not sender.sends_profiles:
-            return self._issue(message, own, named_its_part)
+            return self._dispatch(message, own, named_its_part)
         stacking = arrival.stacking
         if (own.engine if own else self.engine).pipeline.task == "inspect":  # only the search needs an overlap
             stacking = _without_overlap(stacking)
-        self._issue_stacked(self._stacker.add(message, arrival.received_ns, stacking))
+        self._dispatch_stacked(self._stacker.add(message, arrival.received_ns, stacking))
         return None
 
-    def _refuse(self, message: Frame, cause: str, sender: SenderTrack, stake: Stake) -> Ticket:
-        is_lost = bool(self._not_excused(sender, stake.own, message, 1))
-        if stake.own and not is_lost:
-            self._passes.tell(stake.own, Tally.lose_profiles, 1)
-        return self._issuer.refusal(message, cause, replace(stake, counts=is_lost))
+    def _refuse(self, message: Frame, cause: str, sender: SenderTrack, affected: AffectedPasses) -> FrameJob:
+        is_lost = bool(self._not_excused(sender, affected.own, message, 1))
+        if affected.own and not is_lost:
+            self._passes.tell(affected.own, PassAccumulator.lose_profiles, 1)
+        return self._dispatcher.refusal(message, cause, replace(affected, counts=is_lost))
 
-    def _refuse_nameless(self, message: Frame, cause: str, unnamed: Pass | None, now_ns: int) -> Ticket:
+    def _refuse_nameless(self, message: Frame, cause: str, unnamed: Pass | None, now_ns: int) -> FrameJob:
         if message.seq is not None:
             self._number(self._senders.of(message), None, message)
-        ticket = self._issuer.refusal(message, cause, Stake(None))
+        job = self._dispatcher.refusal(message, cause, AffectedPasses(None))
         self._senders.lose_nameless(message, now_ns, unnamed)
-        return ticket
+        return job
 
     def _end(self, message: Frame, sender: SenderTrack, own: Pass | None, now_ns: int) -> None:
         if own and own.id is not None:
             sender.passes.pop(own, None)
             self._passes.flag(own, sender.key, sender.companions, now_ns)
         else:
-            self._issue_stacked(self._stacker.end(message))
+            self._dispatch_stacked(self._stacker.end(message))
 
     def _flush_pass(self, pass_id: str) -> None:
-        self._issue_stacked(self._stacker.flush_pass(pass_id))
+        self._dispatch_stacked(self._stacker.flush_pass(pass_id))
 
-    def _issue_stacked(self, frames: Iterable[Frame]) -> None:
+    def _dispatch_stacked(self, frames: Iterable[Frame]) -> None:
         for frame in frames:
-            self._issue(frame, self._passes.of(frame), named_its_part=True)
+            self._dispatch(frame, self._passes.of(frame), named_its_part=True)
 
-    def _issue(self, frame: Frame, own: Pass | None, named_its_part: bool) -> Ticket:
+    def _dispatch(self, frame: Frame, own: Pass | None, named_its_part: bool) -> FrameJob:
         left_out_of = () if own and own.is_named else self._senders.of(frame).left_out_of
         others = [each for each in left_out_of if each.ended is None]
-        stake = Stake(own, others, named_its_part=named_its_part)
-        return self._issuer.frame(frame, own.engine if own else self.engine, stake)
+        affected = AffectedPasses(own, others, named_its_part=named_its_part)
+        return self._dispatcher.frame(frame, own.engine if own else self.engine, affected)
 
 
 @lru_cache(maxsize=1)
@@ -222,6 +222,6 @@ def _fault_of(arrival: Arrival) -> str | None:
     return None if message.units else UNKNOWN_UNITS
 
 
-def _work_now(ticket: Ticket) -> None:
-    if ticket.work:
-        ticket.settle(ticket.work(False))
+def _work_now(job: FrameJob) -> None:
+    if job.work:
+        job.settle(job.work(False))

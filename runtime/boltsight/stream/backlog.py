@@ -6,37 +6,37 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from boltsight.station import Ticket
+from boltsight.station import FrameJob
 from boltsight.station.outcomes import Examined, dropped, failed
 
 QUEUE_FULL = "the queue was full"
 #: Small frames and refusals have a cost that is not their points', so their number is bounded too.
-MAX_TICKETS = 10_000
+MAX_JOBS = 10_000
 
 _OVERHEAD_BYTES = 2000
 
 
 @dataclass(eq=False)
-class Chore:
-    """A ticket from when it is queued until a worker is done with it."""
+class QueuedJob:
+    """A job from when it is queued until a worker is done with it."""
 
-    ticket: Ticket
+    job: FrameJob
     work: Callable[[bool], Examined]
     size: int
-    queued: float = field(default_factory=time.monotonic)
+    queued_at: float = field(default_factory=time.monotonic)
     #: Set when work on it starts: when that was, and whether the queue was backing up.
     started: float = 0.0
     behind: bool = False
 
 
 class Backlog:
-    """One thread adds; any number take and finish. Each ticket is settled once."""
+    """One thread adds; any number take and finish. Each job is settled once."""
 
     def __init__(self, max_bytes: float, pushes_back: bool, behind_s: float) -> None:
         self._max_bytes, self._pushes_back, self._behind_s = max_bytes, pushes_back, behind_s
         self._changed = threading.Condition()
-        self._waiting: deque[Chore] = deque()
-        self._running: set[Chore] = set()
+        self._waiting: deque[QueuedJob] = deque()
+        self._running: set[QueuedJob] = set()
         self._overflowed = self._closed = False
         #: The size of the frames that wait.
         self.bytes = 0
@@ -49,53 +49,53 @@ class Backlog:
     def accepting(self) -> bool:
         return not (self._pushes_back and self.bytes >= self._max_bytes)
 
-    def add(self, ticket: Ticket) -> None:
+    def add(self, job: FrameJob) -> None:
         """The newest frame is always kept, even if it alone is over the limit."""
-        if ticket.work is None:
+        if job.work is None:
             return
         with self._changed:
-            self._waiting.append(chore := Chore(ticket, ticket.work, ticket.frame.held_bytes + _OVERHEAD_BYTES))
-            self.bytes += chore.size
+            self._waiting.append(queued := QueuedJob(job, job.work, job.frame.held_bytes + _OVERHEAD_BYTES))
+            self.bytes += queued.size
             while self._is_overfull:
-                oldest, self._overflowed = self._next().ticket, True
+                oldest, self._overflowed = self._next().job, True
                 oldest.settle(dropped(oldest.frame, QUEUE_FULL))
             self._changed.notify()
 
-    def take(self) -> Chore | None:
+    def take(self) -> QueuedJob | None:
         """Wait for the oldest frame. None once the backlog is closed."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             if self._closed:
                 return None
             crowded = self.waiting > 1 and self.bytes > self._max_bytes / 2
-            self._running.add(chore := self._next())
-            chore.started = time.monotonic()
-            late = chore.started - chore.queued > self._behind_s
-            chore.behind = not self._pushes_back and (crowded or late or self._overflowed)
+            self._running.add(queued := self._next())
+            queued.started = time.monotonic()
+            late = queued.started - queued.queued_at > self._behind_s
+            queued.behind = not self._pushes_back and (crowded or late or self._overflowed)
             self._overflowed = False
-            return chore
+            return queued
 
-    def finish(self, chore: Chore, outcome: Examined) -> bool:
+    def finish(self, queued: QueuedJob, outcome: Examined) -> bool:
         """False where it was given up meanwhile."""
         with self._changed:
-            if in_time := chore in self._running:
-                self._running.remove(chore)
-                chore.ticket.settle(outcome)
+            if in_time := queued in self._running:
+                self._running.remove(queued)
+                queued.job.settle(outcome)
             return in_time
 
     def give_up(self, after_s: float) -> int:
         """Settle the frames that have been in work for so long with an error. Returns how many."""
         with self._changed:
-            stuck = [chore for chore in self._running if time.monotonic() - chore.started >= after_s]
-            for chore in stuck:
-                self.finish(chore, failed(chore.ticket.frame, f"it was stuck for {after_s:g} s, and was given up"))
+            stuck = [queued for queued in self._running if time.monotonic() - queued.started >= after_s]
+            for queued in stuck:
+                self.finish(queued, failed(queued.job.frame, f"it was stuck for {after_s:g} s, and was given up"))
             return len(stuck)
 
     def close(self, reason: str) -> None:
         """Every frame that is left is dropped."""
         with self._changed:
-            for chore in (*self._running, *self._waiting):
-                chore.ticket.settle(dropped(chore.ticket.frame, reason))
+            for queued in (*self._running, *self._waiting):
+                queued.job.settle(dropped(queued.job.frame, reason))
             self._waiting.clear()
             self._running.clear()
             self._closed, self.bytes = True, 0
@@ -103,9 +103,9 @@ class Backlog:
 
     @property
     def _is_overfull(self) -> bool:
-        is_over = self.bytes > self._max_bytes or self.waiting > MAX_TICKETS // 2
+        is_over = self.bytes > self._max_bytes or self.waiting > MAX_JOBS // 2
         return is_over and self.waiting > 1 and not self._pushes_back
 
-    def _next(self) -> Chore:
+    def _next(self) -> QueuedJob:
         self.bytes -= self._waiting[0].size
         return self._waiting.popleft()

@@ -21,19 +21,19 @@ from boltsight.errors import FAILED
 from boltsight.formats.wire.results import DETECTIONS, STATUS
 from boltsight.history import FILE, History
 from boltsight.history.schema import PURPOSE
-from boltsight.station import Engine, Station, Ticket
+from boltsight.station import Engine, Station, FrameJob
 from boltsight.stream import logs
-from boltsight.stream.backlog import MAX_TICKETS, Backlog
+from boltsight.stream.backlog import MAX_JOBS, Backlog
 from boltsight.stream.disk import Journal, Spool, check_writable, spool_recording
 from boltsight.stream.health import COUNTS, Vitals, check_address, notify, serving
 from boltsight.stream.intake import Intake, make_decoder, receipt
-from boltsight.stream.memory import Memory
+from boltsight.stream.storage import Storage
 from boltsight.stream.outlet import Outlet
 from boltsight.stream.publisher import Publisher
 from boltsight.stream.reloading import load_engine, needing_a_restart, reread_config
 from boltsight.stream.sockets import TICK_MS, Network
 from boltsight.stream.webhook import Webhook
-from boltsight.stream.workers import Bell, Workers
+from boltsight.stream.workers import WakeUp, Workers
 
 STOPPED = "the daemon stopped"
 
@@ -62,12 +62,12 @@ class Daemon:
             check_sqlite(PURPOSE)
             check_writable(config.history.folder / FILE, "; set history.path")
         self._webhook, self._depot = Webhook(config) if config.webhook.url else None, Depot(config)
-        self._memory: Memory | None = None
+        self._storage: Storage | None = None
         self._reload_error: str | None = None
         self._backlog = Backlog(config.queue.max_mb * MB, config.pushes_back, config.queue.behind_s)
         self._counts: Counter[str] = Counter()
-        self._vitals, self._bell = Vitals(), Bell()
-        self._workers = Workers(self._backlog, self._bell, config.queue)
+        self._vitals, self._wake_up = Vitals(), WakeUp()
+        self._workers = Workers(self._backlog, self._wake_up, config.queue)
         self._station: Station | None = None
         self._intake: Intake | None = None
         self._loading: Future[tuple[Config, Engine]] | None = None
@@ -78,30 +78,30 @@ class Daemon:
     def stop(self) -> None:
         """Safe in any thread or signal handler, as is `reload`."""
         self._stop_asked = True
-        self._bell.ring()
+        self._wake_up.send()
 
     def reload(self) -> None:
         self._reload_asked = True
-        self._bell.ring()
+        self._wake_up.send()
 
     def _take_up_edit(self) -> None:
         self._was_edited = True
-        self._bell.ring()
+        self._wake_up.send()
 
     def run(self, heartbeat: Callable[[], None] = lambda: None) -> int:
         """Serve until stopped. Returns 0, or FAILED to ask for a restart. Once ready, it calls `heartbeat` often."""
         self._heartbeat = heartbeat
         with ExitStack() as self._resources:
             self._open()
-            self._loading = load_engine(lambda: self._config, self._bell.ring)
+            self._loading = load_engine(lambda: self._config, self._wake_up.send)
             while not (self._stop_asked or self._workers.fault):
                 self._swap_engine()
-                self._turn()
+                self._step()
             return self._wind_down()
 
     def _open(self) -> None:
         config, resources = self._config, self._resources
-        resources.enter_context(closing(self._bell))
+        resources.enter_context(closing(self._wake_up))
         resources.enter_context(self._network)
         if path := config.journal.path:
             journal = Journal(path, config.journal.max_mb * MB, config.journal.keep)
@@ -113,7 +113,7 @@ class Daemon:
         if config.health.address:
             resources.enter_context(serving(self._vitals, config.health.address))
         if config.console.address:
-            station = self._remember().history.station
+            station = self._open_storage().history.station
             self._vitals.update(self._status())
             self._depot.own_status = lambda: {station: self._vitals.status}
             resources.enter_context(serving_console(self._depot))
@@ -122,15 +122,15 @@ class Daemon:
 
     @property
     def _accepting(self) -> bool:
-        return self._backlog.accepting and self._station is not None and self._station.in_line < MAX_TICKETS
+        return self._backlog.accepting and self._station is not None and self._station.pending_jobs < MAX_JOBS
 
-    def _turn(self) -> None:
+    def _step(self) -> None:
         poller, intake = zmq.Poller(), self._intake if self._state == "ready" else None
-        poller.register(self._bell.fileno(), zmq.POLLIN)
+        poller.register(self._wake_up.fileno(), zmq.POLLIN)
         if intake and self._accepting:
             poller.register(intake.receiver.connection.socket, zmq.POLLIN)
         poller.poll(TICK_MS)
-        self._bell.clear()
+        self._wake_up.clear()
         if intake and self._station:
             deadline = time.monotonic() + _READ_S
             while self._accepting and time.monotonic() < deadline and self._read(intake, self._station):
@@ -153,9 +153,9 @@ class Daemon:
             intake.receiver.reply(route, receipt(config, own.refusal if own else None))
         return True
 
-    def _dispatch(self, ticket: Ticket) -> None:
-        self._counts["arrived"] += ticket.received
-        self._backlog.add(ticket)
+    def _dispatch(self, job: FrameJob) -> None:
+        self._counts["arrived"] += job.received
+        self._backlog.add(job)
 
     def _publish(self) -> None:
         events = self._publisher.due(self._station.collect() if self._station else [])
@@ -167,8 +167,8 @@ class Daemon:
             self._status_due = time.monotonic() + _STATUS_S
             self._outlet.publish(STATUS, status | {"results": self._outlet.numbers[DETECTIONS]})
             notify("WATCHDOG=1")
-            if self._memory:
-                self._memory.keeper.status = status
+            if self._storage:
+                self._storage.writer.status = status
             if self._station:  # the first load may hold the GIL for minutes, while TensorRT builds
                 self._heartbeat()
 
@@ -177,7 +177,7 @@ class Daemon:
         received = sum(self._counts[key] for key in ("ok", "error", "dropped"))
         disks: dict[str, Spool | History] = {
             **self._spools,
-            **({"history": self._memory.history} if self._memory else {}),
+            **({"history": self._storage.history} if self._storage else {}),
         }
         return {
             "state": self._state,
@@ -197,7 +197,7 @@ class Daemon:
             "unsent": self._outlet.unsent,
             "open_passes": station.open_passes if station else 0,
             **self._publisher.status,
-            **(self._memory.status if self._memory else {"open_alarms": 0, "webhook": None}),
+            **(self._storage.status if self._storage else {"open_alarms": 0, "webhook": None}),
             "reload_error": self._reload_error,
             "disk": {name: {"unwritten": disk.unwritten, "error": disk.error} for name, disk in disks.items()},
             "models": station.engine.models if station else {},
@@ -210,7 +210,7 @@ class Daemon:
             # An edit from a console loads the references again, but no config that nobody has asked to be loaded.
             reread = self._reread if self._reload_asked else lambda: self._depot.config
             self._reload_asked = self._was_edited = False
-            self._loading = load_engine(partial(reread_config, reread, self._station.engine), self._bell.ring)
+            self._loading = load_engine(partial(reread_config, reread, self._station.engine), self._wake_up.send)
         if self._loading is None or not self._loading.done():
             return
         loading, self._loading = self._loading, None
@@ -218,13 +218,13 @@ class Daemon:
             return self._start(loading.result()[1])
         try:
             config, engine = loading.result()
-            memory = self._memory_for(engine)
+            storage = self._storage_for(engine)
         except Exception as error:
             self._counts["reload_failures"] += 1
             self._reload_error = str(error)
             return logs.error("reload failed: the old models and references stay in use", error=str(error))
         self._station.reload(engine, config)
-        self._recall(self._station, memory)
+        self._attach_storage(self._station, storage)
         self._depot.config, self._depot.engine, self._reload_error = config, engine, None
         self._counts["reloads"] += 1
         fixed = needing_a_restart(self._config, config)
@@ -232,22 +232,22 @@ class Daemon:
             "reloaded", models=engine.models, references=engine.described_references, needs_a_restart=fixed or None
         )
 
-    def _remember(self) -> Memory:
-        if self._memory is None:
-            memory = Memory(self._config, self._name, self._webhook, self._bell.ring, self._take_up_edit)
-            self._memory = self._resources.enter_context(closing(memory))
-        return self._memory
+    def _open_storage(self) -> Storage:
+        if self._storage is None:
+            storage = Storage(self._config, self._name, self._webhook, self._wake_up.send, self._take_up_edit)
+            self._storage = self._resources.enter_context(closing(storage))
+        return self._storage
 
-    def _memory_for(self, engine: Engine) -> Memory | None:
+    def _storage_for(self, engine: Engine) -> Storage | None:
         """Only where this is the first engine that inspects."""
         was_inspecting = self._state == "ready" and self._station and self._station.engine.references
-        return self._remember() if engine.references and not was_inspecting else None
+        return self._open_storage() if engine.references and not was_inspecting else None
 
-    def _recall(self, station: Station, memory: Memory | None) -> None:
-        if memory:
-            memory.hand_to(station)
-            self._publisher.keep(memory)
-            logs.info("history opened", path=memory.history.path, open_passes=station.open_passes)
+    def _attach_storage(self, station: Station, storage: Storage | None) -> None:
+        if storage:
+            storage.hand_to(station)
+            self._publisher.keep(storage)
+            logs.info("history opened", path=storage.history.path, open_passes=station.open_passes)
 
     def _start(self, engine: Engine) -> None:
         """Everything is warm, so frames may come."""
@@ -255,7 +255,7 @@ class Daemon:
         self._intake = Intake(self._network, config, self._decoder, self._spools.get("record"), self._counts)
         self._station = Station(engine, config, self._dispatch)
         self._depot.engine = engine
-        self._recall(self._station, self._memory_for(engine))
+        self._attach_storage(self._station, self._storage_for(engine))
         self._workers.start()
         self._state, self._status_due = "ready", 0.0
         self._vitals.update(self._status())
@@ -270,14 +270,14 @@ class Daemon:
         notify("STOPPING=1")
         if self._intake and self._station:
             self._close_intake(self._intake, self._station)
-            while not self._workers.fault and self._station.in_line and time.monotonic() < deadline:
-                self._turn()
+            while not self._workers.fault and self._station.pending_jobs and time.monotonic() < deadline:
+                self._step()
         fault = self._workers.fault
         self._backlog.close(f"{STOPPED}: {fault}" if fault else STOPPED)
         self._publish()
         deadline = time.monotonic() + _LAST_WRITE_S
         while self._publisher.is_busy or (self._publisher.unstored and time.monotonic() < deadline):
-            self._turn()
+            self._step()
         fault = self._tell_of_the_unstored() or fault
         self._state, self._status_due = "stopped", 0.0
         self._publish()
@@ -292,10 +292,10 @@ class Daemon:
         """Returns the fault, where alarms are lost."""
         fault = None
         for summary in self._publisher.unstored:
-            if self._memory and summary in self._memory.history.in_reserve:
+            if self._storage and summary in self._storage.history.in_reserve:
                 logs.error("a pass is not stored yet, and the next start raises its alarms", **logs.of_a_pass(summary))
             else:
-                logs.error("a pass was given up, and raises no alarm", **logs.of_a_pass(summary))
+                logs.pass_given_up(summary)
                 fault = "the history could not store some passes"
         return fault
 

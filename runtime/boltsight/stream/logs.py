@@ -33,6 +33,11 @@ def error(event: str, **fields: Any) -> None:
     _logger.error(event, extra={"fields": fields})
 
 
+def pass_given_up(summary: "PassSummary") -> None:
+    """The history will never store it."""
+    error("a pass was given up, and raises no alarm", **of_a_pass(summary))
+
+
 def of_a_pass(summary: "PassSummary") -> dict[str, Any]:
     alarming = [(each.id, each.verdict) for each in summary.findings if each.verdict in ALARMS]
     return {

@@ -14,14 +14,14 @@ from boltsight.formats.wire.results import ALARM, DETECTIONS, PASS, STATUS
 from boltsight.result import SCHEMA
 from boltsight.stream import logs
 from boltsight.stream.disk import Spool
-from boltsight.stream.keeper import Mark
+from boltsight.stream.history_writer import Mark
 from boltsight.stream.sockets import Network
 
 _MAX_WAITING = 5000
 _LINGER_MS = 1000
 
 
-class _Letter(NamedTuple):
+class _Outgoing(NamedTuple):
     place: int
     message: list[bytes]
     mark: Mark | None
@@ -37,9 +37,9 @@ class Outlet:
         options = {"sndhwm": _MAX_WAITING} if settings.socket == "pub" else {"immediate": 1}
         self.connection = network.open(settings, linger=_LINGER_MS, maxmsgsize=65_536, **options)
         self._journal, self._run, self._places = journal, uuid.uuid4().hex[:12], count()
-        self._routine, self._kept = deque[_Letter](maxlen=_MAX_WAITING), deque[_Letter](maxlen=_MAX_WAITING)
+        self._routine, self._kept = deque[_Outgoing](maxlen=_MAX_WAITING), deque[_Outgoing](maxlen=_MAX_WAITING)
         # The history hands these over a few at a time, and keeps the rest.
-        self._from_the_outbox = deque[_Letter]()
+        self._from_the_outbox = deque[_Outgoing]()
         self._sent: list[Mark] = []
         self.numbers: Counter[bytes] = Counter()
         self.unsent = 0
@@ -57,7 +57,7 @@ class Outlet:
         if len(waiting) == waiting.maxlen:
             self.unsent += 1
             logs.warning("nobody takes the results: the oldest are discarded", where=self.connection.link.endpoint)
-        waiting.append(_Letter(next(self._places), message, mark))
+        waiting.append(_Outgoing(next(self._places), message, mark))
         self.send_waiting()
         return message
 

@@ -10,12 +10,12 @@ from typing import Any, get_args
 from boltsight.formats.wire.results import ALARM, DETECTIONS, PASS
 from boltsight.history import summary_key
 from boltsight.result import Outcome, Result, Verdict
-from boltsight.station import Event, FrameDone, PassSummary, SenderRestarted, Ticket
+from boltsight.station import Event, FrameDone, PassSummary, SenderRestarted, FrameJob
 from boltsight.station.engine import BEHIND
 from boltsight.stream import logs
 from boltsight.stream.health import Vitals
-from boltsight.stream.keeper import Keeper
-from boltsight.stream.memory import Memory
+from boltsight.stream.history_writer import HistoryWriter
+from boltsight.stream.storage import Storage
 from boltsight.stream.outlet import Outlet
 
 Reply = Callable[[list[bytes]], None]
@@ -24,9 +24,9 @@ Reply = Callable[[list[bytes]], None]
 class Publisher:
     def __init__(self, outlet: Outlet, vitals: Vitals, counts: Counter[str]) -> None:
         self.outlet, self._vitals, self._counts = outlet, vitals, counts
-        self._keeper: Keeper | None = None
-        #: For tickets whose results are owed to a requester.
-        self.replies: dict[Ticket, Reply] = {}
+        self._writer: HistoryWriter | None = None
+        #: For jobs whose results are owed to a requester.
+        self.replies: dict[FrameJob, Reply] = {}
         self._outcomes = dict.fromkeys(get_args(Outcome), 0)
         self._verdicts = dict.fromkeys(get_args(Verdict), 0)
         # When a frame last failed and why, and whether a frame with something in view has been done since.
@@ -46,23 +46,23 @@ class Publisher:
             "last_error": last_error and last_error | {"has_recovered": self._has_recovered},
         }
 
-    def keep(self, memory: Memory) -> None:
+    def keep(self, storage: Storage) -> None:
         """From now on, and first send what an earlier run could not."""
-        self._keeper = memory.keeper
-        for key, body in memory.unsent:
+        self._writer = storage.writer
+        for key, body in storage.unsent:
             self.outlet.publish(PASS, body, key)
 
     def due(self, events: Sequence[Event]) -> Sequence[Event]:
         """Takes new events, and gives those that may now be counted and sent."""
-        return self._keeper.due(events) if self._keeper else events
+        return self._writer.due(events) if self._writer else events
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._keeper and self._keeper.is_busy)
+        return bool(self._writer and self._writer.is_busy)
 
     @property
     def unstored(self) -> list[PassSummary]:
-        return self._keeper.unstored if self._keeper else []
+        return self._writer.unstored if self._writer else []
 
     def count(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -85,28 +85,28 @@ class Publisher:
                     self.outlet.publish(PASS, event.to_dict(), None if event.pending else summary_key(event))
                 else:
                     self._send_frame(event)
-        for number, body in self._keeper.take_alarms() if self._keeper else ():
+        for number, body in self._writer.take_alarms() if self._writer else ():
             self.outlet.publish(ALARM, body, number)
         self.outlet.send_waiting()
         self.note_sent()
 
     def note_sent(self) -> None:
-        if self._keeper:
-            self._keeper.note_sent(self.outlet.take_sent())
+        if self._writer:
+            self._writer.note_sent(self.outlet.take_sent())
 
     def _may_share_a_result(self, event: FrameDone | PassSummary) -> bool:
         """A request is owed a result of its own."""
         is_dropped = isinstance(event, FrameDone) and event.examined.result.status == "dropped"
-        return is_dropped and isinstance(event, FrameDone) and event.ticket not in self.replies
+        return is_dropped and isinstance(event, FrameDone) and event.job not in self.replies
 
     def _send_frame(self, done: FrameDone) -> None:
         message = self.outlet.publish(DETECTIONS, done.examined.result.to_dict())
-        if reply := self.replies.pop(done.ticket, None):
+        if reply := self.replies.pop(done.job, None):
             reply(message)
 
     def _count_frame(self, done: FrameDone) -> None:
         result = done.examined.result
-        self._counts[result.status if done.ticket.received else "missed"] += result.frames or 1
+        self._counts[result.status if done.job.received else "missed"] += result.frames or 1
         self._counts["behind"] += result.skipped.get("objects") == BEHIND
         for stage, milliseconds in result.timings_ms.items():
             self._vitals.stages.labels(stage).observe(milliseconds / 1000)

@@ -12,7 +12,7 @@ class Revisions:
     """For the daemon's loop."""
 
     def __init__(self) -> None:
-        # Those that wait for their turn to go out, each with itself as it was stored, once it is.
+        # Those that wait to go out, each with itself as it was stored, once it is.
         self._waiting: dict[PassSummary, PassSummary | None] = {}
         #: By key: those that went out, and are not stored.
         self.pending: dict[tuple[str, int], PassSummary] = {}
@@ -42,7 +42,7 @@ class Revisions:
         return self.pending.get(summary.key) is summary and bool(self.pending.pop(summary.key))
 
     def to_publish(self, summary: PassSummary) -> PassSummary:
-        """Its turn has come. A revision that follows another is published as it is."""
+        """It is due. A revision that follows another is published as it is."""
         stored = self._waiting.pop(summary, summary)
         if stored is None:
             self.pending[summary.key] = summary

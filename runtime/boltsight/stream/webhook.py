@@ -40,7 +40,7 @@ class Webhook:
     def __init__(self, config: Config) -> None:
         self._poster, self._stop = Poster(config), threading.Event()
         self._name, self._number, self._server_errors = "", 0, 0
-        # The numbers of the events that were delivered ahead of their turn.
+        # The numbers of the events that were delivered out of order.
         self._ahead: set[int] = set()
         self._url_digest = hashlib.sha256(str(config.webhook.url).encode()).hexdigest()[:16]
         #: How many events wait and are parked, and why the last try failed.

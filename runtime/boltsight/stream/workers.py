@@ -1,4 +1,4 @@
-"""The threads that do slow work for the daemon's loop, and the bell by which they wake it."""
+"""The threads that do slow work for the daemon's loop, and the wake-up that tells it of their results."""
 
 import socket
 import threading
@@ -8,32 +8,32 @@ from itertools import count
 
 from boltsight.config import Queue
 from boltsight.stream import logs
-from boltsight.stream.backlog import Backlog, Chore
+from boltsight.stream.backlog import Backlog, QueuedJob
 from boltsight.threads import at_work
 
 
-class Bell:
+class WakeUp:
     """Wakes a poll, from any thread or a signal handler."""
 
     def __init__(self) -> None:
-        self._heard, self._rung = socket.socketpair()
-        self._heard.setblocking(False)
-        self._rung.setblocking(False)
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self._writer.setblocking(False)
 
     def fileno(self) -> int:
-        return self._heard.fileno()
+        return self._reader.fileno()
 
-    def ring(self) -> None:
+    def send(self) -> None:
         with suppress(OSError):
-            self._rung.send(b"!")
+            self._writer.send(b"!")
 
     def clear(self) -> None:
         with suppress(BlockingIOError):
-            self._heard.recv(4096)
+            self._reader.recv(4096)
 
     def close(self) -> None:
-        self._heard.close()
-        self._rung.close()
+        self._reader.close()
+        self._writer.close()
 
 
 class Workers:
@@ -42,8 +42,8 @@ class Workers:
     A thread cannot be stopped. So one that is stuck is left behind, and another takes its place.
     """
 
-    def __init__(self, backlog: Backlog, bell: Bell, settings: Queue) -> None:
-        self._backlog, self._bell, self._settings, self._numbers = backlog, bell, settings, count()
+    def __init__(self, backlog: Backlog, wake_up: WakeUp, settings: Queue) -> None:
+        self._backlog, self._wake_up, self._settings, self._numbers = backlog, wake_up, settings, count()
         self._threads: list[threading.Thread] = []
         # Frames in a row that failed for a cause that is not the sender's.
         self._failures = 0
@@ -67,19 +67,19 @@ class Workers:
 
     def _run(self) -> None:
         while self._process(self._backlog.take()):
-            self._bell.ring()
+            self._wake_up.send()
 
-    def _process(self, chore: Chore | None) -> bool:
+    def _process(self, queued: QueuedJob | None) -> bool:
         """Returns whether this thread is still wanted."""
-        if chore is None:
+        if queued is None:
             return False
         with at_work():
-            outcome = chore.work(chore.behind).without_points
+            outcome = queued.work(queued.behind).without_points
         result = outcome.result
         if outcome.crash:
             logs.error("detection failed", seq=result.seq, traceback=outcome.crash)
             self._failures += 1
         elif result.timings_ms:
-            waited_ms, self._failures = round(1000 * (chore.started - chore.queued), 2), 0
+            waited_ms, self._failures = round(1000 * (queued.started - queued.queued_at), 2), 0
             result = replace(result, timings_ms={**result.timings_ms, "queue": waited_ms})
-        return self._backlog.finish(chore, replace(outcome, result=result))
+        return self._backlog.finish(queued, replace(outcome, result=result))

@@ -19,11 +19,11 @@ MAX_TOPIC_BYTES = 256
 STACKED = "stacked_profiles"
 
 _MAX_DEPTH = 16
-# These describe the array, or have a field of their own in the result.
 # Counters of 16 and 32 bits wrap.
 _COUNTER_SIZES = 1 << 16, 1 << 32
 # A number that goes back from farther under the top than this is a restart.
 _MOST_LOST_AT_A_WRAP = 4096
+# These describe the array, or have a field of their own in the result.
 _USED = {"dtype", "shape", "content", "scale", "offset", "invalid", "units", "seq", "stamp_ns", "viewpoint", STACKED}
 
 

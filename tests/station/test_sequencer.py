@@ -4,38 +4,38 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from boltsight.station.turns import Turn
+from boltsight.station.sequencer import SequencedWork
 
 
 def chained(count, work):
-    turns = []
+    chain = []
     for number in range(count):
-        turns.append(Turn(lambda behind, turn, n=number: work(n, turn), turns[-1] if turns else None, "given up"))
-    return turns
+        chain.append(SequencedWork(lambda behind, in_order, n=number: work(n, in_order), chain[-1] if chain else None, "given up"))
+    return chain
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_turns_are_entered_in_order_whatever_order_the_threads_take_them_in(seed):
+def test_sections_are_entered_in_order_whatever_order_the_threads_take_them_in(seed):
     entered = []
 
-    def work(number, turn):
-        with turn:
+    def work(number, in_order):
+        with in_order:
             entered.append(number)
         return number
 
-    turns, order = chained(40, work), np.random.default_rng(seed).permutation(40).tolist()
-    turns[7].give_up()
+    chain, order = chained(40, work), np.random.default_rng(seed).permutation(40).tolist()
+    chain[7].give_up()
     with ThreadPoolExecutor(3) as threads:
-        outcomes = list(threads.map(lambda at: turns[at](False), order))
+        outcomes = list(threads.map(lambda at: chain[at](False), order))
     assert entered == [number for number in range(40) if number != 7]
     assert outcomes == [at if at != 7 else "given up" for at in order]
 
 
-def test_what_follows_a_turn_does_not_hold_up_the_next():
+def test_what_follows_a_section_does_not_hold_up_the_next():
     has_left, second_is_done = threading.Event(), threading.Event()
 
-    def work(number, turn):
-        with turn:
+    def work(number, in_order):
+        with in_order:
             pass
         has_left.set()
         return second_is_done.set() if number else second_is_done.wait(20)

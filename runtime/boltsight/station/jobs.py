@@ -1,19 +1,19 @@
-"""A frame's place in a station's line."""
+"""The work on one frame, and its outcome."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from boltsight.frame import Frame
 from boltsight.station.outcomes import Examined
-from boltsight.station.turns import Turn
+from boltsight.station.sequencer import SequencedWork
 
 
 @dataclass(eq=False)
-class Ticket:
+class FrameJob:
     """Any thread may do its `work` and `settle` it."""
 
     frame: Frame
-    #: Takes whether the queue is backing up. None for a ticket that came settled.
+    #: Takes whether the queue is backing up. None for a job that came settled.
     work: Callable[[bool], Examined] | None = None
     outcome: Examined | None = None
     #: False for frames that are known only by a gap in their sender's numbers.
@@ -24,7 +24,7 @@ class Ticket:
         return self.outcome.result.error if self.outcome else None
 
     def settle(self, outcome: Examined) -> None:
-        if isinstance(self.work, Turn):
+        if isinstance(self.work, SequencedWork):
             self.work.give_up()
-        # The outcome may wait behind a slow frame, and the ticket must not keep the points alive meanwhile.
+        # The outcome may wait behind a slow frame, and the job must not keep the points alive meanwhile.
         self.frame, self.work, self.outcome = self.frame.without_points, None, outcome

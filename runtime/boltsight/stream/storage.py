@@ -8,11 +8,11 @@ from boltsight.config import Config
 from boltsight.history import History
 from boltsight.history.baselines import Specimens
 from boltsight.station import Station
-from boltsight.stream.keeper import Keeper
+from boltsight.stream.history_writer import HistoryWriter
 from boltsight.stream.webhook import Webhook
 
 
-class Memory:
+class Storage:
     """Making one opens the file. `name` is what a daemon has in common with its next start."""
 
     def __init__(
@@ -22,16 +22,16 @@ class Memory:
         with ExitStack() as unowned:
             self.history = unowned.enter_context(closing(History(folder, name)))
             self._progress, self.unsent = self.history.progress(), self.history.unsent()
-            self.keeper = Keeper(self.history, config.history, wake, on_edit)
+            self.writer = HistoryWriter(self.history, config.history, wake, on_edit)
             self._specimens = unowned.enter_context(closing(Specimens(folder)))
             if webhook:
                 webhook.start(folder, self.history.station)
             unowned.pop_all()
-        self.keeper.start()
+        self.writer.start()
 
     @property
     def status(self) -> dict[str, Any]:
-        return {"open_alarms": self.keeper.open_alarms, "webhook": self._webhook and self._webhook.status}
+        return {"open_alarms": self.writer.open_alarms, "webhook": self._webhook and self._webhook.status}
 
     def hand_to(self, station: Station) -> None:
         """It goes on with the passes that were open, and holds each vehicle against its own baselines."""
@@ -41,5 +41,5 @@ class Memory:
     def close(self) -> None:
         if self._webhook:
             self._webhook.close()
-        self.keeper.close()
+        self.writer.close()
         self._specimens.close()

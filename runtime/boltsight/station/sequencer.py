@@ -1,4 +1,4 @@
-"""A scanner's frames are searched and compared by any threads at once, but followed one after the other."""
+"""A scanner's frames are searched and compared by any threads at once, but tracked one after the other."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -11,13 +11,13 @@ from boltsight.threads import at_work
 Work = Callable[[bool, AbstractContextManager[None]], Examined]
 
 
-class Turn:
-    """`work` is given whether the queue is backing up, and a context to enter after all earlier turns left theirs.
+class SequencedWork:
+    """`work` is given whether the queue is backing up, and a context that waits until all earlier work left its own.
 
-    An earlier turn that no thread has begun is done there and then, so no order of calls waits for ever.
+    Earlier work that no thread has begun is done there and then, so no order of calls waits for ever.
     """
 
-    def __init__(self, work: Work, before: "Turn | None", given_up: Examined) -> None:
+    def __init__(self, work: Work, before: "SequencedWork | None", given_up: Examined) -> None:
         self._work: Work | None = work
         self._given_up, self._before, self._begun = given_up, before, threading.Lock()
         self._passed, self._over, self._outcomes = threading.Event(), threading.Event(), list[Examined]()
@@ -46,14 +46,15 @@ class Turn:
 
     @contextmanager
     def _in_order(self) -> Iterator[None]:
-        earlier, turn = [], self._before
-        while turn:
-            earlier.append(turn)
-            turn = turn._before
-        for turn in reversed(earlier):
-            turn._begin(behind=False)
+        earlier = []
+        before = self._before
+        while before:
+            earlier.append(before)
+            before = before._before
+        for before in reversed(earlier):
+            before._begin(behind=False)
             with at_work(is_working=False):
-                turn._passed.wait()
+                before._passed.wait()
         self._before = None
         if self._work is None:
             raise InputError("it was given up")

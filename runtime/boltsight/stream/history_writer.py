@@ -1,4 +1,4 @@
-"""The thread that keeps the history. Events wait for it, so that they are stored before they are told, but not long."""
+"""The thread that writes the history. Events wait for it, so that they are stored before they are told, but not long."""
 
 import queue
 import sqlite3
@@ -37,12 +37,12 @@ class _Batch:
     due: float
     #: Whether its summaries only repeat stored ones, under a higher revision.
     restates: bool = False
-    had_its_turn: bool = False
-    is_turned_away: bool = False
+    is_handled: bool = False
+    is_refused: bool = False
 
 
-class Keeper:
-    """All but `_run` is for the daemon's loop. `wake` and `on_edit` are called from the keeper's thread."""
+class HistoryWriter:
+    """All but `_run` is for the daemon's loop. `wake` and `on_edit` are called from the writer's thread."""
 
     def __init__(
         self, history: History, settings: HistorySettings, wake: Callable[[], None], on_edit: Callable[[], None]
@@ -77,19 +77,19 @@ class Keeper:
         """Takes new events, and gives those whose time has come, in order."""
         revisions, released = self._revisions, list[Event]()
         self._hand_over([revisions.take(each) if isinstance(each, PassSummary) else each for each in events])
-        ready = list(takewhile(lambda batch: batch.had_its_turn or time.monotonic() > batch.due, self._waiting))
-        # A batch has had its turn only after its outcomes were told, so they are taken in between.
+        ready = list(takewhile(lambda batch: batch.is_handled or time.monotonic() > batch.due, self._waiting))
+        # A batch is handled only after its outcomes were told, so they are taken in between.
         outcomes = [self._outcomes.popleft() for _ in range(len(self._outcomes))]
         following = [revisions.note_stored(summary, stored) for summary, stored in outcomes if stored]
         for batch in (self._waiting.popleft() for _ in ready):
-            if not batch.had_its_turn:
+            if not batch.is_handled:
                 logs.warning("the disk is too slow", where="history")
             released += [revisions.to_publish(each) if isinstance(each, PassSummary) else each for each in batch.events]
-            if batch.is_turned_away:
+            if batch.is_refused:
                 outcomes += [(each, None) for each in batch.events if isinstance(each, PassSummary)]
         for summary in (summary for summary, stored in outcomes if stored is None):
             revisions.give_up(summary)
-            logs.error("a pass was given up, and raises no alarm", **logs.of_a_pass(summary))
+            logs.pass_given_up(summary)
         self._hand_over(list(filter(None, following)), restates=True)
         return released
 
@@ -98,11 +98,11 @@ class Keeper:
             return
         self._waiting.append(batch := _Batch(events, time.monotonic() + _PATIENCE_S, restates))
         if not any(isinstance(event, Progress | PassSummary) for event in events):
-            batch.had_its_turn = True
+            batch.is_handled = True
         elif self._work.qsize() < _MOST_QUEUED:
             self._work.put(batch)
         else:
-            batch.had_its_turn = batch.is_turned_away = True
+            batch.is_handled = batch.is_refused = True
             self.history.unwritten += 1
 
     def take_alarms(self) -> list[tuple[int, dict[str, Any]]]:
@@ -151,7 +151,7 @@ class Keeper:
         while history.shed:
             self._outcomes.append((history.shed.pop(0), None))
         for batch in batches:
-            batch.had_its_turn = True
+            batch.is_handled = True
         if history.error:
             logs.warning("cannot write to disk", where="history", error=history.error)
         while history.crashes:

@@ -26,7 +26,7 @@ _MOST_HEADER_KEYS = 256
 _NOT_THE_PART = "none of its frames could be laid on the reference"
 
 
-class Tally:
+class PassAccumulator:
     """Its methods are called in the order in which their causes arrived, once all earlier frames have results."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Tally:
         self._changed: dict[int, dict[str, Finding]] = {}
         self._snapshots: dict[int, list[Snapshot]] = {}
         self._is_news = state.ended is None or state.unstored
-        # By sender: stacked frames in a row that were adrift, all of which the next one may hold.
+        # By sender: stacked frames in a row that were unregistered, all of which the next one may hold.
         self._to_retry: dict[SenderKey, int] = {}
 
     def take_changed(self) -> dict[int, list[Finding]]:
@@ -104,7 +104,7 @@ class Tally:
         else:
             self.state.parts[at].lost += 1
         if at is not None:
-            self.state.parts[at].misfit |= examined.misfit
+            self.state.parts[at].misfit |= examined.registration_failed
         self._is_news = True
 
     def suspect(self, part: str | None, examined: Examined) -> None:
@@ -136,12 +136,12 @@ class Tally:
             self.state.unconfirmed.append(sender)
             self._is_news = True
 
-    def confirm(self, sender: SenderKey, vouched: bool) -> None:
+    def confirm(self, sender: SenderKey, validated: bool) -> None:
         """The sender is heard again, and its number shows what was lost meanwhile, or cannot."""
         if sender in self.state.unconfirmed:
             self.state.unconfirmed.remove(sender)
-            self.state.broken |= not vouched
-            self._is_news |= vouched
+            self.state.broken |= not validated
+            self._is_news |= validated
 
     def break_off(self) -> None:
         self._is_news |= not self.state.broken
