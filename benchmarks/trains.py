@@ -21,7 +21,7 @@ from boltsight.formats.feed import read_arrivals
 from boltsight.formats.recording import Recorder
 from boltsight.inspection import make_reference
 from boltsight.reference import save_reference
-from boltsight.station import Engine, PassSummary, Station, FrameJob
+from boltsight.station import Engine, FrameJob, PassSummary, Station
 from boltsight_training.simulator import Scanner
 from boltsight_training.simulator.rolling import Motion, Roll
 from boltsight_training.simulator.vehicles import random_vehicle

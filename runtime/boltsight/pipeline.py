@@ -12,11 +12,11 @@ import numpy as np
 
 from boltsight.bolts import BoltDetector
 from boltsight.bolts.detector import BoltSearch, survey_of
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.survey import Survey
 from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
 from boltsight.errors import InputError, NotSearched
 from boltsight.frame import Frame, Units, Vector
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
 from boltsight.inference import Backend, Device, Model
 from boltsight.objects import ObjectDetector
 from boltsight.result import Bolt, Result
@@ -120,10 +120,10 @@ class Pipeline:
         """Raises NotSearched."""
         return self._bolt_detector.detect(prepared.cloud, prepared.survey)
 
-    def measure(self, prepared: PreparedFrame, pose: Pose, *, doubting: bool = False) -> Bolt | None:
-        """Measure a bolt about there, in the cloud's coordinates. Unless `doubting`, it is known that one is."""
+    def measure(self, prepared: PreparedFrame, pose: Pose, *, may_reject: bool = False) -> Bolt | None:
+        """Measure a bolt about there, in the cloud's coordinates. Unless `may_reject`, it is known that one is."""
         survey = prepared.survey
-        return self._bolt_detector.measure(prepared.cloud, survey, pose, doubting=doubting) if survey else None
+        return self._bolt_detector.measure(prepared.cloud, survey, pose, may_reject=may_reject) if survey else None
 
     @property
     def _bolt_detector(self) -> BoltDetector:

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from boltsight import Frame, Pipeline
-from boltsight.bolts.finder import Finder, with_kin
-from boltsight.bolts.identify import Identity
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.proposals import Proposals
-from boltsight.bolts.survey import Survey
+from boltsight.bolts.classify.identify import Identity
+from boltsight.bolts.finder import Finder, with_same_size_prior
+from boltsight.bolts.propose.proposals import Proposals
 from boltsight.fasteners import KINDS
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
 from boltsight.inference import Backend, Model
 from boltsight.jit import watch_compiles
 from boltsight_training.bolts.scoring import match, point_scores
@@ -141,7 +141,7 @@ def test_only_a_sure_fastener_of_the_same_make_raises_a_doubtful_one():
         return Identity(Pose(np.zeros(3), np.array([0, 0, 1.0]), radius), logit, kind, 8, 0, 0.1, 0.1, 0.1)
 
     others = [found(-1), found(-1, "hex_head"), found(-1, radius=12.0), found(-1, radius=12.0)]
-    assert [each.logit for each in with_kin([found(5), *others], 3)] == [5, 2, -1, -1, -1]
+    assert [each.logit for each in with_same_size_prior([found(5), *others], 3)] == [5, 2, -1, -1, -1]
 
 
 def test_a_rough_proposal_settles_on_its_bolt(cover):

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from boltsight.bolts.images import channels, height_image
-from boltsight.bolts.patches import BEARINGS, RINGS, unroll
-from boltsight.bolts.survey import Survey
-from boltsight.bolts.tiles import tiles_of
-from boltsight.bolts.views import LineOfSight, find_views
+from boltsight.bolts.classify.patches import BEARINGS, RINGS, unroll
+from boltsight.bolts.propose.channels import channels
+from boltsight.bolts.propose.views import find_views
+from boltsight.geometry.height_maps import height_image
+from boltsight.geometry.survey import Survey
+from boltsight.geometry.tiles import LineOfSight, tiles_of
 from boltsight_training.simulator import pose
 
 

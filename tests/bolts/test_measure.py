@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from boltsight.bolts.faces import fit_face
-from boltsight.bolts.identify import Identity
-from boltsight.bolts.measure import fit_head
-from boltsight.bolts.outlines import Rim, fit_outline
-from boltsight.bolts.pose import Pose, basis_about, corner_angle_deg
-from boltsight.bolts.survey import Survey
+from boltsight.bolts.classify.identify import Identity
+from boltsight.bolts.fit.heads import fit_head
+from boltsight.bolts.fit.outlines import Rim, fit_outline
 from boltsight.fasteners import ROUND
+from boltsight.geometry.faces import fit_face
+from boltsight.geometry.poses import Pose, basis_about, corner_angle_deg
+from boltsight.geometry.survey import Survey
 from boltsight_training.simulator import Scanner, random_part, random_pose, scan
 
 
@@ -33,7 +33,7 @@ def test_a_column_holds_what_brute_force_finds(seed):
 def test_pitch_is_not_fooled_by_dense_lines(pitches, expected):
     points = sheet(*pitches)
     survey = Survey(points + np.random.default_rng(0).normal(0, 0.03, points.shape).astype(np.float32))
-    assert (survey.pitch, survey.finest_pitch) == pytest.approx((expected, expected), rel=0.25)
+    assert (survey.spacing, survey.finest_spacing) == pytest.approx((expected, expected), rel=0.25)
 
 
 def test_angles_count_from_x_or_else_from_y():

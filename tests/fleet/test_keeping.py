@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fleet.yard import Yard, cover, same_cover, counts_of, turned
+from fleet.yard import Yard, counts_of, cover, same_cover, turned
 from stream.rig import COMMAND
 
 from boltsight.cli.main import main

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 import numpy as np
 import pytest
 from fleet.site import Site
-from fleet.yard import cover, entry, same_cover, counts_of, turned
+from fleet.yard import counts_of, cover, entry, same_cover, turned
 from inspection import vehicles
 from stream.rig import COMMAND, until
 

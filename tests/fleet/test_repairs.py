@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from fleet.site import Site
-from fleet.yard import cover, entry, same_cover, counts_of, turned
+from fleet.yard import counts_of, cover, entry, same_cover, turned
 from inspection import vehicles
 from inspection.plates import SCATTERED, without
 

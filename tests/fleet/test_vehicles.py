@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fleet.yard import Yard, cover, entry, same_cover, counts_of, turned
+from fleet.yard import Yard, counts_of, cover, entry, same_cover, turned
 from inspection import vehicles
 
 from boltsight.database import writing
@@ -52,7 +52,10 @@ def test_a_train_gives_each_car_its_own_summary_and_a_late_name_takes_over(yard)
     yard.send(cover(1), vehicle="A", **{"pass": "train"})
     yard.send(cover(2, hidden=0), vehicle="B", **{"pass": "train"})
     told = yard.send(cover(2), pass_end=True, **{"pass": "train"})
-    assert [(each["vehicle"], counts_of(each)) for each in told] == [("A", {"ok": 6, "frames_lost": 1}), ("B", {"ok": 6})]
+    assert [(each["vehicle"], counts_of(each)) for each in told] == [
+        ("A", {"ok": 6, "frames_lost": 1}),
+        ("B", {"ok": 6}),
+    ]
     assert yard.causes == []
 
 

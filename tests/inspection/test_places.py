@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boltsight.bolts.pose import Pose
+from boltsight.geometry.poses import Pose
 from boltsight.reference.places import Places
 
 

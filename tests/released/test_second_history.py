@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from fleet.conftest import own_seeds, receiver  # noqa: F401
 from fleet.site import Site
-from fleet.yard import cover, entry, counts_of, turned
+from fleet.yard import counts_of, cover, entry, turned
 from stream.conftest import rig, unconfigured_logs  # noqa: F401
 from stream.rig import until
 

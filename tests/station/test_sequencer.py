@@ -10,7 +10,11 @@ from boltsight.station.sequencer import SequencedWork
 def chained(count, work):
     chain = []
     for number in range(count):
-        chain.append(SequencedWork(lambda behind, in_order, n=number: work(n, in_order), chain[-1] if chain else None, "given up"))
+        chain.append(
+            SequencedWork(
+                lambda behind, in_order, n=number: work(n, in_order), chain[-1] if chain else None, "given up"
+            )
+        )
     return chain
 
 

@@ -63,7 +63,9 @@ def commission(rng: Generator, sister: int = 0) -> tuple[Vehicle, Scanner, Roll]
 def visit(rng: Generator, vehicle: Vehicle, scanner: Scanner) -> SimulatedVisit:
     worn = [_worn(rng, unit) for unit in vehicle.sprung(rng).units]
     roll = Roll(replace(vehicle, units=[unit for unit, _, _ in worn]), random_motion(rng), scanner, rng)
-    return SimulatedVisit(roll, [each for _, faults, _ in worn for each in faults], [each for *_, some in worn for each in some])
+    return SimulatedVisit(
+        roll, [each for _, faults, _ in worn for each in faults], [each for *_, some in worn for each in some]
+    )
 
 
 def _worn(rng: Generator, unit: Unit) -> tuple[Unit, list[str], list[tuple[str, np.ndarray]]]:

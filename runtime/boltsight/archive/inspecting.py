@@ -15,7 +15,7 @@ from boltsight.history.baselines import Specimens
 from boltsight.history.recording import recorded
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Result
-from boltsight.station import Engine, Event, FrameDone, PassSummary, Station, FrameJob
+from boltsight.station import Engine, Event, FrameDone, FrameJob, PassSummary, Station
 
 #: `read` holds named vehicles against their baselines, and `write` also stores the passes, as a daemon does.
 HistoryUse = Literal["none", "read", "write"]

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from boltsight.bolts import format1
-from boltsight.bolts.crops import Preprocessing
+from boltsight.bolts.detections import FittedFastener, sight
 from boltsight.bolts.finder import Finder, settings_from
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.proposals import covers
-from boltsight.bolts.segment import Segmenter
-from boltsight.bolts.sightings import Sighting, sight
-from boltsight.bolts.survey import Survey
+from boltsight.bolts.propose.proposals import covers
+from boltsight.bolts.segment.crops import Preprocessing
+from boltsight.bolts.segment.segmenter import Segmenter
 from boltsight.cloud import Cloud, admit
 from boltsight.errors import InputError, NotSearched
 from boltsight.fasteners import SIZES
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
 from boltsight.inference import Backend, Model
 from boltsight.result import Bolt
 
@@ -54,7 +54,7 @@ class BoltDetector:
     def detect(self, cloud: Cloud, survey: Survey | None) -> BoltSearch:
         """`survey` is the cloud's, from `survey_of`."""
         survey = _searchable(cloud, survey)
-        identities = self._finder.find(survey, cloud.viewpoint, doubting=not self._segmenter.judges)
+        identities = self._finder.find(survey, cloud.viewpoint, may_reject=not self._segmenter.judges)
         sightings = self._segmenter.look(survey, identities, sight)
         found = [
             each for each in sightings if each.logit > 0 and 2 * each.pose.radius >= _LEAST_ACROSS * each.head.top.pitch
@@ -64,20 +64,20 @@ class BoltDetector:
         )  # an order that depends on place alone
         bolts = [each.to_bolt(cloud, indices) for each, indices in zip(found, _share_points(found), strict=True)]
         # A dense corner may show a bolt, but it cannot show that the frame has none.
-        if not bolts and _smallest_size(survey.pitch) is None:
+        if not bolts and _smallest_size(survey.spacing) is None:
             raise _too_coarse(survey)
-        pitch = survey.pitch if np.isfinite(survey.pitch) else None
-        return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.pitch))
+        pitch = survey.spacing if np.isfinite(survey.spacing) else None
+        return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.spacing))
 
-    def measure(self, cloud: Cloud, survey: Survey, pose: Pose, *, doubting: bool = False) -> Bolt | None:
-        """Measure a bolt near `pose`; unless `doubting`, whatever the networks say. None where no head fits.
+    def measure(self, cloud: Cloud, survey: Survey, pose: Pose, *, may_reject: bool = False) -> Bolt | None:
+        """Measure a bolt near `pose`; unless `may_reject`, whatever the networks say. None where no head fits.
 
         Only the points about the pose are looked at, so the cost does not grow with the frame.
         """
-        identities = self._finder.identifier.identify(survey, [pose], doubting=doubting)
+        identities = self._finder.identifier.identify(survey, [pose], may_reject=may_reject)
         near = [each for each in identities if covers(pose, each.pose)]
         for sighting in self._segmenter.look(survey, near, sight):
-            if sighting.logit > 0 or (sighting.head.outline and not doubting):
+            if sighting.logit > 0 or (sighting.head.outline and not may_reject):
                 return sighting.to_bolt(cloud, *_share_points([sighting]))
         return None
 
@@ -88,7 +88,7 @@ class BoltDetector:
         for network in (self.model, *self._searching.parts.values()):
             network.warm_up()
         out = np.hypot(x, y)
-        _ = Survey(np.tile(np.column_stack([x, y, out]), (2, 1)).astype(np.float32)).relief  # as in a large frame
+        _ = Survey(np.tile(np.column_stack([x, y, out]), (2, 1)).astype(np.float32)).roughness  # as in a large frame
         for heights in (14 * (across < 12) + 6 * (out < 8), 14 * (out < 12) - 8 * (across < 7)):
             cloud = admit(np.column_stack([x, y, 1 + heights]), "mm")
             survey = Survey(cloud.points)
@@ -104,13 +104,13 @@ def survey_of(cloud: Cloud) -> Survey | None:
 def _searchable(cloud: Cloud, survey: Survey | None) -> Survey:
     if survey is None:
         raise NotSearched(f"{len(cloud.points)} points are too few to hold a bolt")
-    if _smallest_size(survey.finest_pitch) is None:
+    if _smallest_size(survey.finest_spacing) is None:
         raise _too_coarse(survey)
     return survey
 
 
 def _too_coarse(survey: Survey) -> NotSearched:
-    apart = f"{survey.pitch:.1f}" if np.isfinite(survey.pitch) else "over 8"
+    apart = f"{survey.spacing:.1f}" if np.isfinite(survey.spacing) else "over 8"
     limit = SIZES["M36"].flats[0] / POINTS_ACROSS
     return NotSearched(f"the points are {apart} mm apart, and even an M36 needs {limit:.1f} mm or less")
 
@@ -119,7 +119,7 @@ def _smallest_size(pitch: float) -> str | None:
     return next((size.name for size in SIZES.values() if size.flats[0] >= POINTS_ACROSS * pitch), None)
 
 
-def _share_points(found: list[Sighting]) -> list[np.ndarray]:
+def _share_points(found: list[FittedFastener]) -> list[np.ndarray]:
     """Each one's indices in the cloud. Where washers nearly touch, a point goes to the nearer head."""
     centers = np.array([each.pose.center for each in found])
     shares = []

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from boltsight.bolts.identify import Identifier, IdentifySettings, Identity
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.proposals import Proposals, covered, first_in_each_place
-from boltsight.bolts.search import Search, SearchSettings
-from boltsight.bolts.survey import Survey
+from boltsight.bolts.classify.identify import Identifier, IdentifySettings, Identity
+from boltsight.bolts.propose.proposals import Proposals, covered, first_in_each_place
+from boltsight.bolts.propose.search import Search, SearchSettings
 from boltsight.errors import InputError
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
 from boltsight.inference import Model
 
 Settings = TypeVar("Settings")
@@ -37,16 +37,16 @@ class Finder:
         settings = settings_from(IdentifySettings, entries.get("identify", {}), model)
         self.identifier, self._kin = Identifier(model.parts["identify"], classes, settings), settings.kin
 
-    def find(self, survey: Survey, viewpoint: np.ndarray | None, *, doubting: bool = True) -> list[Identity]:
-        """One for each place. Unless `doubting`, also those that the identifying network turns down."""
+    def find(self, survey: Survey, viewpoint: np.ndarray | None, *, may_reject: bool = True) -> list[Identity]:
+        """One for each place. Unless `may_reject`, also those that the identifying network turns down."""
         proposals = self.search.propose(survey, viewpoint)
         found = (
             self._sift(survey, proposals)
-            if doubting
-            else self.identifier.identify(survey, proposals.poses, doubting=False)
+            if may_reject
+            else self.identifier.identify(survey, proposals.poses, may_reject=False)
         )
         found = _one_for_each_place([each for each in found if _faces(each.pose, viewpoint)])
-        return [each for each in with_kin(found, self._kin) if each.logit > 0 or not doubting]
+        return [each for each in with_same_size_prior(found, self._kin) if each.logit > 0 or not may_reject]
 
     def _sift(self, survey: Survey, proposals: Proposals) -> list[Identity]:
         """A look costs far more than a proposal. So the best of each place go first, and settle what they can."""
@@ -60,7 +60,7 @@ class Finder:
         return found + self.identifier.identify(survey, left.poses)
 
 
-def with_kin(found: Sequence[Identity], gain: float) -> list[Identity]:
+def with_same_size_prior(found: Sequence[Identity], gain: float) -> list[Identity]:
     """Fasteners come in sets, so one that is like a sure one in kind and width is likelier by `gain`."""
     sure = [each for each in found if each.logit > _SURE_LOGIT]
 

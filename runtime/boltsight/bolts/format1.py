@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from boltsight.bolts.crops import Crop, cut_crop
-from boltsight.bolts.identify import Identity
-from boltsight.bolts.levels import Levels
-from boltsight.bolts.outlines import Outline, fit_outline
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.segment import Look, Segmenter
-from boltsight.bolts.survey import Survey
-from boltsight.bolts.tops import Top, level_top
+from boltsight.bolts.classify.identify import Identity
+from boltsight.bolts.fit.outlines import Outline, fit_outline
+from boltsight.bolts.fit.tops import Top, level_top
+from boltsight.bolts.segment.crops import Crop, cut_crop
+from boltsight.bolts.segment.levels import Levels
+from boltsight.bolts.segment.segmenter import Segmentation, Segmenter
 from boltsight.fasteners import KINDS, ROUND, nearest_size
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
 from boltsight.inference.session import Arrays
 
 CLASSES = ("none", "hex_head", "nut", "socket_cap")
@@ -50,7 +50,7 @@ class Format1Segmenter(Segmenter):
         evidence = _evidence(top, outline, recess, _levels(identity.pose, local, pose, top.pitch))
         return replace(crop, inputs=crop.inputs | {"evidence": evidence})
 
-    def _read(self, identity: Identity, crop: Crop, said: Arrays) -> Look:
+    def _read(self, identity: Identity, crop: Crop, said: Arrays) -> Segmentation:
         logits = said["kind"]
         logit = _SLOPE * float(np.logaddexp.reduce(logits[1:]) - logits[0]) + _PRIOR
         logit += min(0.0, identity.logit - _DOUBTING_LOGIT)

@@ -9,8 +9,8 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from boltsight.bolts.pose import Pose
 from boltsight.frame import MM_PER_UNIT
+from boltsight.geometry.poses import Pose
 from boltsight.history.alarms import Unknown
 from boltsight.inspection.strips import corners_of
 from boltsight.reference import Reference

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.pose import Pose
+from boltsight.geometry.poses import Pose
 from boltsight.inspection.boxes import packed_cells, shape_of
 from boltsight.inspection.placed import PlacedScan
 from boltsight.inspection.strips import CELL_MM

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.proposals import covers
+from boltsight.bolts.propose.proposals import covers
 from boltsight.frame import Units
+from boltsight.geometry.poses import Pose
 from boltsight.inspection.comparing import PATCH_REACH, compare, settled, thinned
 from boltsight.inspection.searched import SearchedFrame
 from boltsight.inspection.site_search import find_sites

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from boltsight.bolts.pose import Pose
 from boltsight.errors import InputError
 from boltsight.fasteners import SIZES
 from boltsight.frame import Frame
+from boltsight.geometry.poses import Pose
 from boltsight.inspection.drafting import with_patch
 from boltsight.pipeline import Pipeline
 from boltsight.reference import storage

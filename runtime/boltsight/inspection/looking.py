@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from boltsight.bolts.pose import Pose
 from boltsight.frame import Frame
+from boltsight.geometry.poses import Pose
 from boltsight.inspection.changes import Difference, differences, pose_about
 from boltsight.inspection.comparing import PATCH_REACH, Comparison, Reading, compare
 from boltsight.inspection.comparing.template import some
@@ -159,7 +159,7 @@ def _fastener_in(difference: Difference, pipeline: Pipeline, placed: PlacedScan)
 def fastener_near(offsets: np.ndarray, guess: Pose, pipeline: Pipeline) -> MeasuredHead | None:
     """If the networks take it for one. `offsets` are (N, 3) points from the center of the guess."""
     cloud = (prepared := pipeline.prepare(Frame(offsets, "mm"))).cloud
-    if bolt := pipeline.measure(prepared, Pose(cloud.from_input((0, 0, 0)), guess.axis, guess.radius), doubting=True):
+    if bolt := pipeline.measure(prepared, Pose(cloud.from_input((0, 0, 0)), guess.axis, guess.radius), may_reject=True):
         return replace(MeasuredHead.of(bolt, cloud), center=guess.center + bolt.center)
     return None
 

@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from boltsight.bolts.images import height_image
-from boltsight.bolts.pose import Pose, basis_about
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.lanes import Lanes
+from boltsight.geometry.poses import Pose, basis_about
 from boltsight.inspection.bands import Bands, lay, thinning
 from boltsight.inspection.overlay import Overlay
 from boltsight.inspection.registration import Alignment

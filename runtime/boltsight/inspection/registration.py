@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boltsight.bolts.pose import Pose
+from boltsight.geometry.poses import Pose
 from boltsight.inspection.matching import Pair
 from boltsight.inspection.searched import at_a_bolt
 from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface, common_normal

@@ -7,8 +7,8 @@ from itertools import compress
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.pose import Pose
 from boltsight.errors import InputError, NotSearched
+from boltsight.geometry.poses import Pose
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.places import Places
@@ -59,7 +59,7 @@ class SearchedFrame:
             raise InputError(f"bolts were not searched: {reason}") from None
         assert prepared.survey
         self.prepared, self.survey, self._poses = prepared, prepared.survey, poses
-        self.frame, self.cloud, self.spacing = prepared.frame, prepared.cloud, self.survey.pitch
+        self.frame, self.cloud, self.spacing = prepared.frame, prepared.cloud, self.survey.spacing
         voxels = self.survey.voxels
         usual = np.median(voxels.counts[voxels.of_point[:: 1 + len(voxels.of_point) // _SAMPLING.outline_points]])
         #: The middles of the survey's voxels, without strays.

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.images import highest_points
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.survey import Survey
-from boltsight.bolts.tiles import Tile, tiles_of
-from boltsight.bolts.views import LineOfSight
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.height_maps import highest_points
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
+from boltsight.geometry.tiles import LineOfSight, Tile, tiles_of
 from boltsight.inspection.matching import MOST_ROTATION
 from boltsight.inspection.searched import SearchedFrame
 from boltsight.jit import kernel

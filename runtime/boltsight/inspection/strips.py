@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from boltsight.bolts.images import height_image
+from boltsight.geometry.height_maps import height_image
 from boltsight.jit import kernel
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 from boltsight.reference.transform import Transform

@@ -5,9 +5,9 @@ from typing import Literal, Self
 
 import numpy as np
 
-from boltsight.bolts.pose import Pose, basis_about
 from boltsight.cloud import Cloud
 from boltsight.fasteners import KINDS, SIZES, Shape, nearest_size, shape_of
+from boltsight.geometry.poses import Pose, basis_about
 from boltsight.reference.packed import Packed
 from boltsight.result import Bolt
 

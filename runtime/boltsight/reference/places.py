@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from boltsight.bolts.pose import Pose
+from boltsight.geometry.poses import Pose
 
 Place = TypeVar("Place", bound=Pose)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from boltsight.bolts.pose import basis_about
+from boltsight.geometry.poses import basis_about
 from boltsight.report.render import BACKGROUND, Colour, View
 
 Box = tuple[float, float, float, float]

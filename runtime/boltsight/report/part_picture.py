@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from boltsight import geometry
-from boltsight.bolts.pose import basis_about
 from boltsight.frame import MM_PER_UNIT, NO_POINTS
+from boltsight.geometry.poses import basis_about
 from boltsight.inspection import Verdicts
 from boltsight.inspection.strips import corners_of
 from boltsight.reference import Reference

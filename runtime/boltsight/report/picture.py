@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from boltsight.bolts.pose import basis_about
 from boltsight.cloud import Cloud
 from boltsight.errors import InputError
+from boltsight.geometry.poses import basis_about
 from boltsight.reference.heads import MeasuredHead
 from boltsight.report.marks import Mark, annotate, box, ring
 from boltsight.report.render import BACKGROUND, STEEL, Colour, View, look_along, render

@@ -2,7 +2,7 @@
 
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event, FrameDone, PassSummary, Progress, SenderRestarted
-from boltsight.station.station import Station
 from boltsight.station.jobs import FrameJob
+from boltsight.station.station import Station
 
-__all__ = ["Engine", "Event", "FrameDone", "PassSummary", "Progress", "SenderRestarted", "Station", "FrameJob"]
+__all__ = ["Engine", "Event", "FrameDone", "FrameJob", "PassSummary", "Progress", "SenderRestarted", "Station"]

@@ -9,15 +9,15 @@ from boltsight.formats.wire.header import STACKED
 from boltsight.formats.wire.profiles import MAX_SENDERS
 from boltsight.frame import Frame
 from boltsight.reference import Reference
+from boltsight.station.accumulator import PassAccumulator, unknown_part
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event, FrameDone
-from boltsight.station.reorder_buffer import ReorderBuffer
+from boltsight.station.jobs import FrameJob
 from boltsight.station.numbering import Gap
 from boltsight.station.outcomes import dropped, failed
 from boltsight.station.passes import Pass, Passes, ScannerRun
+from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.seams import Seams
-from boltsight.station.accumulator import PassAccumulator, unknown_part
-from boltsight.station.jobs import FrameJob
 from boltsight.station.sequencer import SequencedWork
 
 NEVER_ARRIVED = "never arrived"
@@ -50,7 +50,9 @@ class Dispatcher:
             return self.refusal(message, unknown_part(message.header["part"]), affected)
         frame = self._as_read(message, affected.own)
         run = self._run_of(message, engine, affected.own)
-        run.last = SequencedWork(partial(engine.examine, frame, run.inspector), run.last, failed(frame, "it was given up"))
+        run.last = SequencedWork(
+            partial(engine.examine, frame, run.inspector), run.last, failed(frame, "it was given up")
+        )
         return self._put(FrameJob(frame, run.last), message, affected)
 
     def _run_of(self, message: Frame, engine: Engine, own: Pass | None) -> ScannerRun:

@@ -120,7 +120,9 @@ def _inspect(
     try:
         inspection = with_snapshots(inspector.inspect(prepared, result, in_order), inspector.pipeline)
     except InputError as error:
-        return Examined(replace(result, status="error", error=str(error)), registration_failed=isinstance(error, Misfit))
+        return Examined(
+            replace(result, status="error", error=str(error)), registration_failed=isinstance(error, Misfit)
+        )
     if not (inspection.placed or inspection.observations):
         return Examined(replace(result, skipped={**result.skipped, "inspection": UNREGISTERED}), inspection, prepared)
     findings, changes = inspection.in_units(result.units)

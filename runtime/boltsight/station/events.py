@@ -12,9 +12,9 @@ from boltsight.inspection import Snapshot, Verdicts
 from boltsight.inspection.coverage import grid_of
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Change, Coverage, Finding, Outcome, published
+from boltsight.station.jobs import FrameJob
 from boltsight.station.outcomes import Examined
 from boltsight.station.state import Ended, PassState, SenderState
-from boltsight.station.jobs import FrameJob
 from boltsight.tags import Label
 
 

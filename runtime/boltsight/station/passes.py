@@ -7,12 +7,12 @@ from typing import Concatenate, ParamSpec
 
 from boltsight.frame import Frame
 from boltsight.inspection import Inspector
+from boltsight.station.accumulator import PassAccumulator
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event
 from boltsight.station.reorder_buffer import ReorderBuffer
-from boltsight.station.state import Ended, PassState, SenderKey
-from boltsight.station.accumulator import PassAccumulator
 from boltsight.station.sequencer import SequencedWork
+from boltsight.station.state import Ended, PassState, SenderKey
 from boltsight.tags import Label
 
 Arguments = ParamSpec("Arguments")
@@ -75,12 +75,14 @@ class Pass:
 
 
 class Passes:
-    """`before_end` is given the id of a pass that is about to end, to put its unfinished frames into the reorder buffer.
+    """`before_end` is given the id of a pass that is about to end, to dispatch its unfinished frames.
 
     With `one_pass`, the frames that name none make up `unnamed`, which ends only with the input.
     """
 
-    def __init__(self, buffer: ReorderBuffer, timeout_s: float, one_pass: bool, before_end: Callable[[str], None]) -> None:
+    def __init__(
+        self, buffer: ReorderBuffer, timeout_s: float, one_pass: bool, before_end: Callable[[str], None]
+    ) -> None:
         self.timeout_s, self._buffer, self._one_pass, self._before_end = timeout_s, buffer, one_pass, before_end
         self.open: dict[str, Pass] = {}
         self.unnamed: Pass | None = None
@@ -140,7 +142,9 @@ class Passes:
                 last[sender] = message.header[key]
         if (names := (message.tags.part, message.tags.vehicle)) not in own.named:
             own.named.add(names)
-            self.tell(own, PassAccumulator.name_part, names[0], None if names[0] is None else message.header["part"], names[1])
+            self.tell(
+                own, PassAccumulator.name_part, names[0], None if names[0] is None else message.header["part"], names[1]
+            )
         return message
 
     def flag(self, own: Pass, sender: SenderKey, companions: set[SenderKey], now_ns: int) -> None:
@@ -197,7 +201,9 @@ class Passes:
     def restore(self, accumulator: PassAccumulator, engine: Engine) -> Pass:
         """Oldest first."""
         state = accumulator.state
-        own = Pass(accumulator, engine, state.end_ns, ended=state.ended, carried_on_until_ns=state.carried_on_until_ns or 0)
+        own = Pass(
+            accumulator, engine, state.end_ns, ended=state.ended, carried_on_until_ns=state.carried_on_until_ns or 0
+        )
         own.named, own.finished, own.senders = (
             {(part.name, part.vehicle) for part in state.parts},
             set(state.finished),
@@ -237,7 +243,9 @@ class Passes:
 
 def _begin(label: Label | None, pass_id: str | None, engine: Engine, now_ns: int) -> Pass:
     models = {"bolts": engine.models["bolts"]["sha256"]}
-    return Pass(PassAccumulator(PassState(uuid.uuid4().hex, label, pass_id, now_ns, now_ns, models), engine), engine, now_ns)
+    return Pass(
+        PassAccumulator(PassState(uuid.uuid4().hex, label, pass_id, now_ns, now_ns, models), engine), engine, now_ns
+    )
 
 
 def _due(own: Pass) -> int:

@@ -8,11 +8,11 @@ from itertools import count
 from weakref import WeakKeyDictionary
 
 from boltsight.frame import Frame
-from boltsight.station.reorder_buffer import ReorderBuffer
+from boltsight.station.accumulator import PassAccumulator
 from boltsight.station.numbering import Gap, Numbering, Step
 from boltsight.station.passes import Pass, Passes
+from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.state import SenderKey, SenderState
-from boltsight.station.accumulator import PassAccumulator
 
 _MAX_SENDERS, _MAX_NAMELESS, _MAX_BYPASSED = 1024, 64, 64
 
@@ -68,7 +68,9 @@ class Senders:
         self._tracks: dict[SenderKey, SenderTrack] = {}
         self._changed: dict[SenderKey, SenderState] = {}
         self._nameless: deque[_Nameless] = deque(maxlen=_MAX_NAMELESS)
-        self._refunds: WeakKeyDictionary[Gap, tuple[list[Pass], Callable[[PassAccumulator, int], None]]] = WeakKeyDictionary()
+        self._refunds: WeakKeyDictionary[Gap, tuple[list[Pass], Callable[[PassAccumulator, int], None]]] = (
+            WeakKeyDictionary()
+        )
 
     def of(self, message: Frame) -> SenderTrack:
         key = (None if self._by == "sensor" else message.source, None if self._by == "topic" else message.tags.sensor)

@@ -10,16 +10,16 @@ from boltsight.formats.arrivals import Arrival, Cut, Stop
 from boltsight.formats.wire.profiles import Stacker, fault_of, is_profile, shows_nothing
 from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import UNKNOWN_UNITS, Frame
+from boltsight.station.accumulator import PassAccumulator
+from boltsight.station.dispatching import AffectedPasses, Dispatcher, Specimens
 from boltsight.station.engine import Engine, is_end_mark
 from boltsight.station.events import Event, Progress, SenderRestarted
 from boltsight.station.grouping import Grouper
-from boltsight.station.dispatching import Dispatcher, Specimens, AffectedPasses
-from boltsight.station.reorder_buffer import ReorderBuffer
+from boltsight.station.jobs import FrameJob
 from boltsight.station.numbering import Step
 from boltsight.station.passes import Pass, Passes
+from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.senders import Senders, SenderTrack
-from boltsight.station.accumulator import PassAccumulator
-from boltsight.station.jobs import FrameJob
 
 # Missing profiles are excused where they leave a strip this narrow: about half of the smallest head. No bolt can hide
 # in it, and one that it crosses is judged on the points that are left.
@@ -86,7 +86,9 @@ class Station:
         if not is_idle:
             message = self._passes.with_names(own, sender.key, message)
         if refusal:
-            job: FrameJob | None = self._refuse(message, refusal, sender, AffectedPasses(own, named_its_part=named_its_part))
+            job: FrameJob | None = self._refuse(
+                message, refusal, sender, AffectedPasses(own, named_its_part=named_its_part)
+            )
         else:
             job = self._accept(replace(arrival, message=message), sender, own, named_its_part)
         if step.fills:
@@ -113,7 +115,11 @@ class Station:
 
     def collect(self) -> list[Event]:
         """What is due by now. A `Progress` comes first, so that it can be stored before the rest is told."""
-        events, accumulators, senders = self._buffer.advance(), self._passes.take_changed(), self._senders.take_changed()
+        events, accumulators, senders = (
+            self._buffer.advance(),
+            self._passes.take_changed(),
+            self._senders.take_changed(),
+        )
         if not (accumulators or senders):
             return events
         findings = {(each.state.key, at): new for each in accumulators for at, new in each.take_changed().items()}

@@ -21,17 +21,17 @@ from boltsight.errors import FAILED
 from boltsight.formats.wire.results import DETECTIONS, STATUS
 from boltsight.history import FILE, History
 from boltsight.history.schema import PURPOSE
-from boltsight.station import Engine, Station, FrameJob
+from boltsight.station import Engine, FrameJob, Station
 from boltsight.stream import logs
 from boltsight.stream.backlog import MAX_JOBS, Backlog
 from boltsight.stream.disk import Journal, Spool, check_writable, spool_recording
 from boltsight.stream.health import COUNTS, Vitals, check_address, notify, serving
 from boltsight.stream.intake import Intake, make_decoder, receipt
-from boltsight.stream.storage import Storage
 from boltsight.stream.outlet import Outlet
 from boltsight.stream.publisher import Publisher
 from boltsight.stream.reloading import load_engine, needing_a_restart, reread_config
 from boltsight.stream.sockets import TICK_MS, Network
+from boltsight.stream.storage import Storage
 from boltsight.stream.webhook import Webhook
 from boltsight.stream.workers import WakeUp, Workers
 

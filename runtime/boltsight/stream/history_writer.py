@@ -1,4 +1,4 @@
-"""The thread that writes the history. Events wait for it, so that they are stored before they are told, but not long."""
+"""The thread that writes the history. Events wait for it a short time, so that they are stored before they go out."""
 
 import queue
 import sqlite3

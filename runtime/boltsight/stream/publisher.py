@@ -10,13 +10,13 @@ from typing import Any, get_args
 from boltsight.formats.wire.results import ALARM, DETECTIONS, PASS
 from boltsight.history import summary_key
 from boltsight.result import Outcome, Result, Verdict
-from boltsight.station import Event, FrameDone, PassSummary, SenderRestarted, FrameJob
+from boltsight.station import Event, FrameDone, FrameJob, PassSummary, SenderRestarted
 from boltsight.station.engine import BEHIND
 from boltsight.stream import logs
 from boltsight.stream.health import Vitals
 from boltsight.stream.history_writer import HistoryWriter
-from boltsight.stream.storage import Storage
 from boltsight.stream.outlet import Outlet
+from boltsight.stream.storage import Storage
 
 Reply = Callable[[list[bytes]], None]
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.random import Generator
 
 from boltsight import geometry
-from boltsight.bolts.survey import Survey
 from boltsight.cloud import admit
 from boltsight.errors import InputError
 from boltsight.formats import ReadOptions, find_scans, read_frame
+from boltsight.geometry.survey import Survey
 from boltsight_training.bolts.marked import MARK, MarkedScan
 from boltsight_training.bolts.simulated import marked
 from boltsight_training.simulator import random_pose
@@ -79,7 +79,7 @@ def _read(path: Path, units: str) -> tuple[np.ndarray, float]:
     points = (cloud.points - cloud.from_input((0, 0, 0))).astype(np.float32)
     if (points @ points.mean(axis=0)).min() <= 0:
         raise InputError(f"{path}: its points lie about the origin, where a background has its camera")
-    return points, Survey(cloud.points).pitch
+    return points, Survey(cloud.points).spacing
 
 
 def _with_fasteners(rng: Generator, scan: MarkedScan, spacing: float) -> MarkedScan:

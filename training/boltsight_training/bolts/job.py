@@ -12,9 +12,9 @@ from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor, nn
 
-from boltsight.bolts.crops import Preprocessing
-from boltsight.bolts.identify import IdentifySettings
-from boltsight.bolts.search import SearchSettings
+from boltsight.bolts.classify.identify import IdentifySettings
+from boltsight.bolts.propose.search import SearchSettings
+from boltsight.bolts.segment.crops import Preprocessing
 from boltsight.errors import InputError
 from boltsight.fasteners import KINDS
 from boltsight.inference import Backend, shipped_model

@@ -7,13 +7,13 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.bolts.finder import Finder
-from boltsight.bolts.pose import Pose, basis_about
-from boltsight.bolts.survey import Survey
 from boltsight.cloud import Cloud, admit
 from boltsight.errors import InputError
 from boltsight.fasteners import KINDS
 from boltsight.formats import ReadOptions, find_scans
 from boltsight.formats.labelled import BOLT, read_labels
+from boltsight.geometry.poses import Pose, basis_about
+from boltsight.geometry.survey import Survey
 from boltsight.inference import Backend, Model
 from boltsight_training.bolts.marked import ANY_KIND, MARK, MarkedScan
 
@@ -70,7 +70,7 @@ def _marked(finder: Finder, points: np.ndarray, labels: np.ndarray, kinds: Mappi
     """A listed kind takes its pose from the shipped model, where that sees it. The rest is told by its points alone."""
     survey, is_bolt = Survey(points), np.isin(labels, list(kinds.values()))
     toward, marks = finder.search.toward_scanner(survey), list[tuple[object, ...]]()
-    identities = finder.find(survey, None, doubting=False)
+    identities = finder.find(survey, None, may_reject=False)
     for kind, label in kinds.items():
         left = labels == label
         for pose in (each.pose for each in identities if each.logit > _LEAST_LOGIT and kind in (ANY_KIND, *KINDS)):
@@ -79,7 +79,7 @@ def _marked(finder: Finder, points: np.ndarray, labels: np.ndarray, kinds: Mappi
             if left[indices[out < 0.9]].mean() > 0.8 and is_bolt[indices[out > 1.6]].sum() <= 0.5 * np.sum(out > 1.6):
                 marks.append((kind, pose.center, pose.axis, pose.radius, np.nan, np.nan, True, False))
                 left[indices[(out < 1.3) | ((out < 2.2) & (local[:, 2] < -0.4 * pose.radius))]] = False
-        for group in _groups(points[left], toward, _GAP_MM + 2 * survey.pitch):
+        for group in _groups(points[left], toward, _GAP_MM + 2 * survey.spacing):
             if mark := _mark(survey, is_bolt, group, toward, kind):
                 marks.append(mark)
     return MarkedScan(points, is_bolt, np.array(marks, MARK), toward)

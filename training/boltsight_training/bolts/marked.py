@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boltsight.bolts.pose import Pose
+from boltsight.geometry.poses import Pose
 
 #: In place of a kind: a look-alike, and a fastener of a kind that the labels do not name.
 NONE, ANY_KIND = "none", "any"

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from boltsight import geometry
-from boltsight.bolts.pose import basis_about
+from boltsight.geometry.poses import basis_about
 from boltsight_training.simulator.bodies import Body
 from boltsight_training.simulator.camera import Camera
 from boltsight_training.simulator.fasteners import Fastener

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from boltsight.bolts.pose import corner_angle_deg
 from boltsight.fasteners import KINDS
+from boltsight.geometry.poses import corner_angle_deg
 from boltsight_training.simulator.camera import Camera, averaged, smoothed
 from boltsight_training.simulator.fasteners import Fastener
 from boltsight_training.simulator.parts import Part, random_part

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.tops import distances_from_axis, ring
 from boltsight.frame import NO_POINTS
 from boltsight.geometry import blocks
+from boltsight.geometry.rings import distances_from_axis, ring
 from boltsight.inspection.comparing import reliefs
 from boltsight.inspection.comparing.lifts import FaceLevel, Reading, over, ring_level, seat_level, seat_of
 from boltsight.inspection.comparing.locks import Lock, lock_of

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.bolts.tops import distances_from_axis
 from boltsight.geometry import blocks
+from boltsight.geometry.rings import distances_from_axis
 from boltsight.inspection.comparing import reliefs
 from boltsight.inspection.comparing.reliefs import SECTORS, Relief
 from boltsight.jit import inlined, kernel

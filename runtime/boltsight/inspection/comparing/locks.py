@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.tops import distances_from_axis
+from boltsight.geometry.rings import distances_from_axis
 from boltsight.inspection.comparing import reliefs
 from boltsight.inspection.comparing.reliefs import median
 from boltsight.inspection.comparing.template import KEPT_TEMPLATES, Template, template_of

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.layers import near_rows
-from boltsight.bolts.pose import basis_about
-from boltsight.bolts.tops import distances_from_axis, ring
 from boltsight.fasteners import KINDS
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.lanes import Lanes, convert
+from boltsight.geometry.layers import near_rows
+from boltsight.geometry.poses import basis_about
+from boltsight.geometry.rings import distances_from_axis, ring
 from boltsight.inspection.comparing import reliefs
 from boltsight.inspection.comparing.reliefs import STRETCH, X, Y, median
 from boltsight.jit import inlined, kernel

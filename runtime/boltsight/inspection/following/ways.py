@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.bolts.images import height_image
+from boltsight.geometry.height_maps import height_image
 from boltsight.inspection.bands import Bands, thinning
 from boltsight.inspection.following import tracing
 from boltsight.inspection.following.tracing import PARTS, SAME_ROWS, TURNING_ROWS

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boltsight.bolts.patches import BEARINGS, RINGS
+from boltsight.bolts.classify.patches import BEARINGS, RINGS
 
 # The frequencies along a ring that tell a shift, a stretch, and the flats or lobes of heads and of their look-alikes.
 _HARMONICS = (1, 2, 3, 4, 5, 6, 8, 12)

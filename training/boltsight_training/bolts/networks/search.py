@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boltsight.bolts.images import CHANNELS
-from boltsight.bolts.search import GRAIN
+from boltsight.bolts.propose.channels import CHANNELS
+from boltsight.bolts.propose.search import GRAIN
 
 # A rare event's logit, and the logarithm of a middling radius in pixels.
 _START = (-4.0, 0.0, 0.5, 0.5, 2.0, 0.0, 0.0)

@@ -10,12 +10,12 @@ from numpy.random import Generator
 from torch import Tensor
 
 from boltsight import geometry
+from boltsight.bolts.classify.identify import LONGEST_STEP
+from boltsight.bolts.classify.patches import cut_patch, unroll
 from boltsight.bolts.finder import Finder
-from boltsight.bolts.identify import LONGEST_STEP
-from boltsight.bolts.patches import cut_patch, unroll
-from boltsight.bolts.pose import Pose, basis_about
-from boltsight.bolts.survey import Survey
 from boltsight.fasteners import KINDS
+from boltsight.geometry.poses import Pose, basis_about
+from boltsight.geometry.survey import Survey
 from boltsight.inference import Backend, Model
 from boltsight_training.bolts.corpus import Arrays
 from boltsight_training.bolts.marked import ANY_KIND, NONE, MarkedScan, pose_of

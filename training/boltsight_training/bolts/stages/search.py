@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from boltsight import geometry
-from boltsight.bolts.images import channels
-from boltsight.bolts.pose import basis_about
-from boltsight.bolts.proposals import STRIDE
-from boltsight.bolts.search import SearchSettings, voting
-from boltsight.bolts.survey import Survey
-from boltsight.bolts.tiles import Tile
-from boltsight.bolts.views import find_views
+from boltsight.bolts.propose.channels import channels
+from boltsight.bolts.propose.proposals import STRIDE
+from boltsight.bolts.propose.search import SearchSettings, voting
+from boltsight.bolts.propose.views import find_views
+from boltsight.geometry.poses import basis_about
+from boltsight.geometry.survey import Survey
+from boltsight.geometry.tiles import Tile
 from boltsight_training.bolts.corpus import Arrays
 from boltsight_training.bolts.marked import NONE, MarkedScan
 from boltsight_training.bolts.stages.stage import Tensors, share, turn_about_z, weighted_mean

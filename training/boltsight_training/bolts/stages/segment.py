@@ -9,9 +9,9 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from boltsight.bolts.crops import Crop, Preprocessing, cut_crop
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.survey import Survey
+from boltsight.bolts.segment.crops import Crop, Preprocessing, cut_crop
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
 from boltsight_training.bolts.corpus import Arrays
 from boltsight_training.bolts.marked import MarkedScan, pose_of
 from boltsight_training.bolts.scoring import point_scores

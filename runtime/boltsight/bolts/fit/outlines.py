@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from boltsight.bolts.faces import biweight, sectors_of, solve
 from boltsight.fasteners import ROUND
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH, total
+from boltsight.geometry.faces import biweight, sectors_of, solve
 from boltsight.jit import inlined, kernel
 
 _MOST_STRETCHES = 96

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.survey import Survey
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.surface import patch_normals
+from boltsight.geometry.survey import Survey
+from boltsight.geometry.tiles import LineOfSight
 from boltsight.geometry.tree import position
 from boltsight.jit import kernel
 
 
 @dataclass(frozen=True)
-class _Rules:
+class _ViewRules:
     #: How many normals are drawn, and from a grid of how many spacings, or at least mm, so that noise averages out.
     samples: int = 2000
     grid_spacings: float = 3.0
@@ -30,16 +31,7 @@ class _Rules:
     most_views: int = 6
 
 
-_RULES = _Rules()
-
-
-@dataclass(frozen=True, eq=False)
-class LineOfSight:
-    """A line of sight, not yet of either sign."""
-
-    axis: np.ndarray
-    #: (N, 3) places on the surfaces that only this view faces. None for the first view, which looks everywhere.
-    anchors: np.ndarray | None
+_RULES = _ViewRules()
 
 
 def find_views(survey: Survey) -> list[LineOfSight]:
@@ -59,7 +51,7 @@ def find_views(survey: Survey) -> list[LineOfSight]:
 def _flat_places(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
     """Places and their normals, drawn by points. Where nothing is flat, the flattest tenth."""
     coarse = geometry.voxel_grid(
-        survey.voxels.centroids, max(_RULES.grid_mm, _RULES.grid_spacings * survey.finest_pitch)
+        survey.voxels.centroids, max(_RULES.grid_mm, _RULES.grid_spacings * survey.finest_spacing)
     )
     drawn = np.random.default_rng(0).integers(len(survey.points), size=_RULES.samples)
     places = coarse.centroids[coarse.of_point[survey.voxels.of_point[drawn]]]

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.levels import Levels
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.survey import Survey
+from boltsight.bolts.segment.levels import Levels
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
 
 # A crop's cylinder, in radii: room for a wide washer, a tall cap below the pose and a long stud above it.
 _REACH, _BELOW, _ABOVE = 2.4, 4.0, 5.0

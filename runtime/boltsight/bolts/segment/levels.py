@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.bolts.faces import commonest_height
-from boltsight.bolts.tops import distances_from_axis, ring
+from boltsight.geometry.faces import commonest_height
+from boltsight.geometry.rings import distances_from_axis, ring
 
 # Anything higher is the head's own, or the surface that it is sunk in.
 _HIGHEST = -0.3
 
 
-class Level(NamedTuple):
+class RingLevel(NamedTuple):
     """The commonest height in a ring about the axis, and the share of the ring that lies at it."""
 
     height: float
@@ -31,10 +31,10 @@ class Levels:
     def heights(self) -> np.ndarray:
         return np.array([self.beside.height, self.around.height, self.near.height], np.float32)
 
-    def between(self, inner: float, outer: float, highest: float) -> Level:
+    def between(self, inner: float, outer: float, highest: float) -> RingLevel:
         heights = ring(self._points, self._out, inner, outer, -np.inf, highest)[:, 2]
         if len(heights) < 3:
-            return Level(0.0, 0.0)
+            return RingLevel(0.0, 0.0)
         height = commonest_height(heights[:: 1 + len(heights) // 300], 0.08)
         area = np.count_nonzero(abs(heights - height) < 0.06) * self._spacing**2
-        return Level(height, min(1.5, float(area / np.pi / (outer**2 - inner**2))))
+        return RingLevel(height, min(1.5, float(area / np.pi / (outer**2 - inner**2))))

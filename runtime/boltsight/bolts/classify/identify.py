@@ -6,10 +6,10 @@ from statistics import fmean
 
 import numpy as np
 
-from boltsight.bolts.patches import cut_patch, unroll
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.proposals import Proposals
-from boltsight.bolts.survey import Survey
+from boltsight.bolts.classify.patches import cut_patch, unroll
+from boltsight.bolts.propose.proposals import Proposals
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
 from boltsight.inference import Graph
 from boltsight.inference.session import Arrays
 
@@ -64,8 +64,8 @@ class Identifier:
     def __init__(self, network: Graph, classes: Sequence[str], settings: IdentifySettings) -> None:
         self._network, self._kinds, self._settings = network, classes[1:], settings
 
-    def identify(self, survey: Survey, poses: Sequence[Pose], *, doubting: bool = True) -> list[Identity]:
-        """Those that may be fasteners. Unless `doubting`, all that have points about them."""
+    def identify(self, survey: Survey, poses: Sequence[Pose], *, may_reject: bool = True) -> list[Identity]:
+        """Those that may be fasteners. Unless `may_reject`, all that have points about them."""
         settings, found = self._settings, list[Identity]()
         looks: dict[Pose, list[float]] = {pose: [] for pose in poses}
         for count, least_logit in enumerate(settings.least_logits, 1):
@@ -73,7 +73,7 @@ class Identifier:
             for pose, said in self.step(survey, list(earlier), mirrored=count % 2 == 0).items():
                 logits = [*earlier[pose], said.logit] if pose.steps_to(said.pose) < _SQUARELY else []
                 logit = fmean(logits or [said.logit])
-                if doubting and logit < least_logit:
+                if may_reject and logit < least_logit:
                     continue
                 is_settled = len(logits) >= (1 if logit > settings.sure_logit else settings.looks)
                 if is_settled or count == len(settings.least_logits):

@@ -5,13 +5,13 @@ A turn of the fastener only rolls such an image, and the number of its flats or 
 
 import numpy as np
 
-from boltsight.bolts.cells import Cells, Runs, cells_in_column, cut_column, frame_of
-from boltsight.bolts.layers import near_rows
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.survey import Survey, thinned
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.cells import Cells, Runs, cells_in_column, cut_column, frame_of
 from boltsight.geometry.lanes import convert, get, load, put, store, where_less
+from boltsight.geometry.layers import near_rows
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey, thinned
 from boltsight.jit import kernel
 
 BEARINGS = 48
@@ -35,7 +35,7 @@ _XYZ, _COUNT = np.array([1, 1, 1, 0], np.float32), np.array([0, 0, 0, 1], np.flo
 def cut_patch(survey: Survey, pose: Pose, *, mirrored: bool = False) -> np.ndarray:
     """(N, 3) float32 points in the pose's frame, averaged down to what the rings can show. A mirror turns y round."""
     frame = frame_of(pose.center, (pose.basis * _MIRROR if mirrored else pose.basis) / pose.radius)
-    return _cut(survey.cells, survey.fine, survey.density, frame, float(pose.radius), survey.pitch)
+    return _cut(survey.cells, survey.fine, survey.density, frame, float(pose.radius), survey.spacing)
 
 
 def unroll(points: np.ndarray, radius_mm: float) -> tuple[dict[str, np.ndarray], float]:

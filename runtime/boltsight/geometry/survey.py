@@ -4,8 +4,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from boltsight import geometry
-from boltsight.bolts.cells import (
+from boltsight.geometry.cells import (
     Cells,
     Runs,
     cells_in_column,
@@ -16,9 +15,10 @@ from boltsight.bolts.cells import (
     rows_of,
     sort_into_runs,
 )
-from boltsight.bolts.layers import near_rows
-from boltsight.bolts.pose import Pose
+from boltsight.geometry.layers import near_rows
+from boltsight.geometry.poses import Pose
 from boltsight.geometry.tree import position
+from boltsight.geometry.voxels import voxel_grid
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map, spans
 
@@ -38,7 +38,7 @@ class Survey:
 
     def __init__(self, points: np.ndarray) -> None:
         self.points = points
-        self.voxels = voxels = geometry.voxel_grid(points, VOXEL_MM)
+        self.voxels = voxels = voxel_grid(points, VOXEL_MM)
         self.cells, cell_of_voxel = find_cells(voxels.centroids, _CELL_MM)
         count, each = len(self.cells.middles), np.arange(len(cell_of_voxel), dtype=np.int32)
         #: The voxels' centroids and the points, cell by cell.
@@ -53,14 +53,14 @@ class Survey:
         within = VOXEL_MM / float(np.sqrt(np.mean(voxels.counts[chosen])))
         usual, finest = (float(gap) if gap > 1.25 * VOXEL_MM else min(float(gap), within) for gap in gaps[_RANKS])
         #: The usual distance between points, in mm; for lines that lie far apart, that between the lines.
-        self.pitch = usual
+        self.spacing = usual
         #: The same for the densest eighth of the frame.
-        self.finest_pitch = finest
+        self.finest_spacing = finest
 
     @cached_property
-    def relief(self) -> np.ndarray:
+    def roughness(self) -> np.ndarray:
         """For each cell, about the sum of its voxels' distances from one plane."""
-        return _relief(self.coarse)
+        return _roughness(self.coarse)
 
     def column(self, pose: Pose, reach: float, below: float, above: float) -> tuple[np.ndarray, np.ndarray]:
         """The indices of the points in a cylinder about a pose, and those points in its frame. Limits are in radii."""
@@ -70,7 +70,7 @@ class Survey:
     def facing(self, pose: Pose, reach: float, below: float, above: float) -> tuple[np.ndarray, np.ndarray]:
         """`column`, without the far face of a part that was scanned from all sides."""
         indices, local = self.column(pose, reach, below, above)
-        kept = near_rows(local, float(pose.radius), self.pitch)
+        kept = near_rows(local, float(pose.radius), self.spacing)
         return (indices, local) if len(kept) == len(local) else (indices[kept], local[kept])
 
 
@@ -110,9 +110,9 @@ def _gaps_across(cells: Cells, voxels: Runs, positions: np.ndarray) -> np.ndarra
 
 
 @kernel
-def _relief(voxels: Runs) -> np.ndarray:
-    relief = np.empty(len(voxels.starts) - 1)
-    for cell in range(len(relief)):
+def _roughness(voxels: Runs) -> np.ndarray:
+    roughness = np.empty(len(voxels.starts) - 1)
+    for cell in range(len(roughness)):
         start, end = voxels.starts[cell], voxels.starts[cell + 1]
         (a, b, c), n = position(voxels.points, 3 * start), end - start
         sx = sy = sz = xx = yy = zz = xy = xz = yz = 0.0
@@ -126,5 +126,5 @@ def _relief(voxels: Runs) -> np.ndarray:
         # The determinant over the minors is near the smallest eigenvalue.
         minors = xx * yy - xy * xy + xx * zz - xz * xz + yy * zz - yz * yz
         determinant = xx * yy * zz + 2 * xy * xz * yz - xx * yz * yz - yy * xz * xz - zz * xy * xy
-        relief[cell] = np.sqrt(n * max(determinant, 0.0) / max(minors, 1.0))
-    return relief
+        roughness[cell] = np.sqrt(n * max(determinant, 0.0) / max(minors, 1.0))
+    return roughness

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight import geometry
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.tree import position
+from boltsight.geometry.voxels import voxel_grid
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map, spans
 
@@ -35,7 +35,7 @@ class Runs(NamedTuple):
 
 def find_cells(points: np.ndarray, size: float) -> tuple[Cells, np.ndarray]:
     """The cells of (N, 3) float32 points, and each point's."""
-    cubes = geometry.voxel_grid(points, size)
+    cubes = voxel_grid(points, size)
     middles = ((np.floor(cubes.centroids / size) + 0.5) * size).astype(np.float32)
     some = np.sort(middles[:: 1 + len(middles) // 256], axis=0)
     axis = int(np.argmax(some[3 * len(some) // 4] - some[len(some) // 4]))

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boltsight.bolts.pose import Pose
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH, total
+from boltsight.geometry.poses import Pose
 from boltsight.jit import inlined, kernel
 
 SECTORS = 12

@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boltsight import geometry
-from boltsight.bolts.cells import frame_of, moved
-from boltsight.bolts.images import height_image
-from boltsight.bolts.layers import count_hidden
-from boltsight.bolts.pose import basis_about
-from boltsight.bolts.survey import VOXEL_MM, Survey, thinned
-from boltsight.bolts.views import LineOfSight
+from boltsight.geometry.cells import frame_of, moved
+from boltsight.geometry.frames import transform
+from boltsight.geometry.height_maps import height_image
+from boltsight.geometry.layers import count_hidden
+from boltsight.geometry.poses import basis_about
+from boltsight.geometry.survey import VOXEL_MM, Survey, thinned
 
 # A tile with fewer voxels than this holds no fastener.
 _FEWEST_VOXELS = 30
@@ -18,6 +17,15 @@ _FEWEST_VOXELS = 30
 _COARSE_MM = VOXEL_MM / 0.75
 # What lies more tiles than this from the rest is a stray.
 _FARTHEST = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class LineOfSight:
+    """A line of sight, not yet of either sign."""
+
+    axis: np.ndarray
+    #: (N, 3) places on the surfaces that only this view faces. None for the first view, which looks everywhere.
+    anchors: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +48,9 @@ class Tile:
     def facing(self, viewpoint: np.ndarray) -> "Tile":
         return self.reversed() if (viewpoint - self.corner) @ self.basis[2] < 0 else self
 
-    def relief(self, survey: Survey) -> float:
+    def roughness(self, survey: Survey) -> float:
         """How uneven it is: walls and shadows are what tell the two sides apart."""
-        return float(survey.relief[self.cells].sum()) / self.pixel_mm**2
+        return float(survey.roughness[self.cells].sum()) / self.pixel_mm**2
 
     def heights(self, survey: Survey) -> np.ndarray:
         """In pixels. The voxels' centroids do for pixels that are wider than they are."""
@@ -61,7 +69,7 @@ class Tile:
         """How many of its voxels lie under others, and how many it has."""
         middle = self.corner + np.array(self.shape[::-1]) * self.pixel_mm / 2 @ self.basis[:2]
         voxels = self._voxels(survey, frame_of(middle, self.basis))
-        return count_hidden(voxels, max(VOXEL_MM, survey.finest_pitch)), len(voxels)
+        return count_hidden(voxels, max(VOXEL_MM, survey.finest_spacing)), len(voxels)
 
     def _voxels(self, survey: Survey, frame: np.ndarray) -> np.ndarray:
         return moved(survey.coarse, self.cells, np.ones(len(self.cells), np.int64), frame)
@@ -70,7 +78,7 @@ class Tile:
 def tiles_of(survey: Survey, view: LineOfSight, pixel_mm: float, side: int, margin: int) -> list[Tile]:
     """Of `side` pixels. Without their margins they meet, and cover what the view is for."""
     basis, step_mm, voxels = basis_about(view.axis), (side - 2 * margin) * pixel_mm, np.diff(survey.coarse.starts)
-    places = geometry.transform(survey.cells.middles, basis.T)
+    places = transform(survey.cells.middles, basis.T)
     origin = places[voxels >= voxels.mean() / 8, :2].min(axis=0) - survey.cells.radius
     across, reach = (places[:, :2] - origin) / step_mm, (margin * pixel_mm + survey.cells.radius) / step_mm
     cells = np.flatnonzero(np.maximum(abs(across[:, 0]), abs(across[:, 1])) < _FARTHEST - 1)

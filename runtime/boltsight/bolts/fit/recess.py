@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from boltsight.bolts.outlines import Outline, Rim, distances
+from boltsight.bolts.fit.outlines import Outline, Rim, distances
 
 _BEARINGS = np.radians(np.arange(0, 60, 1.5))
 # Recesses are made a little over size.

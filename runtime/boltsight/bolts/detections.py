@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boltsight.bolts.measure import Head, fit_head
-from boltsight.bolts.pose import Pose, corner_angle_deg
-from boltsight.bolts.segment import Look
+from boltsight.bolts.fit.heads import Head, fit_head
+from boltsight.bolts.segment.segmenter import Segmentation
 from boltsight.cloud import Cloud
 from boltsight.fasteners import ROUND, fitting_size, shape_of
+from boltsight.geometry.poses import Pose, corner_angle_deg
 from boltsight.result import Bolt, Uncertainty
 
 
@@ -29,8 +29,8 @@ _LIMITS = _Limits()
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
-    look: Look
+class FittedFastener:
+    look: Segmentation
     head: Head
     #: Which of the crop's points are its own.
     members: np.ndarray
@@ -81,10 +81,10 @@ class Sighting:
         return corner_angle_deg(self.pose.axis, corner, symmetry), float(np.degrees(polygon.sigma[3]))
 
 
-def sight(look: Look) -> Sighting:
+def sight(look: Segmentation) -> FittedFastener:
     on_any, in_cluster = look.labels()
     head = fit_head(look.identity, look.crop.local, on_any)
-    return Sighting(look, head, head.members(in_cluster))
+    return FittedFastener(look, head, head.members(in_cluster))
 
 
 def _rounded(value: float | None) -> float | None:

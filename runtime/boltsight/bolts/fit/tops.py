@@ -5,14 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from boltsight.bolts.faces import SECTORS, Face, commonest_height, fit_face
-from boltsight.bolts.outlines import Outline, Rim, fit_outline
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.recess import refine_recess
+from boltsight.bolts.fit.outlines import Outline, Rim, fit_outline
+from boltsight.bolts.fit.recess import refine_recess
 from boltsight.fasteners import nearest_size
-from boltsight.geometry import blocks, lanes
-from boltsight.geometry.blocks import WIDTH
-from boltsight.jit import kernel
+from boltsight.geometry.faces import SECTORS, Face, commonest_height, fit_face
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.rings import distances_from_axis, ring
 
 # Depths in radii: how far a chamfer falls, and where there is nothing but wall.
 _CHAMFER, _WALL = 0.17, (0.22, 0.55)
@@ -92,28 +90,3 @@ def crest_top(pose: Pose, points: np.ndarray) -> Top:
     face = Face(np.array([0, 0, crest]), np.zeros(2), np.eye(2) / _AXIS_SIGMA**2, sigma, sigma, np.ones(SECTORS))
     pitch = radius * np.sqrt(np.pi / max(1, int(np.sum(out < radius))))
     return Top(pose, points, out, face, float(pitch)).tilted(face.slope)
-
-
-def ring(points: np.ndarray, out: np.ndarray, inner: float, outer: float, low: float, high: float) -> np.ndarray:
-    """The rows of (N, 3) points from `inner` to `outer` away from the axis, and between two heights."""
-    return _ring(points, out, float(inner), float(outer), float(low), float(high))
-
-
-@kernel
-def _ring(points: np.ndarray, out: np.ndarray, inner: float, outer: float, low: float, high: float) -> np.ndarray:
-    lanes.keep_loops()
-    found, count, zero = np.empty(len(points) + WIDTH, np.int32), 0, lanes.splat(0.0, WIDTH)
-    for first in range(0, len(points), WIDTH):
-        z, away = blocks.rows(points, first)[2], blocks.entries(out, first)
-        inside = (zero + inner <= away) & (away < outer) & (zero + low < z) & (z < high)
-        count = blocks.append_where(found, count, inside & blocks.present(len(points) - first), first)
-    return blocks.taken(points, found[:count])
-
-
-@kernel
-def distances_from_axis(points: np.ndarray) -> np.ndarray:
-    out = np.empty(len(points) + WIDTH, np.float32)
-    for first in range(0, len(points), WIDTH):
-        x, y, _ = blocks.rows(points, first)
-        lanes.store(out, first, lanes.sqrt(x * x + y * y))
-    return out[: len(points)]

@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.crops import Crop, Preprocessing, cut_crop
-from boltsight.bolts.identify import Identity
-from boltsight.bolts.survey import Survey
+from boltsight.bolts.classify.identify import Identity
+from boltsight.bolts.segment.crops import Crop, Preprocessing, cut_crop
+from boltsight.geometry.survey import Survey
 from boltsight.inference import Graph
 from boltsight.inference.session import Arrays
 
@@ -20,7 +20,7 @@ _CLUSTER_GAP = 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class Look:
+class Segmentation:
     identity: Identity
     crop: Crop
     #: For each of the network's points, whether it is on any fastener.
@@ -43,7 +43,9 @@ class Segmenter:
     def __init__(self, network: Graph, settings: Preprocessing) -> None:
         self._network, self._settings = network, settings
 
-    def look(self, survey: Survey, identities: Sequence[Identity], then: Callable[[Look], Outcome]) -> list[Outcome]:
+    def look(
+        self, survey: Survey, identities: Sequence[Identity], then: Callable[[Segmentation], Outcome]
+    ) -> list[Outcome]:
         """What `then` makes of each look. An identity with too few points about it gives none."""
 
         def prepare(identity: Identity) -> tuple[Arrays, tuple[Identity, Crop]] | None:
@@ -56,5 +58,5 @@ class Segmenter:
     def _cut(self, survey: Survey, identity: Identity) -> Crop | None:
         return cut_crop(survey, identity.pose, self._settings)
 
-    def _read(self, identity: Identity, crop: Crop, said: Arrays) -> Look:
-        return Look(identity, crop, said["labels"] > 0)
+    def _read(self, identity: Identity, crop: Crop, said: Arrays) -> Segmentation:
+        return Segmentation(identity, crop, said["labels"] > 0)

@@ -5,16 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from boltsight.bolts.faces import Face, commonest_height, fit_face
-from boltsight.bolts.identify import Identity
-from boltsight.bolts.outlines import Outline, distances, fit_outline
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.tops import Top, crest_top, level_top
+from boltsight.bolts.classify.identify import Identity
+from boltsight.bolts.fit.outlines import Outline, distances, fit_outline
+from boltsight.bolts.fit.tops import Top, crest_top, level_top
 from boltsight.fasteners import ROUND, shape_of
+from boltsight.geometry.faces import Face, commonest_height, fit_face
+from boltsight.geometry.poses import Pose
 
 
 @dataclass(frozen=True)
-class _Rules:
+class _FitRules:
     """Lengths are in radii."""
 
     #: How far a plain washer reaches. A ring with nothing in sight beyond that may as well be the washer.
@@ -38,7 +38,7 @@ class _Rules:
     seat_slack: float = 0.11
 
 
-_RULES = _Rules()
+_RULES = _FitRules()
 
 
 @dataclass(frozen=True, eq=False)

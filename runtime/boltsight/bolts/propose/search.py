@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.bolts.images import channels, extent
-from boltsight.bolts.proposals import STRIDE, Proposals, merged, peaks
-from boltsight.bolts.survey import Survey
-from boltsight.bolts.tiles import Tile, tiles_of
-from boltsight.bolts.views import LineOfSight, find_views
+from boltsight.bolts.propose.channels import channels, extent
+from boltsight.bolts.propose.proposals import STRIDE, Proposals, merged, peaks
+from boltsight.bolts.propose.views import find_views
+from boltsight.geometry.survey import Survey
+from boltsight.geometry.tiles import LineOfSight, Tile, tiles_of
 from boltsight.inference import Graph
 from boltsight.inference.session import Arrays
 from boltsight.threads import parallel_map
@@ -36,7 +36,7 @@ class SearchSettings:
 
 
 @dataclass(frozen=True)
-class _Rules:
+class _SearchRules:
     #: An image is made if its widest fastener would have so many points across.
     least_across: float = 8.0
     #: So many tiles vote on the scanner's side, each place in them with what its logit has over this.
@@ -54,7 +54,7 @@ class _Rules:
     closed_share: float = 0.38
 
 
-_RULES = _Rules()
+_RULES = _SearchRules()
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +138,7 @@ class Search:
             view = LineOfSight(view.axis * np.copysign(1, lean or view.axis[2]), view.anchors)
             tiles = self._tiles(survey, view)
             if len(tiles) > _RULES.voters:
-                tiles.sort(key=lambda tile: -tile.relief(survey))
+                tiles.sort(key=lambda tile: -tile.roughness(survey))
             poll = _Poll(view.axis, tiles, abs(lean))
             poll.needs_both = both_sides or _is_closed(survey, poll.voters)
             return poll
@@ -154,7 +154,7 @@ class Search:
 
     def _tiles(self, survey: Survey, view: LineOfSight) -> list[Tile]:
         settings = self._settings
-        finest = _RULES.least_across * survey.finest_pitch / settings.widths[1]
+        finest = _RULES.least_across * survey.finest_spacing / settings.widths[1]
         pixels_mm = [mm for mm in settings.pixels_mm if mm >= finest]
         return [tile for mm in pixels_mm for tile in tiles_of(survey, view, mm, settings.tile, settings.margin)]
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from boltsight import geometry
+from boltsight.geometry.frames import transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Pose:
 
     def reframe(self, local: np.ndarray, other: "Pose") -> np.ndarray:
         """(N, 3) float32 points in this frame, in the other's."""
-        return geometry.transform(local, self.basis @ other.basis.T, other.to_local(self.center))
+        return transform(local, self.basis @ other.basis.T, other.to_local(self.center))
 
     def steps_to(self, other: "Pose") -> float:
         """How far off it is: the largest of the shift in its radii, the tilt, and the radii's logarithmic ratio."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.bolts.pose import Pose
 from boltsight.geometry import blocks
+from boltsight.geometry.poses import Pose
 from boltsight.jit import inlined, kernel
 
 #: The search network answers once for so many pixels each way.

@@ -1,0 +1,1 @@
+"""Whether a proposal is a fastener, of which kind, and exactly where."""

@@ -1,0 +1,1 @@
+"""A fastener's pose and dimensions, fitted to its points."""

@@ -1,0 +1,1 @@
+"""Where in a frame a fastener may be."""

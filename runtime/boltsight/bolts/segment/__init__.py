@@ -1,0 +1,1 @@
+"""Which points belong to a fastener."""
