@@ -22,7 +22,7 @@ from boltsight.history import History
 from boltsight.history.baselines import Specimens
 from boltsight.history.retention import prune
 from boltsight.inspection import Observation, Snapshot, Verdicts, load_reference, make_reference
-from boltsight.inspection.comparing import Lift, Reading
+from boltsight.inspection.measurement import Lift, Reading
 from boltsight.inspection.observations import BASELINE
 from boltsight.inspection.verdicts import judge, unseen
 from boltsight.reference import Reference, save_reference

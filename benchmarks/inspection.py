@@ -14,11 +14,11 @@ from benchmarks.timing import race, table
 from boltsight import Frame, Pipeline
 from boltsight.config import Config
 from boltsight.formats.arrivals import Arrival
+from boltsight.geometry.transforms import rotation_by
 from boltsight.inspection import load_reference, make_reference
 from boltsight.reference import Reference, save_reference
 from boltsight.reference.packed import Packed
 from boltsight.reference.surface import TiledSurface
-from boltsight.reference.transform import rotation_by
 from boltsight.station import Engine, FrameDone, Station
 from boltsight_training.simulator import Part, Scanner, pose, scan
 from boltsight_training.simulator.fasteners import random_fastener

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from boltsight.errors import InputError
-from boltsight.inspection.editing import edit_reference
+from boltsight.inspection.building.editing import edit_reference
 from boltsight.reference.edits import Edits
 
 ODD = 'a "b", {c}: # ü'

@@ -185,7 +185,7 @@ def test_nor_does_a_damaged_row_of_a_dismissed_change(site, column):
 
 
 def test_changes_past_the_limit_are_counted_and_raise_an_alarm(site, monkeypatch):
-    monkeypatch.setattr("boltsight.inspection.boxes.MOST_CHANGES", 1)
+    monkeypatch.setattr("boltsight.inspection.changes.boxes.MOST_CHANGES", 1)
     stony = cover(1)
     for place in ((28, 0), (-30, 0), (30, 40)):
         stony[(abs(stony[:, :2] - place) < (7, 14)).all(axis=1), 2] += 12

@@ -12,7 +12,7 @@ from boltsight.database import writing
 from boltsight.errors import InputError
 from boltsight.history import actions, alarms, fleet, outbox, trends
 from boltsight.inspection import make_reference
-from boltsight.inspection.editing import edit_reference
+from boltsight.inspection.building.editing import edit_reference
 from boltsight.reference.edits import Edits
 from boltsight.station import Engine
 

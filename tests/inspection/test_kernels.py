@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from boltsight.inspection.bands import Bands, Unsorted
-from boltsight.inspection.following import tracing
-from boltsight.inspection.strips import slopes_of
+from boltsight.geometry.transforms import Transform
+from boltsight.inspection.registration.reference_map import slopes_of
+from boltsight.inspection.registration.rows import Bands, Unsorted
+from boltsight.inspection.registration.tracking import beam_search
 from boltsight.reference.packed import STEP_MM, Packed
-from boltsight.reference.transform import Transform
 
 RNG = np.random.default_rng(0)
 
@@ -27,7 +27,7 @@ def test_the_smooth_curve_is_the_least_squares_one(count):
     )
     bends = np.diff(np.eye(count), 2, axis=0)
     wanted = np.linalg.solve(np.diag(weights) + bends.T * stiffness @ bends, weights * values)
-    assert tracing.smooth(values, weights, stiffness) == pytest.approx(wanted)
+    assert beam_search.smooth(values, weights, stiffness) == pytest.approx(wanted)
 
 
 def test_bands_that_are_parted_anywhere_join_to_the_same():
@@ -48,6 +48,6 @@ def test_a_way_through_random_blocks_is_traced(speed):
     heights = (rng.random((80, 12)) < 0.3).repeat(6, axis=0).repeat(6, axis=1).astype(np.float32) * 4
     rows = (240 + speed * np.arange(130) + 6 * np.sin(np.arange(130) / 25)).round().astype(int)
     own = slopes_of(heights[rows, 3:-3].copy())
-    path, _, agreed = tracing.trace(own, slopes_of(heights), (243, 4), 8, np.sign(speed), False)
+    path, _, agreed = beam_search.trace(own, slopes_of(heights), (243, 4), 8, np.sign(speed), False)
     assert abs(path[5:-5, :2] - np.c_[rows, 3 + 0 * rows][5:-5]).max() <= 2
     assert agreed > 110

@@ -11,7 +11,7 @@ from inspection.vehicles import heights_of, roll, vehicle
 
 from boltsight.cli.main import main
 from boltsight.inspection import Merger, Observation, Seen, make_reference
-from boltsight.inspection.comparing import Lift, Reading
+from boltsight.inspection.measurement import Lift, Reading
 from boltsight.inspection.verdicts import judge
 from boltsight.reference import save_reference
 

@@ -10,7 +10,7 @@ from inspection.plates import SCATTERED, by_place, changed, inspected, moved, pl
 from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.inspection import make_reference
-from boltsight.inspection.comparing import Lift, Reading
+from boltsight.inspection.measurement import Lift, Reading
 from boltsight.inspection.verdicts import judge
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Limits

@@ -141,7 +141,9 @@ def _one_vehicle(fleet: bool, seed: tuple[int, int]) -> tuple[list[tuple[str, Fi
         vehicle = commission(np.random.default_rng(seed))[0]
         passes = (Roll(vehicle.sprung(rng), random_motion(rng), scanner, rng).frame() for _ in range(2))
         reference, (summary, _) = enrolled(pipeline, reference, passes)
-        counts["enrolling: without a baseline after two passes"] += sum(bolt.borrowed for bolt in reference.bolts)
+        counts["enrolling: without a baseline after two passes"] += sum(
+            bolt.awaits_baseline for bolt in reference.bolts
+        )
         counts.update(f"enrolling: {each.cause or each.verdict} in the first pass" for each in summary.findings)
         counts["enrolling: changes in the first pass"] += len(summary.changes)
     for later in (visit(rng, vehicle, scanner) for _ in range(_PASSES_A_VEHICLE)):

@@ -30,10 +30,10 @@ def helped_compiles(listener: Callable[[str], object], *, inspecting: bool) -> I
 
 
 def warm_up_ahead(*, inspecting: bool) -> None:
-    from boltsight.inspection.rehearsal import rehearse
+    from boltsight.inspection.warm_up import warm_up_inspection
     from boltsight.pipeline import Pipeline
 
     if inspecting:
-        rehearse(Pipeline("inspect", device="cpu"), [], {})
+        warm_up_inspection(Pipeline("inspect", device="cpu"), [], {})
     else:
         Pipeline("objects", device="cpu").warm_up()

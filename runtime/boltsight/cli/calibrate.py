@@ -17,7 +17,7 @@ def calibrate(paths: Scans, config: "Config", as_json: AsJson = False) -> None:
     It takes a recording of one steady pass, in which each scanner shares some fasteners with another.
     """
     from boltsight.formats import find_scans, read_frames
-    from boltsight.inspection import calibration
+    from boltsight.inspection.building import calibration
 
     options = config.read_options()
     scans = find_scans(paths, options)

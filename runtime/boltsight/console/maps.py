@@ -11,8 +11,8 @@ from PIL import Image
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.geometry.poses import Pose
+from boltsight.geometry.transforms import corners_of
 from boltsight.history.alarms import Unknown
-from boltsight.inspection.strips import corners_of
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.report.part_picture import close_up, flat_axes, plain_picture

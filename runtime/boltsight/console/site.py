@@ -14,8 +14,8 @@ from boltsight.history import opened, seats, stations
 from boltsight.history.alarms import Unknown, action_by
 from boltsight.history.schema import Rows, as_text
 from boltsight.inspection import load_reference
-from boltsight.inspection.editing import edit_reference
-from boltsight.inspection.making import digest_of
+from boltsight.inspection.building.editing import edit_reference
+from boltsight.inspection.building.making import digest_of
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
 from boltsight.reference.edits import Edits

@@ -200,8 +200,10 @@ def _with_own_heads(
             head = replace(head, center=head.center - reference.origin_mm, size=bolt.head.size)
             bolt = replace(bolt, head=head, spacing=spacing, measured=True)
         if snapshot and snapshot not in heads:  # this very pass has enrolled it
-            bolt = replace(bolt, borrowed=True, accepted=True)
+            bolt = replace(bolt, awaits_baseline=True, accepted=True)
         elif state.is_lacking(is_named):
-            bolt = replace(bolt, borrowed=True, accepted=bool(state.accepted), repaired=repairs.get(state.repaired))
+            bolt = replace(
+                bolt, awaits_baseline=True, accepted=bool(state.accepted), repaired=repairs.get(state.repaired)
+            )
         bolts.append(bolt)
     return replace(reference, bolts=bolts) if is_named or states else reference

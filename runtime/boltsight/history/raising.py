@@ -16,7 +16,7 @@ from boltsight.history.actions import reopen
 from boltsight.history.alarms import CAUSES, ActionRecord, AlarmCause, announce, get_alarm, settle
 from boltsight.history.baselines import stored_finding
 from boltsight.history.schema import Rows, as_text
-from boltsight.inspection.boxes import SAME_BOX_MM, is_the_same, unpacked_cells
+from boltsight.inspection.changes.boxes import SAME_BOX_MM, is_the_same, unpacked_cells
 from boltsight.result import Change, Finding, Vector, published
 from boltsight.station import PassSummary
 

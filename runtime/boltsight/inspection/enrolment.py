@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from boltsight.inspection.comparing import Reading, has_lock
-from boltsight.inspection.drafting import with_patch
+from boltsight.inspection.building.drafting import with_patch
 from boltsight.inspection.looking import fastener_near
+from boltsight.inspection.measurement import Reading, has_lock
 from boltsight.inspection.observations import Observation
 from boltsight.inspection.verdicts import LOCK_GONE, Judgement, unseen
 from boltsight.pipeline import Pipeline

@@ -6,23 +6,22 @@ import numpy as np
 
 from boltsight.frame import Frame
 from boltsight.geometry.poses import Pose
-from boltsight.inspection.changes import Difference, differences, pose_about
-from boltsight.inspection.comparing import PATCH_REACH, Comparison, Reading, compare
-from boltsight.inspection.comparing.template import some
-from boltsight.inspection.coverage import Covered, grid_of
+from boltsight.inspection.changes.differences import Difference, compare_surfaces, pose_about
+from boltsight.inspection.measurement import Comparison, Reading, compare
+from boltsight.inspection.measurement.template import some
 from boltsight.inspection.observations import Inspection, Observation, Snapshot
-from boltsight.inspection.placed import PlacedScan
-from boltsight.inspection.strips import CELL_MM
+from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.verdicts import Judgement, angle_evidence, judge, unseen
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Expected, Reference
-from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.heads import PATCH_REACH, MeasuredHead
 from boltsight.reference.packed import Packed
 from boltsight.result import Change
 from boltsight.threads import parallel_map
 
-# A scan that is stretched across a part may be stretched in height by about this share of that, which cannot be seen.
-_HIDDEN_STRETCH = 0.15
+# In degrees: the turn that a head seems to have if its length is wrong by all of itself.
+_TURN_A_STRETCH = 20.0
 # In widths. Where a bolt's place is less sure than this, the bare metal beside it could pass for its empty seat.
 _PLACED_WITHIN = 0.1
 # A difference could be a fastener up to this width, and if it reaches no farther than so many radii of its area.
@@ -43,33 +42,26 @@ NEW = unseen("no_baseline", "it is there, but this vehicle has no earlier measur
 _UNEXPECTED = Judgement("unexpected", "the reference has no bolt here")
 
 
-def look(pipeline: Pipeline, reference: Reference, placed: PlacedScan) -> Inspection:
+def look(pipeline: Pipeline, reference: Reference, placed: RegisteredScan) -> Inspection:
     """Unexpected bolts get their ids when inspections are merged."""
-    margin_mm = reference.seats.largest_radius if placed.alignment else 0.0
-    heads = [head for head in placed.within(reference.seats, margin_mm) if placed.has_the_say(head.center)]
+    heads = placed.owned(reference.seats)
     seen = parallel_map(lambda head: _observe(reference, placed, reference.by_head[head]), heads)
     observations, changes, snapshots = [each for each in seen if each], list[Change](), list[Snapshot]()
     evidence = sum(angle_evidence(each.finding, each.in_reference) for each in observations)
-    if placed.halts and evidence < _ASTRAY:
-        observations = [_astray(each, reference) for each in observations]
-        return Inspection(observations, reference=reference, evidence=evidence)
-    if placed.halts:
-        observations = [_astray(each, reference) if _has_only_turned(each) else each for each in observations]
-    grid, unsettled = grid_of(reference), 0
-    for difference in differences(placed, reference):
-        if not difference.is_certain or (placed.halts and evidence <= 0):
-            unsettled |= grid.bits_of(difference.outer) if difference.is_high else 0
-        elif difference.is_added and (head := _fastener_in(difference, pipeline, placed)):
+    surfaces = compare_surfaces(placed, reference)
+    for difference in surfaces.differences:
+        if difference.is_added and (head := _fastener_in(difference, pipeline, placed)):
             if _is_new(head, reference):
                 observations.append(_unexpected(head, reference, placed))
         elif difference.is_high:
             changes.append(difference.change(reference))
             snapshots.append(_snapshot(difference, changes[-1], reference, placed))
-    covered = Covered(grid.bits_of(placed.compared()) & ~unsettled, unsettled)
-    return Inspection(observations, changes, covered, reference=reference, evidence=evidence, snapshots=snapshots)
+    return Inspection(
+        observations, changes, surfaces.covered, reference=reference, angle_evidence=evidence, snapshots=snapshots
+    )
 
 
-def glance(reference: Reference, placed: PlacedScan) -> float:
+def glance(reference: Reference, placed: RegisteredScan) -> float:
     """What the angles of a few heads say for its place. It stops once they are clear."""
     evidence, heads = 0.0, placed.within(reference.seats)
     for head in heads[:: -(-len(heads) // _GLANCED) or 1]:
@@ -79,31 +71,25 @@ def glance(reference: Reference, placed: PlacedScan) -> float:
     return evidence
 
 
-def _astray(seen: Observation, reference: Reference) -> Observation:
-    """Heads at other angles just after a halt are likelier the wrong heads than loose ones."""
-    return Observation(_UNPLACED.finding(seen.finding.id, seen.in_reference, reference), seen.in_reference)
-
-
-def _has_only_turned(seen: Observation) -> bool:
+def _has_only_turned(found: Judgement, thread: float | None) -> bool:
     """A loose bolt also rises on its thread. Its equal, seen in its place, does not."""
-    found, thread = seen.finding, seen.in_reference.thread_pitch
-    if found.verdict != "loose" or found.turn_deg is None or found.lift_mm is None or thread is None:
+    if found.verdict != "loose" or found.turn is None or found.lift is None or thread is None:
         return False
-    return abs(found.lift_mm) < _LEAST_LIFT_SHARE * thread * abs(found.turn_deg) / 360
+    return abs(found.lift.value) < _LEAST_LIFT_SHARE * thread * abs(found.turn.value) / 360
 
 
-def _snapshot(difference: Difference, change: Change, reference: Reference, placed: PlacedScan) -> Snapshot:
+def _snapshot(difference: Difference, change: Change, reference: Reference, placed: RegisteredScan) -> Snapshot:
     around = pose_about(difference, placed)
     points = some(placed.about(around, 2 * around.radius, 2 * around.radius), _SNAPSHOT_POINTS)
     head = MeasuredHead(around.center, around.axis, 0.7 * around.radius, posed=False, patch=Packed.of(points))
     return Snapshot.of(None, change.change, head, reference, placed.spacing)
 
 
-def _about(head: MeasuredHead, placed: PlacedScan) -> np.ndarray:
+def _about(head: MeasuredHead, placed: RegisteredScan) -> np.ndarray:
     return placed.about(head, PATCH_REACH * head.radius, (PATCH_REACH + 2) * head.radius)
 
 
-def _observe(reference: Reference, placed: PlacedScan, bolt: Expected) -> Observation | None:
+def _observe(reference: Reference, placed: RegisteredScan, bolt: Expected) -> Observation | None:
     """None where it lies beside the scan."""
     points = _about(head := bolt.head, placed)
     comparison = compare(head, bolt.spacing or reference.spacing, points, placed.spacing)
@@ -111,8 +97,15 @@ def _observe(reference: Reference, placed: PlacedScan, bolt: Expected) -> Observ
     if judgement.cause == "hidden" and not placed.surrounds(head):
         return None
     finding, patch = judgement.finding(bolt.id, head, reference), comparison.offsets
-    seen = Observation(finding, head, len(patch), patch, at_a_halt=placed.halts, spacing=placed.spacing)
-    if not (bolt.borrowed and comparison.state in ("there", "obscured")) or judgement is _UNPLACED:
+    seen = Observation(
+        finding,
+        head,
+        len(patch),
+        patch,
+        at_a_halt=placed.uncertainty_at(head).misregistered > 0.01,
+        spacing=placed.spacing,
+    )
+    if not (bolt.awaits_baseline and comparison.state in ("there", "obscured")) or judgement is _UNPLACED:
         return seen
     if comparison.state == "there" and judgement is not _DISTORTED:
         new = NEW.finding(bolt.id, head, reference)
@@ -121,13 +114,13 @@ def _observe(reference: Reference, placed: PlacedScan, bolt: Expected) -> Observ
     return replace(seen, patch=points, is_new=True)
 
 
-def _judge(bolt: Expected, found: Comparison, placed: PlacedScan) -> Judgement:
+def _judge(bolt: Expected, found: Comparison, placed: RegisteredScan) -> Judgement:
     head, turn, lifts = bolt.head, found.turn, found.lift
     if found.state == "blank":
         return unseen("hidden", "the scan has no points there")
-    is_gone, is_astray = found.state in ("empty", "bare"), placed.sideways_sigma(head) > _PLACED_WITHIN * head.width
-    is_unvouched = found.state == "bare" or (is_gone and placed.halts)
-    if (is_astray and (is_gone or placed.may_slip)) or (is_unvouched and not placed.vouches_for(head)):
+    place, is_gone = placed.uncertainty_at(head), found.state in ("empty", "bare")
+    most = 0.01 if found.state == "bare" else 0.2 if is_gone else 0.04
+    if place.misregistered > most or (is_gone and place.sideways_mm > _PLACED_WITHIN * head.width):
         return _UNPLACED
     if is_gone:
         return Judgement("missing", f"its {'stud is bare' if head.shape.middle == 'stud' else 'seat is empty'}")
@@ -136,17 +129,21 @@ def _judge(bolt: Expected, found: Comparison, placed: PlacedScan) -> Judgement:
     if found.state == "obscured":
         return unseen("hidden", "the scan shows too little of it, or something else in its place")
     if turn:
-        turn = Reading(turn.value, float(np.hypot(turn.sigma, placed.turn_sigma(head.axis))))
-    if (lift := lifts.over_seat) and placed.alignment:
-        hidden = _HIDDEN_STRETCH * placed.alignment.transform.stretch * head.depth
+        turn = Reading(
+            turn.value, float(np.hypot(turn.sigma, np.hypot(place.turn_deg, _TURN_A_STRETCH * place.stretch)))
+        )
+    if lift := lifts.over_seat:
+        hidden = place.height_scale * head.depth
         lifts = replace(lifts, over_seat=Reading(lift.value, float(np.hypot(lift.sigma, hidden))))
     judgement = judge(turn, lifts, head.thread_pitch, bolt.limits, head.symmetry, found.flats, found.lock)
-    most = _MOST_STRETCH if judgement.verdict == "ok" and not bolt.borrowed else _MOST_STRETCH_TO_ALARM
-    has_risen = not bolt.borrowed and judgement.lift and judgement.lift.value > _PLAIN_LIFT * bolt.limits.lift_mm
-    return _DISTORTED if placed.alignment is None and abs(found.stretch) > most and not has_risen else judgement
+    if place.misregistered > 0.01 and _has_only_turned(judgement, head.thread_pitch):
+        return _UNPLACED
+    most = _MOST_STRETCH if judgement.verdict == "ok" and not bolt.awaits_baseline else _MOST_STRETCH_TO_ALARM
+    has_risen = not bolt.awaits_baseline and judgement.lift and judgement.lift.value > _PLAIN_LIFT * bolt.limits.lift_mm
+    return _DISTORTED if abs(found.stretch) > most and not has_risen else judgement
 
 
-def _fastener_in(difference: Difference, pipeline: Pipeline, placed: PlacedScan) -> MeasuredHead | None:
+def _fastener_in(difference: Difference, pipeline: Pipeline, placed: RegisteredScan) -> MeasuredHead | None:
     """The identifying network is shown it as a head of its own area."""
     around, radius = pose_about(difference, placed), CELL_MM * (len(difference.outer) / np.pi) ** 0.5
     if around.radius > min(_WIDEST_MM / 2, _ROUNDNESS * radius + 2 * CELL_MM):
@@ -168,5 +165,5 @@ def _is_new(head: MeasuredHead, reference: Reference) -> bool:
     return not any(place.is_at(head) for known in (reference.seats, reference.struck) for place in known.about(head))
 
 
-def _unexpected(head: MeasuredHead, reference: Reference, placed: PlacedScan) -> Observation:
+def _unexpected(head: MeasuredHead, reference: Reference, placed: RegisteredScan) -> Observation:
     return Observation(_UNEXPECTED.finding("", head, reference), head, len(patch := _about(head, placed)), patch)

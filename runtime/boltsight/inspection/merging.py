@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from boltsight.inspection.boxes import merged
+from boltsight.inspection.changes.boxes import merged
 from boltsight.inspection.observations import Observation, Seen, unexpected_ids
 from boltsight.inspection.verdicts import contradicts, significance, unseen
 from boltsight.reference import Reference

@@ -9,14 +9,14 @@ from typing import Self
 import numpy as np
 
 from boltsight.frame import MM_PER_UNIT, NO_POINTS
-from boltsight.inspection.comparing import Lock
-from boltsight.inspection.coverage import Covered
-from boltsight.inspection.placed import PlacedScan
+from boltsight.geometry.transforms import rotation_by
+from boltsight.inspection.measurement import Lock
+from boltsight.inspection.registration.coverage import Covered
+from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.verdicts import doubted, specimen_doubts, unseen
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
-from boltsight.reference.transform import rotation_by
 from boltsight.result import Change, Finding
 
 BASELINE = "baseline"
@@ -105,10 +105,14 @@ class Inspection(Seen):
     undecided: bool = False
     whole: bool = False
     #: The logarithm of how much likelier its heads' angles are if it lies right.
-    evidence: float = 0.0
+    angle_evidence: float = 0.0
     #: Only where they were asked for.
-    scans: Sequence[PlacedScan] = ()
+    scans: Sequence[RegisteredScan] = ()
     snapshots: Sequence[Snapshot] = ()
+
+    @property
+    def foreign_bolts(self) -> int:
+        return sum(each.finding.verdict == "unexpected" for each in self.observations)
 
     @property
     def without_patches(self) -> "Inspection":

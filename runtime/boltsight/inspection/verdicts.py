@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boltsight.inspection.comparing import Lift, Lock, Reading
+from boltsight.inspection.measurement import Lift, Lock, Reading
 from boltsight.reference import Limits, Reference
 from boltsight.reference.heads import MeasuredHead, chance_of_one_angle, one_angle_within, within_a_flat
 from boltsight.result import Cause, Finding, FindingSigma, Verdict

@@ -8,11 +8,14 @@ import numpy as np
 from boltsight.cloud import Cloud
 from boltsight.fasteners import KINDS, SIZES, Shape, nearest_size, shape_of
 from boltsight.geometry.poses import Pose, basis_about
+from boltsight.geometry.transforms import Transform
 from boltsight.reference.packed import Packed
 from boltsight.result import Bolt
 
 SiteKind = Literal["empty hole", "bare stud", "gap in the scan", "other"]
 
+#: In radii: a patch holds enough seat to level by. As far along the axis, and two more, leaves room for a long stud.
+PATCH_REACH = 3.0
 #: Stand-ins for a detection that has no such measurement. They only place marks and searches.
 USUAL_WIDTH_MM = 18.0
 _USUAL_ANGLE_SIGMA_DEG = 2.0
@@ -100,6 +103,12 @@ class MeasuredHead(Pose):
     @property
     def bare(self) -> Self:
         return replace(self, patch=Packed())
+
+    def transformed(self, transform: Transform) -> Self:
+        """It moves rigidly, and without its patch."""
+        rotation = transform.rotation
+        corner = None if self.corner is None else rotation @ self.corner
+        return replace(self.bare, center=transform(self.center), axis=rotation @ self.axis, corner=corner)
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Which points are on the head or its stud, roughly."""

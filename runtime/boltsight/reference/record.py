@@ -58,7 +58,7 @@ class Expected:
     retained: str | None = None
     #: For one vehicle of a type: whether it awaits a baseline, so that the head, the type's or its own from before a
     #: repair, is not one to judge it by.
-    borrowed: bool = False
+    awaits_baseline: bool = False
     #: For a head of its own: the distance between the points of the scan that it is from.
     spacing: float | None = None
     #: Whether somebody has accepted it as it is now, with or without the lock that its type has.
@@ -127,7 +127,7 @@ class Reference:
     @cached_property
     def landmarks(self) -> Places[MeasuredHead]:
         """The heads to align by."""
-        borrowed = {bolt.head for bolt in self.bolts if bolt.borrowed}
+        borrowed = {bolt.head for bolt in self.bolts if bolt.awaits_baseline}
         return Places(replace(h.bare, corner=None) if h in borrowed else h.bare for h in self.measured_heads)
 
     @cached_property

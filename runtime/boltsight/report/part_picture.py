@@ -10,8 +10,8 @@ from PIL import Image
 from boltsight import geometry
 from boltsight.frame import MM_PER_UNIT, NO_POINTS
 from boltsight.geometry.poses import basis_about
+from boltsight.geometry.transforms import corners_of
 from boltsight.inspection import Verdicts
-from boltsight.inspection.strips import corners_of
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead, points_of
 from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface

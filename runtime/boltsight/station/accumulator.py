@@ -9,7 +9,7 @@ import numpy as np
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.inspection import Merger, Observation, Seen, Snapshot
-from boltsight.inspection.coverage import Covered
+from boltsight.inspection.registration.coverage import Covered
 from boltsight.reference import Limits, Reference
 from boltsight.reference.heads import USUAL_WIDTH_MM, MeasuredHead
 from boltsight.reference.surface import TiledSurface

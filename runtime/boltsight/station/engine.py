@@ -11,10 +11,10 @@ from boltsight.errors import NO_MEMORY, InputError
 from boltsight.frame import Frame
 from boltsight.inference.driver import NO_DRIVER
 from boltsight.inspection import Inspector, load_reference
-from boltsight.inspection.alignment import Misfit
-from boltsight.inspection.rehearsal import rehearse
-from boltsight.inspection.searched import Poses
+from boltsight.inspection.registration.rigid.alignment import RegistrationFailure
+from boltsight.inspection.registration.rigid.searched import Poses
 from boltsight.inspection.snapshots import with_snapshots
+from boltsight.inspection.warm_up import warm_up_inspection
 from boltsight.pipeline import Pipeline, PreparedFrame, timed
 from boltsight.reference import Reference
 from boltsight.result import Result
@@ -68,7 +68,7 @@ class Engine:
     def warm_up(self) -> None:
         self.pipeline.warm_up()
         if self.references:
-            rehearse(self.pipeline, set(self.references.values()), self.poses)
+            warm_up_inspection(self.pipeline, set(self.references.values()), self.poses)
 
     def knows(self, part: str | None) -> bool:
         """Once parts are listed, an unknown one is refused: the default might fit it well enough to mislead."""
@@ -120,9 +120,8 @@ def _inspect(
     try:
         inspection = with_snapshots(inspector.inspect(prepared, result, in_order), inspector.pipeline)
     except InputError as error:
-        return Examined(
-            replace(result, status="error", error=str(error)), registration_failed=isinstance(error, Misfit)
-        )
+        is_unregistered = isinstance(error, RegistrationFailure)
+        return Examined(replace(result, status="error", error=str(error)), registration_failed=is_unregistered)
     if not (inspection.placed or inspection.observations):
         return Examined(replace(result, skipped={**result.skipped, "inspection": UNREGISTERED}), inspection, prepared)
     findings, changes = inspection.in_units(result.units)

@@ -9,7 +9,7 @@ import numpy as np
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.inspection import Snapshot, Verdicts
-from boltsight.inspection.coverage import grid_of
+from boltsight.inspection.registration.coverage import grid_of
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Change, Coverage, Finding, Outcome, published
 from boltsight.station.jobs import FrameJob

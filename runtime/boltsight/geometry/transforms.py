@@ -1,0 +1,53 @@
+"""The map from one scan's millimetres to another's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from boltsight.geometry.frames import transform
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """`linear` is a rotation, with a slight stretch where a scanner's travel was misjudged."""
+
+    linear: np.ndarray
+    shift: np.ndarray
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return points @ self.linear.T + self.shift
+
+    @cached_property
+    def rotation(self) -> np.ndarray:
+        left, _, right = np.linalg.svd(self.linear)
+        return left @ right
+
+    @cached_property
+    def stretch(self) -> float:
+        return float(np.abs(np.linalg.svd(self.linear, compute_uv=False) - 1).max())
+
+    @cached_property
+    def inverse(self) -> "Transform":
+        linear = np.linalg.inv(self.linear)
+        return Transform(linear, -linear @ self.shift)
+
+    def after(self, first: "Transform") -> "Transform":
+        return Transform(self.linear @ first.linear, self(first.shift))
+
+    def moved(self, points: np.ndarray) -> np.ndarray:
+        """For many (N, 3) float32 points."""
+        return transform(points, self.linear.T, self.shift)
+
+
+def corners_of(bounds: np.ndarray) -> np.ndarray:
+    """The (8, 3) corners of the box with these (2, 3) lowest and highest coordinates."""
+    return np.array(list(product(*bounds.T)), np.float64)
+
+
+def rotation_by(vector: np.ndarray) -> np.ndarray:
+    """About `vector`, by its length in radians."""
+    angle = np.linalg.norm(vector)
+    cross = np.cross(np.eye(3), vector / (angle or 1))
+    return np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross

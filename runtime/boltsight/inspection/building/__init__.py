@@ -1,0 +1,1 @@
+"""Making, editing and renewing a reference, and placing several scanners. All of it needs scans to be registered."""

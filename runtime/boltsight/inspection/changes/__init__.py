@@ -1,0 +1,1 @@
+"""What has come or gone beside the fasteners."""

@@ -1,0 +1,9 @@
+"""Where each point of a scan lies on its reference, and how sure that is."""
+
+from boltsight.inspection.registration.registered_scan import PlaceUncertainty, RegisteredScan
+from boltsight.inspection.registration.registrar import Registrar
+from boltsight.inspection.registration.result import Registration
+from boltsight.inspection.registration.rigid.alignment import RegistrationFailure
+from boltsight.inspection.registration.rigid.searched import Poses
+
+__all__ = ["PlaceUncertainty", "Poses", "RegisteredScan", "Registrar", "Registration", "RegistrationFailure"]

@@ -1,0 +1,1 @@
+"""Registers a scan of a still part by one transform."""

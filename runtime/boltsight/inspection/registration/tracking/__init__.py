@@ -1,0 +1,1 @@
+"""Tracks a pass along its reference, whatever its speed and direction."""

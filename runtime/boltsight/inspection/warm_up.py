@@ -1,0 +1,49 @@
+"""Takes a made-up part through every kernel of the inspection, so that no live frame waits for a compiler."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from boltsight import geometry
+from boltsight.formats.wire.header import STACKED
+from boltsight.frame import Frame
+from boltsight.inspection.building.drafting import with_patch
+from boltsight.inspection.inspector import inspect
+from boltsight.inspection.measurement import KEPT_TEMPLATES, compare
+from boltsight.inspection.registration.coverage import grid_of
+from boltsight.inspection.registration.registrar import reference_maps
+from boltsight.inspection.registration.rigid import site_search
+from boltsight.inspection.registration.rigid.searched import Poses
+from boltsight.pipeline import Pipeline
+from boltsight.reference import Expected, Limits, Reference
+from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
+from boltsight.tags import declared_pose
+
+_CENTERS = np.array([(30.0, 30, 13), (90, 42, 13), (40, 100, 13)])
+
+
+def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], poses: Poses) -> None:
+    """It also builds these references' indices, and their strips for each scanner."""
+    site_search.warm_up()
+    for reference in references:
+        _ = reference.landmarks, reference.seats, reference.by_id, grid_of(reference)
+        for pose in [None, *poses.values()] if reference.is_long else ():
+            _ = [strip.detail for strip in reference_maps(reference, declared_pose({"pose": pose})[:3, :3])]
+        for bolt in reference.bolts if len(reference.bolts) < KEPT_TEMPLATES else ():
+            compare(bolt.head, reference.spacing, bolt.head.patch.unpacked(), reference.spacing)
+    x, y = np.mgrid[0:120:0.6, 0:135:0.6].reshape(2, -1)
+    z = 1 + 8.0 * ((abs(y - 30 - 0.2 * (x - 30)) < 1) & (abs(x - 60) < 30))
+    for u, v, top in _CENTERS:
+        across = np.max([abs((x - u) * np.cos(t) + (y - v) * np.sin(t)) for t in np.radians([10, 70, 130])], axis=0)
+        z[across < 12] = top
+    points = np.column_stack([x, y, z]).astype(np.float32)
+    heads = [MeasuredHead(center, np.array([0.0, 0, 1]), 12.0, "hex_head", "M16", 12.0) for center in _CENTERS]
+    bolts = [
+        Expected(f"{h.center}", with_patch(h, (points - h.center).astype(np.float32), 0.6), Limits()) for h in heads
+    ]
+    surface = TiledSurface().with_points(geometry.voxel_grid(points, SURFACE_VOXEL_MM).centroids)
+    points[np.hypot(x - 95, y - 105) < 12, 2] += 15
+    part = Reference("", "mm", np.zeros(3), surface, 0.6, Limits(), bolts)
+    in_order, header = points[np.argsort(y, kind="stable")], {STACKED: {"first": True, "last": True}}
+    inspect(pipeline, pipeline.prepare(Frame(in_order, "mm", header=header)), None, part)
