@@ -10,15 +10,13 @@ from boltsight.frame import Frame
 from boltsight.inspection.building.drafting import with_patch
 from boltsight.inspection.inspector import inspect
 from boltsight.inspection.measurement import KEPT_TEMPLATES, compare
-from boltsight.inspection.registration.coverage import grid_of
-from boltsight.inspection.registration.registrar import reference_maps
+from boltsight.inspection.registration import warm_up
 from boltsight.inspection.registration.rigid import site_search
 from boltsight.inspection.registration.rigid.searched import Poses
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Expected, Limits, Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
-from boltsight.tags import declared_pose
 
 _CENTERS = np.array([(30.0, 30, 13), (90, 42, 13), (40, 100, 13)])
 
@@ -27,9 +25,8 @@ def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], pose
     """It also builds these references' indices, and their strips for each scanner."""
     site_search.warm_up()
     for reference in references:
-        _ = reference.landmarks, reference.seats, reference.by_id, grid_of(reference)
-        for pose in [None, *poses.values()] if reference.is_long else ():
-            _ = [strip.detail for strip in reference_maps(reference, declared_pose({"pose": pose})[:3, :3])]
+        _ = reference.landmarks, reference.seats, reference.by_id
+        warm_up(reference, poses)
         for bolt in reference.bolts if len(reference.bolts) < KEPT_TEMPLATES else ():
             compare(bolt.head, reference.spacing, bolt.head.patch.unpacked(), reference.spacing)
     x, y = np.mgrid[0:120:0.6, 0:135:0.6].reshape(2, -1)

@@ -1,25 +1,24 @@
 """Changes as boxes with their surfaces: merged over a pass's looks, and known again in a later pass."""
 
-import base64
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
+from boltsight.inspection.registration.coverage import from_text, to_text
 from boltsight.inspection.registration.reference_map import CELL_MM
 from boltsight.reference.surface import PartSurface
 from boltsight.result import Change
 
 #: A pass with more changes than this is of something else, and to list the rest would only fill the memory.
 MOST_CHANGES = 500
-#: Two passes give one change's box to within this.
-SAME_BOX_MM = 12.0
-# They give its surface to within two cells.
+# In mm. Two passes give one change's surface to within two cells.
 _SAME_SURFACE_MM = 2 * CELL_MM
-# Fewer cells than this would be no change by themselves.
-_LEAST_NEW_CELLS = 5
+#: In mm. The corners of its box rest on single cells, and differ by twice as much.
+SAME_BOX_MM = 2 * _SAME_SURFACE_MM
+#: Fewer cells are no change: glare and strays make as many.
+LEAST_CELLS = 5
 # A bar is so many times as long as it is wide, and a sheet so many times as wide as it is thick.
 _SLENDER = 3.0
 
@@ -35,7 +34,10 @@ def merged(changes: Sequence[Change], new: Change) -> list[Change]:
     are_near = (abs(boxes[:, 0] - new.center) <= (boxes[:, 1] + new.extent) / 2).all(axis=1)
     for other, is_near in zip(changes, are_near.tolist(), strict=True):
         is_met = is_near and other.change == new.change and not (other.count or new.count)
-        (met if is_met else kept).append(other)
+        if is_met:
+            met.append(other)
+        else:
+            kept.append(other)
     if met or not (is_full or new.count):
         return [*kept, reduce(_united, met, new)]
     rest = [each for each in changes if each.count and each.change == new.change]
@@ -52,7 +54,7 @@ def is_the_same(change: Change, earlier: Change, mm_per_unit: float) -> bool:
     if not earlier.cells:  # as a history of version 2 stored it
         return True
     is_known = PartSurface(unpacked_cells(earlier.cells)).reaches(unpacked_cells(change.cells), _SAME_SURFACE_MM)
-    return bool(np.count_nonzero(~is_known) < _LEAST_NEW_CELLS)
+    return bool(np.count_nonzero(~is_known) < LEAST_CELLS)
 
 
 def _united(first: Change, second: Change) -> Change:
@@ -63,11 +65,11 @@ def _united(first: Change, second: Change) -> Change:
         return replace(second, center=center, extent=extent, cells="")
     surface = np.concatenate([unpacked_cells(first.cells), unpacked_cells(second.cells)])
     return replace(
-        second, center=center, extent=extent, label=shape_of(surface, high - low), cells=packed_cells(surface)
+        second, center=center, extent=extent, label=shape_label(surface, high - low), cells=packed_cells(surface)
     )
 
 
-def shape_of(surface: np.ndarray, extent: np.ndarray) -> str:
+def shape_label(surface: np.ndarray, extent: np.ndarray) -> str:
     """A `bar`, a `sheet` or a `lump`, by the (N, 3) points of its outer surface and by its box."""
     _, width, length = np.sqrt(np.linalg.eigvalsh(np.cov(surface.T)).clip(0))
     if length > _SLENDER * width:
@@ -79,11 +81,11 @@ def shape_of(surface: np.ndarray, extent: np.ndarray) -> str:
 def packed_cells(points_mm: np.ndarray) -> str:
     """To the nearest cell, each once."""
     cells = np.unique(np.rint(points_mm / CELL_MM).astype("<i4"), axis=0)
-    return base64.b64encode(zlib.compress(cells.T.tobytes())).decode()
+    return to_text(cells.T.tobytes())
 
 
 def unpacked_cells(cells: str) -> np.ndarray:
-    return np.frombuffer(zlib.decompress(base64.b64decode(cells)), "<i4").reshape(3, -1).T.astype(np.float32) * CELL_MM
+    return np.frombuffer(from_text(cells), "<i4").reshape(3, -1).T.astype(np.float32) * CELL_MM
 
 
 def _corners(change: Change) -> tuple[np.ndarray, np.ndarray]:

@@ -1,60 +1,44 @@
 """What has come or gone beside the fasteners. A cell without a return says nothing, so no shadow is a change."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass
 
 import numpy as np
 
 from boltsight import geometry
 from boltsight.geometry.poses import Pose
-from boltsight.inspection.changes.boxes import packed_cells, shape_of
+from boltsight.inspection.changes.boxes import LEAST_CELLS, packed_cells, shape_label
 from boltsight.inspection.registration.coverage import Covered, grid_of
 from boltsight.inspection.registration.reference_map import CELL_MM
 from boltsight.inspection.registration.registered_scan import RegisteredScan
+from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
+from boltsight.inspection.registration.uncertainty import SIGMAS
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.surface import PartSurface
 from boltsight.result import Change
 
-
-@dataclass(frozen=True)
-class _Rules:
-    #: In mm: a cell differs from this height on, and a cluster is a change where so many cells differ by that one.
-    differs_mm: float = 2.2
-    change_mm: float = 6.0
-    change_cells: int = 2
-    least_cells: int = 5
-    #: In cells, the least spread across its narrow way. A thinner one is an edge that is a little out, or a wire.
-    least_spread: float = 0.62
-    #: About a halt, a scan may lie so many rows out. That explains a cluster if this share then agrees, in mm.
-    slip_rows: int = 12
-    slipped_share: float = 0.6
-    slipped_mm: float = 6.0
-    #: A fastener's own cells: within this many radii and mm of its axis, from its seat to so many radii over its top.
-    own_radii: float = 1.45
-    own_mm: float = 3.0
-    stud_radii: float = 2.0
-    #: From another angle a scanner sees under things. Where this share of the old surface is still seen, or of the new
-    #: one was before, nothing has changed.
-    seen_share: float = 0.5
-
-
-_RULES = _Rules()
+# In mm. A cluster is a change where more than one cell differs by this much. A lower one may be a washer or a tab.
+_CHANGE_MM = 6.0
+# In cells: the least spread across a cluster's narrow way. Two cells side by side have 0.5, and may be an edge or a wire.
+_LEAST_SPREAD = 0.62
+# In radii: a fastener's own cells reach to the corners of a square head, and one cell farther.
+_OWN_RADII = 1.45
+# A difference is certain where the scan is misregistered with less than this probability.
+_MOST_MISREGISTERED = 0.2
 
 
 @dataclass(frozen=True, eq=False)
 class Difference:
     """A cluster of cells, in the reference's mm."""
 
-    #: (N, 3): the surface that has come, or that has gone; and the one that it stands, or stood, on.
+    #: (N, 3): the surface that has come, or that has gone.
     outer: np.ndarray
+    #: (N, 3): the surface that it stands, or stood, on.
     inner: np.ndarray
     is_added: bool
     #: False where it is so low that it counts only if it is a fastener.
     is_high: bool
-    #: False where the scan may only lie a little out of place there.
-    is_certain: bool = True
 
     @property
     def bounds(self) -> np.ndarray:
@@ -63,13 +47,14 @@ class Difference:
 
     def change(self, reference: Reference) -> Change:
         low, high = self.bounds
+        middle = (low + high) / 2
         extent = np.subtract(reference.to_input(high), reference.to_input(low))
-        middle, (x, y, z) = (low + high) / 2, extent.round(6).tolist()
+        x, y, z = extent.round(6).tolist()
         return Change(
             "added" if self.is_added else "removed",
             reference.to_input(middle),
             (x, y, z),
-            shape_of(self.outer, extent),
+            shape_label(self.outer, extent),
             reference.stretch_at(middle),
             cells=packed_cells(self.outer),
         )
@@ -82,96 +67,109 @@ class SurfaceComparison:
     covered: Covered
 
 
-def compare_surfaces(placed: RegisteredScan, reference: Reference) -> SurfaceComparison:
-    grid, unsettled, found = grid_of(reference), 0, list(_differences(placed, reference))
-    for difference in found:
-        if difference.is_high and not difference.is_certain:
-            unsettled |= grid.bits_of(difference.outer)
-    covered = Covered(grid.bits_of(placed.compared()) & ~unsettled, unsettled)
-    return SurfaceComparison([each for each in found if each.is_certain], covered)
-
-
-def _differences(placed: RegisteredScan, reference: Reference) -> Iterator[Difference]:
-    excess = CELL_MM * placed.overlay.excess
-    cells = np.argwhere(abs(excess) > _RULES.differs_mm)
-    if len(cells) < _RULES.least_cells:
-        return
-    heads = chain(*(placed.within(each, 3 * each.largest_radius) for each in (reference.seats, reference.struck)))
-    cells = cells[~_at_a_head(cells, placed, list(heads))]
-    for sign in (1, -1):
-        own = cells[sign * excess[tuple(cells.T)] > 0]
-        if len(own) < _RULES.least_cells:
+def compare_surfaces(scan: RegisteredScan, reference: Reference) -> SurfaceComparison:
+    grid = grid_of(reference)
+    differences = list[Difference]()
+    unsettled = 0
+    for cells, found in _candidates(scan, reference):
+        is_certain = _is_certain(found, cells, scan)
+        if not (is_certain or found.is_high) or not _hides_what_is_under(found, cells, scan, reference):
             continue
-        labels = geometry.euclidean_clusters(np.column_stack([own, np.zeros(len(own))]), 1.5)
-        for label in np.flatnonzero(np.bincount(labels) >= _RULES.least_cells):
-            cluster = own[labels == label]
-            is_high = np.count_nonzero(sign * excess[tuple(cluster.T)] > _RULES.change_mm) >= _RULES.change_cells
-            is_wide = np.linalg.eigvalsh(np.cov(cluster.T, bias=True))[0] > _RULES.least_spread**2
-            if is_wide and (is_high or sign > 0):
-                found = _difference(cluster, placed, sign > 0, bool(is_high))
-                if placed.owns(found.outer.mean(axis=0)) and _is_real(found, cluster, placed, reference):
-                    yield replace(found, is_certain=_lies_right(found, cluster, placed))
+        if is_certain:
+            differences.append(found)
+        else:
+            unsettled |= grid.bits_of(found.outer)
+    return SurfaceComparison(differences, Covered(grid.bits_of(scan.compared()) & ~unsettled, unsettled))
 
 
-def _at_a_head(cells: np.ndarray, placed: RegisteredScan, heads: Sequence[MeasuredHead]) -> np.ndarray:
-    at_one, plan = np.zeros(len(cells), bool), (cells[:, ::-1] + 0.5) @ (1, 1j)
+def pose_about(found: Difference, scan: RegisteredScan) -> Pose:
+    """Its radius reaches all of the difference, and its axis points toward the scanner."""
+    low, high = found.bounds
+    return Pose((low + high) / 2, CELL_MM * scan.to_cells.linear[2], float(np.linalg.norm(high - low)) / 2 + CELL_MM)
+
+
+def _candidates(scan: RegisteredScan, reference: Reference) -> Iterator[tuple[np.ndarray, Difference]]:
+    """The differences that a scan owns, each with its (N, 2) rows and columns."""
+    excess_mm = CELL_MM * scan.residuals.excess
+    for is_added, rises_mm in ((True, excess_mm), (False, -excess_mm)):
+        for cluster in _clusters(np.argwhere(rises_mm > SAME_HEIGHT_MM), scan, reference):
+            is_high = _is_high(rises_mm[tuple(cluster.T)])
+            if is_high or is_added:
+                found = _difference(cluster, scan, is_added, is_high)
+                if scan.owns(found.outer.mean(axis=0)):
+                    yield cluster, found
+
+
+def _is_high(rises_mm: np.ndarray) -> bool:
+    return bool(np.count_nonzero(rises_mm > _CHANGE_MM) > 1)
+
+
+def _clusters(cells: np.ndarray, scan: RegisteredScan, reference: Reference) -> Iterator[np.ndarray]:
+    """Of cells that touch, also by a corner, and that are no fastener's."""
+    if len(cells) < LEAST_CELLS:
+        return
+    for heads in (reference.seats, reference.struck):
+        cells = cells[~_at_a_head(cells, scan, scan.within(heads, 2 * _OWN_RADII * heads.largest_radius))]
+    if len(cells) < LEAST_CELLS:
+        return
+    labels = geometry.euclidean_clusters(np.column_stack([cells, np.zeros(len(cells))]), 1.5)
+    for label in np.flatnonzero(np.bincount(labels) >= LEAST_CELLS):
+        cluster = cells[labels == label]
+        if np.linalg.eigvalsh(np.cov(cluster.T, bias=True))[0] > _LEAST_SPREAD**2:
+            yield cluster
+
+
+def _at_a_head(cells: np.ndarray, scan: RegisteredScan, heads: Sequence[MeasuredHead]) -> np.ndarray:
+    """Which cells lie about an axis, from its seat up to its top. A stud may stand a width higher."""
+    plan = (cells[:, ::-1] + 0.5) @ (1, 1j)
+    at_one = np.zeros(len(cells), bool)
     for head in heads:
-        rises = np.linspace(-head.depth, _RULES.stud_radii * head.radius * (head.shape.middle == "stud"), 4)
-        x, y, _ = placed.to_cells(head.center + np.outer(rises, head.axis)).T
-        at_one |= (
-            abs(plan[:, None] - x - 1j * y).min(axis=1) < (_RULES.own_radii * head.radius + _RULES.own_mm) / CELL_MM
-        )
+        top = head.width if head.shape.middle == "stud" else 0.0
+        x, y, _ = scan.to_cells(head.center + np.outer(np.arange(top, -head.depth - CELL_MM, -CELL_MM), head.axis)).T
+        at_one |= abs(plan[:, None] - x - 1j * y).min(axis=1) < _OWN_RADII * head.radius / CELL_MM + 1
     return at_one
 
 
-def _difference(cluster: np.ndarray, placed: RegisteredScan, is_added: bool, is_high: bool) -> Difference:
-    overlay, plan = placed.overlay, cluster[:, ::-1] + 0.5
-    now = overlay.heights[tuple(cluster.T)] - overlay.level(plan.mean(axis=0))
-    surfaces = (placed.to_cells.inverse(np.column_stack([plan, z])) for z in (now, overlay.stored[tuple(cluster.T)]))
-    outer, inner = list(surfaces)[:: 1 if is_added else -1]
-    return Difference(outer, inner, is_added, is_high)
+def _difference(cells: np.ndarray, scan: RegisteredScan, is_added: bool, is_high: bool) -> Difference:
+    residuals, plan = scan.residuals, cells[:, ::-1] + 0.5
+    heights = residuals.heights[tuple(cells.T)] - residuals.level(plan.mean(axis=0))
+    now = scan.to_cells.inverse(np.column_stack([plan, heights]))
+    stored = scan.to_cells.inverse(np.column_stack([plan, residuals.stored[tuple(cells.T)]]))
+    return Difference(now, stored, is_added, is_high) if is_added else Difference(stored, now, is_added, is_high)
 
 
-def _lies_right(found: Difference, cluster: np.ndarray, placed: RegisteredScan) -> bool:
-    place = placed.uncertainty_at(pose_about(found, placed))
-    if place.sideways_mm > CELL_MM or place.misregistered > 0.5 or (placed.halts and _has_slipped(cluster, placed)):
+def _is_certain(found: Difference, cells: np.ndarray, scan: RegisteredScan) -> bool:
+    """Whether it stands out wherever the scan may lie, within the uncertainty of its place."""
+    place = scan.uncertainty_at(pose_about(found, scan))
+    if place.misregistered > _MOST_MISREGISTERED:
         return False
-    return found.is_added or place.misregistered < 0.01
+    residuals, (rows, columns) = scan.residuals, cells.T
+    reach = min(int(SIGMAS * place.sideways_mm / CELL_MM), len(residuals.heights))
+    if reach <= 1:  # the excess allows for as much
+        return True
+    now = residuals.heights - residuals.level(cells.mean(axis=0)[::-1])
+    outer, inner = (now, residuals.stored) if found.is_added else (residuals.stored, now)
+    near = np.clip(rows + np.arange(-reach, reach + 1)[:, None], 0, len(now) - 1)
+    rises_mm = CELL_MM * (outer[rows, columns] - np.fmax.reduce(inner[near, columns]))
+    return _is_high(rises_mm) and np.count_nonzero(rises_mm > SAME_HEIGHT_MM) >= LEAST_CELLS
 
 
-def _has_slipped(cluster: np.ndarray, placed: RegisteredScan) -> bool:
-    """Whether what it shows was stored a few rows on, and what was stored there shows as many rows back."""
-    overlay, (rows, columns) = placed.overlay, cluster.T
-    now, stored = overlay.heights - overlay.level(cluster.mean(axis=0)[::-1]), overlay.stored
-    slips = np.arange(-_RULES.slip_rows, _RULES.slip_rows + 1)[:, None]
-    on, back = (np.clip(rows + way * slips, 0, len(now) - 1) for way in (1, -1))
-    gaps = now[rows, columns] - stored[on, columns], now[back, columns] - stored[rows, columns]
-    # What lies in a shadow does not speak against it.
-    differs = (CELL_MM * np.abs(gaps) > _RULES.slipped_mm).any(axis=0)
-    return bool((1 - differs.mean(axis=1)).max() > _RULES.slipped_share)
-
-
-def _is_real(found: Difference, cluster: np.ndarray, placed: RegisteredScan, reference: Reference) -> bool:
-    """A thing that has come hides what was under it; and what one that has gone lays bare was hidden before."""
-    if found.is_added:
-        around = pose_about(found, placed)
-        now = placed.about(around, around.radius, around.radius) + around.center
-        surface = PartSurface(now.astype(np.float32))
-    else:
-        surface = reference.surface.about(found.inner, CELL_MM)
+def _hides_what_is_under(found: Difference, cells: np.ndarray, scan: RegisteredScan, reference: Reference) -> bool:
+    """For most of it. Else it was always there, and a scanner has only seen under it from another angle."""
     # The cells of its rim are only partly covered, and make up half of a small thing.
-    is_inside = _is_inside(cluster)
-    hidden = found.inner[is_inside] if is_inside.any() else found.inner
-    return bool(surface.reaches(hidden, 0.6 * CELL_MM).mean() < _RULES.seen_share)
+    is_inside = _is_inside(cells)
+    under = found.inner[is_inside] if is_inside.any() else found.inner
+    if found.is_added:
+        around = pose_about(found, scan)
+        points = scan.about(around, around.radius, around.radius) + around.center
+    else:
+        points = reference.surface.about(under, CELL_MM).points
+    is_near = (points > under.min(axis=0) - SAME_HEIGHT_MM) & (points < under.max(axis=0) + SAME_HEIGHT_MM)
+    points = points[is_near.all(axis=1)].astype(np.float32)
+    return not len(points) or bool(PartSurface(points).reaches(under, SAME_HEIGHT_MM).mean() < 0.5)
 
 
-def _is_inside(cluster: np.ndarray) -> np.ndarray:
+def _is_inside(cells: np.ndarray) -> np.ndarray:
     """Which of (N, 2) cells have all four neighbours among them."""
-    places = cluster @ (1, 1j)
+    places = cells @ (1, 1j)
     return np.asarray(np.isin(places[:, None] + (1, -1, 1j, -1j), places).all(axis=1))
-
-
-def pose_about(found: Difference, placed: RegisteredScan) -> Pose:
-    """Its radius reaches all of the difference, and its axis points toward the scanner."""
-    low, high = found.bounds
-    return Pose((low + high) / 2, CELL_MM * placed.to_cells.linear[2], float(np.linalg.norm(high - low)) / 2 + CELL_MM)

@@ -8,24 +8,22 @@ import base64
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from boltsight.inspection.registration.reference_map import LONGEST_SHADOW_MM
 from boltsight.reference import Reference
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 
+# In mm. A row holds points of the surface wherever its voxels' borders lie.
 _ROW_MM = 2 * SURFACE_VOXEL_MM
+# Across the whole width. Stored passes depend on it.
 _LANES = 16
 # Longer parts have longer rows, so that one stray point far away takes no memory.
 _MOST_ROWS = 1 << 18
-# A row counts as compared from this share of its cells on. A pass may run so far to the side that it misses the rest.
-_LEAST_ROW_SHARE = 0.5
-# A shorter stretch without returns may be a shadow, or the end of a still part that lies as far off as it may.
-_LONGEST_SHADOW_MM = 55.0
-# A row with fewer points, against the usual row, holds only strays or the corner of a scan that lay askew.
+# A row with a smaller share of the usual row's points holds only strays, or the corner of a scan that lay askew.
 _THIN_ROW_SHARE = 0.25
 
 _grids: WeakKeyDictionary[TiledSurface, "SurfaceGrid"] = WeakKeyDictionary()
@@ -33,7 +31,7 @@ _grids: WeakKeyDictionary[TiledSurface, "SurfaceGrid"] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class Covered:
-    """Cells that were compared, and cells in which a look saw a difference that it could not vouch for."""
+    """Cells that were compared, and cells that differ where the scan's place is too uncertain to tell."""
 
     compared: int = 0
     unsettled: int = 0
@@ -43,11 +41,11 @@ class Covered:
 
     @property
     def packed(self) -> str:
-        return base64.b64encode(zlib.compress(f"{self.compared:x} {self.unsettled:x}".encode(), 1)).decode()
+        return to_text(f"{self.compared:x} {self.unsettled:x}".encode())
 
     @classmethod
     def unpacked(cls, text: str) -> Self:
-        return cls(*(int(bits, 16) for bits in zlib.decompress(base64.b64decode(text)).split())) if text else cls()
+        return cls(*(int(bits, 16) for bits in from_text(text).split())) if text else cls()
 
 
 class SurfaceGrid:
@@ -60,9 +58,10 @@ class SurfaceGrid:
         self._low = low[self._axes]
         self._cell_mm = np.array([max(_ROW_MM, size[travel] / _MOST_ROWS), size[across] / _LANES])
         self._rows = int(size[travel] // self._cell_mm[0]) + 1
-        self._points = np.zeros(self._rows * _LANES, np.int64)
+        counts = np.zeros(self._rows * _LANES, np.int64)
         for piece in surface.pieces():
-            np.add.at(self._points, self._cells(piece), 1)
+            np.add.at(counts, self._cells(piece), 1)
+        self._watched = _watched(counts.reshape(-1, _LANES))
 
     def bits_of(self, positions: np.ndarray) -> int:
         """The cells that hold any of (N, 3) positions."""
@@ -78,21 +77,15 @@ class SurfaceGrid:
     def uncompared(self, covered: Covered) -> Sequence[tuple[float, float]]:
         """From where to where along the travel a change could have gone unnoticed."""
         compared, watched = self._mask(covered.compared), self._watched
-        is_blank = (compared & watched).sum(axis=1) < _LEAST_ROW_SHARE * watched.sum(axis=1)
+        # Half of a row will do, as a pass may run so far to the side that it misses the rest.
+        is_blank = 2 * (compared & watched).sum(axis=1) < watched.sum(axis=1)
         is_open = (self._mask(covered.unsettled) & ~compared).any(axis=1)
         # Rows where the reference has nothing neither end a blank stretch nor lengthen it.
         rows = np.flatnonzero(watched.any(axis=1))
         for first, end in _runs(is_blank[rows]):
-            if (end - first) * self._cell_mm[0] > _LONGEST_SHADOW_MM:
+            if (end - first) * self._cell_mm[0] > LONGEST_SHADOW_MM:
                 is_open[rows[first] : rows[end - 1] + 1] = True
         return [(start, end) for start, end in (self._low[0] + self._cell_mm[0] * _runs(is_open)).tolist()]
-
-    @cached_property
-    def _watched(self) -> np.ndarray:
-        points = self._points.reshape(-1, _LANES)
-        in_rows = points.sum(axis=1)
-        usual = np.median(in_rows[in_rows > 0]) if in_rows.any() else 0
-        return (points > 0) & (in_rows > _THIN_ROW_SHARE * usual)[:, None]
 
     def _cells(self, positions: np.ndarray) -> np.ndarray:
         row, lane = np.floor((positions[:, self._axes] - self._low) / self._cell_mm).T
@@ -110,6 +103,22 @@ def grid_of(reference: Reference) -> SurfaceGrid:
     if reference.surface not in _grids:
         _grids[reference.surface] = SurfaceGrid(reference.surface, reference.travel)
     return _grids[reference.surface]
+
+
+def to_text(data: bytes) -> str:
+    """Compressed, to be stored in JSON."""
+    return base64.b64encode(zlib.compress(data, 1)).decode()
+
+
+def from_text(text: str) -> bytes:
+    return zlib.decompress(base64.b64decode(text))
+
+
+def _watched(counts: np.ndarray) -> np.ndarray:
+    """Which cells are to be compared, from the (rows, lanes) counts of the surface's points."""
+    in_rows = counts.sum(axis=1)
+    usual = np.median(in_rows[in_rows > 0]) if in_rows.any() else 0
+    return np.asarray((counts > 0) & (in_rows > _THIN_ROW_SHARE * usual)[:, None])
 
 
 def _runs(flags: np.ndarray) -> np.ndarray:

@@ -9,25 +9,37 @@ import numpy as np
 
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform, corners_of
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
+from boltsight.reference import Reference
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 
 CELL_MM = SURFACE_VOXEL_MM
-#: The kinds of slope. The twist, which is the one's change along the other, is 0 on ribs and pipes that run either way.
-ACROSS, ALONG, TWIST = range(3)
-NO_SLOPE = -128
+#: The kinds of slope. The mixed derivative is 0 on ribs and pipes that run either way, and large at corners.
+ACROSS, ALONG, MIXED = range(3)
+NO_SLOPE = np.iinfo(np.int8).min
+#: In mm along the travel. A shorter stretch without returns may be the shadow of an edge.
+LONGEST_SHADOW_MM = 55.0
+#: Detail is a sum of squared mixed derivatives. This much, half a small head's, counts as one unit of log-likelihood.
+UNIT_DETAIL = 17_500.0
 
-# A step counts from this height, so that noise, lean and bounce do not; and fully from that one, with this value.
-_LEAST_STEP, _FULL_STEP, _FULL = 0.1, 1.4, 96
-_LONGEST_SHADOW = 15
-# Or a scanner's rows could lie on the cells' borders, where rounding would decide which cell each is in.
+# A smaller step over two cells may be noise, lean or bounce.
+_LEAST_STEP = 0.1
+# A step counts no more for being higher than this, so that a low head weighs as much as a deep beam.
+_FULL_STEP = 1.4
+# What a full step is stored as, within an int8.
+_FULL_SLOPE = 96
+# Without this offset, a scanner's rows could lie on the cells' borders, where rounding would choose their cell.
 _OFF_THE_GRID = 0.0137
+# A gigabyte of heights, so that one stray point far away cannot take all memory.
 _MOST_CELLS = 1 << 28
-_strips: WeakKeyDictionary[TiledSurface, dict[bytes, "Strip"]] = WeakKeyDictionary()
+# Kept for one surface. More are of a sender whose pose differs from frame to frame.
+_MOST_MAPS = 16
+
+_maps: WeakKeyDictionary[TiledSurface, dict[bytes, "ReferenceMap"]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
-class Strip:
+class ReferenceMap:
     #: From the reference's mm to a column, a row and a height.
     to_cells: Transform
     #: (rows, columns), NaN where there is nothing.
@@ -43,13 +55,14 @@ class Strip:
 
     def rows(self, first: int, count: int) -> np.ndarray:
         """Empty beyond its ends."""
-        taken, start = np.full((count, self.heights.shape[1]), np.nan, np.float32), max(0, first)
+        taken = np.full((count, self.heights.shape[1]), np.nan, np.float32)
+        start = max(0, first)
         inside = self.heights[start : max(0, first + count)]
         taken[start - first :][: len(inside)] = inside
         return taken
 
 
-def strip_of(pieces: Iterable[np.ndarray], bounds: np.ndarray, axes: Transform) -> Strip:
+def map_of(pieces: Iterable[np.ndarray], bounds: np.ndarray, axes: Transform) -> ReferenceMap:
     """From a surface's points within a box, in the frame that `axes` takes them to."""
     corners = axes(corners_of(bounds)) / CELL_MM
     low = np.floor(corners.min(axis=0)) - 1 - _OFF_THE_GRID
@@ -58,65 +71,96 @@ def strip_of(pieces: Iterable[np.ndarray], bounds: np.ndarray, axes: Transform) 
     heights = np.full((min(rows, _MOST_CELLS // columns), columns), np.nan, np.float32)
     for points in (to_cells.moved(piece) for piece in pieces if len(piece)):
         first = int(np.clip(points[:, 1].min(), 0, len(heights)))
-        band = heights[first : max(0, int(points[:, 1].max()) + 1)]
-        np.fmax(band, height_image(points - np.array([0, first, 0], np.float32), *band.shape), out=band)
-    return Strip(to_cells, heights)
+        reached = heights[first : max(0, int(points[:, 1].max()) + 1)]
+        np.fmax(reached, height_image(points - np.array([0, first, 0], np.float32), *reached.shape), out=reached)
+    return ReferenceMap(to_cells, heights)
 
 
-def whole_strip(surface: TiledSurface, axes: Transform) -> Strip:
+def reference_maps(reference: Reference, scanner: np.ndarray | None) -> list[ReferenceMap]:
+    """As it is, and turned round; seen by a line scanner with this rotation, or else from where its bolts face."""
+    facing = np.array([head.axis for head in reference.landmarks] or [np.eye(3)[2]])
+    if scanner is not None:
+        axes = scanner.T
+        upright = np.eye(3)[2]
+    else:
+        along = np.eye(3)[reference.travel]
+        upright = np.eye(3)[np.argmax(abs(facing).sum(axis=0) * (1 - along))]
+        axes = np.array([np.cross(along, upright), along, upright])
+    # Some scanners give the distance from them, and not the height toward them.
+    sides = np.rint(facing @ axes[2])
+    if np.count_nonzero(sides < 0) > 2 * np.count_nonzero(sides > 0):
+        axes = axes * [[-1], [1], [-1]]
+    middle = np.round(reference.surface.bounds.mean(axis=0) / CELL_MM) * CELL_MM
+    half_turn = 2 * np.outer(upright, upright) - np.eye(3)
+    as_it_is = Transform(axes, np.zeros(3))
+    turned_round = Transform(axes @ half_turn, axes @ (middle - half_turn @ middle))
+    return [_whole_map(reference.surface, as_it_is), _whole_map(reference.surface, turned_round)]
+
+
+def _whole_map(surface: TiledSurface, axes: Transform) -> ReferenceMap:
     """It is kept for as long as the surface is."""
-    known, key = _strips.setdefault(surface, {}), (np.append(axes.linear, axes.shift).round(4) + 0).tobytes()
+    known = _maps.setdefault(surface, {})
+    key = (np.append(axes.linear, axes.shift).round(4) + 0).tobytes()  # adding 0 turns -0 into 0
     if key not in known:
-        if len(known) >= 16:  # a sender whose pose differs from frame to frame
+        if len(known) >= _MOST_MAPS:
             known.clear()
-        known[key] = strip_of(surface.pieces(), surface.bounds, axes)
+        known[key] = map_of(surface.pieces(), surface.bounds, axes)
     return known[key]
 
 
 def slopes_of(heights: np.ndarray) -> np.ndarray:
     """(rows, 3, columns) int8: each kind of slope."""
     filled = heights.copy()
-    _fill_shadows(filled)
+    _fill_shadows(filled, int(LONGEST_SHADOW_MM / CELL_MM))
     return _slopes(filled)
 
 
 def detail_of(slopes: np.ndarray) -> np.ndarray:
-    """For each row, the sum of its twists' squares."""
-    twists = np.where(slopes[:, TWIST] == NO_SLOPE, 0, slopes[:, TWIST]).astype(np.float32)
-    return np.einsum("ij,ij->i", twists, twists)
+    """For each row, in units of `UNIT_DETAIL`."""
+    mixed = np.where(slopes[:, MIXED] == NO_SLOPE, 0, slopes[:, MIXED]).astype(np.float32)
+    return np.asarray(np.einsum("ij,ij->i", mixed, mixed) / UNIT_DETAIL)
 
 
 @kernel
-def _fill_shadows(heights: np.ndarray) -> None:
+def _fill_shadows(heights: np.ndarray, longest: int) -> None:
     """A shadow lies on the lower of its two sides. Filled so, a vehicle looks the same when it is turned round."""
-    last = np.full(heights.shape[1], -_LONGEST_SHADOW - 2)
+    last_seen = np.full(heights.shape[1], -longest - 2)
     for i in range(len(heights)):
         for j in range(heights.shape[1]):
             if not np.isnan(heights[i, j]):
-                if i - last[j] <= _LONGEST_SHADOW + 1:
-                    for k in range(last[j] + 1, i):
-                        heights[k, j] = min(heights[i, j], heights[last[j], j])
-                last[j] = i
+                if i - last_seen[j] <= longest + 1:
+                    for k in range(last_seen[j] + 1, i):
+                        heights[k, j] = min(heights[i, j], heights[last_seen[j], j])
+                last_seen[j] = i
+
+
+@inlined
+def _saturated(step: float) -> float:
+    size = min(max(abs(step) - _LEAST_STEP, 0.0) / _FULL_STEP, 1.0)
+    return size if step > 0 else -size
 
 
 @kernel
 def _slopes(z: np.ndarray) -> np.ndarray:
-    """Each is shared with its neighbours, so that it matters less where within a cell an edge lies."""
+    """Each is blurred with its neighbours, so that it matters less where within a cell an edge lies."""
     rows, columns = z.shape
-    sharp, shared = np.zeros((rows, 3, columns), np.float32), np.zeros(columns, np.float32)
+    sharp = np.zeros((rows, 3, columns), np.float32)
     slopes = np.full((rows, 3, columns), NO_SLOPE, np.int8)
     for i in range(1, rows - 1):
         for j in range(1, columns - 1):
-            twist = z[i + 1, j + 1] - z[i + 1, j - 1] - z[i - 1, j + 1] + z[i - 1, j - 1]
-            for kind, step in enumerate((z[i, j + 1] - z[i, j - 1], z[i + 1, j] - z[i - 1, j], twist)):
+            across = z[i, j + 1] - z[i, j - 1]
+            along = z[i + 1, j] - z[i - 1, j]
+            mixed = z[i + 1, j + 1] - z[i + 1, j - 1] - z[i - 1, j + 1] + z[i - 1, j - 1]
+            for kind, step in enumerate((across, along, mixed)):
                 if not np.isnan(step):
-                    size = min(max(abs(step) - _LEAST_STEP, 0.0) / _FULL_STEP, 1.0)
-                    sharp[i, kind, j], slopes[i, kind, j] = size if step > 0 else -size, 0
+                    sharp[i, kind, j] = _saturated(step)
+                    slopes[i, kind, j] = 0
+    blurred = np.zeros(columns, np.float32)
     for i in range(1, rows - 1):
         for kind in range(3):
             for j in range(columns):
-                shared[j] = sharp[i - 1, kind, j] + 2 * sharp[i, kind, j] + sharp[i + 1, kind, j]
+                blurred[j] = sharp[i - 1, kind, j] + 2 * sharp[i, kind, j] + sharp[i + 1, kind, j]
             for j in range(1, columns - 1):
-                if not slopes[i, kind, j]:
-                    slopes[i, kind, j] = int((shared[j - 1] + 2 * shared[j] + shared[j + 1]) * (_FULL / 16))
+                if slopes[i, kind, j] != NO_SLOPE:
+                    slopes[i, kind, j] = int((blurred[j - 1] + 2 * blurred[j] + blurred[j + 1]) * (_FULL_SLOPE / 16))
     return slopes

@@ -1,7 +1,6 @@
-"""Registers the frames of one scanner in one pass."""
+"""Registers the frames of one scanner in one pass: by tracking, and where that leaves doubt, by a rigid fit."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Generic
 
 import numpy as np
@@ -11,10 +10,11 @@ from boltsight.formats.heightmap import ScaledFrame
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
 from boltsight.geometry.transforms import Transform
-from boltsight.inspection.registration.reference_map import CELL_MM, Strip, whole_strip
+from boltsight.inspection.registration.coverage import grid_of
+from boltsight.inspection.registration.reference_map import CELL_MM, reference_maps
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.result import Measured, Registration
-from boltsight.inspection.registration.rigid.alignment import RegistrationFailure, align
+from boltsight.inspection.registration.rigid.alignment import align
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
 from boltsight.inspection.registration.tracking.tracker import Tracked, Tracker
 from boltsight.jit import kernel
@@ -22,10 +22,11 @@ from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_REACH
 from boltsight.result import Result
+from boltsight.tags import declared_pose
 
-# A change that is no longer than twice this is seen whole in one piece.
+# In mm: the overlap of two windows. A change that is no longer than twice this is seen whole in one of them.
 _LEAST_MARGIN_MM = 40.0
-# Two stacked frames' copies of one profile differ by less than this in y.
+# In mm. Two stacked frames' copies of one profile differ by less in y, as float32 rounds them.
 _SAME_PROFILE_MM = 0.004
 
 
@@ -45,93 +46,103 @@ class Registrar(Generic[Measured]):
         *,
         alone: bool = False,
     ) -> None:
-        self._pipeline, self.reference, self._poses, self._alone = pipeline, reference, poses, alone
+        self.reference = reference
+        self._pipeline, self._poses, self._alone = pipeline, poses, alone
         self._measure, self._precheck = measure, precheck
-        self._follower: Tracker[Measured] | None = None
-        self._heading, self._last_y = 1, np.nan
+        self._tracker: Tracker[Measured] | None = None
+        # Of the present run of profiles: whether its y rises or falls, and in mm how far it has come.
+        self._heading = 1
+        self._last_y: float | None = None
 
     def register(self, prepared: PreparedFrame, result: Result | None) -> Registration[Measured]:
         """For each frame in its order. `result` has its bolts, if they were searched.
 
         Raises RegistrationFailure for a frame that fits nowhere, unless it is one of a run of profiles.
         """
-        if STACKED in prepared.frame.header:
-            tracked = self._follow(prepared)
-            if not tracked.is_registered and result and result.bolts is not None:
-                with suppress(InputError):
-                    return self._rigidly(prepared, result)
+        frame = prepared.frame
+        tracked = self._track(prepared) if self.reference.is_long or _has_profiles(frame) else None
+        if tracked and self._is_final(tracked, frame, result):
             return tracked
-        return (self._of_a_vehicle if self.reference.is_long else self._of_a_part)(prepared, result)
-
-    def _of_a_vehicle(self, prepared: PreparedFrame, result: Result | None) -> Registration[Measured]:
-        tracked = self._follow(prepared)
-        if not tracked.sure_somewhere or (self._alone and tracked.is_ambiguous):
-            try:
-                return self._rigidly(prepared, result)
-            except RegistrationFailure:
-                if not (tracked.sure_somewhere and tracked.scans):
-                    raise
-        return tracked
-
-    def _of_a_part(self, prepared: PreparedFrame, result: Result | None) -> Registration[Measured]:
-        """A height map that fits only row by row was taken at an uneven speed, if it shows no bolt of its own."""
         try:
-            return self._rigidly(prepared, result)
-        except RegistrationFailure:
-            if isinstance(prepared.frame, ScaledFrame) and (tracked := self._follow(prepared)).sure_everywhere:
-                seen = [self._measure(each) if isinstance(each, RegisteredScan) else each for each in tracked.scans]
-                if seen and not any(each.foreign_bolts for each in seen):
-                    return Registration(seen, is_whole=tracked.is_whole)
+            searched = SearchedFrame(self._pipeline, prepared, result, self._poses)
+            alignment = align(searched, self.reference).alignment
+        except InputError:
+            if tracked and (accepted := self._failing_a_rigid_fit(tracked, frame)):
+                return accepted
             raise
+        return Registration([RegisteredScan.rigidly(searched, self.reference, alignment)])
 
-    def _rigidly(self, prepared: PreparedFrame, result: Result | None) -> Registration[Measured]:
-        searched = SearchedFrame(self._pipeline, prepared, result, self._poses)
-        return Registration(
-            [RegisteredScan.rigidly(searched, self.reference, align(searched, self.reference).alignment)]
+    def _is_final(self, tracked: Tracked[Measured], frame: Frame, result: Result | None) -> bool:
+        """Whether a rigid fit has nothing to add. It places a still part better, and a run is not searched for one."""
+        if STACKED in frame.header:
+            return tracked.is_registered or not result or result.bolts is None
+        return self.reference.is_long and tracked.is_sure_somewhere and not (self._alone and tracked.is_ambiguous)
+
+    def _failing_a_rigid_fit(self, tracked: Tracked[Measured], frame: Frame) -> Registration[Measured] | None:
+        if STACKED in frame.header:
+            return tracked
+        if not (tracked.is_sure_somewhere and tracked.scans):
+            return None
+        if self.reference.is_long:
+            return tracked
+        # A part that fits only row by row was scanned at an uneven speed, unless it shows a bolt of its own.
+        if not tracked.is_sure_everywhere:
+            return None
+        measured = [self._measure(each) if isinstance(each, RegisteredScan) else each for each in tracked.scans]
+        is_foreign = any(each.foreign_bolts for each in measured)
+        return None if is_foreign else Registration(measured, is_whole=tracked.is_whole)
+
+    def _track(self, prepared: PreparedFrame) -> Tracked[Measured]:
+        frame, points = prepared.frame, prepared.cloud.points
+        declared = as_declared(prepared, self.reference.origin_mm, self._poses)
+        self._tracker = self._tracker or self._new_tracker(frame, declared)
+        if not (stacked := frame.header.get(STACKED)):
+            trusted = self._alone or "pose" in frame.header
+            return self._tracker.feed(points, declared, heading=1, goes_on=False, ends=True, trusted=trusted)
+        if stacked["first"]:
+            self._last_y = None
+        goes_on = self._last_y is not None
+        points = self._new_profiles(prepared)
+        return self._tracker.feed(
+            points, declared, heading=self._heading, goes_on=goes_on, ends=stacked["last"], trusted=False
         )
 
-    def _follow(self, prepared: PreparedFrame) -> Tracked[Measured]:
-        frame, points, stacked = prepared.frame, prepared.cloud.points, prepared.frame.header.get(STACKED)
-        declared = as_declared(prepared, self.reference.origin_mm, self._poses)
-        self._follower = self._follower or self._begin(frame, declared)
-        goes_on = bool(stacked and not stacked["first"] and np.isfinite(self._last_y))
-        if stacked and len(points):
-            ys, origin = points[:, 1], prepared.cloud.origin[1] * prepared.cloud.mm_per_unit
-            self._heading = self._heading if goes_on else 1 if ys[-1] >= ys[0] else -1
-            last = self._heading * np.float32(self._last_y - origin) if goes_on else -np.inf
-            points, self._last_y = points[_first_beyond(points, self._heading, float(last)) :], origin + float(ys[-1])
-        ends, trusted = not stacked or stacked["last"], not stacked and (self._alone or "pose" in frame.header)
-        return self._follower.feed(points, declared, heading=self._heading, goes_on=goes_on, ends=ends, trusted=trusted)
+    def _new_profiles(self, prepared: PreparedFrame) -> np.ndarray:
+        """A stacked frame's points, without those that the frame before it had."""
+        points = prepared.cloud.points
+        if not len(points):
+            return points
+        origin = prepared.cloud.origin[1] * prepared.cloud.mm_per_unit
+        first = 0
+        if self._last_y is None:
+            self._heading = 1 if points[-1, 1] >= points[0, 1] else -1
+        else:
+            first = _first_beyond(points, self._heading, float(np.float32(self._last_y - origin)))
+        self._last_y = origin + float(points[-1, 1])
+        return points[first:]
 
-    def _begin(self, frame: Frame, declared: Transform) -> Tracker[Measured]:
-        reference, is_run = self.reference, STACKED in frame.header or isinstance(frame, ScaledFrame)
-        margin_mm = max(_LEAST_MARGIN_MM, (PATCH_REACH + 0.5) * reference.seats.largest_radius)
-        strips = reference_maps(reference, declared.rotation if is_run else None)
-        return Tracker(strips, self._measure, self._precheck, margin_mm)
+    def _new_tracker(self, frame: Frame, declared: Transform) -> Tracker[Measured]:
+        maps = reference_maps(self.reference, declared.rotation if _has_profiles(frame) else None)
+        margin_mm = max(_LEAST_MARGIN_MM, PATCH_REACH * self.reference.seats.largest_radius + 2 * CELL_MM)
+        return Tracker(maps, self._measure, self._precheck, margin_mm)
+
+
+def warm_up(reference: Reference, poses: Poses) -> None:
+    """Build a reference's grid, and a vehicle's maps for each scanner, so that no live frame waits for them."""
+    grid_of(reference)
+    for pose in [None, *poses.values()] if reference.is_long else ():
+        for reference_map in reference_maps(reference, declared_pose({"pose": pose})[:3, :3]):
+            _ = reference_map.detail
+
+
+def _has_profiles(frame: Frame) -> bool:
+    return STACKED in frame.header or isinstance(frame, ScaledFrame)
 
 
 @kernel
-def _first_beyond(points: np.ndarray, heading: int, last: float) -> int:
-    """The first point of a profile that is new, where y times the heading had come up to `last`."""
+def _first_beyond(points: np.ndarray, heading: int, last_y: float) -> int:
+    """The first point of the first profile that lies beyond a y."""
     first = 0
-    while first < len(points) and heading * points[first, 1] - last <= _SAME_PROFILE_MM:
+    while first < len(points) and heading * (points[first, 1] - last_y) <= _SAME_PROFILE_MM:
         first += 1
     return first
-
-
-def reference_maps(reference: Reference, scanner: np.ndarray | None) -> list[Strip]:
-    """As it is, and turned round; seen by a line scanner with this rotation, or else from where its bolts face."""
-    facing = np.array([head.axis for head in reference.landmarks] or [np.eye(3)[2]])
-    if scanner is not None:
-        axes, upright = scanner.T, np.eye(3)[2]
-    else:
-        up = int(np.argmax(abs(facing).sum(axis=0) * (np.arange(3) != reference.travel)))
-        along, upright = np.eye(3)[[reference.travel, up]]
-        axes = np.array([np.cross(along, upright), along, upright])
-    # Some scanners give the distance from them, and not the height toward them.
-    if np.count_nonzero(facing @ axes[2] < -0.5) > 2 * np.count_nonzero(facing @ axes[2] > 0.5):
-        axes = axes * [[-1], [1], [-1]]
-    middle = np.round(reference.surface.bounds.mean(axis=0) / CELL_MM) * CELL_MM
-    half_turn = 2 * np.outer(upright, upright) - np.eye(3)
-    ways = Transform(axes, np.zeros(3)), Transform(axes @ half_turn, axes @ (middle - half_turn @ middle))
-    return [whole_strip(reference.surface, way) for way in ways]

@@ -1,54 +1,69 @@
 """A scan's coarse heights over its reference's: how it leans and is sprung, and where it differs. All is in cells."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import CELL_MM, NO_SLOPE, TWIST, slopes_of
+from boltsight.inspection.registration.reference_map import ALONG, CELL_MM, MIXED, NO_SLOPE, UNIT_DETAIL, slopes_of
+
+#: The side of a block, 42 mm: wider than most heads, and smaller than a sprung part.
+BLOCK = 14
+#: In mm. Two scans of one surface differ by less in nearly every cell that holds no edge.
+SAME_HEIGHT_MM = 2.2
+#: Shapes that correlate less are different ones.
+LEAST_CORRELATION = 0.35
+
+# The share of a block that both surfaces must show for it to have a level. Less may be only a head or a stone.
+_LEAST_SHARE = 0.2
+# A part may ride this much higher or lower than the rest; and any more, if its own shape shows that it is there.
+_MOST_SPRING = 7.0 / CELL_MM
+#: Rounds of reweighting, after which a robust fit hardly changes.
+ROBUST_ROUNDS = 4
 
 
-@dataclass(frozen=True)
-class _Rules:
-    #: A block of so many cells each way has one level, if this share of it was seen twice, and scatters by less.
-    block: int = 14
-    least_share: float = 0.2
-    most_scatter: float = 2.0 / CELL_MM
-    #: A part may ride this much higher or lower than the rest; and any more, if its own shape shows that it is there.
-    most_spring: float = 7.0 / CELL_MM
-    least_block_detail: float = 20_000.0
-    least_block_correlation: float = 0.5
-    #: A place is sure if, within so many rows of it, there is too little detail to doubt or it agrees so well.
-    rows_about: int = 35
-    least_detail: float = 40_000.0
-    least_correlation: float = 0.35
+class Agreement(NamedTuple):
+    """Sums of products of a scan's and a reference's mixed derivatives, in units of `UNIT_DETAIL`."""
+
+    both: np.ndarray
+    scan: np.ndarray
+    stored: np.ndarray
+
+    def beyond(self, correlation: float) -> np.ndarray:
+        """How much more they share than at this correlation. It is 0 where either is plain."""
+        return np.asarray(self.both - correlation * np.sqrt(self.scan * self.stored))
 
 
-_RULES = _Rules()
+class Plane(NamedTuple):
+    #: Its height at x = y = 0, and its slopes.
+    rise: float = 0.0
+    across: float = 0.0
+    along: float = 0.0
+
+    def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self.rise + self.across * x + self.along * y
 
 
-class Overlay:
-    """Both images are (rows, columns), and NaN where there is nothing."""
+class ResidualMap:
+    """Both height maps are (rows, columns), and NaN where there is nothing."""
 
     def __init__(self, heights: np.ndarray, stored: np.ndarray) -> None:
         self.heights, self.stored = heights, stored
-        own, theirs = (slopes_of(each)[:, TWIST] for each in (heights, stored))
+        own, theirs = slopes_of(heights)[:, ALONG:], slopes_of(stored)[:, ALONG:]
         own, theirs = np.where((own != NO_SLOPE) & (theirs != NO_SLOPE), (own, theirs), 0).astype(np.float32)
-        self._products = np.stack([own * theirs, own * own, theirs * theirs])
-        levels, is_level = self._levels(heights - stored)
-        places = (np.argwhere(is_level)[:, ::-1] + 0.5) * _RULES.block
-        plane = _plane(places, levels[is_level])
-        #: The scan's height over the reference in its first cell, and how that grows across and along.
-        self.rise, self.lean = float(plane[0]), (float(plane[1]), float(plane[2]))
-        rows, columns = (np.indices(levels.shape) + 0.5) * _RULES.block
-        springs = levels - self._on_plane(columns, rows)
-        agreed, first, second = (_blocks(each, 0).sum(axis=2) for each in self._products)
-        is_itself = agreed > np.maximum(
-            _RULES.least_block_detail, _RULES.least_block_correlation * np.sqrt(first * second)
-        )
-        # By block: how far it rides over that plane, where that is known.
-        self._springs = np.where(is_level & (is_itself | (abs(springs) < _RULES.most_spring)), springs, np.nan)
+        products = np.stack([own * theirs, own * own, theirs * theirs]) / np.float32(UNIT_DETAIL)
+        # An edge across the travel counts for a corner in each block that it crosses.
+        self._by_row = (products.sum(axis=3) @ (1 / BLOCK, 1)).astype(np.float64)
+        levels, is_level = _levels(heights - stored)
+        ys, xs = (np.indices(levels.shape) + 0.5) * BLOCK
+        #: The scan's height over the reference, but for the springs.
+        self.plane = _robust_plane(xs[is_level], ys[is_level], levels[is_level])
+        springs = levels - self.plane.at(xs, ys)
+        by_block = Agreement(*(_blocks(each, 0).sum(axis=2) for each in products[:, :, MIXED - ALONG]))
+        is_itself = by_block.beyond(LEAST_CORRELATION) > 0.5
+        # By block: how far it rides over that plane, or NaN where that is not known.
+        self._springs = np.where(is_level & (is_itself | (abs(springs) < _MOST_SPRING)), springs, np.nan)
 
     @cached_property
     def height_range(self) -> tuple[float, float]:
@@ -57,64 +72,59 @@ class Overlay:
 
     def level(self, place: np.ndarray) -> float:
         """The scan's height over the reference at an x and y."""
-        (x, y), (rows, columns) = place[:2].tolist(), self._springs.shape
-        row, column = (min(max(int(at // _RULES.block), 0), count - 1) for at, count in ((y, rows), (x, columns)))
-        spring = float(self._springs[row, column])
-        return self.rise + self.lean[0] * x + self.lean[1] * y + (0.0 if math.isnan(spring) else spring)
+        x, y = place[:2].tolist()
+        rows, columns = self._springs.shape
+        spring = float(self._springs[min(max(int(y // BLOCK), 0), rows - 1), min(max(int(x // BLOCK), 0), columns - 1)])
+        return float(self.plane.at(x, y)) + (0.0 if math.isnan(spring) else spring)
 
     def springs_at(self, places: np.ndarray) -> np.ndarray:
-        columns, rows = np.clip(places[:, :2] // _RULES.block, 0, np.array(self._springs.shape[::-1]) - 1).astype(int).T
+        columns, rows = np.clip(places[:, :2] // BLOCK, 0, np.array(self._springs.shape[::-1]) - 1).astype(int).T
         return np.nan_to_num(self._springs[rows, columns])
 
-    def agrees_about(self, rows: np.ndarray) -> np.ndarray:
-        return self._agrees(rows - _RULES.rows_about, rows + _RULES.rows_about)
-
-    def agrees_around(self, first: float, last: float) -> bool:
-        """Both before and after some rows. A halt that was missed shows bare metal where there is none."""
-        reach = 2 * _RULES.rows_about
-        return bool(self._agrees(np.array([first - reach, last]), np.array([first, last + reach])).all())
-
-    def _agrees(self, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
-        firsts, lasts = np.clip([firsts, lasts], 0, len(self.heights)).astype(int)
-        agreed, own, theirs = self._sums_up_to[:, lasts] - self._sums_up_to[:, firsts]
-        is_plain = np.maximum(own, theirs) < _RULES.least_detail
-        return np.asarray(is_plain | (agreed > _RULES.least_correlation * np.sqrt(own * theirs)))
-
     @cached_property
-    def _sums_up_to(self) -> np.ndarray:
-        """(3, rows + 1): the products of the twists, summed over all earlier rows."""
-        return np.pad(self._products.sum(axis=2, dtype=np.float64).cumsum(axis=1), ((0, 0), (1, 0)))
+    def mismatch(self) -> np.ndarray:
+        """For each row, the log-likelihood ratio that the shapes just before it, or after it, are of another place.
+
+        It is never under 0, since an equal unit would match as well.
+        """
+        sums = np.pad(self._by_row.cumsum(axis=1), ((0, 0), (1, 0)))
+        rows = np.arange(len(self.heights))
+        before = Agreement(*(sums[:, rows] - sums[:, np.maximum(rows - 3 * BLOCK, 0)]))
+        after = Agreement(*(sums[:, np.minimum(rows + 3 * BLOCK, len(rows))] - sums[:, rows]))
+        worse = np.minimum(before.beyond(LEAST_CORRELATION), after.beyond(LEAST_CORRELATION))
+        return np.asarray(np.maximum(-worse, 0) / LEAST_CORRELATION)
 
     @cached_property
     def excess(self) -> np.ndarray:
         """By how much each cell lies over all that the reference has near it, or under, however that is sprung."""
-        rows, columns = np.indices(self.heights.shape, np.float32) + 0.5
-        heights = self.heights - self._on_plane(columns, rows)
-        bounds = []
-        for extreme in (np.fmax, np.fmin):
-            springs = np.nan_to_num(_near(self._springs, extreme)).repeat(_RULES.block, 0).repeat(_RULES.block, 1)
-            bounds.append(heights - _near(self.stored, extreme) - springs[: len(heights), : heights.shape[1]])
-        return np.where(np.isnan(self.stored), 0, np.nan_to_num(np.maximum(bounds[0], 0) + np.minimum(bounds[1], 0)))
+        ys, xs = np.indices(self.heights.shape, np.float32) + 0.5
+        heights = self.heights - self.plane.at(xs, ys)
+        over = np.maximum(heights - self._envelope(np.fmax), 0)
+        under = np.minimum(heights - self._envelope(np.fmin), 0)
+        return np.where(np.isnan(self.stored), 0, np.nan_to_num(over + under))
 
-    def _on_plane(self, column: np.ndarray, row: np.ndarray) -> np.ndarray:
-        return self.rise + self.lean[0] * column + self.lean[1] * row
+    def _envelope(self, extreme: np.ufunc) -> np.ndarray:
+        rows, columns = self.stored.shape
+        springs = np.nan_to_num(_near(self._springs, extreme)).repeat(BLOCK, 0).repeat(BLOCK, 1)
+        return np.asarray(_near(self.stored, extreme) + springs[:rows, :columns])
 
-    @staticmethod
-    def _levels(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each block's median, and whether most of the block lies there."""
-        ordered = np.sort(_blocks(differences, np.nan), axis=2)
-        counts = np.isfinite(ordered).sum(axis=2, keepdims=True)
-        low, middle, high = np.take_along_axis(ordered, counts * (2, 4, 6) // 8, axis=2).transpose(2, 0, 1)
-        return middle, (counts[..., 0] >= _RULES.least_share * _RULES.block**2) & (high - low < 2 * _RULES.most_scatter)
+
+def _levels(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each block's median, and whether most of the block lies there."""
+    ordered = np.sort(_blocks(differences, np.nan), axis=2)
+    counts = np.isfinite(ordered).sum(axis=2, keepdims=True)
+    quartiles = np.take_along_axis(ordered, counts * (1, 2, 3) // 4, axis=2)
+    low, median, high = quartiles.transpose(2, 0, 1)
+    is_seen = counts[..., 0] >= _LEAST_SHARE * BLOCK**2
+    return median, is_seen & (high - low < 2 * SAME_HEIGHT_MM / CELL_MM)
 
 
 def _blocks(image: np.ndarray, padding: float) -> np.ndarray:
     """(rows, columns, cells) of whole blocks."""
-    side = _RULES.block
-    padded = np.full([-(-size // side) * side for size in image.shape], padding, np.float32)
+    rows, columns = (-(-size // BLOCK) for size in image.shape)
+    padded = np.full((rows * BLOCK, columns * BLOCK), padding, np.float32)
     padded[: len(image), : image.shape[1]] = image
-    rows, columns = len(padded) // side, padded.shape[1] // side
-    return padded.reshape(rows, side, columns, side).swapaxes(1, 2).reshape(rows, columns, -1)
+    return padded.reshape(rows, BLOCK, columns, BLOCK).swapaxes(1, 2).reshape(rows, columns, -1)
 
 
 def _near(image: np.ndarray, extreme: np.ufunc) -> np.ndarray:
@@ -125,12 +135,14 @@ def _near(image: np.ndarray, extreme: np.ufunc) -> np.ndarray:
     return np.asarray(extreme(extreme(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:]))
 
 
-def _plane(places: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """The height at 0 and the slopes of the plane that most levels lie near."""
+def _robust_plane(xs: np.ndarray, ys: np.ndarray, levels: np.ndarray) -> Plane:
+    """The plane that most levels lie near. A prior of one cell in a block holds its slopes where blocks are few."""
     if not len(levels):
-        return np.zeros(3)
-    rows, plane = np.column_stack([np.ones(len(levels)), places]), np.array([np.median(levels), 0, 0])
-    for _ in range(5):
-        weighted = rows.T / (1 + (levels - rows @ plane) ** 2)
-        plane = np.linalg.solve(weighted @ rows + np.diag([0, 200, 200]), weighted @ levels)
-    return plane
+        return Plane()
+    design = np.column_stack([np.ones(len(levels)), xs, ys])
+    prior = np.diag([0, BLOCK**2, BLOCK**2])
+    plane = np.array([np.median(levels), 0, 0])
+    for _ in range(ROBUST_ROUNDS):
+        weighted = design.T / (1 + (levels - design @ plane) ** 2)
+        plane = np.linalg.solve(weighted @ design + prior, weighted @ levels)
+    return Plane(*plane.tolist())

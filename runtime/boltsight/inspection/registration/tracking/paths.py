@@ -1,264 +1,286 @@
-"""A piece of a pass, and the ways in which it can lie on a strip. Lengths are in cells."""
+"""One way in which a window can lie on a reference map: each row's place, and how sure it is. Lengths are in cells."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.geometry.height_maps import height_image
-from boltsight.inspection.registration.reference_map import ALONG, CELL_MM, NO_SLOPE, Strip, detail_of, slopes_of
+from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
-from boltsight.inspection.registration.rows import Bands, thinning
-from boltsight.inspection.registration.tracking import beam_search
-from boltsight.inspection.registration.tracking.beam_search import PARTS, SAME_ROWS, TURNING_ROWS
-from boltsight.threads import parallel_map
+from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION, SAME_HEIGHT_MM, Agreement
+from boltsight.inspection.registration.rows import PLACE
+from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
+from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, SETTLING_ROWS, STANDING, Traced, trace
+from boltsight.inspection.registration.tracking.smoother import robust_curve
+from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, MINOR_SHARE, Anchor, Window
+from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
+
+# The slope of 4°. A scan that leans more is of a still part in another pose, which a rigid fit places better.
+_MOST_LEAN = 0.07
+# The same for 2° of yaw.
+_MOST_YAW = 0.035
+# The correlation of mixed derivatives that finds a place. Another unit's reaches it only if that is built alike.
+_SURE_CORRELATION = 0.6
+# The odds that a path comes out of a wide place on the wrong one of some equal or mirrored shapes.
+_SLIPPED_ODDS = 0.1
+# Of Gauss-Newton. The beam's path is within a cell, so that few will do.
+_ROUNDS = 2
+# The standard deviation of a change in speed from row to row, in a vehicle that wavers by a fifth within a metre.
+_SPEED_SIGMA = 0.02
+# The same for its speed sideways, which is some millimetres in a metre.
+_SWAY_SIGMA = 0.006
+
+_NO_INFORMATION = np.finfo(np.float32).eps
 
 
-@dataclass(frozen=True)
-class _Fitting:
-    #: A peak of this sharpness is as good as one measurement to a cell, and none counts for more than so many.
-    sharpness: float = 30.0
-    most_weight: float = 8.0
-    #: The weight of the path itself, where no peak says more.
-    path_weight: float = 0.03
-    #: The standard deviations of a change in speed, and in sway, from row to row; and of the yaw.
-    speed_change: float = 0.02
-    sway_change: float = 0.006
-    yaw: float = 0.012
-    #: A band is taken once the vehicle has gone on by this much. It rolls back from that much on.
-    least_step: float = 0.2
-    reversal: float = 1.5
-    #: Under this speed it may be about to stand, or to reverse.
-    halting: float = 0.35
+class Start(NamedTuple):
+    """What is known of a window's first row, from the window before it."""
+
+    y: float
+    y_sigma: float
+    shift: float
+    speed: float
+    yaw: float
+    #: The odds that it has slipped on the way there.
+    slip_odds: float
 
 
-@dataclass(frozen=True)
-class _Seeking:
-    #: About two small heads' worth of squared twists. With less, a piece can neither find nor lose its place.
-    least_detail: float = 70_000.0
-    #: The correlation of twists that finds a place, that keeps one, and with which no other is looked for.
-    finding: float = 0.58
-    keeping: float = 0.35
-    sure: float = 0.68
-    #: So many of its rows are looked for, as far as this to each side, in rows with this share of their detail.
-    rows: int = 3
-    shifts: int = 22
-    detail_share: float = 0.2
-    #: A place with this share of the best one's gain is tried: for so many rows each way, and kept with that share.
-    first_share: float = 0.6
-    trials: tuple[tuple[int, float], ...] = ((6, 0.62), (20, 0.72))
-    most_places: int = 5000
-    #: Two ways differ where they lay this share of the detail apart.
-    unlike: float = 0.15
-
-
-_FITTING, _SEEKING = _Fitting(), _Seeking()
-
-
-class _Traced(NamedTuple):
-    path: np.ndarray
-    gain: float
-    agreed: int
-
-
-class Piece:
-    """Its x is the column in a strip that it is declared to lie in. Only the columns near the strip are read."""
-
-    def __init__(self, bands: Bands, columns: int) -> None:
-        self.bands, margin = bands, 2 * _SEEKING.shifts
-        count, across = len(bands), bands.points[:: 1 + len(bands.points) // 4000, 0]
-        low, high = np.clip(np.quantile(across, [0.001, 0.999]) if len(across) else (0, 0), -margin, columns + margin)
-        self.column = int(low) - 1
-        places = bands.places(np.arange(count) + 0.5, np.ones(count), np.full(count, -self.column))
-        step = thinning(
-            (max(1, np.count_nonzero(np.diff(bands.starts))) * (high - low + 1) / max(1, len(bands.points))) ** 0.5
-        )
-        heights = height_image(bands.laid(places, step), count, int(high) + 3 - self.column)
-        self.slopes = slopes_of(heights)
-        #: In mm, between its points at the nominal speed.
-        self.spacing = CELL_MM * (max(1, int(np.isfinite(heights).sum())) / max(1, len(bands.points))) ** 0.5
-        self.detail = detail_of(self.slopes)
-
-    @property
-    def has_detail(self) -> bool:
-        return bool(self.detail.sum() > _SEEKING.least_detail)
-
-    @cached_property
-    def _reversed(self) -> np.ndarray:
-        slopes = self.slopes[::-1].copy()
-        slopes[:, ALONG:] *= np.where(slopes[:, ALONG:] == NO_SLOPE, 1, -1).astype(np.int8)
-        return slopes
-
-    def way_from(self, strip: Strip, y: float, shift: float, spread: int, speed: float) -> "Way":
-        """With its first band near a place, and at about a speed."""
-        start = int(y), round(shift) + self.column
-        return Way(self, strip, _Traced(*beam_search.trace(self.slopes, strip.slopes, start, spread, speed, True)))
-
-    def seek(self, strips: Sequence[Strip]) -> list["Way"]:
-        """All the ways in which it fits."""
-        parts = (part for part in np.array_split(np.arange(len(self.bands)), _SEEKING.rows) if len(part))
-        rows = [
-            r for part in parts if self.detail[r := int(part[self.detail[part].argmax()])] >= self.detail.max() / 10
-        ]
-        ways = list[Way]()
-        for r, places in zip(rows, parallel_map(lambda r: self._tried(r, strips), rows), strict=True):
-            for place in places:
-                if not any(way.comes_near(r, *place) for way in ways):
-                    ways.append(Way(self, place[0], self._through(r, *place, len(self.bands))))
-        return [way for way in ways if way.correlation > _SEEKING.finding and way.shows_its_place]
-
-    def _tried(self, r: int, strips: Sequence[Strip]) -> list[tuple[Strip, int, int, float]]:
-        """A row's places and headings at which the rows about it fit too."""
-        places = [(*place, heading) for place in self._places(r, strips) for heading in (1.0, -1.0)]
-        for reach, share in _SEEKING.trials:
-            gains = [self._through(r, *each, reach).gain for each in places]
-            best = max(gains, default=0)
-            places = [each for each, gain in zip(places, gains, strict=True) if gain > share * best]
-        return places
-
-    def _places(self, r: int, strips: Sequence[Strip]) -> list[tuple[Strip, int, int]]:
-        """Where one row fits best by itself."""
-        shifts, found = self.column + np.arange(-_SEEKING.shifts, _SEEKING.shifts + 1), []
-        for strip in strips:
-            rows = np.flatnonzero(strip.detail > _SEEKING.detail_share * self.detail[r])
-            gains = beam_search.matches(self.slopes, r, strip.slopes, rows, shifts)
-            best, along = gains.argmax(axis=1), np.zeros(len(strip.heights) + 4)
-            along[rows + 2] = gains.max(axis=1)
-            is_peak = np.all([along[rows + 2] >= along[rows + step] for step in range(5)], axis=0)
-            found += [
-                (along[row + 2], strip, row, shifts[s]) for row, s in zip(rows[is_peak], best[is_peak], strict=True)
-            ]
-        found = sorted(found, key=lambda each: -each[0])[: _SEEKING.most_places]
-        return [(strip, int(row), int(s)) for gain, strip, row, s in found if gain > _SEEKING.first_share * found[0][0]]
-
-    def _through(self, r: int, strip: Strip, row: int, shift: int, heading: float, reach: int) -> _Traced:
-        """The path through a place, for so many rows before and after it."""
-        backward, forward = self._reversed[len(self.bands) - 1 - r :][:reach], self.slopes[r:][:reach]
-        earlier, before, _ = beam_search.trace(backward, strip.slopes, (row, shift), 0, -heading, False)
-        later, after, agreed = beam_search.trace(forward, strip.slopes, (row, shift), 0, heading, False)
-        return _Traced(np.concatenate([earlier[:0:-1] * (1, 1, -1), later]), before + after, r + agreed)
-
-
-class Way:
-    def __init__(self, piece: Piece, strip: Strip, traced: _Traced) -> None:
-        self.piece, self.strip, self._path, columns = piece, strip, (path := traced.path), piece.slopes.shape[2]
-        #: From this band on, it may yet turn out otherwise.
-        self.open_from = traced.agreed
-        #: What the angles of a few heads say for it, once they have been asked.
-        self.glanced: float | None = None
-        offsets, sharpness = beam_search.peaks(piece.slopes, strip.slopes, path).transpose(2, 0, 1)
-        weights = np.minimum(sharpness / _FITTING.sharpness, _FITTING.most_weight)
-        along, across = path[:, :1] + offsets[:, :PARTS], path[:, 1] + offsets[:, PARTS]
-        arms = ((np.arange(PARTS) + 0.5) / PARTS - 0.5) * columns
-        # Within a row, the parts' places differ by the yaw alone.
-        sums = weights[:, :PARTS].sum(axis=1) + 1e-9
-        levers = arms - (weights[:, :PARTS] @ arms / sums)[:, None]
-        yaw = float(
-            (weights[:, :PARTS] * levers * along).sum() / ((weights[:, :PARTS] * levers**2).sum() + _FITTING.yaw**-2)
-        )
-        ys = _curve(
-            path[:, 0], (weights[:, :PARTS] * (along - yaw * arms)).sum(axis=1) / sums, sums, _FITTING.speed_change
-        )
-        shifts = _curve(path[:, 1], across, weights[:, PARTS], _FITTING.sway_change)
-        #: For each band: the y of its middle in the strip, how far that moves on, and what is added to its x.
-        self.speeds = np.gradient(ys) if len(ys) > 1 else path[:, 2].astype(float)
-        self.ys, self.shifts, self.yaw = ys + 0.5, shifts - piece.column, yaw
-        self._sharpness = sums
-        places = np.column_stack([ys - yaw * columns / 2, self.speeds, shifts])
-        #: By band: the sums of the product of its twists and the strip's, and of the squares of each.
-        self.twists = beam_search.twist_sums(piece.slopes, strip.slopes, places, yaw)
+class Path:
+    def __init__(self, window: Window, reference_map: ReferenceMap, traced: Traced, start: Start | None) -> None:
+        self.window, self.reference_map = window, reference_map
+        self._steps = traced.steps
+        self._start = start
+        rows, shifts, headings = (self._steps[name].astype(float) for name in ("row", "shift", "heading"))
+        at = Placement(rows, shifts, headings, start.yaw if start else 0.0)
+        for _ in range(_ROUNDS):
+            at, errors, anchored = self._refined(at)
+        #: For each row: the y of its middle in the map, and how far that moves on.
+        self.ys, self.speeds = at.rows + 0.5, at.speeds
+        #: For each row: what is added to its x.
+        self.shifts = at.shifts - window.first_column
+        #: How y grows with x.
+        self.yaw = at.yaw
+        self.errors = errors
+        #: From this row on, later rows may yet move it.
+        self.settled = min(traced.settled, anchored)
+        sums = row_sums(window.slopes, reference_map.slopes, at)
+        #: For each row.
+        self.agreement = Agreement(sums["both"], sums["scan"], sums["stored"])
+        self._total = Agreement(*(each.sum() for each in self.agreement))
 
     @property
     def correlation(self) -> float:
-        agreed, own, theirs = self.twists.sum(axis=0)
-        return float(agreed / (np.sqrt(own * theirs) + 1))
+        scale = math.sqrt(self._total.scan * self._total.stored)
+        return float(self._total.both / scale) if scale else 0.0
 
     @property
     def shows_its_place(self) -> bool:
-        agreed = self.twists[:, 0].sum()
-        return bool(self.correlation > _SEEKING.keeping and agreed > _SEEKING.keeping * _SEEKING.least_detail)
+        return bool(self.correlation > LEAST_CORRELATION and self._total.both > LEAST_CORRELATION * LEAST_DETAIL)
 
     @property
     def is_sure(self) -> bool:
-        return self.shows_its_place and self.correlation > _SEEKING.sure
-
-    @property
-    def halts(self) -> bool:
-        return bool(abs(self.speeds).min() < _FITTING.halting)
+        return self.shows_its_place and self.correlation > _SURE_CORRELATION
 
     @property
     def may_hold(self) -> bool:
-        """Also where it has too little in common with the strip to tell."""
-        return self.shows_its_place or bool(self.twists[:, 1:].sum(axis=0).max() < _SEEKING.least_detail)
+        """Also where both it and the map are too plain to tell."""
+        return self.shows_its_place or bool(max(self._total.scan, self._total.stored) < LEAST_DETAIL)
 
     @property
-    def lean(self) -> float:
-        """How much the piece is tilted against the strip."""
-        return max((float(np.hypot(*each.overlay.lean)) for each in self.placed(range(len(self.ys)))), default=0.0)
+    def is_upright(self) -> bool:
+        pitch = _median_slope(self._residuals.T)
+        return abs(self.yaw) < _MOST_YAW and max(abs(self._lean), abs(pitch)) < _MOST_LEAN
 
     @cached_property
     def sweeps(self) -> list[np.ndarray]:
-        """The bands of each stretch of travel in one direction, without those that a stop repeats."""
-        ys, sweeps, heading = self.ys.tolist(), [[0]], 0.0
-        for band, y in enumerate(ys):
+        """The rows of each stretch of travel in one direction, without those that a standing vehicle repeats."""
+        ys = self.ys.tolist()
+        sweeps = [[0]]
+        heading = 0.0
+        for index, y in enumerate(ys):
             step = y - ys[sweeps[-1][-1]]
-            if heading * step < -_FITTING.reversal:
+            if heading * step < -SAME_ROWS / 2:
                 heading = -heading
-                sweeps.append([band])
-            elif abs(step) > _FITTING.least_step and heading * step >= 0:
-                heading = np.sign(step)
-                sweeps[-1].append(band)
+                sweeps.append([index])
+            elif abs(step) > STANDING and heading * step >= 0:
+                heading = math.copysign(1, step)
+                sweeps[-1].append(index)
         return list(map(np.array, sweeps))
 
     @property
     def worth_keeping(self) -> np.ndarray:
-        """The bands of its sweeps, and of each stop as many as tell that it was one."""
-        moving, bands = np.concatenate(self.sweeps), np.arange(len(self.ys))
-        return bands[bands - moving[np.searchsorted(moving, bands, "right") - 1] <= TURNING_ROWS]
+        """The rows of its sweeps, and of each standstill as many as tell that it was one."""
+        moving, indices = np.concatenate(self.sweeps), np.arange(len(self.ys))
+        stood = indices - moving[np.searchsorted(moving, indices, "right") - 1]
+        return indices[stood <= SIGMAS * SETTLING_ROWS]
 
-    def spread_at(self, band: int) -> int:
-        """How many rows it may be out by there, after bands with nothing to go by."""
-        telling = np.flatnonzero(self._sharpness[: band + 1] > _FITTING.most_weight / 2)
-        return 2 + (band - (telling[-1] if len(telling) else -len(self.ys))) // 2
+    def forks(self, first: int = 0) -> Iterator[tuple[int, "Path"]]:
+        """The paths that go on the other way wherever its speed reaches 0, from a row on, and where each leaves it.
 
-    def comes_near(self, band: int, strip: Strip, row: int, shift: int, heading: float) -> bool:
-        own_row, own_shift, own_heading = self._path[band].tolist()
-        is_near = abs(own_row - row) <= SAME_ROWS and abs(own_shift - shift) <= SAME_ROWS
-        return bool(is_near and strip is self.strip and own_heading == heading)
-
-    def begins_like(self, other: "Way") -> bool:
-        return self.comes_near(0, other.strip, *other._path[0])
-
-    def is_like(self, other: "Way") -> bool:
-        """Wherever the piece has detail."""
-        apart = abs(self._path - other._path)[:, :2].max(axis=1) > SAME_ROWS
-        return other.strip is self.strip and bool(
-            self.piece.detail @ apart <= _SEEKING.unlike * self.piece.detail.sum()
-        )
-
-    def placed(self, own: range) -> Iterator[RegisteredScan]:
-        """One for each sweep. Only the bands in `own` have the say."""
-        for bands in self.sweeps:
-            ys, owned = self.ys[bands], bands[(own.start <= bands) & (bands < own.stop)]
-            if not len(owned) or np.ptp(ys) < 3 or ys.max() < 0 or ys.min() > len(self.strip.heights):
+        Amid mirrored shapes they fit as well, and a beam would keep only one.
+        """
+        for run in _runs(np.flatnonzero(abs(self.speeds) < STANDING)):
+            index = int(run[abs(self.speeds[run]).argmin()])
+            if index < first:
                 continue
-            first, piece = int(ys.min()) - 3, self.piece
-            taken = piece.bands if len(bands) == len(self.ys) else piece.bands.only(bands)
-            middle = piece.column + piece.slopes.shape[2] / 2
-            places = taken.places(ys - first - self.yaw * middle, self.speeds[bands], self.shifts[bands], self.yaw)
-            spacing = piece.spacing * float(np.median(abs(self.speeds[bands]))) ** 0.5
-            say = self.ys[owned].min() - first - 2, self.ys[owned].max() - first + 2
-            yield RegisteredScan(self.strip, taken, places, ys - first, first, spacing, say, halts=self.halts)
+            speed = -math.copysign(STANDING / 2, self.speeds[min(run[-1] + 1, len(self.speeds) - 1)])
+            _, reference_map, row, shift, _ = self.anchor_at(index)
+            later = trace(self.window.slopes[index:], reference_map.slopes, row, shift, 1, speed, False)
+            steps = np.concatenate([self._steps[:index], later.steps], dtype=later.steps.dtype)
+            fork = Path(self.window, reference_map, Traced(steps, later.score, index + later.settled), self._start)
+            yield index, fork
+            moves = index + np.flatnonzero(abs(fork.speeds[index:]) >= STANDING)
+            if len(moves) and not first:
+                yield from ((index, each) for _, each in fork.forks(moves[0] + 1))
+
+    @property
+    def fit(self) -> np.ndarray:
+        """For each row, how much of its detail the map explains."""
+        return np.asarray(2 * self.agreement.both - self.agreement.stored)
+
+    def doubts(self) -> Iterator[tuple[range, float]]:
+        """The stretches that may have slipped as a whole, as by one bolt of a row, and the odds of that by their shapes.
+
+        It may slip wherever its place or its direction is in doubt, and nothing after that need show it.
+        """
+        is_wide = (self.errors.along > SAME_ROWS / SIGMAS) | (abs(self.speeds) < STANDING)
+        firsts = [int(run[0]) for run in _runs(np.flatnonzero(is_wide))]
+        ends = [*firsts, len(self.ys)]
+        if self._start and ends[0] and self._start.slip_odds > _SLIPPED_ODDS / 4:
+            yield range(ends[0]), self._start.slip_odds * _SLIPPED_ODDS
+        for first, end in pairwise(ends):
+            yield range(first, end), _SLIPPED_ODDS
+
+    def start_at(self, index: int) -> Start:
+        at_row = self.ys[index], self.errors.along[index], self.shifts[index], self.speeds[index]
+        y, y_sigma, shift, speed = map(float, at_row)
+        return Start(y, y_sigma, shift, speed, self.yaw, float(self.errors.rival_odds[index]))
+
+    def anchor_at(self, index: int) -> Anchor:
+        row, shift, heading, _ = self._steps[index].tolist()
+        return Anchor(index, self.reference_map, row, shift, heading)
+
+    def comes_near(self, anchor: Anchor) -> bool:
+        own = self.anchor_at(anchor.index)
+        is_near = max(abs(own.row - anchor.row), abs(own.shift - anchor.shift)) <= SAME_ROWS
+        return is_near and own.reference_map is anchor.reference_map and own.heading == anchor.heading
+
+    def is_like(self, other: "Path") -> bool:
+        """Wherever the window has detail."""
+        gaps = [abs(self._steps[name] - other._steps[name]) for name in ("row", "shift")]
+        detail_apart = self.window.detail @ (np.maximum(*gaps) > SAME_ROWS)
+        return other.reference_map is self.reference_map and detail_apart <= MINOR_SHARE * self.window.detail.sum()
+
+    def scans(self, own: range, margin: float = np.inf) -> Iterator[RegisteredScan]:
+        """One for each sweep. It owns only what the rows in `own` show, and has at most `margin` rows about those."""
+        for whole in self.sweeps:
+            sweep = whole[(own.start - margin <= whole) & (whole < own.stop + margin)]
+            ys = self.ys[sweep]
+            owned = ys[(own.start <= sweep) & (sweep < own.stop)]
+            if not len(owned) or np.ptp(ys) < SAME_ROWS or ys.max() < 0 or ys.min() > len(self.reference_map.heights):
+                continue
+            first = int(ys.min()) - SAME_ROWS
+            yield RegisteredScan(
+                self.reference_map,
+                self.window.rows.only(sweep),
+                self._places(sweep, first),
+                ys - first,
+                first,
+                self.window.spacing * float(np.median(abs(self.speeds[sweep]))) ** 0.5,
+                self.errors.only(sweep),
+                # Neighbouring windows may place their border a little apart, and nothing may fall between them.
+                own=(owned.min() - first - SAME_ROWS / 2, owned.max() - first + SAME_ROWS / 2),
+            )
+
+    def _places(self, sweep: np.ndarray, first: int) -> np.ndarray:
+        """The lean is turned out about the edges that gave the shifts, so that those stay where they are."""
+        window, shifts = self.window, self.shifts[sweep]
+        middle = window.first_column + window.columns / 2
+        cos, sin = math.cos(math.atan(self._lean)), math.sin(math.atan(self._lean))
+        places = np.empty(len(sweep), PLACE)
+        places["y"] = self.ys[sweep] - first - self.yaw * (middle + shifts)
+        places["length"] = self.speeds[sweep]
+        places["cos"], places["sin"] = cos, sin
+        places["shift"] = shifts + middle * (1 - cos) - window.edge_height * sin
+        places["slide"] = np.gradient(shifts)
+        places["yaw"] = self.yaw
+        places["rise"] = -self._bounce(sweep)
+        return places
+
+    @cached_property
+    def _lean(self) -> float:
+        return _median_slope(self._residuals[::SAME_ROWS])
+
+    @cached_property
+    def _residuals(self) -> np.ndarray:
+        """The window's heights over the map's, at the nearest cells."""
+        stored = self.reference_map.heights
+        rows = np.clip(self._steps["row"], 0, len(stored) - 1)[:, None]
+        columns = np.clip(self._steps["shift"][:, None] + np.arange(self.window.columns), 0, stored.shape[1] - 1)
+        return np.asarray(self.window.heights - stored[rows, columns])  # the map's rim is empty
+
+    def _refined(self, at: Placement) -> tuple[Placement, RowErrors, int]:
+        """One step of Gauss-Newton. Also returns the last row that its own shapes place to within a cell."""
+        sums = row_sums(self.window.slopes, self.reference_map.slopes, at)
+        along, across = sums["along"] + _NO_INFORMATION, sums["across"] + _NO_INFORMATION
+        # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
+        arms = sums["shared"] / along
+        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + _MOST_YAW**-2
+        yaw_step = float((sums["yaw_pull"] - arms * sums["along_pull"]).sum() / yaw_information)
+        measured = at.rows + sums["along_pull"] / along - arms * yaw_step
+        anchored = int(np.flatnonzero(along > 1).max(initial=0))
+        if self._start:
+            measured[0], along[0] = self._start.y - 0.5, self._start.y_sigma**-2
+        rows = robust_curve(self._steps["row"].astype(float), measured, along, _SPEED_SIGMA)
+        shifts = robust_curve(
+            self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across, _SWAY_SIGMA
+        )
+        speeds = np.gradient(rows.values) if len(rows.values) > 1 else at.speeds
+        errors = RowErrors(
+            np.sqrt(rows.variances),
+            np.sqrt(shifts.variances),
+            np.sqrt(rows.slope_variances) / np.maximum(abs(speeds), STANDING),
+            self._steps["rival_odds"].copy(),
+            float(yaw_information**-0.5),
+        )
+        return Placement(rows.values, shifts.values, speeds, at.yaw + yaw_step), errors, anchored
+
+    def _bounce(self, sweep: np.ndarray) -> np.ndarray:
+        """For each of a sweep's rows, how far the vehicle has risen in the standstills that were left out before it."""
+        rises = np.zeros(len(sweep))
+        for gap in np.flatnonzero(np.diff(sweep) > SAME_ROWS):
+            changes = self.window.heights[sweep[gap + 1] - 1] - self.window.heights[sweep[gap]]
+            changes = changes[abs(changes) < SAME_HEIGHT_MM / CELL_MM]
+            rises[gap + 1 :] += np.median(changes) if len(changes) else 0
+        return rises
 
 
-def _curve(path: np.ndarray, measured: np.ndarray, weights: np.ndarray, change: float) -> np.ndarray:
-    """A smooth curve through the measurements. It may bend sharply here and there, as at a stop."""
-    curve, values = path.astype(float), np.where(weights > 1e-6, measured, path) - path[0]
-    stiffness, trust = np.full(max(0, len(path) - 2), change**-2), weights + _FITTING.path_weight
-    for _ in range(3):
-        curve = beam_search.smooth(values, trust, stiffness)
-        stiffness = 1 / (change**2 + np.diff(curve, 2) ** 2)
-        trust = (weights + _FITTING.path_weight) / (1 + (values - curve) ** 2)
-    return curve + path[0]
+def path_from(window: Window, reference_map: ReferenceMap, start: Start) -> Path:
+    shift = round(start.shift) + window.first_column
+    spread = SAME_ROWS // 2 + int(SIGMAS * start.y_sigma)
+    traced = trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, True)
+    return Path(window, reference_map, traced, start)
+
+
+def search(window: Window, maps: Sequence[ReferenceMap]) -> list[Path]:
+    """All the paths on which a window fits. None, if the best of them is not upright."""
+    paths = list[Path]()
+    for anchor in window.anchors(maps) if window.has_detail else ():
+        if not any(path.comes_near(anchor) for path in paths):
+            paths.append(Path(window, anchor.reference_map, window.through(anchor, len(window)), None))
+    paths = [path for path in paths if path.is_sure]
+    return paths if paths and max(paths, key=lambda path: path.correlation).is_upright else []
+
+
+def _runs(indices: np.ndarray) -> list[np.ndarray]:
+    return np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1) if len(indices) else []
+
+
+def _median_slope(heights: np.ndarray) -> float:
+    """Along the second axis, over a block's length. So edges and sprung parts do not count."""
+    rises = heights[:, BLOCK:] - heights[:, :-BLOCK]
+    rises = rises[np.isfinite(rises)]
+    return float(np.median(rises)) / BLOCK if len(rises) else 0.0

@@ -1,135 +1,144 @@
-"""One scanner's pass, piece by piece. Lengths are in cells.
+"""One scanner's pass, window by window. Lengths are in cells, and evidence is in natural logarithms.
 
-Equal units fit in several places. Each such track is followed and looked at, and what it shows is held back until the
+Equal units fit in several places. Each such hypothesis is tracked and measured, and its scans are held back until the
 order of the shapes, or the angles of the heads, leave only one.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic
+from typing import Generic, NamedTuple, Self
 
 import numpy as np
 
 from boltsight.geometry.transforms import Transform
-from boltsight.inspection.registration.reference_map import CELL_MM, Strip
+from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
+from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION
 from boltsight.inspection.registration.result import Measured, Registration
-from boltsight.inspection.registration.rows import Unsorted, joined
-from boltsight.inspection.registration.tracking.paths import Piece, Way
+from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
+from boltsight.inspection.registration.tracking.paths import Path, path_from, search
+from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
 from boltsight.threads import parallel_map
 
-
-@dataclass(frozen=True)
-class _Pieces:
-    #: So many new bands make a piece. While no place is known, up to so many earlier ones are tried again with them.
-    bands: int = 120
-    unplaced: int = 480
-    #: A way's last rows may yet turn out otherwise, so up to so many wait for the next piece.
-    longest_lag: int = 200
-    #: A longer gap is jumped, and not crossed.
-    longest_gap: int = 300
-    #: The place after a jump is known to this share of its length, and so many rows more.
-    jump_spread: float = 0.4
-    least_jump_spread: int = 6
-    #: After so many failures in a row, pieces are so many times as long, as seeking costs much more than following.
-    patience: int = 3
-    #: A scan that leans or yaws more than this is of a still part in another pose, which a rigid fit places better.
-    most_lean: float = 0.05
-    most_yaw: float = 0.025
-    #: So many rows of a strip may go unseen, as at its two ends, for all of it to count as seen.
-    spare_rows: int = 12
+# So many new rows, 360 mm, make a window: one or two units, which is enough to find a place.
+_WINDOW_ROWS = 120
+# The most rows that are carried into the next window, or filled in for a gap. It bounds a window's time and memory.
+_MOST_CARRIED = 480
+# After so many searches in vain, windows are so many times as long, as searching costs much more than tracking.
+_PATIENCE = 3
+# The relative standard deviation of a speed that was not seen, as over a gap.
+_UNSEEN_SPEED_SIGMA = 0.12
+# A hypothesis that lies this far behind the best one is dropped: odds of 400 to 1.
+_DECISIVE = 6.0
+# Odds of 20 to 1. It is the most that one piece of evidence counts for, as one lost cover must not decide.
+_LIKELY = 3.0
+# The chance that the angles of the heads say nothing, as on another specimen.
+_OTHER_SPECIMEN = 0.2
 
 
-@dataclass(frozen=True)
-class _Evidence:
-    """In natural logarithms of the odds."""
-
-    decisive: float = 6.0
-    #: For going on from where it was, rather than being somewhere else all at once.
-    staying: float = 4.0
-    #: For lying where the frame says that it does: of a frame that shows a part, and of one that shows most of it.
-    declared: float = 3.0
-    declared_surely: float = 7.0
-    declared_rows: float = 65 / CELL_MM
-    #: Shapes count by blocks of bands. Equal units differ by this share of a block's detail, and by this much more;
-    #: beyond that, each so much counts 1, up to a limit, since one lost cover must not decide.
-    block: int = 16
-    slack_share: float = 0.4
-    slack: float = 8000.0
-    unit: float = 15_000.0
-    most_a_block: float = 3.0
-    #: A thing that has come or gone counts so much, up to a limit for one look. Laid mirrored, each cover is two.
-    a_change: float = 1.0
-    most_changes: float = 4.0
-    #: The chance that its angles say nothing, as on another specimen.
-    other_specimen: float = 0.2
-    #: After a halt, its place is sought again where its angles say less than the first, until they say the second.
-    astray: float = -2.0
-    confirmed: float = 3.0
-
-
-_PIECES, _EVIDENCE = _Pieces(), _Evidence()
+def _if_any_specimen(by_angles: float) -> float:
+    return float(np.logaddexp(math.log(1 - _OTHER_SPECIMEN) + by_angles, math.log(_OTHER_SPECIMEN)))
 
 
 @dataclass(frozen=True, eq=False)
 class Tracked(Registration[Measured]):
-    #: Whether some of these rows fitted beyond doubt, and whether all with detail did.
-    sure_somewhere: bool = False
-    sure_everywhere: bool = False
+    #: Whether some of these rows fitted beyond doubt.
+    is_sure_somewhere: bool = False
+    #: Whether all with detail did.
+    is_sure_everywhere: bool = False
+
+
+class _Doubt(NamedTuple):
+    """Some rows of a path that may have slipped: the odds of that by their shapes, and their angles' evidence."""
+
+    rows: range
+    odds: float
+    evidence: float
+
+
+class _Held(NamedTuple, Generic[Measured]):
+    scan: RegisteredScan | Measured
+    #: The rows of its reference map that it owns.
+    rows: slice
 
 
 @dataclass(eq=False)
-class _Track(Generic[Measured]):
-    way: Way
-    by_shape: float
+class _Hypothesis(Generic[Measured]):
+    path: Path
+    by_shapes: float
     by_angles: float = 0.0
-    held: list[tuple[Measured | RegisteredScan, slice]] = field(default_factory=list)
-    #: The band of `way` that the next piece begins with, and whether its y was declared to rise or to fall.
-    band: int = 0
+    held: list[_Held[Measured]] = field(default_factory=list)
+    #: The row of its path that the next window begins with.
+    next_row: int = 0
+    #: Whether the declared y of its path's rows rises or falls.
     heading: int = 1
-    #: Amid mirrored shapes, it may have gone on from a halt the wrong way, and still fit.
-    has_halted: bool = False
-    #: Whether it was found in this piece. The end of a unit may fit an equal one better than its own.
+    #: Whether it was found in this window. The end of a unit may fit an equal one better than its own.
     is_new: bool = True
 
-    def go_on(self, piece: Piece, heading: int, jumped: bool) -> None:
-        way, band, self.is_new = self.way, self.band, False
-        jump = heading * (piece.bands.numbers[0] + 0.5) - self.heading * (way.piece.bands.numbers[band] + 0.5)
-        y = way.ys[band] + self.heading * float(np.median(way.speeds)) * jump
-        spread = way.spread_at(band) + int(_PIECES.jump_spread * abs(jump)) + _PIECES.least_jump_spread * jumped
-        self.way = piece.way_from(
-            way.strip, y, way.shifts[band], spread, float(way.speeds[band]) * self.heading * heading
-        )
-
     @property
-    def merit(self) -> float:
-        doubt = _EVIDENCE.other_specimen
-        return self.by_shape + float(np.logaddexp(np.log(1 - doubt) + self.by_angles, np.log(doubt)))
+    def log_likelihood(self) -> float:
+        return self.by_shapes + _if_any_specimen(self.by_angles)
+
+    def go_on(self, window: Window, heading: int) -> None:
+        """Into the next window, which may begin after a jump."""
+        path, start = self.path, self.path.start_at(self.next_row)
+        was_at = self.heading * (path.window.rows.numbers[self.next_row] + 0.5)
+        jump = float(heading * (window.rows.numbers[0] + 0.5) - was_at)
+        start = start._replace(
+            y=start.y + self.heading * float(np.median(path.speeds)) * jump,
+            y_sigma=math.hypot(start.y_sigma, _UNSEEN_SPEED_SIGMA * jump),
+            speed=start.speed * self.heading * heading,
+        )
+        self.path = path_from(window, path.reference_map, start)
+        self.is_new = False
+
+    def with_forks(self) -> list[Self]:
+        """Itself and its forks. All wait for later rows to decide, from where the first that may hold leaves it."""
+        forks = [(index, path) for index, path in self.path.forks() if path.may_hold]
+        paths = [self.path, *(path for _, path in forks)]
+        for path in paths:
+            path.settled = min([path.settled, *(index for index, _ in forks)])
+        return [replace(self, path=path, held=list(self.held)) for path in paths]
 
 
 class Tracker(Generic[Measured]):
-    """The first strip is the reference as declared, and the second the same turned round.
+    """The first map is the reference as declared, and the second the same turned round.
 
-    `look` inspects a placed scan, for which it needs `margin_mm` on each side of a place. `glance` gives only the
-    evidence of a few of its heads.
+    `measure` inspects a registered scan, for which it needs `margin_mm` on each side of a place. `precheck` gives only
+    the evidence of a few of its heads.
     """
 
     def __init__(
         self,
-        strips: Sequence[Strip],
-        look: Callable[[RegisteredScan], Measured],
-        glance: Callable[[RegisteredScan], float],
+        maps: Sequence[ReferenceMap],
+        measure: Callable[[RegisteredScan], Measured],
+        precheck: Callable[[RegisteredScan], float],
         margin_mm: float,
     ) -> None:
-        self._strips, self._look, self._evidence, self._margin = strips, look, glance, margin_mm / CELL_MM
-        # The bands that are not done with. So many at their start are carried over from the last piece.
-        self._bands, self._carried = joined([]), 0
-        self._tracks, self._decided = list[_Track[Measured]](), list[Measured | RegisteredScan]()
-        self._unseen = np.isfinite(strips[0].heights).any(axis=1)
-        # How many of those have had their say.
-        self._done = self._failures = 0
-        self._heading, self._trust, self._jumped, self._shows_most = 1, 0.0, False, False
-        self._placed, self._adrift, self._sure = False, False, set[bool]()
+        self._maps, self._measure, self._precheck = maps, measure, precheck
+        self._margin = margin_mm / CELL_MM
+        self._hypotheses = list[_Hypothesis[Measured]]()
+        self._failed_searches = 0
+        # For each row of the first map, whether it has something that no settled scan has shown yet.
+        self._unseen = np.isfinite(maps[0].heights).any(axis=1)
+        # The rows that are not done with; how many of them the last window had too; and how many of those it owned.
+        self._rows = NO_ROWS
+        self._carried = 0
+        self._owned = 0
+        self._heading = 1
+        self._has_jumped = False
+        # The prior for lying where the present frame says that it does, and whether that frame is most of a pass.
+        self._trust = 0.0
+        self._shows_most = False
+        # The evidence of the present window's paths, so far as they were pre-checked.
+        self._prechecks = dict[Path, float]()
+        self._doubts = dict[Path, list[_Doubt]]()
+        # What the present frame has given so far.
+        self._settled = list[RegisteredScan | Measured]()
+        self._is_registered = False
+        self._has_unregistered = False
+        self._are_sure = set[bool]()
 
     def feed(
         self, points: np.ndarray, declared: Transform, *, heading: int, goes_on: bool, ends: bool, trusted: bool
@@ -138,143 +147,196 @@ class Tracker(Generic[Measured]):
 
         `goes_on`: they follow the last ones without overlap. `trusted`: they are near where they are declared to be.
         """
-        self._placed, self._adrift, self._sure = False, self._adrift and not self._tracks, set[bool]()
-        to_cells = self._strips[0].to_cells.after(declared)
-        to_cells = Transform(to_cells.linear * [[1], [heading], [1]], to_cells.shift * (1, heading, 1))
-        bands = Unsorted.of(points, to_cells)
-        gap = int(bands.numbers[0] - self._bands.numbers[-1]) if len(bands.numbers) and len(self._bands) else 0
-        if not (goes_on and heading == self._heading and 0 <= gap < _PIECES.longest_gap):
-            self._take(ends=True)
-            self._bands, self._carried, self._done = joined([]), 0, 0
-            self._heading, self._jumped, self._adrift = heading, True, False
-        self._shows_most = ends and 2 * len(bands.numbers) > len(self._unseen)
-        self._trust = _EVIDENCE.declared_surely if trusted or self._shows_most else _EVIDENCE.declared
-        self._bands = self._bands.followed_by(bands)
-        # A short part may have passed before a piece is full.
-        is_short = len(self._unseen) < _PIECES.unplaced and len(self._bands) - self._carried <= _PIECES.bands
-        self._take(ends or (is_short and not (self._tracks or self._failures)))
-        decided, self._decided = self._decided, []
-        whole = bool(np.count_nonzero(self._unseen) <= _PIECES.spare_rows)
-        placed = self._placed or (not self._adrift and bool(self._tracks))
-        sure = True in self._sure, self._sure == {True} and not self._adrift
-        return Tracked(decided, placed, self._adrift, len(self._tracks) > 1, whole, *sure)
+        self._settled = []
+        self._are_sure = set()
+        self._is_registered = False
+        self._has_unregistered &= not self._hypotheses
+        mirror = Transform(np.diag([1.0, heading, 1.0]), np.zeros(3))
+        new = CountedPoints.of(points, mirror.after(self._maps[0].to_cells.after(declared)))
+        gap = int(new.numbers[0] - self._rows.numbers[-1]) if len(new.numbers) and len(self._rows) else 0
+        if not (goes_on and heading == self._heading and 0 <= gap < _MOST_CARRIED):
+            self._jump(heading)
+        self._shows_most = ends and 2 * len(new.numbers) > len(self._unseen)
+        self._trust = _DECISIVE + 1 if trusted or self._shows_most else _LIKELY
+        self._rows = self._rows.followed_by(new)
+        self._cut_windows(ends or self._may_have_passed)
+        return Tracked(
+            self._settled,
+            is_registered=self._is_registered or (bool(self._hypotheses) and not self._has_unregistered),
+            has_unregistered=self._has_unregistered,
+            is_ambiguous=len(self._hypotheses) > 1,
+            is_whole=bool(np.count_nonzero(self._unseen) < self._margin),
+            is_sure_somewhere=True in self._are_sure,
+            is_sure_everywhere=self._are_sure == {True} and not self._has_unregistered,
+        )
 
-    def _take(self, ends: bool) -> None:
-        """Pieces are cut by their number of bands alone, so that a pass gives the same however it is parted."""
-        while waiting := len(self._bands) - self._carried:
-            size = _PIECES.bands * (1 if self._failures < _PIECES.patience else _PIECES.patience)
+    @property
+    def _may_have_passed(self) -> bool:
+        """A short part can go by before a window is full, and an empty view adds no rows to fill it."""
+        is_short = len(self._unseen) < _MOST_CARRIED and len(self._rows) - self._carried <= _WINDOW_ROWS
+        return is_short and not (self._hypotheses or self._failed_searches)
+
+    def _jump(self, heading: int) -> None:
+        self._cut_windows(ends=True)
+        self._rows = NO_ROWS
+        self._carried = self._owned = 0
+        self._heading = heading
+        self._has_jumped = True
+        self._has_unregistered = False
+
+    def _cut_windows(self, ends: bool) -> None:
+        """By their number of rows alone, so that a pass gives the same however it is cut into frames."""
+        while waiting := len(self._rows) - self._carried:
+            size = _WINDOW_ROWS * (1 if self._failed_searches < _PATIENCE else _PATIENCE)
             if waiting <= size and not ends:
                 return
             count = self._carried + min(size, waiting)
-            if self._place(piece := Piece(self._bands.between(0, count), self._strips[0].heights.shape[1])):
-                carried = self._follow(piece, is_last=waiting <= size)
-            else:
-                carried = np.arange(count)[-(_PIECES.unplaced if piece.has_detail else _PIECES.bands // 2) :]
-                self._done, self._adrift = 0, self._adrift or piece.has_detail
-            self._bands, self._carried = self._bands.only(np.r_[carried, count : len(self._bands)]), len(carried)
+            window = Window(self._rows.between(0, count), self._maps[0].heights.shape[1])
+            carried = self._track(window, is_last=waiting <= size)
+            self._rows = self._rows.only(np.r_[carried, count : len(self._rows)])
+            self._carried = len(carried)
 
-    def _place(self, piece: Piece) -> bool:
-        parallel_map(lambda track: track.go_on(piece, self._heading, self._jumped), self._tracks)
-        holding = [track for track in self._tracks if track.way.may_hold]
-        sure = [track for track in holding if track.way.is_sure and not self._is_astray(track)]
-        if not holding or (piece.has_detail and all(track.way.halts for track in sure)):
-            self._seek(piece, holding, any(track.way.is_sure and track not in sure for track in holding))
-        self._jumped = False
-        return bool(self._tracks)
-
-    def _is_astray(self, track: _Track[Measured]) -> bool:
-        if not track.has_halted or track.way.halts:
-            return False
-        evidence = self._glance_at(track)
-        track.has_halted = evidence < _EVIDENCE.confirmed
-        return evidence < _EVIDENCE.astray
-
-    def _seek(self, piece: Piece, holding: Sequence[_Track[Measured]], is_astray: bool) -> None:
-        """New places join those that still fit. From a halt amid mirrored shapes, a vehicle may go on either way."""
-        ways = piece.seek(self._strips) if piece.has_detail else []
-        ways = ways if ways and self._is_upright(max(ways, key=lambda way: way.correlation)) else []
-        forks = [(track, way) for track in self._tracks for way in ways if way.begins_like(track.way)]
-        holding = [track for track in holding if track.way.shows_its_place or not ways]
-        holding += [replace(track, way=way, held=list(track.held)) for track, way in forks]
-        ways = [] if not is_astray and any(track.way.is_sure for track in holding) else ways
-        self._failures = 0 if ways or holding else self._failures + piece.has_detail
-        if ways and not holding:
-            self._adrift &= self._placed  # what had not been placed before is part of this piece
-        self._adrift |= not holding and any(track.held for track in self._tracks)
-        start = max((track.merit - _EVIDENCE.staying for track in holding), default=0.0)
-        trust = 0.0 if self._tracks and not self._jumped else self._trust
-        self._tracks = [*holding, *(_Track(way, start + trust * self._is_as_declared(way)) for way in ways)]
-
-    def _is_upright(self, way: Way) -> bool:
-        return abs(way.yaw) < _PIECES.most_yaw and way.lean < _PIECES.most_lean
-
-    def _is_as_declared(self, way: Way) -> bool:
-        off = np.median(abs(np.array([way.ys - self._heading * way.piece.bands.numbers, way.shifts])), axis=1).max()
-        is_steady = abs(self._heading * np.median(way.speeds) - 1) < 0.1
-        return bool(way.strip is self._strips[0] and is_steady and off < _EVIDENCE.declared_rows)
-
-    def _follow(self, piece: Piece, is_last: bool) -> np.ndarray:
-        """Returns the bands to carry over."""
-        self._weigh_shapes(piece)
+    def _track(self, window: Window, is_last: bool) -> np.ndarray:
+        """Returns the rows to carry into the next window."""
+        self._prechecks = {}
+        self._doubts = {}
+        self._extend_hypotheses(window)
+        self._has_jumped = False
+        if not self._hypotheses:
+            self._owned = 0
+            self._has_unregistered |= window.has_detail
+            return np.arange(len(window))[-(_MOST_CARRIED if window.has_detail else _WINDOW_ROWS // 2) :]
+        self._weigh_shapes(window)
         # A place does not win by being the declared one before the angles have had their say.
-        self._keep_the_likely(spare=self._trust)
-        # Nor before the shapes have had theirs, where all of the pass is at hand.
-        spare = self._trust * (self._shows_most and not is_last)
-        if len(self._tracks) > 1:
-            self._glance(spare)
-        first = self._tracks[0]
-        on_trial = first.is_new and not is_last and self._glance_at(first) < _EVIDENCE.confirmed
-        leader = first.way
-        kept = leader.worth_keeping
-        to_the_end = np.append(abs(np.diff(leader.ys[kept]))[::-1].cumsum()[::-1], 0)
-        lag = max(self._margin, min(_PIECES.longest_lag, to_the_end[kept >= leader.open_from].max(initial=0)))
-        carried, waits = kept[to_the_end <= lag + self._margin], kept[to_the_end <= lag]
-        for track in self._tracks:
-            for placed in track.way.placed(range(self._done, len(piece.bands) if is_last else waits[0])):
-                low, high = np.maximum(np.add(placed.own, placed.first), 0).astype(int)
-                track.held.append((seen := self._look(placed) if len(self._tracks) > 1 else placed, slice(low, high)))
-                if not isinstance(seen, RegisteredScan):
-                    track.by_angles += seen.angle_evidence
-                    track.by_shape -= min(_EVIDENCE.a_change * len(seen.changes), _EVIDENCE.most_changes)
-            track.band, track.heading = carried[0], self._heading
-            track.has_halted |= track.way.halts
-        self._done = len(carried) - len(waits)
-        leading = self._keep_the_likely(spare)
-        self._placed |= leading.way.shows_its_place
-        self._sure |= {leading.way.is_sure} if piece.has_detail else set()
-        self._adrift |= piece.has_detail and not leading.way.shows_its_place
-        if len(self._tracks) == 1 and not on_trial:
-            for seen, rows in leading.held:
-                self._unseen[:: 1 if leading.way.strip is self._strips[0] else -1][rows] = False
-                self._decided.append(seen)
-            leading.held = []
-        return np.asarray(carried)
+        self._prune(spare=self._trust)
+        # Nor before all the shapes have had theirs, where the whole pass is at hand.
+        spare = self._trust if self._shows_most and not is_last else 0.0
+        self._prune_by_precheck(spare)
+        best = self._hypotheses[0]
+        is_on_trial = best.is_new and not is_last and self._precheck_of(best) < _LIKELY
+        carried, waiting = self._rows_to_carry(best.path)
+        for hypothesis in self._hypotheses:
+            self._hold(hypothesis, range(self._owned, len(window) if is_last else waiting[0]))
+            hypothesis.next_row = carried[0]
+            hypothesis.heading = self._heading
+        self._owned = len(carried) - len(waiting)
+        self._prune(spare)
+        self._note(self._hypotheses[0].path)
+        if len(self._hypotheses) == 1 and not is_on_trial:
+            self._settle(self._hypotheses[0])
+        return carried
 
-    def _glance(self, spare: float) -> None:
-        """A few heads' angles rule out most of a train's equal units, for much less than a whole look."""
-        glanced = zip(self._tracks, parallel_map(self._glance_at, self._tracks), strict=True)
-        merits = [replace(track, by_angles=track.by_angles + evidence).merit for track, evidence in glanced]
-        least = max(merits) - _EVIDENCE.decisive - spare
-        self._tracks = [track for track, merit in zip(self._tracks, merits, strict=True) if merit > least]
+    def _extend_hypotheses(self, window: Window) -> None:
+        """Each goes on into the window. Unless that leaves one beyond doubt, new ones are searched for."""
+        parallel_map(lambda each: each.go_on(window, self._heading), self._hypotheses)
+        self._hypotheses = [each for old in self._hypotheses for each in old.with_forks()]
+        holding = [each for each in self._hypotheses if each.path.may_hold]
+        if any(self._is_beyond_doubt(each.path) for each in holding) or (holding and not window.has_detail):
+            self._hypotheses = holding
+        else:
+            self._search(window, holding)
 
-    def _glance_at(self, track: _Track[Measured]) -> float:
-        if (way := track.way).glanced is None:
-            way.glanced = sum(map(self._evidence, way.placed(range(self._done, len(way.piece.bands)))))
-        return way.glanced
+    def _is_beyond_doubt(self, path: Path) -> bool:
+        return path.is_sure and all(each.evidence > -_LIKELY / 2 for each in self._doubts_of(path))
 
-    def _weigh_shapes(self, piece: Piece) -> None:
-        starts = np.arange(self._done, len(piece.bands), _EVIDENCE.block)
-        fits = np.add.reduceat([track.way.twists @ (2, 0, -1) for track in self._tracks], starts, axis=1)
-        slack = _EVIDENCE.slack_share * np.add.reduceat(piece.detail, starts) + _EVIDENCE.slack
-        lacks = np.clip((fits.max(axis=0) - fits - slack) / _EVIDENCE.unit, 0, _EVIDENCE.most_a_block)
-        for track, lack in zip(self._tracks, lacks.sum(axis=1), strict=True):
-            track.by_shape -= lack
+    def _doubts_of(self, path: Path) -> list[_Doubt]:
+        if path not in self._doubts:
+            self._doubts[path] = [
+                _Doubt(rows, odds, sum(map(self._precheck, path.scans(rows, margin=0)))) for rows, odds in path.doubts()
+            ]
+        return self._doubts[path]
 
-    def _keep_the_likely(self, spare: float = 0.0) -> _Track[Measured]:
-        """Returns the likeliest."""
-        best, *others = sorted(self._tracks, key=lambda track: -track.merit)
-        self._tracks, least = [best], best.merit - _EVIDENCE.decisive - spare
-        for track in others:
-            if track.merit > least and not any(track.way.is_like(t.way) for t in self._tracks):
-                self._tracks.append(track)
-        return best
+    def _search(self, window: Window, holding: Sequence[_Hypothesis[Measured]]) -> None:
+        """A path that begins as a hypothesis does is a fork of it. Others count only where there is no such fork."""
+        paths = search(window, self._maps)
+        kept = [each for each in holding if each.path.shows_its_place or not paths]
+        for old in self._hypotheses:
+            kept += [
+                replace(old, path=path, held=list(old.held)) for path in paths if path.comes_near(old.path.anchor_at(0))
+            ]
+        if any(self._is_beyond_doubt(each.path) for each in kept):
+            paths = []
+        self._failed_searches = 0 if paths or kept else self._failed_searches + window.has_detail
+        if paths and not kept:
+            self._has_unregistered &= self._is_registered  # the rows that had no place are part of this window
+        if not kept and any(each.held for each in self._hypotheses):
+            self._has_unregistered = True
+        prior = max((each.log_likelihood - _LIKELY for each in kept), default=0.0)
+        trust = self._trust if self._has_jumped or not self._hypotheses else 0.0
+        found = [_Hypothesis[Measured](path, prior + (trust if self._is_as_declared(path) else 0)) for path in paths]
+        self._hypotheses = kept + found
+
+    def _is_as_declared(self, path: Path) -> bool:
+        offsets = np.array([path.ys - self._heading * path.window.rows.numbers, path.shifts])
+        is_near = np.median(abs(offsets), axis=1).max() < MOST_ASIDE
+        is_steady = abs(self._heading * np.median(path.speeds) - 1) < _UNSEEN_SPEED_SIGMA
+        return bool(path.reference_map is self._maps[0] and is_near and is_steady)
+
+    def _weigh_shapes(self, window: Window) -> None:
+        """Block by block, against the best fit. Even equal units differ by a share of their detail."""
+        starts = np.arange(self._owned, len(window), BLOCK)
+        fits = np.add.reduceat([each.path.fit for each in self._hypotheses], starts, axis=1)
+        slack = LEAST_CORRELATION * (np.add.reduceat(window.detail, starts) + 1)
+        shortfalls = np.clip(fits.max(axis=0) - fits - slack, 0, _LIKELY).sum(axis=1)
+        for hypothesis, shortfall in zip(self._hypotheses, shortfalls, strict=True):
+            hypothesis.by_shapes -= shortfall
+
+    def _prune(self, spare: float) -> None:
+        """Keep the likely ones that differ, the best first."""
+        best, *others = sorted(self._hypotheses, key=lambda each: (-each.log_likelihood, -each.path.fit.sum()))
+        least = best.log_likelihood - _DECISIVE - spare
+        self._hypotheses = [best]
+        for other in others:
+            if other.log_likelihood > least and not any(other.path.is_like(each.path) for each in self._hypotheses):
+                self._hypotheses.append(other)
+
+    def _prune_by_precheck(self, spare: float) -> None:
+        """A few heads' angles rule out most of a train's equal units, for much less than measuring all."""
+        if len(self._hypotheses) == 1:
+            return
+        checked = zip(self._hypotheses, parallel_map(self._precheck_of, self._hypotheses), strict=True)
+        scores = [replace(each, by_angles=each.by_angles + evidence).log_likelihood for each, evidence in checked]
+        least = max(scores) - _DECISIVE - spare
+        self._hypotheses = [each for each, score in zip(self._hypotheses, scores, strict=True) if score > least]
+
+    def _precheck_of(self, hypothesis: _Hypothesis[Measured]) -> float:
+        path = hypothesis.path
+        if path not in self._prechecks:
+            self._prechecks[path] = sum(map(self._precheck, path.scans(range(self._owned, len(path.window)))))
+        return self._prechecks[path]
+
+    def _rows_to_carry(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that the next window begins with, and the last of those, which it is to own."""
+        kept = path.worth_keeping
+        to_the_end = np.append(abs(np.diff(path.ys[kept]))[::-1].cumsum()[::-1], 0)
+        unsettled = to_the_end[kept >= path.settled].max(initial=0)
+        lag = max(self._margin, min(_MOST_CARRIED / 2, unsettled))
+        return kept[to_the_end <= lag + self._margin], kept[to_the_end <= lag]
+
+    def _hold(self, hypothesis: _Hypothesis[Measured], own: range) -> None:
+        """With rivals, its scans are measured at once, for their evidence."""
+        for rows, odds, evidence in self._doubts_of(hypothesis.path):
+            hypothesis.path.errors.rival_odds[rows] += odds * math.exp(-_if_any_specimen(evidence))
+        for scan in hypothesis.path.scans(own):
+            owned = slice(*(max(0, int(scan.first + y)) for y in scan.own))
+            if len(self._hypotheses) == 1:
+                hypothesis.held.append(_Held(scan, owned))
+                continue
+            measured = self._measure(scan)
+            hypothesis.held.append(_Held(measured, owned))
+            hypothesis.by_angles += measured.angle_evidence
+            # Laid mirrored, each cover is two changes.
+            hypothesis.by_shapes -= min(len(measured.changes), _LIKELY)
+
+    def _note(self, best: Path) -> None:
+        self._is_registered |= best.shows_its_place
+        if best.window.has_detail:
+            self._are_sure.add(best.is_sure)
+            self._has_unregistered |= not best.shows_its_place
+
+    def _settle(self, hypothesis: _Hypothesis[Measured]) -> None:
+        unseen = self._unseen if hypothesis.path.reference_map is self._maps[0] else self._unseen[::-1]
+        for scan, rows in hypothesis.held:
+            unseen[rows] = False
+            self._settled.append(scan)
+        hypothesis.held = []

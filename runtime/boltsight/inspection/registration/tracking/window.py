@@ -1,0 +1,126 @@
+"""A window of a pass's rows, and the search for all the places where it fits. Lengths are in cells."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from boltsight.geometry.height_maps import height_image
+from boltsight.inspection.registration.reference_map import ALONG, CELL_MM, NO_SLOPE, ReferenceMap, detail_of, slopes_of
+from boltsight.inspection.registration.rows import Rows, sample_of
+from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, SETTLING_ROWS, Traced, trace
+from boltsight.inspection.registration.tracking.gains import gains_anywhere
+from boltsight.threads import parallel_map
+
+#: In columns: a pass may lie 65 mm to the side of where it is declared.
+MOST_ASIDE = 22
+#: Two small heads' worth. With less detail, a window can neither find nor lose its place.
+LEAST_DETAIL = 4.0
+#: A smaller share of some detail is too little to go by.
+MINOR_SHARE = 0.15
+
+# So many of a window's rows are searched for, so that one of them lies beside any halt or change.
+_SEARCHED_ROWS = 3
+# A place stays in a search while it has this share of the best one's gain. Glare and a lost bolt take less.
+_LEAST_GAIN_SHARE = 0.65
+# For one row. It bounds the time on a train of equal units.
+_MOST_PLACES = 5000
+
+
+class Anchor(NamedTuple):
+    """One of a window's rows, at a place in a reference map."""
+
+    index: int
+    reference_map: ReferenceMap
+    row: int
+    shift: int
+    heading: int
+
+
+class Window:
+    """Its points' x is the column of a reference map that they are declared to lie in. Those far aside are not read."""
+
+    def __init__(self, rows: Rows, map_columns: int) -> None:
+        self.rows = rows
+        xs = np.clip(sample_of(rows.points)[:, 0], -2 * MOST_ASIDE, map_columns + 2 * MOST_ASIDE)
+        low, high = (xs.min(), xs.max()) if len(xs) else (0, 0)
+        #: The declared x of its first column.
+        self.first_column = int(low) - 1
+        points = max(1, len(rows.points))
+        area = max(1, np.count_nonzero(np.diff(rows.starts))) * (high - low + 1)
+        laid = rows.laid(rows.as_they_come(-self.first_column), (area / points) ** 0.5)
+        self.heights = height_image(laid, len(rows), int(high) + 3 - self.first_column)
+        self.slopes = slopes_of(self.heights)
+        self.detail = detail_of(self.slopes)
+        #: In mm, between its points at the nominal speed.
+        self.spacing = CELL_MM * (max(1, int(np.isfinite(self.heights).sum())) / points) ** 0.5
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def columns(self) -> int:
+        return int(self.heights.shape[1])
+
+    @property
+    def has_detail(self) -> bool:
+        return bool(self.detail.sum() > LEAST_DETAIL)
+
+    @cached_property
+    def edge_height(self) -> float:
+        """The mean height of the edges that place it sideways."""
+        left, right = self.heights[:, :-2], self.heights[:, 2:]
+        is_edge = abs(left - right) > 1
+        return float(np.maximum(left, right)[is_edge].mean()) if is_edge.any() else 0.0
+
+    def anchors(self, maps: Sequence[ReferenceMap]) -> list[Anchor]:
+        """The places of its most detailed rows at which the rows about them fit too."""
+        parts = np.array_split(np.arange(len(self)), _SEARCHED_ROWS)
+        richest = [int(part[self.detail[part].argmax()]) for part in parts if len(part)]
+        searched = [index for index in richest if self.detail[index] >= MINOR_SHARE * self.detail.max()]
+        return [each for found in parallel_map(lambda index: self._tried(index, maps), searched) for each in found]
+
+    def through(self, anchor: Anchor, reach: int) -> Traced:
+        """The path through an anchor, for so many rows before and after it."""
+        index, reference_map, row, shift, heading = anchor
+        backward, forward = self._reversed[len(self) - 1 - index :][:reach], self.slopes[index:][:reach]
+        earlier = trace(backward, reference_map.slopes, row, shift, 0, -float(heading), True)
+        later = trace(forward, reference_map.slopes, row, shift, 0, float(heading), True)
+        earlier.steps["heading"] *= -1
+        steps = np.concatenate([earlier.steps[:0:-1], later.steps], dtype=later.steps.dtype)
+        return Traced(steps, earlier.score + later.score, index + later.settled)
+
+    @cached_property
+    def _reversed(self) -> np.ndarray:
+        slopes = self.slopes[::-1].copy()
+        slopes[:, ALONG:] *= np.where(slopes[:, ALONG:] == NO_SLOPE, 1, -1).astype(np.int8)
+        return slopes
+
+    def _tried(self, index: int, maps: Sequence[ReferenceMap]) -> list[Anchor]:
+        anchors = self._row_matches(index, maps)
+        for reach in (SETTLING_ROWS // 2, 2 * SETTLING_ROWS):  # a short trial spares most of them the longer one
+            scores = [self.through(each, reach).score for each in anchors]
+            least = _LEAST_GAIN_SHARE * max(scores, default=0)
+            anchors = [each for each, score in zip(anchors, scores, strict=True) if score > least]
+        return anchors
+
+    def _row_matches(self, index: int, maps: Sequence[ReferenceMap]) -> list[Anchor]:
+        """Where one row fits best by itself, with either heading."""
+        shifts = self.first_column + np.arange(-MOST_ASIDE, MOST_ASIDE + 1)
+        found = list[tuple[float, ReferenceMap, int, int]]()
+        for reference_map in maps:
+            rows = np.flatnonzero(reference_map.detail > MINOR_SHARE * self.detail[index])
+            gains = gains_anywhere(self.slopes, index, reference_map.slopes, rows, shifts)
+            by_row = np.zeros(len(reference_map.heights) + SAME_ROWS)
+            by_row[rows + SAME_ROWS // 2] = best = gains.max(axis=1)
+            is_peak = np.all([best >= by_row[rows + step] for step in range(SAME_ROWS + 1)], axis=0)
+            peaks = zip(best[is_peak], rows[is_peak], shifts[gains[is_peak].argmax(axis=1)], strict=True)
+            found += [(gain, reference_map, int(row), int(shift)) for gain, row, shift in peaks]
+        found = sorted(found, key=lambda each: -each[0])[:_MOST_PLACES]
+        return [
+            Anchor(index, reference_map, row, shift, heading)
+            for gain, reference_map, row, shift in found
+            if gain > _LEAST_GAIN_SHARE * found[0][0]
+            for heading in (1, -1)
+        ]
