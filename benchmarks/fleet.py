@@ -22,9 +22,10 @@ from boltsight.history import History
 from boltsight.history.baselines import Specimens
 from boltsight.history.retention import prune
 from boltsight.inspection import Observation, Snapshot, Verdicts, load_reference, make_reference
-from boltsight.inspection.measurement import Lift, Reading
-from boltsight.inspection.observations import BASELINE
-from boltsight.inspection.verdicts import judge, unseen
+from boltsight.inspection.measurement import Lift, Measurement, Reading
+from boltsight.inspection.snapshots import BASELINE
+from boltsight.inspection.verdicts.fastener import judge
+from boltsight.inspection.verdicts.records import unseen
 from boltsight.reference import Reference, save_reference
 from boltsight.reference.surface import TiledSurface
 from boltsight.station import PassSummary, Progress
@@ -112,8 +113,8 @@ class Fleet:
         for at, (bolt, (turn, lift)) in enumerate(
             zip(reference.bolts, self._rng.normal(0, (0.7, 0.015), (len(reference.bolts), 2)), strict=True)
         ):
-            readings = Reading(turn, 0.7), Lift(Reading(lift + (at in faulty), 0.015))
-            judgement = judge(*readings, None, bolt.limits) if day else unseen("no_baseline", "it is new")
+            measured = Measurement("there", Reading(turn, 0.7), lift=Lift(lift + (at in faulty), 0.015))
+            judgement = judge(measured, bolt.limits) if day else unseen("no_baseline", "it is new")
             seen.append(Observation(judgement.finding(bolt.id, bolt.head, reference), bolt.head))
             if judgement.verdict != "ok":
                 shows = judgement.verdict if day else BASELINE

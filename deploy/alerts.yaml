@@ -13,6 +13,11 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} found faults; its alarms and its log name them"}
 
+      - alert: BoltsightPassInDoubt
+        expr: increase(boltsight_diagnoses_total[1h]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} doubts a whole pass: {{ $labels.cause }}"}
+
       - alert: BoltsightCoverageLow
         expr: increase(boltsight_coverage_sum[6h]) / increase(boltsight_coverage_count[6h]) < 0.8
         labels: {severity: critical}

@@ -11,6 +11,8 @@ Vector = tuple[float, float, float]
 Verdict = Literal["ok", "loose", "missing", "unseen", "unexpected", "unlocked"]
 #: Why a bolt is `unseen`.
 Cause = Literal["outside", "hidden", "imprecise", "unaligned", "doubted", "no_baseline", "conflict"]
+#: What can be wrong with a whole pass.
+DiagnosisCause = Literal["upside_down", "wrong_type", "other_specimen", "frozen", "dirty_window", "height_scale"]
 #: `faults`: an alarming verdict or a change. `incomplete`: neither, but not all was seen.
 Outcome = Literal["sound", "faults", "incomplete"]
 
@@ -120,6 +122,16 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class Diagnosis:
+    """What is wrong with a whole pass."""
+
+    cause: DiagnosisCause
+    reason: str
+    #: How many alarming verdicts and changes it is told in place of.
+    withheld: int = 0
+
+
+@dataclass(frozen=True)
 class Result:
     """One frame's outcome. A task's list is None where it did not run, and `skipped` says why."""
 
@@ -143,7 +155,8 @@ class Result:
     objects: Sequence[DetectedObject] | None = None
     inspection: Sequence[Finding] | None = field(default=None, metadata=_ONLY_WHEN_SET)
     changes: Sequence[Change] | None = field(default=None, metadata=_ONLY_WHEN_SET)
-    #: With `inspection`: so many bolts have turned that this may be another specimen.
+    #: With `inspection`: what is wrong with all of it, and the reason of that.
+    diagnosis: Diagnosis | None = field(default=None, metadata=_ONLY_WHEN_SET)
     warning: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
     #: As in a summary, for a lone scan whose result stands for one.
     outcome: Outcome | None = field(default=None, metadata=_ONLY_WHEN_SET)

@@ -4,7 +4,7 @@ from inspection.plates import SCATTERED, by_place, changed, inspected, moved, pl
 
 from boltsight.errors import InputError
 from boltsight.frame import Frame
-from boltsight.inspection import Merger, make_reference
+from boltsight.inspection import Fusion, decide, make_reference
 from boltsight_training.simulator import pose
 
 FAULTS = ["ok", "loose", "missing", "unseen", "ok", "ok"]
@@ -95,22 +95,29 @@ def test_a_frame_too_poor_for_bolts_is_an_error(pipeline, reference, count):
 
 def test_overlapping_frames_merge_by_bolt(pipeline, reference):
     later = points_of(changed(plate(), {2: (20, None), 5: None}), 1)
-    merged = Merger(reference)
+    merged = Fusion(reference)
     for low, high, shift in ((-100, 25, 10), (-30, 100, -30)):
-        merged.add(inspected(pipeline, reference, later[(later[:, 0] > low) & (later[:, 0] < high)] + shift))
+        merged.add(inspected(pipeline, reference, later[(later[:, 0] > low) & (later[:, 0] < high)] + shift).seen)
         if low == -100:
-            assert verdicts(merged.verdicts().findings) == ["ok", "ok", "loose", "ok", "unseen", "unseen"]
-    whole = merged.verdicts()
+            assert verdicts(decide(merged.seen, reference, "outside").findings) == [
+                "ok",
+                "ok",
+                "loose",
+                "ok",
+                "unseen",
+                "unseen",
+            ]
+    whole = decide(merged.seen, reference, "outside")
     assert verdicts(whole.findings) == ["ok", "ok", "loose", "ok", "ok", "missing"]
     assert {name: n for name, n in whole.counts.items() if n} == {"expected": 6, "ok": 4, "loose": 1, "missing": 1}
     assert [seen.finding.verdict for seen in whole.worst_first[:3]] == ["missing", "loose", "ok"]
 
 
 def test_no_later_frame_takes_an_alarm_back(pipeline, reference, sound, faulty):
-    merged = Merger(reference)
+    merged = Fusion(reference)
     for points in (sound, faulty, sound):
-        merged.add(inspected(pipeline, reference, points))
-    assert verdicts(merged.verdicts().findings) == ["ok", "loose", "missing", "ok", "ok", "ok"]
+        merged.add(inspected(pipeline, reference, points).seen)
+    assert verdicts(decide(merged.seen, reference, "outside").findings) == ["ok", "loose", "missing", "ok", "ok", "ok"]
 
 
 @pytest.mark.parametrize(("left_ends", "right_starts", "shift"), [(25, -30, 12), (-28, -28, 0)])

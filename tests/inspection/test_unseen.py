@@ -10,9 +10,8 @@ from inspection.plates import SCATTERED, changed, plate, points_of
 from inspection.vehicles import heights_of, roll, vehicle
 
 from boltsight.cli.main import main
-from boltsight.inspection import Merger, Observation, Seen, make_reference
-from boltsight.inspection.measurement import Lift, Reading
-from boltsight.inspection.verdicts import judge
+from boltsight.inspection import Fusion, Seen, decide, make_reference
+from boltsight.inspection.measurement import Lift, Look, Measurement, Reading
 from boltsight.reference import save_reference
 
 SOUND = vehicle()
@@ -117,11 +116,9 @@ def test_looks_that_disagree_are_not_ok_in_any_order(reference, looks, told):
     """Each look is a turn, its sigma, and whether it lay at a halt."""
     bolt = reference.bolts[0]
     for order in permutations(looks):
-        merger = Merger(reference)
+        fusion = Fusion(reference)
         for turn, sigma, at_a_halt in order:
-            judgement = judge(Reading(turn, sigma), Lift(Reading(0, 0.05)), None, bolt.limits)
-            merger.add(
-                Seen([Observation(judgement.finding(bolt.id, bolt.head, reference), bolt.head, at_a_halt=at_a_halt)])
-            )
-        found = merger.verdicts().findings[0]
+            measured = Measurement("there", Reading(turn, sigma), lift=Lift(0, 0.05), misregistered=0.03 * at_a_halt)
+            fusion.add(Seen([Look(bolt.id, bolt.head, measured)]))
+        (found,) = decide(fusion.seen, reference).findings
         assert (found.verdict, found.cause) == told

@@ -10,13 +10,20 @@ from inspection.plates import SCATTERED, by_place, changed, inspected, moved, pl
 from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.inspection import make_reference
-from boltsight.inspection.measurement import Lift, Reading
-from boltsight.inspection.verdicts import judge
+from boltsight.inspection.measurement import Lift, Measurement, Reading
+from boltsight.inspection.verdicts.fastener import judge
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Limits
 from boltsight_training.simulator import pose
 from boltsight_training.simulator.fasteners import random_fastener
 from boltsight_training.simulator.solids import box, cylinder
+
+
+def judged(turn, lift, thread_pitch, limits=None, **more):
+    measured = Measurement(
+        "there", turn and Reading(*turn), lift=lift and Lift(*lift), thread_pitch=thread_pitch, **more
+    )
+    return judge(measured, Limits(**limits or {}))
 
 
 @pytest.mark.parametrize("kind", ["hex_head", "nut", "socket_cap"])
@@ -27,7 +34,7 @@ def test_each_change_gets_its_verdict_and_its_size(pipeline, kind):
     findings = inspected(pipeline, reference, moved(points_of(later, 1))).all_findings
     assert verdicts(findings) == ["loose", "loose", "missing", "loose", "ok", "ok"]
     measured = [found for found in by_place(findings) if found.verdict != "missing"]
-    assert [found.turn_deg for found in measured] == pytest.approx([-14, 0, 360, 0, 0], abs=3.5)
+    assert [found.turn_deg for found in measured] == pytest.approx([-14, 0, 360, 0, 0], abs=3)
     assert [found.lift_mm for found in measured] == pytest.approx([-0.078, 0.5, 2, 0, 0], abs=0.06)
     assert all(0 < found.sigma.turn_deg < 3 and 0 < found.sigma.lift_mm < 0.06 for found in measured)
     assert ("along its stud" in measured[2].reason) == (kind == "nut")
@@ -224,11 +231,11 @@ def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):
     ],
 )
 def test_a_change_has_to_pass_its_limit_and_its_uncertainty(turn, lift, limits, verdict):
-    assert judge(turn and Reading(*turn), Lift(lift and Reading(*lift)), 1.5, Limits(**limits)).verdict == verdict
+    assert judged(turn, lift, 1.5, limits).verdict == verdict
 
 
 def test_a_lift_that_fits_a_flat_better_than_none_is_not_ok():
-    assert judge(Reading(3.3, 1), Lift(Reading(0.16, 0.03)), 2.0, Limits()).verdict == "unseen"
+    assert judged((3.3, 1), (0.16, 0.03), 2.0).verdict == "unseen"
 
 
 def test_more_noise_never_makes_a_reading_ok():
@@ -238,7 +245,7 @@ def test_more_noise_never_makes_a_reading_ok():
         turn, lift, flats = rng.normal(0, 5), rng.normal(0, rng.choice([0.02, 0.15])), rng.choice([None, None, 0, 1])
         sure = np.exp(rng.uniform(np.log([0.3, 0.003]), np.log([3, 0.05])))
         verdicts = tuple(
-            judge(Reading(turn, deg), Lift(Reading(lift, mm)), thread, Limits(), symmetry, flats).verdict
+            judged((turn, deg), (lift, mm), thread, symmetry=symmetry, flats=flats).verdict
             for deg, mm in (sure, sure * rng.choice([1, 1.3, 2, 5], 2))
         )
         became[verdicts] += 1
@@ -275,6 +282,5 @@ def test_each_kind_is_judged_by_its_own_symmetry_and_zones(pipeline, kind, turn)
 
 
 def test_a_rough_turn_is_not_ok_beside_a_lift_that_says_it_is_larger():
-    lift = Lift(Reading(0.078, 0.013))
-    assert judge(Reading(4.8, 2.6), lift, 2.0, Limits()).verdict == "unseen"
-    assert judge(Reading(0.4, 2.6), lift, 2.0, Limits()).verdict == "ok"
+    assert judged((4.8, 2.6), (0.078, 0.013), 2.0).verdict == "unseen"
+    assert judged((0.4, 2.6), (0.078, 0.013), 2.0).verdict == "ok"

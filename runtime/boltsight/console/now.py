@@ -68,6 +68,8 @@ def _warnings(status: Mapping[str, Any], silent_s: float) -> Iterator[str]:
         yield f"{name} has no reference. It inspects nothing."
     if (failed := status["last_error"]) and (failed["age_s"] < _RECENT_S or not failed["has_recovered"]):
         yield f"A frame was not inspected: {failed['error']}."
+    if diagnosis := status.get("last_diagnosis"):  # a daemon of an earlier release may share the history
+        yield f"The last pass is in doubt: {diagnosis['reason']}."
     for disk, state in status["disk"].items():
         if state["error"]:
             yield f"The {disk} cannot be written: {state['error']}."

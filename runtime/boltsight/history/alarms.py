@@ -15,7 +15,7 @@ from boltsight.result import Vector
 from boltsight.tags import Label
 
 #: Worst first.
-AlarmCause = Literal["missing", "loose", "removed", "unlocked", "added", "unexpected", "creeping", "overdue"]
+AlarmCause = Literal["missing", "loose", "removed", "unlocked", "added", "unexpected", "doubted", "creeping", "overdue"]
 AlarmState = Literal["open", "acknowledged", "closed"]
 
 CAUSES: Sequence[AlarmCause] = get_args(AlarmCause)

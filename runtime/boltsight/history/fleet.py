@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from boltsight.history.alarms import CAUSES, AlarmCause, Unknown
+from boltsight.history.readings import stored_readings
 from boltsight.history.schema import Rows, as_text
-from boltsight.history.trends import VERDICTS, stored_readings
+from boltsight.inspection.verdicts.trends import VERDICTS
 from boltsight.result import Outcome, Verdict
 from boltsight.tags import Label
 

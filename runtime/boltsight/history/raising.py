@@ -120,6 +120,12 @@ class Raiser:
             if known.cause == "overdue" and not known.is_closed and known.last_tick <= self._tick:
                 settle(self._rows, known.id, "closed", _by_a_pass("seen again"))
 
+    def close_doubted(self) -> None:
+        """That alarm asked for a pass that is not in doubt, which the vehicle has now had."""
+        for known in self._boxes:
+            if known.cause == "doubted" and not known.is_closed and known.last_tick <= self._tick:
+                settle(self._rows, known.id, "closed", _by_a_pass("seen again"))
+
     def note_repaired(self, seats: Collection[int]) -> None:
         """These have new baselines."""
         self._note_checked([each for seat in self._by_seat.keys() & seats for each in self._by_seat[seat]])

@@ -9,17 +9,18 @@ import numpy as np
 
 from boltsight.database import writing
 from boltsight.frame import MM_PER_UNIT
-from boltsight.history import baselines, seats, snapshots, trends
+from boltsight.history import baselines, readings, seats, snapshots
 from boltsight.history.alarms import AlarmCause
 from boltsight.history.baselines import NO_BASELINE
 from boltsight.history.clock import next_tick
 from boltsight.history.raising import Fault, Raiser, box_of
 from boltsight.history.schema import Rows, as_text
-from boltsight.inspection import Observation, Snapshot, Verdicts
-from boltsight.reference import Expected, Reference
+from boltsight.inspection import Observation, Snapshot
+from boltsight.inspection.verdicts import trends
+from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
-from boltsight.result import Change, Finding, published
+from boltsight.result import Change, Diagnosis, Finding, published
 from boltsight.station import Event, PassSummary, Progress
 from boltsight.tags import name_of
 
@@ -29,7 +30,8 @@ _BRIEF = ("pass", "revision", "sound", "outcome", "coverage", "uncompared", "cou
 def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:
     """Returns it as it is stored: with each turn's total, and without the changes that were dismissed."""
     names = as_text(summary.vehicle), as_text(name_of(summary.part_label))
-    (vehicle, since_tick), readings = _vehicle(rows, names, summary.reference), np.empty(0, trends.READING)
+    vehicle, since_tick = _vehicle(rows, names, summary.reference)
+    own_readings = np.empty(0, trends.READING)
     same = vehicle, summary.start_ns, (label := json.dumps(summary.pass_label)), summary.key[0]
     tick = _tick_of(rows, *same)
     # A recording that is read in again has a new key, and replaces what it gave before.
@@ -38,7 +40,8 @@ def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:
     rows.execute(f"DELETE {earlier}", same)
     if summary.reference and summary.verdicts:
         visit = _Visit(rows, vehicle, tick, since_tick, seats.register(rows, names[1], summary.reference), summary)
-        summary, readings = visit.settle(), visit.readings
+        summary = visit.settle()
+        own_readings = visit.readings
     body, unexpected = summary.to_dict(), [each for each in summary.findings if each.verdict == "unexpected"]
     brief, others = {key: body.get(key) for key in _BRIEF}, published([*summary.changes, *unexpected])
     rows.execute(
@@ -47,7 +50,7 @@ def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:
         " excluded.end_ns, excluded.brief, excluded.others, excluded.readings)",
         (
             *(vehicle, *summary.key, label, summary.start_ns, summary.end_ns),
-            *(json.dumps(brief), json.dumps(others), readings.tobytes(), tick),
+            *(json.dumps(brief), json.dumps(others), own_readings.tobytes(), tick),
         ),
     )
     save_summary(rows, summary, station)
@@ -118,72 +121,58 @@ class _Visit:
             "SELECT tick, readings FROM visits WHERE vehicle = ? AND tick <= ? AND (pass, part) != (?, ?)"
             " AND length(readings) ORDER BY tick DESC, id DESC LIMIT ?"
         )
-        visits = rows.execute(query, (vehicle, tick, *summary.key, trends.WINDOW)).fetchall()
-        self._earlier = trends.lined_up(visits[::-1], own_seats, since)
-        self.readings = trends.readings_of(own_seats, self._verdicts.findings[: len(self._bolts)])
+        visits = rows.execute(query, (vehicle, tick, *summary.key, readings.WINDOW)).fetchall()
+        self._earlier = readings.lined_up(visits[::-1], own_seats, since)
+        # An alarm remembers its head's total, also once the passes that showed it are out of the trend.
+        earlier = np.concatenate([readings.row_of(self._raiser.findings, own_seats), self._earlier])
+        # Only a name says that the last pass was of the same specimen.
+        self._findings = trends.with_totals(
+            self._verdicts.findings[: len(self._bolts)], self._bolts, earlier, is_same_specimen=self._is_named
+        )
+        self.readings = trends.readings_of(own_seats, self._findings)
 
     def settle(self) -> PassSummary:
-        own, verdicts = self._with_totals(), self._verdicts
-        enrolled = {self._seats[at] for at in self._enrol(own)}
+        verdicts, diagnosis = self._verdicts, self._verdicts.diagnosis
+        enrolled = set() if diagnosis else self._enrol()
         self._raiser.note_repaired(enrolled)
-        for fault in self._faults(own, enrolled):
+        for fault in self._faults(enrolled):
             # A rebaseline since this pass began takes every head's new angle as right, but no bolt's absence.
             if self._is_current or fault.cause != "loose":
                 self._raiser.report(fault)
         is_ok = self.readings["verdict"] == trends.VERDICTS.index("ok")
         self._raiser.close_overdue(enrolled | set(self.readings["seat"][is_ok].tolist()))
+        own = [replace(seen, finding=found) for seen, found in zip(verdicts.observations, self._findings, strict=False)]
         unexpected = [each for each in verdicts.observations[len(own) :] if self._stands(self._of_bolt(each))]
         changes = [each for each in verdicts.changes if self._stands(self._of_change(each))]
-        if self._summary.is_whole and not self._summary.uncompared:
+        if diagnosis and diagnosis.withheld and self._is_current:
+            self._raiser.report(self._of_diagnosis(diagnosis))
+        if self._summary.is_whole and not (self._summary.uncompared or diagnosis):
+            self._raiser.close_doubted()
             self._raiser.note_what_has_gone()
-        return replace(self._summary, verdicts=Verdicts([*own, *unexpected], changes, verdicts.covered))
+        return replace(self._summary, verdicts=replace(verdicts, observations=[*own, *unexpected], changes=changes))
 
-    def _with_totals(self) -> list[Observation]:
-        """What may be another specimen says nothing of this one's turns."""
-        own, readings = list(self._verdicts.judged[: len(self._bolts)]), self.readings
-        if self._verdicts.warning:
-            readings["lift_mm"] = np.nan
-            return list(self._verdicts.observations[: len(own)])
-        flats_deg = 360 / np.array([bolt.head.symmetry for bolt in self._bolts])
-        # An alarm remembers its head's total, also once the passes that showed it are out of the trend.
-        earlier = np.concatenate([trends.row_of(self._raiser.findings, readings["seat"]), self._earlier])
-        readings["total_turn_deg"] = totals = trends.total_turns(earlier, readings, flats_deg)
-        for at in np.flatnonzero(np.isfinite(totals)).tolist():
-            found = replace(own[at].finding, total_turn_deg=round(float(totals[at]), 3))
-            # Only a name says that the last pass was of the same specimen.
-            own[at] = replace(own[at], finding=_by_its_total(found, self._bolts[at]) if self._is_named else found)
-            readings["verdict"][at] = trends.VERDICTS.index(own[at].finding.verdict)
-        return own
-
-    def _enrol(self, own: list[Observation]) -> set[int]:
-        heads = {}
+    def _enrol(self) -> set[int]:
+        """Returns the seats that got a baseline."""
+        heads = []
         for at in np.flatnonzero(self._in_trend).tolist():
-            is_wanted = own[at].finding.verdict == "unseen" and self._states[at].is_lacking(self._is_named)
+            is_wanted = self._findings[at].verdict == "unseen" and self._states[at].is_lacking(self._is_named)
             if is_wanted and (snapshot := self._snapshots.baseline(self._bolts[at].id)):
-                heads[at] = self._seats[at], self._bolts[at], snapshot
-        baselines.enrol(self._rows, self._vehicle, self._tick, self._summary.start_ns, list(heads.values()))
-        return set(heads)
+                heads.append((self._seats[at], self._bolts[at], snapshot))
+        baselines.enrol(self._rows, self._vehicle, self._tick, self._summary.start_ns, heads)
+        return {seat for seat, _, _ in heads}
 
-    def _faults(self, own: list[Observation], enrolled: set[int]) -> Iterator[Fault]:
-        table, limits = np.concatenate([self._earlier, self.readings[None]]), [bolt.limits for bolt in self._bolts]
-        turn_limits = np.array([np.inf if each.turn_deg == "off" else each.turn_deg for each in limits])
-        turns = trends.creeping(table["total_turn_deg"], table["turn_sigma"], turn_limits)
-        lifts = trends.creeping(table["lift_mm"], table["lift_sigma"], np.array([each.lift_mm for each in limits]))
-        overdue = trends.overdue(table)
-        for at, (seat, seen) in enumerate(zip(self._seats, own, strict=True)):
-            found, verdict = seen.finding, trends.VERDICTS[self.readings["verdict"][at]]
-            if verdict not in ("ok", "unseen"):
-                yield self._at_seat(at, found, verdict, found.reason)
+    def _faults(self, enrolled: set[int]) -> Iterator[Fault]:
+        table = np.concatenate([self._earlier, self.readings[None]])
+        for at, trend in enumerate(trends.trends_of(self._findings, self._bolts, table)):
+            seat, found = self._seats[at], self._findings[at]
+            if found.verdict != "ok" and found.verdict != "unseen":
+                yield self._at_seat(at, found, found.verdict, found.reason)
             elif seat in enrolled or not self._in_trend[at]:
                 continue
-            elif verdict == "ok" and (cause := self._raiser.unchecked_cause(seat)):
+            elif found.verdict == "ok" and (cause := self._raiser.unchecked_cause(seat)):
                 yield self._at_seat(at, found, cause, f"it reads as it did before its repair: {found.reason}")
-            elif turns[at] or lifts[at]:
-                moved = f"{found.total_turn_deg:+.1f}°" if turns[at] else f"{found.lift_mm:+.2f} mm"
-                yield self._at_seat(at, found, "creeping", f"it drifts from pass to pass, and is now at {moved}")
-            elif overdue[at]:
-                reason = f"unseen in {trends.OVERDUE_PASSES} passes in a row; last, {found.reason}"
-                yield self._at_seat(at, found, "overdue", reason)
+            elif trend:
+                yield self._at_seat(at, found, trend.cause, trend.reason)
 
     def _at_seat(self, at: int, found: Finding, cause: AlarmCause, why: str) -> Fault:
         bolt = self._bolts[at]
@@ -191,7 +180,7 @@ class _Visit:
         def before() -> int | None:
             return self._states[at].own_snapshot(bolt, self._is_named) or self._as_in_the_reference(bolt.head)
 
-        after = self._snapshots.of_bolt(bolt.id, found.verdict) or self._snapshots.of_bolt(bolt.id, "ok")
+        after = self._snapshots.close_up(bolt.id, found.verdict)
         return Fault(cause, why, found.center, found.stretch, before, after, seat=self._seats[at], finding=found)
 
     def _of_bolt(self, seen: Observation) -> Fault:
@@ -205,6 +194,13 @@ class _Visit:
         if change.count:
             reason = f"{change.count:,} more changes, too many to list, lie within {size} mm"
         return self._in_a_box(change.change, reason, change, change.stretch)
+
+    def _of_diagnosis(self, diagnosis: Diagnosis) -> Fault:
+        """One alarm for all of the vehicle, so that no fault can hide among those that were withheld."""
+        low, high = (np.array(self._reference.to_input(corner)) for corner in self._reference.surface.bounds)
+        (x, y, z), (width, length, height) = ((low + high) / 2).round(6).tolist(), (high - low).round(6).tolist()
+        reason = f"{diagnosis.reason}. This stands for {diagnosis.withheld:,} possible faults"
+        return self._in_a_box("doubted", reason, box_of("doubted", (x, y, z), (width, length, height)), None)
 
     def _in_a_box(self, cause: AlarmCause, why: str, box: Change, stretch: str | None) -> Fault:
         after = self._snapshots.nearest(np.multiply(box.center, MM_PER_UNIT[self._reference.units]), cause)
@@ -226,12 +222,3 @@ class _Visit:
         reference = self._reference
         head = head if len(head.patch) else replace(head, patch=Packed.of(reference.points_about(head)))
         return snapshots.save(self._rows, ("", 0), Snapshot.of(None, "reference", head, reference, reference.spacing))
-
-
-def _by_its_total(found: Finding, bolt: Expected) -> Finding:
-    """A head that spins without lifting looks sound again at each flat."""
-    total, limit = found.total_turn_deg or 0, bolt.limits.turn_deg
-    if found.verdict == "loose" or limit == "off" or abs(total - (found.turn_deg or 0)) < 1 or abs(total) <= limit:
-        return found
-    reason = f"turned {total:+.1f}° since its baseline, followed from pass to pass (limit {limit:g}°)"
-    return replace(found, verdict="loose", cause=None, reason=reason)

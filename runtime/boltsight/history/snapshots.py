@@ -8,7 +8,8 @@ import numpy as np
 
 from boltsight.history.schema import Rows, as_text
 from boltsight.inspection import Snapshot
-from boltsight.inspection.observations import BASELINE
+from boltsight.inspection.snapshots import BASELINE
+from boltsight.inspection.verdicts import WORST_FIRST
 from boltsight.reference.block import facts_of, place_of
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
@@ -53,6 +54,10 @@ class PassSnapshots:
 
     def of_bolt(self, bolt: str, shows: str) -> int | None:
         return self._of_bolts.get((as_text(bolt), shows))
+
+    def close_up(self, bolt: str, verdict: str) -> int | None:
+        """A frame by itself may have given another verdict than its whole pass did."""
+        return next(filter(None, (self.of_bolt(bolt, shows) for shows in (verdict, *WORST_FIRST))), None)
 
     def nearest(self, center_mm: np.ndarray, shows: str) -> int | None:
         gaps = {i: np.linalg.norm(center_mm - json.loads(center)) for kind, i, center in self._others if kind == shows}

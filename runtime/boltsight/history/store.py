@@ -19,14 +19,15 @@ from pydantic import TypeAdapter
 
 from boltsight.database import usable_for, writing
 from boltsight.errors import InputError
-from boltsight.history import snapshots
+from boltsight.history import open_findings, snapshots
 from boltsight.history.clock import next_tick
 from boltsight.history.recording import record, restate, save_summary
 from boltsight.history.reserve import Reserve
 from boltsight.history.schema import FILE, PURPOSE, as_text, connect, unusable_folder
 from boltsight.inspection import Snapshot
-from boltsight.result import Finding, published
+from boltsight.result import Finding
 from boltsight.station import PassSummary, Progress
+from boltsight.station.events import OpenFinding
 from boltsight.station.state import PassState, SenderState
 
 #: A pass's key, the part's place in it, and the revision.
@@ -116,9 +117,9 @@ class History:
             for state in passes:  # revisions may have followed that the station knew nothing of
                 query = "SELECT max(?, coalesce(max(revision), 0)) FROM summaries WHERE pass = ?"
                 (state.revision,) = self.rows.execute(query, (state.revision, state.key)).fetchone()
-        findings = defaultdict[tuple[str, int], list[Finding]](list)
+        findings = defaultdict[tuple[str, int], list[OpenFinding]](list)
         for (key, part, _), finding in stored.items():
-            findings[key, part].append(self._parsed(Finding, finding))
+            findings[key, part].append(self._open_finding(finding))
         return Progress(passes, findings, senders)
 
     def unsent(self) -> list[tuple[SummaryKey, dict[str, Any]]]:
@@ -134,8 +135,8 @@ class History:
             self._waiting[_SAVE_PASS][state.key] = row
         for (key, part), findings in progress.findings.items():
             for each in findings:
-                row = {"pass": key, "part": part, "id": as_text(each.id), "json": json.dumps(published(each))}
-                self._waiting[_SAVE_FINDING][key, part, each.id] = row
+                row = {"pass": key, "part": part, "id": as_text(each.finding.id), "json": open_findings.as_json(each)}
+                self._waiting[_SAVE_FINDING][key, part, each.finding.id] = row
         self._snapshots += [progress.snapshots] * any(progress.snapshots.values())
         for sender in progress.senders:
             self._waiting[_SAVE_SENDER][sender.key] = {
@@ -223,6 +224,10 @@ class History:
             return _adapter(kind).validate_python(json.loads(stored))
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.path}: a row is damaged; restore the file, or move it away") from error
+
+    def _open_finding(self, stored: str) -> OpenFinding:
+        finding, measurements = self._parsed(Finding, stored), self._parsed(open_findings.Measured, stored).measurements
+        return OpenFinding(finding, measurements or [open_findings.measurement_behind(finding)])
 
     def _forget(self) -> None:
         for statement in _FORGET:

@@ -1,19 +1,24 @@
-"""Which bolts are loose or missing since a reference pass, and what else has changed."""
+"""Which bolts are loose or missing since a reference pass, and what else has changed. `inspect.py` has the method."""
 
 from boltsight.inspection.building.making import load_reference, make_reference
-from boltsight.inspection.inspector import Inspector, inspect
-from boltsight.inspection.merging import Merger, Verdicts
-from boltsight.inspection.observations import Inspection, Observation, Seen, Snapshot
+from boltsight.inspection.fusion import Fusion, Seen
+from boltsight.inspection.inspect import inspect, inspect_frame
+from boltsight.inspection.inspector import Inspector
+from boltsight.inspection.results import Inspection
+from boltsight.inspection.snapshots import Snapshot
+from boltsight.inspection.verdicts import Observation, Verdicts, decide
 
 __all__ = [
+    "Fusion",
     "Inspection",
     "Inspector",
-    "Merger",
     "Observation",
     "Seen",
     "Snapshot",
     "Verdicts",
+    "decide",
     "inspect",
+    "inspect_frame",
     "load_reference",
     "make_reference",
 ]

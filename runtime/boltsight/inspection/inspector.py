@@ -1,17 +1,34 @@
-"""A scanner's frames against a reference: followed where they can be, and else laid on it rigidly."""
+"""What inspection keeps from one frame of a scanner's pass to the next."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from boltsight.inspection.looking import glance, look
-from boltsight.inspection.merging import Merger
-from boltsight.inspection.observations import Inspection, Snapshot
-from boltsight.inspection.registration import Poses, RegisteredScan, Registrar, Registration
+import numpy as np
+
+from boltsight.errors import InputError
+from boltsight.formats.heightmap import ScaledFrame
+from boltsight.formats.wire.header import STACKED
+from boltsight.frame import Frame
+from boltsight.inspection.fusion import SURELY_REGISTERED, Seen, Symptom
+from boltsight.inspection.measurement import Look, MeasuredScan, measure, precheck
+from boltsight.inspection.measurement.baselines import with_candidate
+from boltsight.inspection.registration import Poses, RegisteredScan, Registrar, Registration, RegistrationFailure
+from boltsight.inspection.registration.rigid.searched import as_declared
+from boltsight.inspection.repeats import repeats_profiles
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Reference
 from boltsight.result import Result
+from boltsight.threads import parallel_map
+
+# So many heads in their places show that a scan fits. Fewer may by chance.
+_FITTING_HEADS = 3
+
+
+class UpsideDown(RegistrationFailure):
+    def __init__(self) -> None:
+        super().__init__("it fits only upside down. Has the scanner's z changed its sign?")
 
 
 class Inspector:
@@ -29,53 +46,83 @@ class Inspector:
         *,
         alone: bool = False,
         keeps_scans: bool = False,
+        takes_snapshots: bool = False,
         specimen: Callable[[Reference], Reference] | None = None,
     ) -> None:
-        self.pipeline, self.reference, self._poses = pipeline, reference, poses
-        self._alone, self._keeps_scans, self._specimen = alone, keeps_scans, specimen
-        self._registrar: Registrar[Inspection] | None = None
+        self.takes_snapshots = takes_snapshots
+        self._pipeline = pipeline
+        self.reference = reference
+        self._poses = poses
+        self._alone = alone
+        self._keeps_scans = keeps_scans
+        self._specimen = specimen
+        self._has_fitted = False
+        self._registrar: Registrar[MeasuredScan] | None = None
+        self._upside_down_registrar: Registrar[MeasuredScan] | None = None
 
-    def inspect(
-        self, prepared: PreparedFrame, result: Result | None = None, turn: AbstractContextManager[None] | None = None
-    ) -> Inspection:
-        """`result` has the frame's bolts, if they were searched. Raises InputError where a frame does not align.
-
-        Calls may overlap in threads, if their `turn` lets them in one by one, in the order of the frames.
-        """
-        frame = prepared.frame
-        with turn or nullcontext():
-            if self._registrar is None:
-                self.reference = self._specimen(self.reference) if self._specimen else self.reference
-                callbacks = self._look, partial(glance, self.reference)
-                self._registrar = Registrar(self.pipeline, self.reference, self._poses, *callbacks, alone=self._alone)
+    def register(
+        self, prepared: PreparedFrame, result: Result | None
+    ) -> tuple[Registration[MeasuredScan], frozenset[Symptom]]:
+        """Also what the frame shows to be wrong with its scanner."""
+        if self._registrar is None:
+            self.reference = self._specimen(self.reference) if self._specimen else self.reference
+            self._registrar = self._new_registrar()
+        symptoms = set[Symptom]()
+        has_profiles = STACKED in prepared.frame.header or isinstance(prepared.frame, ScaledFrame)
+        if has_profiles and repeats_profiles(prepared.cloud.points):
+            symptoms.add("repeated")
+        try:
             registration = self._registrar.register(prepared, result)
-        inspection = self._merged(registration)
+        except RegistrationFailure as failure:
+            raise UpsideDown() if self._fits_upside_down(prepared) else failure from None
+        self._has_fitted |= bool(registration.scans) and not registration.has_unregistered
+        if registration.has_unregistered and self._fits_upside_down(prepared):
+            symptoms.add("upside_down")
+        return registration, frozenset(symptoms)
+
+    def measure(self, scan: RegisteredScan | MeasuredScan) -> MeasuredScan:
+        """One that was measured to settle its place is not measured again."""
+        if isinstance(scan, MeasuredScan):
+            return scan
+        measured = measure(self._pipeline, self.reference, scan)
+        return replace(measured, scan=scan) if self._keeps_scans else measured
+
+    def seen_in(self, scan: MeasuredScan, frame: Frame) -> Seen:
+        """Its looks get the frame's names, and a baseline where one is awaited."""
         source = " ".join(filter(None, (frame.source, None if frame.seq is None else f"#{frame.seq}"))) or None
-        return replace(inspection, observations=[replace(each, source=source) for each in inspection.observations])
+        looks = [
+            replace(look, source=source, measurement=replace(look.measurement, sensor=frame.tags.sensor))
+            for look in scan.looks
+        ]
+        if self.takes_snapshots and any(look.measurement.enrolment for look in looks):
+            looks = parallel_map(self._with_candidate, looks)
+        return Seen(looks, scan.changes, scan.covered)
 
-    def _merged(self, followed: Registration[Inspection]) -> Inspection:
-        merger, scans, snapshots = Merger(self.reference), list[RegisteredScan](), list[Snapshot]()
-        for each in followed.scans:
-            merger.add(inspection := each if isinstance(each, Inspection) else self._look(each))
-            scans += inspection.scans
-            snapshots += inspection.snapshots
-        seen = merger.observations, merger.changes, merger.covered
-        return Inspection(
-            *seen,
-            reference=self.reference,
-            placed=followed.is_registered,
-            adrift=followed.has_unregistered,
-            undecided=followed.is_ambiguous,
-            whole=followed.is_whole,
-            scans=scans,
-            snapshots=snapshots,
-        )
+    def _with_candidate(self, look: Look) -> Look:
+        measured = look.measurement
+        if measured.presence not in ("there", "obscured") or measured.misregistered >= SURELY_REGISTERED:
+            return look
+        return with_candidate(look, self.reference.by_id[look.id].spacing or self.reference.spacing, self._pipeline)
 
-    def _look(self, placed: RegisteredScan) -> Inspection:
-        inspection = look(self.pipeline, self.reference, placed)
-        return replace(inspection, scans=[placed]) if self._keeps_scans else inspection
+    def _new_registrar(self) -> Registrar[MeasuredScan]:
+        callbacks = self.measure, partial(precheck, self.reference)
+        return Registrar(self._pipeline, self.reference, self._poses, *callbacks, alone=self._alone)
 
+    def _fits_upside_down(self, prepared: PreparedFrame) -> bool:
+        """It is asked only until something has fitted the right way up."""
+        if self._has_fitted or not len(prepared.cloud.points):
+            return False
+        self._upside_down_registrar = self._upside_down_registrar or self._new_registrar()
+        with suppress(InputError):
+            scans = self._upside_down_registrar.register(self._flipped(prepared), None).scans
+            presences = [look.measurement.presence for scan in scans for look in self.measure(scan).looks]
+            return presences.count("there") >= max(_FITTING_HEADS, len(presences) / 2)
+        return False
 
-def inspect(pipeline: Pipeline, prepared: PreparedFrame, result: Result | None, reference: Reference) -> Inspection:
-    """One frame by itself."""
-    return Inspector(pipeline, reference, {}, alone=True).inspect(prepared, result)
+    def _flipped(self, prepared: PreparedFrame) -> PreparedFrame:
+        """With z negated, and set at its reference's height, since a scanner counts z from anywhere."""
+        cloud, reference = prepared.cloud, self.reference
+        middle = as_declared(prepared, reference.origin_mm, self._poses).inverse(reference.surface.bounds.mean(axis=0))
+        points = cloud.points * np.array([1, 1, -1], np.float32)
+        points[:, 2] += middle[2] - np.median(points[:: 1 + len(points) // 1000, 2])
+        return PreparedFrame(prepared.frame, replace(cloud, points=points), 0.0)

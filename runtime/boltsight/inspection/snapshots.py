@@ -1,35 +1,51 @@
-"""What is kept of a frame's bolts: a baseline of each that has none, and the points of each that may get an alarm."""
+"""What is kept of a frame's points: a baseline of each fastener that has none, and whatever may get an alarm."""
 
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
-from boltsight.inspection.enrolment import baseline_head, objection
-from boltsight.inspection.looking import NEW
-from boltsight.inspection.observations import BASELINE, Inspection, Observation, Snapshot
-from boltsight.inspection.verdicts import is_creeping
-from boltsight.pipeline import Pipeline
+from boltsight.inspection.measurement import MeasuredScan
+from boltsight.inspection.verdicts import Observation, Verdicts
+from boltsight.inspection.verdicts.enrolment import NEW
+from boltsight.inspection.verdicts.trends import may_be_creeping
 from boltsight.reference import Reference
+from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
-from boltsight.threads import parallel_map
+
+BASELINE = "baseline"
 
 
-def with_snapshots(inspection: Inspection, pipeline: Pipeline) -> Inspection:
-    reference, observations, snapshots = inspection.reference, [], list(inspection.snapshots)
-    new = [seen for seen in inspection.observations if seen.is_new and not seen.at_a_halt]
-    baselines = dict(zip(new, parallel_map(lambda seen: baseline_head(seen, pipeline), new), strict=True))
-    for seen in inspection.observations:
-        if head := baselines.get(seen):
-            against = objection(head, seen, reference)
-            seen = replace(seen, finding=against or NEW.finding(seen.finding.id, seen.in_reference, reference))
-            shows = against.verdict if against else BASELINE
-            snapshots.append(Snapshot.of(seen.finding.id, shows, head, reference, seen.spacing))
-        elif len(seen.patch) and _is_notable(seen, reference):
-            name = None if seen.finding.verdict == "unexpected" else seen.finding.id
-            head = replace(seen.in_reference, patch=Packed.of(seen.patch))
-            snapshots.append(Snapshot.of(name, seen.finding.verdict, head, reference, seen.spacing))
-        observations.append(seen)
-    return replace(inspection, observations=observations, snapshots=snapshots)
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """The scan about a bolt or a change, for a close-up or a baseline. The head's center is in the part's frame."""
+
+    #: None for what the reference does not list.
+    bolt: str | None
+    #: A verdict, a change, or `baseline`.
+    shows: str
+    head: MeasuredHead
+    spacing: float
+
+    @classmethod
+    def of(cls, bolt: str | None, shows: str, head: MeasuredHead, reference: Reference, spacing: float) -> Self:
+        return cls(bolt, shows, replace(head, center=head.center + reference.origin_mm), spacing)
+
+
+def snapshots_of(verdicts: Verdicts, scans: Iterable[MeasuredScan], reference: Reference) -> Iterator[Snapshot]:
+    for scan in scans:
+        for change, close_up in zip(scan.changes, scan.close_ups, strict=True):
+            yield Snapshot.of(None, change.change, close_up, reference, scan.spacing)
+    for seen in verdicts.observations:
+        found, look = seen.finding, seen.look
+        if look and look.candidate:
+            shows = BASELINE if found.reason == NEW.reason else found.verdict
+            yield Snapshot.of(found.id, shows, look.candidate, reference, look.spacing)
+        elif look and len(look.patch) and _is_notable(seen, reference):
+            name = None if found.verdict == "unexpected" else found.id
+            head = replace(look.head, patch=Packed.of(look.patch))
+            yield Snapshot.of(name, found.verdict, head, reference, look.spacing)
 
 
 def _is_notable(seen: Observation, reference: Reference) -> bool:
     found = seen.finding
-    return found.verdict != "ok" or is_creeping(found, reference.by_id[found.id].limits, surely=False)
+    return found.verdict != "ok" or may_be_creeping(found, reference.by_id[found.id].limits)

@@ -7,9 +7,10 @@ import numpy as np
 from boltsight import geometry
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
-from boltsight.inspection.building.drafting import with_patch
-from boltsight.inspection.inspector import inspect
-from boltsight.inspection.measurement import KEPT_TEMPLATES, compare
+from boltsight.inspection.inspect import inspect
+from boltsight.inspection.measurement import compare
+from boltsight.inspection.measurement.baselines import with_patch
+from boltsight.inspection.measurement.template import KEPT_TEMPLATES
 from boltsight.inspection.registration.coverage import grid_of
 from boltsight.inspection.registration.registrar import reference_maps
 from boltsight.inspection.registration.rigid import site_search

@@ -16,8 +16,7 @@ from PIL import Image
 
 from boltsight.cloud import Cloud
 from boltsight.inference import Model
-from boltsight.inspection import Verdicts
-from boltsight.inspection.observations import Observation
+from boltsight.inspection import Observation, Verdicts
 from boltsight.reference import Reference
 from boltsight.report import words
 from boltsight.report.part_picture import close_up, reference_picture

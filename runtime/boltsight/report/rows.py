@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from boltsight.inspection.merging import WORST_FIRST
+from boltsight.inspection.verdicts import WORST_FIRST
 from boltsight.report.words import bolt_name, change_name, number, position
 from boltsight.result import Change, Finding, Result
 

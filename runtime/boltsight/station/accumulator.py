@@ -8,14 +8,17 @@ import numpy as np
 
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import MM_PER_UNIT, Frame
-from boltsight.inspection import Merger, Observation, Seen, Snapshot
+from boltsight.inspection import Fusion, Inspection, Seen, Snapshot, decide
+from boltsight.inspection.measurement import Look
+from boltsight.inspection.measurement.height_scale import height_scales
 from boltsight.inspection.registration.coverage import Covered
+from boltsight.inspection.verdicts import observation_of
 from boltsight.reference import Limits, Reference
 from boltsight.reference.heads import USUAL_WIDTH_MM, MeasuredHead
 from boltsight.reference.surface import TiledSurface
-from boltsight.result import ALARMS, Finding
+from boltsight.result import ALARMS, Cause, Finding
 from boltsight.station.engine import NO_REFERENCE, Engine
-from boltsight.station.events import PassSummary
+from boltsight.station.events import OpenFinding, PassSummary
 from boltsight.station.outcomes import Examined
 from boltsight.station.state import Ended, PartState, PassState, SenderKey
 from boltsight.tags import Label
@@ -30,18 +33,18 @@ class PassAccumulator:
     """Its methods are called in the order in which their causes arrived, once all earlier frames have results."""
 
     def __init__(
-        self, state: PassState, engine: Engine, findings: Mapping[int, Sequence[Finding]] | None = None
+        self, state: PassState, engine: Engine, findings: Mapping[int, Sequence[OpenFinding]] | None = None
     ) -> None:
         """`findings` are those of a pass that was stored, by its parts' places."""
         self.state, self._engine = state, engine
-        self._mergers = [self._restored(part, (findings or {}).get(at, ())) for at, part in enumerate(state.parts)]
-        self._changed: dict[int, dict[str, Finding]] = {}
+        self._fusions = [self._restored(part, (findings or {}).get(at, ())) for at, part in enumerate(state.parts)]
+        self._changed: dict[int, dict[str, OpenFinding]] = {}
         self._snapshots: dict[int, list[Snapshot]] = {}
         self._is_news = state.ended is None or state.unstored
         # By sender: stacked frames in a row that were unregistered, all of which the next one may hold.
         self._to_retry: dict[SenderKey, int] = {}
 
-    def take_changed(self) -> dict[int, list[Finding]]:
+    def take_changed(self) -> dict[int, list[OpenFinding]]:
         """By a part's place: the findings that are new since the last call."""
         changed, self._changed = self._changed, {}
         return {at: list(findings.values()) for at, findings in changed.items()}
@@ -68,17 +71,17 @@ class PassAccumulator:
         if self._place(name, vehicle) is not None:
             return
         self._is_news, lost = True, 0
-        for part, merger in zip(state.parts, self._mergers, strict=True) if state.label is not None else ():
+        for part, fusion in zip(state.parts, self._fusions, strict=True) if state.label is not None else ():
             if part.name not in (None, name) or part.vehicle not in (None, vehicle) or part.superseded:
                 continue
-            if merger.reference is reference and part.vehicle == vehicle:
+            if fusion.reference is reference and part.vehicle == vehicle:
                 part.name, part.label = name, label
                 return
             # Frames that came before it was named may have been this one's, held against the wrong reference.
-            lost, part.superseded = lost + part.frames + part.lost, merger.reference is reference
+            lost, part.superseded = lost + part.frames + part.lost, fusion.reference is reference
         described = reference.name, reference.sha256, reference.units
         state.parts.append(PartState(label, name, *described, lost=lost, vehicle=vehicle))
-        self._mergers.append(Merger(reference))
+        self._fusions.append(Fusion(reference))
 
     def add(self, frame: Frame, examined: Examined, named_its_part: bool) -> None:
         """A frame of this pass, whatever became of it."""
@@ -92,20 +95,35 @@ class PassAccumulator:
         if at is None or not (examined.inspection or named_its_part):
             self.lose(1)
         elif inspection := examined.inspection:
-            part, taken = self.state.parts[at], self._mergers[at].add(inspection)
-            part.frames, part.whole = part.frames + inspection.placed, part.whole or inspection.whole
-            part.adrift += inspection.adrift - held * inspection.placed
-            part.undecided = [each for each in part.undecided if each != sender] + [sender] * inspection.undecided
-            part.changes, part.covered = self._mergers[at].changes, self._mergers[at].covered.packed
-            self._changed.setdefault(at, {}).update({each.finding.id: each.finding for each in taken})
-            self._snapshots.setdefault(at, []).extend(inspection.snapshots)
-            if not inspection.placed:
-                self._to_retry[sender] = held + inspection.adrift
+            part = self.state.parts[at]
+            part.frames += inspection.is_registered
+            part.whole |= inspection.is_whole
+            part.adrift += inspection.has_unregistered - held * inspection.is_registered
+            part.undecided = [each for each in part.undecided if each != sender]
+            if inspection.is_ambiguous:
+                part.undecided.append(sender)
+            if not inspection.is_registered:
+                self._to_retry[sender] = held + inspection.has_unregistered
+            self._fuse(at, inspection)
         else:
             self.state.parts[at].lost += 1
         if at is not None:
-            self.state.parts[at].misfit |= examined.registration_failed
+            part, fusion = self.state.parts[at], self._fusions[at]
+            part.misfit |= examined.registration_failed
+            fusion.symptoms |= examined.symptoms
+            part.symptoms = sorted(fusion.symptoms)
         self._is_news = True
+
+    def _fuse(self, at: int, inspection: Inspection) -> None:
+        part, fusion = self.state.parts[at], self._fusions[at]
+        scales = height_scales(look.measurement for look in inspection.seen.looks)
+        for name in fusion.add(inspection.seen):
+            looks = fusion.looks[name]
+            finding = observation_of(looks, fusion.reference, scales).finding
+            self._changed.setdefault(at, {})[name] = OpenFinding(finding, [look.measurement for look in looks])
+        part.changes = fusion.changes
+        part.covered = fusion.covered.packed
+        self._snapshots.setdefault(at, []).extend(inspection.snapshots)
 
     def suspect(self, part: str | None, examined: Examined) -> None:
         """A frame that names no pass, from a sender in this one. It counts against it unless it shows nothing amiss."""
@@ -180,16 +198,19 @@ class PassAccumulator:
         return parts or [replace(whole, error=error)]
 
     def _of_part(self, whole: PassSummary, at: int) -> PassSummary:
-        part, merger = self.state.parts[at], self._mergers[at]
+        part, fusion = self.state.parts[at], self._fusions[at]
+        has_unregistered = part.frames_lost > part.lost
+        seen = fusion.seen
+        if has_unregistered:
+            seen = replace(seen, symptoms=seen.symptoms | {"unregistered"})
+        if_never_seen: Cause = "unaligned" if part.misfit or part.undecided or has_unregistered else "outside"
         return replace(
             whole,
             key=(self.state.key, at),
             part_label=part.label,
             vehicle=part.vehicle,
-            reference=merger.reference,
-            verdicts=merger.verdicts(
-                "unaligned" if part.misfit or part.undecided or part.frames_lost > part.lost else "outside"
-            ),
+            reference=fusion.reference,
+            verdicts=decide(seen, fusion.reference, if_never_seen),
             frames=part.frames,
             frames_lost=whole.frames_lost + part.frames_lost,
         )
@@ -198,7 +219,7 @@ class PassAccumulator:
         places = (at for at, part in enumerate(self.state.parts) if (part.name, part.vehicle) == (name, vehicle))
         return next(places, None)
 
-    def _restored(self, part: PartState, findings: Iterable[Finding]) -> Merger:
+    def _restored(self, part: PartState, findings: Iterable[OpenFinding]) -> Fusion:
         """Its verdicts stand even if the reference has changed or gone. But the pass can then not be sound."""
         reference = self._engine.reference_for(part.name)
         if reference is None or reference.sha256 != part.reference_sha256:
@@ -206,8 +227,12 @@ class PassAccumulator:
         if reference is None:
             gone = part.reference_name, part.units, np.zeros(3), TiledSurface(), 0.0, Limits(), ()
             reference = Reference(*gone, sha256=part.reference_sha256)
-        observations = [Observation(each, _head_of(each, reference)) for each in findings]
-        return Merger(reference, Seen(observations, part.changes, Covered.unpacked(part.covered)))
+        looks = [
+            Look(each.finding.id, _head_of(each.finding, reference), measurement)
+            for each in findings
+            for measurement in each.measurements
+        ]
+        return Fusion(reference, Seen(looks, part.changes, Covered.unpacked(part.covered), frozenset(part.symptoms)))
 
 
 def _saw_only_strays(summary: PassSummary) -> bool:

@@ -12,6 +12,7 @@ from boltsight.reference import Reference
 from boltsight.station.accumulator import PassAccumulator, unknown_part
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event, FrameDone
+from boltsight.station.freezes import Freezes
 from boltsight.station.jobs import FrameJob
 from boltsight.station.numbering import Gap
 from boltsight.station.outcomes import dropped, failed
@@ -36,6 +37,8 @@ class AffectedPasses:
     #: False for what its own pass has already taken into account, or need not.
     counts: bool = True
     named_its_part: bool = True
+    #: Whether its scanner has sent this very frame in the last passes too.
+    is_frozen: bool = False
 
 
 class Dispatcher:
@@ -44,10 +47,13 @@ class Dispatcher:
         #: The file that is being read, which results and errors then name.
         self.file: str | None = None
         self.specimens: Specimens | None = None
+        self._freezes = Freezes()
 
     def frame(self, message: Frame, engine: Engine, affected: AffectedPasses) -> FrameJob:
         if not engine.knows(message.tags.part):
             return self.refusal(message, unknown_part(message.header["part"]), affected)
+        if affected.own and self._freezes.is_frozen(message, affected.own.accumulator.state.key):
+            affected = replace(affected, is_frozen=True)
         frame = self._as_read(message, affected.own)
         run = self._run_of(message, engine, affected.own)
         run.last = SequencedWork(
@@ -96,6 +102,8 @@ class Dispatcher:
     def _report(self, job: FrameJob, message: Frame, affected: AffectedPasses, file: str | None) -> list[Event]:
         examined, own = job.outcome, affected.own
         assert examined is not None
+        if affected.is_frozen:
+            examined = replace(examined, symptoms=examined.symptoms | {"repeated"})
         if own and affected.counts:
             self._passes.changing(own).add(message, examined, affected.named_its_part)
         for other in affected.others:

@@ -10,10 +10,11 @@ from boltsight.config import Config
 from boltsight.errors import NO_MEMORY, InputError
 from boltsight.frame import Frame
 from boltsight.inference.driver import NO_DRIVER
-from boltsight.inspection import Inspector, load_reference
+from boltsight.inspection import Inspector, inspect_frame, load_reference
+from boltsight.inspection.fusion import Symptom
+from boltsight.inspection.inspector import UpsideDown
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure
 from boltsight.inspection.registration.rigid.searched import Poses
-from boltsight.inspection.snapshots import with_snapshots
 from boltsight.inspection.warm_up import warm_up_inspection
 from boltsight.pipeline import Pipeline, PreparedFrame, timed
 from boltsight.reference import Reference
@@ -81,7 +82,9 @@ class Engine:
         self, part: str | None, specimen: Callable[[Reference], Reference] | None, *, alone: bool = False
     ) -> Inspector | None:
         reference = self.reference_for(part)
-        return Inspector(self.pipeline, reference, self.poses, alone=alone, specimen=specimen) if reference else None
+        if reference is None:
+            return None
+        return Inspector(self.pipeline, reference, self.poses, alone=alone, takes_snapshots=True, specimen=specimen)
 
     def examine(
         self, frame: Frame, inspector: Inspector | None, behind: bool, in_order: AbstractContextManager[None]
@@ -118,16 +121,19 @@ def _inspect(
     inspector: Inspector, prepared: PreparedFrame, result: Result, in_order: AbstractContextManager[None]
 ) -> Examined:
     try:
-        inspection = with_snapshots(inspector.inspect(prepared, result, in_order), inspector.pipeline)
+        inspection = inspect_frame(inspector, prepared, result, in_order)
+    except RegistrationFailure as error:
+        symptom: Symptom = "upside_down" if isinstance(error, UpsideDown) else "unregistered"
+        refused = replace(result, status="error", error=str(error))
+        return Examined(refused, registration_failed=True, symptoms=frozenset([symptom]))
     except InputError as error:
-        is_unregistered = isinstance(error, RegistrationFailure)
-        return Examined(replace(result, status="error", error=str(error)), registration_failed=is_unregistered)
-    if not (inspection.placed or inspection.observations):
+        return Examined(replace(result, status="error", error=str(error)))
+    if not (inspection.is_registered or inspection.seen.looks):
         return Examined(replace(result, skipped={**result.skipped, "inspection": UNREGISTERED}), inspection, prepared)
     findings, changes = inspection.in_units(result.units)
-    return Examined(
-        replace(result, inspection=findings, changes=changes, warning=inspection.warning), inspection, prepared
-    )
+    diagnosis = inspection.verdicts.diagnosis
+    result = replace(result, inspection=findings, changes=changes, diagnosis=diagnosis, warning=inspection.warning)
+    return Examined(result, inspection, prepared)
 
 
 def is_end_mark(frame: Frame) -> bool:

@@ -9,9 +9,10 @@ import numpy as np
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.inspection import Snapshot, Verdicts
+from boltsight.inspection.measurement import Measurement
 from boltsight.inspection.registration.coverage import grid_of
 from boltsight.reference import Reference
-from boltsight.result import ALARMS, Change, Coverage, Finding, Outcome, published
+from boltsight.result import ALARMS, Change, Coverage, Diagnosis, Finding, Outcome, published
 from boltsight.station.jobs import FrameJob
 from boltsight.station.outcomes import Examined
 from boltsight.station.state import Ended, PassState, SenderState
@@ -68,8 +69,12 @@ class PassSummary:
         return self.verdicts.changes if self.verdicts else []
 
     @property
+    def diagnosis(self) -> Diagnosis | None:
+        return self.verdicts.diagnosis if self.verdicts else None
+
+    @property
     def counts(self) -> dict[str, int]:
-        return (self.verdicts or Verdicts(())).counts | {"frames": self.frames, "frames_lost": self.frames_lost}
+        return (self.verdicts or Verdicts()).counts | {"frames": self.frames, "frames_lost": self.frames_lost}
 
     @property
     def is_whole(self) -> bool:
@@ -99,7 +104,7 @@ class PassSummary:
         if self.changes or verdicts.intersection(ALARMS):
             return "faults"
         # Only the history knows of a named vehicle's head that has spun by a whole flat.
-        is_unsettled = self.error or (self.pending and self.vehicle)
+        is_unsettled = self.error or self.diagnosis or (self.pending and self.vehicle)
         return "incomplete" if is_unsettled or "unseen" in verdicts or self.uncompared or not self.is_whole else "sound"
 
     @property
@@ -111,7 +116,7 @@ class PassSummary:
 
     @cached_property
     def _published(self) -> dict[str, Any]:
-        reference, warning = self.reference, self.verdicts and self.verdicts.warning
+        reference, diagnosis = self.reference, self.diagnosis
         return {
             "pass": self.pass_label,
             "part": self.part_label,
@@ -130,7 +135,7 @@ class PassSummary:
             "uncompared": published(self.uncompared),
             "interrupted": self.interrupted,
             **({"pending": True} if self.pending else {}),
-            **({"warning": warning} if warning else {}),
+            **({"diagnosis": published(diagnosis), "warning": diagnosis.reason} if diagnosis else {}),
             **({"error": self.error} if self.error else {}),
             "counts": self.counts,
             "profiles_lost": self.profiles_lost,
@@ -139,13 +144,21 @@ class PassSummary:
         }
 
 
+@dataclass(frozen=True)
+class OpenFinding:
+    """A fastener in a pass that may go on: its verdict so far, and the measurements that later looks are fused with."""
+
+    finding: Finding
+    measurements: Sequence[Measurement]
+
+
 @dataclass(frozen=True, eq=False)
 class Progress:
     """What a station needs to go on after a restart: all of it, or what has changed since it last told."""
 
     passes: Sequence[PassState]
     #: By the pass's key and the part's place in it.
-    findings: Mapping[tuple[str, int], Sequence[Finding]]
+    findings: Mapping[tuple[str, int], Sequence[OpenFinding]]
     senders: Sequence[SenderState]
     #: As `findings`. They are only told, and not needed to go on.
     snapshots: Mapping[tuple[str, int], Sequence[Snapshot]] = field(default_factory=dict)

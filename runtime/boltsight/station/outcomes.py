@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from boltsight.frame import Frame
 from boltsight.inspection import Inspection
+from boltsight.inspection.fusion import Symptom
 from boltsight.pipeline import PreparedFrame
 from boltsight.result import Result
 
@@ -17,6 +18,8 @@ class Examined:
     prepared: PreparedFrame | None = None
     #: Whether it failed because it does not align.
     registration_failed: bool = False
+    #: What it shows to be wrong with its pass, beside what its inspection does.
+    symptoms: frozenset[Symptom] = frozenset()
     #: The traceback, where it failed by no fault of its sender's.
     crash: str | None = None
 
@@ -28,7 +31,7 @@ class Examined:
     @property
     def without_points(self) -> "Examined":
         """All that is published or merged."""
-        inspection = self.inspection and self.inspection.without_patches
+        inspection = self.inspection and self.inspection.without_points
         return replace(self, result=self.result.without_rows, inspection=inspection, prepared=None)
 
 

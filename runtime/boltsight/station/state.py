@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from boltsight.frame import Units
+from boltsight.inspection.fusion import Symptom
 from boltsight.result import Change
 from boltsight.tags import Label
 
@@ -36,6 +37,8 @@ class PartState:
     superseded: bool = False
     #: The surface that was compared, packed.
     covered: str = ""
+    #: What its frames have shown to be wrong with the whole pass.
+    symptoms: list[Symptom] = field(default_factory=list)
 
     @property
     def frames_lost(self) -> int:

@@ -105,6 +105,7 @@ class Vitals(Collector):
         yield _by("passes", "Summaries, revised ones included.", "outcome", status["passes"])
         yield _by("outcomes", "Summaries, revised ones included.", "outcome", status["outcomes"])
         yield _by("verdicts", "Verdicts in summaries.", "verdict", status["verdicts"])
+        yield _by("diagnoses", "Summaries with something wrong with the whole pass.", "cause", status["diagnoses"])
         unwritten = {name: disk["unwritten"] for name, disk in status["disk"].items()}
         yield _by("unwritten", "Items that the disk did not take.", "file", unwritten)
         models = GaugeMetricFamily("boltsight_model_info", "Models in use.", labels=["task", "provider", "sha256"])

@@ -50,6 +50,7 @@ def of_a_pass(summary: "PassSummary") -> dict[str, Any]:
         "ended": summary.ended,
         "counts": summary.counts,
         "error": summary.error,
+        "diagnosis": summary.diagnosis.reason if summary.diagnosis else None,
         "bolts": dict(alarming[:_LOGGED_BOLTS]) or None,
     }
 

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from boltsight.formats.wire.results import ALARM, DETECTIONS, PASS
 from boltsight.history import summary_key
-from boltsight.result import Outcome, Result, Verdict
+from boltsight.result import Diagnosis, DiagnosisCause, Outcome, Result, Verdict, published
 from boltsight.station import Event, FrameDone, FrameJob, PassSummary, SenderRestarted
 from boltsight.station.engine import BEHIND
 from boltsight.stream import logs
@@ -29,6 +29,9 @@ class Publisher:
         self.replies: dict[FrameJob, Reply] = {}
         self._outcomes = dict.fromkeys(get_args(Outcome), 0)
         self._verdicts = dict.fromkeys(get_args(Verdict), 0)
+        self._diagnoses = dict.fromkeys(get_args(DiagnosisCause), 0)
+        # Of the last pass that had verdicts.
+        self._last_diagnosis: Diagnosis | None = None
         # When a frame last failed and why, and whether a frame with something in view has been done since.
         self._last_error: tuple[float, str | None] | None = None
         self._has_recovered = False
@@ -43,6 +46,8 @@ class Publisher:
             "passes": {"sound": sound, "unsound": sum(self._outcomes.values()) - sound},
             "outcomes": dict(self._outcomes),
             "verdicts": dict(self._verdicts),
+            "diagnoses": dict(self._diagnoses),
+            "last_diagnosis": published(self._last_diagnosis),
             "last_error": last_error and last_error | {"has_recovered": self._has_recovered},
         }
 
@@ -119,6 +124,10 @@ class Publisher:
 
     def _count_summary(self, summary: PassSummary) -> None:
         self._outcomes[summary.outcome] += 1
+        if summary.verdicts:
+            self._last_diagnosis = summary.diagnosis
+        if summary.diagnosis:
+            self._diagnoses[summary.diagnosis.cause] += 1
         for finding in summary.findings:
             self._verdicts[finding.verdict] += 1
         for name, share in vars(summary.coverage).items():

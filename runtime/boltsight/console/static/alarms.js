@@ -10,7 +10,7 @@ const ACTIONS = { Acknowledge: "acknowledge", "Accept the repair": "accept", "Ac
 const REPAIRS = { awaited: "; the next pass checks the repair", measured: "; repair measured" };
 
 const filterOf = (values) => ({ vehicle_id: values.vehicle, closed: Boolean(values.closed) });
-const nameOf = (alarm) => alarm.bolt ?? (alarm.cause === "unexpected" ? "a bolt" : "a change");
+const nameOf = (alarm) => alarm.bolt ?? ({ unexpected: "a bolt", doubted: "the whole pass" }[alarm.cause] ?? "a change");
 const stateOf = (alarm) => {
   const done = `${alarm.action}${alarm.by ? ` by ${alarm.by}` : ""}${REPAIRS[alarm.repair] ?? ""}`;
   if (alarm.state !== "open") return done;
@@ -101,6 +101,7 @@ export async function alarmPage({ id, again }) {
 
 function meaningOf(alarm) {
   if (alarm.state === "closed") return "Reopening undoes what closed it.";
+  if (alarm.cause === "doubted") return "It closes by itself after a pass that is not in doubt. After an overhaul, give the vehicle a new baseline.";
   if (alarm.seat_id == null) return "The next pass checks a repair. Either other way of closing it makes it normal for this vehicle, for as long as it stays.";
   const asItIs = "Accepting it as it is needs a note, and makes its next state its baseline unchecked.";
   if (alarm.cause === "overdue") return `Accepting or dismissing keeps its baseline. ${asItIs}`;

@@ -3,7 +3,7 @@
 /** A verdict's or cause's sign, and its colour on the dark map. The signs differ, so colour is never needed. */
 export const KINDS = {
   missing: ["✕", "#ff5460"], loose: ["↺", "#ffb02e"], removed: ["−", "#ff82d2"], unlocked: ["U", "#fae86e"],
-  added: ["+", "#ff82d2"], unexpected: ["!", "#ce82ff"], creeping: ["↗", "#5fd6e6"], overdue: ["…", "#6eaaff"],
+  added: ["+", "#ff82d2"], unexpected: ["!", "#ce82ff"], creeping: ["↗", "#5fd6e6"], overdue: ["…", "#6eaaff"], doubted: ["?", "#6eaaff"],
   unseen: ["?", "#6eaaff"], ok: ["✓", "#46c88c"],
 };
 export const MM_PER_UNIT = { mm: 1, m: 1000 };

@@ -5,11 +5,24 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from boltsight.errors import InputError
-from boltsight.result import SCHEMA, Bolt, Change, Coverage, DetectedObject, Finding, FindingSigma, Result, Uncertainty
+from boltsight.result import (
+    SCHEMA,
+    Bolt,
+    Change,
+    Coverage,
+    DetectedObject,
+    Diagnosis,
+    Finding,
+    FindingSigma,
+    Result,
+    Uncertainty,
+)
 
 DETECTIONS, STATUS, PASS, ALARM, RECEIPT = b"detections", b"status", b"pass", b"alarm", b"received"
 
-Record = TypeVar("Record", Result, Bolt, Change, Coverage, DetectedObject, Finding, FindingSigma, Uncertainty)
+Record = TypeVar(
+    "Record", Result, Bolt, Change, Coverage, DetectedObject, Diagnosis, Finding, FindingSigma, Uncertainty
+)
 
 
 def parse_result(body: Mapping[str, Any]) -> Result:
@@ -24,7 +37,8 @@ def parse_result(body: Mapping[str, Any]) -> Result:
     }
     parsed = {name: list(map(parse, body[name])) for name, parse in lists.items() if body.get(name) is not None}
     coverage = body.get("coverage") and _record(Coverage, body["coverage"])
-    return _record(Result, {**body, **parsed, "coverage": coverage})
+    diagnosis = body.get("diagnosis") and _record(Diagnosis, body["diagnosis"])
+    return _record(Result, {**body, **parsed, "coverage": coverage, "diagnosis": diagnosis})
 
 
 def parse_verdicts(summary: Mapping[str, Any]) -> tuple[list[Finding], list[Change]]:

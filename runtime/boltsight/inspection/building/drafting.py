@@ -11,7 +11,9 @@ from boltsight.bolts.propose.proposals import covers
 from boltsight.frame import Units
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import Transform
-from boltsight.inspection.measurement import compare, settled, thinned
+from boltsight.inspection.measurement import compare
+from boltsight.inspection.measurement.baselines import with_patch
+from boltsight.inspection.measurement.template import thinned
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rigid.site_search import find_sites
 from boltsight.reference import Expected, Limits, Reference
@@ -63,12 +65,6 @@ class Draft:
         self.heads.add(head)
 
 
-def with_patch(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
-    """As a reference stores it."""
-    head = settled(head, offsets, spacing)
-    return replace(head, shows_turn=compare(head, spacing, head.patch.unpacked(), spacing).turn is not None)
-
-
 def _with_patch(site: Site, offsets: np.ndarray, spacing: float) -> Site:
     """Only what may be a bolt that the search has missed is worth its points."""
     kept, _ = thinned(offsets, MeasuredHead(site.center, site.axis, site.radius), spacing)
@@ -83,7 +79,7 @@ def _offsets(place: Pose, searched: SearchedFrame, placement: Transform) -> np.n
 
 def _filled(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
     found, stored = compare(head, spacing, offsets, spacing), head.patch.unpacked()
-    turn, lift = found.turn, found.lift.over_seat
+    turn, lift = found.measurement.turn, found.measurement.lift
     if not (turn and lift and abs(turn.value) < _SAME_DEG and abs(lift.value) < _SAME_MM):
         return head
     # Where the stored points were thinned, they lie farther apart than the scan's did.

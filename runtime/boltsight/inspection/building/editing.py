@@ -10,7 +10,7 @@ from boltsight.errors import InputError
 from boltsight.fasteners import SIZES
 from boltsight.frame import Frame
 from boltsight.geometry.poses import Pose
-from boltsight.inspection.building.drafting import with_patch
+from boltsight.inspection.measurement.baselines import with_patch
 from boltsight.pipeline import Pipeline
 from boltsight.reference import storage
 from boltsight.reference.edits import Edits, edited

@@ -16,13 +16,16 @@ from boltsight.frame import Frame
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.building.drafting import Draft
 from boltsight.inspection.building.editing import open_reference, take_head
+from boltsight.inspection.fusion import Fusion
+from boltsight.inspection.inspect import inspect_frame
 from boltsight.inspection.inspector import Inspector
-from boltsight.inspection.merging import Merger
-from boltsight.inspection.observations import Inspection, Observation
+from boltsight.inspection.measurement.angles import angle_evidence
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure, count_unmatched
 from boltsight.inspection.registration.rigid.matching import same_angle
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
-from boltsight.inspection.verdicts import angle_evidence, is_creeping
+from boltsight.inspection.results import Inspection
+from boltsight.inspection.verdicts import Observation, decide
+from boltsight.inspection.verdicts.trends import is_creeping
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Expected, Limits, Reference, storage
 from boltsight.reference.heads import MeasuredHead
@@ -109,7 +112,7 @@ class _Maker:
     def __init__(self, pipeline: Pipeline, draft: Draft, earlier: Reference | None, poses: Poses) -> None:
         self._pipeline, self.draft, self._poses = pipeline, draft, poses
         #: What has changed since the earlier reference, and why a frame of a run could not be searched.
-        self.since, self.shortfall = Merger(earlier) if earlier else None, ""
+        self.since, self.shortfall = Fusion(earlier) if earlier else None, ""
         # By sensor: the inspector of its present run, or None while that lies as declared; and its last frame.
         self._runs = dict[str | None, Inspector | None]()
         self._last = dict[str | None, tuple[PreparedFrame, Transform]]()
@@ -205,10 +208,10 @@ class _Maker:
         self.draft.add(searched, declared, declared.moved(searched.solid_points))
 
     def _place(self, inspector: Inspector, prepared: PreparedFrame) -> Inspection:
-        inspection = inspector.inspect(prepared)
+        inspection = inspect_frame(inspector, prepared)
         if self.since:
-            self.since.add(inspection)
-        elif sum(angle_evidence(each.finding, each.in_reference) for each in inspection.observations) < -1:
+            self.since.add(inspection.seen)
+        elif sum(angle_evidence(look.measurement) for look in inspection.seen.looks) < -1:
             # Nothing loosens between the scans of one reference, so bolts at other angles are other bolts.
             raise RegistrationFailure("its bolts stand at other angles. Is it another part?")
         for placed in inspection.scans:
@@ -221,13 +224,13 @@ class _Maker:
         return inspection
 
 
-def _with_ids(made: Reference, since: Merger | None, accepted: set[str]) -> Reference:
+def _with_ids(made: Reference, since: Fusion | None, accepted: set[str]) -> Reference:
     heads, bolts, struck = Places(made.by_head), list[Expected](), list[MeasuredHead]()
     if since:
-        for old, seen in zip(since.reference.bolts, since.verdicts().judged, strict=False):
-            bolts.append(
-                _renewed(old, take_head(heads, old.head) or seen.as_it_is, None if old.id in accepted else seen)
-            )
+        observations = decide(since.seen, since.reference, "outside").observations
+        for old, seen in zip(since.reference.bolts, observations, strict=False):
+            now = take_head(heads, old.head) or (seen.look.head_as_measured if seen.look else None)
+            bolts.append(_renewed(old, now, None if old.id in accepted else seen))
         struck = [head for false in since.reference.struck_out if (head := take_head(heads, false))]
         made = replace(made, stretches=since.reference.stretches, taken_over=since.changes)
     taken = {bolt.id for bolt in bolts}

@@ -1,18 +1,19 @@
-"""One fastener's surface in a scan, held against the one that was stored."""
+"""Each fastener's turn, lift, presence and lock, with their uncertainties. Nothing here gives a verdict."""
 
-from boltsight.inspection.measurement.comparison import Comparison, Lift, compare
-from boltsight.inspection.measurement.lifts import Reading
-from boltsight.inspection.measurement.locks import Lock, has_lock
-from boltsight.inspection.measurement.template import KEPT_TEMPLATES, settled, thinned
+from boltsight.inspection.measurement.fastener import compare
+from boltsight.inspection.measurement.looks import Look
+from boltsight.inspection.measurement.readings import Candidate, Enrolment, Lift, Measurement, Reading
+from boltsight.inspection.measurement.scan import MeasuredScan, measure, precheck
 
 __all__ = [
-    "KEPT_TEMPLATES",
-    "Comparison",
+    "Candidate",
+    "Enrolment",
     "Lift",
-    "Lock",
+    "Look",
+    "MeasuredScan",
+    "Measurement",
     "Reading",
     "compare",
-    "has_lock",
-    "settled",
-    "thinned",
+    "measure",
+    "precheck",
 ]

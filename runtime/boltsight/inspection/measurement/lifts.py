@@ -8,17 +8,12 @@ import numpy as np
 from boltsight.geometry import blocks
 from boltsight.geometry.rings import distances_from_axis
 from boltsight.inspection.measurement import surface_fit
+from boltsight.inspection.measurement.readings import Lift
 from boltsight.inspection.measurement.surface_fit import SECTORS, Relief
 from boltsight.jit import inlined, kernel
 
 # The standard deviation of a normal distribution, in median absolute deviations.
 _MAD = 1.4826
-
-
-@dataclass(frozen=True)
-class Reading:
-    value: float
-    sigma: float
 
 
 class _Rules(NamedTuple):
@@ -36,7 +31,7 @@ class _Rules(NamedTuple):
     tilt: float = 0.02
     bend_per_mm: float = 2e-4
     #: No two scans agree better than this, whatever their scatter suggests.
-    least_sigma_mm: float = 0.012
+    least_sigma_mm: float = 0.008
     least_noise_mm: float = 0.01
 
 
@@ -58,6 +53,8 @@ class FaceLevel(NamedTuple):
     noise: float
     #: The share of its points that lie on it.
     share: float
+    #: The mean stored height under them.
+    height: float
 
     @property
     def weights(self) -> np.ndarray:
@@ -108,10 +105,12 @@ def _level_of(
         gaps[i] = abs(gaps[i] - middle)
     noise = max(_MAD * blocks.median(gaps[: len(rows)]), _RULES.least_noise_mm)
     sums, gate, on_it = np.zeros((2 * SECTORS, 5)), max(_RULES.gate_mm, _RULES.gate_sigmas * noise), 0
+    height = 0.0
     for p in rows:
         if abs(errors[p] - middle) < gate:
             x, y, weight = points[p, 0], points[p, 1], 1 / (1 + variances[p] / (4 * noise**2))
             block, on_it = 2 * surface_fit.sector_of(x, y) + (x * x + y * y > parting * parting), on_it + 1
+            height += weight * (points[p, 2] - errors[p])
             for term, value in enumerate((np.float32(1), x, y, y * y, errors[p])):
                 sums[block, term] += weight * value
     places, means, own, count = np.empty((len(sums), 4)), np.empty(len(sums)), np.empty(len(sums)), 0
@@ -124,7 +123,7 @@ def _level_of(
             means[count], own[count] = sums[block, 4] / sums[block, 0], 2 * noise**2 / sums[block, 0]
             count, whole, level = count + 1, whole + sums[block, 0], level + sums[block, 4]
     variance, share = 2 * noise**2 / whole, on_it / max(1, len(rows))
-    return FaceLevel(places[:count], means[:count], own[:count], level / whole, variance, noise, share)
+    return FaceLevel(places[:count], means[:count], own[:count], level / whole, variance, noise, share, height / whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,22 +133,24 @@ class Seat:
     terms: np.ndarray
     covariance: np.ndarray
     ripple: float
+    #: Its mean stored height.
+    height: float
 
-    def lift_of(self, top: FaceLevel) -> Reading:
+    def lift_of(self, top: FaceLevel) -> Lift:
         place = (weights := top.weights) @ top.places
         # A top is as large as a few of the seat's blocks, and has a scatter of its own where it is dirty or bent.
         scatter = top.errors - top.places @ self.terms
         lift = float(weights @ scatter)
         own = max(top.variance, weights**2 @ (scatter - lift) ** 2)
         variance = place @ self.covariance @ place + own + self.ripple / 2 + _RULES.least_sigma_mm**2
-        return Reading(lift, float(np.sqrt(variance)))
+        return Lift(lift, float(np.sqrt(variance)), top.height - self.height)
 
 
 def seat_of(face: FaceLevel) -> Seat | None:
     is_solid = face.variances < 4 * face.noise**2 / _RULES.block_points
     if np.count_nonzero(is_solid) < _RULES.least_blocks:
         return None
-    return Seat(*_fit_seat(face.places[is_solid], face.errors[is_solid], face.variances[is_solid]))
+    return Seat(*_fit_seat(face.places[is_solid], face.errors[is_solid], face.variances[is_solid]), face.height)
 
 
 @kernel
@@ -185,8 +186,9 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
 
 
-def over(top: FaceLevel, stud: FaceLevel, ripple: float) -> Reading:
+def over(top: FaceLevel, stud: FaceLevel, ripple: float) -> Lift:
     """A nut's top against the tip of its stud, which is small and rounded, so that ripples move it more."""
     own = top.variance + stud.variance
     tilt = 0.01 * np.hypot(*(top.weights @ top.places - stud.weights @ stud.places)[1:3])
-    return Reading(top.level - stud.level, float(1.5 * np.sqrt(own + 2 * ripple + tilt**2 + _RULES.least_sigma_mm**2)))
+    sigma = float(1.5 * np.sqrt(own + 2 * ripple + tilt**2 + _RULES.least_sigma_mm**2))
+    return Lift(top.level - stud.level, sigma, top.height - stud.height)

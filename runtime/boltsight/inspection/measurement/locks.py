@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 
 from boltsight import geometry
 from boltsight.geometry.rings import distances_from_axis
 from boltsight.inspection.measurement import surface_fit
+from boltsight.inspection.measurement.readings import Lock
 from boltsight.inspection.measurement.surface_fit import median
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES, Template, template_of
 from boltsight.reference.heads import MeasuredHead
-
-Lock = Literal["there", "gone", "hidden"]
 
 
 @dataclass(frozen=True)
@@ -58,6 +56,8 @@ class _Rules:
 
 
 _RULES = _Rules()
+# These have no side that a wire could pass through.
+_NEVER_LOCKED = ("countersunk", "button_head")
 # In cells. A thin wire across the travel is missed by a scan that lies a row or two out.
 _ALONG = np.array([(0, y, 0) for y in (0, -1, 1, -2, 2)], float)
 _UNMOVED = _ALONG[:1]
@@ -131,8 +131,11 @@ def _could_hide(wire: np.ndarray, under: np.ndarray, row_mm: float) -> bool:
 @lru_cache(maxsize=KEPT_TEMPLATES)
 def _pieces(template: Template) -> list[tuple[np.ndarray, float]]:
     """The points of each, and how far they stand out."""
+    if template.head.kind in _NEVER_LOCKED:
+        return []
     least_rise = _least_rise(template)
-    points, rises = (each[template.rises > least_rise] for each in (template.points, template.rises))
+    may_be_a_lock = (template.rises > least_rise) & (template.points[:, 2] < _highest_lock(template))
+    points, rises = (each[may_be_a_lock] for each in (template.points, template.rises))
     if len(points) < _RULES.least_points:
         return []
     moves = _AROUND * (_RULES.half_width_mm + _RULES.half_width * template.radius)
@@ -150,6 +153,13 @@ def _pieces(template: Template) -> list[tuple[np.ndarray, float]]:
         for piece in pieces
         if _is_a_lock(template, points[piece], rises[piece])
     ]
+
+
+def _highest_lock(template: Template) -> float:
+    """A wire lies on the top at most, and a pin under the tip of its stud. A pipe that runs over the head is higher."""
+    middle = template.points[template.out < template.radius / 2, 2]
+    tip = median(middle) if template.head.shape.middle == "stud" else 0.0
+    return max(tip, 0.0) + _RULES.half_width_mm
 
 
 def _drawn_in(points: np.ndarray, radius: float) -> np.ndarray:

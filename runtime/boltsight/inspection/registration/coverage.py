@@ -56,6 +56,8 @@ class SurfaceGrid:
     def __init__(self, surface: TiledSurface, travel: int) -> None:
         low, size = surface.bounds[0], np.ptp(surface.bounds, axis=0) + 1e-3
         across = int(np.argmax(size * (np.arange(3) != travel)))
+        #: The axis across the travel.
+        self.across = across
         self._axes = [travel, across]
         self._low = low[self._axes]
         self._cell_mm = np.array([max(_ROW_MM, size[travel] / _MOST_ROWS), size[across] / _LANES])
@@ -74,6 +76,13 @@ class SurfaceGrid:
 
     def share(self, covered: Covered) -> float:
         return float((self._mask(covered.compared) & self._watched).sum() / max(1, self._watched.sum()))
+
+    def lanes(self, covered: Covered) -> tuple[np.ndarray, np.ndarray]:
+        """Their edges, and the share of each that was compared, in the rows that were. NaN for one without surface."""
+        compared = self._mask(covered.compared) & self._watched
+        watched = self._watched[compared.any(axis=1)].sum(axis=0)
+        shares = np.where(watched > 0, compared.sum(axis=0) / np.maximum(watched, 1), np.nan)
+        return self._low[1] + self._cell_mm[1] * np.arange(_LANES + 1), shares
 
     def uncompared(self, covered: Covered) -> Sequence[tuple[float, float]]:
         """From where to where along the travel a change could have gone unnoticed."""

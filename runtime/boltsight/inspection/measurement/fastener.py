@@ -1,19 +1,19 @@
 """Lays a scan's points on a stored fastener: first on all of its patch, and then on its head alone."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from boltsight import geometry
-from boltsight.frame import NO_POINTS
 from boltsight.geometry import blocks
 from boltsight.geometry.rings import distances_from_axis, ring
 from boltsight.inspection.measurement import surface_fit
-from boltsight.inspection.measurement.lifts import FaceLevel, Reading, over, ring_level, seat_level, seat_of
-from boltsight.inspection.measurement.locks import Lock, lock_of
+from boltsight.inspection.measurement.lifts import FaceLevel, over, ring_level, seat_level, seat_of
+from boltsight.inspection.measurement.locks import lock_of
 from boltsight.inspection.measurement.marks import flats_turned
+from boltsight.inspection.measurement.readings import Lift, Measurement, Presence, Reading
 from boltsight.inspection.measurement.seats import head_is_gone, seat_is_empty, shows_hole_or_stud
 from boltsight.inspection.measurement.surface_fit import STRETCH, TURN, Relief, X, Y, Z
 from boltsight.inspection.measurement.template import Template, reach_of, some, template_of, thinned
@@ -67,7 +67,13 @@ class _Demands(NamedTuple):
     #: stored edges' error, and a grid of points that lines up with a flat.
     model_factor: float = 1.1
     sector_factor: float = 1.2
-    least_sigma_deg: float = 0.25
+    least_sigma_deg: float = 0.45
+    #: A flat that lines up with the points' grid can turn unseen. That adds this share of one spacing at its rim.
+    grid_share: float = 0.18
+    #: A stretch is fitted as if it were even. What that leaves is its square times so many degrees.
+    stretch_deg: float = 50.0
+    #: So many of the twelve sectors about a recess have to be seen.
+    rim_sectors: int = 10
     #: A surface that lies farther than this from where the seat is expected is a lid, and not the seat.
     seat_mm: float = 7.0
 
@@ -78,47 +84,29 @@ _LEVEL = np.arange(8) >= Z
 _SHIFTS = np.array([(x, y) for x in _STEPS for y in _STEPS])
 
 
-@dataclass(frozen=True)
-class Lift:
-    """How far the top face rose against the part, and for a nut also against the tip of its stud."""
-
-    over_seat: Reading | None = None
-    over_stud: Reading | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    #: `blank`: no points. `empty`: its hole or stud shows, and `bare`: only metal does.
-    #: `obscured`: too little of it does, or something else is there.
-    state: Literal["blank", "empty", "bare", "obscured", "there"]
+    measurement: Measurement
     #: The scan's points, laid on the stored seat, from the stored head's center.
-    offsets: np.ndarray = field(default_factory=lambda: NO_POINTS, repr=False)
-    #: In degrees, the smallest turn that looks the same; and the whole flats that marks add to it, if any tell.
-    turn: Reading | None = None
-    flats: int | None = None
-    lift: Lift = Lift()
-    lock: Lock | None = None
-    #: By what share the scan had to be drawn out along y, to fit.
-    stretch: float = 0.0
+    offsets: np.ndarray = field(repr=False)
 
 
 def compare(head: MeasuredHead, stored_spacing: float, offsets: np.ndarray, spacing: float) -> Comparison:
     """`offsets` is (N, 3) float32 points from where the head's center is expected, to within 3 mm."""
     offsets, scan = thinned(offsets, head, spacing)
     if not len(ring(scan, distances_from_axis(scan), 0, reach_of(head) * head.radius, -np.inf, np.inf)):
-        return Comparison("blank", offsets)
+        return Comparison(Measurement("blank"), offsets)
     if not len(head.patch):
-        return Comparison("empty" if seat_is_empty(head, scan, spacing) else "obscured", offsets)
+        return Comparison(Measurement("hole" if seat_is_empty(head, scan, spacing) else "obscured"), offsets)
     template = template_of(head, stored_spacing)
     pose = _place(scan, template.coarse, template.reach, max(_FITTING.coarse_floor, 3 * template.noise))
     # Without its head, the patch may have been fitted askew.
     levelled, found = surface_fit.posed(scan, pose * _LEVEL), _Head(template, surface_fit.posed(scan, pose), spacing)
     if abs(pose[Z]) < _DEMANDS.seat_mm and head_is_gone(template, levelled, spacing):
-        state: Literal["empty", "bare"] = "empty" if shows_hole_or_stud(levelled, head.radius) else "bare"
-        return Comparison(state, geometry.transform(levelled, template.to_offsets))
-    measured = found.measure() or Comparison("obscured")
-    stretch = (1 + pose[STRETCH]) * (1 + measured.stretch) - 1
-    return replace(measured, offsets=geometry.transform(found.scan, template.to_offsets), stretch=float(stretch))
+        presence: Presence = "hole" if shows_hole_or_stud(levelled, head.radius) else "bare"
+        return Comparison(Measurement(presence), geometry.transform(levelled, template.to_offsets))
+    measured = found.measure(float(pose[STRETCH])) or Measurement("obscured")
+    return Comparison(measured, geometry.transform(found.scan, template.to_offsets))
 
 
 @kernel
@@ -191,8 +179,8 @@ class _Head:
         self._floor = max(_FITTING.fine_floor, 3 * template.noise)
         self._flat = _ZONES.flat_mm**2 + 4 * template.noise**2
 
-    def measure(self) -> Comparison | None:
-        """None where the head is not there to be seen."""
+    def measure(self, stretch: float) -> Measurement | None:
+        """None where the head is not there to be seen. The scan has been drawn out along y by a share already."""
         template, radius = self._template, self._template.radius
         on_head = template.turning_with_it(self.scan)
         if not len((top := self._top(on_head, 0.0)).errors):
@@ -205,10 +193,26 @@ class _Head:
         inner, height = template.reach + template.coarse.cell_mm, float(template.head.height or 0)
         seat = seat_of(seat_level(self.scan, template.coarse, inner, radius, height, 2 * self._flat))
         ripple = seat.ripple if seat else top.noise**2 / 4
-        lift = Lift(seat.lift_of(top) if seat else None, self._over_stud(on_head, pose[TURN], top, ripple))
+        lift = seat.lift_of(top) if seat else None
+        stud_lift = self._over_stud(on_head, pose[TURN], top, ripple)
+        turn = turn and self._with_unseen_errors(turn, (1 + stretch) * (1 + pose[STRETCH]) - 1, on_head)
         flats = flats_turned(template, on_head, top.level, pose[TURN]) if turn else None
-        lock = lock_of(template, self.scan, self._spacing)
-        return Comparison("there", turn=turn, flats=flats, lift=lift, lock=lock, stretch=float(pose[STRETCH]))
+        return Measurement("there", turn, flats, lift, stud_lift, lock_of(template, self.scan, self._spacing))
+
+    def _with_unseen_errors(self, turn: Reading, stretch: float, on_head: np.ndarray) -> Reading | None:
+        """None where a part of a recess's rim is hidden, as the edge of that shadow would pass for the recess's."""
+        template = self._template
+        if template.head.shape.middle == "recess" and not all(map(self._shows_its_rim, (template.own, on_head))):
+            return None
+        by_grid = _DEMANDS.grid_share * math.degrees(self._spacing / template.radius)
+        by_stretch = _DEMANDS.stretch_deg * stretch**2
+        return Reading(turn.value, math.hypot(turn.sigma, _DEMANDS.least_sigma_deg, by_grid, by_stretch))
+
+    def _shows_its_rim(self, points: np.ndarray) -> bool:
+        radius = self._template.radius
+        rim = ring(points, distances_from_axis(points), self._template.shaped_reach, radius, -radius, radius / 4)
+        bearings = np.arctan2(rim[:, 1], rim[:, 0]) // (2 * np.pi / surface_fit.SECTORS)
+        return len(np.unique(bearings)) >= _DEMANDS.rim_sectors
 
     def _fit(self, on_head: np.ndarray, lift: float) -> tuple[np.ndarray, Reading | None]:
         head, turning = self._template.head, turning_of(self._template, self._spacing)
@@ -218,7 +222,7 @@ class _Head:
             return pose, None
         degrees = float(within_a_flat(math.degrees(pose[TURN]), head.symmetry))
         pose[TURN] = math.radians(degrees)
-        return pose, Reading(degrees, math.hypot(math.degrees(sigma), _DEMANDS.least_sigma_deg))
+        return pose, Reading(degrees, math.degrees(sigma))
 
     def _top(self, on_head: np.ndarray, turn: float) -> FaceLevel:
         radius = self._template.radius
@@ -246,7 +250,7 @@ class _Head:
         lowest = _DEMANDS.sunk * template.head.depth if has_turn else 2 * self._floor
         return bool(off < _DEMANDS.misshapen * shaped and lift > -lowest)
 
-    def _over_stud(self, on_head: np.ndarray, turn: float, top: FaceLevel, ripple: float) -> Reading | None:
+    def _over_stud(self, on_head: np.ndarray, turn: float, top: FaceLevel, ripple: float) -> Lift | None:
         if not self._inner:
             return None
         zone = 0.0, _ZONES.stud * self._template.radius

@@ -1,0 +1,75 @@
+"""A head as a reference or a vehicle's history stores it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boltsight.frame import Frame
+from boltsight.geometry.poses import Pose
+from boltsight.inspection.measurement.fastener import compare
+from boltsight.inspection.measurement.locks import has_lock
+from boltsight.inspection.measurement.looks import Look
+from boltsight.inspection.measurement.readings import Candidate, Reading
+from boltsight.inspection.measurement.template import settled
+from boltsight.pipeline import Pipeline
+from boltsight.reference.heads import MeasuredHead
+
+# A head whose length differs from its type's by more than this share was tracked at a wrong speed.
+_MOST_STRETCH = 0.15
+# The standard deviation of the difference between the heights of two heads that were each fitted by themselves.
+_HEIGHT_SIGMA_MM = 0.05
+
+
+def with_patch(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
+    """A detection with the (N, 3) points about it, ready to be stored."""
+    head = settled(head, offsets, spacing)
+    against_itself = compare(head, spacing, head.patch.unpacked(), spacing).measurement
+    return replace(head, shows_turn=against_itself.turn is not None)
+
+
+def fastener_near(offsets: np.ndarray, guess: Pose, pipeline: Pipeline) -> MeasuredHead | None:
+    """If the networks take it for one. `offsets` are (N, 3) points from the center of the guess."""
+    prepared = pipeline.prepare(Frame(offsets, "mm"))
+    in_cloud = Pose(prepared.cloud.from_input((0, 0, 0)), guess.axis, guess.radius)
+    if bolt := pipeline.measure(prepared, in_cloud, may_reject=True):
+        return replace(MeasuredHead.of(bolt, prepared.cloud), center=guess.center + bolt.center)
+    return None
+
+
+def with_candidate(look: Look, stored_spacing: float, pipeline: Pipeline) -> Look:
+    """A look at a fastener that awaits a baseline, with the head that could become one, if there is such."""
+    measured, before = look.measurement, look.head
+    if measured.enrolment is None or (head := _as_it_is(look, pipeline)) is None:
+        return look
+    candidate = Candidate(
+        rise=measured.main_lift or Reading(_rise_mm(head, before), _HEIGHT_SIGMA_MM),
+        is_same_make=(head.kind, head.size) == (before.kind, before.size),
+        lacks_lock=has_lock(before, stored_spacing) and not has_lock(head, look.spacing),
+    )
+    enrolment = replace(measured.enrolment, candidate=candidate)
+    return replace(look, measurement=replace(measured, enrolment=enrolment), candidate=head)
+
+
+def _as_it_is(look: Look, pipeline: Pipeline) -> MeasuredHead | None:
+    """A head of another make than its type's has to be known by the networks."""
+    of_type = look.head
+    if head := look.head_as_measured:
+        offsets = head.patch.unpacked()
+    elif (found := fastener_near(look.patch, of_type, pipeline)) and of_type.is_at(found):
+        shift = found.center - of_type.center
+        offsets = look.patch - shift
+        # Along the part, the type knows its place better than one pass does.
+        center = of_type.center + (shift @ of_type.axis) * of_type.axis
+        head = replace(found, center=center, stretch=of_type.stretch)
+    else:
+        return None
+    head = with_patch(head, offsets.astype(np.float32), look.spacing)
+    is_distorted = abs(head.stretch / of_type.stretch - 1) >= _MOST_STRETCH
+    has_lost_its_turn = of_type.shows_turn and not head.shows_turn
+    return None if is_distorted or has_lost_its_turn else head
+
+
+def _rise_mm(head: MeasuredHead, before: MeasuredHead) -> float:
+    if head.height and before.height:
+        return head.height - before.height
+    return float((head.center - before.center) @ before.axis)

@@ -1,0 +1,92 @@
+"""The error that all of a scanner's lifts share: a height scale that has drifted since the baseline.
+
+A scale that is off by 2% adds 2% of each head's height to its lift. The scale is taken from the heads that have not
+turned, of which some may still have lifted. Heads of one height would read the same if they had all risen alike, so
+that is weighed against it, and where the two cannot be told apart the lifts become uncertain.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from boltsight.inspection.measurement.angles import has_turned
+from boltsight.inspection.measurement.readings import Lift, Measurement
+
+# The relative errors that are tried. Beyond them a scan no longer registers.
+_ERRORS = np.linspace(-0.08, 0.08, 401)
+# The standard deviation of a sound scanner's scale from pass to pass. Steel grows by half of it over 40 K.
+_STEADY_SIGMA = 0.001
+# The standard deviation of a scale that has drifted.
+_DRIFTED_SIGMA = 0.02
+# The share of passes with such a scale.
+_DRIFTED_SHARE = 0.05
+# In 1/mm: the density of the lifts of heads that have really risen, where one in ten has, by up to a millimetre.
+_RISEN_DENSITY = 0.1
+# The same for heads that have sunk, which they seldom can.
+_SUNK_DENSITY = 0.02
+# Fewer heads than this cannot outvote a lifted one.
+_LEAST_HEADS = 4
+# More than this add only time.
+_MOST_HEADS = 400
+
+
+@dataclass(frozen=True)
+class HeightScale:
+    """Each value is relative: 0.02 where heights read 2% too high."""
+
+    #: What is taken out, and its standard deviation.
+    error: float = 0.0
+    sigma: float = 0.0
+    #: What the heads share, whether by the scale or by having risen alike.
+    shared: float = 0.0
+
+    def corrected(self, measured: Measurement) -> Measurement:
+        return replace(measured, lift=self._corrected(measured.lift), stud_lift=self._corrected(measured.stud_lift))
+
+    def _corrected(self, lift: Lift | None) -> Lift | None:
+        if lift is None:
+            return None
+        sigma = math.hypot(lift.sigma, self.sigma * lift.height_mm)
+        return Lift(lift.value - self.error * lift.height_mm, sigma, lift.height_mm)
+
+
+def height_scales(measurements: Iterable[Measurement]) -> Mapping[str | None, HeightScale]:
+    """By sensor, for those with enough heads."""
+    lifts = defaultdict[str | None, list[Lift]](list)
+    for each in measurements:
+        # A head that awaits its baseline differs from its type's by how it was made.
+        if each.lift and not each.enrolment and not (each.turn and has_turned(each.turn)):
+            lifts[each.sensor].append(each.lift)
+    return {
+        sensor: _estimate(own[:: math.ceil(len(own) / _MOST_HEADS)])
+        for sensor, own in lifts.items()
+        if len(own) >= _LEAST_HEADS
+    }
+
+
+def _estimate(lifts: list[Lift]) -> HeightScale:
+    """The mean and the standard deviation of the posterior."""
+    values, sigmas, heights = np.array([(each.value, each.sigma, each.height_mm) for each in lifts]).T
+    drifted = _DRIFTED_SHARE * _normal(_ERRORS, _DRIFTED_SIGMA)
+    steady = (1 - _DRIFTED_SHARE) * _normal(_ERRORS, _STEADY_SIGMA)
+    by_scale = np.log(steady + drifted) + _log_likelihood(values - np.outer(_ERRORS, heights), sigmas)
+    rises = np.outer(_ERRORS, np.full(len(lifts), heights.mean()))
+    by_rising = np.where(_ERRORS > 0, np.log(drifted) + _log_likelihood(values - rises, sigmas), -np.inf)
+    weights = np.exp(np.array([by_scale, by_rising]) - max(by_scale.max(), by_rising.max()))
+    of_scale, of_rising = weights / weights.sum()
+    error = float(of_scale @ _ERRORS)
+    variance = of_scale @ (_ERRORS - error) ** 2 + of_rising.sum() * error**2
+    return HeightScale(error, math.sqrt(variance), error + float(of_rising @ _ERRORS))
+
+
+def _log_likelihood(residuals: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
+    """For each row of (errors, heads) lifts that are left."""
+    moved = np.where(residuals > 0, _RISEN_DENSITY, _SUNK_DENSITY)
+    return np.asarray(np.log(_normal(residuals, sigmas) + moved).sum(axis=1))
+
+
+def _normal(values: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
+    return np.asarray(np.exp(-0.5 * (values / sigma) ** 2) / (math.sqrt(2 * math.pi) * sigma))

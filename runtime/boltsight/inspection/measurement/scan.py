@@ -1,0 +1,149 @@
+"""A registered scan against its reference. Only the bolts in view are visited, and only what differs is searched."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from boltsight.geometry.poses import Pose
+from boltsight.inspection.changes.differences import Difference, compare_surfaces, pose_about
+from boltsight.inspection.measurement.angles import angle_evidence
+from boltsight.inspection.measurement.baselines import fastener_near
+from boltsight.inspection.measurement.fastener import compare
+from boltsight.inspection.measurement.looks import Look
+from boltsight.inspection.measurement.readings import Enrolment, Measurement
+from boltsight.inspection.measurement.template import some
+from boltsight.inspection.registration import PlaceUncertainty, RegisteredScan
+from boltsight.inspection.registration.coverage import Covered
+from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.pipeline import Pipeline
+from boltsight.reference import Expected, Reference
+from boltsight.reference.heads import PATCH_REACH, MeasuredHead
+from boltsight.reference.packed import Packed
+from boltsight.result import Change
+from boltsight.threads import parallel_map
+
+# In degrees: a head whose length along the travel is unevenly wrong by a share seems turned by that share of this.
+_TURN_BY_STRETCH_DEG = 20.0
+# In widths: a scan that lies this far out shows the metal beside a seat in place of the seat.
+_BESIDE_THE_SEAT = 0.3
+# No fastener is wider than this.
+_WIDEST_MM = 150.0
+# A fastener reaches no farther than so many radii of a disc of its area. What does is a bar or a rim.
+_MOST_REACH = 3.0
+# A pre-check visits at most so many heads, which is enough to rule out an equal unit.
+_PRECHECKED = 6
+# It ends once its log-likelihood ratio is this far from 0, which takes about three heads.
+_DECISIVE = 4.0
+# The log-likelihood ratio of a head that is not to be seen where it should be. Half as many are at a wrong place.
+_NOT_THERE = math.log(0.5)
+# Enough for the close-up of a change.
+_CLOSE_UP_POINTS = 12_000
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredScan:
+    looks: Sequence[Look]
+    changes: Sequence[Change]
+    #: For each change, the scan's points about it, as a head.
+    close_ups: Sequence[MeasuredHead]
+    covered: Covered
+    #: In mm, between the scan's points.
+    spacing: float
+    #: Only where it was asked for, as it holds all the points.
+    scan: RegisteredScan | None = None
+
+    @property
+    def angle_evidence(self) -> float:
+        return sum(angle_evidence(look.measurement) for look in self.looks)
+
+    @property
+    def foreign_bolts(self) -> int:
+        return sum(look.measurement.presence == "unexpected" for look in self.looks)
+
+
+def measure(pipeline: Pipeline, reference: Reference, scan: RegisteredScan) -> MeasuredScan:
+    bolts = [reference.by_head[head] for head in scan.owned(reference.seats)]
+    looks = [look for look in parallel_map(lambda bolt: _look_at(bolt, reference, scan), bolts) if look]
+    surfaces = compare_surfaces(scan, reference)
+    changes, close_ups = list[Change](), list[MeasuredHead]()
+    for difference in surfaces.differences:
+        if difference.is_added and (head := _fastener_in(difference, pipeline, scan)):
+            if not _is_listed(head, reference):
+                looks.append(Look("", head, Measurement("unexpected"), _points_about(head, scan), scan.spacing))
+        elif difference.is_high:
+            changes.append(difference.change(reference))
+            close_ups.append(_close_up(difference, scan))
+    return MeasuredScan(looks, changes, close_ups, surfaces.covered, scan.spacing)
+
+
+def precheck(reference: Reference, scan: RegisteredScan) -> float:
+    """The log-likelihood ratio of a few heads' angles: that the scan lies right, against on an equal unit."""
+    heads = scan.within(reference.seats)
+    evidence = 0.0
+    for head in heads[:: math.ceil(len(heads) / _PRECHECKED) or 1]:
+        if abs(evidence) < _DECISIVE and (look := _look_at(reference.by_head[head], reference, scan)):
+            is_there = look.measurement.presence == "there"
+            evidence += angle_evidence(look.measurement) if is_there else _NOT_THERE
+    return evidence
+
+
+def _look_at(bolt: Expected, reference: Reference, scan: RegisteredScan) -> Look | None:
+    """None where it lies beside the scan."""
+    head = bolt.head
+    points = _points_about(head, scan)
+    comparison = compare(head, bolt.spacing or reference.spacing, points, scan.spacing)
+    presence = comparison.measurement.presence
+    if presence in ("blank", "obscured") and bolt.measured and not scan.surrounds(head):
+        return None
+    measurement = replace(
+        _widened(comparison.measurement, scan.uncertainty_at(head), head),
+        symmetry=head.symmetry,
+        thread_pitch=head.thread_pitch,
+        has_baseline=bolt.measured,
+        enrolment=Enrolment(bolt.accepted, bolt.repaired) if bolt.awaits_baseline else None,
+    )
+    # The fit to a head of another make has only bent its points.
+    patch = points if bolt.awaits_baseline and presence == "obscured" else comparison.offsets
+    return Look(bolt.id, head, measurement, patch, scan.spacing)
+
+
+def _widened(measured: Measurement, place: PlaceUncertainty, head: MeasuredHead) -> Measurement:
+    """With what the registration leaves unknown."""
+    turn, lift, misregistered = measured.turn, measured.lift, place.misregistered
+    if turn:
+        turn = replace(turn, sigma=math.hypot(turn.sigma, place.turn_deg, _TURN_BY_STRETCH_DEG * place.stretch))
+    if lift:
+        lift = replace(lift, sigma=math.hypot(lift.sigma, place.height_scale * lift.height_mm))
+    # A head that is there has been fitted to its place. An empty seat has nothing to be fitted by.
+    if measured.presence != "there" and place.sideways_mm:
+        beside_the_seat = math.exp(-((_BESIDE_THE_SEAT * head.width / place.sideways_mm) ** 2) / 2)
+        misregistered = max(misregistered, beside_the_seat)
+    return replace(measured, turn=turn, lift=lift, misregistered=float(misregistered))
+
+
+def _points_about(head: MeasuredHead, scan: RegisteredScan) -> np.ndarray:
+    return scan.about(head, PATCH_REACH * head.radius, (PATCH_REACH + 2) * head.radius)
+
+
+def _fastener_in(difference: Difference, pipeline: Pipeline, scan: RegisteredScan) -> MeasuredHead | None:
+    """The identifying network is shown it as a head of its own area."""
+    around = pose_about(difference, scan)
+    radius = CELL_MM * math.sqrt(len(difference.outer) / math.pi)
+    if around.radius > min(_WIDEST_MM / 2, _MOST_REACH * radius + 2 * CELL_MM):
+        return None
+    guess = Pose(np.median(difference.outer, axis=0), around.axis, 0.9 * radius)
+    reach_mm = PATCH_REACH * radius + around.radius
+    offsets = scan.about(around, reach_mm, reach_mm) + (around.center - guess.center).astype(np.float32)
+    return fastener_near(offsets, guess, pipeline)
+
+
+def _is_listed(head: MeasuredHead, reference: Reference) -> bool:
+    return any(other.is_at(head) for known in (reference.seats, reference.struck) for other in known.about(head))
+
+
+def _close_up(difference: Difference, scan: RegisteredScan) -> MeasuredHead:
+    around = pose_about(difference, scan)
+    points = some(scan.about(around, 2 * around.radius, 2 * around.radius), _CLOSE_UP_POINTS)
+    return MeasuredHead(around.center, around.axis, 0.7 * around.radius, posed=False, patch=Packed.of(points))

@@ -1,0 +1,194 @@
+"""From one measurement to a verdict, by two guard bands.
+
+A fastener is `loose` where its likeliest movement passes a limit, and every harmless one is ruled out. It is `ok` where
+every faulty one is ruled out. To rule out takes a number of standard deviations, so more noise never gives an `ok`.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from boltsight.inspection.fusion import SURELY_REGISTERED
+from boltsight.inspection.measurement import Measurement, Reading
+from boltsight.inspection.measurement.angles import has_turned
+from boltsight.inspection.verdicts.movement import (
+    Movement,
+    along_the_thread,
+    as_a_turn,
+    likeliest_movement,
+    sigmas_from_a_turn,
+)
+from boltsight.inspection.verdicts.records import Judgement, unseen
+from boltsight.reference import Limits
+
+#: An alarm needs so many standard deviations. A train has thousands of bolts, so it is not 3.
+ALARM_SIGMAS = 4.5
+# An `ok` needs so many from each fault, so that one in 700 that lies right at the guard band would pass.
+_OK_SIGMAS = 3.0
+# But only so many from a turn without any lift. That is rare, and a small recess could never rule it out by more.
+_SPUN_SIGMAS = 1.3
+# The least turn that is never `ok`, in limits: 10° beside the usual 8°.
+_FAULTY_TURN = 1.25
+# The least lift that is never `ok`, in limits: 0.4 mm beside the usual 0.3 mm.
+_FAULTY_LIFT = 4 / 3
+# From this share of one flat's lift on, a turn by a flat fits better than none. It is under half for fine threads.
+_FLAT_SHARE = 0.4
+# The chance that an equal head, seen in this one's place, stands at its angle.
+_SAME_ANGLE_CHANCE = 0.25
+# The chance that some other place shows a hole, or a head that stands higher.
+_SAME_FAULT_CHANCE = 0.05
+
+LOCK_GONE = Judgement("unlocked", "its locking wire or split pin is gone")
+UNREGISTERED = unseen("unaligned", "the scan's place on the reference is too uncertain there")
+_BLANK = unseen("hidden", "the scan has no points there")
+_OBSCURED = unseen("hidden", "the scan shows too little of it, or something else in its place")
+_NEVER_MEASURED = unseen("no_baseline", "something is there, but the reference has no measurement to compare it with")
+
+
+def judge(measured: Measurement, limits: Limits) -> Judgement:
+    """Against the head that it was measured against, whether or not that is its baseline."""
+    if measured.presence == "unexpected":
+        return Judgement("unexpected", "the reference has no bolt here")
+    if measured.presence == "blank":
+        return _BLANK
+    if measured.presence in ("hole", "bare"):
+        chance = _SAME_FAULT_CHANCE if measured.presence == "hole" else 1.0
+        return Judgement("missing", "its seat is empty") if _is_registered(measured, chance) else UNREGISTERED
+    if not _is_registered(measured, _SAME_FAULT_CHANCE):
+        return UNREGISTERED
+    if not measured.has_baseline:
+        return _NEVER_MEASURED
+    if measured.presence == "obscured":
+        return _OBSCURED
+    judgement = _judge_head(measured, limits)
+    return judgement if _is_registered(measured, _chance_on_an_equal_head(judgement)) else UNREGISTERED
+
+
+def _is_registered(measured: Measurement, chance_elsewhere: float) -> bool:
+    """Whether the risk is small that it shows another place, which reads so by that chance."""
+    return measured.misregistered * chance_elsewhere < SURELY_REGISTERED
+
+
+def _chance_on_an_equal_head(judgement: Judgement) -> float:
+    """An equal head stands at any angle, but no higher."""
+    if judgement.verdict == "ok":
+        return _SAME_ANGLE_CHANCE
+    if judgement.verdict == "unseen" or (judgement.lift and is_significant(judgement.lift)):
+        return _SAME_FAULT_CHANCE
+    return 1.0
+
+
+def _judge_head(measured: Measurement, limits: Limits) -> Judgement:
+    # Whoever raises the limit on the lift has said that such a lift is harmless.
+    thread_pitch = measured.thread_pitch if limits.lift_mm <= Limits().lift_mm else None
+    movement = likeliest_movement(measured, thread_pitch)
+    turn = movement.turn if movement else None
+    lift = measured.main_lift
+    doubts = [*_doubts_on_the_turn(measured, thread_pitch, limits), *_doubts_on_the_lift(measured, limits)]
+    if doubts and (faults := list(_faults(measured, movement, thread_pitch, limits))):
+        return Judgement("loose", "; ".join(faults), turn, lift)
+    if movement and movement.flats_by:  # too weak for an alarm, so they are not told as a fact
+        turn = measured.turn
+    if measured.lock == "gone":
+        return replace(LOCK_GONE, turn=turn, lift=lift)
+    if doubts:
+        return Judgement("unseen", f"it is there, but {' and '.join(doubts)}", turn, lift, "imprecise")
+    if measured.lock == "hidden":
+        reason = "it has not moved, but its locking wire or split pin is hidden"
+        return Judgement("unseen", reason, turn, lift, "hidden")
+    assert lift
+    reason = f"lift {_in_mm(lift)}"
+    if turn and limits.turn_deg != "off":
+        reason = f"turn {_in_degrees(turn)}, {reason}"
+    return Judgement("ok", reason, turn, lift)
+
+
+def _faults(
+    measured: Measurement, movement: Movement | None, thread_pitch: float | None, limits: Limits
+) -> Iterator[str]:
+    limit_deg = math.inf if limits.turn_deg == "off" else limits.turn_deg
+    if movement and abs(movement.turn.value) > limit_deg and not _may_be_harmless(measured, thread_pitch, limit_deg):
+        told_by = f" by its {movement.flats_by}" if movement.flats_by else ""
+        if movement.flats_by == "lift" and measured.main_lift:
+            told_by += f" of {measured.main_lift.value:+.2f} mm"
+        yield f"turned {_in_degrees(movement.turn)}{told_by} (limit {limit_deg:g}°)"
+    if (lift := measured.lift) and abs(lift.value) > limits.lift_mm and is_significant(lift):
+        yield f"{'lifted' if lift.value > 0 else 'sank'} {_in_mm(lift)} (limit {limits.lift_mm:g} mm)"
+    if (lift := measured.stud_lift) and abs(lift.value) > limits.lift_mm and is_significant(lift):
+        yield f"moved {_in_mm(lift)} along its stud"
+
+
+def _may_be_harmless(measured: Measurement, thread_pitch: float | None, limit_deg: float) -> bool:
+    """Whether it could have stood still, or gone along its thread by less than the limit. Marks may be misread."""
+    turn, lift = measured.turn, measured.main_lift
+    assert turn
+    sigmas = turn.value / turn.sigma
+    if lift and thread_pitch:
+        sigmas = math.hypot(sigmas, lift.value / lift.sigma)
+    if abs(sigmas) <= ALARM_SIGMAS:
+        return True
+    return abs(turn.value) <= limit_deg and any(
+        each.cost <= ALARM_SIGMAS**2 and abs(each.turn.value) <= limit_deg
+        for each in along_the_thread(replace(measured, flats=None), thread_pitch)
+    )
+
+
+def _doubts_on_the_turn(measured: Measurement, thread_pitch: float | None, limits: Limits) -> Iterator[str]:
+    """The first faulty turn that is not ruled out."""
+    turn, lift = measured.turn, measured.main_lift
+    if limits.turn_deg == "off":
+        return
+    if turn is None:
+        yield "its turn could not be measured"
+    elif measured.flats and abs(math.remainder(turn.value + measured.flats * measured.flat_deg, 360)) > limits.turn_deg:
+        yield "its marks seem to stand at another flat"
+    elif not _rules_out_a_turn(turn, as_a_turn(lift, thread_pitch) if lift and thread_pitch else None, limits.turn_deg):
+        yield f"its turn, {_in_degrees(turn)}, is too uncertain for a limit of {limits.turn_deg:g}°"
+    elif lift and thread_pitch and not _rules_out_flats(measured, as_a_turn(lift, thread_pitch), limits.turn_deg):
+        yield f"its lift, {_in_mm(lift)}, could be that of a turn by a whole flat"
+
+
+def _rules_out_a_turn(turn: Reading, by_lift: Reading | None, limit_deg: float) -> bool:
+    faulty_deg = _FAULTY_TURN * limit_deg
+    by_shape = (faulty_deg - abs(turn.value)) / turn.sigma
+    by_both = sigmas_from_a_turn(turn, by_lift, faulty_deg) if by_lift else by_shape
+    return abs(turn.value) <= limit_deg and by_shape >= _SPUN_SIGMAS and by_both >= _OK_SIGMAS
+
+
+def _rules_out_flats(measured: Measurement, by_lift: Reading, limit_deg: float) -> bool:
+    """The fewest whole flats that pass the limit. They leave its angle as it was."""
+    assert measured.turn
+    harmless_deg = measured.flat_deg * (limit_deg // measured.flat_deg)
+    if abs(by_lift.value) > harmless_deg + _FLAT_SHARE * measured.flat_deg:
+        return False
+    # Only a flat outward has to be ruled out, as no bolt tightens itself by one.
+    faulty_deg = harmless_deg + measured.flat_deg - abs(measured.turn.value)
+    return measured.flats is not None or faulty_deg - by_lift.value >= _OK_SIGMAS * by_lift.sigma
+
+
+def _doubts_on_the_lift(measured: Measurement, limits: Limits) -> Iterator[str]:
+    lift = measured.main_lift
+    if lift is None:
+        yield "its lift could not be measured"
+    elif abs(lift.value) > min(limits.lift_mm, _FAULTY_LIFT * limits.lift_mm - _OK_SIGMAS * lift.sigma):
+        yield f"its lift, {_in_mm(lift)}, is too uncertain for a limit of {limits.lift_mm:g} mm"
+    elif measured.stud_lift and abs(measured.stud_lift.value) > limits.lift_mm:
+        yield f"it may have moved {_in_mm(measured.stud_lift)} along its stud"
+
+
+def is_significant(reading: Reading) -> bool:
+    return abs(reading.value) > ALARM_SIGMAS * reading.sigma
+
+
+def has_loosened(measured: Measurement) -> bool:
+    """Whether it has turned, and has risen as its thread says. An equal head in its place would only have turned."""
+    movement, lift = likeliest_movement(measured, measured.thread_pitch), measured.main_lift
+    return bool(movement and lift and movement.is_tied and has_turned(movement.turn) and lift.value > 2 * lift.sigma)
+
+
+def _in_degrees(turn: Reading) -> str:
+    return f"{turn.value:+z.1f} ± {turn.sigma:.1f}°"
+
+
+def _in_mm(lift: Reading) -> str:
+    return f"{lift.value:+z.2f} ± {lift.sigma:.2f} mm"

@@ -1,0 +1,89 @@
+"""From all that a pass has seen to its verdicts."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from boltsight.inspection.fusion import Seen, agree, fused
+from boltsight.inspection.measurement import Look
+from boltsight.inspection.measurement.height_scale import HeightScale, height_scales
+from boltsight.inspection.verdicts.diagnosis import diagnosed
+from boltsight.inspection.verdicts.enrolment import judge_enrolment
+from boltsight.inspection.verdicts.fastener import judge
+from boltsight.inspection.verdicts.records import WORST_FIRST, Judgement, Observation, Verdicts, unseen
+from boltsight.reference import Limits, Reference
+from boltsight.result import ALARMS, Cause
+
+# A look that is likelier of another place than of this one contradicts nothing.
+_LIKELY_ELSEWHERE = 0.5
+
+
+def decide(seen: Seen, reference: Reference, if_never_seen: Cause | None = None) -> Verdicts:
+    """On the fasteners that were seen. With `if_never_seen` it is the whole pass, and lists the others too."""
+    scales = height_scales(look.measurement for look in seen.looks)
+    looks = defaultdict[str, list[Look]](list)
+    for look in seen.looks:
+        looks[look.id].append(look)
+    decided = {name: observation_of(own, reference, scales) for name, own in looks.items()}
+    if if_never_seen is None:
+        observations = sorted(decided.values(), key=lambda each: each.finding.verdict == "unexpected")
+    else:
+        never_seen = unseen(if_never_seen, "no frame saw it")
+        listed = [
+            decided.pop(bolt.id)
+            if bolt.id in decided
+            else Observation(never_seen.finding(bolt.id, bolt.head, reference), bolt.head)
+            for bolt in reference.bolts
+        ]
+        observations = [*listed, *decided.values()]
+    verdicts = Verdicts(observations, seen.changes, seen.covered)
+    return diagnosed(verdicts, reference, seen.symptoms, scales, is_whole_pass=if_never_seen is not None)
+
+
+def observation_of(
+    looks: Sequence[Look], reference: Reference, scales: Mapping[str | None, HeightScale] | None = None
+) -> Observation:
+    """From all the looks at one fastener, with each scanner's height scale taken out."""
+    corrected = fused(_corrected(look, scales or {}) for look in looks)
+    bolt = reference.by_id.get(looks[0].id)
+    look, judgement = _deciding_look(corrected, bolt.limits if bolt else reference.limits)
+    return Observation(judgement.finding(look.id, look.head, reference), look.head, look)
+
+
+def _corrected(look: Look, scales: Mapping[str | None, HeightScale]) -> Look:
+    """It no longer matters which scanner's it is."""
+    measured = look.measurement
+    if scale := scales.get(measured.sensor):
+        measured = scale.corrected(measured)
+    return replace(look, measurement=replace(measured, sensor=None))
+
+
+def _deciding_look(looks: Sequence[Look], limits: Limits) -> tuple[Look, Judgement]:
+    """Of looks that could not be fused. An alarm stands, as a bolt can come loose between two frames.
+
+    But a look that is too weak for an alarm still keeps the fastener from being `ok` where it contradicts that.
+    """
+    judged = [(look, _judge(look, limits)) for look in looks]
+    if alarms := [each for each in judged if each[1].verdict in ALARMS]:
+        return min(alarms, key=lambda each: WORST_FIRST.index(each[1].verdict))
+    unclear = [each for each in judged if each[1].verdict == "unseen"]
+    sound = next((each for each in judged if each[1].verdict == "ok"), None)
+    if sound is None:
+        return max(unclear, key=lambda each: _knowledge(*each))
+    for look, judgement in unclear:
+        measured = look.measurement
+        shows_something = measured.presence not in ("blank", "obscured") and measured.misregistered < _LIKELY_ELSEWHERE
+        if shows_something and not agree(measured, sound[0].measurement):
+            return look, unseen("conflict", f"two looks disagree: {sound[1].reason}; but {judgement.reason}")
+    return sound
+
+
+def _judge(look: Look, limits: Limits) -> Judgement:
+    return (judge_enrolment if look.measurement.enrolment else judge)(look.measurement, limits)
+
+
+def _knowledge(look: Look, judgement: Judgement) -> tuple[bool, ...]:
+    """Of looks that are all `unseen`, the one that has seen most gives the reason."""
+    measured = look.measurement
+    has_candidate = bool(measured.enrolment and measured.enrolment.candidate)
+    return has_candidate, judgement.cause != "unaligned", measured.presence == "there", measured.presence != "blank"
