@@ -108,7 +108,7 @@ def test_status_1_is_only_ever_a_finding(run, monkeypatch):
         unread.stdout.close()
     assert unread.returncode not in (0, 1)
     for where, fault, status in (
-        ("inspection.looking.compare", ZeroDivisionError, 2),
+        ("inspection.measurement.scan.compare", ZeroDivisionError, 2),
         ("station.engine.load_reference", MemoryError, 2),
         ("station.engine.load_reference", ZeroDivisionError, 3),
     ):

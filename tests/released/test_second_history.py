@@ -39,7 +39,7 @@ def test_every_row_is_still_there_and_the_open_pass_goes_on(folder):
             assert len(now) == len(stored) and (table == "events" or now == stored), table
         progress = history.progress()
     (still_open,) = (each for each in progress.passes if not each.ended)
-    assert [each.verdict for each in progress.findings[still_open.key, 0]].count("missing") == 1
+    assert [each.finding.verdict for each in progress.findings[still_open.key, 0]].count("missing") == 1
 
 
 def test_its_baselines_alarms_and_waiting_events_go_on_in_a_daemon(rig, receiver, folder):  # noqa: F811

@@ -23,8 +23,8 @@ from boltsight.reference import Limits
 
 #: An alarm needs so many standard deviations. A train has thousands of bolts, so it is not 3.
 ALARM_SIGMAS = 4.5
-# An `ok` needs so many from each fault, so that one in 700 that lies right at the guard band would pass.
-_OK_SIGMAS = 3.0
+# An `ok` needs so many from each fault, so that at most one in 160 of the very least faults would pass.
+_OK_SIGMAS = 2.5
 # But only so many from a turn without any lift. That is rare, and a small recess could never rule it out by more.
 _SPUN_SIGMAS = 1.3
 # The least turn that is never `ok`, in limits: 10° beside the usual 8°.
