@@ -109,7 +109,7 @@ def test_the_top_of_a_16_bit_range_is_no_surface(inspect, kind):
         ([(0, 1, False), (14, 4, False), (0, 30, False)], ("unseen", "conflict")),
         ([(0, 1, False), (0, 1, False), (20, 1, True)], ("unseen", "conflict")),
         ([(6, 0.5, False), (7.5, 1.5, False), (3, 30, False)], ("ok", None)),
-        ([(0, 30, False), (20, 1, True)], ("loose", None)),
+        ([(0, 30, False), (20, 1, True)], ("unseen", "imprecise")),
     ],
 )
 def test_looks_that_disagree_are_not_ok_in_any_order(reference, looks, told):

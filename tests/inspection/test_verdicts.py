@@ -282,5 +282,5 @@ def test_each_kind_is_judged_by_its_own_symmetry_and_zones(pipeline, kind, turn)
 
 
 def test_a_rough_turn_is_not_ok_beside_a_lift_that_says_it_is_larger():
-    assert judged((4.8, 2.6), (0.078, 0.013), 2.0).verdict == "unseen"
+    assert judged((4.8, 2.6), (0.078, 0.013), 2.0).verdict == "loose"
     assert judged((0.4, 2.6), (0.078, 0.013), 2.0).verdict == "ok"
