@@ -105,7 +105,8 @@ class _DiskCache(NullCache):
         rtsys.initialize(target_context)
         name = self._file_name(sig, target_context)
         for folder in cache_folders():
-            with suppress(OSError, zlib.error):
+            # Stored code names the modules of its callees and types. One of them may have been moved since.
+            with suppress(OSError, zlib.error, ImportError, AttributeError):
                 stored = pickle.loads(zlib.decompress((folder / name).read_bytes()))
                 return CompileResult._rebuild(target_context, *stored)
         for listener in tuple(_listeners):

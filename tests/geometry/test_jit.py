@@ -69,6 +69,17 @@ def test_a_constant_argument_costs_no_second_compile(tmp_path, monkeypatch):
     assert len(double.signatures) == 1
 
 
+def test_a_callee_that_was_moved_costs_only_a_compile(run, tmp_path, monkeypatch):
+    former = tmp_path / "former.py"
+    former.write_text(CALLEE.format(factor=2, offset=0, decorator="kernel"))
+    assert run(imports="import callee\nfrom former import scale") == (20, True)
+    former.unlink()
+    del sys.modules["former"]
+    monkeypatch.setattr("numba.core.environment.Environment._memo", {})  # as in a new process
+    assert run() == (20, True)
+    assert run() == (20, False)
+
+
 def test_a_damaged_file_is_replaced(run, tmp_path):
     run()
     for path in tmp_path.glob("cache/*/*"):
