@@ -193,6 +193,18 @@ def test_a_rebaseline_is_recorded_and_can_be_undone(site):
     assert "no rebaseline to undo" in site.run("rebaseline", "A", "--undo", "--by", "Lee")[2]
 
 
+def test_undoing_a_rebaseline_passes_over_the_parts_that_had_none(site):
+    site.roll(same_cover(1), part="front")
+    site.roll(cover(1, turned(20)), part="front")
+    assert site.run("rebaseline", "A", "--part", "front", "--by", "Kim")[0] == 0
+    assert site.causes == []
+    status, lines, complaint = site.run("rebaseline", "A", "--undo", "--by", "Lee")
+    assert status == 0, complaint
+    assert "Reopened 1 alarm" in lines[0]
+    assert site.causes == ["loose"]
+    assert "no rebaseline to undo" in site.run("rebaseline", "A", "--undo", "--by", "Lee")[2]
+
+
 def test_a_restored_backup_uses_an_id_again_but_no_uid(site, tmp_path):
     assert site.run("backup", tmp_path / "copy")[0] == 0
     site.roll(cover(1, turned(20)))

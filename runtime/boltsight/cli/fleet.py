@@ -109,9 +109,12 @@ def rebaseline(
     from boltsight.history import actions, fleet
     from boltsight.report.words import counted
 
-    action = actions.undo_rebaseline if undo else actions.rebaseline
     with _history(config) as rows, writing(rows):
-        count = sum(action(rows, each, by, note) for each in fleet.vehicles_named(rows, vehicle, part))
+        parts = fleet.vehicles_named(rows, vehicle, part)
+        if undo:
+            count = actions.undo_rebaseline_of_parts(rows, parts, by, note)
+        else:
+            count = sum(actions.rebaseline(rows, each, by, note) for each in parts)
     if undo:
         print(printable(f"Reopened {counted(count, 'alarm')}. {vehicle} has its earlier baselines again."))
     else:

@@ -1,5 +1,6 @@
 """What people do about alarms and vehicles. Each action can be undone. Call them within a transaction."""
 
+from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Literal
 
@@ -19,6 +20,7 @@ _DONE: dict[Action, str] = {
     "reopen": "reopened",
 }
 _REBASELINED, _UNDONE = "rebaselined", "rebaseline undone"
+_NOTHING_TO_UNDO = "this vehicle has no rebaseline to undo"
 
 
 def act(rows: Rows, alarm: int | str, action: Action, by: str, note: str = "") -> Alarm:
@@ -62,12 +64,9 @@ def rebaseline(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
 
 def undo_rebaseline(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
     """Its baselines, alarms and dismissed changes as before the last one that stands. Returns how many reopen."""
-    standing = list[tuple[int, int]]()
-    query = "SELECT action, tick, former_since_tick FROM rebaselines WHERE vehicle = ? ORDER BY tick"
-    for action, tick, since_tick in rows.execute(query, (vehicle,)):
-        standing = [*standing, (tick, since_tick)] if action == _REBASELINED else standing[:-1]
+    standing = _standing_rebaselines(rows, vehicle)
     if not standing:
-        raise InputError("this vehicle has no rebaseline to undo")
+        raise InputError(_NOTHING_TO_UNDO)
     former_tick, since_tick = standing[-1]
     record, tick = action_by(by, _UNDONE, note), next_tick(rows)
     baselines.restore(rows, vehicle, None, former_tick, tick)
@@ -80,10 +79,27 @@ def undo_rebaseline(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
     return len(alarms)
 
 
+def undo_rebaseline_of_parts(rows: Rows, parts: Sequence[int], by: str, note: str = "") -> int:
+    """`undo_rebaseline` for those parts of one vehicle that have a rebaseline to undo. At least one must."""
+    rebaselined = [part for part in parts if _standing_rebaselines(rows, part)]
+    if not rebaselined:
+        raise InputError(_NOTHING_TO_UNDO)
+    return sum(undo_rebaseline(rows, part, by, note) for part in rebaselined)
+
+
 def rebaselines_of(rows: Rows, vehicle: int) -> list[ActionRecord]:
     """Oldest first."""
     query = "SELECT action, by, note, time_ns FROM rebaselines WHERE vehicle = ? ORDER BY tick"
     return [ActionRecord(*row) for row in rows.execute(query, (vehicle,))]
+
+
+def _standing_rebaselines(rows: Rows, vehicle: int) -> list[tuple[int, int]]:
+    """Those that were not undone, oldest first: each one's tick, and the vehicle's `since_tick` before it."""
+    standing = list[tuple[int, int]]()
+    query = "SELECT action, tick, former_since_tick FROM rebaselines WHERE vehicle = ? ORDER BY tick"
+    for action, tick, since_tick in rows.execute(query, (vehicle,)):
+        standing = [*standing, (tick, since_tick)] if action == _REBASELINED else standing[:-1]
+    return standing
 
 
 def _close(rows: Rows, alarm: Alarm, action: Action, tick: int) -> None:
