@@ -26,7 +26,7 @@ class Face:
     middle: np.ndarray
     slope: np.ndarray
     #: The inverse of the slope's covariance.
-    stiffness: np.ndarray
+    information: np.ndarray
     #: The scatter of its points, and one standard deviation of the plane at its middle.
     noise: float
     sigma: float
@@ -49,8 +49,8 @@ def fit_face(points: np.ndarray, height: float, tolerance: float) -> Face | None
     plane, noise, moments, counts, offsets = _fit(some, float(height), float(tolerance))
     if moments[2, 2] < _FEWEST_POINTS or not math.hypot(plane[0], plane[1]) < _STEEPEST:
         return None
-    middle, stiffness, sigma = _certainty(plane, noise, moments, counts, offsets)
-    return Face(middle, plane[:2], stiffness, noise, sigma, stride * counts)
+    middle, information, sigma = _certainty(plane, noise, moments, counts, offsets)
+    return Face(middle, plane[:2], information, noise, sigma, stride * counts)
 
 
 def commonest_height(heights: np.ndarray, window: float, weights: np.ndarray | None = None) -> float:
@@ -138,8 +138,8 @@ def _by_sector(points: np.ndarray, plane: np.ndarray, limit: float, counts: np.n
 def _certainty(
     plane: np.ndarray, noise: float, moments: np.ndarray, counts: np.ndarray, offsets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """A face's middle, stiffness and sigma."""
-    n, scatter, filled, middle, stiffness = moments[2, 2], 0.0, 0, np.empty(3), np.empty((2, 2))
+    """A face's middle, information and sigma."""
+    n, scatter, filled, middle, information = moments[2, 2], 0.0, 0, np.empty(3), np.empty((2, 2))
     for sector in range(SECTORS):
         scatter, filled = scatter + counts[sector] * offsets[sector] ** 2, filled + (counts[sector] > 0)
     # Ripples move neighbouring points together. The scatter of whole sectors shows how few of them are independent.
@@ -148,8 +148,8 @@ def _certainty(
     middle[2] = plane[0] * middle[0] + plane[1] * middle[1] + plane[2]
     for i in range(2):
         for j in range(2):
-            stiffness[i, j] = (moments[i, j] / n - middle[i] * middle[j]) / variance
-    return middle, stiffness, np.sqrt(variance)
+            information[i, j] = (moments[i, j] / n - middle[i] * middle[j]) / variance
+    return middle, information, np.sqrt(variance)
 
 
 @inlined

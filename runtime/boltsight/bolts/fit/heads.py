@@ -86,7 +86,7 @@ class Head:
             return None
         # Where a face was seen on one side only, an error in the axis moves it.
         lever = seat.middle[:2] - top.middle[:2]
-        tilt = lever @ np.linalg.solve(top.stiffness + seat.stiffness, lever)
+        tilt = lever @ np.linalg.solve(top.information + seat.information, lever)
         return float(np.sqrt(top.sigma**2 + seat.sigma**2 + tilt + (0.25 * top.noise) ** 2 + 0.015**2))
 
     def stud(self) -> float | None:
@@ -173,7 +173,9 @@ def _fit_seat(top: Top, is_bolt: np.ndarray, estimate: float) -> Face | None:
 def _common_slope(top: Face, seat: Face) -> np.ndarray:
     """The seat is the wider face, so it sharpens the axis, as long as it is parallel to the top."""
     apart = seat.slope - top.slope
-    doubt = np.trace(np.linalg.inv(top.stiffness) + np.linalg.inv(seat.stiffness))
+    doubt = np.trace(np.linalg.inv(top.information) + np.linalg.inv(seat.information))
     if apart @ apart > 9 * doubt + np.radians(1) ** 2:
         return top.slope
-    return np.linalg.solve(top.stiffness + seat.stiffness, top.stiffness @ top.slope + seat.stiffness @ seat.slope)
+    return np.linalg.solve(
+        top.information + seat.information, top.information @ top.slope + seat.information @ seat.slope
+    )

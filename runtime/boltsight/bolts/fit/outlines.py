@@ -65,19 +65,19 @@ def _fit(
     """Find the edge and fit it in turn. Gives the shape, its sigma, the edge, the scatter, and how many fit, or -1."""
     shape, apothem, side, pitch = circle.copy(), circle[2], limits[0], limits[2]
     shape[2], least = apothem * (1.05 if sides else 1), 0.2 * pitch + 0.2 * limits[3]
-    scatter, stiffness, fitting = 0.0, np.empty((4, 4)), -1
+    scatter, information, fitting = 0.0, np.empty((4, 4)), -1
     for attempt, slack in enumerate((0.28, 0.16, 0.12)):
         limits[1] = slack * apothem + pitch / 2
         edge = _edge_points(top, wall, sides if attempt else ROUND, shape, stretches, limits)
         if len(edge) < _FEWEST_EDGE_POINTS:
             return shape, shape, edge, scatter, -1
         if attempt:
-            shape, scatter, stiffness, fitting = _refine(edge, sides, shape, least, 0.05 * apothem, side)
+            shape, scatter, information, fitting = _refine(edge, sides, shape, least, 0.05 * apothem, side)
         else:
             shape = _best_shape(edge, sides, circle, least, side)
         if not (0.5 < shape[2] / apothem < 1.7 and np.hypot(shape[0] - circle[0], shape[1] - circle[1]) < apothem):
             return shape, shape, edge, scatter, -1  # a short or straight piece of edge holds no shape in place
-    return shape, _sigma(distances(edge, sides, shape), scatter, stiffness), edge, scatter, fitting
+    return shape, _sigma(distances(edge, sides, shape), scatter, information), edge, scatter, fitting
 
 
 @kernel
@@ -107,7 +107,7 @@ def _best_shape(edge: np.ndarray, sides: int, start: np.ndarray, least: float, s
 
 
 @kernel
-def _sigma(off: np.ndarray, scatter: float, stiffness: np.ndarray) -> np.ndarray:
+def _sigma(off: np.ndarray, scatter: float, information: np.ndarray) -> np.ndarray:
     """Of a shape, from its edge points' distances to it in order."""
     before, pairs, squares, sigma = 0.0, 0.0, 1e-12, np.zeros(4)
     for distance in off:
@@ -118,7 +118,7 @@ def _sigma(off: np.ndarray, scatter: float, stiffness: np.ndarray) -> np.ndarray
     for i in range(4):
         unit = np.zeros(4)
         unit[i] = 1
-        sigma[i] = 1.15 * scatter * np.sqrt(solve(stiffness, unit)[i] * (1 + together) / (1 - together))
+        sigma[i] = 1.15 * scatter * np.sqrt(solve(information, unit)[i] * (1 + together) / (1 - together))
     return sigma
 
 
@@ -235,7 +235,7 @@ def _refine(
     """
     lanes.keep_loops()
     shape, scatter, fitting = start.copy(), loosest, 0
-    stiffness, pull, zero = np.empty((4, 4)), np.empty(4), lanes.splat(0.0, WIDTH)
+    information, pull, zero = np.empty((4, 4)), np.empty(4), lanes.splat(0.0, WIDTH)
     # A row for each entry of the shape: how a step in it moves the outline at each edge point. Then the residuals.
     slopes, weighted = np.empty((5, _MOST_STRETCHES), np.float32), np.empty((5, _MOST_STRETCHES), np.float32)
     for _ in range(12):
@@ -254,13 +254,13 @@ def _refine(
         for a in range(4):
             pull[a] = _product(weighted, a, slopes, 4, len(edge))
             for b in range(a + 1):
-                stiffness[a, b] = stiffness[b, a] = _product(weighted, a, slopes, b, len(edge))
-            stiffness[a, a] += 1e-3 * (shape[2] ** 2 if a == 3 else 1)
-        change = solve(stiffness, pull)
+                information[a, b] = information[b, a] = _product(weighted, a, slopes, b, len(edge))
+            information[a, a] += 1e-3 * (shape[2] ** 2 if a == 3 else 1)
+        change = solve(information, pull)
         for a in range(4):
             shape[a] += change[a]
         scatter = max(least, min(1.15 * np.sqrt(total(squares) / (total(weights) + 1e-9)), max(loosest, least)))
-    return shape, scatter, stiffness, fitting
+    return shape, scatter, information, fitting
 
 
 @inlined
