@@ -247,7 +247,7 @@ def test_no_frame_compiles_after_the_warm_up(pipeline):
         assert all(pipeline.detect(points, "mm").bolts for points in frames)
 
 
-def test_a_weak_proposal_gets_a_look_only_beside_a_fastener_of_its_width(cover, monkeypatch):
+def test_a_weak_proposal_is_classified_only_beside_a_fastener_of_its_width(cover, monkeypatch):
     finder, survey = Finder(Model(None, "bolts", Backend("cpu"))), Survey(cover.points)
     poses = [Pose(bolt.center, bolt.axis, bolt.fastener.width / 2) for bolt in cover.bolts]
     weak = [-1.2] * len(poses)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from boltsight.bolts.classify.identify import Identity
+from boltsight.bolts.fit.edges import Rim
 from boltsight.bolts.fit.heads import fit_head
-from boltsight.bolts.fit.outlines import Rim, fit_outline
+from boltsight.bolts.fit.outlines import fit_outline
 from boltsight.fasteners import ROUND
 from boltsight.geometry.faces import fit_face
 from boltsight.geometry.poses import Pose, basis_about, corner_angle_deg
@@ -30,7 +31,7 @@ def test_a_column_holds_what_brute_force_finds(seed):
 
 
 @pytest.mark.parametrize(("pitches", "expected"), [((0.3, 0.3), 0.3), ((0.5, 0.8), 0.63), ((3, 3), 3), ((0.2, 4), 4)])
-def test_pitch_is_not_fooled_by_dense_lines(pitches, expected):
+def test_spacing_is_not_fooled_by_dense_lines(pitches, expected):
     points = sheet(*pitches)
     survey = Survey(points + np.random.default_rng(0).normal(0, 0.03, points.shape).astype(np.float32))
     assert (survey.spacing, survey.finest_spacing) == pytest.approx((expected, expected), rel=0.25)

@@ -1,4 +1,4 @@
-"""From a cloud to its bolts."""
+"""From a cloud to its bolts: propose, classify, segment, fit."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from boltsight.bolts import format1
-from boltsight.bolts.detections import FittedFastener, sight
+from boltsight.bolts.detections import FittedFastener, fit_fastener
 from boltsight.bolts.finder import Finder, settings_from
 from boltsight.bolts.propose.proposals import covers
 from boltsight.bolts.segment.crops import Preprocessing
@@ -15,82 +15,91 @@ from boltsight.cloud import Cloud, admit
 from boltsight.errors import InputError, NotSearched
 from boltsight.fasteners import SIZES
 from boltsight.geometry.poses import Pose
-from boltsight.geometry.survey import Survey
+from boltsight.geometry.survey import WIDEST_SPACING_MM, Survey
 from boltsight.inference import Backend, Model
 from boltsight.result import Bolt
 
 #: A head is found reliably where this many points span its width.
 POINTS_ACROSS = 10
 
+# A cloud with fewer points cannot hold a head and its surroundings.
 _FEWEST_POINTS = 200
-# Training shows no head with fewer points across, so nothing that the networks say of one counts.
-_LEAST_ACROSS = 7.5
+# Training shows no head with fewer points across. What the networks say of such a head does not count.
+_LEAST_POINTS_ACROSS = 7.5
+# Bolts are sorted by their centres, rounded to this, so that a little noise seldom changes their order.
+_SORTING_GRID_MM = 10
+# In radii. The washers of two fasteners that are farther apart cannot touch.
+_NEIGHBOUR_REACH = 6
 
 
 @dataclass(frozen=True)
 class BoltSearch:
-    """The bolts of a frame, its usual pitch, and the smallest size that this pitch shows (None: only in places)."""
-
     bolts: list[Bolt]
+    #: The frame's usual spacing. None where its points are too far apart to measure that.
     pitch_mm: float | None
+    #: The smallest size that this spacing shows. None where only some dense places of the frame show any.
     smallest: str | None
 
 
 class BoltDetector:
     def __init__(self, model: Path | None, backend: Backend) -> None:
         self.model = Model(model, "bolts", backend)
-        metadata, self._searching = self.model.metadata, self.model
+        metadata = self.model.metadata
         if metadata.format > 1:
             settings = settings_from(Preprocessing, metadata.preprocessing.get("segment", {}), self.model)
             self._segmenter = Segmenter(self.model, settings)
+            self._finder_model = self.model
         elif tuple(metadata.classes) == format1.CLASSES:
             settings = settings_from(Preprocessing, metadata.preprocessing, self.model)
             self._segmenter = format1.Format1Segmenter(self.model, settings)
-            self._searching = Model(None, "bolts", backend)
+            self._finder_model = Model(None, "bolts", backend)
         else:
             raise InputError(f"{self.model.path}: in format 1, a bolt model's classes are {', '.join(format1.CLASSES)}")
-        self._finder = Finder(self._searching)
+        self._finder = Finder(self._finder_model)
 
     def detect(self, cloud: Cloud, survey: Survey | None) -> BoltSearch:
-        """`survey` is the cloud's, from `survey_of`."""
+        """`survey` is the cloud's, from `survey_of`. Raises NotSearched."""
         survey = _searchable(cloud, survey)
-        identities = self._finder.find(survey, cloud.viewpoint, may_reject=not self._segmenter.judges)
-        sightings = self._segmenter.look(survey, identities, sight)
-        found = [
-            each for each in sightings if each.logit > 0 and 2 * each.pose.radius >= _LEAST_ACROSS * each.head.top.pitch
-        ]
-        found.sort(
-            key=lambda each: tuple(np.round(each.pose.center / 10)[::-1])
-        )  # an order that depends on place alone
+        identities = self._finder.find(survey, cloud.viewpoint, may_reject=not self._segmenter.classifies)
+        fitted = self._segmenter.segment(survey, identities, fit_fastener)
+        found = sorted(filter(_is_believable, fitted), key=_order_by_place)
         bolts = [each.to_bolt(cloud, indices) for each, indices in zip(found, _share_points(found), strict=True)]
+        smallest = _smallest_size(survey.spacing)
         # A dense corner may show a bolt, but it cannot show that the frame has none.
-        if not bolts and _smallest_size(survey.spacing) is None:
+        if not bolts and smallest is None:
             raise _too_coarse(survey)
-        pitch = survey.spacing if np.isfinite(survey.spacing) else None
-        return BoltSearch(bolts, pitch and round(pitch, 3), _smallest_size(survey.spacing))
+        spacing = round(survey.spacing, 3) if np.isfinite(survey.spacing) else None
+        return BoltSearch(bolts, spacing, smallest)
 
     def measure(self, cloud: Cloud, survey: Survey, pose: Pose, *, may_reject: bool = False) -> Bolt | None:
-        """Measure a bolt near `pose`; unless `may_reject`, whatever the networks say. None where no head fits.
+        """Measure a bolt near `pose`. None where there is none.
 
-        Only the points about the pose are looked at, so the cost does not grow with the frame.
+        Without `may_reject`, a head whose outline can be fitted is measured even if the networks take it for no bolt.
+        Only the points about the pose are used, so the cost does not grow with the frame.
         """
         identities = self._finder.identifier.identify(survey, [pose], may_reject=may_reject)
         near = [each for each in identities if covers(pose, each.pose)]
-        for sighting in self._segmenter.look(survey, near, sight):
-            if sighting.logit > 0 or (sighting.head.outline and not may_reject):
-                return sighting.to_bolt(cloud, *_share_points([sighting]))
+        for fastener in self._segmenter.segment(survey, near, fit_fastener):
+            if fastener.logit > 0 or (fastener.head.outline and not may_reject):
+                (indices,) = _share_points([fastener])
+                return fastener.to_bolt(cloud, indices)
         return None
 
     def warm_up(self) -> None:
-        """Search and measure a made-up nut and cap, which takes them through every kernel."""
-        x, y = np.mgrid[-30:30:0.3, -30:30:0.3].reshape(2, -1)
-        across = np.max([abs(x * np.cos(turn) + y * np.sin(turn)) for turn in np.radians([10, 70, 130])], axis=0)
-        for network in (self.model, *self._searching.parts.values()):
+        """Search and measure a made-up nut and socket cap, which takes them through every kernel."""
+        for network in (self.model, *self._finder_model.parts.values()):
             network.warm_up()
-        out = np.hypot(x, y)
-        _ = Survey(np.tile(np.column_stack([x, y, out]), (2, 1)).astype(np.float32)).roughness  # as in a large frame
-        for heights in (14 * (across < 12) + 6 * (out < 8), 14 * (out < 12) - 8 * (across < 7)):
-            cloud = admit(np.column_stack([x, y, 1 + heights]), "mm")
+        x, y = np.mgrid[-30:30:0.3, -30:30:0.3].reshape(2, -1)
+        round_reach = np.hypot(x, y)
+        normals = np.radians([10, 70, 130])
+        hexagon_reach = np.max([abs(x * np.cos(normal) + y * np.sin(normal)) for normal in normals], axis=0)
+        # A large frame needs kernels that the small ones below do not.
+        large = np.tile(np.column_stack([x, y, round_reach]), (2, 1)).astype(np.float32)
+        _ = Survey(large).roughness
+        nut = np.select([round_reach < 8, hexagon_reach < 12], [21, 15], default=1)
+        socket_cap = np.select([hexagon_reach < 7, round_reach < 12], [7, 15], default=1)
+        for z in (nut, socket_cap):
+            cloud = admit(np.column_stack([x, y, z]), "mm")
             survey = Survey(cloud.points)
             self.detect(cloud, survey)
             self.measure(cloud, survey, Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0))
@@ -110,27 +119,44 @@ def _searchable(cloud: Cloud, survey: Survey | None) -> Survey:
 
 
 def _too_coarse(survey: Survey) -> NotSearched:
-    apart = f"{survey.spacing:.1f}" if np.isfinite(survey.spacing) else "over 8"
+    apart = f"{survey.spacing:.1f}" if np.isfinite(survey.spacing) else f"over {WIDEST_SPACING_MM:g}"
     limit = SIZES["M36"].flats[0] / POINTS_ACROSS
     return NotSearched(f"the points are {apart} mm apart, and even an M36 needs {limit:.1f} mm or less")
 
 
-def _smallest_size(pitch: float) -> str | None:
-    return next((size.name for size in SIZES.values() if size.flats[0] >= POINTS_ACROSS * pitch), None)
+def _smallest_size(spacing: float) -> str | None:
+    return next((size.name for size in SIZES.values() if size.flats[0] >= POINTS_ACROSS * spacing), None)
+
+
+def _is_believable(fastener: FittedFastener) -> bool:
+    width = 2 * fastener.pose.radius
+    return fastener.logit > 0 and width >= _LEAST_POINTS_ACROSS * fastener.head.top.spacing
+
+
+def _order_by_place(fastener: FittedFastener) -> tuple[float, float, float]:
+    x, y, z = np.round(fastener.pose.center / _SORTING_GRID_MM)
+    return z, y, x
 
 
 def _share_points(found: list[FittedFastener]) -> list[np.ndarray]:
-    """Each one's indices in the cloud. Where washers nearly touch, a point goes to the nearer head."""
+    """For each fastener, its points' indices in the cloud. Where washers nearly touch, a point goes to the nearer."""
     centers = np.array([each.pose.center for each in found])
     shares = []
-    for sighting in found:
-        pose, top, members = sighting.pose, sighting.head.top, np.flatnonzero(sighting.members)
-        for other in np.flatnonzero(np.linalg.norm(centers - pose.center, axis=1) < 6 * pose.radius):
-            if (rival := found[other].pose) is not pose:
-                plan = top.points[members, 0] + 1j * top.points[members, 1]
-                gaps = [
-                    abs(plan - complex(*top.frame.to_local(each.center)[:2])) / each.radius for each in (pose, rival)
-                ]
-                members = members[gaps[0] <= gaps[1]]
-        shares.append(sighting.look.crop.indices[members])
+    for fastener in found:
+        pose = fastener.pose
+        top = fastener.head.top
+        members = np.flatnonzero(fastener.members)
+        is_near = np.linalg.norm(centers - pose.center, axis=1) < _NEIGHBOUR_REACH * pose.radius
+        for neighbour in (found[other] for other in np.flatnonzero(is_near)):
+            if neighbour is not fastener:
+                points = top.points[members]
+                is_own = _radii_from(pose, top.frame, points) <= _radii_from(neighbour.pose, top.frame, points)
+                members = members[is_own]
+        shares.append(fastener.segmentation.crop.indices[members])
     return shares
+
+
+def _radii_from(pose: Pose, frame: Pose, points: np.ndarray) -> np.ndarray:
+    """How far (N, 3) points in a frame are from a pose, in its radii, seen along the frame's axis."""
+    x, y, _ = frame.to_local(pose.center)
+    return abs(points[:, 0] + 1j * points[:, 1] - complex(x, y)) / pose.radius

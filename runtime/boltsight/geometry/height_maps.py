@@ -7,31 +7,18 @@ from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.lanes import load, store, where_less
 from boltsight.jit import kernel
 
-# In pixels: points this far below a pixel's highest are another layer.
-_LAYER = 3.0
-_ONE = np.array([0, 1], np.float32)
-
-
-@kernel
-def _tops(points: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's highest z, flat and with a block to spare, and each point's pixel."""
-    lanes.keep_loops()
-    # Whatever is outside goes to one pixel more.
-    beyond, zero, pixels = rows * columns, lanes.splat(0.0, WIDTH), np.empty(len(points) + WIDTH, np.int32)
-    for first in range(0, len(points), WIDTH):
-        x, y, _ = blocks.rows(points, first)
-        x, y = lanes.floor(x), lanes.floor(y)
-        pixel = lanes.convert(y, np.int32) * columns + lanes.convert(x, np.int32)
-        pixel = where_less(y, rows, where_less(x, columns, pixel, beyond), beyond)
-        store(pixels, first, where_less(zero - 1, y, where_less(zero - 1, x, pixel, beyond), beyond))
-    tops = blocks.filled(beyond + WIDTH, -np.inf)
-    blocks.raise_tops(tops, pixels, points)
-    return tops, pixels
+# In pixels. A point this far below the highest one of its pixel is on another surface.
+_LAYER_DEPTH = 3.0
+# Where a pixel's lower layer has over this many times the points of its upper one, the upper points are outliers.
+_OUTLIER_RATIO = 3
+# What a point adds to its layer's pair (sum of heights, count), apart from its height.
+_ONE_POINT = np.array([0, 1], np.float32)
 
 
 def highest_points(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """`height_image`, with the highest z of each pixel."""
-    tops = _tops(points, rows, columns)[0][: rows * columns].reshape(rows, columns)
+    """Like `height_image`, but with the highest z of each pixel."""
+    tops, _ = _tops(points, rows, columns)
+    tops = tops[: rows * columns].reshape(rows, columns)
     return np.where(tops > -np.inf, tops, np.float32(np.nan))
 
 
@@ -39,17 +26,45 @@ def highest_points(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
 def height_image(points: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """From (N, 3) float32 points in pixels, the mean z of each pixel's top layer, at [y, x]. NaN where it has none."""
     lanes.keep_loops()
-    (tops, pixels), beyond = _tops(points, rows, columns), rows * columns
-    sums = blocks.filled(4 * (beyond + WIDTH), 0.0)
-    count, height = load(_ONE, 0, 2), lanes.pick(load(_ONE, 0, 2), 1, 1, 2)
+    tops, pixels = _tops(points, rows, columns)
+    size = rows * columns
+    # Four numbers a pixel: the upper layer's sum of heights and its count, and then the same for the lower layer.
+    sums = blocks.filled(4 * (size + WIDTH), 0.0)
+    to_count = load(_ONE_POINT, 0, 2)
+    to_height = lanes.pick(to_count, 1, 1, 2)
     for p in range(len(points)):
-        pixel, z = lanes.get(pixels, p), lanes.get(points, 3 * p + 2)
-        at = 4 * np.int64(pixel) + 2 * (z < lanes.get(tops, pixel) - np.float32(_LAYER))
-        store(sums, at, load(sums, at, 2) + (height * z + count))
-    for first in range(0, beyond, WIDTH):
-        both = load(sums, 4 * first, 32)
-        upper, lower = lanes.pick(both, 1, 4, WIDTH), lanes.pick(both, 3, 4, WIDTH)
-        # A few points over many are strays.
-        total = where_less(upper * 3, lower, lanes.pick(both, 2, 4, WIDTH), lanes.pick(both, 0, 4, WIDTH))
-        store(tops, first, total / where_less(upper * 3, lower, lower, upper))
-    return tops[:beyond].reshape(rows, columns)
+        pixel = lanes.get(pixels, p)
+        z = lanes.get(points, 3 * p + 2)
+        is_lower = z < lanes.get(tops, pixel) - np.float32(_LAYER_DEPTH)
+        at = 4 * np.int64(pixel) + 2 * is_lower  # a branch here could not be predicted
+        store(sums, at, load(sums, at, 2) + (to_height * z + to_count))
+    heights = tops  # which are no longer needed
+    for first in range(0, size, WIDTH):
+        block = load(sums, 4 * first, 32)
+        upper_sum, upper_count = lanes.pick(block, 0, 4, WIDTH), lanes.pick(block, 1, 4, WIDTH)
+        lower_sum, lower_count = lanes.pick(block, 2, 4, WIDTH), lanes.pick(block, 3, 4, WIDTH)
+        total = where_less(upper_count * _OUTLIER_RATIO, lower_count, lower_sum, upper_sum)
+        count = where_less(upper_count * _OUTLIER_RATIO, lower_count, lower_count, upper_count)
+        store(heights, first, total / count)
+    return heights[:size].reshape(rows, columns)
+
+
+@kernel
+def _tops(points: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """The highest z of each pixel, as a flat array with a spare block at its end; and the pixel of each point."""
+    lanes.keep_loops()
+    outside = rows * columns  # one more pixel, for all points that are not in the image
+    minus_one = lanes.splat(0.0, WIDTH) - 1
+    pixels = np.empty(len(points) + WIDTH, np.int32)
+    for first in range(0, len(points), WIDTH):
+        x, y, _ = blocks.rows(points, first)
+        x, y = lanes.floor(x), lanes.floor(y)
+        pixel = lanes.convert(y, np.int32) * columns + lanes.convert(x, np.int32)
+        pixel = where_less(x, columns, pixel, outside)
+        pixel = where_less(y, rows, pixel, outside)
+        pixel = where_less(minus_one, x, pixel, outside)
+        pixel = where_less(minus_one, y, pixel, outside)
+        store(pixels, first, pixel)
+    tops = blocks.filled(outside + WIDTH, -np.inf)
+    blocks.raise_tops(tops, pixels, points)
+    return tops, pixels

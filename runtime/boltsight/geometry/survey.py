@@ -1,4 +1,4 @@
-"""The one pass over a whole frame: a coarse grid, from which all later steps take what they need."""
+"""A coarse index of a whole frame. It is made once, and all later steps take their points from it."""
 
 from functools import cached_property, partial
 
@@ -6,10 +6,12 @@ import numpy as np
 
 from boltsight.geometry.cells import (
     Cells,
+    Column,
     Runs,
     cells_in_column,
     cut_column,
     find_cells,
+    frame_at,
     frame_of,
     moved,
     rows_of,
@@ -22,15 +24,23 @@ from boltsight.geometry.voxels import voxel_grid
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map, spans
 
+#: The side of a voxel. The centroids stand in for the points wherever a coarse picture is enough.
 VOXEL_MM = 1.5
+#: The search for a neighbouring point ends here. A wider spacing is given as infinite.
+WIDEST_SPACING_MM = 8.0
 
-# A whole number of voxels, so that each of those lies in one cell.
+# The side of a cell. It is a whole number of voxels, so that each voxel lies in one cell.
 _CELL_MM = 10 * VOXEL_MM
-_PITCH_SAMPLES = 256
-_WIDEST_GAP_MM = 8.0
-# Noise parts a line that runs along a voxel's wall into two, side by side. They are no second line.
+# The spacing is measured at this many points, so its cost does not grow with the frame.
+_SPACING_SAMPLES = 256
+# In samples: a smaller piece of that work is not worth a thread.
+_LEAST_SPAN = 32
+# Centroids that are closer than this count as one. Noise splits a scan line that runs along a voxel's wall in two.
 _SAME_PLACE_MM = 0.6
-_RANKS = [_PITCH_SAMPLES // 2, _PITCH_SAMPLES // 8]
+# The cosine of about 45°. A neighbour that is nearer to a scan line's direction than this lies on that line.
+_ALONG_LINE = 0.7
+# Up to this gap, neighbouring voxels are all filled. The gap then shows only the voxels' size, and not the spacing.
+_FILLED_GAP_MM = 1.25 * VOXEL_MM
 
 
 class Survey:
@@ -38,45 +48,61 @@ class Survey:
 
     def __init__(self, points: np.ndarray) -> None:
         self.points = points
-        self.voxels = voxels = voxel_grid(points, VOXEL_MM)
-        self.cells, cell_of_voxel = find_cells(voxels.centroids, _CELL_MM)
-        count, each = len(self.cells.middles), np.arange(len(cell_of_voxel), dtype=np.int32)
-        #: The voxels' centroids and the points, cell by cell.
-        self.coarse = sort_into_runs(voxels.centroids, each, cell_of_voxel, count)
-        self.fine = sort_into_runs(points, voxels.of_point, cell_of_voxel, count)
+        self.voxels = voxel_grid(points, VOXEL_MM)
+        self.cells, cell_of_voxel = find_cells(self.voxels.centroids, _CELL_MM)
+        cell_count = len(self.cells.middles)
+        each_voxel = np.arange(len(cell_of_voxel), dtype=np.int32)
+        #: The voxels' centroids, cell by cell.
+        self.coarse = sort_into_runs(self.voxels.centroids, each_voxel, cell_of_voxel, cell_count)
+        #: The points, cell by cell.
+        self.fine = sort_into_runs(points, self.voxels.of_point, cell_of_voxel, cell_count)
         #: For each cell, how many of its points lie along a millimetre.
         self.density = np.sqrt(np.diff(self.fine.starts) / np.diff(self.coarse.starts)) / VOXEL_MM
-        # Drawn by points and not by voxels, as a stray point has a voxel to itself.
-        chosen = voxels.of_point[np.linspace(0, len(points) - 1, _PITCH_SAMPLES).astype(int)]
-        some = [voxels.centroids[chosen[slice(*span)]] for span in spans(len(chosen), 32, 1)]
-        gaps = np.sort(np.concatenate(parallel_map(partial(_gaps_across, self.cells, self.coarse), some)))
-        within = VOXEL_MM / float(np.sqrt(np.mean(voxels.counts[chosen])))
-        usual, finest = (float(gap) if gap > 1.25 * VOXEL_MM else min(float(gap), within) for gap in gaps[_RANKS])
-        #: The usual distance between points, in mm; for lines that lie far apart, that between the lines.
-        self.spacing = usual
+        spacing, finest_spacing = self._measure_spacing()
+        #: The usual distance between points, in mm. Where scan lines lie far apart, it is that between the lines.
+        self.spacing = spacing
         #: The same for the densest eighth of the frame.
-        self.finest_spacing = finest
+        self.finest_spacing = finest_spacing
 
     @cached_property
     def roughness(self) -> np.ndarray:
-        """For each cell, about the sum of its voxels' distances from one plane."""
+        """For each cell, about the sum of its voxels' distances from one plane, in mm."""
         return _roughness(self.coarse)
 
     def column(self, pose: Pose, reach: float, below: float, above: float) -> tuple[np.ndarray, np.ndarray]:
         """The indices of the points in a cylinder about a pose, and those points in its frame. Limits are in radii."""
-        limits = np.array([reach, below, above]) * pose.radius
-        return _column(self.cells, self.fine, frame_of(pose.center, pose.basis), limits)
+        radius = float(pose.radius)
+        column = Column(float(reach) * radius, float(below) * radius, float(above) * radius)
+        return _points_in_column(self.cells, self.fine, frame_of(pose.center, pose.basis), column)
 
     def facing(self, pose: Pose, reach: float, below: float, above: float) -> tuple[np.ndarray, np.ndarray]:
-        """`column`, without the far face of a part that was scanned from all sides."""
+        """Like `column`, but without the far face of a part that was scanned from all sides."""
         indices, local = self.column(pose, reach, below, above)
         kept = near_rows(local, float(pose.radius), self.spacing)
-        return (indices, local) if len(kept) == len(local) else (indices[kept], local[kept])
+        if len(kept) == len(local):
+            return indices, local
+        return indices[kept], local[kept]
+
+    def _measure_spacing(self) -> tuple[float, float]:
+        """The usual spacing, and the finest."""
+        # Points are drawn and not voxels, because each outlier has a voxel of its own.
+        rows = np.linspace(0, len(self.points) - 1, _SPACING_SAMPLES).astype(int)
+        drawn = self.voxels.of_point[rows]
+        pieces = [self.voxels.centroids[drawn[start:end]] for start, end in spans(len(drawn), _LEAST_SPAN, 1)]
+        gaps = np.sort(np.concatenate(parallel_map(partial(_gaps_across_lines, self.cells, self.coarse), pieces)))
+        within_voxels = VOXEL_MM / float(np.sqrt(np.mean(self.voxels.counts[drawn])))
+
+        def spacing_from(gap: float) -> float:
+            return gap if gap > _FILLED_GAP_MM else min(gap, within_voxels)
+
+        median_gap = float(gaps[_SPACING_SAMPLES // 2])
+        fine_gap = float(gaps[_SPACING_SAMPLES // 8])
+        return spacing_from(median_gap), spacing_from(fine_gap)
 
 
 @kernel
 def thinned(runs: Runs, density: np.ndarray, cells: np.ndarray, frame: np.ndarray, spacing_mm: float) -> np.ndarray:
-    """Some cells' points in a frame. Where they are dense, only enough that a scan line has one in each spacing."""
+    """The (N, 3) points of some cells in a frame. A dense cell is thinned to one point in `spacing_mm` of scan line."""
     steps = np.empty(len(cells), np.int64)
     for i in range(len(cells)):
         steps[i] = max(1, int(spacing_mm * density[cells[i]]))
@@ -84,28 +110,32 @@ def thinned(runs: Runs, density: np.ndarray, cells: np.ndarray, frame: np.ndarra
 
 
 @kernel
-def _column(cells: Cells, runs: Runs, frame: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    near = cells_in_column(cells, frame, limits)
-    chosen, local = cut_column(moved(runs, near, np.ones(len(near), np.int64), frame), limits)
+def _points_in_column(cells: Cells, runs: Runs, frame: np.ndarray, column: Column) -> tuple[np.ndarray, np.ndarray]:
+    near = cells_in_column(cells, frame, column)
+    candidates = moved(runs, near, np.ones(len(near), np.int64), frame)
+    chosen, local = cut_column(candidates, column)
     return rows_of(runs, near, chosen), local
 
 
 @kernel
-def _gaps_across(cells: Cells, voxels: Runs, positions: np.ndarray) -> np.ndarray:
-    """From each position to the nearest voxel that is not in line with its very nearest; inf where none is near."""
-    gaps, limits, frame = np.empty(len(positions)), np.empty(3), np.zeros((5, 4), np.float32)
+def _gaps_across_lines(cells: Cells, voxels: Runs, positions: np.ndarray) -> np.ndarray:
+    """For each of (N, 3) positions, the distance to the nearest voxel that is not on its scan line, or infinity."""
+    column = Column(WIDEST_SPACING_MM, WIDEST_SPACING_MM, WIDEST_SPACING_MM)
+    gaps = np.empty(len(positions))
     for i in range(len(positions)):
-        for axis in range(3):
-            limits[axis], frame[axis, axis], frame[3, axis] = _WIDEST_GAP_MM, 1, positions[i, axis]
-        around, a, b, c = _column(cells, voxels, frame, limits)[1], 0.0, 0.0, 0.0
-        for _ in range(2):
-            gap, line = _WIDEST_GAP_MM, (a, b, c)
+        _, around = _points_in_column(cells, voxels, frame_at(positions[i]), column)
+        # The first round finds the nearest voxel, which gives the line's direction. The second looks across that.
+        direction = (0.0, 0.0, 0.0)
+        for _round in range(2):
+            line_x, line_y, line_z = direction
+            gap = WIDEST_SPACING_MM
             for p in range(len(around)):
-                u, v, w = position(around, 3 * p)
-                length = np.sqrt(u * u + v * v + w * w)
-                if _SAME_PLACE_MM < length < gap and abs(u * line[0] + v * line[1] + w * line[2]) < 0.7 * length:
-                    gap, a, b, c = length, u / length, v / length, w / length
-            gaps[i] = gap if gap < _WIDEST_GAP_MM else np.inf
+                x, y, z = position(around, 3 * p)
+                length = np.sqrt(x * x + y * y + z * z)
+                if _SAME_PLACE_MM < length < gap and abs(x * line_x + y * line_y + z * line_z) < _ALONG_LINE * length:
+                    gap = length
+                    direction = (np.float64(x / length), np.float64(y / length), np.float64(z / length))
+            gaps[i] = gap if gap < WIDEST_SPACING_MM else np.inf
     return gaps
 
 
@@ -114,17 +144,25 @@ def _roughness(voxels: Runs) -> np.ndarray:
     roughness = np.empty(len(voxels.starts) - 1)
     for cell in range(len(roughness)):
         start, end = voxels.starts[cell], voxels.starts[cell + 1]
-        (a, b, c), n = position(voxels.points, 3 * start), end - start
-        sx = sy = sz = xx = yy = zz = xy = xz = yz = 0.0
+        count = end - start
+        # Sums are taken about the cell's first voxel, which keeps float32 precise.
+        x0, y0, z0 = position(voxels.points, 3 * start)
+        sum_x = sum_y = sum_z = xx = yy = zz = xy = xz = yz = 0.0
         for p in range(start, end):
             x, y, z = position(voxels.points, 3 * p)
-            x, y, z = x - a, y - b, z - c
-            sx, sy, sz, xx, yy, zz = sx + x, sy + y, sz + z, xx + x * x, yy + y * y, zz + z * z
+            x, y, z = x - x0, y - y0, z - z0
+            sum_x, sum_y, sum_z = sum_x + x, sum_y + y, sum_z + z
+            xx, yy, zz = xx + x * x, yy + y * y, zz + z * z
             xy, xz, yz = xy + x * y, xz + x * z, yz + y * z
-        xx, yy, zz = xx - sx * sx / n, yy - sy * sy / n, zz - sz * sz / n
-        xy, xz, yz = xy - sx * sy / n, xz - sx * sz / n, yz - sy * sz / n
-        # The determinant over the minors is near the smallest eigenvalue.
+        # These make the scatter matrix about the mean.
+        xx -= sum_x * sum_x / count
+        yy -= sum_y * sum_y / count
+        zz -= sum_z * sum_z / count
+        xy -= sum_x * sum_y / count
+        xz -= sum_x * sum_z / count
+        yz -= sum_y * sum_z / count
+        # Its determinant, divided by the sum of its minors, is near its smallest eigenvalue.
         minors = xx * yy - xy * xy + xx * zz - xz * xz + yy * zz - yz * yz
         determinant = xx * yy * zz + 2 * xy * xz * yz - xx * yz * yz - yy * xz * xz - zz * xy * xy
-        roughness[cell] = np.sqrt(n * max(determinant, 0.0) / max(minors, 1.0))
+        roughness[cell] = np.sqrt(count * max(determinant, 0.0) / max(minors, 1.0))
     return roughness

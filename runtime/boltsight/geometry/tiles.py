@@ -1,6 +1,7 @@
 """A frame seen along one direction, cut into overlapping squares."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,95 +14,135 @@ from boltsight.geometry.survey import VOXEL_MM, Survey, thinned
 
 # A tile with fewer voxels than this holds no fastener.
 _FEWEST_VOXELS = 30
-# From this width of a pixel on, the voxels' centroids leave none empty.
-_COARSE_MM = VOXEL_MM / 0.75
-# What lies more tiles than this from the rest is a stray.
+# From this width of a pixel on, the voxels' centroids are enough to leave no pixel empty.
+_COARSE_PIXEL_MM = VOXEL_MM / 0.75
+# A cell with less than this share of the mean number of voxels may hold only outliers. It does not move the grid.
+_SPARSE_CELL_SHARE = 1 / 8
+# In tiles. Whatever is farther from the grid's origin is an outlier.
 _FARTHEST = 1 << 20
+# In tiles: the length of a row of the grid. A tile's number is its column plus its row times this.
+_GRID_SIDE = 2 * _FARTHEST
 
 
 @dataclass(frozen=True, eq=False)
 class LineOfSight:
-    """A line of sight, not yet of either sign."""
+    """A direction to look along. Which of its two ends the scanner is at need not be known."""
 
     axis: np.ndarray
-    #: (N, 3) places on the surfaces that only this view faces. None for the first view, which looks everywhere.
+    #: (N, 3) places on the surfaces that only this view faces. None for the first view, which covers the whole frame.
     anchors: np.ndarray | None
+
+
+class HiddenVoxels(NamedTuple):
+    #: How many of a tile's voxels lie under others.
+    hidden: int
+    total: int
 
 
 @dataclass(frozen=True, eq=False)
 class Tile:
-    """`corner` is the image's origin, and the rows of `basis` are its axes, the last toward the viewer."""
+    """The place of one height map in a frame."""
 
     #: The survey's cells that reach into it.
     cells: np.ndarray
+    #: The image's origin, in the frame.
     corner: np.ndarray
+    #: Its rows are the image's x, y and z. z points toward the viewer.
     basis: np.ndarray
     pixel_mm: float
     #: Rows and columns.
     shape: tuple[int, int]
 
     def reversed(self) -> "Tile":
-        """Seen from behind."""
-        corner = self.corner + self.shape[1] * self.pixel_mm * self.basis[0]
+        """The same tile, seen from behind."""
+        _, columns = self.shape
+        corner = self.corner + columns * self.pixel_mm * self.basis[0]
         return replace(self, corner=corner, basis=self.basis * [[-1], [1], [-1]])
 
     def facing(self, viewpoint: np.ndarray) -> "Tile":
-        return self.reversed() if (viewpoint - self.corner) @ self.basis[2] < 0 else self
+        is_seen_from_behind = (viewpoint - self.corner) @ self.basis[2] < 0
+        return self.reversed() if is_seen_from_behind else self
 
     def roughness(self, survey: Survey) -> float:
-        """How uneven it is: walls and shadows are what tell the two sides apart."""
+        """How uneven its surface is. Only walls and shadows tell the front of a surface from its back."""
         return float(survey.roughness[self.cells].sum()) / self.pixel_mm**2
 
     def heights(self, survey: Survey) -> np.ndarray:
-        """In pixels. The voxels' centroids do for pixels that are wider than they are."""
-        is_coarse = self.pixel_mm >= _COARSE_MM
-        return height_image(self._voxels(survey, self._frame) if is_coarse else self.points(survey), *self.shape)
+        """Its height map, in pixels."""
+        is_coarse = self.pixel_mm >= _COARSE_PIXEL_MM
+        points = self._voxels(survey, self._pixel_frame) if is_coarse else self.points(survey)
+        return height_image(points, *self.shape)
 
     def points(self, survey: Survey) -> np.ndarray:
-        """In pixels: enough of them to leave none empty."""
-        return thinned(survey.fine, survey.density, self.cells, self._frame, self.pixel_mm)
+        """(N, 3) in pixels. They are thinned, but not so far that a pixel gets none."""
+        return thinned(survey.fine, survey.density, self.cells, self._pixel_frame, self.pixel_mm)
+
+    def hidden(self, survey: Survey) -> HiddenVoxels:
+        rows, columns = self.shape
+        middle = self.corner + np.array([columns, rows]) * self.pixel_mm / 2 @ self.basis[:2]
+        voxels = self._voxels(survey, frame_of(middle, self.basis))
+        hidden = count_hidden(voxels, max(VOXEL_MM, survey.finest_spacing))
+        return HiddenVoxels(hidden, len(voxels))
 
     @property
-    def _frame(self) -> np.ndarray:
+    def _pixel_frame(self) -> np.ndarray:
         return frame_of(self.corner, self.basis / self.pixel_mm)
-
-    def hidden(self, survey: Survey) -> tuple[int, int]:
-        """How many of its voxels lie under others, and how many it has."""
-        middle = self.corner + np.array(self.shape[::-1]) * self.pixel_mm / 2 @ self.basis[:2]
-        voxels = self._voxels(survey, frame_of(middle, self.basis))
-        return count_hidden(voxels, max(VOXEL_MM, survey.finest_spacing)), len(voxels)
 
     def _voxels(self, survey: Survey, frame: np.ndarray) -> np.ndarray:
         return moved(survey.coarse, self.cells, np.ones(len(self.cells), np.int64), frame)
 
 
 def tiles_of(survey: Survey, view: LineOfSight, pixel_mm: float, side: int, margin: int) -> list[Tile]:
-    """Of `side` pixels. Without their margins they meet, and cover what the view is for."""
-    basis, step_mm, voxels = basis_about(view.axis), (side - 2 * margin) * pixel_mm, np.diff(survey.coarse.starts)
-    places = transform(survey.cells.middles, basis.T)
-    origin = places[voxels >= voxels.mean() / 8, :2].min(axis=0) - survey.cells.radius
-    across, reach = (places[:, :2] - origin) / step_mm, (margin * pixel_mm + survey.cells.radius) / step_mm
-    cells = np.flatnonzero(np.maximum(abs(across[:, 0]), abs(across[:, 1])) < _FARTHEST - 1)
-    first, last = _numbers(across[cells] - reach), _numbers(across[cells] + reach)
-    # A cell is in up to four tiles.
-    pairs = [(x + 2 * _FARTHEST * y) * len(voxels) + cells for x in (first[0], last[0]) for y in (first[1], last[1])]
-    pairs_in_order = np.sort(np.concatenate(pairs))
-    numbers, cells = np.divmod(pairs_in_order[np.diff(pairs_in_order, prepend=-1) > 0], len(voxels))
+    """Tiles of `side` pixels that cover all that the view faces. Without their margins they just meet."""
+    basis = basis_about(view.axis)
+    step_mm = (side - 2 * margin) * pixel_mm
+    voxel_counts = np.diff(survey.coarse.starts)
+    middles = transform(survey.cells.middles, basis.T)
+    is_dense = voxel_counts >= voxel_counts.mean() * _SPARSE_CELL_SHARE
+    origin = middles[is_dense, :2].min(axis=0) - survey.cells.radius
+
+    reach = (margin * pixel_mm + survey.cells.radius) / step_mm
+    numbers, cells = _pair_tiles_with_cells((middles[:, :2] - origin) / step_mm, reach)
     starts = np.flatnonzero(np.diff(numbers, prepend=-1))
-    wanted = np.add.reduceat(voxels[cells], starts) >= _FEWEST_VOXELS
+    ends = np.append(starts[1:], len(cells))
+    is_wanted = np.add.reduceat(voxel_counts[cells], starts) >= _FEWEST_VOXELS
     if view.anchors is not None:
-        x, y = _numbers((view.anchors @ basis[:2].T - origin) / step_mm)
-        wanted &= (numbers[starts, None] == x + 2 * _FARTHEST * y).any(axis=1)
-    tiles, cells = [], cells.astype(np.int32)
-    for start, end in zip(starts[wanted].tolist(), np.append(starts[1:], len(cells))[wanted].tolist(), strict=True):
-        row, column = divmod(int(numbers[start]), 2 * _FARTHEST)
+        columns, rows = _columns_and_rows((view.anchors @ basis[:2].T - origin) / step_mm)
+        is_wanted &= (numbers[starts, None] == columns + _GRID_SIDE * rows).any(axis=1)
+
+    tiles = []
+    for start, end in zip(starts[is_wanted].tolist(), ends[is_wanted].tolist(), strict=True):
+        row, column = divmod(int(numbers[start]), _GRID_SIDE)
         x, y = origin + step_mm * np.array([column - _FARTHEST, row - _FARTHEST]) - margin * pixel_mm
-        own = cells[start:end]
-        corner = np.array([x, y, places[own[voxels[own].argmax()], 2]]) @ basis  # at a depth that is no stray's
-        tiles.append(Tile(own, corner, basis, pixel_mm, (side, side)))
+        own_cells = cells[start:end]
+        # The depth of its fullest cell cannot be that of an outlier.
+        fullest = own_cells[voxel_counts[own_cells].argmax()]
+        corner = np.array([x, y, middles[fullest, 2]]) @ basis
+        tiles.append(Tile(own_cells, corner, basis, pixel_mm, (side, side)))
     return tiles
 
 
-def _numbers(across: np.ndarray) -> np.ndarray:
-    """The columns and the rows of the tiles at (N, 2) places, none negative."""
-    return (np.floor(across.T) + _FARTHEST).astype(np.int64)
+def _pair_tiles_with_cells(places: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """A tile's number and a cell, for each cell within `reach` of each tile, sorted by tile. A cell is in up to four.
+
+    `places` is (C, 2), the cells' middles. They and `reach` are in tiles.
+    """
+    cell_count = len(places)
+    cells = np.flatnonzero(np.maximum(abs(places[:, 0]), abs(places[:, 1])) < _FARTHEST - 1)
+    first_columns, first_rows = _columns_and_rows(places[cells] - reach)
+    last_columns, last_rows = _columns_and_rows(places[cells] + reach)
+    # Each pair is packed into one integer, so that one sort orders them and shows the repeats.
+    packed = [
+        (columns + _GRID_SIDE * rows) * cell_count + cells
+        for columns in (first_columns, last_columns)
+        for rows in (first_rows, last_rows)
+    ]
+    pairs = np.sort(np.concatenate(packed))
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    numbers, paired_cells = np.divmod(pairs, cell_count)
+    return numbers, paired_cells.astype(np.int32)
+
+
+def _columns_and_rows(places: np.ndarray) -> np.ndarray:
+    """(2, N): the columns and the rows of the tiles at (N, 2) places. None is negative."""
+    return (np.floor(places.T) + _FARTHEST).astype(np.int64)

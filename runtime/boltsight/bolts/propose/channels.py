@@ -1,4 +1,6 @@
-"""A cloud seen along one direction as a height image, and the channels that the search network reads from it."""
+"""The channels that the search network reads from a height map. Its weights depend on every number here."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,97 +9,153 @@ from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.lanes import Lanes, load, store, where_less
 from boltsight.jit import inlined, kernel
 
+#: The channel that is 1 where a height was measured, 0 where it was filled in, and -1 where there is none.
+MEASURED = 0
+#: The channel of the step in height to the next column.
+SLOPE_X = 1
+#: The channel of the step in height to the next row.
+SLOPE_Y = 2
+#: The channel of the height above the mean of a wide box, which is about as wide as a head.
+PROMINENCE = 3
+#: The channel of the height above the mean of a narrow box, which shows creases as fine as a pixel.
+CREASE = 4
+#: How many channels there are.
 CHANNELS = 5
 
-# The relief is over five by five boxes of three by three pixels. Images get a border that is wider than its reach.
-_BOXES, _BORDER = 5, 8
-# In pixels: the steps at which the channels of slope, relief and crease begin to saturate.
-_SLOPE, _RELIEF, _CREASE = 1.2, 4.0, 0.3
+# In pixels: the side of the narrow box.
+_NARROW_BOX = 3
+# In narrow boxes: the side of the wide box.
+_WIDE_BOX = 5
+# In pixels: an empty border about each image, which is wider than the wide box reaches.
+_BORDER = 8
+# In pixels: the step at which a slope's channel is half of its largest value.
+_SLOPE_SCALE = 1.2
+# In pixels: the same for the prominence.
+_PROMINENCE_SCALE = 4.0
+# In pixels: the same for a crease.
+_CREASE_SCALE = 0.3
+
+
+class GridBounds(NamedTuple):
+    """A rectangle of an image. `bottom` and `right` are the first row and column after it."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
 
 
 @kernel
-def extent(heights: np.ndarray) -> tuple[int, int, int, int]:
-    """The first row and column that hold a height, and those after the last. Its rows are whole blocks long."""
+def extent(heights: np.ndarray) -> GridBounds:
+    """The part of a height map that has heights, in whole blocks of columns. The map's rows are whole blocks too.
+
+    An empty map gives a `top` and a `left` past its end.
+    """
     lanes.keep_loops()
-    (rows, columns), bottom, right = heights.shape, 0, 0
+    rows, columns = heights.shape
     top, left = rows, columns
+    bottom, right = 0, 0
     for i in range(rows):
         for j in range(0, columns, WIDTH):
             z = load(heights, i * columns + j, WIDTH)
-            if z == z:
-                top, left, bottom, right = min(top, i), min(left, j), i + 1, max(right, j + WIDTH)
-    return top, left, bottom, right
+            if z == z:  # in any lane, so not all are NaN
+                top = min(top, i)
+                left = min(left, j)
+                bottom = i + 1
+                right = max(right, j + WIDTH)
+    return GridBounds(top, left, bottom, right)
 
 
 @kernel
 def channels(heights: np.ndarray) -> np.ndarray:
-    """(CHANNELS, rows, columns): what was measured, the two slopes, the relief, and creases as fine as a pixel."""
+    """(CHANNELS, rows, columns) float32, from a float32 height map in pixels that is NaN where it is empty."""
     lanes.keep_loops()
-    (rows, columns), zero = heights.shape, lanes.splat(0.0, WIDTH)
-    # Each image here is flat, and lies in an empty border. It is 0 where it is empty, and its mask says where that is.
-    row = columns + _BORDER
-    size, start = (rows + 2 * _BORDER + 1) * row, _BORDER * (row + 1)
-    z, measured = blocks.filled(size, 0.0), blocks.filled(size, 0.0)
+    rows, columns = heights.shape
+    one = lanes.splat(1.0, WIDTH)
+    # Each image here is a flat array with an empty border. It is 0 where it is empty, and a mask says where that is.
+    row_length = columns + _BORDER
+    size = (rows + 2 * _BORDER + 1) * row_length
+    start = _BORDER * (row_length + 1)
+    z = blocks.filled(size, 0.0)
+    measured = blocks.filled(size, 0.0)
     for i in range(rows):
         for j in range(columns):
             height = lanes.get(heights, i * columns + j)
-            lanes.put(z, start + i * row + j, 0 if np.isnan(height) else height)
-            lanes.put(measured, start + i * row + j, not np.isnan(height))
-    z, known = _filled(z, measured, start, rows, columns)
-    z, known = _filled(z, known, start, rows, columns)
-    narrow, narrow_count = _box_sums(z, row, 3, 1), _box_sums(known, row, 3, 1)
-    wide, wide_count = _box_sums(narrow, row, _BOXES, 3), _box_sums(narrow_count, row, _BOXES, 3)
-    out, plane = np.empty(CHANNELS * rows * columns, np.float32), rows * columns
+            lanes.put(z, start + i * row_length + j, 0 if np.isnan(height) else height)
+            lanes.put(measured, start + i * row_length + j, not np.isnan(height))
+    z, known = _fill_holes(z, measured, start, rows, columns)
+    z, known = _fill_holes(z, known, start, rows, columns)
+    narrow_sums = _box_sums(z, row_length, _NARROW_BOX, 1)
+    narrow_counts = _box_sums(known, row_length, _NARROW_BOX, 1)
+    wide_sums = _box_sums(narrow_sums, row_length, _WIDE_BOX, _NARROW_BOX)
+    wide_counts = _box_sums(narrow_counts, row_length, _WIDE_BOX, _NARROW_BOX)
+
+    pixels = rows * columns
+    image = np.empty(CHANNELS * pixels, np.float32)
     for i in range(rows):
         for j in range(0, columns, WIDTH):
-            at, to, left = start + i * row + j, i * columns + j, columns - j
-            here, is_known = load(z, at, WIDTH), load(known, at, WIDTH)
-            blocks.store_up_to(out, to, is_known + load(measured, at, WIDTH) - 1, left)
-            for channel, other in ((1, at + 1), (2, at + row)):
-                slope = _squashed((load(z, other, WIDTH) - here) * (1 / _SLOPE)) * is_known * load(known, other, WIDTH)
-                blocks.store_up_to(out, channel * plane + to, slope, left)
-            relief = here - load(wide, at, WIDTH) / max(load(wide_count, at, WIDTH), zero + 1)
-            crease = here - load(narrow, at, WIDTH) / max(load(narrow_count, at, WIDTH), zero + 1)
-            blocks.store_up_to(out, 3 * plane + to, _squashed(relief * (1 / _RELIEF)) * is_known, left)
-            blocks.store_up_to(out, 4 * plane + to, _squashed(crease * (1 / _CREASE)) * is_known, left)
-    return out.reshape(CHANNELS, rows, columns)
+            at = start + i * row_length + j
+            to = i * columns + j
+            left = columns - j
+            here = load(z, at, WIDTH)
+            mask = load(known, at, WIDTH)
+            blocks.store_up_to(image, MEASURED * pixels + to, mask + load(measured, at, WIDTH) - 1, left)
+            for channel, neighbour in ((SLOPE_X, at + 1), (SLOPE_Y, at + row_length)):
+                slope = _squashed((load(z, neighbour, WIDTH) - here) * (1 / _SLOPE_SCALE))
+                blocks.store_up_to(image, channel * pixels + to, slope * mask * load(known, neighbour, WIDTH), left)
+            wide_mean = load(wide_sums, at, WIDTH) / max(load(wide_counts, at, WIDTH), one)
+            prominence = _squashed((here - wide_mean) * (1 / _PROMINENCE_SCALE))
+            blocks.store_up_to(image, PROMINENCE * pixels + to, prominence * mask, left)
+            narrow_mean = load(narrow_sums, at, WIDTH) / max(load(narrow_counts, at, WIDTH), one)
+            crease = _squashed((here - narrow_mean) * (1 / _CREASE_SCALE))
+            blocks.store_up_to(image, CREASE * pixels + to, crease * mask, left)
+    return image.reshape(CHANNELS, rows, columns)
 
 
 @inlined
 def _squashed(values: Lanes) -> Lanes:
+    """2 v / (|v| + 1), which lies between -2 and 2."""
     return (values + values) / (max(values, values * -1) + 1)
 
 
 @kernel
-def _filled(z: np.ndarray, known: np.ndarray, start: int, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each empty pixel takes the mean of its four neighbours, or of those that are not empty."""
+def _fill_holes(z: np.ndarray, known: np.ndarray, start: int, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each empty pixel takes the mean of those of its four neighbours that are known. Gives the heights and mask."""
     lanes.keep_loops()
-    filled, now_known, row = blocks.filled(len(z), 0.0), blocks.filled(len(z), 0.0), columns + _BORDER
+    row_length = columns + _BORDER
+    filled = blocks.filled(len(z), 0.0)
+    now_known = blocks.filled(len(z), 0.0)
     for i in range(rows):
         for j in range(0, columns, WIDTH):
-            at = start + i * row + j
-            count, is_known = _around(known, at, row), load(known, at, WIDTH)
-            height = where_less(is_known, 0.5, _around(z, at, row) / max(count, 1), load(z, at, WIDTH))
+            at = start + i * row_length + j
+            mask = load(known, at, WIDTH)
+            neighbours = _sum_of_neighbours(known, at, row_length)
+            mean = _sum_of_neighbours(z, at, row_length) / max(neighbours, 1)
+            height = where_less(mask, 0.5, mean, load(z, at, WIDTH))
             store(filled, at, blocks.only_present(height, columns - j))
-            store(now_known, at, blocks.only_present(min(count + is_known, 1), columns - j))
+            store(now_known, at, blocks.only_present(min(neighbours + mask, 1), columns - j))
     return filled, now_known
 
 
 @inlined
-def _around(image: np.ndarray, at: int, row: int) -> Lanes:
-    return load(image, at - 1, 8) + load(image, at + 1, 8) + load(image, at - row, 8) + load(image, at + row, 8)
+def _sum_of_neighbours(image: np.ndarray, at: int, row_length: int) -> Lanes:
+    beside = load(image, at - 1, WIDTH) + load(image, at + 1, WIDTH)
+    return beside + load(image, at - row_length, WIDTH) + load(image, at + row_length, WIDTH)
 
 
 @kernel
-def _box_sums(image: np.ndarray, row: int, count: int, step: int) -> np.ndarray:
+def _box_sums(image: np.ndarray, row_length: int, count: int, step: int) -> np.ndarray:
     """About each pixel, the sum of `count` by `count` pixels that are `step` apart."""
-    return _sums_along(_sums_along(image, count, step), count, step * row)
+    along_rows = _sums_along(image, count, step)
+    return _sums_along(along_rows, count, step * row_length)
 
 
 @kernel
 def _sums_along(image: np.ndarray, count: int, step: int) -> np.ndarray:
+    """About each element of a flat array, the sum of `count` elements that are `step` apart. Four blocks at a time."""
     lanes.keep_loops()
-    sums, reach = blocks.filled(len(image), 0.0), count // 2 * step
+    sums = blocks.filled(len(image), 0.0)
+    reach = count // 2 * step
     for at in range(reach, len(image) - reach - 4 * WIDTH, 4 * WIDTH):
         total = load(image, at - reach, 32)
         for i in range(1, count):

@@ -1,4 +1,4 @@
-"""Where in a frame a fastener may be: the search network, run over tiles of the frame's height images."""
+"""Where in a frame a fastener may be: the search network, run over tiles of the frame's height maps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.bolts.propose.channels import channels, extent
+from boltsight.bolts.propose.channels import MEASURED, SLOPE_X, SLOPE_Y, GridBounds, channels, extent
 from boltsight.bolts.propose.proposals import STRIDE, Proposals, merged, peaks
 from boltsight.bolts.propose.views import find_views
 from boltsight.geometry.survey import Survey
@@ -17,187 +17,260 @@ from boltsight.inference import Graph
 from boltsight.inference.session import Arrays
 from boltsight.threads import parallel_map
 
-#: The network takes images whose sides are multiples of this.
+#: In pixels. The network takes images whose sides are multiples of this.
 GRAIN = 2 * STRIDE
+
+# An image is made only if the widest fastener that it can show would have this many points across.
+_LEAST_POINTS_ACROSS = 8.0
+# This many tiles of a view vote on the side that the scanner is on. Only they may have to be searched twice.
+_VOTING_TILES = 6
+# A cell's vote is what its logit has over this, so that a cell in doubt has no vote.
+_LEAST_VOTING_LOGIT = 1.5
+# A slope of about 30°, as the channels give it. A steeper surface belongs to another view, and does not vote.
+_STEEPEST_VOTING_SLOPE = 0.65
+# All that one scanner saw faces it. So this share of the first view's majority counts in each later view.
+_CARRIED_VOTE_SHARE = 0.4
+# If this share of the votes is for the far side, the vote is not clear. Its tiles are then searched from there too.
+_UNCLEAR_VOTE_SHARE = 0.1
+# A side is searched if it has this share of the other side's votes, as it does where pieces face opposite ways.
+_SEARCHED_VOTE_SHARE = 0.25
+# Both sides are searched if this share of the surface is hidden by the rest. Of a closed part, nearly half is.
+_CLOSED_PART_SHARE = 0.38
 
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """What the search network's weights depend on."""
+    """What the search network's weights depend on. The fields' names are keys in a model's metadata."""
 
-    #: The side of a pixel in each image, and the widths in pixels that the network knows.
+    #: The side of a pixel, for each of the images that are made.
     pixels_mm: Sequence[float] = (1.0, 2.3)
+    #: In pixels: the least and the greatest width of a fastener that the network knows.
     widths: Sequence[float] = (8.5, 28.0)
-    #: In pixels: a tile's side, and the border of it that only gives the rest its surroundings.
+    #: In pixels: a tile's side.
     tile: int = 192
+    #: In pixels: a tile's border. It proposes nothing, and only shows the network the surroundings of the rest.
     margin: int = 16
     #: The least logit of a proposal.
     least_logit: float = -1.6
 
 
-@dataclass(frozen=True)
-class _SearchRules:
-    #: An image is made if its widest fastener would have so many points across.
-    least_across: float = 8.0
-    #: So many tiles vote on the scanner's side, each place in them with what its logit has over this.
-    voters: int = 6
-    vote_logit: float = 1.5
-    #: In the channels' own measure, a slope of about 30°. A steeper surface is another view's.
-    voting_slope: float = 0.65
-    #: The share of the first view's majority that counts in a later one.
-    carried_votes: float = 0.4
-    #: The voters are turned round where this share of their votes says that they were seen from behind.
-    doubting_votes: float = 0.1
-    #: A side is searched if it has this share of the other's votes, as where pieces face opposite ways.
-    least_votes: float = 0.25
-    #: Both are searched where this share of the surface is hidden by the rest. Of a closed part, nearly half is.
-    closed_share: float = 0.38
-
-
-_RULES = _SearchRules()
-
-
-@dataclass(frozen=True, eq=False)
-class _Answer:
-    proposals: Proposals
-    #: How strongly the tile looks like a surface's front, and like its back.
-    front: float = 0.0
-    back: float = 0.0
-
-
-_NOTHING = _Answer(Proposals.of([]))
-
-
-class _Picture(NamedTuple):
-    """The part of a tile's image that is searched, from its row `top` and its column `left` on."""
+class _TileImage(NamedTuple):
+    """The part of a tile's height map that is searched."""
 
     tile: Tile
+    #: The row and the column of the tile at which it begins.
     top: int
     left: int
     heights: np.ndarray
+    #: For each cell, whether it votes.
     is_voting: np.ndarray
 
 
-@dataclass(eq=False)
-class _Poll:
-    """One view's vote on the scanner's side. Its tiles face the likelier one, which is side 0."""
+@dataclass(frozen=True, eq=False)
+class _TileResult:
+    proposals: Proposals
+    #: How strongly the tile looks like the front of a surface, and how strongly like its back.
+    front_votes: float = 0.0
+    back_votes: float = 0.0
 
+
+_EMPTY_TILE = _TileResult(Proposals.of([]))
+
+
+@dataclass(eq=False)
+class _SideVote:
+    """One view's vote on the side that the scanner is on. The near side is the one that is likelier at first."""
+
+    #: It points to the near side, which the tiles face.
     axis: np.ndarray
     tiles: list[Tile]
-    carried: float
-    #: The voters' answers for each side, as far as they were asked.
-    answers: list[list[_Answer]] = field(default_factory=list)
-    needs_both: bool = False
+    #: The first view's votes for the near side.
+    carried_votes: float
+    needs_both_sides: bool
+    #: The results of the voting tiles.
+    near_results: list[_TileResult] = field(default_factory=list)
+    #: Their results from the far side. Empty where the vote was clear without them.
+    far_results: list[_TileResult] = field(default_factory=list)
 
     @property
-    def voters(self) -> list[Tile]:
-        return self.tiles[: _RULES.voters]
+    def voting_tiles(self) -> list[Tile]:
+        return self.tiles[:_VOTING_TILES]
 
     @property
-    def votes(self) -> tuple[float, float]:
-        """For each side. Until the voters are turned round, the first side's answers speak for both."""
-        near, far = self.answers
-        return self.carried + sum(each.front for each in near), sum([a.front for a in far] or [a.back for a in near])
+    def other_tiles(self) -> list[Tile]:
+        return self.tiles[_VOTING_TILES:]
 
     @property
-    def sides(self) -> list[int]:
-        enough = 0 if self.needs_both else _RULES.least_votes * max(self.votes)
-        return [side for side in (0, 1) if self.votes[side] >= enough and self.answers[side]]
+    def near_votes(self) -> float:
+        return self.carried_votes + sum(each.front_votes for each in self.near_results)
 
     @property
-    def toward(self) -> np.ndarray:
-        return (self.votes[0] - self.votes[1]) * self.axis
+    def far_votes(self) -> float:
+        if self.far_results:
+            return sum(each.front_votes for each in self.far_results)
+        return sum(each.back_votes for each in self.near_results)
+
+    @property
+    def is_unclear(self) -> bool:
+        return self.far_votes >= _UNCLEAR_VOTE_SHARE * (self.near_votes + self.far_votes)
+
+    @property
+    def searches_near_side(self) -> bool:
+        return self._is_enough(self.near_votes)
+
+    @property
+    def searches_far_side(self) -> bool:
+        return bool(self.far_results) and self._is_enough(self.far_votes)
+
+    @property
+    def majority(self) -> np.ndarray:
+        """A vector toward the side that has won, as long as its lead."""
+        return (self.near_votes - self.far_votes) * self.axis
+
+    def _is_enough(self, votes: float) -> bool:
+        return self.needs_both_sides or votes >= _SEARCHED_VOTE_SHARE * max(self.near_votes, self.far_votes)
 
 
 class Search:
     def __init__(self, network: Graph, settings: SearchSettings) -> None:
-        self._network, self._settings = network, settings
+        self._network = network
+        self._settings = settings
 
     def propose(self, survey: Survey, viewpoint: np.ndarray | None, *, both_sides: bool = False) -> Proposals:
         """The likeliest first. Without a viewpoint, the scanner's side is taken from how the surface looks."""
-        views, answers = find_views(survey), list[_Answer]()
+        views = find_views(survey)
         if viewpoint is None:
-            polls = self._polls(survey, views[:1], np.zeros(3), both_sides)
-            # What one scanner saw all faces it, so the first view's votes count in the others too.
-            polls += self._polls(survey, views[1:], _RULES.carried_votes * polls[0].toward, both_sides)
-            answers = [each for poll in polls for side in poll.sides for each in poll.answers[side]]
-            rest = [(tile, side) for poll in polls for side in poll.sides for tile in poll.tiles[_RULES.voters :]]
-            tiles = [tile.reversed() if side else tile for tile, side in rest]
+            results, tiles = self._choose_sides(survey, views, both_sides)
         else:
+            results = []
             tiles = [tile.facing(viewpoint) for view in views for tile in self._tiles(survey, view)]
-        return merged([each.proposals for each in (*answers, *self._read(survey, [tiles])[0])])
+        (more_results,) = self._search_tiles(survey, [tiles])
+        return merged([each.proposals for each in results + more_results])
 
     def toward_scanner(self, survey: Survey) -> np.ndarray:
-        """The first view's axis, on the side that looks more like a front."""
-        (poll,) = self._polls(survey, find_views(survey)[:1], np.zeros(3), both_sides=True)
-        return poll.axis * (1 if poll.votes[0] >= poll.votes[1] else -1)
+        """The first view's axis, pointing to the side that looks more like a front."""
+        (vote,) = self._vote(survey, find_views(survey)[:1], np.zeros(3), both_sides=True)
+        return vote.axis if vote.near_votes >= vote.far_votes else -vote.axis
 
-    def _polls(self, survey: Survey, views: list[LineOfSight], toward: np.ndarray, both_sides: bool) -> list[_Poll]:
-        def begin(view: LineOfSight) -> _Poll:
-            lean = float(toward @ view.axis)
-            view = LineOfSight(view.axis * np.copysign(1, lean or view.axis[2]), view.anchors)
-            tiles = self._tiles(survey, view)
-            if len(tiles) > _RULES.voters:
-                tiles.sort(key=lambda tile: -tile.roughness(survey))
-            poll = _Poll(view.axis, tiles, abs(lean))
-            poll.needs_both = both_sides or _is_closed(survey, poll.voters)
-            return poll
+    def _choose_sides(
+        self, survey: Survey, views: list[LineOfSight], both_sides: bool
+    ) -> tuple[list[_TileResult], list[Tile]]:
+        """For the sides that win: the results that the votes have given, and the tiles that are still to search."""
+        (first_vote,) = self._vote(survey, views[:1], np.zeros(3), both_sides)
+        later_votes = self._vote(survey, views[1:], _CARRIED_VOTE_SHARE * first_vote.majority, both_sides)
+        results = []
+        tiles = []
+        for vote in (first_vote, *later_votes):
+            if vote.searches_near_side:
+                results += vote.near_results
+                tiles += vote.other_tiles
+            if vote.searches_far_side:
+                results += vote.far_results
+                tiles += [tile.reversed() for tile in vote.other_tiles]
+        return results, tiles
 
-        polls = parallel_map(begin, views)
-        for poll, answers in zip(polls, self._read(survey, [poll.voters for poll in polls]), strict=True):
-            poll.answers = [answers, []]
-        unsure = [poll for poll in polls if poll.needs_both or poll.votes[1] >= _RULES.doubting_votes * sum(poll.votes)]
-        turned = [[tile.reversed() for tile in poll.voters] for poll in unsure]
-        for poll, answers in zip(unsure, self._read(survey, turned), strict=True):
-            poll.answers[1] = answers
-        return polls
+    def _vote(self, survey: Survey, views: list[LineOfSight], carried: np.ndarray, both_sides: bool) -> list[_SideVote]:
+        """`carried` is the majority that an earlier vote adds to these."""
+        votes = parallel_map(lambda view: self._begin_vote(survey, view, carried, both_sides), views)
+        near_tiles = [vote.voting_tiles for vote in votes]
+        for vote, results in zip(votes, self._search_tiles(survey, near_tiles), strict=True):
+            vote.near_results = results
+        open_votes = [vote for vote in votes if vote.needs_both_sides or vote.is_unclear]
+        far_tiles = [[tile.reversed() for tile in vote.voting_tiles] for vote in open_votes]
+        for vote, results in zip(open_votes, self._search_tiles(survey, far_tiles), strict=True):
+            vote.far_results = results
+        return votes
+
+    def _begin_vote(self, survey: Survey, view: LineOfSight, carried: np.ndarray, both_sides: bool) -> _SideVote:
+        carried_votes = float(carried @ view.axis)
+        # Where nothing is carried, the upper side is the likelier one.
+        axis = view.axis * np.copysign(1, carried_votes or view.axis[2])
+        tiles = self._tiles(survey, LineOfSight(axis, view.anchors))
+        if len(tiles) > _VOTING_TILES:
+            tiles.sort(key=lambda tile: -tile.roughness(survey))
+        needs_both_sides = both_sides or _is_closed(survey, tiles[:_VOTING_TILES])
+        return _SideVote(axis, tiles, abs(carried_votes), needs_both_sides)
 
     def _tiles(self, survey: Survey, view: LineOfSight) -> list[Tile]:
         settings = self._settings
-        finest = _RULES.least_across * survey.finest_spacing / settings.widths[1]
-        pixels_mm = [mm for mm in settings.pixels_mm if mm >= finest]
-        return [tile for mm in pixels_mm for tile in tiles_of(survey, view, mm, settings.tile, settings.margin)]
+        _, widest = settings.widths
+        finest_pixel_mm = _LEAST_POINTS_ACROSS * survey.finest_spacing / widest
+        tiles = []
+        for pixel_mm in settings.pixels_mm:
+            if pixel_mm >= finest_pixel_mm:
+                tiles += tiles_of(survey, view, pixel_mm, settings.tile, settings.margin)
+        return tiles
 
-    def _read(self, survey: Survey, groups: list[list[Tile]]) -> list[list[_Answer]]:
-        tiles = [each for some in groups for each in some]
-        answers = iter(self._network.run_each(tiles, partial(self._picture, survey), self._answer))
-        return [[each or _NOTHING for each in islice(answers, len(some))] for some in groups]
+    def _search_tiles(self, survey: Survey, groups: list[list[Tile]]) -> list[list[_TileResult]]:
+        """Run the network on all groups together, and give the results group by group."""
+        tiles = [tile for group in groups for tile in group]
+        results = iter(self._network.run_each(tiles, partial(self._prepare, survey), self._read))
+        return [[result or _EMPTY_TILE for result in islice(results, len(group))] for group in groups]
 
-    def _picture(self, survey: Survey, tile: Tile) -> tuple[Arrays, _Picture] | None:
-        """None where it has nothing but its margins."""
-        heights, side, margin = tile.heights(survey), self._settings.tile, self._settings.margin
-        top, left, bottom, right = extent(heights)
-        if max(top, left) >= side - margin or min(bottom, right) <= margin:
+    def _prepare(self, survey: Survey, tile: Tile) -> tuple[Arrays, _TileImage] | None:
+        """The network's inputs. None where the tile has points only in its margins."""
+        margin = self._settings.margin
+        heights = tile.heights(survey)
+        filled = extent(heights)
+        if max(filled.top, filled.left) >= self._settings.tile - margin or min(filled.bottom, filled.right) <= margin:
             return None
+        top = left = 0
         if self._network.takes_smaller:
-            # Some of the emptiness stays, so that the surface does not seem to go on beyond the image.
-            top, left = max(0, (top - STRIDE) // GRAIN * GRAIN), max(0, left - GRAIN)
-            heights = np.ascontiguousarray(heights[top : -(-(bottom + STRIDE) // GRAIN) * GRAIN, left : right + GRAIN])
-        else:
-            top = left = 0
+            top, left, bottom, right = _with_empty_border(filled)
+            heights = np.ascontiguousarray(heights[top:bottom, left:right])
         image = channels(heights)
-        return {"image": image}, _Picture(tile, top, left, heights, voting(image))
+        return {"image": image}, _TileImage(tile, top, left, heights, voting(image))
 
-    def _answer(self, picture: _Picture, said: Arrays) -> _Answer:
-        (tile, top, left, heights, is_voting), settings = picture, self._settings
-        # One row more than its own, so that no fastener falls between two tiles.
-        first, last = settings.margin - STRIDE, settings.tile - settings.margin + STRIDE
-        i, j = max(0, first - top) // STRIDE, max(0, first - left) // STRIDE
-        rows, columns = min(last - top, heights.shape[0]) // STRIDE, min(last - left, heights.shape[1]) // STRIDE
-        found = peaks(said["center"], said["pose"], heights, (i, j, rows, columns), settings.least_logit)
-        centers = tile.corner + tile.pixel_mm * np.add(found.centers, (left, top, 0)) @ tile.basis
-        found = Proposals(centers, found.axes @ tile.basis, found.radii * tile.pixel_mm, found.logits)
-        logits = said["front"][i:rows, j:columns][is_voting[i:rows, j:columns]]
-        return _Answer(found, *(float(np.maximum(sign * logits - _RULES.vote_logit, 0).sum()) for sign in (1, -1)))
+    def _read(self, image: _TileImage, outputs: Arrays) -> _TileResult:
+        tile = image.tile
+        own = self._own_cells(image)
+        in_pixels = peaks(outputs["center"], outputs["pose"], image.heights, own, self._settings.least_logit)
+        proposals = Proposals(
+            centers=tile.corner + tile.pixel_mm * np.add(in_pixels.centers, (image.left, image.top, 0)) @ tile.basis,
+            axes=in_pixels.axes @ tile.basis,
+            radii=in_pixels.radii * tile.pixel_mm,
+            logits=in_pixels.logits,
+        )
+        window = np.s_[own.top : own.bottom, own.left : own.right]
+        front_logits = outputs["front"][window][image.is_voting[window]]
+        return _TileResult(proposals, front_votes=_count_votes(front_logits), back_votes=_count_votes(-front_logits))
+
+    def _own_cells(self, image: _TileImage) -> GridBounds:
+        """The image's cells that are not in the margin, and one more each way, so that no fastener falls between."""
+        first = self._settings.margin - STRIDE
+        end = self._settings.tile - self._settings.margin + STRIDE
+        rows, columns = image.heights.shape
+        return GridBounds(
+            top=max(0, first - image.top) // STRIDE,
+            left=max(0, first - image.left) // STRIDE,
+            bottom=min(end - image.top, rows) // STRIDE,
+            right=min(end - image.left, columns) // STRIDE,
+        )
 
 
 def voting(image: np.ndarray) -> np.ndarray:
-    """The cells that have a say in the scanner's side: those on a surface that faces this view."""
+    """From an image's channels, a mask of the cells that vote on the scanner's side: those that face this view."""
     cells = image[:, STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
-    return (cells[0] >= 0) & (cells[1] ** 2 + cells[2] ** 2 < _RULES.voting_slope**2)
+    has_height = cells[MEASURED] >= 0
+    is_level = cells[SLOPE_X] ** 2 + cells[SLOPE_Y] ** 2 < _STEEPEST_VOTING_SLOPE**2
+    return has_height & is_level
+
+
+def _count_votes(logits: np.ndarray) -> float:
+    return float(np.maximum(logits - _LEAST_VOTING_LOGIT, 0).sum())
+
+
+def _with_empty_border(filled: GridBounds) -> GridBounds:
+    """In whole grains. Without a border, the network would take the surface to go on beyond the image."""
+    return GridBounds(
+        top=max(0, (filled.top - STRIDE) // GRAIN * GRAIN),
+        left=max(0, filled.left - GRAIN),
+        bottom=(filled.bottom + STRIDE + GRAIN - 1) // GRAIN * GRAIN,
+        right=filled.right + GRAIN,
+    )
 
 
 def _is_closed(survey: Survey, tiles: Sequence[Tile]) -> bool:
-    """Whether they show a part from two opposite sides, so that both are fronts."""
+    """Whether the tiles show a part from two opposite sides, so that both are fronts."""
     counts = parallel_map(lambda tile: tile.hidden(survey), tiles)
-    return sum(hidden for hidden, _ in counts) > _RULES.closed_share * sum(count for _, count in counts)
+    return sum(each.hidden for each in counts) > _CLOSED_PART_SHARE * sum(each.total for each in counts)

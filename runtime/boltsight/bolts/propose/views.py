@@ -1,6 +1,4 @@
-"""The directions along which a frame is looked at. One scanner's view mostly needs one, and a merged cloud several."""
-
-from dataclasses import dataclass
+"""The directions along which a frame is searched. One scanner's view mostly needs one, and a merged cloud several."""
 
 import numpy as np
 
@@ -13,72 +11,89 @@ from boltsight.geometry.tiles import LineOfSight
 from boltsight.geometry.tree import position
 from boltsight.jit import kernel
 
-
-@dataclass(frozen=True)
-class _ViewRules:
-    #: How many normals are drawn, and from a grid of how many spacings, or at least mm, so that noise averages out.
-    samples: int = 2000
-    grid_spacings: float = 3.0
-    grid_mm: float = 3.0
-    #: A fastener sits on something flat. This is the share of a patch's variance that may lie across it.
-    most_curvature: float = 0.02
-    #: Normals this close make one direction, and the search finds a fastener that leans this far from its view.
-    bundle_deg: float = 20.0
-    covered_deg: float = 40.0
-    #: The share of the points that earns a further view. Walls that a scanner only grazed have fewer.
-    least_share: float = 0.012
-    #: A box that was scanned from all sides needs three, and a ball six.
-    most_views: int = 6
-
-
-_RULES = _ViewRules()
+# Normals are estimated at this many points, so the cost does not grow with the frame.
+_SAMPLES = 2000
+# In spacings: the side of the voxels from which normals are estimated. Noise averages out in each.
+_GRID_SPACINGS = 3.0
+# The least side of those voxels, for a dense scan.
+_FINEST_GRID_MM = 3.0
+# In voxels: the patch that gives one normal, which is a voxel and about one ring of neighbours.
+_PATCH_VOXELS = 10
+# A fastener sits on something flat. At most this share of a flat patch's variance lies along its normal.
+_MOST_CURVATURE = 0.02
+# At least this share of the patches counts as flat, so that a rough or noisy frame gets a view too.
+_LEAST_FLAT_SHARE = 0.1
+# Normals within this angle of each other make one direction.
+_BUNDLE_DEG = 20.0
+# About this many normals are tried as the middle of a bundle, which bounds the time.
+_BUNDLE_TRIALS = 128
+# The search network finds a fastener that leans this far from the view.
+_COVERED_DEG = 40.0
+# A further view needs this share of the samples. A wall that the scanner only grazed has fewer.
+_LEAST_VIEW_SHARE = 0.012
+# A box that was scanned from all sides needs three views, and a ball six.
+_MOST_VIEWS = 6
 
 
 def find_views(survey: Survey) -> list[LineOfSight]:
-    """At least one; the first faces the most points."""
+    """At least one view. The first faces the most points."""
     places, normals = _flat_places(survey)
     views = list[LineOfSight]()
-    while len(normals) and len(views) < _RULES.most_views:
-        axis, bundle = _commonest(normals)
-        if views and bundle.sum() < _RULES.least_share * _RULES.samples:
+    while len(normals) and len(views) < _MOST_VIEWS:
+        axis, bundle_size = _commonest_direction(normals)
+        if views and bundle_size < _LEAST_VIEW_SHARE * _SAMPLES:
             break
-        covered = abs(normals @ axis) > np.cos(np.radians(_RULES.covered_deg))
-        views.append(LineOfSight(axis, places[covered] if views else None))
-        places, normals = places[~covered], normals[~covered]
+        is_covered = abs(normals @ axis) > np.cos(np.radians(_COVERED_DEG))
+        anchors = places[is_covered] if views else None
+        views.append(LineOfSight(axis, anchors))
+        places = places[~is_covered]
+        normals = normals[~is_covered]
     return views
 
 
 def _flat_places(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
-    """Places and their normals, drawn by points. Where nothing is flat, the flattest tenth."""
-    coarse = geometry.voxel_grid(
-        survey.voxels.centroids, max(_RULES.grid_mm, _RULES.grid_spacings * survey.finest_spacing)
-    )
-    drawn = np.random.default_rng(0).integers(len(survey.points), size=_RULES.samples)
-    places = coarse.centroids[coarse.of_point[survey.voxels.of_point[drawn]]]
-    patches = coarse.centroids[geometry.nearest(coarse.centroids, places, 10)[0]] - places[:, None]
-    normals, curvature = patch_normals(patches)
-    flat = curvature <= max(_RULES.most_curvature, float(np.quantile(curvature, 0.1)))
-    return places[flat], normals[flat]
+    """(N, 3) places on flat surfaces, and their normals. A surface gets places in proportion to its points."""
+    voxel_mm = max(_FINEST_GRID_MM, _GRID_SPACINGS * survey.finest_spacing)
+    grid = geometry.voxel_grid(survey.voxels.centroids, voxel_mm)
+    drawn = np.random.default_rng(0).integers(len(survey.points), size=_SAMPLES)
+    places = grid.centroids[grid.of_point[survey.voxels.of_point[drawn]]]
+    neighbours, _ = geometry.nearest(grid.centroids, places, _PATCH_VOXELS)
+    normals, curvature = patch_normals(grid.centroids[neighbours] - places[:, None])
+    is_flat = curvature <= max(_MOST_CURVATURE, float(np.quantile(curvature, _LEAST_FLAT_SHARE)))
+    return places[is_flat], normals[is_flat]
 
 
-def _commonest(normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The direction that most of the unsigned normals are near, and which those are."""
-    bundle = _largest_bundle(normals, 1 + len(normals) // 128, np.cos(np.radians(_RULES.bundle_deg)))
-    return np.linalg.eigh((normals[bundle].T @ normals[bundle]).astype(float))[1][:, 2], bundle
+def _commonest_direction(normals: np.ndarray) -> tuple[np.ndarray, int]:
+    """The direction that most normals are near, whatever their sign, and how many those are."""
+    step = 1 + len(normals) // _BUNDLE_TRIALS
+    bundle = _largest_bundle(normals, step, np.cos(np.radians(_BUNDLE_DEG)))
+    scatter = normals[bundle].T @ normals[bundle]
+    _, directions = np.linalg.eigh(scatter.astype(float))
+    return directions[:, 2], int(bundle.sum())
 
 
 @kernel
 def _largest_bundle(normals: np.ndarray, step: int, least_cosine: float) -> np.ndarray:
-    """About one in every `step` of them. As a matrix product this would wake BLAS, whose threads then spin for long."""
+    """Which of (N, 3) normals are in the largest bundle. Every `step`-th one is tried as its middle. N is not 0.
+
+    As a matrix product this would wake BLAS, whose threads then spin for a long time.
+    """
     lanes.keep_loops()
-    best, most, limit = 0, 0, lanes.splat(least_cosine**2, WIDTH)
+    least_square = lanes.splat(least_cosine**2, WIDTH)
+    best = 0
+    best_count = 0
     for i in range(0, len(normals), step):
-        (a, b, c), count = position(normals, 3 * i), 0
+        a, b, c = position(normals, 3 * i)
+        count = 0
         for first in range(0, len(normals), WIDTH):
             x, y, z = blocks.rows(normals, first)
-            count += lanes.count_bits(limit < (x * a + y * b + z * c) * (x * a + y * b + z * c))
-        best, most = (i, count) if count > most else (best, most)
-    (a, b, c), bundle = position(normals, 3 * best), np.empty(len(normals), np.bool_)
+            cosine = x * a + y * b + z * c
+            count += lanes.count_bits(least_square < cosine * cosine)
+        if count > best_count:
+            best = i
+            best_count = count
+    a, b, c = position(normals, 3 * best)
+    bundle = np.empty(len(normals), np.bool_)
     for i in range(len(normals)):
         bundle[i] = abs(normals[i, 0] * a + normals[i, 1] * b + normals[i, 2] * c) > least_cosine
     return bundle

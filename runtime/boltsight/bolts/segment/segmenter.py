@@ -1,8 +1,8 @@
-"""Which points are a fastener's: the paper's network, and clustering."""
+"""Which points belong to a fastener: the segmentation network, and then clustering."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,18 @@ from boltsight.inference.session import Arrays
 
 Outcome = TypeVar("Outcome")
 
-# In radii. Seen along the axis, a shadow parts a head from its washer by less than this.
+# In radii: the widest gap within a cluster. Seen along the axis, a shadow parts a head from its washer by less.
 _CLUSTER_GAP = 0.3
+# Multiplying points by this drops their heights.
+_FLATTEN = np.array([1, 1, 0], np.float32)
+
+
+class PointLabels(NamedTuple):
+    """Masks of a crop's points at full resolution."""
+
+    on_any_fastener: np.ndarray
+    #: Those of them that are in the cluster about the crop's axis.
+    on_this_fastener: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,37 +36,45 @@ class Segmentation:
     #: For each of the network's points, whether it is on any fastener.
     on_fastener: np.ndarray
 
-    def labels(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each full-resolution point: whether it is on any fastener, and whether in this one's cluster."""
-        points = self.crop.inputs["points"][self.on_fastener] * np.array([1, 1, 0], np.float32)
-        within = np.linalg.norm(points, axis=1) < 1
-        clusters, codes = geometry.euclidean_clusters(points, _CLUSTER_GAP), self.on_fastener.astype(np.int8)
-        codes[self.on_fastener] += np.isin(clusters, clusters[within])
+    def labels(self) -> PointLabels:
+        points = self.crop.inputs["points"][self.on_fastener] * _FLATTEN
+        clusters = geometry.euclidean_clusters(points, _CLUSTER_GAP)
+        is_within_radius = np.linalg.norm(points, axis=1) < 1
+        # One code holds both masks, so that it is spread only once: 0 on no fastener, 1 on another, 2 on this one.
+        codes = self.on_fastener.astype(np.int8)
+        codes[self.on_fastener] += np.isin(clusters, clusters[is_within_radius])
         codes = self.crop.spread(codes)
-        return codes > 0, codes > 1
+        return PointLabels(on_any_fastener=codes > 0, on_this_fastener=codes > 1)
 
 
 class Segmenter:
-    #: Whether it has a say of its own in what is a fastener.
-    judges = False
+    #: Whether its network also decides what is a fastener.
+    classifies = False
 
     def __init__(self, network: Graph, settings: Preprocessing) -> None:
-        self._network, self._settings = network, settings
+        self._network = network
+        self._settings = settings
 
-    def look(
+    def segment(
         self, survey: Survey, identities: Sequence[Identity], then: Callable[[Segmentation], Outcome]
     ) -> list[Outcome]:
-        """What `then` makes of each look. An identity with too few points about it gives none."""
+        """Segment each identity, and call `then` on that in the same thread. One with too few points is left out."""
 
         def prepare(identity: Identity) -> tuple[Arrays, tuple[Identity, Crop]] | None:
             crop = self._cut(survey, identity)
-            return (crop.inputs, (identity, crop)) if crop else None
+            if crop is None:
+                return None
+            return crop.inputs, (identity, crop)
 
-        outcomes = self._network.run_each(identities, prepare, lambda pair, said: then(self._read(*pair, said)))
+        def finish(prepared: tuple[Identity, Crop], outputs: Arrays) -> Outcome:
+            identity, crop = prepared
+            return then(self._read(identity, crop, outputs))
+
+        outcomes = self._network.run_each(identities, prepare, finish)
         return [each for each in outcomes if each is not None]
 
     def _cut(self, survey: Survey, identity: Identity) -> Crop | None:
         return cut_crop(survey, identity.pose, self._settings)
 
-    def _read(self, identity: Identity, crop: Crop, said: Arrays) -> Segmentation:
-        return Segmentation(identity, crop, said["labels"] > 0)
+    def _read(self, identity: Identity, crop: Crop, outputs: Arrays) -> Segmentation:
+        return Segmentation(identity, crop, outputs["labels"] > 0)
