@@ -11,7 +11,7 @@ from boltsight.geometry.frames import transform
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """`linear` is a rotation, with a slight stretch where a scanner's travel was misjudged."""
+    """`linear` is a rotation, with some stretch or shear where a scanner's travel was misjudged."""
 
     linear: np.ndarray
     shift: np.ndarray
@@ -24,9 +24,21 @@ class Transform:
         left, _, right = np.linalg.svd(self.linear)
         return left @ right
 
+    @property
+    def angle(self) -> float:
+        """Of its rotation, in radians."""
+        cosine = (np.trace(self.rotation) - 1) / 2
+        return float(np.arccos(np.clip(cosine, -1, 1)))
+
     @cached_property
+    def scales(self) -> np.ndarray:
+        """The factors by which it scales lengths in its three principal directions, the largest first."""
+        return np.linalg.svd(self.linear, compute_uv=False)
+
+    @property
     def stretch(self) -> float:
-        return float(np.abs(np.linalg.svd(self.linear, compute_uv=False) - 1).max())
+        """The largest share by which it changes a length. For a pure shear, that is half of the shear."""
+        return float(np.abs(self.scales - 1).max())
 
     @cached_property
     def inverse(self) -> "Transform":

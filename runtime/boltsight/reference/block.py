@@ -17,12 +17,18 @@ from boltsight.reference.surface import TiledSurface
 
 Place = TypeVar("Place", MeasuredHead, Site)
 
-_MAX_FACTS_BYTES, _MAX_POINTS_BYTES = 128 << 20, 1 << 30
-_FIRST_BYTES_A_POINT = 24
+# No larger JSON is unpacked, so that a damaged file cannot exhaust the memory. A whole train's is far smaller.
+_MAX_FACTS_BYTES = 128 << 20
+# The same limit for the points of a file of version 1, which are unpacked all at once.
+_MAX_POINTS_BYTES = 1 << 30
+# Version 1 stores a point as three 64-bit integers.
+_VERSION_1_BYTES_A_POINT = 24
 
 
 def pack(reference: Reference) -> bytes:
-    heads, sites, tiles = reference.measured_heads, reference.sites, reference.surface.tiles
+    heads = reference.measured_heads
+    sites = reference.sites
+    tiles = reference.surface.tiles
     clouds = [*(head.patch for head in heads), *(site.patch for site in sites), *tiles.values()]
     facts = {
         "units": reference.units,
@@ -34,7 +40,8 @@ def pack(reference: Reference) -> bytes:
         "counts": [len(cloud) for cloud in clouds],
         "bytes": [len(cloud.data) for cloud in clouds],
     }
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo("facts.json"), json.dumps(facts), zipfile.ZIP_DEFLATED)
         with archive.open(zipfile.ZipInfo("clouds"), "w", force_zip64=True) as member:
             member.writelines(cloud.data for cloud in clouds)
@@ -42,7 +49,7 @@ def pack(reference: Reference) -> bytes:
 
 
 def unpack(file: BinaryIO, name: str, limits: Limits) -> Reference:
-    """With every head struck out. Damage raises any of a dozen kinds of error."""
+    """Every head comes as struck out, until a line of the list claims it. Damage may raise any kind of error."""
     with zipfile.ZipFile(file) as archive:
         facts = json.loads(_member(archive, "facts.json", _MAX_FACTS_BYTES))
         if "tiles" in facts:
@@ -54,7 +61,15 @@ def unpack(file: BinaryIO, name: str, limits: Limits) -> Reference:
         if "tiles" in facts:
             surface = TiledSurface({(x, y, z): cloud for (x, y, z), cloud in zip(facts["tiles"], patches, strict=True)})
     return Reference(
-        name, facts["units"], np.array(facts["origin_mm"]), surface, facts["pitch"], limits, (), heads, sites
+        name=name,
+        units=facts["units"],
+        origin_mm=np.array(facts["origin_mm"]),
+        surface=surface,
+        spacing=facts["pitch"],
+        limits=limits,
+        bolts=(),
+        struck_out=heads,
+        sites=sites,
     )
 
 
@@ -79,8 +94,8 @@ def _clouds(archive: zipfile.ZipFile, sizes: Sequence[int], counts: Sequence[int
 
 def _of_version_1(archive: zipfile.ZipFile, facts: dict[str, Any]) -> tuple[TiledSurface, Iterator[Packed]]:
     """It holds one run of steps from point to point: the surface, and then each patch, all in the part's frame."""
-    data = _member(archive, "points", min(_FIRST_BYTES_A_POINT * sum(facts["counts"]), _MAX_POINTS_BYTES))
-    folded = np.frombuffer(data, np.uint8).reshape(_FIRST_BYTES_A_POINT, -1).T.copy().view("<i8")
+    data = _member(archive, "points", min(_VERSION_1_BYTES_A_POINT * sum(facts["counts"]), _MAX_POINTS_BYTES))
+    folded = np.frombuffer(data, np.uint8).reshape(_VERSION_1_BYTES_A_POINT, -1).T.copy().view("<i8")
     points = np.cumsum((folded >> 1) ^ -(folded & 1), axis=0) * STEP_MM
     surface, *patches = (points[start:end] for start, end in pairwise(accumulate(facts["counts"], initial=0)))
     for head in facts["heads"]:

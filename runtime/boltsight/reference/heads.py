@@ -14,32 +14,29 @@ from boltsight.result import Bolt
 
 SiteKind = Literal["empty hole", "bare stud", "gap in the scan", "other"]
 
-#: In radii: a patch holds enough seat to level by. As far along the axis, and two more, leaves room for a long stud.
+#: In a head's radii: how far from its axis its patch reaches. That holds enough of the seat to level by.
 PATCH_REACH = 3.0
-#: Stand-ins for a detection that has no such measurement. They only place marks and searches.
+#: In its radii: how far along its axis the patch reaches. That leaves room for a long stud.
+PATCH_HEIGHT = PATCH_REACH + 2
+#: In its radii: how far from its axis its own points lie. A hexagon's corners end at 1.15.
+HEAD_REACH = 1.25
+#: The width of a detection that has none, which is that of an M12. It only places marks and searches.
 USUAL_WIDTH_MM = 18.0
+
+# The standard deviation of an angle for which the detector gives none. Most that it gives are smaller.
 _USUAL_ANGLE_SIGMA_DEG = 2.0
-
-
-@dataclass(frozen=True)
-class _Extents:
-    """What counts as being at a bolt's place, in its radii."""
-
-    #: Its own points: out to a hexagon's corners, and up to the tip of a long stud.
-    head_reach: float = 1.25
-    stud_height: float = 3.0
-    #: The share of its depth that is not yet the seat.
-    over_seat: float = 0.9
-    #: Another head on its seat: nearer than a neighbour can stand, and backed out no farther than a thread allows.
-    same_seat: float = 0.7
-    backed_out: float = 4.0
-    #: A typed position may lie this many mm under the seat.
-    under_seat_mm: float = 3.0
-    #: A site's own place is known only roughly.
-    same_site: float = 1.5
-
-
-_EXTENTS = _Extents()
+# In a head's radii: how far over its top the tip of a usual stud may stand.
+_STUD_HEIGHT = 3.0
+# The share of a head's height that is its own. The lowest tenth cannot be told from the seat.
+_OVER_SEAT_SHARE = 0.9
+# In a head's radii: another head this near to its axis is on the same seat, since no neighbour can stand so near.
+_SAME_SEAT = 0.7
+# In a head's radii: how far a bolt can back out before it leaves its thread.
+_BACKED_OUT = 4.0
+# How far under the seat a position may lie that a user has typed.
+_UNDER_SEAT_MM = 3.0
+# In radii: a head this near to a site's axis stands on it. A site's place is known only roughly.
+_SAME_SITE = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,26 +52,36 @@ class MeasuredHead(Pose):
     score: float = 0.0
     #: Whether the axis is measured, and the width at least to a size.
     posed: bool = True
-    #: In a reference: a fair sample of the points on and around it, from its center.
+    #: In a reference: a fair sample of the points on and around it, as offsets from its center.
     patch: Packed = Packed()  # noqa: RUF009
-    #: What those show: by how much the scan drew it out along y, how often it repeats in a turn where that is not
-    #: as its kind does, and whether a turn can be measured at all.
+    #: The factor by which the patch's scan stretched it along y.
     stretch: float = 1.0
+    #: How often the patch repeats in a full turn, where that differs from its kind.
     repeats: int | None = None
+    #: Whether a turn can be measured on the patch at all.
     shows_turn: bool = True
 
     @classmethod
     def of(cls, bolt: Bolt, cloud: Cloud) -> Self:
-        axis, corner = np.array(bolt.axis or (0, 0, 1), np.float64), None
+        axis = np.array(bolt.axis or (0, 0, 1), np.float64)
         axis /= np.linalg.norm(axis)
+        corner = None
         if bolt.axis and bolt.angle_deg is not None:
             angle = np.radians(bolt.angle_deg)
             corner = np.array([np.cos(angle), np.sin(angle), 0]) @ basis_about(axis)
         nominal = float(np.mean(SIZES[bolt.size].widths(bolt.kind))) if bolt.size and bolt.kind else USUAL_WIDTH_MM
-        radius, sigma = (bolt.width_mm or nominal) / 2, bolt.sigma.angle_deg or _USUAL_ANGLE_SIGMA_DEG
-        posed = bool(bolt.axis and (bolt.width_mm or bolt.size))
-        center = cloud.from_input(bolt.center)
-        return cls(center, axis, radius, bolt.kind, bolt.size, bolt.height_mm, corner, sigma, bolt.score, posed)
+        return cls(
+            center=cloud.from_input(bolt.center),
+            axis=axis,
+            radius=(bolt.width_mm or nominal) / 2,
+            kind=bolt.kind,
+            size=bolt.size,
+            height=bolt.height_mm,
+            corner=corner,
+            angle_sigma=bolt.sigma.angle_deg or _USUAL_ANGLE_SIGMA_DEG,
+            score=bolt.score,
+            posed=bool(bolt.axis and (bolt.width_mm or bolt.size)),
+        )
 
     @property
     def width(self) -> float:
@@ -102,10 +109,11 @@ class MeasuredHead(Pose):
 
     @property
     def bare(self) -> Self:
+        """Without its patch."""
         return replace(self, patch=Packed())
 
     def transformed(self, transform: Transform) -> Self:
-        """It moves rigidly, and without its patch."""
+        """Its center goes through the whole transform, and its directions are only rotated. It loses its patch."""
         rotation = transform.rotation
         corner = None if self.corner is None else rotation @ self.corner
         return replace(self.bare, center=transform(self.center), axis=rotation @ self.axis, corner=corner)
@@ -113,14 +121,18 @@ class MeasuredHead(Pose):
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Which points are on the head or its stud, roughly."""
         x, y, z = self.to_local(points).T
-        between = (z > -_EXTENTS.over_seat * self.depth) & (z < _EXTENTS.stud_height * self.radius)
-        return (np.hypot(x, y) < _EXTENTS.head_reach * self.radius) & between
+        between = (z > -_OVER_SEAT_SHARE * self.depth) & (z < _STUD_HEIGHT * self.radius)
+        return (np.hypot(x, y) < HEAD_REACH * self.radius) & between
 
     def is_at(self, other: Pose) -> bool:
         """Whether `other` stands on this one's seat, however far it has backed out."""
         x, y, z = self.to_local(other.center)
-        between = -self.depth - _EXTENTS.under_seat_mm < z < _EXTENTS.backed_out * self.radius
-        return bool(np.hypot(x, y) < _EXTENTS.same_seat * self.radius and between)
+        between = -self.depth - _UNDER_SEAT_MM < z < _BACKED_OUT * self.radius
+        return bool(np.hypot(x, y) < _SAME_SEAT * self.radius and between)
+
+    def has_angle_like(self, other: "MeasuredHead") -> bool:
+        """Whether both have an angle, and repeat equally often in a turn."""
+        return self.corner is not None and other.corner is not None and self.shape.symmetry == other.shape.symmetry
 
     def turn_to(self, other: "MeasuredHead") -> float | None:
         """In degrees, right-handed about the axis: the smallest turn that looks the same."""
@@ -138,8 +150,8 @@ class Site(Pose):
 
     def is_under(self, place: Pose) -> bool:
         x, y, z = self.to_local(place.center)
-        aside = _EXTENTS.same_site * max(self.radius, place.radius)
-        return bool(np.hypot(x, y) < aside and abs(z) < _EXTENTS.backed_out * self.radius)
+        aside = _SAME_SITE * max(self.radius, place.radius)
+        return bool(np.hypot(x, y) < aside and abs(z) < _BACKED_OUT * self.radius)
 
 
 def points_of(place: MeasuredHead | Site) -> np.ndarray:

@@ -8,9 +8,12 @@ import numpy as np
 
 from boltsight.errors import InputError
 
+#: Coordinates are rounded to this, which is well under any scanner's noise.
 STEP_MM = 0.005
 
+# Three 32-bit integers.
 _BYTES_A_POINT = 12
+# No more points than this are unpacked, so that a damaged count cannot exhaust the memory.
 _MOST_POINTS = 1 << 23
 
 
@@ -26,6 +29,7 @@ class Packed:
         # Neighbouring rows are mostly neighbouring points, so their differences are small, and zlib does well on
         # each byte of them taken alone.
         steps = np.diff(np.rint(points / STEP_MM).astype("<i4"), axis=0, prepend=np.int32(0))
+        # Zigzag coding makes the small negative steps small positive numbers.
         folded = np.ascontiguousarray((steps << 1) ^ (steps >> 31), "<i4")
         return cls(zlib.compress(folded.view(np.uint8).T.tobytes(), 3), len(points))
 

@@ -12,6 +12,7 @@ from boltsight.geometry.poses import Pose
 
 Place = TypeVar("Place", bound=Pose)
 
+# The side of a cell of the index. A lookup about one head then visits only a few cells.
 _CELL_MM = 128.0
 # No two poses that count as being in one place are farther apart than this many radii of the larger.
 _SAME_PLACE_RADII = 5.0
@@ -23,7 +24,8 @@ class Places(Generic[Place]):
     def __init__(self, places: Iterable[Place] = ()) -> None:
         self._cells: defaultdict[tuple[int, ...], dict[Place, list[float]]] = defaultdict(dict)
         self._ranks: dict[Place, int] = {}
-        self._added, self.largest_radius = count(), 0.0
+        self._next_ranks = count()
+        self.largest_radius = 0.0
         for place in places:
             self.add(place)
 
@@ -36,16 +38,20 @@ class Places(Generic[Place]):
     def add(self, place: Place) -> None:
         center = place.center.tolist()
         self._cells[_cell(center)][place] = center
-        self._ranks[place], self.largest_radius = next(self._added), max(self.largest_radius, place.radius)
+        self._ranks[place] = next(self._next_ranks)
+        self.largest_radius = max(self.largest_radius, place.radius)
 
     def remove(self, place: Place) -> None:
-        del self._cells[_cell(place.center.tolist())][place], self._ranks[place]
+        del self._cells[_cell(place.center.tolist())][place]
+        del self._ranks[place]
 
     def within(self, center: np.ndarray, reach_mm: float) -> list[Place]:
         middle = center.tolist()
-        low, high = (_cell(value + side * reach_mm for value in middle) for side in (-1, 1))
-        if math.prod(last - first + 1 for first, last in zip(low, high, strict=True)) < len(self._cells):
-            keys = product(*(range(first, last + 1) for first, last in zip(low, high, strict=True)))
+        low = _cell(value - reach_mm for value in middle)
+        high = _cell(value + reach_mm for value in middle)
+        spans = list(zip(low, high, strict=True))
+        if math.prod(last - first + 1 for first, last in spans) < len(self._cells):
+            keys = product(*(range(first, last + 1) for first, last in spans))
             cells = [self._cells[key] for key in keys if key in self._cells]
         else:
             cells = list(self._cells.values())
@@ -59,8 +65,10 @@ class Places(Generic[Place]):
     def nearest(self, center: np.ndarray, most: int) -> list[Place]:
         """Nearest first."""
         reach_mm = _CELL_MM
-        while len(found := self.within(center, reach_mm)) < min(most, len(self)):
+        found = self.within(center, reach_mm)
+        while len(found) < min(most, len(self)):
             reach_mm *= 1.5
+            found = self.within(center, reach_mm)
         middle = center.tolist()
         return sorted(found, key=lambda place: math.dist(place.center.tolist(), middle))[:most]
 

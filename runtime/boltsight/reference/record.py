@@ -19,9 +19,12 @@ TurnLimit = Annotated[float, Field(gt=0)] | Literal["off"]
 LiftLimit = Annotated[float, Field(gt=0)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 
-# A part that is so many times as long in x or z as in y travels along that; and one so many times as long as it is
-# wide, or longer than this, is a vehicle rather than a cover.
-_LONGER, _LONG, _LONG_MM = 1.5, 3.0, 1200.0
+# A part travels along y, unless it is so many times as long in x or z. A nearly square one says nothing by its shape.
+_LONGER_THAN_IN_Y = 1.5
+# A part that is so many times as long as it is wide is a vehicle. Covers and brackets are more compact.
+_VEHICLE_ASPECT = 3.0
+# So is any part that is longer than this, since no scanner holds it still.
+_VEHICLE_LENGTH_MM = 1200.0
 
 
 class Limits(Strict):
@@ -29,7 +32,8 @@ class Limits(Strict):
     lift_mm: LiftLimit = 0.3
 
     def __str__(self) -> str:
-        return f"turn {'not checked' if self.turn_deg == 'off' else f'{self.turn_deg:g}°'}, lift {self.lift_mm:g} mm"
+        turn = "not checked" if self.turn_deg == "off" else f"{self.turn_deg:g}°"
+        return f"turn {turn}, lift {self.lift_mm:g} mm"
 
 
 class Stretch(Strict):
@@ -56,10 +60,10 @@ class Expected:
     measured: bool = True
     #: Just after a renewal: why it keeps its earlier state.
     retained: str | None = None
-    #: For one vehicle of a type: whether it awaits a baseline, so that the head, the type's or its own from before a
-    #: repair, is not one to judge it by.
+    #: For one vehicle of a type: whether it awaits a baseline. `head` is then the type's, or its own from before a
+    #: repair, and cannot be used to judge it.
     awaits_baseline: bool = False
-    #: For a head of its own: the distance between the points of the scan that it is from.
+    #: For one vehicle's own head: the spacing of the points in the scan that it is from.
     spacing: float | None = None
     #: Whether somebody has accepted it as it is now, with or without the lock that its type has.
     accepted: bool = False
@@ -109,26 +113,29 @@ class Reference:
     @cached_property
     def travel(self) -> int:
         """The axis along which it rolls past a scanner."""
-        return int(np.argmax(np.ptp(self.surface.bounds, axis=0) * (1, _LONGER, 1)))
+        return int(np.argmax(np.ptp(self.surface.bounds, axis=0) * (1, _LONGER_THAN_IN_Y, 1)))
 
     @property
     def is_long(self) -> bool:
         _, width, length = np.sort(np.ptp(self.surface.bounds, axis=0))
-        return bool(length > min(_LONG * width, _LONG_MM))
+        return bool(length > min(_VEHICLE_ASPECT * width, _VEHICLE_LENGTH_MM))
 
     def stretch_at(self, position: np.ndarray) -> str | None:
-        """The names of all that hold a position, the longest first."""
+        """The names of all stretches that hold a position, the longest first."""
         if not self.stretches:
             return None
         along = self.to_input(position)[self.travel]
-        holding = sorted((s for s in self.stretches if s.start <= along < s.end), key=lambda s: s.start - s.end)
+        holding = [stretch for stretch in self.stretches if stretch.start <= along < stretch.end]
+        holding.sort(key=lambda stretch: stretch.start - stretch.end)
         return ", ".join(stretch.name for stretch in holding) or None
 
     @cached_property
     def landmarks(self) -> Places[MeasuredHead]:
-        """The heads to align by."""
-        borrowed = {bolt.head for bolt in self.bolts if bolt.awaits_baseline}
-        return Places(replace(h.bare, corner=None) if h in borrowed else h.bare for h in self.measured_heads)
+        """The heads to align by. One that awaits a baseline has no angle, as the stored angle is not its own."""
+        awaiting = {bolt.head for bolt in self.bolts if bolt.awaits_baseline}
+        return Places(
+            replace(head.bare, corner=None) if head in awaiting else head.bare for head in self.measured_heads
+        )
 
     @cached_property
     def seats(self) -> Places[MeasuredHead]:
@@ -150,12 +157,11 @@ class Reference:
     @property
     def vacancies(self) -> list[Site]:
         """Holes, bare studs and gaps in the scan that no listed bolt accounts for."""
-        return [
-            site for site in self.sites if site.kind != "other" and not any(map(site.is_under, self.seats.about(site)))
-        ]
+        empty = (site for site in self.sites if site.kind != "other")
+        return [site for site in empty if not any(map(site.is_under, self.seats.about(site)))]
 
     def points_about(self, head: MeasuredHead) -> np.ndarray:
-        """From its center: its patch, or failing that the coarse surface."""
+        """As offsets from its center: its patch, or failing that the coarse surface."""
         if len(head.patch):
             return head.patch.unpacked()
         offsets = self.surface.about(head.center[None], 2 * head.width).points - head.center
@@ -166,7 +172,7 @@ class Reference:
         return self._to_input([position], units)[0]
 
     def centers(self, units: str | None = None) -> list[Vector]:
-        """`to_input` of each bolt's."""
+        """Each bolt's center, in the part's frame."""
         return self._to_input([bolt.head.center for bolt in self.bolts], units)
 
     def _to_input(self, positions: Sequence[np.ndarray], units: str | None) -> list[Vector]:

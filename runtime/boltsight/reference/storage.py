@@ -26,6 +26,7 @@ from boltsight.yaml_file import Strict, load_yaml, version_up_to
 VERSION = 2
 MARKER = "boltsight_reference"
 
+# No larger file is read. It leaves room for a file of version 1, which held all of its points itself.
 _MAX_BYTES = 256 << 20
 # More than this would make the list too large for an editor, so it goes into a file of its own, named by its hash.
 _MOST_INLINE_BYTES = 8 << 20
@@ -78,7 +79,8 @@ class Document(Strict):
 
 def save_reference(reference: Reference, path: Path) -> None:
     """Each file is written beside its place and renamed, so that a daemon that reloads never reads half of one."""
-    packed, lines = block.pack(reference), [*_listing(reference), "", "# The measured shape. Leave it as it is."]
+    packed = block.pack(reference)
+    lines = [*_listing(reference), "", "# The measured shape. Leave it as it is."]
     own_file = path.with_name(f"{path.name}.{hashlib.sha256(packed).hexdigest()[:12]}.measured")
     if len(packed) > _MOST_INLINE_BYTES:
         replace_file(own_file, packed)
@@ -89,16 +91,21 @@ def save_reference(reference: Reference, path: Path) -> None:
 
 
 def _listing(reference: Reference) -> list[str]:
-    limits, along, digits = reference.limits, "xyz"[reference.travel], 2 if reference.units == "mm" else 5
+    limits = reference.limits
     lines = [f"units: {reference.units}", f"limits: {{turn_deg: {limits.turn_deg}, lift_mm: {limits.lift_mm}}}"]
     if reference.is_long or reference.stretches:
+        along = "xyz"[reference.travel]
         lines.append(f'# To name stretches along {along}, list them as {{name: "car 1", start: 0, end: 2500}}.')
         lines.append("stretches:" if reference.stretches else "stretches: []")
-    lines += [f"  - {{name: {quoted(s.name)}, start: {s.start:f}, end: {s.end:f}}}" for s in reference.stretches]
+    for stretch in reference.stretches:
+        lines.append(f"  - {{name: {quoted(stretch.name)}, start: {stretch.start:f}, end: {stretch.end:f}}}")
     lines.append("bolts:")
+    digits = 2 if reference.units == "mm" else 5
     for bolt, center in zip(reference.bolts, reference.centers(), strict=True):
-        words = [f"id: {quoted(bolt.id)}", f"center: [{', '.join(f'{value:.{digits}f}' for value in center)}]"]
-        words += [f"size: {bolt.head.size}"] if bolt.head.size else []
+        numbers = ", ".join(f"{value:.{digits}f}" for value in center)
+        words = [f"id: {quoted(bolt.id)}", f"center: [{numbers}]"]
+        if bolt.head.size:
+            words.append(f"size: {bolt.head.size}")
         words += [f"{name}: {value}" for name, value in bolt.limits if value != getattr(limits, name)]
         lines.append(f"  - {{{', '.join(words)}}}")
     return lines
@@ -114,7 +121,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def is_stored(path: Path) -> bool:
-    """Whatever its name, and in UTF-16 too."""
+    """Whether a file is a reference, and not a scan. It may have any name, and may be in UTF-16."""
     if not os.access(path, os.R_OK) or not path.is_file():
         return False
     with path.open("rb") as file:

@@ -9,27 +9,58 @@ import numpy as np
 from boltsight import geometry
 from boltsight.reference.packed import Packed
 
+#: The spacing of a stored surface. It shows a rib or a stone, and a whole train still fits in memory.
 SURFACE_VOXEL_MM = 3.0
 
 Tile = tuple[int, int, int]
 
+# A normal is fitted to so many points: about one voxel and the ring around it.
 _NEIGHBOURS = 10
+# The side of a tile. One frame of a scanner touches only a few.
 _TILE_MM = 128 * SURFACE_VOXEL_MM
-# A later scan adds to the surface only where that has no point this near.
+# A later scan adds to the surface only where that has no point this near, so that the spacing stays even.
 _SAME_POINT_MM = 0.8 * SURFACE_VOXEL_MM
 
 
 @dataclass(frozen=True, eq=False)
 class PartSurface:
+    """(N, 3) points, about one voxel apart."""
+
     points: np.ndarray
 
-    @cached_property
+    @property
     def normals(self) -> np.ndarray:
-        return geometry.normals(self.points, _NEIGHBOURS)[0]
+        return self._normals_and_curvatures[0]
+
+    @property
+    def curvatures(self) -> np.ndarray:
+        """For each point: 0 on a plane, and up to 1/3 where its neighbours lie in no plane at all."""
+        return self._normals_and_curvatures[1]
+
+    @cached_property
+    def _normals_and_curvatures(self) -> tuple[np.ndarray, np.ndarray]:
+        return geometry.normals(self.points, _NEIGHBOURS)
 
     @cached_property
     def index(self) -> geometry.Index:
         return geometry.Index(self.points)
+
+    @cached_property
+    def up(self) -> np.ndarray:
+        """The direction that most of it faces, or the opposite one."""
+        return common_normal(self.normals)
+
+    def over_or_under(self, positions: np.ndarray, within_mm: float) -> np.ndarray:
+        """Seen along `up`: the index of the nearest point to each of (N, 3) positions that has one this close."""
+        nearest = self._plan_index.nearest(self._in_plan(positions), 1, within_mm)[0].ravel()
+        return nearest[nearest >= 0]
+
+    @cached_property
+    def _plan_index(self) -> geometry.Index:
+        return geometry.Index(self._in_plan(self.points))
+
+    def _in_plan(self, points: np.ndarray) -> np.ndarray:
+        return points - np.outer(points @ self.up, self.up)
 
     def reaches(self, positions: np.ndarray, within_mm: float) -> np.ndarray:
         """For each of (N, 3) positions, whether the surface comes that close to it."""
@@ -38,7 +69,7 @@ class PartSurface:
 
 @dataclass(frozen=True, eq=False)
 class TiledSurface:
-    """Each cube's points count from its lowest corner."""
+    """A tile is a cube. Its points are stored as offsets from its lowest corner."""
 
     tiles: Mapping[Tile, Packed] = field(default_factory=dict)
 
@@ -48,26 +79,32 @@ class TiledSurface:
     @cached_property
     def bounds(self) -> np.ndarray:
         """(2, 3): its lowest and its highest corner."""
-        corners = np.concatenate(
-            [np.array([each.min(axis=0), each.max(axis=0)]) for each in self.pieces()] or [np.zeros((1, 3))]
-        )
+        boxes = [np.array([piece.min(axis=0), piece.max(axis=0)]) for piece in self.pieces()]
+        corners = np.concatenate(boxes or [np.zeros((1, 3))])
         return np.array([corners.min(axis=0), corners.max(axis=0)], np.float64)
 
     def about(self, points: np.ndarray, margin_mm: float) -> PartSurface:
         """At least all that lies within a margin of the box around some points."""
-        low, high = (points.min(axis=0) - margin_mm) // _TILE_MM, (points.max(axis=0) + margin_mm) // _TILE_MM
-        inside = ((low <= self._keys) & (self._keys <= high)).all(axis=1)
-        return _joined(tuple((tile, self.tiles[tile]) for tile in map(tuple, self._keys[inside].tolist())))
+        low = (points.min(axis=0) - margin_mm) // _TILE_MM
+        high = (points.max(axis=0) + margin_mm) // _TILE_MM
+        is_inside = ((low <= self._keys) & (self._keys <= high)).all(axis=1)
+        inside = map(tuple, self._keys[is_inside].tolist())
+        return _joined(tuple((tile, self.tiles[tile]) for tile in inside))
 
     def with_points(self, points: np.ndarray) -> "TiledSurface":
-        """With those of some (N, 3) points, a voxel apart, that lie where it has none."""
-        points = points[~self.about(points, _SAME_POINT_MM).reaches(points, _SAME_POINT_MM)] if len(points) else points
-        tiles, cubes = dict(self.tiles), geometry.voxel_grid(points, _TILE_MM)
-        for place in range(len(cubes.counts)):
-            own = points[cubes.of_point == place]
-            x, y, z = (cubes.centroids[place] // _TILE_MM).astype(int).tolist()
-            own = np.concatenate([_points((x, y, z), tiles.get((x, y, z), Packed())), own]) - _corner((x, y, z))
-            tiles[x, y, z] = Packed.of(own[np.lexsort((own // SURFACE_VOXEL_MM).T[[2, 0, 1]])])
+        """Adds those of (N, 3) points that lie where it has none. They have to be a voxel apart."""
+        if len(points):
+            points = points[~self.about(points, _SAME_POINT_MM).reaches(points, _SAME_POINT_MM)]
+        tiles = dict(self.tiles)
+        cubes = geometry.voxel_grid(points, _TILE_MM)
+        for number, centroid in enumerate(cubes.centroids):
+            x, y, z = (centroid // _TILE_MM).astype(int).tolist()
+            tile = (x, y, z)
+            stored = _points(tile, tiles.get(tile, Packed()))
+            offsets = np.concatenate([stored, points[cubes.of_point == number]]) - _corner(tile)
+            # In the order of their voxels, the points compress well.
+            column, row, level = (offsets // SURFACE_VOXEL_MM).T
+            tiles[tile] = Packed.of(offsets[np.lexsort((level, column, row))])
         return TiledSurface(tiles)
 
     @cached_property

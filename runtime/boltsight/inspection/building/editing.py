@@ -18,23 +18,32 @@ from boltsight.reference.heads import MeasuredHead, Site, points_of
 from boltsight.reference.places import Places
 from boltsight.reference.record import Expected, Reference
 
-# A typed position that lies farther than this from any stored surface is a slip, such as of the units.
+# A typed position that lies farther than this from any stored surface is a mistake, such as of the units.
 _OFF_THE_PART_MM = 50.0
+# In a head's radii: within this distance from its axis, the points are on its top face and not on its chamfer.
+_TOP_FACE_RADII = 0.8
 
 
 def open_reference(path: Path, pipeline: Pipeline) -> Reference:
     stored, entries = storage.read(path)
-    unclaimed, sites = Places(stored.struck_out), Places(stored.sites)
-    listed, bolts = Places[MeasuredHead](), dict[MeasuredHead, Expected]()
+    unclaimed = Places(stored.struck_out)
+    sites = Places(stored.sites)
+    listed = Places[MeasuredHead]()
+    bolts: dict[MeasuredHead, Expected] = {}
     for entry in entries:
         place = Pose(storage.position_of(entry, stored), np.zeros(3), 0.0)
         if twin := next((head for head in listed.about(place) if head.is_at(place)), None):
             raise InputError(f"{path}: {bolts[twin].id} and {entry.id} are in the same place")
-        head, measured = take_head(unclaimed, place), True
+        head = take_head(unclaimed, place)
+        is_measured = True
         if head is None:
-            head, measured = _added(_as_typed(entry, place.center, stored, path), sites, pipeline, stored)
-        listed.add(head := replace(head, size=entry.size or head.size))
-        bolts[head] = Expected(entry.id, head, entry.limits(stored.limits), measured)
+            (neighbour,) = stored.landmarks.nearest(place.center, 1)
+            typed = _as_typed(entry, place.center, neighbour)
+            _check_is_on_the_part(typed, stored, f"{path}: {entry.id}")
+            head, is_measured = _added(typed, neighbour, sites, pipeline, stored.spacing)
+        head = replace(head, size=entry.size or head.size)
+        listed.add(head)
+        bolts[head] = Expected(entry.id, head, entry.limits(stored.limits), is_measured)
     return replace(stored, bolts=list(bolts.values()), struck_out=list(unclaimed))
 
 
@@ -48,7 +57,8 @@ def edit_reference(path: Path, edits: Edits, pipeline: Pipeline) -> Reference:
         reference = open_reference(draft, pipeline)
         storage.replace_file(path.resolve(), draft.read_bytes())
     except InputError as error:
-        raise InputError(f"{path.name} was not changed: {str(error).removeprefix(str(draft)).lstrip(':, ')}") from None
+        cause = str(error).removeprefix(str(draft)).lstrip(":, ")
+        raise InputError(f"{path.name} was not changed: {cause}") from None
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -60,46 +70,51 @@ def take_head(heads: Places[MeasuredHead], place: Pose) -> MeasuredHead | None:
     there = [head for head in heads.about(place) if head.is_at(place)]
     if not there:
         return None
-    heads.remove(head := min(there, key=lambda head: np.linalg.norm(head.center - place.center)))
-    return head
+    nearest = min(there, key=lambda head: np.linalg.norm(head.center - place.center))
+    heads.remove(nearest)
+    return nearest
 
 
-def _as_typed(entry: storage.Entry, position: np.ndarray, stored: Reference, path: Path) -> MeasuredHead:
+def _as_typed(entry: storage.Entry, position: np.ndarray, neighbour: MeasuredHead) -> MeasuredHead:
     """What the line does not say is taken from the nearest head."""
-    (like,) = stored.landmarks.nearest(position, 1)
-    radius = SIZES[entry.size].flats[0] / 2 if entry.size else like.radius
-    reach_mm = _OFF_THE_PART_MM + 2 * radius
-    if not stored.surface.about(position[None], reach_mm).reaches(position[None], reach_mm)[0]:
-        raise InputError(
-            f"{path}: {entry.id} is over {reach_mm:.0f} mm from the part; is its center in {stored.units}?"
-        )
-    return MeasuredHead(position, like.axis, radius, posed=False)
+    radius = SIZES[entry.size].flats[0] / 2 if entry.size else neighbour.radius
+    return MeasuredHead(position, neighbour.axis, radius, posed=False)
+
+
+def _check_is_on_the_part(typed: MeasuredHead, stored: Reference, name: str) -> None:
+    reach_mm = _OFF_THE_PART_MM + typed.width
+    positions = typed.center[None]
+    if not stored.surface.about(positions, reach_mm).reaches(positions, reach_mm)[0]:
+        raise InputError(f"{name} is over {reach_mm:.0f} mm from the part; is its center in {stored.units}?")
 
 
 def _added(
-    typed: MeasuredHead, sites: Places[Site], pipeline: Pipeline, stored: Reference
+    typed: MeasuredHead, neighbour: MeasuredHead, sites: Places[Site], pipeline: Pipeline, spacing: float
 ) -> tuple[MeasuredHead, bool]:
-    """A bolt that the search did not find: measured now if its points were kept, and else only placed."""
+    """A bolt that the search did not find, and whether it is measured. It is if the reference kept its points."""
     site = next((site for site in sites.about(typed) if site.is_under(typed)), None)
     if site is None:
         return typed, False
+    typed = replace(typed, axis=site.axis)
     if site.kind == "other" and len(site.patch):
-        head = _measured(replace(typed, axis=site.axis), site, points := points_of(site), pipeline)
-        return with_patch(head, (points - head.center).astype(np.float32), stored.spacing), True
+        points = points_of(site)
+        head = _measured(typed, site, points, pipeline)
+        return with_patch(head, (points - head.center).astype(np.float32), spacing), True
     # A twelve-point head looks like a bare stud too, so only its neighbour says that a nut belongs there.
-    (like,) = stored.landmarks.nearest(typed.center, 1)
-    if site.kind == "bare stud" and like.shape.middle == "stud":
-        typed = replace(typed, kind=like.kind)
+    if site.kind == "bare stud" and neighbour.shape.middle == "stud":
+        typed = replace(typed, kind=neighbour.kind)
     # A hole or stud gives the place more exactly than a typed position does.
-    on_axis = site.center if site.kind in ("empty hole", "bare stud") else typed.center
-    return replace(typed, center=on_axis, axis=site.axis), False
+    if site.kind in ("empty hole", "bare stud"):
+        typed = replace(typed, center=site.center)
+    return typed, False
 
 
 def _measured(typed: MeasuredHead, site: Site, points: np.ndarray, pipeline: Pipeline) -> MeasuredHead:
-    """Where it is of no kind that the detector knows, its surface still says where its top is."""
-    cloud = (prepared := pipeline.prepare(Frame(points, "mm"))).cloud
-    if bolt := pipeline.measure(prepared, Pose(cloud.from_input(typed.center), site.axis, typed.radius)):
-        return replace(MeasuredHead.of(bolt, cloud), center=np.array(bolt.center))
+    """If it is of no kind that the detector knows, its surface still says where its top is."""
+    prepared = pipeline.prepare(Frame(points, "mm"))
+    guess = Pose(prepared.cloud.from_input(typed.center), site.axis, typed.radius)
+    if bolt := pipeline.measure(prepared, guess):
+        return replace(MeasuredHead.of(bolt, prepared.cloud), center=np.array(bolt.center))
     x, y, z = site.to_local(points).T
-    height = float(np.median(z[np.hypot(x, y) < 0.8 * typed.radius]))
+    height = float(np.median(z[np.hypot(x, y) < _TOP_FACE_RADII * typed.radius]))
     return replace(typed, center=site.center + height * site.axis, height=height)
