@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from inspection.plates import SCATTERED, by_place, changed, inspected, moved, plate, points_of, verdicts
@@ -5,14 +7,94 @@ from inspection.plates import SCATTERED, by_place, changed, inspected, moved, pl
 from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.inspection import Merger, make_reference
+from boltsight.inspection.registration.rigid.alignment import align
+from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight_training.simulator import pose
+from boltsight_training.simulator.solids import box
 
 FAULTS = ["ok", "loose", "missing", "unseen", "ok", "ok"]
 FAR_AWAY = np.array([500_000.0, 5_400_000.0, 0.0])
+GRID = [(x, y) for x in (-66, -22, 22, 66) for y in (-30, 30)]
+# The ends of the documented range. The travel is along y, and each adds a share of one coordinate to another.
+DISTORTIONS = {
+    f"{name} {share:+.0%}": np.eye(3) + share * np.outer(np.eye(3)[changed_axis], np.eye(3)[by_axis])
+    for name, changed_axis, by_axis in (("speed", 1, 1), ("yaw", 0, 1), ("lean", 1, 2))
+    for share in (-0.08, 0.08)
+}
 
 
 def made(pipeline, *scans):
     return make_reference(pipeline, [Frame(points, "mm") for points in scans], with_sites=False)
+
+
+def aligned(pipeline, reference, points):
+    frame = SearchedFrame(pipeline, pipeline.prepare(Frame(points, "mm")), None, {})
+    return frame, align(frame, reference)
+
+
+def ribbed(seed, rib_x=0.0):
+    """A regular grid of bolts on a plate that fills the view. Only a rib across it tells one column from the next."""
+    part = plate(GRID, seed=seed)
+    rib = box(8, 400, -1, 6).at(pose(rib_x))
+    return replace(part, body=(box(900, 900, -10, 0), rib))
+
+
+@pytest.fixture(scope="module")
+def ribbed_reference(pipeline):
+    return made(pipeline, points_of(ribbed(0), 0))
+
+
+@pytest.mark.parametrize("specimen", [1, 2, 3])
+def test_a_rib_fixes_the_place_of_a_specimen_whose_bolts_have_other_angles(pipeline, ribbed_reference, specimen):
+    later = points_of(changed(ribbed(specimen), {3: None}), 1) + np.array([30, 0, 0])
+    found = verdicts(inspected(pipeline, ribbed_reference, later).all_findings, GRID)
+    assert [number for number, verdict in enumerate(found) if verdict == "missing"] == [3]
+    assert "ok" not in found
+
+
+def test_the_same_bolt_pattern_with_its_rib_elsewhere_is_another_part(pipeline, ribbed_reference):
+    other = ribbed(1, rib_x=80)
+    with pytest.raises(InputError, match="does not align"):
+        inspected(pipeline, ribbed_reference, points_of(other, 1))
+
+
+def test_a_piece_of_a_plain_row_whose_angles_are_all_new_fits_in_several_places(pipeline):
+    places = [(x, 0) for x in range(-140, 141, 40)]
+    reference = made(pipeline, points_of(plate(places, extent=(330, 60)), 0))
+    later = points_of(changed(plate(places, extent=(330, 60)), dict.fromkeys(range(8), (30, 0))), 1)
+    with pytest.raises(InputError, match="does not align"):
+        inspected(pipeline, reference, later[np.abs(later[:, 0]) < 120])
+
+
+@pytest.mark.parametrize("distortion", DISTORTIONS.values(), ids=DISTORTIONS)
+def test_a_sheared_scan_gets_the_same_verdicts(pipeline, reference, distortion):
+    later = points_of(changed(plate(), {1: (20, None), 2: None}), 2) @ distortion.T
+    findings = by_place(inspected(pipeline, reference, moved(later)).all_findings)
+    assert [found.verdict for found in findings] == ["ok", "loose", "missing", "ok", "ok", "ok"]
+    sound = [found for found in findings if found.verdict == "ok"]
+    assert np.mean([found.turn_deg for found in sound]) == pytest.approx(0, abs=0.5)
+    assert np.mean([found.lift_mm for found in sound]) == pytest.approx(0, abs=0.02)
+    assert findings[1].turn_deg == pytest.approx(20, abs=1.5)
+
+
+@pytest.mark.parametrize("distortion", DISTORTIONS.values(), ids=DISTORTIONS)
+def test_a_sheared_scan_lies_within_its_stated_uncertainty(pipeline, reference, sound, distortion):
+    frame, alignment = aligned(pipeline, reference, sound @ distortion.T)
+    for bolt in reference.bolts:
+        in_scan = distortion @ (bolt.head.center + reference.origin_mm) - frame.cloud.origin
+        error = np.linalg.norm(alignment.transform(in_scan) - bolt.head.center)
+        assert error < 3 * alignment.sideways_sigma(bolt.head) < 1.5
+
+
+@pytest.mark.parametrize("scales", [(1, 1.15, 1), (1, 0.85, 1)])
+def test_a_scan_that_is_stretched_too_far_is_an_error(pipeline, reference, sound, scales):
+    with pytest.raises(InputError, match="does not align"):
+        aligned(pipeline, reference, sound * scales)
+
+
+def test_a_larger_part_of_the_same_pattern_is_not_taken_for_a_stretched_one(pipeline, reference):
+    with pytest.raises(InputError, match="does not align"):
+        aligned(pipeline, reference, points_of(plate(1.06 * np.array(SCATTERED), seed=5), 1))
 
 
 @pytest.mark.parametrize("along", [(1, 0, 0), (0.6, 0.75, 0.28)])

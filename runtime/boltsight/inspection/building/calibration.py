@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,32 +11,28 @@ from boltsight.errors import InputError
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.geometry.transforms import Transform, rotation_by
 from boltsight.inspection.building.making import make_reference
-from boltsight.inspection.registration.rigid.matching import Pair, alike, same_angle
+from boltsight.inspection.registration.rigid.evidence import DECISIVE
+from boltsight.inspection.registration.rigid.matching import (
+    CANDIDATES,
+    GUESSES,
+    ROUGH_CENTER_MM,
+    HeadPair,
+    alike,
+    angle_evidence,
+    pairing_distance,
+    same_angle,
+)
 from boltsight.inspection.registration.rigid.searched import Poses
 from boltsight.pipeline import Pipeline
 from boltsight.reference.heads import MeasuredHead
 from boltsight.tags import declared_pose
 
-
-@dataclass(frozen=True)
-class _Rules:
-    #: So many points of each scanner are read, and so many of its heads are used.
-    most_points: int = 20_000_000
-    most_heads: int = 200
-    #: A guess from one head is judged by so many of its neighbours, and so many guesses are fitted.
-    neighbours: int = 8
-    guesses: int = 24
-    #: A head meets its partner within this many mm, and under a guess this share of its distance more.
-    meets_mm: float = 3.0
-    slack_share: float = 0.04
-    #: An axis counts as a point on it at this distance does.
-    axis_mm: float = 40.0
-    #: So many heads must stand at the same angle, and so many more than under any other pose.
-    least_shared: int = 4
-    lead: int = 3
-
-
-_RULES = _Rules()
+# So many points of each scanner are read. That is several metres of a vehicle, and fits in memory.
+_MOST_POINTS = 20_000_000
+# So many heads of each scanner are used. The search takes time in proportion to the square of this.
+_MOST_HEADS = 200
+# So many shared heads must stand at the same angle. Three give a pose, and the fourth checks it.
+_LEAST_SHARED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,121 +44,166 @@ class Placement:
     error_mm: float = 0.0
 
 
+class _ScannerFit(NamedTuple):
+    """From one scanner's frame into the part's, in mm."""
+
+    transform: Transform
+    pairs: list[HeadPair]
+    #: Of the pairs' angles.
+    log_likelihood_ratio: float
+
+
+class _CornerGuess(NamedTuple):
+    """One head set on another, corner on corner. `score` says how well its neighbours then meet heads too."""
+
+    transform: Transform
+    anchor: MeasuredHead
+    score: float
+
+
 def calibrate(pipeline: Pipeline, read: Callable[[], Iterable[Frame]], poses: Poses) -> dict[str, Placement]:
     """`read` gives the frames, once for each scanner. The first that has a pose keeps it; else the first heard does."""
-    units = {frame.tags.sensor: frame.units for frame in _first_pass(read()) if frame.tags.sensor is not None}
-    if len(units) < 2:
-        raise InputError(f"it takes two scanners, but the headers' `sensor` names {', '.join(units) or 'none'}")
-    waiting = {name: _heads(pipeline, _first_pass(read()), name) for name in units}
-    fixed = next((name for name in poses if name in units), next(iter(units)))
-    placed = {fixed: Placement(pose := declared_pose({"pose": poses.get(fixed)}))}
-    to_part = Transform(pose[:3, :3], pose[:3, 3] * MM_PER_UNIT[units[fixed] or "mm"])
+    mm_per_unit = {
+        frame.tags.sensor: MM_PER_UNIT[frame.units or "mm"]
+        for frame in _first_pass(read())
+        if frame.tags.sensor is not None
+    }
+    if len(mm_per_unit) < 2:
+        raise InputError(f"it takes two scanners, but the headers' `sensor` names {', '.join(mm_per_unit) or 'none'}")
+    waiting = {name: _heads(pipeline, _first_pass(read()), name) for name in mm_per_unit}
+    fixed = next((name for name in poses if name in waiting), next(iter(waiting)))
+    pose = declared_pose({"pose": poses.get(fixed)})
+    placed = {fixed: Placement(pose)}
+    to_part = Transform(pose[:3, :3], pose[:3, 3] * mm_per_unit[fixed])
     known = [head.transformed(to_part) for head in waiting.pop(fixed)]
     while waiting:
-        fits = ((name, fit) for name, heads in waiting.items() if (fit := _fit(heads, known)))
-        name, (move, pairs) = next(fits, (None, (None, ())))
-        if name is None or move is None:
+        for name, heads in waiting.items():
+            if fit := _fit(heads, known):
+                placed[name] = _placement(fit, mm_per_unit[name])
+                break
+        else:
             raise InputError(
-                f"{', '.join(waiting)}: fewer than {_RULES.least_shared} fasteners are shared with {', '.join(placed)}."
+                f"{', '.join(waiting)}: fewer than {_LEAST_SHARED} fasteners are shared with {', '.join(placed)}."
                 " Record one slow, steady pass of a part that has more where the views overlap"
             )
-        pose = np.eye(4)
-        pose[:3] = np.column_stack([move.linear, move.shift / MM_PER_UNIT[units[name] or "mm"]])
-        misses = [np.linalg.norm(move(found.center) - partner.center) for found, partner in pairs]
-        placed[name] = Placement(pose, len(pairs), float(np.sqrt(np.mean(np.square(misses)))))
-        known += [head.transformed(move) for head in waiting.pop(name) if head not in dict(pairs)]
+        shared = {pair.found for pair in fit.pairs}
+        known += [head.transformed(fit.transform) for head in waiting.pop(name) if head not in shared]
     return placed
 
 
+def _placement(fit: _ScannerFit, mm_per_unit: float) -> Placement:
+    pose = np.eye(4)
+    pose[:3, :3] = fit.transform.linear
+    pose[:3, 3] = fit.transform.shift / mm_per_unit
+    misses = [np.linalg.norm(fit.transform(found.center) - known.center) for found, known in fit.pairs]
+    return Placement(pose, len(fit.pairs), float(np.sqrt(np.mean(np.square(misses)))))
+
+
 def _first_pass(frames: Iterable[Frame]) -> Iterator[Frame]:
-    first = list[str | None]()
-    for frame in frames:
-        if len(frame.points) and (first := first or [frame.tags.pass_id]) == [frame.tags.pass_id]:
-            yield frame
+    """Without its empty frames."""
+    with_points = (frame for frame in frames if len(frame.points))
+    first = next(with_points, None)
+    if first is not None:
+        yield first
+        yield from (frame for frame in with_points if frame.tags.pass_id == first.tags.pass_id)
 
 
 def _heads(pipeline: Pipeline, frames: Iterable[Frame], sensor: str) -> list[MeasuredHead]:
     """In mm, in the scanner's own frame."""
+    seen = make_reference(pipeline, _without_poses(frames, sensor), f"what {sensor} saw", with_sites=False)
+    return [replace(bolt.head.bare, center=bolt.head.center + seen.origin_mm) for bolt in seen.bolts[:_MOST_HEADS]]
 
-    def own() -> Iterator[Frame]:
-        points = 0
-        for frame in (each for each in frames if each.tags.sensor == sensor):
+
+def _without_poses(frames: Iterable[Frame], sensor: str) -> Iterator[Frame]:
+    """The first frames of one scanner."""
+    points = 0
+    for frame in frames:
+        if frame.tags.sensor == sensor:
             yield replace(frame, header={**frame.header, "pose": None})
-            if (points := points + len(frame.points)) > _RULES.most_points:
-                return
-
-    seen = make_reference(pipeline, own(), f"what {sensor} saw", with_sites=False)
-    return [replace(b.head.bare, center=b.head.center + seen.origin_mm) for b in seen.bolts[: _RULES.most_heads]]
+            points += len(frame.points)
+        if points > _MOST_POINTS:
+            return
 
 
-def _fit(found: Sequence[MeasuredHead], known: Sequence[MeasuredHead]) -> tuple[Transform, list[Pair]] | None:
-    index, fits = geometry.Index(np.array([head.center for head in known])), []
-    for move, anchor in _guesses(found, known, index):
-        for slack in (_RULES.slack_share, _RULES.slack_share / 4, 0):
-            pairs = _pairs(move, anchor, slack, found, known, index)
-            move = _laid(pairs) if len(pairs) > 1 else move
-        angles = [same_angle(partner, head.transformed(move)) for head, partner in pairs]
-        fits.append((angles.count(True) - angles.count(False), move, pairs))
+def _fit(found: Sequence[MeasuredHead], known: Sequence[MeasuredHead]) -> _ScannerFit | None:
+    """None unless enough heads stand at the same angles, and no other pose is nearly as likely."""
+    index = geometry.Index(np.array([head.center for head in known]))
+    guesses = sorted(_guesses(found, known, index), key=lambda guess: -guess.score)
+    fits = [_refined(guess, found, known, index) for guess in guesses[:CANDIDATES]]
     if not fits:
         return None
-    merit, move, pairs = max(fits, key=lambda fit: fit[0])
-    rival = max((other for other, _, theirs in fits if not set(theirs) & set(pairs)), default=0)
-    return (move, pairs) if merit >= max(_RULES.least_shared, rival + _RULES.lead) else None
+    best = max(fits, key=lambda fit: fit.log_likelihood_ratio)
+    rival = max((fit.log_likelihood_ratio for fit in fits if set(fit.pairs).isdisjoint(best.pairs)), default=0.0)
+    angles = [same_angle(partner, head.transformed(best.transform)) for head, partner in best.pairs]
+    is_shared = angles.count(True) - angles.count(False) >= _LEAST_SHARED
+    return best if is_shared and best.log_likelihood_ratio > max(rival, 0.0) + DECISIVE else None
 
 
 def _guesses(
     found: Sequence[MeasuredHead], known: Sequence[MeasuredHead], index: geometry.Index
-) -> Iterator[tuple[Transform, MeasuredHead]]:
-    """One head is set on another, corner on corner. Those are best under which its neighbours meet heads too."""
-    centers, guesses = np.array([head.center for head in found]), []
-    partners = [(each, turn) for each in known if each.corner is not None for turn in _corner_frames(each)]
-    for head in (each for each in found if each.corner is not None):
-        if own := [(each, turn) for each, turn in partners if alike(replace(head, axis=each.axis), each)]:
-            arms = centers - head.center
-            arms = arms[np.argsort(np.linalg.norm(arms, axis=1))[: _RULES.neighbours]]
-            turns = np.array([turn for _, turn in own]) @ next(_corner_frames(head)).T
-            places = arms @ turns.swapaxes(1, 2) + np.array([each.center for each, _ in own])[:, None]
-            misses = np.sqrt(index.nearest(places.reshape(-1, 3), 1)[1]).reshape(len(own), -1)
-            scores = np.maximum(
-                1 - misses / (_RULES.meets_mm + _RULES.slack_share * np.linalg.norm(arms, axis=1)), 0
-            ).sum(1)
-            guesses += [(scores[best], turns[best], own[best][0], head) for best in np.argsort(-scores)[:3]]
-    for _, turn, partner, head in sorted(guesses, key=lambda guess: -guess[0])[: _RULES.guesses]:
-        yield Transform(turn, partner.center - turn @ head.center), head
-
-
-def _corner_frames(head: MeasuredHead) -> Iterator[np.ndarray]:
-    """Each has a corner, a side and the axis as its columns."""
-    for flat in range(head.shape.symmetry):
-        corner = rotation_by(2 * np.pi * flat / head.shape.symmetry * head.axis) @ np.asarray(head.corner)
-        yield np.column_stack([corner, np.cross(head.axis, corner), head.axis])
-
-
-def _pairs(
-    move: Transform,
-    anchor: MeasuredHead,
-    slack: float,
-    found: Sequence[MeasuredHead],
-    known: Sequence[MeasuredHead],
-    index: geometry.Index,
-) -> list[Pair]:
+) -> Iterator[_CornerGuess]:
+    """For each head that has an angle, the best ways to set it on a known one. Only its nearest neighbours count."""
     centers = np.array([head.center for head in found])
-    nearest, squares = (each[:, 0] for each in index.nearest(move(centers), 1))
-    meets = np.sqrt(squares) < _RULES.meets_mm + slack * np.linalg.norm(centers - anchor.center, axis=1)
-    return [
-        (found[at], known[nearest[at]])
-        for at in np.flatnonzero(meets).tolist()
-        if alike(found[at].transformed(move), known[nearest[at]])
-    ]
+    corners = [(partner, basis) for partner in known for basis in _corner_bases(partner)]
+    for head in found:
+        fitting = [(partner, basis) for partner, basis in corners if alike(replace(head, axis=partner.axis), partner)]
+        if head.corner is None or not fitting:
+            continue
+        arms = centers - head.center
+        arms = arms[np.argsort(np.linalg.norm(arms, axis=1))[:GUESSES]]
+        rotations = np.array([basis for _, basis in fitting]) @ _corner_bases(head)[0].T
+        targets = np.array([partner.center for partner, _ in fitting])
+        places = arms @ rotations.swapaxes(1, 2) + targets[:, None]
+        misses = np.sqrt(index.nearest(places.reshape(-1, 3), 1)[1]).reshape(len(fitting), -1)
+        scores = np.maximum(1 - misses / pairing_distance(np.linalg.norm(arms, axis=1)), 0).sum(axis=1)
+        for best in np.argsort(-scores)[:GUESSES]:
+            transform = Transform(rotations[best], targets[best] - rotations[best] @ head.center)
+            yield _CornerGuess(transform, head, scores[best])
 
 
-def _laid(pairs: Sequence[Pair]) -> Transform:
-    """The rigid move that lays the heads best on their partners, by Kabsch's rule."""
-    centers, axes = (
-        np.array([[getattr(head, name) for head in pair] for pair in pairs]) for name in ("center", "axis")
-    )
-    middles = centers.mean(axis=0)
-    arms = np.concatenate([centers - middles, _RULES.axis_mm * axes])
-    left, _, right = np.linalg.svd(arms[:, 1].T @ arms[:, 0])
-    turn = left * (1, 1, np.linalg.det(left @ right)) @ right
-    return Transform(turn, middles[1] - turn @ middles[0])
+def _corner_bases(head: MeasuredHead) -> list[np.ndarray]:
+    """One for each corner. Its columns are the directions of that corner, of a side, and of the axis."""
+    if head.corner is None:
+        return []
+    angles = np.linspace(0, 2 * np.pi, head.shape.symmetry, endpoint=False)
+    corners = [rotation_by(angle * head.axis) @ head.corner for angle in angles]
+    return [np.column_stack([corner, np.cross(head.axis, corner), head.axis]) for corner in corners]
+
+
+def _refined(
+    guess: _CornerGuess, found: Sequence[MeasuredHead], known: Sequence[MeasuredHead], index: geometry.Index
+) -> _ScannerFit:
+    """Pairs the heads and fits them in turn. The pairing distance is halved each time, down to a center's error."""
+    centers = np.array([head.center for head in found])
+    reaches_mm = pairing_distance(np.linalg.norm(centers - guess.anchor.center, axis=1))
+    transform = guess.transform
+    while True:
+        nearest, squares = index.nearest(transform(centers), 1)
+        meeting = np.flatnonzero(np.sqrt(squares[:, 0]) < np.maximum(reaches_mm, ROUGH_CENTER_MM))
+        pairs = [HeadPair(found[row], known[nearest[row, 0]]) for row in meeting.tolist()]
+        pairs = [pair for pair in pairs if alike(pair.found.transformed(transform), pair.known)]
+        if len(pairs) > 1:
+            transform = _kabsch(pairs)
+        if reaches_mm.max() <= ROUGH_CENTER_MM:
+            return _ScannerFit(transform, pairs, angle_evidence(pairs, transform))
+        reaches_mm = reaches_mm / 2
+
+
+def _kabsch(pairs: Sequence[HeadPair]) -> Transform:
+    """The rigid transform that lays the heads best on their partners."""
+    found_middle, found_arms = _arms([pair.found for pair in pairs])
+    known_middle, known_arms = _arms([pair.known for pair in pairs])
+    left, _, right = np.linalg.svd(known_arms.T @ found_arms)
+    rotation = left * (1, 1, np.linalg.det(left @ right)) @ right
+    return Transform(rotation, known_middle - rotation @ found_middle)
+
+
+def _arms(heads: Sequence[MeasuredHead]) -> tuple[np.ndarray, np.ndarray]:
+    """The heads' middle, and (2N, 3) vectors: from there to each, and along each axis.
+
+    An axis is measured across its head, so it counts as a vector of that width.
+    """
+    centers = np.array([head.center for head in heads])
+    axes = np.array([head.width * head.axis for head in heads])
+    middle = centers.mean(axis=0)
+    return middle, np.concatenate([centers - middle, axes])

@@ -29,10 +29,6 @@ _BAND_REACH = 3.0
 _FOLLOWED_YAW_SIGMA = 0.4
 
 
-# A scan that is stretched across a part may be stretched in height by about this share of that, which cannot be seen.
-_HIDDEN_STRETCH = 0.15
-
-
 @dataclass(frozen=True)
 class PlaceUncertainty:
     """How well a scan is registered about one place. All but the last are standard deviations."""
@@ -153,7 +149,7 @@ class RegisteredScan:
         elif self.halts or (self.may_slip and not self.overlay.agrees_around(y - reach, y + reach)):
             misregistered = 0.03
         if fit := self.alignment:
-            height_scale = _HIDDEN_STRETCH * fit.transform.stretch
+            height_scale = fit.height_sigma(pose.axis)
             return PlaceUncertainty(fit.sideways_sigma(pose), fit.turn_sigma(pose.axis), 0, height_scale, misregistered)
         return PlaceUncertainty(0.0, _FOLLOWED_YAW_SIGMA, 0.0, 0.0, misregistered)
 

@@ -86,9 +86,7 @@ class Registrar(Generic[Measured]):
 
     def _rigidly(self, prepared: PreparedFrame, result: Result | None) -> Registration[Measured]:
         searched = SearchedFrame(self._pipeline, prepared, result, self._poses)
-        return Registration(
-            [RegisteredScan.rigidly(searched, self.reference, align(searched, self.reference).alignment)]
-        )
+        return Registration([RegisteredScan.rigidly(searched, self.reference, align(searched, self.reference))])
 
     def _follow(self, prepared: PreparedFrame) -> Tracked[Measured]:
         frame, points, stacked = prepared.frame, prepared.cloud.points, prepared.frame.header.get(STACKED)

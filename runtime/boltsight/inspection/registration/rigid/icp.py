@@ -1,74 +1,76 @@
-"""Refines a guess by point-to-plane ICP, with the bolts as landmarks and a slight stretch allowed.
+"""Refines a guess by point-to-plane ICP, with the bolts as landmarks, and with stretch and shear allowed.
 
-A library's ICP would slide on a flat part, where only the bolts say where one is, and would not say how far it can be
-trusted.
+A library's ICP would slide on a flat part, where only the bolts fix the position, and would give no covariance.
+There are twelve parameters: a shift, a rotation, and the six entries of a symmetric strain.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import Transform, rotation_by
-from boltsight.inspection.registration.rigid.matching import Pair
+from boltsight.inspection.registration.rigid.evidence import MAX_OFFSET_MM, MAX_ROTATION_RAD, USUAL_STRAIN
+from boltsight.inspection.registration.rigid.matching import CENTER_SIGMA_MM, ROUGH_CENTER_MM, HeadPair, center_sigmas
 from boltsight.inspection.registration.rigid.searched import at_a_bolt
 from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface, common_normal
 
-#: The pairing distance of each round, in mm: from a guess by bolts, and from the declared pose alone.
-FINE, WIDE = (12.0, 8.0, 5.0, 4.0, 4.0, 4.0, 4.0), (80.0, 80.0, 60.0, 40.0, 40.0, 30.0, 20.0, 20.0, 12.0, 12.0)
+#: The pairing distance of the last rounds: the diagonal of a voxel's face, which always holds a point's partner.
+FINAL_REACH_MM = np.sqrt(2) * SURFACE_VOXEL_MM
 
+# Each round pairs points within this share of the last round's distance. Faster, and a far start is lost.
+_REACH_SHRINKS_TO = 0.75
+# So many points stand for a scan's surface. More take longer, and share their errors.
+_SAMPLE_POINTS = 3000
+# The cosine of 30°. Normals that differ by more belong to different faces.
+_SAME_FACE_COSINE = 0.87
+# The standard deviation of a point from the reference's plane. It is generous, as neighbours share their errors.
+_POINT_SIGMA_MM = 0.6
+# The share of a scan's strain that may be one in height. That is the square of the travel's slope, here 14°.
+_HEIGHT_STRAIN_SHARE = 0.06
+# Noisy normals make a plane seem to hold the scan sideways, with this share of the information that it has in height.
+_FALSE_INFORMATION_SHARE = 1e-3
 
-@dataclass(frozen=True)
-class _Sigmas:
-    """Standard deviations: of what is measured, and of what is expected beforehand."""
-
-    #: Generous, as a point's neighbours share much of its error.
-    point_mm: float = 0.6
-    landmark_mm: float = 0.25
-    #: For a head whose axis and width were not measured.
-    rough_landmark_mm: float = 3.0
-    #: A loose bolt stays in its hole, so along its axis a head counts for only this share.
-    along_axis_share: float = 0.005
-    shift_mm: float = 60.0
-    rotation: float = 0.2
-    stretch: float = 0.012
-    stretch_in_height: float = 0.002
-
-
-@dataclass(frozen=True)
-class _Pairing:
-    sample_points: int = 3000
-    #: Cosines: a point that faces the common normal by less is on a wall or slope, and a pair's normals agree by more.
-    facing: float = 0.9
-    same_normal: float = 0.85
-    #: The least errors at which a point's weight, and a head's, is halved.
-    point_scale_mm: float = 0.3
-    landmark_scale_mm: float = 1.5
-    #: While points are paired from afar, a stretch would only shrink the scan onto the nearest part.
-    early_stiffness: float = 1e4
-    #: Noise in the normals gives a plane this share of its information sideways too.
-    false_information: float = 1e-3
-
-
-_SIGMAS, _PAIRING = _Sigmas(), _Pairing()
-# The nine entries of a small change of the linear part: three rotations, then six stretches and shears.
-_TURNS = np.array([np.cross(np.eye(3), axis) for axis in np.eye(3)])
+_SHIFT = slice(0, 3)
+_ROTATION = slice(3, 6)
+_STRAIN = slice(6, 12)
+# What each parameter of rotation and strain adds to the linear part of a transform.
+_ROTATIONS = np.array([np.cross(np.eye(3), axis) for axis in np.eye(3)])
 _STRAINS = np.array([np.outer(a, b) + np.outer(b, a) for i, a in enumerate(np.eye(3)) for b in np.eye(3)[i:]])
 _STRAINS /= np.linalg.norm(_STRAINS, axis=(1, 2), keepdims=True)
-_CHANGES = np.concatenate([_TURNS, _STRAINS])
-_PRIOR = np.diag(np.repeat([_SIGMAS.shift_mm, _SIGMAS.rotation, _SIGMAS.stretch], [3, 3, 6]) ** -2.0)
+_LINEAR_CHANGES = np.concatenate([_ROTATIONS, _STRAINS]).reshape(9, 9)
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SurfaceSample:
+    """(N, 3) points of a scan that lie away from its bolts, and their normals."""
+
     points: np.ndarray
     normals: np.ndarray
+
+    @classmethod
+    def of(cls, surface: PartSurface, heads: Sequence[Pose]) -> "SurfaceSample":
+        """Up to half of the points are from walls, slopes and edges, since only those hold a scan sideways."""
+        free = np.flatnonzero(~at_a_bolt(surface.points, heads))
+        normals = surface.normals[free]
+        is_level = np.abs(normals @ common_normal(normals)) > _SAME_FACE_COSINE
+        rng = np.random.default_rng(0)
+        halves = [rng.permutation(rows)[: _SAMPLE_POINTS // 2] for rows in (free[is_level], free[~is_level])]
+        chosen = np.concatenate(halves)
+        return cls(surface.points[chosen].astype(np.float64), surface.normals[chosen].astype(np.float64))
+
+    @cached_property
+    def radius_mm(self) -> float:
+        """The root mean square distance of its points from their middle."""
+        return float(np.sqrt(self.points.var(axis=0).sum()))
 
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """From the scan into the reference, with the covariance of a shift, a rotation and a strain about `middle`."""
+    """From the scan into the reference, with the covariance of the twelve parameters about `middle`."""
 
     transform: Transform
     middle: np.ndarray
@@ -77,98 +79,152 @@ class Alignment:
     def sideways_sigma(self, head: Pose) -> float:
         """In mm: how well a place in the reference is found again, across its axis."""
         rows = _jacobian(np.tile(head.center - self.middle, (2, 1)), head.basis[:2])
-        return float(np.sqrt(np.linalg.eigvalsh(rows @ self.covariance @ rows.T)[1]))
-
-    @property
-    def shift_sigma(self) -> float:
-        """In mm, along the direction in which the scan is held least."""
-        return float(np.sqrt(np.linalg.eigvalsh(self.covariance[:3, :3])[-1]))
+        return float(np.sqrt(np.linalg.eigvalsh(rows @ self.covariance @ rows.T)[-1]))
 
     def turn_sigma(self, axis: np.ndarray) -> float:
-        """In degrees: how well the part's own turn about an axis is known."""
-        return float(np.degrees(np.sqrt(axis @ self.covariance[3:6, 3:6] @ axis)))
+        """In degrees: how well the part's own rotation about an axis is known."""
+        return float(np.degrees(np.sqrt(axis @ self.covariance[_ROTATION, _ROTATION] @ axis)))
+
+    def height_sigma(self, axis: np.ndarray) -> float:
+        """The relative error of heights along an axis. On a flat part it cannot be seen, and grows with the strain."""
+        row = _STRAINS @ axis @ axis
+        return float(np.sqrt(row @ self.covariance[_STRAIN, _STRAIN] @ row))
 
 
-def sample_of(surface: PartSurface, heads: Sequence[Pose]) -> Sample:
-    """Points away from the bolts. Up to half are from walls and slopes, which alone hold the scan sideways."""
-    free = np.flatnonzero(~at_a_bolt(surface.points, heads))
-    normals, rng = surface.normals[free], np.random.default_rng(0)
-    facing = np.abs(normals @ common_normal(normals)) > _PAIRING.facing
-    chosen = np.concatenate([rng.permutation(free[part])[: _PAIRING.sample_points // 2] for part in (facing, ~facing)])
-    return Sample(surface.points[chosen].astype(np.float64), surface.normals[chosen].astype(np.float64))
+class _Residuals(NamedTuple):
+    """N errors in mm, the (N, 12) Jacobian, and each error's weight, which is the inverse of its variance."""
+
+    errors: np.ndarray
+    jacobian: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def information(self) -> np.ndarray:
+        return self.jacobian.T * self.weights @ self.jacobian
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self.jacobian.T @ (self.weights * self.errors)
 
 
 def refine(
     transform: Transform,
-    sample: Sample,
+    sample: SurfaceSample,
     target: PartSurface,
-    landmarks: Sequence[Pair],
-    rounds: Sequence[float] = FINE,
+    pairs: Sequence[HeadPair],
+    error_mm: float,
+    with_strain: bool = True,
 ) -> Alignment:
-    """`landmarks` pairs heads of the scan with heads of the reference."""
-    # A flat part says nothing about a stretch in height, and its ripples would be pressed flat by one.
-    upward = transform.rotation @ common_normal(sample.normals)
-    height = np.r_[np.zeros(6), _STRAINS @ upward @ upward] / _SIGMAS.stretch_in_height
-    prior = _PRIOR + np.outer(height, height)
-    for reach in rounds:
-        points, own = transform(sample.points), sample.normals @ transform.rotation.T
+    """`error_mm` is how far `transform` may lay a point from its true place."""
+    free = slice(None) if with_strain else slice(_STRAIN.start)
+    for reach_mm in _reaches(error_mm):
+        points = transform(sample.points)
         middle = points.mean(axis=0)
-        rows, twins, errors, weights = _surface_terms(points, own, target, reach, middle)
-        marks, misses, trust = _landmark_terms(transform, landmarks, reach, middle)
-        known = prior + marks.T * trust @ marks
-        stiffness = np.diag(np.repeat([0, _PAIRING.early_stiffness * (reach > FINE[0])], 6)) * _PRIOR
-        strain = np.tensordot(_STRAINS, (transform.linear @ transform.linear.T - np.eye(3)) / 2)
-        gradient = rows.T @ (weights * errors) + marks.T @ (trust * misses) + prior @ np.r_[np.zeros(6), strain]
-        step = -np.linalg.solve(rows.T * weights @ rows + known + stiffness, gradient)
-        change = rotation_by(step[3:6]) @ (np.eye(3) + np.tensordot(step[6:], _STRAINS, 1))
-        transform = Transform(change, middle + step[:3] - change @ middle).after(transform)
-    information = _true_information(rows, twins, weights, points - middle)
-    return Alignment(transform, middle, np.linalg.inv(known + information))
+        surface, own_jacobian = _surface_residuals(points, sample.normals @ transform.rotation.T, target, reach_mm)
+        heads = _head_residuals(transform, pairs, reach_mm, middle)
+        prior = _prior_information(transform, target.up)
+        # The surface asks for a step of its own, but counts only in the directions in which it truly holds the scan.
+        surface_information = _true_information(surface, own_jacobian, sample.radius_mm)
+        surface_error = np.linalg.solve(surface.information + prior, surface.gradient)
+        information = prior + heads.information + surface_information
+        gradient = prior @ _strain_of(transform) + heads.gradient + surface_information @ surface_error
+        step = np.zeros(len(gradient))
+        step[free] = -np.linalg.solve(information[free, free], gradient[free])
+        transform = _as_transform(step, middle).after(transform)
+    covariance = np.linalg.inv(information)
+    # All heads are seen from one side, so their centers share an error that no number of them averages out.
+    covariance[_SHIFT, _SHIFT] += CENTER_SIGMA_MM**2 * np.eye(3)
+    return Alignment(transform, middle, covariance)
 
 
-def _surface_terms(
-    points: np.ndarray, normals: np.ndarray, target: PartSurface, reach: float, middle: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Jacobian rows by the reference's normals and by the scan's own, distances to the planes, and weights."""
-    nearest = target.index.nearest(points, 1, reach)[0][:, 0]
+def _reaches(first_mm: float) -> Iterator[float]:
+    """Each round's pairing distance. The last one is repeated, so that the weights can settle."""
+    reach_mm = first_mm
+    while reach_mm > FINAL_REACH_MM:
+        yield reach_mm
+        reach_mm *= _REACH_SHRINKS_TO
+    yield FINAL_REACH_MM
+    yield FINAL_REACH_MM
+
+
+def _prior_information(transform: Transform, up: np.ndarray) -> np.ndarray:
+    """A scan that shows a large strain in one direction may hide one in another, so the prior widens with it."""
+    strain_sigma = max(USUAL_STRAIN, transform.stretch)
+    sigmas = np.repeat([MAX_OFFSET_MM, MAX_ROTATION_RAD, strain_sigma], [3, 3, 6])
+    # A flat part says nothing about a strain in height, and a fit would use one to press its ripples flat.
+    height = np.zeros(len(sigmas))
+    height[_STRAIN] = _STRAINS @ up @ up / (_HEIGHT_STRAIN_SHARE * strain_sigma)
+    return np.diag(sigmas**-2.0) + np.outer(height, height)
+
+
+def _strain_of(transform: Transform) -> np.ndarray:
+    """As twelve parameters, with no shift and no rotation."""
+    strain = transform.linear @ transform.rotation.T - np.eye(3)
+    return np.concatenate([np.zeros(_STRAIN.start), np.tensordot(_STRAINS, strain)])
+
+
+def _as_transform(step: np.ndarray, middle: np.ndarray) -> Transform:
+    linear = rotation_by(step[_ROTATION]) @ (np.eye(3) + np.tensordot(step[_STRAIN], _STRAINS, 1))
+    return Transform(linear, middle + step[_SHIFT] - linear @ middle)
+
+
+def _surface_residuals(
+    points: np.ndarray, normals: np.ndarray, target: PartSurface, reach_mm: float
+) -> tuple[_Residuals, np.ndarray]:
+    """The distances from the reference's planes, and the same Jacobian with the scan's own normals."""
+    nearest = target.index.nearest(points, 1, reach_mm)[0][:, 0]
     theirs = target.normals[nearest].astype(np.float64)
-    cosines = np.einsum("ij,ij->i", theirs, normals)
+    cosines = np.vecdot(theirs, normals)
     offsets = points - target.points[nearest]
-    errors = np.einsum("ij,ij->i", offsets, theirs)
-    # A point that lies far to the side of its partner is past the edge of what the reference saw.
-    beside = np.einsum("ij,ij->i", offsets, offsets) - errors**2 > max(SURFACE_VOXEL_MM, reach / 3) ** 2
-    kept = (nearest >= 0) & (np.abs(cosines) > _PAIRING.same_normal) & ~beside
-    errors, arms = errors[kept], points[kept] - middle
-    scale = max(_PAIRING.point_scale_mm, (reach - FINE[-1]) / 3, 3 * np.median(np.abs(errors)) if len(errors) else 0)
-    weights = 1 / (1 + (errors / scale) ** 2) / _SIGMAS.point_mm**2
-    return _jacobian(arms, theirs[kept]), _jacobian(arms, (normals * np.sign(cosines)[:, None])[kept]), errors, weights
+    errors = np.vecdot(offsets, theirs)
+    # The part of the reach that is there only because the fit is still rough.
+    slack_mm = (reach_mm - FINAL_REACH_MM) / 3
+    # A point that lies far to the side of its partner is past the edge of what the reference shows.
+    is_past_edge = np.vecdot(offsets, offsets) - errors**2 > max(SURFACE_VOXEL_MM, slack_mm) ** 2
+    kept = (nearest >= 0) & (np.abs(cosines) > _SAME_FACE_COSINE) & ~is_past_edge
+    errors = errors[kept]
+    arms = points[kept] - points.mean(axis=0)
+    weights = _inlier_weights(errors, max(_POINT_SIGMA_MM / 2, slack_mm)) / _POINT_SIGMA_MM**2
+    own = normals[kept] * np.sign(cosines[kept])[:, None]
+    return _Residuals(errors, _jacobian(arms, theirs[kept]), weights), _jacobian(arms, own)
 
 
-def _landmark_terms(
-    transform: Transform, landmarks: Sequence[Pair], reach: float, middle: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Jacobian rows, misses and weights: three for each pair, along the axes of the reference's head."""
-    if not landmarks:
-        return np.empty((0, 12)), np.empty(0), np.empty(0)
-    places = transform(np.array([found.center for found, _ in landmarks]))
-    bases = np.array([known.basis for _, known in landmarks])
-    misses = np.einsum("nij,nj->ni", bases, places - [known.center for _, known in landmarks])
-    posed = [found.posed and known.posed for found, known in landmarks]
-    sigmas, scale = np.where(posed, _SIGMAS.landmark_mm, _SIGMAS.rough_landmark_mm), reach - FINE[-1]
-    trust = sigmas**-2 / (1 + (np.hypot(misses[:, 0], misses[:, 1]) / max(_PAIRING.landmark_scale_mm, scale)) ** 2)
-    rows = _jacobian(np.repeat(places - middle, 3, axis=0), bases.reshape(-1, 3))
-    return rows, misses.ravel(), np.outer(trust, (1, 1, _SIGMAS.along_axis_share)).ravel()
+def _head_residuals(transform: Transform, pairs: Sequence[HeadPair], reach_mm: float, middle: np.ndarray) -> _Residuals:
+    """Three for each pair, along the axes of the reference's head."""
+    centers = transform(np.reshape([pair.found.center for pair in pairs], (-1, 3)))
+    known = np.reshape([pair.known.center for pair in pairs], (-1, 3))
+    bases = np.reshape([pair.known.basis for pair in pairs], (-1, 3, 3))
+    errors = np.vecdot(bases, (centers - known)[:, None])
+    misses = np.hypot(errors[:, 0], errors[:, 1])
+    inlier = _inlier_weights(misses, max(ROUGH_CENTER_MM / 2, reach_mm - FINAL_REACH_MM))
+    sideways = center_sigmas(pairs, transform)
+    if reach_mm == FINAL_REACH_MM and pairs:
+        # Where the heads scatter more than the detector does, the scan is bent, and the covariance has to say so.
+        sideways = np.maximum(sideways, np.median(misses))
+    # A loose bolt stays in its hole but rises, so its height is only a rough guide.
+    sigmas = np.column_stack([sideways, sideways, np.full(len(pairs), ROUGH_CENTER_MM)])
+    jacobian = _jacobian(np.repeat(centers - middle, 3, axis=0), bases.reshape(-1, 3))
+    return _Residuals(errors.ravel(), jacobian, (inlier[:, None] / sigmas**2).ravel())
+
+
+def _inlier_weights(errors: np.ndarray, least_scale_mm: float) -> np.ndarray:
+    """Cauchy's weights. They are halved at three times the median error, which is two standard deviations."""
+    scale_mm = max(least_scale_mm, 3 * np.median(np.abs(errors))) if len(errors) else least_scale_mm
+    return 1 / (1 + (errors / scale_mm) ** 2)
 
 
 def _jacobian(arms: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """How far each of the twelve parameters moves each point along its direction."""
-    return np.hstack([directions, (directions[:, :, None] * arms[:, None]).reshape(-1, 9) @ _CHANGES.reshape(9, 9).T])
+    """How far each parameter moves each point along its direction. `arms` lead from the middle to the points."""
+    products = (directions[:, :, None] * arms[:, None]).reshape(-1, 9)
+    return np.hstack([directions, products @ _LINEAR_CHANGES.T])
 
 
-def _true_information(rows: np.ndarray, twins: np.ndarray, weights: np.ndarray, arms: np.ndarray) -> np.ndarray:
+def _true_information(surface: _Residuals, own_jacobian: np.ndarray, radius_mm: float) -> np.ndarray:
     """The surface's information. The two scans' normals have independent noise, which their product averages out."""
-    units = np.repeat([1, np.sqrt(np.mean(arms**2) * 3) + 1], [3, 9])
-    product = (rows / units).T * weights @ (twins / units)
+    # In these units each parameter moves the points about equally far, so that eigenvalues can be compared.
+    units = np.full(own_jacobian.shape[1], radius_mm)
+    units[_SHIFT] = 1
+    product = (surface.jacobian / units).T * surface.weights @ (own_jacobian / units)
     values, vectors = np.linalg.eigh((product + product.T) / 2)
-    values = np.maximum(values - _PAIRING.false_information * weights.sum(), 0)
+    values = np.maximum(values - _FALSE_INFORMATION_SHARE * surface.weights.sum(), 0)
     return vectors * values @ vectors.T * np.outer(units, units)

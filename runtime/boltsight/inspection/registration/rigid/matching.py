@@ -1,4 +1,4 @@
-"""First guesses at an alignment, from the pattern of the bolts."""
+"""Pairs a scan's heads with the reference's, and guesses alignments from the pattern of the bolts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,174 +7,193 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry.transforms import Transform, rotation_by
+from boltsight.inspection.registration.rigid import evidence
+from boltsight.inspection.registration.rigid.evidence import DECISIVE, MAX_ROTATION_RAD, MAX_STRAIN
 from boltsight.reference.heads import MeasuredHead, chance_of_one_angle, one_angle_within, turn_deg
 from boltsight.reference.places import Places
 
-#: Twice the 10 degrees that are promised, since a measured axis has its own error.
-MOST_ROTATION = np.radians(20)
+#: The largest rotation that is searched: twice the documented one, since a measured axis has its own error.
+SEARCHED_ROTATION_RAD = 2 * MAX_ROTATION_RAD
+#: How well the detector finds the center of one head again, as a standard deviation.
+CENTER_SIGMA_MM = 0.25
+#: How well a head's center is known where no shape was fitted to it, as a standard deviation.
+ROUGH_CENTER_MM = 3.0
+#: Two measured widths of one head differ by less than this share, also in a stretched scan.
+SAME_WIDTH_SHARE = 0.17
+#: A head is tried on so many of the reference's heads. The nearest cover the documented offset in the densest pattern.
+CANDIDATES = 32
+#: So many heads are tried as anchors, and so many guesses are kept. Each guess costs one ICP.
+GUESSES = 8
 
-#: A head of the scan, and the reference's head that it is taken for.
-Pair = tuple[MeasuredHead, MeasuredHead]
-
-
-@dataclass(frozen=True)
-class _Matching:
-    #: Two widths of one bolt agree within this many mm, or this share. The next size differs by more.
-    same_width_mm: float = 2.5
-    same_width_share: float = 0.15
-    #: An angle that is less sure than this would agree with half of all others.
-    telling_sigma_deg: float = 4.0
-    #: What a guess's own error may add to a turn.
-    rough_deg: float = 4.0
-    #: So many of the scan's heads are each set on so many of the reference's, out of so many of the nearest.
-    anchors: int = 8
-    partners: int = 24
-    neighbours: int = 48
-    #: Two anchors are enough once a guess has this many heads at their old angles: by chance, one in 400 has.
-    recognised: int = 3
-    kept: int = 6
-    #: How far a head may miss its partner. A stretch, a tilted axis and the steps of the swing add a share of its arm.
-    slack_mm: float = 3.0
-    slack_share: float = 0.045
-    #: A guess that moves the scan this far counts as one pair less.
-    offset_mm: float = 100.0
+# What a fit's own rotation, and a shear, add to the error of a head's angle, as a standard deviation.
+_FIT_SIGMA_DEG = 1.0
+# Steps of one degree, which miss by less than a tenth of what `pairing_distance` allows.
+_YAWS = np.arange(-SEARCHED_ROTATION_RAD, SEARCHED_ROTATION_RAD, np.radians(1))
 
 
-_MATCHING = _Matching()
-_YAWS = np.radians(np.arange(-18, 18.5, 1.0))
+class HeadPair(NamedTuple):
+    """A head of the scan, and the reference's head that it is taken for."""
+
+    found: MeasuredHead
+    known: MeasuredHead
 
 
 @dataclass(frozen=True, eq=False)
-class Hypothesis:
-    """`turned` counts the pairs that stand at other angles however the guess is refined."""
+class PoseGuess:
+    """A rigid transform from the scan into the reference, before ICP."""
 
     transform: Transform
-    pairs: Sequence[Pair]
-    same: int
-    turned: int
-    offset_mm: float
-
-    @property
-    def rank(self) -> float:
-        return len(self.pairs) + self.same - self.offset_mm / _MATCHING.offset_mm
+    pairs: Sequence[HeadPair]
+    #: What its pose, its heads and their angles will give at best, once ICP has removed its error.
+    log_likelihood_ratio: float
 
 
-class _Columns(NamedTuple):
-    """Heads as arrays. A width or corner that was not measured is NaN."""
+class _HeadArrays(NamedTuple):
+    """Heads with their fields as arrays. A width that was not measured is NaN."""
 
     heads: Sequence[MeasuredHead]
     centers: np.ndarray
     axes: np.ndarray
     widths: np.ndarray
-    corners: np.ndarray
-    sigmas: np.ndarray
 
     @classmethod
-    def of(cls, heads: Sequence[MeasuredHead]) -> "_Columns":
-        unknown = np.full(3, np.nan)
-        rows = [(h.center, h.axis, _width(h), unknown if h.corner is None else h.corner, h.angle_sigma) for h in heads]
-        return cls(heads, *map(np.array, zip(*rows, strict=True)))
+    def of(cls, heads: Sequence[MeasuredHead]) -> "_HeadArrays":
+        centers = np.array([head.center for head in heads])
+        axes = np.array([head.axis for head in heads])
+        return cls(heads, centers, axes, np.array([_measured_width(head) for head in heads]))
 
 
-def hypotheses(found: Sequence[MeasuredHead], known: Places[MeasuredHead], declared: Transform) -> list[Hypothesis]:
+def guesses(found: Sequence[MeasuredHead], known: Places[MeasuredHead], declared: Transform) -> list[PoseGuess]:
     """The likeliest ways to lay the scan's heads on the reference's, best first."""
     if not found or not known:
         return []
-    placed, guesses, tried = (
-        _Columns.of([head.transformed(declared) for head in found]),
-        list[Hypothesis](),
-        set[Pair](),
-    )
-    anchors = sorted(range(len(found)), key=lambda a: (not found[a].posed, -found[a].score))[: _MATCHING.anchors]
-    for done, anchor in enumerate(anchors):
-        if done >= 2 and any(guess.same >= max(_MATCHING.recognised, len(found) / 2) for guess in guesses):
+    placed = _HeadArrays.of([head.transformed(declared) for head in found])
+    middle = placed.centers.mean(axis=0)
+    anchors = sorted(range(len(found)), key=lambda row: (not found[row].posed, -found[row].score))
+    made: list[PoseGuess] = []
+    tried: set[HeadPair] = set()
+    for number, row in enumerate(anchors[:GUESSES]):
+        # One anchor may be a false detection, so two are always tried.
+        if number >= 2 and any(_is_recognised(guess, len(found)) for guess in made):
             break
-        head = placed.heads[anchor]
-        partners = [each for each in known.nearest(head.center, _MATCHING.neighbours) if alike(head, each)]
-        if not (partners := partners[: _MATCHING.partners]):
+        anchor = placed.heads[row]
+        partners = [each for each in known.nearest(anchor.center, CANDIDATES) if alike(anchor, each)]
+        if not partners:
             continue
-        longest = np.linalg.norm(placed.centers - head.center, axis=1).max()
-        reach = np.linalg.norm(partners[-1].center - head.center) + longest + _slack(longest)
-        near = _Columns.of(known.within(head.center, reach))
-        fits = _alike(placed.widths[:, None], near.widths, placed.axes @ near.axes.T)
+        longest_arm = np.linalg.norm(placed.centers - anchor.center, axis=1).max()
+        reach_mm = np.linalg.norm(partners[-1].center - anchor.center) + longest_arm + pairing_distance(longest_arm)
+        near = _HeadArrays.of(known.within(anchor.center, reach_mm))
         for partner in partners:
-            if (found[anchor], partner) not in tried:
-                guesses.append(_hypothesis(found, placed, near, *_pivot(placed, head, near, partner, fits), declared))
-                tried.update(guesses[-1].pairs)
-    return sorted(guesses, key=lambda guess: -guess.rank)[: _MATCHING.kept]
+            if HeadPair(found[row], partner) in tried:
+                continue
+            move, partner_rows = _swing(placed, anchor, near, partner)
+            pairs = [HeadPair(found[own], near.heads[theirs]) for own, theirs in sorted(partner_rows.items())]
+            tried.update(pairs)
+            transform = move.after(declared)
+            at_best = evidence.of_pose(move, middle) + evidence.of_positions(np.zeros((len(pairs), 3)))
+            made.append(PoseGuess(transform, pairs, at_best + angle_evidence(pairs, transform, _FIT_SIGMA_DEG)))
+    return sorted(made, key=lambda guess: -guess.log_likelihood_ratio)[:GUESSES]
+
+
+def pairs_under(transform: Transform, found: Sequence[MeasuredHead], known: Places[MeasuredHead]) -> list[HeadPair]:
+    """Each head that a transform lays on the seat of a like one."""
+    pairs = []
+    for head in found:
+        placed = head.transformed(transform)
+        partners = (each for each in known.about(placed) if each.is_at(placed) and alike(placed, each))
+        if partner := next(partners, None):
+            pairs.append(HeadPair(head, partner))
+    return pairs
+
+
+def pairing_distance(arm_mm: np.ndarray) -> np.ndarray:
+    """In mm: how far a rigid guess may lay a head from its partner, at this distance from the guess's anchor."""
+    return ROUGH_CENTER_MM + MAX_STRAIN * arm_mm
+
+
+def center_sigmas(pairs: Sequence[HeadPair], transform: Transform) -> np.ndarray:
+    """In mm: for each pair, the standard deviation of one center from the other."""
+    usual = np.array([CENTER_SIGMA_MM if found.posed and known.posed else ROUGH_CENTER_MM for found, known in pairs])
+    # The detector fits a regular shape. On a stretched head that may follow one side more than the other.
+    radii = np.array([pair.known.radius for pair in pairs])
+    return np.hypot(usual, transform.stretch * radii / 2)
+
+
+def position_evidence(pairs: Sequence[HeadPair], transform: Transform) -> float:
+    """The log-likelihood ratio of the pairs' positions."""
+    offsets = np.reshape([known.to_local(transform(found.center)) for found, known in pairs], (-1, 3))
+    return evidence.of_positions(offsets / center_sigmas(pairs, transform)[:, None])
+
+
+def angle_evidence(pairs: Sequence[HeadPair], transform: Transform, rotation_sigma_deg: float = 0.0) -> float:
+    """The log-likelihood ratio of the pairs' angles. `rotation_sigma_deg` is the transform's own error."""
+    angled = [pair for pair in pairs if pair.known.has_angle_like(pair.found)]
+    found = np.reshape([pair.found.corner for pair in angled], (-1, 3)) @ transform.rotation.T
+    known = np.reshape([pair.known.corner for pair in angled], (-1, 3))
+    axes = np.reshape([pair.known.axis for pair in angled], (-1, 3))
+    symmetries = np.array([pair.known.shape.symmetry for pair in angled])
+    sigmas = np.array([_turn_sigma(*pair) for pair in angled])
+    sigmas = np.sqrt(sigmas**2 + _FIT_SIGMA_DEG**2 + rotation_sigma_deg**2)
+    return evidence.of_angles(turn_deg(known, found, axes, symmetries), sigmas, 360 / symmetries)
 
 
 def alike(head: MeasuredHead, other: MeasuredHead) -> bool:
     """Whether the two could be one bolt, in frames that are roughly aligned."""
-    return bool(_alike(_width(head), _width(other), head.axis @ other.axis))
+    return bool(_alike(_measured_width(head), _measured_width(other), head.axis @ other.axis))
 
 
 def same_angle(known: MeasuredHead, found: MeasuredHead) -> bool | None:
-    """None where the two angles cannot tell."""
-    turn, tolerance = known.turn_to(found), _angle_tolerance(np.hypot(known.angle_sigma, found.angle_sigma))
-    return None if turn is None or np.isnan(tolerance) else bool(abs(turn) < tolerance)
+    """None where an angle is lacking, or is so rough that it agrees with half of all others."""
+    turn = known.turn_to(found)
+    sigma = _turn_sigma(known, found)
+    if turn is None or chance_of_one_angle(sigma, known.shape.symmetry) > 1 / 2:
+        return None
+    return bool(abs(turn) < one_angle_within(sigma))
 
 
-def chance_of_same_angle(known: MeasuredHead, found: MeasuredHead) -> float:
-    """For two heads that have nothing to do with each other."""
-    return chance_of_one_angle(float(np.hypot(known.angle_sigma, found.angle_sigma)), known.shape.symmetry)
+def _turn_sigma(head: MeasuredHead, other: MeasuredHead) -> float:
+    return float(np.hypot(head.angle_sigma, other.angle_sigma))
 
 
-def _width(head: MeasuredHead) -> float:
+def _measured_width(head: MeasuredHead) -> float:
     return head.width if head.posed else np.nan
 
 
 def _alike(width: np.ndarray | float, other: np.ndarray | float, cosine: np.ndarray) -> np.ndarray:
-    differs = np.abs(width - other) >= np.maximum(_MATCHING.same_width_mm, _MATCHING.same_width_share * other)
-    return ~differs & (cosine > np.cos(MOST_ROTATION))
+    # A width that is NaN differs from none.
+    differs = np.abs(width - other) >= SAME_WIDTH_SHARE * np.maximum(width, other)
+    return ~differs & (cosine > np.cos(SEARCHED_ROTATION_RAD))
 
 
-def _angle_tolerance(sigma: np.ndarray) -> np.ndarray:
-    return np.where(sigma > _MATCHING.telling_sigma_deg, np.nan, one_angle_within(sigma))
+def _is_recognised(guess: PoseGuess, heads: int) -> bool:
+    """Whether most of a scan's heads are paired, and their angles leave no doubt."""
+    return len(guess.pairs) >= heads / 2 and angle_evidence(guess.pairs, guess.transform) > 2 * DECISIVE
 
 
-def _slack(arm: np.ndarray) -> np.ndarray:
-    return _MATCHING.slack_mm + _MATCHING.slack_share * arm
+def _swing(
+    placed: _HeadArrays, anchor: MeasuredHead, near: _HeadArrays, partner: MeasuredHead
+) -> tuple[Transform, dict[int, int]]:
+    """Set the anchor on its partner, and rotate the scan about it until most of the other heads meet one.
 
-
-def _pivot(
-    placed: _Columns, head: MeasuredHead, near: _Columns, partner: MeasuredHead, fits: np.ndarray
-) -> tuple[Transform, dict[int, int], float]:
-    """Set one head on its partner, then swing the scan about it until most other heads meet one.
-
-    Returns the move, the rows of `near` by the rows of `placed` that meet them, and how far the head was moved.
+    Returns that move, and for each row of `placed` that meets a head, the row of that head in `near`.
     """
-    upright = rotation_by(np.cross(head.axis, partner.axis))
-    # In the partner's frame, where a swing is a product of complex numbers.
-    arms, reaches = (placed.centers - head.center) @ (partner.basis @ upright).T, partner.to_local(near.centers)
-    lengths = np.linalg.norm(arms, axis=1)
-    slack = _slack(lengths)
-    b, j = np.nonzero(fits & (np.abs(lengths[:, None] - np.linalg.norm(reaches, axis=1)) < slack[:, None]))
-    aside = np.abs(np.exp(1j * _YAWS)[:, None] * (arms[b, :2] @ (1, 1j)) - reaches[j, :2] @ (1, 1j))
-    misses = np.hypot(aside, arms[b, 2] - reaches[j, 2]) / slack[b]
-    best = (np.maximum(1 - misses**2, 0).sum(axis=1) - 1e-3 * np.abs(_YAWS)).argmax()
-    meets: dict[int, int] = {}
-    for p in np.argsort(misses[best])[: np.count_nonzero(misses[best] < 1)]:
-        if b[p] not in meets and j[p] not in meets.values():
-            meets[int(b[p])] = int(j[p])
+    upright = rotation_by(np.cross(anchor.axis, partner.axis))
+    own_arms = (placed.centers - anchor.center) @ (partner.basis @ upright).T
+    their_arms = partner.to_local(near.centers)
+    lengths = np.linalg.norm(own_arms, axis=1)
+    allowed = pairing_distance(lengths)
+    as_long = np.abs(lengths[:, None] - np.linalg.norm(their_arms, axis=1)) < allowed[:, None]
+    own, theirs = np.nonzero(as_long & _alike(placed.widths[:, None], near.widths, placed.axes @ near.axes.T))
+    # In the partner's frame, a rotation about its axis is a product of complex numbers.
+    swung = np.exp(1j * _YAWS)[:, None] * (own_arms[own, :2] @ (1, 1j))
+    sideways = np.abs(swung - their_arms[theirs, :2] @ (1, 1j))
+    misses = np.hypot(sideways, own_arms[own, 2] - their_arms[theirs, 2]) / allowed[own]
+    scores = np.maximum(1 - misses, 0).sum(axis=1)
+    # A lone head scores the same at every yaw. It then takes the smallest.
+    best = np.lexsort((np.abs(_YAWS), -scores))[0]
+    partner_rows: dict[int, int] = {}
+    for candidate in np.argsort(misses[best])[: np.count_nonzero(misses[best] < 1)]:
+        if own[candidate] not in partner_rows and theirs[candidate] not in partner_rows.values():
+            partner_rows[int(own[candidate])] = int(theirs[candidate])
     linear = rotation_by(_YAWS[best] * partner.axis) @ upright
-    move = Transform(linear, partner.center - linear @ head.center)
-    return move, meets, float(np.linalg.norm(partner.center - head.center))
-
-
-def _hypothesis(
-    found: Sequence[MeasuredHead],
-    placed: _Columns,
-    near: _Columns,
-    move: Transform,
-    meets: dict[int, int],
-    offset_mm: float,
-    declared: Transform,
-) -> Hypothesis:
-    b, j = list(meets), list(meets.values())
-    symmetries = np.array([near.heads[row].shape.symmetry for row in j])
-    turns = np.abs(turn_deg(near.corners[j], placed.corners[b] @ move.linear.T, near.axes[j], symmetries))
-    excess = turns - _angle_tolerance(np.hypot(near.sigmas[j], placed.sigmas[b]))
-    pairs = [(found[row], near.heads[meets[row]]) for row in sorted(meets)]
-    same, turned = int(np.sum(excess < 0)), int(np.sum(excess > _MATCHING.rough_deg))
-    return Hypothesis(move.after(declared), pairs, same, turned, offset_mm)
+    return Transform(linear, partner.center - linear @ anchor.center), partner_rows
