@@ -49,20 +49,17 @@ def assert_same_places(got, want, within):
 def test_every_bolt_is_found_and_measured(pipeline, family, kind):
     seen = scanned(family, kind).moved(random_pose(np.random.default_rng(1)))
     outcomes = list(match(seen.bolts, pipeline.detect(seen.points, "mm").bolts))
-    mistaken = 0
+    assert outcomes
     for outcome in outcomes:
         assert outcome.truth and outcome.said
         assert (outcome.said.kind, outcome.said.size) == (kind, "M12")
         limits = {"center_mm": 0.4, "height_mm": 0.15, "width_mm": 0.6, "axis_deg": 1, "angle_deg": 4}
         errors = outcome.errors()
-        if family in ("housing", "gearbox") and (errors["height_mm"] or 9) > 1:
-            # A washer on a boss may leave the seat in doubt. One in 200 is even taken for the boss.
-            mistaken += errors["height_mm"] is not None
+        if family == "housing" and errors["height_mm"] is None:  # a washer on a boss may leave the seat in doubt
             del limits["height_mm"]
         if family == "crowd" and errors["width_mm"] is None:  # a neighbour shades its edge
             del limits["width_mm"]
         assert all(errors[name] < limit for name, limit in limits.items()), errors
-    assert outcomes and mistaken <= 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
