@@ -23,7 +23,7 @@ DECISIVE = 2.5
 _PAIRS_POWER = 3.0
 # The odds fall with this power of an error that is larger than usual. Real errors have such long tails.
 _TAIL_POWER = 2.0
-# The probability that a head has its stored angle. It also serves as the probability that any head of a scan has:
+# The probability that a head has its stored angle. It also serves as the probability that any head of a scan has it:
 # the part may be another specimen, or all of its bolts may have been serviced.
 _UNTURNED = 0.85
 # The share of a surface that may differ at the true pose, because of shadows, dirt and things that have come or gone.

@@ -147,13 +147,20 @@ def _reaches(first_mm: float) -> Iterator[float]:
     yield FINAL_REACH_MM
 
 
+def _fit_sigma_mm(reach_mm: float) -> float:
+    """How rough the fit still is in a round. What its reach has beyond the last one's is three standard deviations."""
+    return (reach_mm - FINAL_REACH_MM) / 3
+
+
 def _prior_information(transform: Transform, up: np.ndarray) -> np.ndarray:
     """A scan that shows a large strain in one direction may hide one in another, so the prior widens with it."""
     strain_sigma = max(USUAL_STRAIN, transform.stretch)
     sigmas = np.repeat([MAX_OFFSET_MM, MAX_ROTATION_RAD, strain_sigma], [3, 3, 6])
     # A flat part says nothing about a strain in height, and a fit would use one to press its ripples flat.
+    # So that prior is narrow, until walls and steps have shown such a strain.
     height = np.zeros(len(sigmas))
-    height[_STRAIN] = _STRAINS @ up @ up / (_HEIGHT_STRAIN_SHARE * strain_sigma)
+    height[_STRAIN] = _STRAINS @ up @ up
+    height /= max(_HEIGHT_STRAIN_SHARE * strain_sigma, abs(height @ _strain_of(transform)))
     return np.diag(sigmas**-2.0) + np.outer(height, height)
 
 
@@ -177,14 +184,12 @@ def _surface_residuals(
     cosines = np.vecdot(theirs, normals)
     offsets = points - target.points[nearest]
     errors = np.vecdot(offsets, theirs)
-    # The part of the reach that is there only because the fit is still rough.
-    slack_mm = (reach_mm - FINAL_REACH_MM) / 3
     # A point that lies far to the side of its partner is past the edge of what the reference shows.
-    is_past_edge = np.vecdot(offsets, offsets) - errors**2 > max(SURFACE_VOXEL_MM, slack_mm) ** 2
+    is_past_edge = np.vecdot(offsets, offsets) - errors**2 > max(SURFACE_VOXEL_MM, _fit_sigma_mm(reach_mm)) ** 2
     kept = (nearest >= 0) & (np.abs(cosines) > _SAME_FACE_COSINE) & ~is_past_edge
     errors = errors[kept]
     arms = points[kept] - points.mean(axis=0)
-    weights = _inlier_weights(errors, max(_POINT_SIGMA_MM / 2, slack_mm)) / _POINT_SIGMA_MM**2
+    weights = _inlier_weights(errors, max(_POINT_SIGMA_MM / 2, _fit_sigma_mm(reach_mm))) / _POINT_SIGMA_MM**2
     own = normals[kept] * np.sign(cosines[kept])[:, None]
     return _Residuals(errors, _jacobian(arms, theirs[kept]), weights), _jacobian(arms, own)
 
@@ -196,8 +201,9 @@ def _head_residuals(transform: Transform, pairs: Sequence[HeadPair], reach_mm: f
     bases = np.reshape([pair.known.basis for pair in pairs], (-1, 3, 3))
     errors = np.vecdot(bases, (centers - known)[:, None])
     misses = np.hypot(errors[:, 0], errors[:, 1])
-    inlier = _inlier_weights(misses, max(ROUGH_CENTER_MM / 2, reach_mm - FINAL_REACH_MM))
-    sideways = center_sigmas(pairs, transform)
+    # In the early rounds the heads count less. Else one misplaced head would be fitted by a false strain, and hidden.
+    sideways = np.maximum(center_sigmas(pairs, transform), _fit_sigma_mm(reach_mm))
+    inlier = _inlier_weights(misses, 2 * sideways + reach_mm - FINAL_REACH_MM)
     if reach_mm == FINAL_REACH_MM and pairs:
         # Where the heads scatter more than the detector does, the scan is bent, and the covariance has to say so.
         sideways = np.maximum(sideways, np.median(misses))
@@ -207,9 +213,9 @@ def _head_residuals(transform: Transform, pairs: Sequence[HeadPair], reach_mm: f
     return _Residuals(errors.ravel(), jacobian, (inlier[:, None] / sigmas**2).ravel())
 
 
-def _inlier_weights(errors: np.ndarray, least_scale_mm: float) -> np.ndarray:
+def _inlier_weights(errors: np.ndarray, least_scale_mm: np.ndarray | float) -> np.ndarray:
     """Cauchy's weights. They are halved at three times the median error, which is two standard deviations."""
-    scale_mm = max(least_scale_mm, 3 * np.median(np.abs(errors))) if len(errors) else least_scale_mm
+    scale_mm = np.maximum(least_scale_mm, 3 * np.median(np.abs(errors))) if len(errors) else least_scale_mm
     return 1 / (1 + (errors / scale_mm) ** 2)
 
 

@@ -27,7 +27,7 @@ GUESSES = 8
 
 # What a fit's own rotation, and a shear, add to the error of a head's angle, as a standard deviation.
 _FIT_SIGMA_DEG = 1.0
-# Steps of one degree, which miss by less than a tenth of what `pairing_distance` allows.
+# Steps of one degree. They miss by about a tenth of what `pairing_distance` allows.
 _YAWS = np.arange(-SEARCHED_ROTATION_RAD, SEARCHED_ROTATION_RAD, np.radians(1))
 
 
