@@ -30,8 +30,6 @@ _ROW_REACH = 4.0
 _EDGE_SIGMA = 0.15
 # The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
 _SLIP_ODDS = 1e-3
-# A scan that is stretched across a part may be stretched in height by about this share of that, which cannot be seen.
-_HIDDEN_STRETCH = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +143,7 @@ class RegisteredScan:
             return PlaceUncertainty(
                 sideways_mm=fit.sideways_sigma(pose),
                 turn_deg=fit.turn_sigma(pose.axis),
-                height_scale=_HIDDEN_STRETCH * fit.transform.stretch,
+                height_scale=fit.height_sigma(pose.axis),
                 misregistered=misregistered,
             )
         return PlaceUncertainty(

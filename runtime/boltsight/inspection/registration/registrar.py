@@ -65,7 +65,7 @@ class Registrar(Generic[Measured]):
             return tracked
         try:
             searched = SearchedFrame(self._pipeline, prepared, result, self._poses)
-            alignment = align(searched, self.reference).alignment
+            alignment = align(searched, self.reference)
         except InputError:
             if tracked and (accepted := self._failing_a_rigid_fit(tracked, frame)):
                 return accepted
