@@ -13,7 +13,7 @@ from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.measurement import compare
 from boltsight.inspection.measurement.baselines import with_patch
-from boltsight.inspection.measurement.template import thinned
+from boltsight.inspection.measurement.thinning import thinned
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rigid.site_search import find_sites
 from boltsight.reference import Expected, Limits, Reference

@@ -6,11 +6,11 @@ import numpy as np
 
 from boltsight.frame import Frame
 from boltsight.geometry.poses import Pose
+from boltsight.inspection.measurement.centring import centred
 from boltsight.inspection.measurement.fastener import compare
 from boltsight.inspection.measurement.locks import has_lock
 from boltsight.inspection.measurement.looks import Look
 from boltsight.inspection.measurement.readings import Candidate, Reading
-from boltsight.inspection.measurement.template import settled
 from boltsight.pipeline import Pipeline
 from boltsight.reference.heads import MeasuredHead
 
@@ -22,7 +22,7 @@ _HEIGHT_SIGMA_MM = 0.05
 
 def with_patch(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
     """A detection with the (N, 3) points about it, ready to be stored."""
-    head = settled(head, offsets, spacing)
+    head = centred(replace(head, shows_turn=True), offsets, spacing)
     against_itself = compare(head, spacing, head.patch.unpacked(), spacing).measurement
     return replace(head, shows_turn=against_itself.turn is not None)
 

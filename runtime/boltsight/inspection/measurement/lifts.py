@@ -1,194 +1,280 @@
-"""How far a top has risen, from the heights of a scan's points over the stored ones."""
+"""How far a top has risen, from the heights of a scan's points over the stored ones. Lengths are in mm.
 
-from dataclasses import dataclass
+Neighbouring points share their errors: ripples, dirt, a vehicle's bounce. So each face is cut into blocks, and the
+scatter of the blocks gives the uncertainty.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from boltsight.geometry import blocks
 from boltsight.geometry.rings import distances_from_axis
-from boltsight.inspection.measurement import surface_fit
+from boltsight.inspection.measurement.height_maps import SmoothMap, residuals
 from boltsight.inspection.measurement.readings import Lift
-from boltsight.inspection.measurement.surface_fit import SECTORS, Relief
+from boltsight.inspection.measurement.surface_fit import HALF_WEIGHT_VARIANCES, dot, invert
+from boltsight.inspection.measurement.template import Template
+from boltsight.inspection.measurement.zones import (
+    CLEAR_MAJORITY,
+    FLANGE_REACH,
+    LEAST_POINTS,
+    MIDDLE,
+    OUTSIDE_MIDDLE,
+    SECTORS,
+    WITHIN_FLATS,
+    sector_of,
+)
 from boltsight.jit import inlined, kernel
 
 # The standard deviation of a normal distribution, in median absolute deviations.
-_MAD = 1.4826
+_SIGMA_PER_MAD = 1.4826
+# No two scans agree better than this, whatever their scatter suggests.
+_LEAST_SIGMA_MM = 0.005
+# The standard deviations of a seat's terms, once its patch is fitted: any height, a tilt in x and y, and in 1/mm the
+# bend along the travel that a bouncing vehicle gives it.
+_SEAT_SIGMAS = (np.inf, 0.02, 0.02, 2e-4)
+# A dome that is fitted a little out of place seems to have risen, by this share of its heights' scatter in a cell.
+_SLOPE_SHARE = 0.1
+# In radii: a top lies no deeper than this. A recess's floor does, and the shoulder under a collar.
+_DEEPEST_TOP = 0.55
 
 
-class _Rules(NamedTuple):
-    #: A flange turns and lifts with its head, and reaches up to so many radii. It is this many mm over the seat.
-    flange: float = 2.0
-    over_seat_mm: float = 0.5
-    #: A point counts within this many mm, or standard deviations, of its face. Lettering is lower than that.
-    gate_mm: float = 0.6
-    gate_sigmas: float = 4.0
-    least_points: int = 12
-    #: A seat needs so many blocks of so many points.
-    least_blocks: int = 4
-    block_points: int = 5
-    #: What is expected of a seat's tilt, once it is roughly fitted, and of the bend that a bouncing vehicle gives it.
-    tilt: float = 0.02
-    bend_per_mm: float = 2e-4
-    #: No two scans agree better than this, whatever their scatter suggests.
-    least_sigma_mm: float = 0.008
-    least_noise_mm: float = 0.01
-
-
-_RULES = _Rules()
-_PRIOR = 0.0, _RULES.tilt**-2, _RULES.tilt**-2, _RULES.bend_per_mm**-2
-
-
-class FaceLevel(NamedTuple):
+class Face(NamedTuple):
     """How far a face lies over the stored one, block by block. It has no blocks where it was not seen."""
 
     #: (blocks, 4): the means of 1, x, y and y².
     places: np.ndarray
+    #: The mean of each block's heights over the stored ones.
     errors: np.ndarray
-    #: Of each of those means, if the points' errors were independent.
-    variances: np.ndarray
-    #: The mean of the blocks' errors, each weighed by its variance; and the variance of that mean.
+    #: How many level points each block is worth.
+    weights: np.ndarray
+    #: The mean of the blocks' errors.
     level: float
-    variance: float
+    #: The standard deviation of one point's error.
     noise: float
     #: The share of its points that lie on it.
     share: float
     #: The mean stored height under them.
     height: float
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self.variance / self.variances
+    #: The mean variance of the stored heights under them, which grows with their slope.
+    roughness: float
 
 
-@kernel
-def ring_level(
-    points: np.ndarray, relief: Relief, turn: float, ring: tuple[float, float], deepest: float, flat: float
-) -> FaceLevel:
-    """Of the points in a ring about the axis, where the stored surface is `flat` in variance, and not deeper."""
-    (errors, variances), out = surface_fit.residuals(points, relief, turn), distances_from_axis(points)
-    rows, count = np.empty(len(points) + 1, np.int32), 0
-    for p in range(len(points)):
-        rows[count], is_flat = p, (variances[p] < flat) & (abs(points[p, 2] - errors[p]) < deepest)
-        count += is_flat & (ring[0] <= out[p]) & (out[p] < ring[1])
-    return _level_of(points, errors, variances, rows[:count], 0.0)
-
-
-@kernel
-def seat_level(scan: np.ndarray, relief: Relief, inner: float, radius: float, height: float, flat: float) -> FaceLevel:
-    """Of the flat points beyond `inner`, without a flange. `height` is the head's, or 0 where that is not known."""
-    (errors, variances), out = surface_fit.residuals(scan, relief, 0.0), distances_from_axis(scan)
-    around, stored, count, far = np.empty(len(scan) + 1, np.int32), np.empty(len(scan) + 1, np.float32), 0, 0
-    for p in range(len(scan)):
-        around[count], stored[far] = p, scan[p, 2] - errors[p]
-        is_around = (out[p] > inner) & (variances[p] < flat) & np.isfinite(errors[p])
-        count, far = count + is_around, far + (is_around & (out[p] > _RULES.flange * radius))
-    base, clear, kept = -height if height else blocks.median(stored[:far]), np.empty(count + 1, np.int32), 0
-    for p in around[:count]:
-        clear[kept] = p
-        kept += (out[p] > _RULES.flange * radius) | (scan[p, 2] - errors[p] < base + _RULES.over_seat_mm)
-    # On a narrow boss with nothing beyond it, all that is about the head has to do.
-    rows = clear[:kept] if kept > 0.25 * count else around[:count]
-    return _level_of(scan, errors, variances, rows, (_RULES.flange + 0.2) * radius)
-
-
-@kernel
-def _level_of(
-    points: np.ndarray, errors: np.ndarray, variances: np.ndarray, rows: np.ndarray, parting: float
-) -> FaceLevel:
-    """Of some rows. `variances` is the stored surface's. The blocks are sectors, cut at a distance from the axis."""
-    rows, gaps = rows[: len(rows) * (len(rows) >= _RULES.least_points)], np.empty(len(rows), np.float32)
-    for i, p in enumerate(rows):
-        gaps[i] = errors[p]
-    middle = blocks.median(gaps[: len(rows)])
-    for i in range(len(rows)):
-        gaps[i] = abs(gaps[i] - middle)
-    noise = max(_MAD * blocks.median(gaps[: len(rows)]), _RULES.least_noise_mm)
-    sums, gate, on_it = np.zeros((2 * SECTORS, 5)), max(_RULES.gate_mm, _RULES.gate_sigmas * noise), 0
-    height = 0.0
-    for p in rows:
-        if abs(errors[p] - middle) < gate:
-            x, y, weight = points[p, 0], points[p, 1], 1 / (1 + variances[p] / (4 * noise**2))
-            block, on_it = 2 * surface_fit.sector_of(x, y) + (x * x + y * y > parting * parting), on_it + 1
-            height += weight * (points[p, 2] - errors[p])
-            for term, value in enumerate((np.float32(1), x, y, y * y, errors[p])):
-                sums[block, term] += weight * value
-    places, means, own, count = np.empty((len(sums), 4)), np.empty(len(sums)), np.empty(len(sums)), 0
-    whole, level = 1e-300, 0.0
-    for block in range(len(sums)):
-        if sums[block, 0] > 0:
-            for term in range(4):
-                places[count, term] = sums[block, term] / sums[block, 0]
-            # The stored surface has as much noise again, shared among neighbouring points.
-            means[count], own[count] = sums[block, 4] / sums[block, 0], 2 * noise**2 / sums[block, 0]
-            count, whole, level = count + 1, whole + sums[block, 0], level + sums[block, 4]
-    variance, share = 2 * noise**2 / whole, on_it / max(1, len(rows))
-    return FaceLevel(places[:count], means[:count], own[:count], level / whole, variance, noise, share, height / whole)
-
-
-@dataclass(frozen=True, eq=False)
-class Seat:
-    """The surface through a seat's errors, and the ripple that is left: the variance that a block's points share."""
+class Seat(NamedTuple):
+    """The surface through a seat's errors, in the terms of `Face.places`."""
 
     terms: np.ndarray
     covariance: np.ndarray
+    #: The variance that a block's points share.
     ripple: float
     #: Its mean stored height.
     height: float
 
-    def lift_of(self, top: FaceLevel) -> Lift:
-        place = (weights := top.weights) @ top.places
-        # A top is as large as a few of the seat's blocks, and has a scatter of its own where it is dirty or bent.
-        scatter = top.errors - top.places @ self.terms
-        lift = float(weights @ scatter)
-        own = max(top.variance, weights**2 @ (scatter - lift) ** 2)
-        variance = place @ self.covariance @ place + own + self.ripple / 2 + _RULES.least_sigma_mm**2
-        return Lift(lift, float(np.sqrt(variance)), top.height - self.height)
+
+def top_of(template: Template, points: np.ndarray, turn: float) -> Face:
+    """Of the points that turn with the head."""
+    inner = OUTSIDE_MIDDLE * template.radius if template.head.shape.middle == "stud" else 0.0
+    ring = inner, WITHIN_FLATS * template.radius
+    return _ring_face(points, template.folded, turn, ring, _DEEPEST_TOP * template.radius, template.tolerance)
 
 
-def seat_of(face: FaceLevel) -> Seat | None:
-    is_solid = face.variances < 4 * face.noise**2 / _RULES.block_points
-    if np.count_nonzero(is_solid) < _RULES.least_blocks:
+def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
+    """None where too little of it shows."""
+    inner = template.reach + template.coarse.cell_mm
+    depth = float(template.head.height or 0)
+    face = _seat_face(scan, template.coarse, inner, FLANGE_REACH * template.radius, depth, template.tolerance)
+    is_solid = face.weights > LEAST_POINTS / 4
+    if np.count_nonzero(is_solid) < len(_SEAT_SIGMAS):
         return None
-    return Seat(*_fit_seat(face.places[is_solid], face.errors[is_solid], face.variances[is_solid]), face.height)
+    variances = 2 * face.noise**2 / face.weights[is_solid]
+    return Seat(*_fit_seat(face.places[is_solid], face.errors[is_solid], variances), face.height)
+
+
+def lift_over_seat(top: Face, seat: Seat) -> Lift:
+    shares = top.weights / top.weights.sum()
+    place = shares @ top.places
+    rises = top.errors - top.places @ seat.terms
+    lift = float(shares @ rises)
+    # A top has a scatter of its own where it is dirty or bent.
+    of_top = max(_variance_of(top), shares**2 @ (rises - lift) ** 2)
+    of_seat = place @ seat.covariance @ place
+    # A top is as large as three of the seat's blocks.
+    sigma = math.sqrt(of_top + of_seat + seat.ripple / 3 + _SLOPE_SHARE**2 * top.roughness + _LEAST_SIGMA_MM**2)
+    return Lift(lift, sigma, top.height - seat.height)
+
+
+def lift_over_stud(template: Template, points: np.ndarray, turn: float, top: Face, seat: Seat | None) -> Lift | None:
+    """Of a nut's top against the tip of its stud. None for a head that has no stud, or whose stud does not show."""
+    if template.head.shape.middle != "stud":
+        return None
+    tip = _ring_face(points, template.folded, turn, (0.0, MIDDLE * template.radius), np.inf, template.tolerance)
+    if not len(tip.errors):
+        return None
+    # Without a seat to tell, the ripple may be as large as the noise. Each face has it in full, as both are small.
+    ripple = seat.ripple if seat else top.noise**2
+    _, tilt_sigma, _, _ = _SEAT_SIGMAS
+    by_tilt = tilt_sigma * math.dist(_middle_of(top), _middle_of(tip))
+    variance = _variance_of(top) + _variance_of(tip) + 2 * (ripple + _LEAST_SIGMA_MM**2) + by_tilt**2
+    return Lift(top.level - tip.level, math.sqrt(variance), top.height - tip.height)
+
+
+def _variance_of(face: Face) -> float:
+    """Of its level, if its points' errors were independent. The stored surface has as much noise again."""
+    return float(2 * face.noise**2 / face.weights.sum())
+
+
+def _middle_of(face: Face) -> list[float]:
+    return list(face.weights @ face.places[:, 1:3] / face.weights.sum())
+
+
+@kernel
+def _ring_face(
+    points: np.ndarray, surface: SmoothMap, turn: float, ring: tuple[float, float], deepest: float, tolerance: float
+) -> Face:
+    """Of the points in a ring about the axis, where the stored surface is flat and not too deep."""
+    errors, variances = residuals(points, surface, turn)
+    radial = distances_from_axis(points)
+    inner, outer = ring
+    rows = np.empty(len(points) + 1, np.int32)
+    count = 0
+    for p in range(len(points)):
+        is_in_ring = (inner <= radial[p]) & (radial[p] < outer)
+        rows[count] = p
+        count += is_in_ring & _is_flat(variances[p], tolerance) & (abs(points[p, 2] - errors[p]) < deepest)
+    return _face(points, errors, variances, rows[:count], 0.0, tolerance)
+
+
+@kernel
+def _seat_face(
+    scan: np.ndarray, surface: SmoothMap, inner: float, flange_reach: float, depth: float, tolerance: float
+) -> Face:
+    """Of the flat points beyond `inner`, but not of a flange, which lifts with its head. `depth` is 0 if unknown."""
+    errors, variances = residuals(scan, surface, 0.0)
+    radial = distances_from_axis(scan)
+    around = np.empty(len(scan) + 1, np.int32)
+    far_heights = np.empty(len(scan) + 1, np.float32)
+    count = far_count = 0
+    for p in range(len(scan)):
+        is_around = (radial[p] > inner) & _is_flat(variances[p], tolerance) & np.isfinite(errors[p])
+        around[count] = p
+        count += is_around
+        far_heights[far_count] = scan[p, 2] - errors[p]
+        far_count += is_around & (radial[p] > flange_reach)
+
+    seat_z = -depth if depth else blocks.median(far_heights[:far_count])
+    clear = np.empty(count + 1, np.int32)
+    clear_count = 0
+    for p in around[:count]:
+        clear[clear_count] = p
+        clear_count += (radial[p] > flange_reach) | (scan[p, 2] - errors[p] < seat_z + 2 * tolerance)
+    # On a narrow boss with nothing beyond it, all that is about the head has to do.
+    rows = clear[:clear_count] if clear_count > (1 - CLEAR_MAJORITY) * count else around[:count]
+    return _face(scan, errors, variances, rows, flange_reach, tolerance)
+
+
+@inlined
+def _is_flat(variance: float, tolerance: float) -> bool:
+    return variance < 2 * tolerance * tolerance
+
+
+@kernel
+def _face(
+    points: np.ndarray, errors: np.ndarray, variances: np.ndarray, rows: np.ndarray, parting: float, tolerance: float
+) -> Face:
+    """Of some rows. `variances` is the stored surface's. The blocks are sectors, cut at `parting` from the axis."""
+    if len(rows) < LEAST_POINTS:
+        rows = rows[:0]
+    middle, noise = _median_and_sigma(errors, rows)
+    gate = 2 * max(tolerance, 2 * noise)
+    sums = np.zeros((2 * SECTORS, 5))
+    on_it = 0
+    height = roughness = 0.0
+    for p in rows:
+        if abs(errors[p] - middle) < gate:
+            x, y = points[p, 0], points[p, 1]
+            weight = 1 / (1 + variances[p] / (2 * noise) ** 2)
+            block = 2 * sector_of(x, y) + (x * x + y * y > parting * parting)
+            for term, value in enumerate((np.float32(1), x, y, y * y, errors[p])):
+                sums[block, term] += weight * value
+            on_it += 1
+            height += weight * (points[p, 2] - errors[p])
+            roughness += weight * variances[p]
+    places, means, weights = _block_means(sums)
+    total = 1e-300
+    for weight in weights:
+        total += weight
+    level = dot(weights, means) / total
+    return Face(places, means, weights, level, noise, on_it / max(1, len(rows)), height / total, roughness / total)
+
+
+@kernel
+def _median_and_sigma(errors: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+    values = np.empty(len(rows), np.float32)
+    for i, p in enumerate(rows):
+        values[i] = errors[p]
+    middle = blocks.median(values)
+    for i in range(len(rows)):
+        values[i] = abs(values[i] - middle)
+    return middle, max(_SIGMA_PER_MAD * blocks.median(values), _LEAST_SIGMA_MM)
+
+
+@kernel
+def _block_means(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The places, errors and weights of those blocks that have points."""
+    places = np.empty((len(sums), 4))
+    errors = np.empty(len(sums))
+    weights = np.empty(len(sums))
+    count = 0
+    for block in sums:
+        if block[0] > 0:
+            for term in range(4):
+                places[count, term] = block[term] / block[0]
+            errors[count] = block[4] / block[0]
+            weights[count] = block[0]
+            count += 1
+    return places[:count], errors[:count], weights[:count]
 
 
 @kernel
 def _fit_seat(places: np.ndarray, errors: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    count, terms, covariance = len(errors), np.zeros(4), np.empty((4, 4))
-    squares, scratch, ripple = np.zeros(count), np.empty(count, np.float32), 0.03**2
+    """Its terms, their covariance, and the ripple. `variances` is what each block has by its points' noise."""
+    count = len(errors)
+    scratch = np.empty(count, np.float32)
     for block in range(count):
         scratch[block] = variances[block]
-    usual = blocks.median(scratch)
-    for step in range(4):
-        pull = np.zeros(4)
-        for a in range(4):
-            for b in range(4):
-                covariance[a, b] = _PRIOR[a] * (a == b)
-                for block in range(count):
-                    # A block that is far off lies on something else, such as a neighbour that has moved.
-                    weighted = places[block, a] / (variances[block] + ripple + squares[block] / 6)
-                    covariance[a, b] += weighted * places[block, b]
-                    pull[a] += weighted * errors[block] * (a == b)
-        surface_fit.invert(covariance)
-        if step == 3:
-            break
-        for a in range(4):
-            terms[a] = _dot(covariance[a], pull)
+    by_noise = blocks.median(scratch)
+
+    squares = np.zeros(count)
+    ripple = by_noise
+    # One step finds the outliers, the next the ripple without them, and the last the surface by both.
+    for _ in range(3):
+        terms, _covariance = _solve_seat(places, errors, variances, ripple, squares)
         for block in range(count):
-            scratch[block] = squares[block] = (errors[block] - _dot(places[block], terms)) ** 2 * count / (count - 3)
-        ripple = max(0.0, _MAD**2 * blocks.median(scratch) - usual)
+            # The fit has taken up a plane's worth of the scatter.
+            squares[block] = (errors[block] - dot(places[block], terms)) ** 2 * count / (count - 3)
+            scratch[block] = squares[block]
+        ripple = max(0.0, _SIGMA_PER_MAD**2 * blocks.median(scratch) - by_noise)
+    terms, covariance = _solve_seat(places, errors, variances, ripple, squares)
     return terms, covariance, ripple
 
 
-@inlined
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
-
-
-def over(top: FaceLevel, stud: FaceLevel, ripple: float) -> Lift:
-    """A nut's top against the tip of its stud, which is small and rounded, so that ripples move it more."""
-    own = top.variance + stud.variance
-    tilt = 0.01 * np.hypot(*(top.weights @ top.places - stud.weights @ stud.places)[1:3])
-    sigma = float(1.5 * np.sqrt(own + 2 * ripple + tilt**2 + _RULES.least_sigma_mm**2))
-    return Lift(top.level - stud.level, sigma, top.height - stud.height)
+@kernel
+def _solve_seat(
+    places: np.ndarray, errors: np.ndarray, variances: np.ndarray, ripple: float, squares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`squares` is how far each block was off. One far off lies on something else, as a neighbour that moved."""
+    matrix = np.zeros((4, 4))
+    pull = np.zeros(4)
+    for a in range(4):
+        matrix[a, a] = 1 / _SEAT_SIGMAS[a] ** 2
+        for block in range(len(errors)):
+            weighted = places[block, a] / (variances[block] + ripple + squares[block] / HALF_WEIGHT_VARIANCES)
+            pull[a] += weighted * errors[block]
+            for b in range(4):
+                matrix[a, b] += weighted * places[block, b]
+    invert(matrix)
+    terms = np.empty(4)
+    for a in range(4):
+        terms[a] = dot(matrix[a], pull)
+    return terms, matrix

@@ -13,7 +13,7 @@ from boltsight.inspection.measurement.baselines import fastener_near
 from boltsight.inspection.measurement.fastener import compare
 from boltsight.inspection.measurement.looks import Look
 from boltsight.inspection.measurement.readings import Enrolment, Measurement
-from boltsight.inspection.measurement.template import some
+from boltsight.inspection.measurement.thinning import sample
 from boltsight.inspection.registration import PlaceUncertainty, RegisteredScan
 from boltsight.inspection.registration.coverage import Covered
 from boltsight.inspection.registration.reference_map import CELL_MM
@@ -145,5 +145,5 @@ def _is_listed(head: MeasuredHead, reference: Reference) -> bool:
 
 def _close_up(difference: Difference, scan: RegisteredScan) -> MeasuredHead:
     around = pose_about(difference, scan)
-    points = some(scan.about(around, 2 * around.radius, 2 * around.radius), _CLOSE_UP_POINTS)
+    points = sample(scan.about(around, 2 * around.radius, 2 * around.radius), _CLOSE_UP_POINTS)
     return MeasuredHead(around.center, around.axis, 0.7 * around.radius, posed=False, patch=Packed.of(points))

@@ -1,133 +1,122 @@
 """Whether a scan has looked through the place of a head. All points are in that head's frame."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
 
 import numpy as np
 
 from boltsight.geometry import blocks
 from boltsight.geometry.rings import distances_from_axis, ring
-from boltsight.inspection.measurement import surface_fit
-from boltsight.inspection.measurement.surface_fit import SECTORS, Relief, median
-from boltsight.inspection.measurement.template import Template
+from boltsight.inspection.measurement.height_maps import SmoothMap, median, residuals, shifting_moves
+from boltsight.inspection.measurement.template import SEARCH_STEP_MM, Template
+from boltsight.inspection.measurement.thinning import thinned_spacings
+from boltsight.inspection.measurement.zones import (
+    CLEAR_MAJORITY,
+    FLANGE_REACH,
+    LEAST_STEP,
+    MIDDLE,
+    OUTSIDE_MIDDLE,
+    SECTORS,
+    WITHIN_FLATS,
+    count_by_sector,
+    reach_of,
+)
 from boltsight.jit import kernel
 from boltsight.reference.heads import MeasuredHead
 
-
-class _Zones(NamedTuple):
-    """Lengths are in radii."""
-
-    #: Where every head has metal: outside any stud or recess, and within its flats.
-    clear_of_middle: float = 0.74
-    within_flats: float = 0.92
-    #: Within every hole and stud.
-    middle: float = 0.45
-    #: Where its seat is looked for. What stood this many mm over that, as a flange does, is the head's too.
-    around: tuple[float, float] = (1.3, 2.0)
-    raised_mm: float = 1.0
-    #: A point lies under the stored surface by this share of that one's height, and at least this much.
-    lower_share: float = 0.5
-    least_drop: float = 0.1
-    #: And by so many standard deviations of the stored heights, which are large at an edge.
-    clear_sigmas: float = 2.0
-    #: The lowest that a head can be of which nothing is known.
-    lowest_head: float = 0.5
-    #: An empty hole is deeper than this, which no drive's recess is.
-    deepest_recess: float = 1.3
-    #: A stud that held a nut is higher than this, which a head as narrow as that stud is not.
-    lowest_stud: float = 1.2
-    #: A stud's tip is flat within this, which a cap nut's dome is not.
-    flat_tip: float = 0.08
-
-
-@dataclass(frozen=True)
-class _Support:
-    #: Beside a head that is lost in glare, a scan that is a little out of place shows a crescent of seat in fewer.
-    least_sectors: int = 6
-    least_points: int = 6
-    #: A sector counts with this share of the points of the ring within the flats, of so many at most.
-    sector_share: float = 0.25
-    most_points: float = 400.0
-    #: And fewer than this share as many points are where the head was, or over it.
-    standing_share: float = 0.25
-    #: An open hole has strays for less than this share of the points that a floor would give.
-    stray_share: float = 0.1
-    #: This share of the points in the middle lie on a stud's tip.
-    tip_share: float = 0.8
-
-
-_ZONES, _SUPPORT = _Zones(), _Support()
-# In mm. With the head gone, little is left to place the scan by, and its stud could stand where the nut did.
-_SHIFTS = 1.5 * np.array([(x, y, 0) for x in (0, -1, 1) for y in (0, -1, 1) if x or y], np.float32)
+# A sector is seen with this share of the points that it would have in full view. Shadow and glare take the others.
+_SEEN_SHARE = 0.25
+# In radii: no head is lower than this, unless it is flush.
+_LOWEST_HEAD = 0.5
+# In radii: no drive's recess is as deep as this, and no head that is as narrow as a stud is as high.
+_BEYOND_ANY_HEAD = 1.25
+# An open hole has strays for less than this share of the points that a floor would give.
+_STRAY_SHARE = 0.1
 
 
 def head_is_gone(template: Template, scan: np.ndarray, spacing: float) -> bool:
-    head, radius = template.head, template.radius
-    seat, inner = -head.height if head.height else _seat(template.points, radius), head.shape.middle != "solid"
+    head = template.head
+    seat_z = -float(head.height) if head.height else _seat_z(head, template.points)
+    inner = 0.0 if head.shape.middle == "solid" else OUTSIDE_MIDDLE
     scan = ring(scan, distances_from_axis(scan), 0, template.reach, -np.inf, np.inf)
 
     def parted(points: np.ndarray) -> tuple[np.ndarray, int]:
-        return _parted(points, template.blunt, radius, _ZONES.clear_of_middle * inner, float(seat))
+        return _parted(points, template.blurred, template.radius, inner, seat_z)
 
     under, standing = parted(scan)
     if standing > len(under):
         return False
-    return _is_seen_through(under, min(standing, *(parted(scan + shift)[1] for shift in _SHIFTS)), radius, spacing)
+    # With the head gone, little is left to place the scan by, and its stud could stand where the nut did.
+    steps = [0, -SEARCH_STEP_MM, SEARCH_STEP_MM]
+    standing = min(parted(scan + shift)[1] for shift in shifting_moves(steps, steps).astype(np.float32))
+    return _is_seen_through(head, under, standing, spacing)
 
 
 @kernel
-def _parted(points: np.ndarray, relief: Relief, radius: float, inner: float, seat: float) -> tuple[np.ndarray, int]:
-    """Those that lie under the head's place, and how many stand in it. A washer may have stayed."""
-    (errors, variances), out = surface_fit.residuals(points, relief, 0.0), distances_from_axis(points)
-    under, count, standing = np.empty(len(points) + 1, np.int32), 0, 0
+def _parted(
+    points: np.ndarray, surface: SmoothMap, radius: float, inner: float, seat_z: float
+) -> tuple[np.ndarray, int]:
+    """The points that lie under the head's place, and how many stand in it. `inner` is in radii."""
+    errors, variances = residuals(points, surface, 0.0)
+    radial = distances_from_axis(points)
+    step = LEAST_STEP * radius
+    under = np.empty(len(points) + 1, np.int32)
+    count = standing = 0
     for p in range(len(points)):
-        stood, is_inside = points[p, 2] - errors[p] - seat, out[p] < _ZONES.within_flats * radius
-        was_head = (out[p] > inner * radius) & np.isfinite(errors[p]) & (is_inside | (stood > _ZONES.raised_mm))
-        is_under = (errors[p] < -_ZONES.lower_share * stood) & (errors[p] < -_ZONES.least_drop * radius)
-        under[count], is_clear = p, is_under & (errors[p] ** 2 > _ZONES.clear_sigmas**2 * variances[p])
-        count, standing = count + (was_head & is_clear), standing + (was_head & is_inside & (not is_under))
+        stood = points[p, 2] - errors[p] - seat_z
+        is_inside = radial[p] < WITHIN_FLATS * radius
+        # Beyond the flats, what stood over the seat was a corner or a flange.
+        was_head = (radial[p] > inner * radius) & np.isfinite(errors[p]) & (is_inside | (stood > step))
+        # It has only to be nearer to the seat than to the top, since a washer may have stayed.
+        is_under = -errors[p] > max(stood / 2, step)
+        # At an edge, the stored heights scatter by half the step.
+        is_clear_of_edges = (errors[p] / 2) ** 2 > variances[p]
+        under[count] = p
+        count += was_head & is_under & is_clear_of_edges
+        standing += was_head & is_inside & (not is_under)
     return blocks.taken(points, under[:count]), standing
 
 
-def shows_hole_or_stud(scan: np.ndarray, radius: float) -> bool:
+def shows_hole_or_stud(template: Template, scan: np.ndarray) -> bool:
     """Whether the middle differs from what lies before and after it along y."""
-    x, y, z = (scan[abs(scan[:, 0]) < _ZONES.middle * radius] / np.array([radius, radius, 1])).T
-    middle, beside = z[np.hypot(x, y) < _ZONES.middle], z[(_ZONES.within_flats < abs(y)) & (abs(y) < _ZONES.around[0])]
-    share = np.pi * _ZONES.middle / (4 * (_ZONES.around[0] - _ZONES.within_flats))
-    return bool(np.count_nonzero(abs(middle - median(beside)) < _ZONES.raised_mm) < share * len(beside) / 2)
+    radius = template.radius
+    x, y, z = scan[abs(scan[:, 0]) < MIDDLE * radius].T
+    middle = z[np.hypot(x, y) < MIDDLE * radius]
+    beside = z[(WITHIN_FLATS * radius < abs(y)) & (abs(y) < template.reach)]
+    middle_area = math.pi * MIDDLE**2
+    beside_area = 2 * (2 * MIDDLE) * (template.reach / radius - WITHIN_FLATS)
+    on_bare_metal = len(beside) * middle_area / beside_area
+    return bool(np.count_nonzero(abs(middle - median(beside)) < template.step_mm) < on_bare_metal / 2)
 
 
 def seat_is_empty(head: MeasuredHead, scan: np.ndarray, spacing: float) -> bool:
     """For a head that the reference never measured. It may be flush, sunk or small, so bare metal shows nothing."""
-    out = distances_from_axis(scan) / head.radius
-    heights = (scan[:, 2] - _seat(scan, head.radius)) / head.radius
-    in_ring = (out > _ZONES.clear_of_middle) & (out < _ZONES.within_flats)
-    is_level = abs(heights) < _ZONES.lowest_head
-    if not _is_seen_through(scan[in_ring & is_level], int(np.sum(in_ring & ~is_level)), head.radius, spacing):
+    radial = distances_from_axis(scan) / head.radius
+    heights = (scan[:, 2] - _seat_z(head, scan)) / head.radius
+    is_in_ring = (radial > OUTSIDE_MIDDLE) & (radial < WITHIN_FLATS)
+    is_level = abs(heights) < _LOWEST_HEAD
+    if not _is_seen_through(head, scan[is_in_ring & is_level], np.count_nonzero(is_in_ring & ~is_level), spacing):
         return False
-    middle = heights[out < _ZONES.middle]
+    middle = heights[radial < MIDDLE]
     if head.shape.middle == "stud":
         return _is_bare_stud(middle)
-    return _is_open_hole(middle, np.pi * (_ZONES.middle * head.radius / spacing) ** 2)
-
-
-def _is_open_hole(heights: np.ndarray, points_on_a_floor: float) -> bool:
-    return bool(np.count_nonzero(heights > -_ZONES.deepest_recess) < _SUPPORT.stray_share * points_on_a_floor)
+    points_on_a_floor = math.pi * (MIDDLE * head.radius / spacing) ** 2
+    return bool(np.count_nonzero(middle > -_BEYOND_ANY_HEAD) < _STRAY_SHARE * points_on_a_floor)
 
 
 def _is_bare_stud(heights: np.ndarray) -> bool:
+    """In radii. Its tip is flat, which a cap nut's dome is not."""
     tip = median(heights)
-    return bool(tip > _ZONES.lowest_stud and np.mean(abs(heights - tip) < _ZONES.flat_tip) > _SUPPORT.tip_share)
+    return bool(tip > _BEYOND_ANY_HEAD and np.mean(abs(heights - tip) < LEAST_STEP / 2) > CLEAR_MAJORITY)
 
 
-def _seat(points: np.ndarray, radius: float) -> float:
-    out = distances_from_axis(points) / radius
-    return median(points[(_ZONES.around[0] < out) & (out < _ZONES.around[1]), 2])
+def _seat_z(head: MeasuredHead, points: np.ndarray) -> float:
+    radial = distances_from_axis(points) / head.radius
+    return median(points[(reach_of(head) < radial) & (radial < FLANGE_REACH), 2])
 
 
-def _is_seen_through(under: np.ndarray, standing: int, radius: float, spacing: float) -> bool:
-    full = np.pi * (_ZONES.within_flats**2 - _ZONES.clear_of_middle**2) * (radius / spacing) ** 2
-    bearings = (np.arctan2(under[:, 1], under[:, 0]) / (2 * np.pi) * SECTORS % SECTORS).astype(int)
-    sectors = np.bincount(bearings) >= max(1, _SUPPORT.sector_share * min(full, _SUPPORT.most_points) / SECTORS)
-    is_seen = sectors.sum() >= _SUPPORT.least_sectors and len(under) >= _SUPPORT.least_points
-    return bool(is_seen and standing < _SUPPORT.standing_share * len(under))
+def _is_seen_through(head: MeasuredHead, under: np.ndarray, standing: int, spacing: float) -> bool:
+    """In half the sectors. Beside a head that is lost in glare, a misplaced scan shows a crescent of seat in fewer."""
+    rim_spacing, _ = thinned_spacings(head)
+    in_full_view = math.pi * (WITHIN_FLATS**2 - OUTSIDE_MIDDLE**2) * (head.radius / max(spacing, rim_spacing)) ** 2
+    is_seen = count_by_sector(under) >= max(1, _SEEN_SHARE * in_full_view / SECTORS)
+    return bool(is_seen.sum() >= SECTORS / 2 and standing < (1 - CLEAR_MAJORITY) * len(under))

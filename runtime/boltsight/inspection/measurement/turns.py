@@ -1,73 +1,274 @@
-"""How far a head has turned within one flat, from how well each turn fits."""
+"""How far a head has turned within one flat, from the fit of its outline or its recess. Angles are in radians."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.lanes import convert, load, store, where_less
+from boltsight.geometry.rings import distances_from_axis, ring
 from boltsight.inspection.measurement import surface_fit
+from boltsight.inspection.measurement.height_maps import SmoothMap, if_known, look_up
+from boltsight.inspection.measurement.lifts import Face, top_of
+from boltsight.inspection.measurement.readings import Reading
+from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
 from boltsight.inspection.measurement.template import Template
+from boltsight.inspection.measurement.thinning import sample
+from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE, count_by_sector
 from boltsight.jit import kernel
-from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.heads import within_a_flat
 
-# So many turns are tried in a flat, and at least one in every so many degrees.
-_TURNS, _STEP_DEG = 16, 4.0
+#: So many points fix a pose roughly, and twice as many as well as all would.
+ROUGH_POINTS = 850
+
+# How far a head may lie from where its whole patch has put it, and from the best of the turns that were tried.
+_FREEDOM = freedom(shift_mm=0.7, turn=0.3, stretch=0.03, shear=0.01)
+# The turns that are tried lie this far apart, which moves a corner by about a cell of the map.
+_STEP = math.radians(3.75)
+# The chance of a point that lies anywhere.
+_STRAY_CHANCE = 0.03
+# The turn is not known where others, from a quarter of a flat away, are together as likely as this.
+_MOST_DOUBT = 0.06
+# The turns that fit lie in a broad range where an edge is seen from one side only. Its middle is good to this share.
+_SPREAD_SHARE = 0.7
+# The robust weights make the fit seem stiffer than it is, so the sectors' scatter understates its error by this factor.
+_SECTOR_FACTOR = 2.0
+# An edge is out by so many times the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
+_EDGE_ERROR = 2.0
+_RING_MIDDLES = np.arange(WIDTH, dtype=np.float32) + 0.5
 
 
-class _Evidence(NamedTuple):
-    #: A point tells something where a turn changes the stored height under it by this many mm.
-    least_range_mm: float
-    #: The stored image is blurred, so a point's evidence is so many times what that implies.
+class _Edge(NamedTuple):
+    """How well a kind of edge tells a turn."""
+
+    #: A point is worth so many times what the blurred edges of a map imply.
     sharpening: float
-    #: Turns from a quarter of a flat away may together be this likely.
-    most_astray: float
-    #: The error that no fit shows, in point spacings at the head's rim. Two scans see different walls of a recess.
-    unseen_error: float
+    #: In spacings: how far an edge that lines up with the points' grid can move unseen.
+    grid_error: float
+    #: The error for each hidden sector of the rim, as the edge of a shadow passes for the head's own.
+    hidden_error_deg: float
 
 
-_OUTLINE = _Evidence(least_range_mm=0.8, sharpening=1.8, most_astray=0.02, unseen_error=0.0)
-_SOCKET = _Evidence(least_range_mm=0.4, sharpening=3.5, most_astray=0.05, unseen_error=0.55)
-_SMALL_RECESS = _SOCKET._replace(unseen_error=1.0)
+# A shadow hides the foot of one side or the other, which shifts an outline more than its points show.
+_OUTLINE = _Edge(sharpening=1.8, grid_error=0.32, hidden_error_deg=0.55)
+# Only the metal about a recess is sure to be seen, and two scans see different walls.
+_RECESS = _Edge(sharpening=3.5, grid_error=0.21, hidden_error_deg=1.6)
 
 
-class Turning(NamedTuple):
-    """What a head's turn is read by. Angles are in radians."""
+class HeadFit(NamedTuple):
+    #: It lays the points on the template, but for their heights.
+    pose: np.ndarray
+    #: In degrees. None where the head shows none.
+    turn: Reading | None
+    top: Face
 
-    relief: surface_fit.Relief
-    period: float
+
+class _Shape(NamedTuple):
+    """What the kernels need of a template."""
+
+    folded: SmoothMap
+    blurred: SmoothMap
+    flat: float
     reach: float
-    evidence: _Evidence
-    least_sigma: float
+    tolerance: float
+    has_recess: bool
+    sharpening: float
 
 
-def turning_of(template: Template, spacing: float) -> Turning:
-    evidence = _evidence_of(template.head)
-    least_sigma = evidence.unseen_error * spacing / template.radius
-    return Turning(template.folded, 2 * np.pi / template.head.symmetry, template.shaped_reach, evidence, least_sigma)
+def fit_head(template: Template, points: np.ndarray, lift: float, spacing: float, stretch: float) -> HeadFit:
+    """Of the points that turn with the head, which lie `lift` over it and have been drawn out by `stretch` already."""
+    pose, by_points, by_sectors, spread = _fit(points, _shape_of(template), lift)
+    degrees = float(within_a_flat(math.degrees(pose[TURN]), template.head.symmetry))
+    on_head = surface_fit.posed(points, pose)
+    pose[TURN] = math.radians(degrees)
+    pose[Z] = 0
+    top = top_of(template, surface_fit.posed(points, pose), pose[TURN])
+    if math.isnan(spread) or not template.head.shows_turn:
+        return HeadFit(pose, None, top)
+    sigma = math.hypot(
+        by_points,
+        _SECTOR_FACTOR * by_sectors,
+        _SPREAD_SHARE * spread,
+        _grid_sigma(template, on_head, spacing),
+        _EDGE_ERROR * top.noise / template.radius,
+        # A shear is a turn of some edges and not of others.
+        pose[SHEAR],
+        # A stretch is fitted as if it were even. What that leaves is of its second order.
+        (stretch + pose[STRETCH]) ** 2,
+    )
+    return HeadFit(pose, Reading(degrees, math.degrees(sigma)), top)
+
+
+def _edge_of(template: Template) -> _Edge:
+    return _RECESS if template.recess_reach else _OUTLINE
+
+
+def _shape_of(template: Template) -> _Shape:
+    return _Shape(
+        template.folded,
+        template.blurred,
+        flat=2 * math.pi / template.head.symmetry,
+        reach=template.shaped_reach,
+        tolerance=template.tolerance,
+        has_recess=bool(template.recess_reach),
+        sharpening=_edge_of(template).sharpening,
+    )
+
+
+def _grid_sigma(template: Template, points: np.ndarray, spacing: float) -> float:
+    """What the gaps between the points leave unknown, however well they fit. Their heights are over the top."""
+    if template.recess_reach:
+        lever = _recess_radius(template)
+        corners = lever / math.cos(math.pi / 6)
+        rim = corners, corners + 2 * template.cell_mm
+    else:
+        lever = template.radius
+        rim = OUTSIDE_MIDDLE * lever, lever
+    hidden = max(_hidden_sectors(template, each, rim) for each in (template.own, points))
+    edge = _edge_of(template)
+    return math.hypot(edge.grid_error * spacing / lever, math.radians(edge.hidden_error_deg) * hidden)
+
+
+def _hidden_sectors(template: Template, points: np.ndarray, rim: tuple[float, float]) -> int:
+    """How many sectors of a ring on the head have no more than a stray point."""
+    on_rim = ring(points, distances_from_axis(points), *rim, -template.radius, 2 * template.step_mm)
+    return int(np.count_nonzero(count_by_sector(on_rim) <= 1))
+
+
+def _recess_radius(template: Template) -> float:
+    """The mean distance of its edge from the axis. The stored heights scatter there far more than elsewhere."""
+    cells, cell_mm = template.folded
+    steps = cell_mm * (np.arange(len(cells)) - len(cells) // 2)
+    radial = np.hypot(steps, steps[:, None])
+    weights = cells[..., 1] ** 2 * (radial < template.recess_reach)
+    return max(cell_mm, float(np.vdot(weights, radial) / (weights.sum() + 1e-30)))
 
 
 @kernel
-def likeliest_turn(turning: Turning, points: np.ndarray, near: float, floor: float) -> tuple[float, float]:
-    """In radians: the mean and the standard deviation of the turns that fit. That is NaN where they hardly differ."""
-    period, evidence = turning.period, turning.evidence
-    count = max(_TURNS, 2 * int(np.rint(np.degrees(period) / _STEP_DEG / 2)))
-    turns, least = np.empty(count), np.inf
-    for t in range(count):
-        turns[t] = near + period * (t / count - 0.5)
-    chances = surface_fit.turn_losses(points, turning.relief, turns, turning.reach, evidence.least_range_mm, floor)
-    for loss in chances:
-        least = min(least, loss)
-    whole = x = y = squares = astray = 0.0
-    for t in range(count):
-        chances[t], phase = np.exp(evidence.sharpening * (least - chances[t])), 2 * np.pi * (t / count - 0.5)
-        whole, x, y = whole + chances[t], x + chances[t] * np.cos(phase), y + chances[t] * np.sin(phase)
-    mean = near + np.arctan2(y, x) * period / (2 * np.pi)
-    for t in range(count):
-        off = abs((turns[t] - mean + period / 2) % period - period / 2)
-        squares, astray = squares + chances[t] * off**2, astray + chances[t] * (off > period / 4)
-    return mean, max(np.sqrt(squares / whole), turning.least_sigma) if astray < evidence.most_astray * whole else np.nan
+def _fit(points: np.ndarray, shape: _Shape, lift: float) -> tuple[np.ndarray, float, float, float]:
+    """The pose, and its turn's standard deviation: by the points, by the sectors' scatter, and by the likelihood.
+
+    The blurred map comes first, as it reaches a head that the shadows have put a little out of place.
+    """
+    points = sample(points, 2 * ROUGH_POINTS)
+    few = sample(points, ROUGH_POINTS)
+    pose = np.zeros(ENTRIES)
+    pose[Z] = lift
+    without_turn = _FREEDOM.copy()
+    without_turn[TURN] = without_turn[SHEAR] = 0
+    surface_fit.fit(few, shape.blurred, pose, without_turn, 2 * shape.tolerance)
+    pose[TURN], _ = _likeliest_turn(shape, surface_fit.posed(points if shape.has_recess else few, pose), 0.0)
+    surface_fit.fit(few, shape.blurred, pose, _FREEDOM, 2 * shape.tolerance)
+    fitted = surface_fit.fit(points, shape.folded, pose, _FREEDOM, shape.tolerance)
+    pose[TURN], spread = _likeliest_turn(shape, surface_fit.posed(points, pose), pose[TURN])
+    squares = 0.0
+    for pull in fitted.pulls:
+        squares += surface_fit.dot(pull, fitted.covariance[TURN]) ** 2
+    return pose, np.sqrt(fitted.covariance[TURN, TURN]), np.sqrt(squares), spread
 
 
-def _evidence_of(head: MeasuredHead) -> _Evidence:
-    if head.shape.middle != "recess":
-        return _OUTLINE
-    return _SOCKET if head.kind == "socket_cap" else _SMALL_RECESS
+@kernel
+def _likeliest_turn(shape: _Shape, points: np.ndarray, near: float) -> tuple[float, float]:
+    """The mean and the standard deviation of the turns that fit. That is NaN where they hardly differ."""
+    count = 2 * int(np.rint(shape.flat / _STEP / 2))
+    turns = np.empty(count)
+    for t in range(count):
+        turns[t] = near + shape.flat * (t / count - 0.5)
+    chances = _chances(_costs(points, shape, turns), shape.sharpening)
+
+    x = y = 0.0
+    for t in range(count):
+        phase = 2 * np.pi * turns[t] / shape.flat
+        x += chances[t] * np.cos(phase)
+        y += chances[t] * np.sin(phase)
+    mean = np.arctan2(y, x) * shape.flat / (2 * np.pi)
+
+    variance = doubt = 0.0
+    for t in range(count):
+        off = abs((turns[t] - mean + shape.flat / 2) % shape.flat - shape.flat / 2)
+        variance += chances[t] * off**2
+        if off > shape.flat / 4:
+            doubt += chances[t]
+    return mean, np.sqrt(variance) if doubt < _MOST_DOUBT else np.nan
+
+
+@kernel
+def _chances(costs: np.ndarray, sharpening: float) -> np.ndarray:
+    """They add up to 1."""
+    least = np.inf
+    for cost in costs:
+        least = min(least, cost)
+    chances = np.empty(len(costs))
+    total = 0.0
+    for t in range(len(costs)):
+        chances[t] = np.exp(sharpening * (least - costs[t]))
+        total += chances[t]
+    for t in range(len(costs)):
+        chances[t] /= total
+    return chances
+
+
+@kernel
+def _costs(points: np.ndarray, shape: _Shape, turns: np.ndarray) -> np.ndarray:
+    """For each turn, the negative log-likelihood of those points that a turn makes a difference to."""
+    lanes.keep_loops()
+    directions = np.empty((len(turns), 2), np.float32)
+    for t in range(len(turns)):
+        directions[t, 0] = np.cos(turns[t])
+        directions[t, 1] = np.sin(turns[t])
+    points = _on_shaped_rings(points, shape, directions)
+    zero = lanes.splat(0.0, WIDTH)
+    sums = blocks.filled(WIDTH * len(turns), 0.0)
+    of_block = np.empty(WIDTH * len(turns), np.float32)
+    for first in range(0, len(points), WIDTH):
+        x, y, z = blocks.rows(points, first)
+        total = known = zero
+        for t in range(len(turns)):
+            cos, sin = directions[t, 0], directions[t, 1]
+            height, variance, _, _ = look_up(shape.folded, x * cos + y * sin, y * cos - x * sin)
+            likelihood = zero + (1 + _STRAY_CHANCE) - loss_of(z - height, variance, shape.tolerance)
+            cost = if_known(height, zero - blocks.log(likelihood), np.nan)
+            store(of_block, WIDTH * t, cost)
+            total = total + if_known(cost, cost, 0)
+            known = known + if_known(cost, zero + 1, 0)
+        # Over a blank of the map a point costs its mean, so that the blank neither draws nor repels it.
+        mean = total / max(known, 1)
+        for at in range(0, len(of_block), WIDTH):
+            cost = load(of_block, at, WIDTH)
+            cost = blocks.only_present(if_known(cost, cost, mean), len(points) - first)
+            store(sums, at, load(sums, at, WIDTH) + cost)
+    costs = np.empty(len(turns))
+    for t in range(len(turns)):
+        costs[t] = blocks.total(load(sums, WIDTH * t, WIDTH))
+    return costs
+
+
+@kernel
+def _on_shaped_rings(points: np.ndarray, shape: _Shape, directions: np.ndarray) -> np.ndarray:
+    """Those within reach, on the rings whose heights differ from one direction to another by more than tolerances."""
+    lanes.keep_loops()
+    cell_mm = shape.folded.cell_mm
+    rings = int(shape.reach / cell_mm) + 1
+    zero = lanes.splat(0.0, WIDTH)
+    ranges = blocks.filled(rings + WIDTH, 0.0)
+    for first in range(0, rings, WIDTH):
+        radii = (load(_RING_MIDDLES, 0, WIDTH) + first) * cell_mm
+        low = zero + np.inf
+        high = zero - np.inf
+        for t in range(len(directions)):
+            height, _, _, _ = look_up(shape.folded, radii * directions[t, 0], radii * directions[t, 1])
+            low = where_less(height, low, height, low)
+            high = where_less(high, height, height, high)
+        store(ranges, first, blocks.only_present(high - low, rings - first))
+
+    rows = np.empty(len(points) + WIDTH, np.int32)
+    count = 0
+    for first in range(0, len(points), WIDTH):
+        x, y, _ = blocks.rows(points, first)
+        out = lanes.sqrt(x * x + y * y) / cell_mm
+        own_range = lanes.load_each(ranges, convert(where_less(out, rings, out, rings), np.int32), 1)
+        is_shaped = (zero + 2 * shape.tolerance < own_range) & blocks.present(len(points) - first)
+        count = blocks.append_where(rows, count, is_shaped, first)
+    return blocks.taken(points, rows[:count])

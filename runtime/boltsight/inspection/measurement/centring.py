@@ -1,0 +1,73 @@
+"""Before a head is stored, it gets the center, the stretch and the symmetry that make it most like itself."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boltsight.fasteners import KINDS
+from boltsight.inspection.measurement import surface_fit
+from boltsight.inspection.measurement.height_maps import turning_moves
+from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, X, Y, freedom
+from boltsight.inspection.measurement.template import Template
+from boltsight.inspection.measurement.thinning import thinned
+from boltsight.inspection.measurement.zones import MIDDLE
+from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.packed import Packed
+
+# A detection's center is good to a millimetre. A scan at a misjudged speed may be drawn out by twice this stretch.
+_FREEDOM = freedom(shift_mm=1.0, stretch=0.15)
+# A recess is taken for a cross where that fits better by so many standard deviations. Most recesses are hexagons.
+_OTHER_DRIVE_SIGMAS = 3.5
+
+
+def centred(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
+    """A detection, with a patch of the (N, 3) points from its center."""
+    offsets, _ = thinned(offsets, head, spacing)
+    head = replace(head, patch=Packed.of(offsets))
+    template = Template(head, spacing)
+    if template.recess_reach or head.kind not in KINDS:
+        head = replace(head, repeats=_repeats(template))
+        template = Template(head, spacing)
+    pose = _fit_to_itself(template)
+    shift = np.array([pose[X], pose[Y] / (1 + pose[STRETCH]), 0])
+    if not np.linalg.norm(shift) < MIDDLE * head.radius:
+        return head
+    shift = shift @ template.to_offsets
+    stretch = head.stretch / (1 + float(pose[STRETCH]))
+    return replace(head, center=head.center + shift, patch=Packed.of(offsets - shift), stretch=stretch)
+
+
+def _fit_to_itself(template: Template) -> np.ndarray:
+    sigmas = _FREEDOM.copy()
+    if template.head.kind == "countersunk":
+        # A flush head has no outline to tell its stretch, and the shadow in its recess would pass for one.
+        sigmas[STRETCH] = 0
+    # What a stretch makes stand out is the head's own, so the first rounds take every point, on a blurred map.
+    about_the_head = template.points[template.radial < template.reach + 2 * template.step_mm]
+    pose = np.zeros(ENTRIES)
+    for points, cell_mm in ((about_the_head, template.step_mm), (template.own, 0.0)):
+        for _ in range(3):
+            folded = template.fold(surface_fit.posed(points, pose), cell_mm)
+            surface_fit.fit(points, folded, pose, sigmas, template.tolerance)
+    return pose
+
+
+def _repeats(template: Template) -> int:
+    """Six times, unless a quarter or a half turn fits clearly better."""
+    points = template.points[template.radial < template.shaped_reach]
+    unfolded = template.fold(template.points, copies=1)
+    moves = turning_moves(np.radians([60, 120, 90, 180]))
+    # Heights that differ by less than a step say nothing of the drive: a stretched dome fits a half turn best too.
+    sixth, third, quarter, half = surface_fit.losses(points, unfolded, moves, template.step_mm)
+    hexagon = (sixth + third) / 2
+    is_cross = _sigmas_worse(hexagon, quarter) > _OTHER_DRIVE_SIGMAS
+    # Every drive fits a half turn, so a slot needs twice the evidence.
+    if _sigmas_worse(quarter if is_cross else hexagon, half) > 2 * _OTHER_DRIVE_SIGMAS:
+        return 2
+    return 4 if is_cross else 6
+
+
+def _sigmas_worse(worse: np.ndarray, better: np.ndarray) -> float:
+    """Of two rows of losses. Half a point's loss is added to their scatter, so that equal rows differ by nothing."""
+    differences = worse - better
+    return float(differences.sum() / (np.sqrt(differences @ differences) + 0.5))
