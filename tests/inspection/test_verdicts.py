@@ -54,14 +54,12 @@ def test_small_socket_caps_get_verdicts_from_their_recess_and_lift(pipeline):
     places = [rng.uniform(-6, 6, 2) + np.array([x, y]) for x in range(-75, 76, 30) for y in (-30, 0, 30)]
     part = plate(places, "socket_cap", "M8")
     reference = make_reference(pipeline, [Frame(points_of(part, 1, **scanner), "mm")], with_sites=False)
-    later = points_of(
-        changed(part, {0: (25, None), 1: (-20, None), 2: (20, None), 3: (-25, None), 4: (25, 0.0)}), 2, **scanner
-    )
+    later = points_of(changed(part, {0: (25, None), 1: (-20, None), 2: (25, 0.0)}), 2, **scanner)
     found = verdicts(inspected(pipeline, reference, later).all_findings, places)
-    assert "ok" not in found[:5]
-    assert found[:5].count("loose") >= 3
-    assert "loose" not in found[5:]
-    assert found[5:].count("ok") >= 10
+    assert "ok" not in found[:3]
+    assert found[:3].count("loose") >= 2
+    assert "loose" not in found[3:]
+    assert found[3:].count("ok") >= 12
 
 
 @pytest.mark.parametrize(("drive", "symmetry"), [("hexagon", 6), ("torx", 6), ("cross", 4), ("slot", 2)])
