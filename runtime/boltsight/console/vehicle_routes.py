@@ -7,7 +7,6 @@ from fastapi import APIRouter, Response
 from boltsight.console.now import Now, now_of
 from boltsight.console.requests import Answer, Count, Id, OwnDepot, Signed, User
 from boltsight.history import actions, fleet
-from boltsight.history.alarms import ActionRecord
 from boltsight.history.fleet import PassMap, TrendPoint, Vehicle, Visit
 from boltsight.result import Finding
 
@@ -60,7 +59,7 @@ def undo_rebaseline(depot: OwnDepot, user: User, vehicle: Id, signed: Signed) ->
         return Answer(fleet.get_vehicle(rows, vehicle))
 
 
-@router.get("/vehicles/{vehicle}/rebaselines", response_model=list[ActionRecord])
+@router.get("/vehicles/{vehicle}/rebaselines", response_model=list[actions.Rebaseline])
 def list_rebaselines(depot: OwnDepot, vehicle: Id) -> Response:
     """Oldest first."""
     with depot.reading() as rows:

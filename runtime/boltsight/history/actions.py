@@ -1,7 +1,7 @@
 """What people do about alarms and vehicles. Each action can be undone. Call them within a transaction."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 from boltsight.errors import InputError
@@ -87,10 +87,17 @@ def undo_rebaseline_of_parts(rows: Rows, parts: Sequence[int], by: str, note: st
     return sum(undo_rebaseline(rows, part, by, note) for part in rebaselined)
 
 
-def rebaselines_of(rows: Rows, vehicle: int) -> list[ActionRecord]:
-    """Oldest first."""
-    query = "SELECT action, by, note, time_ns FROM rebaselines WHERE vehicle = ? ORDER BY tick"
-    return [ActionRecord(*row) for row in rows.execute(query, (vehicle,))]
+@dataclass(frozen=True)
+class Rebaseline(ActionRecord):
+    #: Whether it is a rebaseline that has not been undone.
+    stands: bool
+
+
+def rebaselines_of(rows: Rows, vehicle: int) -> list[Rebaseline]:
+    """Oldest first, with the actions that undid them."""
+    standing = {tick for tick, _ in _standing_rebaselines(rows, vehicle)}
+    query = "SELECT tick, action, by, note, time_ns FROM rebaselines WHERE vehicle = ? ORDER BY tick"
+    return [Rebaseline(*record, stands=tick in standing) for tick, *record in rows.execute(query, (vehicle,))]
 
 
 def _standing_rebaselines(rows: Rows, vehicle: int) -> list[tuple[int, int]]:

@@ -38,7 +38,7 @@ export async function vehiclePage({ id, values, again }) {
     await again();
   }
   const undo = (signed) => api(`vehicles/${id}/undo-rebaseline`, signed).then(again);
-  const undoing = 2 * rebaselines.filter((each) => each.action === "rebaselined").length > rebaselines.length ? { "Undo the last one": undo } : {};
+  const undoing = rebaselines.some((each) => each.stands) ? { "Undo the last one": undo } : {};
   return [
     h("h1", {}, vehicleName(vehicle.name, vehicle.part)),
     h("p", {}, vehicle.name && vehicle.part && `Part ${vehicle.part}. `, link(`alarms?vehicle=${id}`, count(vehicle.alarms, "alarm"))),
