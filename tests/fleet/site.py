@@ -7,6 +7,7 @@ import sqlite3
 import time
 from itertools import count
 
+from inspection.plates import rescanned
 from stream.rig import until
 
 from boltsight.cli.main import main
@@ -20,7 +21,7 @@ class Site:
     def roll(self, points, vehicle="A", **header):
         """Returns its first summary."""
         name = f"p{next(self._numbers)}"
-        self.daemon.send(None, points, **{"pass": name, "vehicle": vehicle, "pass_end": True} | header)
+        self.daemon.send(None, rescanned(points), **{"pass": name, "vehicle": vehicle, "pass_end": True} | header)
         while (summary := self.next_summary())["pass"] != name:
             pass
         return summary

@@ -121,7 +121,7 @@ def test_a_history_of_version_1_keeps_its_summaries_and_its_open_pass(tmp_path):
     with closing(History(tmp_path, "depot")) as history:
         assert list(fleet.summaries(history.rows)) == before == [body for _, body in history.unsent()]
         (still_open,) = (each for each in history.progress().passes if not each.ended)
-        assert [each.verdict for each in history.progress().findings[still_open.key, 0]].count("loose") == 1
+        assert [each.finding.verdict for each in history.progress().findings[still_open.key, 0]].count("loose") == 1
     assert [(each["pass"], each["counts"]["loose"]) for each in before] == [("ended", 1)]
 
 

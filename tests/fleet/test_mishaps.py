@@ -11,6 +11,7 @@ import pytest
 from fleet.site import Site
 from fleet.yard import counts_of, cover, entry, same_cover, turned
 from inspection import vehicles
+from inspection.plates import rescanned
 from stream.rig import COMMAND, until
 
 from boltsight.history import History
@@ -58,7 +59,7 @@ def test_frames_without_a_pass_go_together_across_scanners_and_need_name_the_veh
         site.daemon.send(None, right, vehicle="A", sensor="right", pass_end=True)
     told = [site.next_summary() for _ in range(3)]
     assert [(each["revision"], each["sound"]) for each in told] == [(1, False), (2, True), (1, True)]
-    site.daemon.send(None, left, vehicle="A", sensor="left")
+    site.daemon.send(None, rescanned(left), vehicle="A", sensor="left")
     site.daemon.send(None, right, sensor="left", pass_end=True)
     assert (site.next_summary()["sound"], site.causes) == (True, [])
 

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from fleet.yard import Yard, counts_of, cover, entry, same_cover, turned
 from inspection import vehicles
+from inspection.plates import rescanned
 
 from boltsight.database import writing
 from boltsight.errors import InputError
-from boltsight.history import actions, alarms, fleet, outbox, trends
+from boltsight.history import actions, alarms, fleet, outbox
 from boltsight.inspection import make_reference
 from boltsight.inspection.building.editing import edit_reference
+from boltsight.inspection.verdicts import trends
 from boltsight.reference.edits import Edits
 from boltsight.station import Engine
 
@@ -106,11 +108,11 @@ def test_a_head_without_its_types_wire_is_enrolled_only_once_it_is_accepted_as_i
     sister = vehicles.vehicle(sister=1)
     points = vehicles.roll(sister.with_unit(2, sister.units[2].without_lock((2, 3))), 1).frame().points
     with closing(Yard(engine, tmp_path)) as yard:
-        assert [counts_of(yard.roll("A", points)) for _ in range(5)][1:] == [{"ok": 28, "unseen": 2}] * 4
+        assert [counts_of(yard.roll("A", rescanned(points))) for _ in range(5)][1:] == [{"ok": 28, "unseen": 2}] * 4
         assert [(each.cause, "locking wire" in each.reason) for each in yard.alarms()] == [("overdue", True)] * 2
         yard.act("accept")
         yard.act("accept-as-is")
-        assert [counts_of(yard.roll("A", points))["unseen"] for _ in range(2)] == [2, 1]
+        assert [counts_of(yard.roll("A", rescanned(points)))["unseen"] for _ in range(2)] == [2, 1]
 
 
 def test_a_missing_bolt_cannot_be_accepted_away(yard):

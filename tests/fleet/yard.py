@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from itertools import count
 
-from inspection.plates import SCATTERED, changed, plate, points_of, without
+from inspection.plates import SCATTERED, changed, plate, points_of, rescanned, without
 
 from boltsight.config import load_config
 from boltsight.database import writing
@@ -30,8 +30,13 @@ def cover(specimen, changes=None, hidden=None, stone=None, seed=None):
     return points if hidden is None else without(points, SCATTERED[hidden])
 
 
-@functools.cache
 def same_cover(specimen):
+    """One scan again, which is quicker than a new one."""
+    return rescanned(_first_cover(specimen))
+
+
+@functools.cache
+def _first_cover(specimen):
     return cover(specimen, seed=1000)
 
 

@@ -1,6 +1,7 @@
 """Plain simulated plates, whose every change is known."""
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from boltsight_training.simulator.solids import box
 
 SCATTERED = [(-62, -30), (-55, 32), (-4, -36), (3, 27), (58, -24), (66, 35)]
 AWAY = pose(31, -27, 22, yaw=8, pitch=4, roll=-4)
+
+_RESCANS = count()
 
 
 def plate(places=SCATTERED, kind="hex_head", size="M12", extent=(190, 120), seed=0):
@@ -38,6 +41,13 @@ def changed(part, changes):
 def points_of(part, seed, **settings):
     scanner = Scanner(**{"pitch": (0.5, 0.6), "glare": 0.0, "heading_deg": 3 * seed} | settings)
     return scan(part, scanner, np.random.default_rng(seed)).points
+
+
+def rescanned(points):
+    """With a trace of new noise, as the very same scan in pass after pass is that of a frozen scanner."""
+    again = points.copy()
+    again[:, -1] += np.random.default_rng(next(_RESCANS)).uniform(-1e-3, 1e-3, len(points))
+    return again
 
 
 def moved(points, transform=AWAY):

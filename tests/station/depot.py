@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
-from inspection.plates import changed, plate, points_of
+from inspection.plates import changed, plate, points_of, rescanned
 
 from boltsight.config import load_config
 from boltsight.formats.arrivals import Arrival
@@ -23,13 +23,18 @@ class RememberingEngine(Engine):
     """Each of the scans above is searched and inspected once, and not at every step of a property test."""
 
     def examine(self, frame, *how):
-        if not any(frame.points is scan for scan in (SOUND, LOOSE, OTHER)):
+        scan = next((each for each in (SOUND, LOOSE, OTHER) if _is_rescan(frame.points, each)), None)
+        if scan is None:
             return super().examine(frame, *how)
-        key = id(frame.points), self.reference_for(frame.tags.part)
+        key = id(scan), self.reference_for(frame.tags.part)
         if key not in _REMEMBERED:
             _REMEMBERED[key] = super().examine(frame, *how).without_points
         known = _REMEMBERED[key]
         return replace(known, result=replace(known.result, source=frame.source, seq=frame.seq, header=frame.header))
+
+
+def _is_rescan(points, scan):
+    return points.shape == scan.shape and np.allclose(points[::20], scan[::20], atol=0.002)
 
 
 class Depot:
@@ -64,7 +69,7 @@ class Depot:
             for key, value in ({"pass": name, "part": "cover", "pass_end": end} | more).items()
             if value is not None
         }
-        self.arrive(Frame(points, "mm", topic, seq, header=header), refusal)
+        self.arrive(Frame(rescanned(points), "mm", topic, seq, header=header), refusal)
 
     def garbage(self, topic=None):
         self.arrive(Frame(NOTHING, source=topic), "the header is not JSON")

@@ -65,8 +65,8 @@ def with_totals(
 def trends_of(findings: Sequence[Finding], bolts: Sequence[Expected], table: np.ndarray) -> Iterator[Trend | None]:
     """For each bolt. `table` is (passes, bolts) readings, and its last row has these findings."""
     turn_limits = np.array([np.inf if bolt.limits.turn_deg == "off" else bolt.limits.turn_deg for bolt in bolts])
-    is_turning = _creeping(table["total_turn_deg"], table["turn_sigma"], turn_limits)
-    is_rising = _creeping(table["lift_mm"], table["lift_sigma"], np.array([bolt.limits.lift_mm for bolt in bolts]))
+    is_turning = creeping(table["total_turn_deg"], table["turn_sigma"], turn_limits)
+    is_rising = creeping(table["lift_mm"], table["lift_sigma"], np.array([bolt.limits.lift_mm for bolt in bolts]))
     unseen_passes = (table["verdict"][-_OVERDUE_PASSES:] == VERDICTS.index("unseen")).sum(axis=0)
     for at, found in enumerate(findings):
         if is_turning[at] or is_rising[at]:
@@ -122,7 +122,7 @@ def _by_its_total(found: Finding, limits: Limits) -> Finding:
     return replace(found, verdict="loose", cause=None, reason=reason)
 
 
-def _creeping(values: np.ndarray, sigmas: np.ndarray, limits: np.ndarray) -> np.ndarray:
+def creeping(values: np.ndarray, sigmas: np.ndarray, limits: np.ndarray) -> np.ndarray:
     """Of (passes, seats) readings: which seats drift steadily, and are now past a share of their limit."""
     found = np.zeros(len(limits), bool)
     for seat in np.flatnonzero(abs(values[-1]) > _CREEPING_SHARE * limits):
@@ -134,8 +134,7 @@ def _creeping(values: np.ndarray, sigmas: np.ndarray, limits: np.ndarray) -> np.
         slope = steps @ own / (steps @ steps)
         line = own.mean() + slope * steps
         scatter = np.sqrt(np.square(own - line).sum() / (count - 2))
-        # Half of a reading's variance is its baseline's, which does not change from pass to pass.
-        sigma = max(scatter, np.median(sigmas[is_read, seat]) / np.sqrt(2))
+        sigma = max(scatter, np.median(sigmas[is_read, seat]))
         is_steady = slope * np.linalg.norm(steps) > _SLOPE_SIGMAS * sigma
         found[seat] = is_steady and line[-1] > _CREEPING_SHARE * limits[seat]
     return found
