@@ -198,3 +198,16 @@ def test_a_reference_is_edited_by_tapping_and_the_daemon_takes_it_up(visitor, ow
     visitor.press("Save")
     expect(main).to_contain_text("has changed since this page read it")
     visitor.press("Undo")
+
+
+def test_a_pass_in_doubt_is_a_banner_a_count_and_one_alarm(visitor):
+    for specimen in (1, 2):
+        visitor.roll("A", cover(specimen))
+    expect(visitor.open("alarms")).to_contain_text("the whole pass")
+    expect(visitor.page.locator("#warnings")).to_contain_text("it may be another specimen")
+    assert visitor.daemon.status()["diagnoses"]["other_specimen"] == 1
+    expect(visitor.open("alarms/1")).to_contain_text("closes by itself")
+    visitor.page.wait_for_timeout(1500)
+    visitor.roll("A", cover(1))
+    expect(visitor.page.locator("#warnings")).not_to_contain_text("in doubt")
+    expect(visitor.open("alarms")).not_to_contain_text("the whole pass")

@@ -27,7 +27,7 @@ def test_its_reference_recording_config_and_bolt_model_give_the_same_verdicts(ca
                 theirs[key] for key in ("id", "center", "verdict")
             ]
             # That release measured turns in another way, and each way has an error of about a degree.
-            assert ours["turn_deg"] == pytest.approx(theirs["turn_deg"], abs=2.5)
+            assert ours["turn_deg"] == pytest.approx(theirs["turn_deg"], abs=1.5)
             assert ours["lift_mm"] == pytest.approx(theirs["lift_mm"], abs=0.03)
 
 

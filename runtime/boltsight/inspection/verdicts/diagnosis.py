@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boltsight.inspection.fusion import Symptom
-from boltsight.inspection.measurement import Measurement
 from boltsight.inspection.measurement.angles import angle_evidence, has_turned
 from boltsight.inspection.measurement.height_scale import HeightScale
 from boltsight.inspection.registration.coverage import grid_of
@@ -96,23 +95,17 @@ def _frozen(symptoms: Collection[Symptom]) -> _Explanation | None:
 def _wrong_type(verdicts: Verdicts, symptoms: Collection[Symptom]) -> _Explanation | None:
     """Where the heads' angles show that it is this very vehicle, whatever differs on it is real."""
     measurements = [each.look.measurement for each in verdicts.observations if each.look]
-    if sum(map(angle_evidence, measurements)) > _DECISIVE:
+    there = sum(each.presence == "there" for each in measurements)
+    strange = sum(each.presence in ("obscured", "bare", "unexpected") for each in measurements)
+    if sum(map(angle_evidence, measurements)) > (0 if there > strange else _DECISIVE):
         return None
     expected = verdicts.counts["expected"]
-    there = sum(each.presence in ("there", "hole") for each in measurements)
-    strange = sum(each.presence in ("obscured", "bare", "unexpected") for each in measurements)
-    is_mostly_unregistered = "unregistered" in symptoms and there < expected / 2
+    is_mostly_unregistered = "unregistered" in symptoms and len(measurements) - strange < expected / 2
     is_strange = bool(verdicts.changes) and strange >= max(_LEAST_FASTENERS, _STRANGE_SHARE * len(measurements))
-    is_strange &= not any(each.turn and not each.enrolment for each in measurements) or _mostly_turned(measurements)
     if not (is_mostly_unregistered or is_strange):
         return None
-    reason = f"only {there} of its reference's {expected} fasteners are in their places: it may be of another type"
+    reason = f"only {there} of its reference's {expected} fasteners were found on it: it may be of another type"
     return _Explanation("wrong_type", reason, _ALL_VERDICTS, doubts_changes=True)
-
-
-def _mostly_turned(measurements: Sequence[Measurement]) -> bool:
-    turned = [has_turned(each.turn) for each in measurements if each.turn and not each.enrolment]
-    return 2 * sum(turned) > len(turned)
 
 
 def _other_specimen(observations: Sequence[Observation]) -> _Explanation | None:

@@ -11,13 +11,7 @@ from dataclasses import replace
 from boltsight.inspection.fusion import SURELY_REGISTERED
 from boltsight.inspection.measurement import Measurement, Reading
 from boltsight.inspection.measurement.angles import has_turned
-from boltsight.inspection.verdicts.movement import (
-    Movement,
-    along_the_thread,
-    as_a_turn,
-    likeliest_movement,
-    sigmas_from_a_turn,
-)
+from boltsight.inspection.verdicts.movement import Movement, along_the_thread, as_a_turn, likeliest_movement
 from boltsight.inspection.verdicts.records import Judgement, unseen
 from boltsight.reference import Limits
 
@@ -92,7 +86,7 @@ def _judge_head(measured: Measurement, limits: Limits) -> Judgement:
     if measured.lock == "gone":
         return replace(LOCK_GONE, turn=turn, lift=lift)
     if doubts:
-        return Judgement("unseen", f"it is there, but {' and '.join(doubts)}", turn, lift, "imprecise")
+        return Judgement("unseen", f"it is there, but {doubts[0]}", turn, lift, "imprecise")
     if measured.lock == "hidden":
         reason = "it has not moved, but its locking wire or split pin is hidden"
         return Judgement("unseen", reason, turn, lift, "hidden")
@@ -149,9 +143,11 @@ def _doubts_on_the_turn(measured: Measurement, thread_pitch: float | None, limit
 
 
 def _rules_out_a_turn(turn: Reading, by_lift: Reading | None, limit_deg: float) -> bool:
+    """Each reading speaks against a faulty turn by as many standard deviations as it falls short of one."""
     faulty_deg = _FAULTY_TURN * limit_deg
     by_shape = (faulty_deg - abs(turn.value)) / turn.sigma
-    by_both = sigmas_from_a_turn(turn, by_lift, faulty_deg) if by_lift else by_shape
+    by_height = max(0.0, faulty_deg - abs(by_lift.value)) / by_lift.sigma if by_lift else 0.0
+    by_both = math.hypot(by_shape, by_height)
     return abs(turn.value) <= limit_deg and by_shape >= _SPUN_SIGMAS and by_both >= _OK_SIGMAS
 
 

@@ -78,13 +78,6 @@ def _marks_cost(measured: Measurement, flats: int) -> float:
     return _MISREAD_MARKS_COST if is_contradicted else 0.0
 
 
-def sigmas_from_a_turn(turn: Reading, by_lift: Reading, least_deg: float) -> float:
-    """How far the two lie from the nearest turn along the thread of at least that size, of either hand and sign."""
-    sizes = [Reading(abs(each.value), each.sigma) for each in (turn, by_lift)]
-    nearest = max(least_deg, weighted_mean(*sizes).value)
-    return math.hypot(*((each.value - nearest) / each.sigma for each in sizes))
-
-
 def as_a_turn(lift: Reading, thread_pitch: float) -> Reading:
     """In degrees."""
     return Reading(360 * lift.value / thread_pitch, 360 * lift.sigma / thread_pitch)
