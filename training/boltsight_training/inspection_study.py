@@ -4,7 +4,7 @@ Run as `python -m boltsight_training.inspection_study`. It needs no torch.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -95,7 +95,7 @@ def study(parts: int = 400, seed: int = 0) -> None:
     """Print a table of verdicts by what was done to the bolt."""
     pipeline = Pipeline("bolts", device="cpu")
     verdicts, passes = defaultdict[str, Counter[str]](Counter), Counter[str]()
-    errors: list[tuple[float, float]] = []
+    sound: list[Finding] = []
     for number in range(parts):
         rng = np.random.default_rng([seed, number])
         pair = random_pair(rng)
@@ -115,12 +115,10 @@ def study(parts: int = 400, seed: int = 0) -> None:
             hidden = change != REMOVED and truth.seen < _IN_VIEW
             name = f"{SOUND if change == SOUND else 'loosened'}, partly or wholly hidden" if hidden else change
             verdicts[name][finding.verdict] += 1
-            if change == SOUND and finding.verdict in ("ok", "loose"):
-                errors.append((abs(finding.turn_deg or 0), abs(finding.lift_mm or 0)))
+            if change == SOUND:
+                sound.append(finding)
     print(*verdict_table(verdicts), "", *(f"{name}: {count}" for name, count in sorted(passes.items())), sep="\n")
-    for share in (50, 95, 99):
-        turn, lift = np.percentile(errors, share, axis=0)
-        print(f"sound bolts, {share}th percentile: {turn:.2f}°, {lift:.3f} mm")
+    print("", *error_table(sound), sep="\n")
 
 
 def changed(rng: Generator, fastener: Fastener, change: str) -> Fastener:
@@ -148,6 +146,17 @@ def verdict_table(verdicts: dict[str, Counter[str]]) -> Iterator[str]:
     for name in dict.fromkeys([SOUND, *LOOSENINGS, REMOVED, *sorted(verdicts)]):
         if total := verdicts[name].total():
             yield f"| {name} | {total} | {' | '.join(str(verdicts[name][each]) for each in columns)} |"
+
+
+def error_table(sound: Sequence[Finding]) -> Iterator[str]:
+    """Each reading of a sound fastener is an error, whatever its verdict. Its stated sigma should account for that."""
+    yield f"| sound readings | count | 99% lie within | within 1 sigma | within 2.6 sigmas |\n|---{'|--:' * 4}|"
+    turns = [(each.turn_deg, each.sigma.turn_deg) for each in sound if each.turn_deg is not None]
+    lifts = [(each.lift_mm, each.sigma.lift_mm) for each in sound if each.lift_mm is not None]
+    for name, readings, form in (("turn", turns, "{:.1f}°"), ("lift", lifts, "{:.3f} mm")):
+        errors, sigmas = abs(np.array(readings)).T
+        shares = " | ".join(f"{np.mean(errors <= count * sigmas):.1%}" for count in (1, 2.6))
+        yield f"| {name} | {len(errors)} | {form.format(np.percentile(errors, 99))} | {shares} |"
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from boltsight.result import Change, Finding
 from boltsight.station import Engine, PassSummary, Station
 from boltsight.threads import set_thread_count, thread_count
 from boltsight_training.cli import run_alone
-from boltsight_training.inspection_study import LOOSENINGS, REMOVED, SOUND, changed, verdict_table
+from boltsight_training.inspection_study import LOOSENINGS, REMOVED, SOUND, changed, error_table, verdict_table
 from boltsight_training.simulator import Scanner
 from boltsight_training.simulator.rolling import Motion, Roll, random_motion
 from boltsight_training.simulator.scanner import log_uniform
@@ -115,18 +115,16 @@ def study(vehicles: int = 36, seed: int = 0, fleet: bool = False) -> None:
 
     With --fleet, each reference is a sister vehicle's, and the vehicle enrols itself in two passes of any motion.
     """
-    verdicts, counts, errors = defaultdict[str, Counter[str]](Counter), Counter[str](), []
+    verdicts, counts, sound = defaultdict[str, Counter[str]](Counter), Counter[str](), []
     with ProcessPoolExecutor(thread_count(), multiprocessing.get_context("spawn"), set_thread_count, (1,)) as pool:
         for found, told in pool.map(partial(_one_vehicle, fleet), [(seed, number) for number in range(vehicles)]):
             counts.update(told)
             for fault, finding in found:
                 verdicts[fault][finding.verdict] += 1
-                if fault == SOUND and finding.verdict == "ok":
-                    errors.append((finding.turn_deg, finding.lift_mm))
+                if fault == SOUND:
+                    sound.append(finding)
     print(*verdict_table(verdicts), "", *(f"{name}: {count}" for name, count in sorted(counts.items())), sep="\n")
-    for share in (50, 95, 99):
-        turn, lift = np.percentile(abs(np.array(errors)), share, axis=0)
-        print(f"sound fasteners, {share}th percentile: {turn:.2f}°, {lift:.3f} mm")
+    print("", *error_table(sound), sep="\n")
 
 
 def _one_vehicle(fleet: bool, seed: tuple[int, int]) -> tuple[list[tuple[str, Finding]], Counter[str]]:
