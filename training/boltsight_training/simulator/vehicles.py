@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.random import Generator
 
+from boltsight_training.simulator.conditions import Conditions
 from boltsight_training.simulator.fasteners import Fastener, random_fastener
 from boltsight_training.simulator.fittings import lock_tab, locking_wire, split_pin, sunk
+from boltsight_training.simulator.joints import Axle, Joint
 from boltsight_training.simulator.solids import Solid, box, cylinder, ellipsoid, placed, pose, rod
 
 _SIZES = ("M8", "M10", "M12", "M12", "M16", "M16", "M20")
@@ -30,8 +32,20 @@ _UNCUT = 2
 
 
 @dataclass(frozen=True, eq=False)
+class Thing(Solid):
+    """A solid that can come or go."""
+
+    #: "cover", "stone", "cube", "bar", "snow" or "ice".
+    what: str = ""
+
+    @classmethod
+    def of(cls, solid: Solid, what: str) -> "Thing":
+        return cls(**vars(solid), what=what)
+
+
+@dataclass(frozen=True, eq=False)
 class Unit:
-    """From y = `start` to `end`. `frame` stays where it is, and all else rides on springs."""
+    """From y = `start` to `end`. `frame` stays where it is, and all else moves. Its parts are given at rest."""
 
     start: float
     end: float
@@ -40,10 +54,41 @@ class Unit:
     fasteners: Sequence[Fastener]
     #: Wires and split pins, by the places of the fasteners that each holds.
     locks: Mapping[tuple[int, ...], Sequence[Solid]] = field(default_factory=dict)
-    #: What can come and go: a lid, or a stone. And where a stone can lie.
-    things: Sequence[Solid] = ()
+    #: What can come and go. And where a stone can lie, or zeros where none can.
+    things: Sequence[Thing] = ()
     free_spot: np.ndarray = field(default_factory=lambda: np.zeros(3))
     ride: float = 0.0
+    #: What it hangs on, from the vehicle's body outward, and where those joints have taken it.
+    joints: Sequence[Joint] = ()
+    T_moved_rest: np.ndarray = field(default_factory=lambda: np.eye(4))
+    #: The axle that it spins with.
+    axle: Axle | None = None
+    #: Neither it nor its shadow reaches further than this beyond `start` and `end`.
+    margin_mm: float = 40.0
+
+    @property
+    def T_vehicle_rest(self) -> np.ndarray:
+        """From rest to where it is in this pass, but for the spin of its axle."""
+        return self.T_moved_rest @ pose(z=self.ride)
+
+    def path(self, point: np.ndarray, laser_ys: np.ndarray) -> np.ndarray:
+        """Where its point at rest is when the laser is at each y: (N, 3), or (3,) where it does not spin."""
+        spins = self.axle.spins(laser_ys) if self.axle else np.eye(4)
+        return spins @ np.append(point, 1.0) @ self.T_vehicle_rest[:3].T
+
+    def shifted(self, y: float, z: float = 0.0) -> "Unit":
+        """Built at another place, before it is hung on any joint."""
+        shift = pose(0, y, z)
+        return Unit(
+            self.start + y,
+            self.end + y,
+            placed(self.frame, shift),
+            placed(self.body, shift),
+            [replace(each, T_part_seat=shift @ each.T_part_seat) for each in self.fasteners],
+            {held: placed(solids, shift) for held, solids in self.locks.items()},
+            [replace(each, T_part_solid=shift @ each.T_part_solid) for each in self.things],
+            self.free_spot + shift[:3, 3],
+        )
 
     def with_fastener(self, place: int, fastener: Fastener) -> "Unit":
         return replace(self, fasteners=(*self.fasteners[:place], fastener, *self.fasteners[place + 1 :]))
@@ -53,22 +98,32 @@ class Unit:
 
     def with_stone(self, rng: Generator) -> "Unit":
         turn = pose(*self.free_spot) @ pose(z=5, yaw=rng.uniform(0, 360), pitch=rng.uniform(0, 40))
-        return replace(self, things=(*self.things, ellipsoid(rng.uniform(24, 34), rng.uniform(9, 14)).at(turn)))
+        return self.with_thing(ellipsoid(rng.uniform(24, 34), rng.uniform(9, 14)).at(turn), "stone")
+
+    def with_thing(self, solid: Solid, what: str) -> "Unit":
+        return replace(self, things=(*self.things, Thing.of(solid, what)))
+
+    def without_cover(self) -> "Unit":
+        return replace(self, things=[each for each in self.things if each.what != "cover"])
 
     def solids(self) -> list[Solid]:
         fastened = (solid for place, each in enumerate(self.fasteners, 1) for solid in each.solids(place))
         loose = (replace(solid, body=_UNCUT) for each in (*self.locks.values(), self.things) for solid in each)
-        return [*self.frame, *placed([*self.body, *fastened, *loose], pose(z=self.ride))]
+        return [*self.frame, *placed([*self.body, *fastened, *loose], self.T_vehicle_rest)]
 
 
 @dataclass(frozen=True, eq=False)
 class Vehicle:
     units: Sequence[Unit]
     width: float
+    #: Seeds the pattern in which dirt gathers on it.
+    dirt_seed: int = 0
+    #: Toward the rails: +z where it is seen from below, and +x where it is seen from the side.
+    down: tuple[float, float, float] = (0.0, 0.0, 1.0)
 
     @property
     def length(self) -> float:
-        return self.units[-1].end
+        return max(unit.end for unit in self.units)
 
     @property
     def fasteners(self) -> list[Fastener]:
@@ -81,6 +136,20 @@ class Vehicle:
         """With about every fourth unit at another height."""
         rides = rng.uniform(-most_mm, most_mm, len(self.units)) * (rng.random(len(self.units)) < 0.25)
         return replace(self, units=[replace(unit, ride=ride) for unit, ride in zip(self.units, rides, strict=True)])
+
+    def moved(self, rng: Generator, conditions: Conditions) -> "Vehicle":
+        """With each joint somewhere in its range, and each axle at some rotation."""
+        joints = dict.fromkeys(joint for unit in self.units for joint in unit.joints)
+        moves = {joint: joint.random_move(rng, getattr(conditions, joint.condition)) for joint in joints}
+        units = []
+        for unit in self.units:
+            T_moved_rest, axle = np.eye(4), unit.axle
+            for joint in unit.joints:
+                T_moved_rest = T_moved_rest @ moves[joint]
+            if axle:
+                axle = replace(axle, start_deg=conditions.spin * rng.uniform(-180, 180), rolling=conditions.spin)
+            units.append(replace(unit, T_moved_rest=T_moved_rest, axle=axle))
+        return replace(self, units=units)
 
 
 def random_vehicle(
@@ -101,7 +170,7 @@ def random_vehicle(
         kind, size = str(design.choice(list(kinds), p=list(kinds.values()))), str(design.choice(sizes))
         usual = random_fastener(design, kind, size, plain=True)
         units.append(_unit(design, angles, usual, units[-1].end if units else 0.0, width))
-    return Vehicle(units, width)
+    return Vehicle(units, width, dirt_seed=int(angles.integers(1 << 31)))
 
 
 def _unit(design: Generator, angles: Generator, usual: Fastener, start: float, width: float) -> Unit:
@@ -121,7 +190,8 @@ def _unit(design: Generator, angles: Generator, usual: Fastener, start: float, w
     locks = dict(_locks(design, angles, fasteners))
     if usual.kind == "hex_head" and not locks and design.random() < 0.2:
         body += [solid for each in fasteners for solid in lock_tab(angles, each)]
-    lids = [box(design.uniform(30, 60), 26, -1, design.uniform(10, 20)).at(pose(-room / 4, end - 21, level))]
+    lid = box(design.uniform(30, 60), 26, -1, design.uniform(10, 20)).at(pose(-room / 4, end - 21, level))
+    lids = [Thing.of(lid, "cover")]
     frame = [replace(solid, body=_UNCUT) for solid in _frame(design, start, end, width)]
     return Unit(
         start, end, frame, body, fasteners, locks, lids[: design.integers(2)], np.array([room / 4, end - 21, level])
