@@ -25,7 +25,9 @@ _BETWEEN_BOGIES_MM = 1500.0
 # The vehicle's floor, behind all that moves.
 _FLOOR_Z = -90.0
 # A bogie's parts stand up to 250 mm off the floor, and their shadows are long.
-_MARGIN_MM = 130.0
+_MARGIN_MM = 150.0
+# A wheel lies close to the floor, and is costly to cast.
+_WHEEL_MARGIN_MM = 40.0
 # The wheel is a body of its own, so that its dish does not cut the hub.
 _WHEEL_BODY = 3
 # An end cap: its diameter, that of its ring of screws, and the level of its face.
@@ -91,7 +93,7 @@ def _on_bogies(
 ) -> Vehicle:
     """A unit of the body, a bogie, and more body, for as long as it takes. The z axis of `upright` points down."""
     body = random_vehicle(rng, length + 2000, width, sister=sister)
-    plates = cycle(body.units)
+    plates = cycle(replace(unit, margin_mm=_MARGIN_MM) for unit in body.units)
     design_seed = int(rng.integers(1 << 31))
     angles = np.random.default_rng([design_seed, sister])
     units = [next(plates)]
@@ -107,7 +109,7 @@ def _on_bogies(
         bogie = Joint("bogies", pose(0, end + bogie_mm / 2) @ upright, ride_mm=20, shift_mm=6, turn_deg=1)
         bolster = plate.shifted(start + bay_mm - plate.start, 25)
         units.append(_floor(end, end + bogie_mm, width))
-        units.append(replace(bolster, frame=(), body=[*bolster.frame, *bolster.body], joints=(bogie,), margin_mm=90))
+        units.append(replace(bolster, frame=(), body=[*bolster.frame, *bolster.body], joints=(bogie,)))
         for bay_start in [start, *(bolster.end + bay_mm * np.arange(axles - 1))]:
             units += bay_units(_Bay(np.random.default_rng(design_seed), angles, bay_start, width, bogie))
         end += bogie_mm
@@ -229,7 +231,7 @@ def _wheel(bay: _Bay, centre: np.ndarray, springs: Joint) -> Unit:
         fasteners=screws,
         locks={pair: [locking_wire(bay.angles, screws[pair[0]], screws[pair[1]], thinnest=1.2)] for pair in pairs},
         axle=Axle(centre, _WHEEL_RADIUS_MM),
-        margin_mm=40,
+        margin_mm=_WHEEL_MARGIN_MM,
     )
 
 

@@ -62,7 +62,7 @@ def with_cube(rng: Generator, vehicle: Vehicle, side_mm: float) -> Vehicle:
             if other is not unit and other.start < unit.end and unit.start < other.end:
                 is_free &= _levels(other, under) <= levels
         for at in np.flatnonzero(is_free.all(axis=1))[:1]:
-            cube = box(side_mm, side_mm, 0, side_mm).at(pose(*middles[at, :2], levels[at, 0]))
+            cube = box(side_mm, side_mm, 0, side_mm).at(pose(middles[at, 0], middles[at, 1], levels[at, 0]))
             return vehicle.with_unit(place, unit.with_thing(cube, "cube"))
     raise ValueError(f"No unit has room for a cube of {side_mm:g} mm between its fasteners.")
 

@@ -146,7 +146,8 @@ class Roll:
 
 def _shaking(rng: Generator, count: int) -> np.ndarray:
     """(count, 3) shifts of the scanner: a few tones along each axis, as a mount rings."""
-    periods = np.exp(rng.uniform(*np.log(_SHAKING_PERIODS), (_SHAKING_TONES, 3)))
+    shortest, longest = np.log(_SHAKING_PERIODS)
+    periods = np.exp(rng.uniform(shortest, longest, (_SHAKING_TONES, 3)))
     phases = np.arange(count)[:, None, None] / periods + rng.random(periods.shape)
     return _SHAKING_MM * np.sqrt(2 / _SHAKING_TONES) * np.sin(2 * np.pi * phases).sum(axis=1)
 

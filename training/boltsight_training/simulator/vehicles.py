@@ -88,6 +88,7 @@ class Unit:
             {held: placed(solids, shift) for held, solids in self.locks.items()},
             [replace(each, T_part_solid=shift @ each.T_part_solid) for each in self.things],
             self.free_spot + shift[:3, 3],
+            margin_mm=self.margin_mm,
         )
 
     def with_fastener(self, place: int, fastener: Fastener) -> "Unit":

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from boltsight.jit import kernel
-from boltsight_training.simulator.raycast import cast, pack
+from boltsight_training.simulator.raycast import Scene, cast, pack
 from boltsight_training.simulator.solids import Solid
 from boltsight_training.simulator.vehicles import Thing, Unit
 
@@ -15,6 +15,8 @@ PAINT, STEEL, SNOW, ICE = range(4)
 
 # A ray to the camera starts this far off the surface, so that the surface does not stop it.
 _OFF_MM = 1e-3
+# Beyond every range that is met.
+_FAR_MM = 1000.0
 # More units than are ever near one block.
 _KEPT_UNITS = 16
 
@@ -24,7 +26,21 @@ class _Group:
 
     def __init__(self, units: Sequence[Unit], solids: Sequence[Sequence[Solid]]) -> None:
         self._units, self._solids = units, solids
-        self.scene = pack([solid for each in solids for solid in each])
+        joined = [solid for each in solids for solid in each]
+        self._scene = pack(joined)
+        # For each solid, the three half sides of a box about it, as columns.
+        self._boxes = np.array([solid.T_part_solid[:3, :3] * _half_sides(solid) for solid in joined])
+
+    def cast(self, origins: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Parallel rays fill a thin slab, so only the solids whose boxes reach into it are tried."""
+        if directions.ndim > 1 or not len(origins):
+            return cast(self._scene, origins, directions)
+        across = np.array([0, directions[2], -directions[1]])
+        slab, middles = origins @ across, self._scene.spheres[:, :3] @ across
+        reaches = abs(across @ self._boxes).sum(axis=1) + _OFF_MM
+        tried = np.flatnonzero((slab.min() < middles + reaches) & (middles - reaches < slab.max()))
+        ranges, hits = cast(Scene(*(array[tried] for array in self._scene)), origins, directions)
+        return ranges, np.append(tried, -1)[hits]
 
     @cached_property
     def materials(self) -> np.ndarray:
@@ -52,15 +68,17 @@ class View:
     ) -> None:
         self._groups, self._laser_ys, self._origins, self._to_laser = groups, laser_ys, origins, to_laser
         self._rays = [group.rays(laser_ys, origins, -to_laser) for group in groups]
-        self._casts = [cast(group.scene, *rays) for group, rays in zip(groups, self._rays, strict=True)]
+        self._casts = [group.cast(*rays) for group, rays in zip(groups, self._rays, strict=True)]
         self._nearest = np.minimum.reduce([ranges for ranges, _ in self._casts])
         #: From the laser. NaN where nothing is met, or the camera does not see it.
         self.ranges = np.where(np.isfinite(self._nearest), self._nearest, np.nan).reshape(origins.shape[:2])
 
     def cast_shadows(self, to_camera: np.ndarray) -> None:
-        lit = self._origins - (np.nan_to_num(self.ranges) - _OFF_MM)[..., None] * self._to_laser
+        # A ray that met nothing stays NaN whatever its shadow. It starts among the others, to keep their slab thin.
+        ranges = np.nan_to_num(self.ranges, nan=np.fmin.reduce(self.ranges, axis=None, initial=_FAR_MM))
+        lit = self._origins - (ranges - _OFF_MM)[..., None] * self._to_laser
         for group in self._groups:
-            hits = cast(group.scene, *group.rays(self._laser_ys, lit, to_camera))[1]
+            hits = group.cast(*group.rays(self._laser_ys, lit, to_camera))[1]
             self.ranges[hits.reshape(self.ranges.shape) >= 0] = np.nan
 
     def surface(self) -> tuple[np.ndarray, np.ndarray]:
@@ -90,6 +108,13 @@ class Stage:
         view = View(groups, laser_ys, origins, to_laser)
         view.cast_shadows(to_camera)
         return view
+
+
+def _half_sides(solid: Solid) -> tuple[float, float, float]:
+    limits = {plane[:3]: plane[3] for plane in solid.planes}
+    x = max(limits.get(normal, solid.reach) for normal in ((1, 0, 0), (-1, 0, 0)))
+    y = max(limits.get(normal, solid.reach) for normal in ((0, 1, 0), (0, -1, 0)))
+    return x, y, (solid.top - solid.bottom) / 2
 
 
 def _material(solid: Solid) -> int:
