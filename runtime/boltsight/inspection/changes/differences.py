@@ -20,7 +20,7 @@ from boltsight.result import Change
 
 # In mm. A cluster is a change where more than one cell differs by this much. A lower one may be a washer or a tab.
 _CHANGE_MM = 6.0
-# In cells: the least spread across a cluster's narrow way. Two cells side by side have 0.5, and may be an edge or a wire.
+# In cells: the least spread across a cluster's narrow way. Two cells abreast have 0.5, and may be an edge or a wire.
 _LEAST_SPREAD = 0.62
 # In radii: a fastener's own cells reach to the corners of a square head, and one cell farther.
 _OWN_RADII = 1.45
@@ -151,7 +151,7 @@ def _is_certain(found: Difference, cells: np.ndarray, scan: RegisteredScan) -> b
     outer, inner = (now, residuals.stored) if found.is_added else (residuals.stored, now)
     near = np.clip(rows + np.arange(-reach, reach + 1)[:, None], 0, len(now) - 1)
     rises_mm = CELL_MM * (outer[rows, columns] - np.fmax.reduce(inner[near, columns]))
-    return _is_high(rises_mm) and np.count_nonzero(rises_mm > SAME_HEIGHT_MM) >= LEAST_CELLS
+    return _is_high(rises_mm) and int(np.count_nonzero(rises_mm > SAME_HEIGHT_MM)) >= LEAST_CELLS
 
 
 def _hides_what_is_under(found: Difference, cells: np.ndarray, scan: RegisteredScan, reference: Reference) -> bool:

@@ -66,7 +66,7 @@ def trace(
 ) -> Traced:
     """From (rows, 3, columns) slopes, with at least one row in the scan.
 
-    The path begins within `spread` rows of a place. A spread of 0 makes it a trial, of whose speed only the sign counts.
+    The path begins within `spread` rows of a place. A spread of 0 makes it a trial, whose speed is only a sign.
     """
     lattice = _Lattice(
         np.empty((len(scan) + 1) * _MOST_STATES, _STATE),

@@ -1,6 +1,6 @@
 """How well a scan's row fits a row of the reference map. Both are (rows, 3, columns) slopes, and lengths are in cells.
 
-A row's gain at a place is how much of its slopes the reference explains there. Plain metal on plain metal gains nothing.
+A row's gain at a place is how much of its slopes the reference explains there. Plain metal gains nothing.
 """
 
 import numpy as np

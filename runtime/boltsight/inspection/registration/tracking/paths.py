@@ -12,8 +12,8 @@ from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMa
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION, SAME_HEIGHT_MM, Agreement
 from boltsight.inspection.registration.rows import PLACE
-from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
 from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, SETTLING_ROWS, STANDING, Traced, trace
+from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
 from boltsight.inspection.registration.tracking.smoother import robust_curve
 from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, MINOR_SHARE, Anchor, Window
 from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
@@ -142,7 +142,7 @@ class Path:
         return np.asarray(2 * self.agreement.both - self.agreement.stored)
 
     def doubts(self) -> Iterator[tuple[range, float]]:
-        """The stretches that may have slipped as a whole, as by one bolt of a row, and the odds of that by their shapes.
+        """The stretches that may have slipped as a whole, as by one bolt of a row, and the odds of that.
 
         It may slip wherever its place or its direction is in doubt, and nothing after that need show it.
         """
@@ -164,7 +164,7 @@ class Path:
         return Anchor(index, self.reference_map, row, shift, heading)
 
     def comes_near(self, anchor: Anchor) -> bool:
-        own = self.anchor_at(anchor.index)
+        own = self.anchor_at(anchor.window_row)
         is_near = max(abs(own.row - anchor.row), abs(own.shift - anchor.shift)) <= SAME_ROWS
         return is_near and own.reference_map is anchor.reference_map and own.heading == anchor.heading
 

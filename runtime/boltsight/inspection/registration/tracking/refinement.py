@@ -29,7 +29,7 @@ ROW_SUMS = np.dtype([(name, np.float64) for name in _SUMS])
 
 @kernel
 def row_sums(scan: np.ndarray, stored: np.ndarray, at: Placement) -> np.ndarray:
-    """`ROW_SUMS` for each row of (rows, 3, columns) slopes. A slope pulls only where both show it, in the same sense."""
+    """`ROW_SUMS` for each row of (rows, 3, columns) slopes. A slope pulls only where both show it alike."""
     sums = np.zeros(len(scan), ROW_SUMS)
     for r in range(len(scan)):
         row = sums[r]

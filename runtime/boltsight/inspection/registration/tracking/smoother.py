@@ -1,6 +1,6 @@
 """A smooth curve through a path's measurements, with its posterior variance. Lengths are in cells.
 
-The curve's slope takes a random step from row to row. Its steps are larger where the curve is seen to bend, as at a halt.
+The curve's slope takes a random step from row to row. It is larger where the curve is seen to bend, as at a halt.
 """
 
 from typing import NamedTuple

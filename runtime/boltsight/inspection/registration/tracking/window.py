@@ -31,7 +31,7 @@ _MOST_PLACES = 5000
 class Anchor(NamedTuple):
     """One of a window's rows, at a place in a reference map."""
 
-    index: int
+    window_row: int
     reference_map: ReferenceMap
     row: int
     shift: int
@@ -44,7 +44,7 @@ class Window:
     def __init__(self, rows: Rows, map_columns: int) -> None:
         self.rows = rows
         xs = np.clip(sample_of(rows.points)[:, 0], -2 * MOST_ASIDE, map_columns + 2 * MOST_ASIDE)
-        low, high = (xs.min(), xs.max()) if len(xs) else (0, 0)
+        low, high = (float(xs.min()), float(xs.max())) if len(xs) else (0.0, 0.0)
         #: The declared x of its first column.
         self.first_column = int(low) - 1
         points = max(1, len(rows.points))
