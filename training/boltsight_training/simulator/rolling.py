@@ -58,8 +58,8 @@ def random_motion(rng: Generator) -> Motion:
         aside_mm=rng.uniform(-10, 10),
         sway_mm=rng.uniform(0, 5),
         bounce_mm=rng.uniform(0, 2),
-        lean_deg=rng.uniform(-0.8, 0.8),
-        yaw_deg=rng.uniform(-0.2, 0.2),
+        lean_deg=rng.uniform(-3, 3),
+        yaw_deg=rng.uniform(-1.4, 1.4),
     )
 
 

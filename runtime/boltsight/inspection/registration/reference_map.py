@@ -16,6 +16,8 @@ from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 CELL_MM = SURFACE_VOXEL_MM
 #: The kinds of slope. The mixed derivative is 0 on ribs and pipes that run either way, and large at corners.
 ACROSS, ALONG, MIXED = range(3)
+#: What a full step is stored as, within an int8.
+FULL_SLOPE = 96
 NO_SLOPE = np.iinfo(np.int8).min
 #: In mm along the travel. A shorter stretch without returns may be the shadow of an edge.
 LONGEST_SHADOW_MM = 55.0
@@ -26,8 +28,6 @@ UNIT_DETAIL = 17_500.0
 _LEAST_STEP = 0.1
 # A step counts no more for being higher than this, so that a low head weighs as much as a deep beam.
 _FULL_STEP = 1.4
-# What a full step is stored as, within an int8.
-_FULL_SLOPE = 96
 # Without this offset, a scanner's rows could lie on the cells' borders, where rounding would choose their cell.
 _OFF_THE_GRID = 0.0137
 # A gigabyte of heights, so that one stray point far away cannot take all memory.
@@ -162,5 +162,5 @@ def _slopes(z: np.ndarray) -> np.ndarray:
                 blurred[j] = sharp[i - 1, kind, j] + 2 * sharp[i, kind, j] + sharp[i + 1, kind, j]
             for j in range(1, columns - 1):
                 if slopes[i, kind, j] != NO_SLOPE:
-                    slopes[i, kind, j] = int((blurred[j - 1] + 2 * blurred[j] + blurred[j + 1]) * (_FULL_SLOPE / 16))
+                    slopes[i, kind, j] = int((blurred[j - 1] + 2 * blurred[j] + blurred[j + 1]) * (FULL_SLOPE / 16))
     return slopes

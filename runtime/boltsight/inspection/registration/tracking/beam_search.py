@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.tracking.gains import movement, row_gains
+from boltsight.inspection.registration.tracking.gains import HEAD_GAIN, movement, row_gains
 from boltsight.jit import inlined, kernel
 
 #: Two paths are the same where they come this near: less than a head's width.
@@ -16,13 +16,13 @@ SAME_ROWS = 4
 STANDING = 0.3
 #: A speed that was not known is learnt in so many rows.
 SETTLING_ROWS = 12
+#: A trace of no more rows is a trial. No halt fits into it, so half the beam will do.
+TRIAL_ROWS = 2 * SETTLING_ROWS
 
-# In the map's rows for one of the scan's. A faster path would skip whole edges.
-_FASTEST = 2.2
-# A path is given up this far behind the best one: about three heads' gain. Half of it will do for a rival or a trial.
-_BEAM = 2500.0
-# What a jerk of one row costs, or a sway of one column. It is also the score of one unit of log-likelihood.
-_JERK = 250.0
+# The score of one unit of log-likelihood. It is what a sway of one column costs, and a change of direction.
+_UNIT = HEAD_GAIN / 2
+# A path is given up this far behind the best one: what a halt costs, and some more. Half of it will do for a rival.
+_BEAM = 8 * _UNIT
 # In rows. A path may lie this far from where its speed takes it, as its places are whole rows. The rest is a jerk.
 _SLACK = 0.4
 # The share of a jerk that becomes a change of speed.
@@ -31,8 +31,10 @@ _SPEED_GAIN = 0.4
 _ABRUPT = 3.0
 # For one of the scan's rows. It bounds the time where nothing tells the paths apart.
 _MOST_STATES = 600
-# The rows and the shifts of the table in which paths meet. Places are folded onto it, and no beam is this wide.
-_TABLE = (512, 8)
+# The rows, shifts and speeds of the table in which paths meet. Places are folded onto it, and no beam is this wide.
+_TABLE = (256, 8, 16)
+# In the map's rows for one of the scan's. The table's speeds reach this far each way, in steps of `STANDING`.
+_FASTEST = STANDING * _TABLE[2] / 2
 
 # `ahead` is how far on the speed takes it from the middle of its row.
 # `before` is the state that it came from, and `rival` that of the best other path to it, which has `rival_score`.
@@ -41,7 +43,7 @@ _STATE = np.dtype(
     + [(name, np.float32) for name in ("speed", "ahead", "score", "rival_score")]
 )
 #: Where a path has one of the scan's rows. `rival_odds` are those of the likeliest path that has it elsewhere.
-STEP = np.dtype([("row", np.int64), ("shift", np.int64), ("heading", np.int64), ("rival_odds", np.float64)])
+STEP = np.dtype([("row", np.int64), ("shift", np.int64), ("speed", np.float64), ("rival_odds", np.float64)])
 
 
 class Traced(NamedTuple):
@@ -55,9 +57,11 @@ class Traced(NamedTuple):
 class _Lattice(NamedTuple):
     #: Those of each row follow those of the row before.
     states: np.ndarray
-    #: By folded place: the last state that reached it forward and backward, and its `row_gains`.
+    #: By folded place and speed: the last state that reached it. Paths of other speeds have other futures.
     reached: np.ndarray
+    #: By folded place: its `row_gains`, and the scan's row that they are of.
     gains: np.ndarray
+    gains_rows: np.ndarray
 
 
 @kernel
@@ -66,18 +70,20 @@ def trace(
 ) -> Traced:
     """From (rows, 3, columns) slopes, with at least one row in the scan.
 
-    The path begins within `spread` rows of a place. A spread of 0 makes it a trial, whose speed is only a sign.
+    The path begins within `spread` rows of a place. With a spread of 0, its speed is only a sign.
     """
     lattice = _Lattice(
         np.empty((len(scan) + 1) * _MOST_STATES, _STATE),
-        np.full((*_TABLE, 2), -1, np.int32),
-        np.empty((*_TABLE, 3), np.float32),
+        np.full(_TABLE, -1, np.int32),
+        np.empty((_TABLE[0], _TABLE[1], 3), np.float32),
+        np.full((_TABLE[0], _TABLE[1]), -1, np.int32),
     )
     states, order = lattice.states, np.empty(_MOST_STATES, np.int32)
-    reversal = _BEAM / 2 - _JERK if may_reverse else np.inf  # just within a trial's beam
+    reversal = _UNIT if may_reverse else np.inf
+    beam = _BEAM if len(scan) > TRIAL_ROWS else _BEAM / 2
     first, end = 0, _seed(states, row, shift, spread, speed)
     for r in range(len(scan)):
-        count, floor = _rank(states, first, end, _BEAM if spread else _BEAM / 2, order)
+        count, floor = _rank(states, first, end, beam, order)
         settled = 1.0 if spread else min(1.0, (r + 1) / SETTLING_ROWS)
         first, end = end, _advance(lattice, order[:count], end, scan, r, stored, floor, settled, reversal)
     count, _ = _rank(states, first, end, _BEAM / 2, order)
@@ -133,31 +139,32 @@ def _advance(
     reversal: float,
 ) -> int:
     """Add the states of one row, from `first` on. Returns where they end."""
-    states, reached, gains = lattice
+    states, reached, gains, gains_rows = lattice
     end = first
     moving = movement(scan, r)
     for source in sources:
         old = states[source]
         for step in range(int(np.rint(old.ahead)) - 1, int(np.rint(old.ahead)) + 2):
             jerk, speed, cost = _motion(old, step, settled, reversal)
-            if old.score - cost < floor or abs(speed) > _FASTEST:
+            if old.score - cost < floor or abs(speed) >= _FASTEST:
                 continue
-            row, backward, stands = old.row + step, int(speed < 0), abs(speed) < STANDING
+            row = old.row + step
+            k = np.uint64(int(np.floor(speed / STANDING)) & _TABLE[2] - 1)
             for shift in range(old.shift - 1, old.shift + 2):
-                score = old.score - cost - _JERK * abs(shift - old.shift)
+                score = old.score - cost - _UNIT * abs(shift - old.shift)
                 if score < floor or end - first == _MOST_STATES:
                     continue
                 i, j = np.uint64(row & _TABLE[0] - 1), np.uint64(shift & _TABLE[1] - 1)
-                if max(reached[i, j, 0], reached[i, j, 1]) < first:
+                if gains_rows[i, j] != r:
+                    gains_rows[i, j] = r
                     gains[i, j] = row_gains(scan, r, stored, row, shift)
-                along = gains[i, j, backward]
-                score += gains[i, j, 2] + (max(along, 0.0) - moving if stands and not step else along)
-                if reached[i, j, backward] < first:
-                    reached[i, j, backward] = end
+                score += gains[i, j, 2] + _step_gain(gains[i, j, int(speed < 0)], step, speed, moving)
+                if reached[i, j, k] < first:
+                    reached[i, j, k] = end
                     states[end].score = states[end].rival_score = -np.inf
                     states[end].before = states[end].rival = -1
                     end += 1
-                new = states[reached[i, j, backward]]
+                new = states[reached[i, j, k]]
                 if _wins(new, source, score):
                     new.row, new.shift = row, shift
                     new.speed = speed
@@ -170,10 +177,17 @@ def _motion(old: Any, step: int, settled: float, reversal: float) -> tuple[float
     """The jerk of a step of so many rows, the speed after it, and its cost."""
     jerk = np.copysign(max(abs(step - old.ahead) - _SLACK, 0.0), step - old.ahead)
     speed = old.speed + jerk * _SPEED_GAIN * (2 - settled)
-    cost = _JERK * settled * abs(jerk) * (1 + _ABRUPT * abs(jerk))
+    cost = _UNIT / 2 * settled * abs(jerk) * (1 + _ABRUPT * abs(jerk))
     if speed * old.speed < 0:
         cost += reversal
     return jerk, speed, cost
+
+
+@inlined
+def _step_gain(travelling: float, step: int, speed: float, moving: float) -> float:
+    """A misfit counts for each of the map's rows that is crossed, so that nothing is saved by rushing over it."""
+    gain = travelling if travelling > 0 else travelling * abs(step)
+    return gain - moving if abs(speed) < STANDING and not step else gain
 
 
 @inlined
@@ -197,7 +211,7 @@ def _backtrack(states: np.ndarray, last: np.ndarray, rows: int) -> Traced:
     for r in range(rows - 1, -1, -1):
         best[r] = s
         steps[r].row, steps[r].shift = states[s].row, states[s].shift
-        steps[r].heading = -1 if states[s].speed < 0 else 1
+        steps[r].speed = states[s].speed
         s = states[s].before
     for r in range(1, rows):
         met = states[best[r]]
@@ -212,7 +226,7 @@ def _backtrack(states: np.ndarray, last: np.ndarray, rows: int) -> Traced:
 @inlined
 def _note_rival(states: np.ndarray, best: np.ndarray, s: int, r: int, behind: float, steps: np.ndarray) -> int:
     """Raise the odds of the rows that the path to a state has elsewhere. Returns the first, or else their count."""
-    odds, first = np.exp(-behind / _JERK), len(steps)
+    odds, first = np.exp(-behind / _UNIT), len(steps)
     while r >= 0 and s != best[r]:
         if abs(states[s].row - steps[r].row) > SAME_ROWS:
             steps[r].rival_odds = max(steps[r].rival_odds, odds)

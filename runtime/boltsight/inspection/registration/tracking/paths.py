@@ -53,8 +53,8 @@ class Path:
         self.window, self.reference_map = window, reference_map
         self._steps = traced.steps
         self._start = start
-        rows, shifts, headings = (self._steps[name].astype(float) for name in ("row", "shift", "heading"))
-        at = Placement(rows, shifts, headings, start.yaw if start else 0.0)
+        rows, shifts, speeds = (self._steps[name].astype(float) for name in ("row", "shift", "speed"))
+        at = Placement(rows, shifts, speeds, start.yaw if start else 0.0)
         for _ in range(_ROUNDS):
             at, errors, anchored = self._refined(at)
         #: For each row: the y of its middle in the map, and how far that moves on.
@@ -160,8 +160,8 @@ class Path:
         return Start(y, y_sigma, shift, speed, self.yaw, float(self.errors.rival_odds[index]))
 
     def anchor_at(self, index: int) -> Anchor:
-        row, shift, heading, _ = self._steps[index].tolist()
-        return Anchor(index, self.reference_map, row, shift, heading)
+        row, shift, speed, _ = self._steps[index].tolist()
+        return Anchor(index, self.reference_map, row, shift, -1 if speed < 0 else 1)
 
     def comes_near(self, anchor: Anchor) -> bool:
         own = self.anchor_at(anchor.window_row)
@@ -169,10 +169,20 @@ class Path:
         return is_near and own.reference_map is anchor.reference_map and own.heading == anchor.heading
 
     def is_like(self, other: "Path") -> bool:
-        """Wherever the window has detail."""
+        """In nearly all of the window's detail, or else in its last, from where the two have the same future."""
+        detail, is_apart = self.window.detail, self.rows_apart(other)
+        after_meeting = detail[np.flatnonzero(is_apart).max(initial=-1) + 1 :].sum()
+        is_alike = detail @ is_apart <= MINOR_SHARE * detail.sum() or after_meeting > LEAST_DETAIL
+        return bool(is_alike and other.reference_map is self.reference_map)
+
+    def rows_apart(self, other: "Path") -> np.ndarray:
+        """For each row, whether the other path has it elsewhere."""
         gaps = [abs(self._steps[name] - other._steps[name]) for name in ("row", "shift")]
-        detail_apart = self.window.detail @ (np.maximum(*gaps) > SAME_ROWS)
-        return other.reference_map is self.reference_map and detail_apart <= MINOR_SHARE * self.window.detail.sum()
+        return np.asarray((np.maximum(*gaps) > SAME_ROWS) | (other.reference_map is not self.reference_map))
+
+    def note_rival(self, other: "Path", odds: float) -> None:
+        rival_odds = self.errors.rival_odds
+        np.maximum(rival_odds, odds * self.rows_apart(other), out=rival_odds)
 
     def scans(self, own: range, margin: float = np.inf) -> Iterator[RegisteredScan]:
         """One for each sweep. It owns only what the rows in `own` show, and has at most `margin` rows about those."""

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import ACROSS, ALONG, MIXED, NO_SLOPE, UNIT_DETAIL
+from boltsight.inspection.registration.reference_map import ACROSS, ALONG, FULL_SLOPE, MIXED, NO_SLOPE, UNIT_DETAIL
+from boltsight.inspection.registration.tracking.beam_search import STANDING
 from boltsight.jit import inlined, kernel
 
-# The error of a stored slope, of which a full step has 96. Generous, as blurred neighbours share their errors.
-_SLOPE_SIGMA = 40.0
+# The error of a stored slope. Generous, as blurred neighbours share their errors.
+_SLOPE_SIGMA = FULL_SLOPE / 2
 
 
 class Placement(NamedTuple):
@@ -29,30 +30,32 @@ ROW_SUMS = np.dtype([(name, np.float64) for name in _SUMS])
 
 @kernel
 def row_sums(scan: np.ndarray, stored: np.ndarray, at: Placement) -> np.ndarray:
-    """`ROW_SUMS` for each row of (rows, 3, columns) slopes. A slope pulls only where both show it alike."""
+    """`ROW_SUMS` for each row of (rows, 3, columns) slopes. A slow row counts for the share of a cell that it covers."""
     sums = np.zeros(len(scan), ROW_SUMS)
+    slopes = np.empty(scan.shape[1:], np.float32)
     for r in range(len(scan)):
         row = sums[r]
-        sense = -1.0 if at.speeds[r] < 0 else 1.0
         pace = min(abs(at.speeds[r]), 1.0)
+        _at_nominal_speed(scan, r, at.speeds[r], slopes)
         for c in range(scan.shape[2]):
             arm = c + 0.5 - scan.shape[2] / 2
             y, x = at.rows[r] + at.yaw * arm, c + at.shifts[r]
             if not (0 <= y < len(stored) - 1 and 0 <= x < stored.shape[2] - 1):
                 continue
             for kind in (ACROSS, ALONG, MIXED):
-                if scan[r, kind, c] == NO_SLOPE or (kind != MIXED and not scan[r, kind, c]):
+                own = slopes[kind, c]
+                if scan[r, kind, c] == NO_SLOPE or (kind != MIXED and not own):
                     continue
-                own = scan[r, kind, c] * (1.0 if kind == ACROSS else sense)
                 theirs, by_y, by_x = _bilinear(stored, kind, y, x)
                 if kind == MIXED and not np.isnan(theirs):
-                    row.both += own * theirs * pace / UNIT_DETAIL
-                    row.scan += own * own / UNIT_DETAIL
-                    row.stored += (theirs * pace) ** 2 / UNIT_DETAIL
+                    row.both += pace * own * theirs / UNIT_DETAIL
+                    row.scan += pace * own * own / UNIT_DETAIL
+                    row.stored += pace * theirs * theirs / UNIT_DETAIL
                 # The weight falls to 0 as either slope fades, so that a new or a lost edge does not pull.
                 if not own * theirs > 0:
                     continue
                 weight = 2 * own * theirs / (own * own + theirs * theirs + _SLOPE_SIGMA) / _SLOPE_SIGMA**2
+                weight *= 1.0 if kind == ACROSS else pace
                 pull = weight * (own - theirs)
                 if kind == ACROSS:
                     row.across += weight * by_x * by_x
@@ -64,6 +67,30 @@ def row_sums(scan: np.ndarray, stored: np.ndarray, at: Placement) -> np.ndarray:
                     row.yaw += weight * (by_y * arm) ** 2
                     row.yaw_pull += pull * by_y * arm
     return sums
+
+
+@inlined
+def _at_nominal_speed(scan: np.ndarray, r: int, speed: float, slopes: np.ndarray) -> None:
+    """Fill (3, columns) `slopes` with a row's, as a scan that runs forward at the nominal speed would have them.
+
+    In a slow scan, the rows of one edge lie closer together than in the map. So they are spread out.
+    """
+    pace = min(max(abs(speed), STANDING), 1.0)
+    # A triangle of this half width has the variance that a slope's own blur lacks at that pace.
+    reach = np.sqrt(1 + 4.5 * (1 / pace**2 - 1))
+    slopes[:] = 0
+    total = 0.0
+    for near in range(max(0, r - int(reach - 0.5)), min(len(scan), r + int(reach - 0.5) + 1)):
+        weight = np.float32(reach - abs(near - r))
+        total += weight
+        for kind in (ALONG, MIXED):
+            for c in range(scan.shape[2]):
+                slopes[kind, c] += weight * (scan[near, kind, c] if scan[near, kind, c] != NO_SLOPE else 0)
+    factor = np.float32(np.copysign(1 / (total * pace), speed))
+    for c in range(scan.shape[2]):
+        slopes[ACROSS, c] = scan[r, ACROSS, c]
+        for kind in (ALONG, MIXED):
+            slopes[kind, c] = min(max(factor * slopes[kind, c], -FULL_SLOPE), FULL_SLOPE)
 
 
 @inlined

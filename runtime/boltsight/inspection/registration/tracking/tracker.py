@@ -282,12 +282,16 @@ class Tracker(Generic[Measured]):
             hypothesis.by_shapes -= shortfall
 
     def _prune(self, spare: float) -> None:
-        """Keep the likely ones that differ, the best first."""
+        """Keep the likely ones that differ, the best first. Where a dropped one differed, its like is in doubt."""
         best, *others = sorted(self._hypotheses, key=lambda each: (-each.log_likelihood, -each.path.fit.sum()))
         least = best.log_likelihood - _DECISIVE - spare
         self._hypotheses = [best]
         for other in others:
-            if other.log_likelihood > least and not any(other.path.is_like(each.path) for each in self._hypotheses):
+            if other.log_likelihood <= least:
+                break
+            if like := next((each for each in self._hypotheses if other.path.is_like(each.path)), None):
+                like.path.note_rival(other.path, math.exp(other.log_likelihood - like.log_likelihood))
+            else:
                 self._hypotheses.append(other)
 
     def _prune_by_precheck(self, spare: float) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from boltsight.geometry.height_maps import height_image
 from boltsight.inspection.registration.reference_map import ALONG, CELL_MM, NO_SLOPE, ReferenceMap, detail_of, slopes_of
 from boltsight.inspection.registration.rows import Rows, sample_of
-from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, SETTLING_ROWS, Traced, trace
+from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, TRIAL_ROWS, Traced, trace
 from boltsight.inspection.registration.tracking.gains import gains_anywhere
 from boltsight.threads import parallel_map
 
@@ -48,7 +48,7 @@ class Window:
         #: The declared x of its first column.
         self.first_column = int(low) - 1
         points = max(1, len(rows.points))
-        area = max(1, np.count_nonzero(np.diff(rows.starts))) * (high - low + 1)
+        area = max(1, int(np.count_nonzero(np.diff(rows.starts)))) * (high - low + 1)
         laid = rows.laid(rows.as_they_come(-self.first_column), (area / points) ** 0.5)
         self.heights = height_image(laid, len(rows), int(high) + 3 - self.first_column)
         self.slopes = slopes_of(self.heights)
@@ -87,7 +87,7 @@ class Window:
         backward, forward = self._reversed[len(self) - 1 - index :][:reach], self.slopes[index:][:reach]
         earlier = trace(backward, reference_map.slopes, row, shift, 0, -float(heading), True)
         later = trace(forward, reference_map.slopes, row, shift, 0, float(heading), True)
-        earlier.steps["heading"] *= -1
+        earlier.steps["speed"] *= -1
         steps = np.concatenate([earlier.steps[:0:-1], later.steps], dtype=later.steps.dtype)
         return Traced(steps, earlier.score + later.score, index + later.settled)
 
@@ -99,7 +99,7 @@ class Window:
 
     def _tried(self, index: int, maps: Sequence[ReferenceMap]) -> list[Anchor]:
         anchors = self._row_matches(index, maps)
-        for reach in (SETTLING_ROWS // 2, 2 * SETTLING_ROWS):  # a short trial spares most of them the longer one
+        for reach in (TRIAL_ROWS // 4, TRIAL_ROWS):  # a short trial spares most of them the longer one
             scores = [self.through(each, reach).score for each in anchors]
             least = _LEAST_GAIN_SHARE * max(scores, default=0)
             anchors = [each for each, score in zip(anchors, scores, strict=True) if score > least]
