@@ -34,7 +34,7 @@ def test_the_smooth_curve_and_its_variances_are_those_of_least_squares(count):
 def test_a_curve_is_less_sure_where_it_bends_unseen():
     rows = np.arange(120.0)
     weights = np.where(abs(rows - 60) > 15, 10.0, 0.0)
-    steady, halting = (smoother.robust_curve(ys, ys, weights, 0.02) for ys in (rows, np.minimum(rows, 60)))
+    steady, halting = (smoother.robust_curve(ys, ys, weights) for ys in (rows, np.minimum(rows, 60)))
     assert halting.variances[60] > 10 * steady.variances[60] > 10 * steady.variances[20]
 
 

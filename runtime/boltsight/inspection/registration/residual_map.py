@@ -10,6 +10,8 @@ from boltsight.inspection.registration.reference_map import ALONG, CELL_MM, MIXE
 
 #: The side of a block, 42 mm: wider than most heads, and smaller than a sprung part.
 BLOCK = 14
+#: So many rows nearly always hold a shape that tells one place from the next.
+SHAPE_ROWS = 3 * BLOCK
 #: In mm. Two scans of one surface differ by less in nearly every cell that holds no edge.
 SAME_HEIGHT_MM = 2.2
 #: Shapes that correlate less are different ones.
@@ -89,8 +91,8 @@ class ResidualMap:
         """
         sums = np.pad(self._by_row.cumsum(axis=1), ((0, 0), (1, 0)))
         rows = np.arange(len(self.heights))
-        before = Agreement(*(sums[:, rows] - sums[:, np.maximum(rows - 3 * BLOCK, 0)]))
-        after = Agreement(*(sums[:, np.minimum(rows + 3 * BLOCK, len(rows))] - sums[:, rows]))
+        before = Agreement(*(sums[:, rows] - sums[:, np.maximum(rows - SHAPE_ROWS, 0)]))
+        after = Agreement(*(sums[:, np.minimum(rows + SHAPE_ROWS, len(rows))] - sums[:, rows]))
         worse = np.minimum(before.beyond(LEAST_CORRELATION), after.beyond(LEAST_CORRELATION))
         return np.asarray(np.maximum(-worse, 0) / LEAST_CORRELATION)
 

@@ -27,8 +27,8 @@ _BEAM = 8 * _UNIT
 _SLACK = 0.4
 # The share of a jerk that becomes a change of speed.
 _SPEED_GAIN = 0.4
-# A jerk's square costs so many times as much, or a halt could pass for the gap that a lost bolt leaves in a row.
-_ABRUPT = 3.0
+# What a jerk of one row costs, and its square. With less, a halt could pass for the gap that a lost cover leaves.
+_JERK_COSTS = (200.0, 600.0)
 # For one of the scan's rows. It bounds the time where nothing tells the paths apart.
 _MOST_STATES = 600
 # The rows, shifts and speeds of the table in which paths meet. Places are folded onto it, and no beam is this wide.
@@ -177,7 +177,7 @@ def _motion(old: Any, step: int, settled: float, reversal: float) -> tuple[float
     """The jerk of a step of so many rows, the speed after it, and its cost."""
     jerk = np.copysign(max(abs(step - old.ahead) - _SLACK, 0.0), step - old.ahead)
     speed = old.speed + jerk * _SPEED_GAIN * (2 - settled)
-    cost = _UNIT / 2 * settled * abs(jerk) * (1 + _ABRUPT * abs(jerk))
+    cost = settled * (_JERK_COSTS[0] * abs(jerk) + _JERK_COSTS[1] * jerk**2)
     if speed * old.speed < 0:
         cost += reversal
     return jerk, speed, cost

@@ -26,7 +26,8 @@ def row_gains(scan: np.ndarray, r: int, stored: np.ndarray, row: int, shift: int
     along = _gain(scan, r, stored, row, shift, ALONG)
     mixed = _gain(scan, r, stored, row, shift, MIXED)
     across = _gain(scan, r, stored, row, shift, ACROSS)[0]
-    lying = _WEAK_SHARE * _capped(across) - _capped(_unmatched_edges(scan, r, stored, row, shift))
+    unmatched = _unmatched_edges(scan, r, stored, row, shift)  # of both rows, so it counts half
+    lying = _WEAK_SHARE * _capped(across) - _capped(unmatched) / 2
     return _travelling(along[0], mixed[0]), _travelling(along[1], mixed[1]), lying
 
 

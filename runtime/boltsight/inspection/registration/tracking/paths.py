@@ -10,7 +10,13 @@ import numpy as np
 
 from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
-from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION, SAME_HEIGHT_MM, Agreement
+from boltsight.inspection.registration.residual_map import (
+    BLOCK,
+    LEAST_CORRELATION,
+    SAME_HEIGHT_MM,
+    SHAPE_ROWS,
+    Agreement,
+)
 from boltsight.inspection.registration.rows import PLACE
 from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, SETTLING_ROWS, STANDING, Traced, trace
 from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
@@ -28,10 +34,6 @@ _SURE_CORRELATION = 0.6
 _SLIPPED_ODDS = 0.1
 # Of Gauss-Newton. The beam's path is within a cell, so that few will do.
 _ROUNDS = 2
-# The standard deviation of a change in speed from row to row, in a vehicle that wavers by a fifth within a metre.
-_SPEED_SIGMA = 0.02
-# The same for its speed sideways, which is some millimetres in a metre.
-_SWAY_SIGMA = 0.006
 
 _NO_INFORMATION = np.finfo(np.float32).eps
 
@@ -144,15 +146,20 @@ class Path:
     def doubts(self) -> Iterator[tuple[range, float]]:
         """The stretches that may have slipped as a whole, as by one bolt of a row, and the odds of that.
 
-        It may slip wherever its place or its direction is in doubt, and nothing after that need show it.
+        It may slip wherever its place or its direction is in doubt. Other shapes soon bring it back, so what lies
+        farther off has slipped only amid equal or mirrored units.
         """
         is_wide = (self.errors.along > SAME_ROWS / SIGMAS) | (abs(self.speeds) < STANDING)
-        firsts = [int(run[0]) for run in _runs(np.flatnonzero(is_wide))]
-        ends = [*firsts, len(self.ys)]
-        if self._start and ends[0] and self._start.slip_odds > _SLIPPED_ODDS / 4:
-            yield range(ends[0]), self._start.slip_odds * _SLIPPED_ODDS
-        for first, end in pairwise(ends):
-            yield range(first, end), _SLIPPED_ODDS
+        wide = np.flatnonzero(is_wide)
+        is_near = (abs(np.arange(len(is_wide))[:, None] - wide) <= SHAPE_ROWS).any(axis=1)
+        firsts = [int(run[0]) for run in _runs(wide)]
+        borders = {0, len(is_wide), *firsts, *(np.flatnonzero(np.diff(is_near)) + 1).tolist()}
+        is_inherited = self._start is not None and self._start.slip_odds > _SLIPPED_ODDS / 4
+        for first, end in pairwise(sorted(borders)):
+            if is_near[first]:
+                yield range(first, end), _SLIPPED_ODDS
+            elif is_inherited or is_wide[:first].any():
+                yield range(first, end), _SLIPPED_ODDS**2
 
     def start_at(self, index: int) -> Start:
         at_row = self.ys[index], self.errors.along[index], self.shifts[index], self.speeds[index]
@@ -179,10 +186,6 @@ class Path:
         """For each row, whether the other path has it elsewhere."""
         gaps = [abs(self._steps[name] - other._steps[name]) for name in ("row", "shift")]
         return np.asarray((np.maximum(*gaps) > SAME_ROWS) | (other.reference_map is not self.reference_map))
-
-    def note_rival(self, other: "Path", odds: float) -> None:
-        rival_odds = self.errors.rival_odds
-        np.maximum(rival_odds, odds * self.rows_apart(other), out=rival_odds)
 
     def scans(self, own: range, margin: float = np.inf) -> Iterator[RegisteredScan]:
         """One for each sweep. It owns only what the rows in `own` show, and has at most `margin` rows about those."""
@@ -244,10 +247,8 @@ class Path:
         anchored = int(np.flatnonzero(along > 1).max(initial=0))
         if self._start:
             measured[0], along[0] = self._start.y - 0.5, self._start.y_sigma**-2
-        rows = robust_curve(self._steps["row"].astype(float), measured, along, _SPEED_SIGMA)
-        shifts = robust_curve(
-            self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across, _SWAY_SIGMA
-        )
+        rows = robust_curve(self._steps["row"].astype(float), measured, along)
+        shifts = robust_curve(self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across)
         speeds = np.gradient(rows.values) if len(rows.values) > 1 else at.speeds
         errors = RowErrors(
             np.sqrt(rows.variances),

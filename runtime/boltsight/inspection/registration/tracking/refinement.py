@@ -30,7 +30,7 @@ ROW_SUMS = np.dtype([(name, np.float64) for name in _SUMS])
 
 @kernel
 def row_sums(scan: np.ndarray, stored: np.ndarray, at: Placement) -> np.ndarray:
-    """`ROW_SUMS` for each row of (rows, 3, columns) slopes. A slow row counts for the share of a cell that it covers."""
+    """`ROW_SUMS` for each row of (rows, 3, columns) slopes. A slow row counts for the length that it covers."""
     sums = np.zeros(len(scan), ROW_SUMS)
     slopes = np.empty(scan.shape[1:], np.float32)
     for r in range(len(scan)):

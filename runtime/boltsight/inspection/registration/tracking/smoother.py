@@ -11,8 +11,10 @@ from boltsight.inspection.registration.residual_map import ROBUST_ROUNDS
 from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS
 from boltsight.jit import kernel
 
+# The standard deviation of a change in speed from row to row, in a vehicle that wavers by a fifth within a metre.
+_BEND_SIGMA = 0.01
 # The weight of the beam's path in a row without a measurement. It shapes the curve, but is no evidence for it.
-_PATH_WEIGHT = 0.03
+_PATH_WEIGHT = 0.1
 
 
 class Curve(NamedTuple):
@@ -23,14 +25,14 @@ class Curve(NamedTuple):
 
 
 @kernel
-def robust_curve(path: np.ndarray, measured: np.ndarray, weights: np.ndarray, bend_sigma: float) -> Curve:
+def robust_curve(path: np.ndarray, measured: np.ndarray, weights: np.ndarray) -> Curve:
     """`weights` are the measurements' inverse variances. A misfit lowers its weight."""
     rows = len(path)
     offsets, fitted, evidence = np.empty(rows), np.empty(rows), np.empty(rows)
     for r in range(rows):
         fitted[r] = weights[r] + _PATH_WEIGHT
         offsets[r] = (weights[r] * measured[r] + _PATH_WEIGHT * path[r]) / fitted[r] - path[0]
-    stiffness = np.full(max(0, rows - 2), bend_sigma**-2)
+    stiffness = np.full(max(0, rows - 2), _BEND_SIGMA**-2)
     values = offsets
     for _ in range(ROBUST_ROUNDS):
         values = smooth(offsets, fitted, stiffness).values
@@ -39,8 +41,8 @@ def robust_curve(path: np.ndarray, measured: np.ndarray, weights: np.ndarray, be
             fitted[r] = share * (weights[r] + _PATH_WEIGHT)
             evidence[r] = share * weights[r] + _PATH_WEIGHT / rows
         for r in range(rows - 2):
-            stiffness[r] = 1 / (bend_sigma**2 + _bend(values, r) ** 2)
-    posterior = smooth(offsets, evidence, _local_stiffness(values, bend_sigma))
+            stiffness[r] = 1 / (_BEND_SIGMA**2 + _bend(values, r) ** 2)
+    posterior = smooth(offsets, evidence, _local_stiffness(values))
     for r in range(rows):
         values[r] += path[0]
     return Curve(values, posterior.variances, posterior.slope_variances)
@@ -52,13 +54,13 @@ def _bend(values: np.ndarray, r: int) -> float:
 
 
 @kernel
-def _local_stiffness(values: np.ndarray, bend_sigma: float) -> np.ndarray:
-    """A bend may as well lie some rows earlier or later, so each loosens its neighbours."""
+def _local_stiffness(values: np.ndarray) -> np.ndarray:
+    """A bend may as well lie some rows earlier or later, so each loosens its neighbours. Smoothing hides half of it."""
     stiffness = np.empty(max(0, len(values) - 2))
     for r in range(len(stiffness)):
-        variance = (bend_sigma / 2) ** 2
+        variance = (_BEND_SIGMA / 2) ** 2
         for near in range(max(0, r - SETTLING_ROWS // 2), min(len(stiffness), r + SETTLING_ROWS // 2)):
-            variance += _bend(values, near) ** 2
+            variance += (2 * _bend(values, near)) ** 2
         stiffness[r] = 1 / variance
     return stiffness
 

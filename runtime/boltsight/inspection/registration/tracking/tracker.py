@@ -17,6 +17,7 @@ from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
+from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS
 from boltsight.inspection.registration.tracking.paths import Path, path_from, search
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
 from boltsight.threads import parallel_map
@@ -47,14 +48,6 @@ class Tracked(Registration[Measured]):
     is_sure_somewhere: bool = False
     #: Whether all with detail did.
     is_sure_everywhere: bool = False
-
-
-class _Doubt(NamedTuple):
-    """Some rows of a path that may have slipped: the odds of that by their shapes, and their angles' evidence."""
-
-    rows: range
-    odds: float
-    evidence: float
 
 
 class _Held(NamedTuple, Generic[Measured]):
@@ -132,8 +125,7 @@ class Tracker(Generic[Measured]):
         self._trust = 0.0
         self._shows_most = False
         # The evidence of the present window's paths, so far as they were pre-checked.
-        self._prechecks = dict[Path, float]()
-        self._doubts = dict[Path, list[_Doubt]]()
+        self._prechecks = dict[tuple[Path, range], float]()
         # What the present frame has given so far.
         self._settled = list[RegisteredScan | Measured]()
         self._is_registered = False
@@ -199,7 +191,6 @@ class Tracker(Generic[Measured]):
     def _track(self, window: Window, is_last: bool) -> np.ndarray:
         """Returns the rows to carry into the next window."""
         self._prechecks = {}
-        self._doubts = {}
         self._extend_hypotheses(window)
         self._has_jumped = False
         if not self._hypotheses:
@@ -209,6 +200,7 @@ class Tracker(Generic[Measured]):
         self._weigh_shapes(window)
         # A place does not win by being the declared one before the angles have had their say.
         self._prune(spare=self._trust)
+        self._merge()
         # Nor before all the shapes have had theirs, where the whole pass is at hand.
         spare = self._trust if self._shows_most and not is_last else 0.0
         self._prune_by_precheck(spare)
@@ -237,23 +229,15 @@ class Tracker(Generic[Measured]):
             self._search(window, holding)
 
     def _is_beyond_doubt(self, path: Path) -> bool:
-        return path.is_sure and all(each.evidence > -_LIKELY / 2 for each in self._doubts_of(path))
-
-    def _doubts_of(self, path: Path) -> list[_Doubt]:
-        if path not in self._doubts:
-            self._doubts[path] = [
-                _Doubt(rows, odds, sum(map(self._precheck, path.scans(rows, margin=0)))) for rows, odds in path.doubts()
-            ]
-        return self._doubts[path]
+        return path.is_sure and all(self._evidence(path, rows) > -_LIKELY / 2 for rows, _ in path.doubts())
 
     def _search(self, window: Window, holding: Sequence[_Hypothesis[Measured]]) -> None:
-        """A path that begins as a hypothesis does is a fork of it. Others count only where there is no such fork."""
+        """A path that begins or ends as a hypothesis does is a fork of it. Others count only where there is none."""
         paths = search(window, self._maps)
         kept = [each for each in holding if each.path.shows_its_place or not paths]
         for old in self._hypotheses:
-            kept += [
-                replace(old, path=path, held=list(old.held)) for path in paths if path.comes_near(old.path.anchor_at(0))
-            ]
+            meeting = [path for path in paths if path.comes_near(old.path.anchor_at(0)) or path.is_like(old.path)]
+            kept += [replace(old, path=path, held=list(old.held)) for path in meeting]
         if any(self._is_beyond_doubt(each.path) for each in kept):
             paths = []
         self._failed_searches = 0 if paths or kept else self._failed_searches + window.has_detail
@@ -263,8 +247,10 @@ class Tracker(Generic[Measured]):
             self._has_unregistered = True
         prior = max((each.log_likelihood - _LIKELY for each in kept), default=0.0)
         trust = self._trust if self._has_jumped or not self._hypotheses else 0.0
-        found = [_Hypothesis[Measured](path, prior + (trust if self._is_as_declared(path) else 0)) for path in paths]
-        self._hypotheses = kept + found
+        for path in paths:
+            reversals = len(path.sweeps) - 1  # rare, but they let mirrored shapes fit
+            kept.append(_Hypothesis(path, prior + (trust if self._is_as_declared(path) else 0) - _LIKELY * reversals))
+        self._hypotheses = kept
 
     def _is_as_declared(self, path: Path) -> bool:
         offsets = np.array([path.ys - self._heading * path.window.rows.numbers, path.shifts])
@@ -282,17 +268,40 @@ class Tracker(Generic[Measured]):
             hypothesis.by_shapes -= shortfall
 
     def _prune(self, spare: float) -> None:
-        """Keep the likely ones that differ, the best first. Where a dropped one differed, its like is in doubt."""
-        best, *others = sorted(self._hypotheses, key=lambda each: (-each.log_likelihood, -each.path.fit.sum()))
-        least = best.log_likelihood - _DECISIVE - spare
-        self._hypotheses = [best]
-        for other in others:
-            if other.log_likelihood <= least:
-                break
-            if like := next((each for each in self._hypotheses if other.path.is_like(each.path)), None):
-                like.path.note_rival(other.path, math.exp(other.log_likelihood - like.log_likelihood))
+        """Keep the likely ones, the best first."""
+        ranked = sorted(self._hypotheses, key=lambda each: (-each.log_likelihood, -each.path.fit.sum()))
+        least = ranked[0].log_likelihood - _DECISIVE - spare
+        self._hypotheses = [each for each in ranked if each.log_likelihood > least]
+
+    def _merge(self) -> None:
+        """Of those whose paths are alike, one stays."""
+        kept = list[_Hypothesis[Measured]]()
+        for hypothesis in self._hypotheses:
+            for at, other in enumerate(kept):
+                if hypothesis.path.is_like(other.path):
+                    kept[at] = self._likelier(other, hypothesis)
+                    break
             else:
-                self._hypotheses.append(other)
+                kept.append(hypothesis)
+        self._hypotheses = kept
+
+    def _likelier(self, first: _Hypothesis[Measured], second: _Hypothesis[Measured]) -> _Hypothesis[Measured]:
+        """By the angles of the heads where they lie apart. There, its rows get the other's odds."""
+        apart = np.flatnonzero(first.path.rows_apart(second.path))
+        if not len(apart):
+            return first
+        rows = range(apart[0], apart[-1] + 1)
+        scores = [each.log_likelihood + _if_any_specimen(self._evidence(each.path, rows)) for each in (first, second)]
+        likelier = first if scores[0] >= scores[1] else second
+        rival_odds = likelier.path.errors.rival_odds
+        rival_odds[apart] = np.maximum(rival_odds[apart], math.exp(-abs(scores[0] - scores[1])))
+        return likelier
+
+    def _evidence(self, path: Path, rows: range) -> float:
+        """Of a few heads' angles within some of its rows."""
+        if (path, rows) not in self._prechecks:
+            self._prechecks[path, rows] = sum(map(self._precheck, path.scans(rows, margin=SAME_ROWS)))
+        return self._prechecks[path, rows]
 
     def _prune_by_precheck(self, spare: float) -> None:
         """A few heads' angles rule out most of a train's equal units, for much less than measuring all."""
@@ -304,10 +313,7 @@ class Tracker(Generic[Measured]):
         self._hypotheses = [each for each, score in zip(self._hypotheses, scores, strict=True) if score > least]
 
     def _precheck_of(self, hypothesis: _Hypothesis[Measured]) -> float:
-        path = hypothesis.path
-        if path not in self._prechecks:
-            self._prechecks[path] = sum(map(self._precheck, path.scans(range(self._owned, len(path.window)))))
-        return self._prechecks[path]
+        return self._evidence(hypothesis.path, range(self._owned, len(hypothesis.path.window)))
 
     def _rows_to_carry(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
         """The rows that the next window begins with, and the last of those, which it is to own."""
@@ -319,9 +325,10 @@ class Tracker(Generic[Measured]):
 
     def _hold(self, hypothesis: _Hypothesis[Measured], own: range) -> None:
         """With rivals, its scans are measured at once, for their evidence."""
-        for rows, odds, evidence in self._doubts_of(hypothesis.path):
-            hypothesis.path.errors.rival_odds[rows] += odds * math.exp(-_if_any_specimen(evidence))
-        for scan in hypothesis.path.scans(own):
+        path = hypothesis.path
+        for rows, odds in path.doubts():
+            path.errors.rival_odds[rows] += odds * math.exp(-_if_any_specimen(self._evidence(path, rows)))
+        for scan in path.scans(own):
             owned = slice(*(max(0, int(scan.first + y)) for y in scan.own))
             if len(self._hypotheses) == 1:
                 hypothesis.held.append(_Held(scan, owned))
