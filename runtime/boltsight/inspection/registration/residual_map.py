@@ -32,9 +32,9 @@ class Agreement(NamedTuple):
     scan: np.ndarray
     stored: np.ndarray
 
-    def beyond(self, correlation: float) -> np.ndarray:
-        """How much more they share than at this correlation. It is 0 where either is plain."""
-        return np.asarray(self.both - correlation * np.sqrt(self.scan * self.stored))
+    def beyond(self, share: float) -> np.ndarray:
+        """How much more they share than this share of the plainer one's detail. It is 0 where either is plain."""
+        return np.asarray(self.both - share * np.minimum(self.scan, self.stored))
 
 
 class Plane(NamedTuple):

@@ -30,10 +30,9 @@ _MOST_LEAN = 0.07
 _MOST_YAW = 0.035
 # The correlation of mixed derivatives that finds a place. Another unit's reaches it only if that is built alike.
 _SURE_CORRELATION = 0.6
-# The odds that a path comes out of a wide place on the wrong one of some equal or mirrored shapes.
-_SLIPPED_ODDS = 0.1
-# Of Gauss-Newton. The beam's path is within a cell, so that few will do.
-_ROUNDS = 2
+# The odds that a path has slipped onto other shapes near a wide place, and that it is still on them farther off.
+_NEAR_SLIP_ODDS = 0.3
+_FAR_SLIP_ODDS = 0.005
 
 _NO_INFORMATION = np.finfo(np.float32).eps
 
@@ -53,12 +52,13 @@ class Start(NamedTuple):
 class Path:
     def __init__(self, window: Window, reference_map: ReferenceMap, traced: Traced, start: Start | None) -> None:
         self.window, self.reference_map = window, reference_map
-        self._steps = traced.steps
+        self._steps = traced.steps.copy()
         self._start = start
         rows, shifts, speeds = (self._steps[name].astype(float) for name in ("row", "shift", "speed"))
         at = Placement(rows, shifts, speeds, start.yaw if start else 0.0)
-        for _ in range(_ROUNDS):
-            at, errors, anchored = self._refined(at)
+        # The beam's path is within a cell, so two steps of Gauss-Newton will do.
+        at, _, anchored = self._refined(at)
+        at, errors, self._anchored = self._refined(self._with_steady_ends(at, anchored))
         #: For each row: the y of its middle in the map, and how far that moves on.
         self.ys, self.speeds = at.rows + 0.5, at.speeds
         #: For each row: what is added to its x.
@@ -67,7 +67,7 @@ class Path:
         self.yaw = at.yaw
         self.errors = errors
         #: From this row on, later rows may yet move it.
-        self.settled = min(traced.settled, anchored)
+        self.settled = min(traced.settled, self._anchored.stop)
         sums = row_sums(window.slopes, reference_map.slopes, at)
         #: For each row.
         self.agreement = Agreement(sums["both"], sums["scan"], sums["stored"])
@@ -149,17 +149,18 @@ class Path:
         It may slip wherever its place or its direction is in doubt. Other shapes soon bring it back, so what lies
         farther off has slipped only amid equal or mirrored units.
         """
-        is_wide = (self.errors.along > SAME_ROWS / SIGMAS) | (abs(self.speeds) < STANDING)
+        is_wide = abs(self.speeds) < STANDING
+        is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_ROWS / SIGMAS
         wide = np.flatnonzero(is_wide)
         is_near = (abs(np.arange(len(is_wide))[:, None] - wide) <= SHAPE_ROWS).any(axis=1)
         firsts = [int(run[0]) for run in _runs(wide)]
         borders = {0, len(is_wide), *firsts, *(np.flatnonzero(np.diff(is_near)) + 1).tolist()}
-        is_inherited = self._start is not None and self._start.slip_odds > _SLIPPED_ODDS / 4
+        is_inherited = self._start is not None and self._start.slip_odds > _FAR_SLIP_ODDS
         for first, end in pairwise(sorted(borders)):
             if is_near[first]:
-                yield range(first, end), _SLIPPED_ODDS
+                yield range(first, end), _NEAR_SLIP_ODDS
             elif is_inherited or is_wide[:first].any():
-                yield range(first, end), _SLIPPED_ODDS**2
+                yield range(first, end), _FAR_SLIP_ODDS
 
     def start_at(self, index: int) -> Start:
         at_row = self.ys[index], self.errors.along[index], self.shifts[index], self.speeds[index]
@@ -235,8 +236,8 @@ class Path:
         columns = np.clip(self._steps["shift"][:, None] + np.arange(self.window.columns), 0, stored.shape[1] - 1)
         return np.asarray(self.window.heights - stored[rows, columns])  # the map's rim is empty
 
-    def _refined(self, at: Placement) -> tuple[Placement, RowErrors, int]:
-        """One step of Gauss-Newton. Also returns the last row that its own shapes place to within a cell."""
+    def _refined(self, at: Placement) -> tuple[Placement, RowErrors, range]:
+        """Also returns the rows from the first to the last that its own shapes place to within a cell."""
         sums = row_sums(self.window.slopes, self.reference_map.slopes, at)
         along, across = sums["along"] + _NO_INFORMATION, sums["across"] + _NO_INFORMATION
         # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
@@ -244,7 +245,8 @@ class Path:
         yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + _MOST_YAW**-2
         yaw_step = float((sums["yaw_pull"] - arms * sums["along_pull"]).sum() / yaw_information)
         measured = at.rows + sums["along_pull"] / along - arms * yaw_step
-        anchored = int(np.flatnonzero(along > 1).max(initial=0))
+        placed = np.flatnonzero(along > 1)
+        anchored = range(0 if self._start else placed[0], placed[-1]) if len(placed) else range(0)
         if self._start:
             measured[0], along[0] = self._start.y - 0.5, self._start.y_sigma**-2
         rows = robust_curve(self._steps["row"].astype(float), measured, along)
@@ -258,6 +260,26 @@ class Path:
             float(yaw_information**-0.5),
         )
         return Placement(rows.values, shifts.values, speeds, at.yaw + yaw_step), errors, anchored
+
+    def _with_steady_ends(self, at: Placement, anchored: range) -> Placement:
+        """Beyond its outermost shapes it keeps its speed, for a short way.
+
+        The beam would stop short of a first or a last row of bolts that is lost, as no later shape speaks against that.
+        """
+        if len(anchored) <= SETTLING_ROWS:
+            return at
+        rows, speeds = at.rows.copy(), at.speeds.copy()
+        leading = anchored.start, anchored.start + SETTLING_ROWS, np.arange(anchored.start)
+        trailing = anchored.stop, anchored.stop - SETTLING_ROWS, np.arange(anchored.stop, len(rows))
+        for outer, inner, end in (leading, trailing):
+            speed = (rows[outer] - rows[inner]) / (outer - inner)
+            steady = rows[outer] + speed * (end - outer)
+            if len(end) <= SHAPE_ROWS and (abs(steady - self._steps["row"][end]) > SAME_ROWS).any():
+                rows[end], speeds[end] = steady, speed
+                self._steps["row"][end] = steady.round()
+                self._steps["speed"][end] = speed
+                self._steps["rival_odds"][end] = _NEAR_SLIP_ODDS / 3
+        return at._replace(rows=rows, speeds=speeds)
 
     def _bounce(self, sweep: np.ndarray) -> np.ndarray:
         """For each of a sweep's rows, how far the vehicle has risen in the standstills that were left out before it."""
