@@ -7,7 +7,8 @@ import numpy as np
 from boltsight import geometry
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
-from boltsight.inspection.inspect import inspect
+from boltsight.inspection.inspect import inspect_frame
+from boltsight.inspection.inspector import Inspector
 from boltsight.inspection.measurement import compare
 from boltsight.inspection.measurement.baselines import with_patch
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES
@@ -23,7 +24,7 @@ _CENTERS = np.array([(30.0, 30, 13), (90, 42, 13), (40, 100, 13)])
 
 
 def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], poses: Poses) -> None:
-    """It also builds these references' indices, and their strips for each scanner."""
+    """It also builds these references' indices, and their maps for each scanner."""
     site_search.warm_up()
     for reference in references:
         _ = reference.landmarks, reference.seats, reference.by_id
@@ -43,5 +44,7 @@ def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], pose
     surface = TiledSurface().with_points(geometry.voxel_grid(points, SURFACE_VOXEL_MM).centroids)
     points[np.hypot(x - 95, y - 105) < 12, 2] += 15
     part = Reference("", "mm", np.zeros(3), surface, 0.6, Limits(), bolts)
-    in_order, header = points[np.argsort(y, kind="stable")], {STACKED: {"first": True, "last": True}}
-    inspect(pipeline, pipeline.prepare(Frame(in_order, "mm", header=header)), None, part)
+    inspector = Inspector(pipeline, part, {})
+    for index, block in enumerate(np.array_split(points[np.argsort(y, kind="stable")], 2)):
+        header = {STACKED: {"first": index == 0, "last": index == 1}}
+        inspect_frame(inspector, pipeline.prepare(Frame(block, "mm", header=header)))

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import LONGEST_SHADOW_MM
+from boltsight.inspection.registration.reference_map import LONGEST_SHADOW_MM, MINOR_SHARE
 from boltsight.reference import Reference
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 
@@ -23,8 +23,6 @@ _ROW_MM = 2 * SURFACE_VOXEL_MM
 _LANES = 16
 # Longer parts have longer rows, so that one stray point far away takes no memory.
 _MOST_ROWS = 1 << 18
-# A row with a smaller share of the usual row's points holds only strays, or the corner of a scan that lay askew.
-_THIN_ROW_SHARE = 0.25
 
 _grids: WeakKeyDictionary[TiledSurface, "SurfaceGrid"] = WeakKeyDictionary()
 
@@ -124,10 +122,10 @@ def from_text(text: str) -> bytes:
 
 
 def _watched(counts: np.ndarray) -> np.ndarray:
-    """Which cells are to be compared, from the (rows, lanes) counts of the surface's points."""
+    """Which cells are to be compared, from the (rows, lanes) counts of points. Thin rows hold only strays."""
     in_rows = counts.sum(axis=1)
     usual = np.median(in_rows[in_rows > 0]) if in_rows.any() else 0
-    return np.asarray((counts > 0) & (in_rows > _THIN_ROW_SHARE * usual)[:, None])
+    return np.asarray((counts > 0) & (in_rows > MINOR_SHARE * usual)[:, None])
 
 
 def _runs(flags: np.ndarray) -> np.ndarray:

@@ -19,6 +19,10 @@ ACROSS, ALONG, MIXED = range(3)
 #: What a full step is stored as, within an int8.
 FULL_SLOPE = 96
 NO_SLOPE = np.iinfo(np.int8).min
+#: Two places are the same where they lie this near: less than a head's width.
+SAME_CELLS = 4
+#: A smaller share of some shapes, or of a surface, is too little to go by. It may be only a head, a stone or strays.
+MINOR_SHARE = 0.2
 #: In mm along the travel. A shorter stretch without returns may be the shadow of an edge.
 LONGEST_SHADOW_MM = 55.0
 #: Detail is a sum of squared mixed derivatives. This much, half a small head's, counts as one unit of log-likelihood.

@@ -12,7 +12,7 @@ from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.poses import Pose, basis_about
 from boltsight.geometry.transforms import Transform, corners_of
-from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap, map_of
+from boltsight.inspection.registration.reference_map import CELL_MM, SAME_CELLS, ReferenceMap, map_of
 from boltsight.inspection.registration.residual_map import ResidualMap
 from boltsight.inspection.registration.rigid.icp import Alignment
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
@@ -24,12 +24,10 @@ from boltsight.reference.heads import PATCH_REACH, MeasuredHead
 from boltsight.reference.places import Places
 from boltsight.reference.surface import common_normal
 
-# In cells: how far from its row's middle a point may have been laid, by speed and yaw.
-_ROW_REACH = 4.0
 # In cells: the error of an edge in a coarse map. All rows near it share that, so no smoothing lessens it.
 _EDGE_SIGMA = 0.15
-# The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
-_SLIP_ODDS = 1e-3
+#: The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
+SLIP_ODDS = 0.003
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +46,7 @@ class RegisteredScan:
     own: tuple[float, float] = (-np.inf, np.inf)
     #: Where it was laid rigidly.
     alignment: Alignment | None = None
-    slip_odds: float = _SLIP_ODDS
+    slip_odds: float = SLIP_ODDS
 
     @classmethod
     def rigidly(cls, frame: SearchedFrame, reference: Reference, alignment: Alignment) -> Self:
@@ -70,7 +68,7 @@ class RegisteredScan:
             frame.spacing,
             RowErrors.none(len(rows)),
             alignment=alignment,
-            slip_odds=_SLIP_ODDS if reference.is_long else 0.0,
+            slip_odds=SLIP_ODDS if reference.is_long else 0.0,
         )
 
     @cached_property
@@ -81,7 +79,7 @@ class RegisteredScan:
 
     @cached_property
     def residuals(self) -> ResidualMap:
-        stored = self.reference_map.rows(self.first, int(self.ys.max() + _ROW_REACH))
+        stored = self.reference_map.rows(self.first, int(self.ys.max() + SAME_CELLS))
         points = self.rows.laid(self.places, self.spacing / CELL_MM)
         return ResidualMap(height_image(points, *stored.shape), stored)
 
@@ -108,7 +106,7 @@ class RegisteredScan:
         center[2] += self.residuals.level(center)
         axis = CELL_MM * self.to_cells.linear @ pose.axis
         extent = (reach_mm * np.sqrt(np.maximum(1 - axis**2, 0)) + height_mm * abs(axis)) / CELL_MM
-        near = np.flatnonzero(abs(self.ys - center[1]) < extent[1] + _ROW_REACH)
+        near = np.flatnonzero(abs(self.ys - center[1]) < extent[1] + SAME_CELLS)
         first, end = (near[0], near[-1] + 1) if len(near) else (0, 0)
         return _in_cylinder(
             self.rows.points,

@@ -1,4 +1,10 @@
-"""Registers the frames of one scanner in one pass: by tracking, and where that leaves doubt, by a rigid fit."""
+"""Registers the frames of one scanner in one pass. The methods have one order:
+
+1. Tracking, for a vehicle and for profiles.
+2. A rigid fit, for a still part and wherever the tracking leaves doubt.
+
+Where the rigid fit fails, what was tracked may still stand.
+"""
 
 from collections.abc import Callable
 from typing import Generic
@@ -13,6 +19,7 @@ from boltsight.geometry.transforms import Transform
 from boltsight.inspection.registration.coverage import grid_of
 from boltsight.inspection.registration.reference_map import CELL_MM, reference_maps
 from boltsight.inspection.registration.registered_scan import RegisteredScan
+from boltsight.inspection.registration.residual_map import BLOCK
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rigid.alignment import align
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
@@ -24,8 +31,6 @@ from boltsight.reference.heads import PATCH_REACH
 from boltsight.result import Result
 from boltsight.tags import declared_pose
 
-# In mm: the overlap of two windows. A change that is no longer than twice this is seen whole in one of them.
-_LEAST_MARGIN_MM = 40.0
 # In mm. Two stacked frames' copies of one profile differ by less in y, as float32 rounds them.
 _SAME_PROFILE_MM = 0.004
 
@@ -59,26 +64,30 @@ class Registrar(Generic[Measured]):
 
         Raises RegistrationFailure for a frame that fits nowhere, unless it is one of a run of profiles.
         """
-        frame = prepared.frame
-        tracked = self._track(prepared) if self.reference.is_long or _has_profiles(frame) else None
-        if tracked and self._is_final(tracked, frame, result):
+        tracked = self._track(prepared) if self.reference.is_long or _has_profiles(prepared.frame) else None
+        if tracked and not self._wants_a_rigid_fit(tracked, prepared.frame, result):
             return tracked
         try:
-            searched = SearchedFrame(self._pipeline, prepared, result, self._poses)
-            alignment = align(searched, self.reference)
+            return self._fit_rigidly(prepared, result)
         except InputError:
-            if tracked and (accepted := self._failing_a_rigid_fit(tracked, frame)):
+            if tracked and (accepted := self._without_a_rigid_fit(tracked, prepared.frame)):
                 return accepted
             raise
+
+    def _wants_a_rigid_fit(self, tracked: Tracked[Measured], frame: Frame, result: Result | None) -> bool:
+        """It places a still part better. One frame of a run is not searched for bolts only for its sake."""
+        if STACKED in frame.header:
+            return not tracked.is_registered and result is not None and result.bolts is not None
+        is_in_doubt = not tracked.is_sure_somewhere or (self._alone and tracked.is_ambiguous)
+        return is_in_doubt or not self.reference.is_long
+
+    def _fit_rigidly(self, prepared: PreparedFrame, result: Result | None) -> Registration[Measured]:
+        searched = SearchedFrame(self._pipeline, prepared, result, self._poses)
+        alignment = align(searched, self.reference)
         return Registration([RegisteredScan.rigidly(searched, self.reference, alignment)])
 
-    def _is_final(self, tracked: Tracked[Measured], frame: Frame, result: Result | None) -> bool:
-        """Whether a rigid fit has nothing to add. It places a still part better, and a run is not searched for one."""
-        if STACKED in frame.header:
-            return tracked.is_registered or not result or result.bolts is None
-        return self.reference.is_long and tracked.is_sure_somewhere and not (self._alone and tracked.is_ambiguous)
-
-    def _failing_a_rigid_fit(self, tracked: Tracked[Measured], frame: Frame) -> Registration[Measured] | None:
+    def _without_a_rigid_fit(self, tracked: Tracked[Measured], frame: Frame) -> Registration[Measured] | None:
+        """None where the tracking cannot stand by itself."""
         if STACKED in frame.header:
             return tracked
         if not (tracked.is_sure_somewhere and tracked.scans):
@@ -123,7 +132,8 @@ class Registrar(Generic[Measured]):
 
     def _new_tracker(self, frame: Frame, declared: Transform) -> Tracker[Measured]:
         maps = reference_maps(self.reference, declared.rotation if _has_profiles(frame) else None)
-        margin_mm = max(_LEAST_MARGIN_MM, PATCH_REACH * self.reference.seats.largest_radius + 2 * CELL_MM)
+        # Windows overlap by a head's patch, and by enough that a change of two blocks is seen whole in one of them.
+        margin_mm = max(BLOCK * CELL_MM, PATCH_REACH * self.reference.seats.largest_radius + 2 * CELL_MM)
         return Tracker(maps, self._measure, self._precheck, margin_mm)
 
 

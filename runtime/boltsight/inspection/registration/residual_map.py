@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import ALONG, CELL_MM, MIXED, NO_SLOPE, UNIT_DETAIL, slopes_of
+from boltsight.inspection.registration.reference_map import (
+    ALONG,
+    CELL_MM,
+    MINOR_SHARE,
+    MIXED,
+    NO_SLOPE,
+    UNIT_DETAIL,
+    slopes_of,
+)
 
 #: The side of a block, 42 mm: wider than most heads, and smaller than a sprung part.
 BLOCK = 14
@@ -17,8 +25,6 @@ SAME_HEIGHT_MM = 2.2
 #: Shapes that correlate less are different ones.
 LEAST_CORRELATION = 0.35
 
-# The share of a block that both surfaces must show for it to have a level. Less may be only a head or a stone.
-_LEAST_SHARE = 0.2
 # A part may ride this much higher or lower than the rest; and any more, if its own shape shows that it is there.
 _MOST_SPRING = 7.0 / CELL_MM
 #: Rounds of reweighting, after which a robust fit hardly changes.
@@ -117,7 +123,7 @@ def _levels(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counts = np.isfinite(ordered).sum(axis=2, keepdims=True)
     quartiles = np.take_along_axis(ordered, counts * (1, 2, 3) // 4, axis=2)
     low, median, high = quartiles.transpose(2, 0, 1)
-    is_seen = counts[..., 0] >= _LEAST_SHARE * BLOCK**2
+    is_seen = counts[..., 0] >= MINOR_SHARE * BLOCK**2
     return median, is_seen & (high - low < 2 * SAME_HEIGHT_MM / CELL_MM)
 
 

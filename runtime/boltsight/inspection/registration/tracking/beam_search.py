@@ -7,17 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boltsight.inspection.registration.reference_map import SAME_CELLS
 from boltsight.inspection.registration.tracking.gains import HEAD_GAIN, movement, row_gains
 from boltsight.jit import inlined, kernel
 
-#: Two paths are the same where they come this near: less than a head's width.
-SAME_ROWS = 4
 #: Under this speed, in the map's rows for one of the scan's, a vehicle stands.
 STANDING = 0.3
 #: A speed that was not known is learnt in so many rows.
 SETTLING_ROWS = 12
-#: A trace of no more rows is a trial. No halt fits into it, so half the beam will do.
-TRIAL_ROWS = 2 * SETTLING_ROWS
 
 # The score of one unit of log-likelihood. It is what a sway of one column costs, and a change of direction.
 _UNIT = HEAD_GAIN / 2
@@ -33,8 +30,8 @@ _JERK_COSTS = (200.0, 600.0)
 _MOST_STATES = 600
 # The rows, shifts and speeds of the table in which paths meet. Places are folded onto it, and no beam is this wide.
 _TABLE = (256, 8, 16)
-# In the map's rows for one of the scan's. The table's speeds reach this far each way, in steps of `STANDING`.
-_FASTEST = STANDING * _TABLE[2] / 2
+#: In the map's rows for one of the scan's. The table's speeds reach this far each way, in steps of `STANDING`.
+FASTEST = STANDING * _TABLE[2] / 2
 
 # `ahead` is how far on the speed takes it from the middle of its row.
 # `before` is the state that it came from, and `rival` that of the best other path to it, which has `rival_score`.
@@ -80,7 +77,7 @@ def trace(
     )
     states, order = lattice.states, np.empty(_MOST_STATES, np.int32)
     reversal = _UNIT if may_reverse else np.inf
-    beam = _BEAM if len(scan) > TRIAL_ROWS else _BEAM / 2
+    beam = _BEAM if len(scan) > 2 * SETTLING_ROWS else _BEAM / 2  # no halt fits into a short trial
     first, end = 0, _seed(states, row, shift, spread, speed)
     for r in range(len(scan)):
         count, floor = _rank(states, first, end, beam, order)
@@ -93,7 +90,7 @@ def trace(
 @inlined
 def _seed(states: np.ndarray, row: int, shift: int, spread: int, speed: float) -> int:
     """Returns how many states it made."""
-    sway = SAME_ROWS // 2
+    sway = SAME_CELLS // 2
     spread = min(spread, _MOST_STATES // (2 * sway + 1) // 2 - 1)
     count = 0
     for each_row in range(row - spread, row + spread + 1):
@@ -101,7 +98,7 @@ def _seed(states: np.ndarray, row: int, shift: int, spread: int, speed: float) -
             state = states[count]
             state.row = each_row
             state.shift = each_shift
-            state.speed = min(max(speed, _SLACK - _FASTEST), _FASTEST - _SLACK)
+            state.speed = min(max(speed, _SLACK - FASTEST), FASTEST - _SLACK)
             state.ahead = state.score = 0
             state.before = state.rival = -1
             count += 1
@@ -146,7 +143,7 @@ def _advance(
         old = states[source]
         for step in range(int(np.rint(old.ahead)) - 1, int(np.rint(old.ahead)) + 2):
             jerk, speed, cost = _motion(old, step, settled, reversal)
-            if old.score - cost < floor or abs(speed) >= _FASTEST:
+            if old.score - cost < floor or abs(speed) >= FASTEST:
                 continue
             row = old.row + step
             k = np.uint64(int(np.floor(speed / STANDING)) & _TABLE[2] - 1)
@@ -228,7 +225,7 @@ def _note_rival(states: np.ndarray, best: np.ndarray, s: int, r: int, behind: fl
     """Raise the odds of the rows that the path to a state has elsewhere. Returns the first, or else their count."""
     odds, first = np.exp(-behind / _UNIT), len(steps)
     while r >= 0 and s != best[r]:
-        if abs(states[s].row - steps[r].row) > SAME_ROWS:
+        if abs(states[s].row - steps[r].row) > SAME_CELLS:
             steps[r].rival_odds = max(steps[r].rival_odds, odds)
             first = r
         s = states[s].before

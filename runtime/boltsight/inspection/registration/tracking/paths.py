@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap
-from boltsight.inspection.registration.registered_scan import RegisteredScan
+from boltsight.inspection.registration.reference_map import CELL_MM, MINOR_SHARE, SAME_CELLS, ReferenceMap
+from boltsight.inspection.registration.registered_scan import SLIP_ODDS, RegisteredScan
 from boltsight.inspection.registration.residual_map import (
     BLOCK,
     LEAST_CORRELATION,
@@ -18,21 +18,18 @@ from boltsight.inspection.registration.residual_map import (
     Agreement,
 )
 from boltsight.inspection.registration.rows import PLACE
-from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, SETTLING_ROWS, STANDING, Traced, trace
+from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, STANDING, Traced, trace
 from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
 from boltsight.inspection.registration.tracking.smoother import robust_curve
-from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, MINOR_SHARE, Anchor, Window
+from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, Anchor, Window
 from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
 
-# The slope of 4°. A scan that leans more is of a still part in another pose, which a rigid fit places better.
-_MOST_LEAN = 0.07
-# The same for 2° of yaw.
-_MOST_YAW = 0.035
+# The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
+_MOST_TILT = 0.07
 # The correlation of mixed derivatives that finds a place. Another unit's reaches it only if that is built alike.
 _SURE_CORRELATION = 0.6
-# The odds that a path has slipped onto other shapes near a wide place, and that it is still on them farther off.
+# The odds that a path has slipped onto other shapes near a wide place.
 _NEAR_SLIP_ODDS = 0.3
-_FAR_SLIP_ODDS = 0.005
 
 _NO_INFORMATION = np.finfo(np.float32).eps
 
@@ -94,7 +91,7 @@ class Path:
     @property
     def is_upright(self) -> bool:
         pitch = _median_slope(self._residuals.T)
-        return abs(self.yaw) < _MOST_YAW and max(abs(self._lean), abs(pitch)) < _MOST_LEAN
+        return max(abs(self.yaw), abs(self._lean), abs(pitch)) < _MOST_TILT
 
     @cached_property
     def sweeps(self) -> list[np.ndarray]:
@@ -104,7 +101,7 @@ class Path:
         heading = 0.0
         for index, y in enumerate(ys):
             step = y - ys[sweeps[-1][-1]]
-            if heading * step < -SAME_ROWS / 2:
+            if heading * step < -SAME_CELLS / 2:
                 heading = -heading
                 sweeps.append([index])
             elif abs(step) > STANDING and heading * step >= 0:
@@ -150,17 +147,17 @@ class Path:
         farther off has slipped only amid equal or mirrored units.
         """
         is_wide = abs(self.speeds) < STANDING
-        is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_ROWS / SIGMAS
+        is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_CELLS / SIGMAS
         wide = np.flatnonzero(is_wide)
         is_near = (abs(np.arange(len(is_wide))[:, None] - wide) <= SHAPE_ROWS).any(axis=1)
         firsts = [int(run[0]) for run in _runs(wide)]
         borders = {0, len(is_wide), *firsts, *(np.flatnonzero(np.diff(is_near)) + 1).tolist()}
-        is_inherited = self._start is not None and self._start.slip_odds > _FAR_SLIP_ODDS
+        is_inherited = self._start is not None and self._start.slip_odds > SLIP_ODDS
         for first, end in pairwise(sorted(borders)):
             if is_near[first]:
                 yield range(first, end), _NEAR_SLIP_ODDS
             elif is_inherited or is_wide[:first].any():
-                yield range(first, end), _FAR_SLIP_ODDS
+                yield range(first, end), SLIP_ODDS
 
     def start_at(self, index: int) -> Start:
         at_row = self.ys[index], self.errors.along[index], self.shifts[index], self.speeds[index]
@@ -173,7 +170,7 @@ class Path:
 
     def comes_near(self, anchor: Anchor) -> bool:
         own = self.anchor_at(anchor.window_row)
-        is_near = max(abs(own.row - anchor.row), abs(own.shift - anchor.shift)) <= SAME_ROWS
+        is_near = max(abs(own.row - anchor.row), abs(own.shift - anchor.shift)) <= SAME_CELLS
         return is_near and own.reference_map is anchor.reference_map and own.heading == anchor.heading
 
     def is_like(self, other: "Path") -> bool:
@@ -186,7 +183,7 @@ class Path:
     def rows_apart(self, other: "Path") -> np.ndarray:
         """For each row, whether the other path has it elsewhere."""
         gaps = [abs(self._steps[name] - other._steps[name]) for name in ("row", "shift")]
-        return np.asarray((np.maximum(*gaps) > SAME_ROWS) | (other.reference_map is not self.reference_map))
+        return np.asarray((np.maximum(*gaps) > SAME_CELLS) | (other.reference_map is not self.reference_map))
 
     def scans(self, own: range, margin: float = np.inf) -> Iterator[RegisteredScan]:
         """One for each sweep. It owns only what the rows in `own` show, and has at most `margin` rows about those."""
@@ -194,9 +191,9 @@ class Path:
             sweep = whole[(own.start - margin <= whole) & (whole < own.stop + margin)]
             ys = self.ys[sweep]
             owned = ys[(own.start <= sweep) & (sweep < own.stop)]
-            if not len(owned) or np.ptp(ys) < SAME_ROWS or ys.max() < 0 or ys.min() > len(self.reference_map.heights):
+            if not len(owned) or np.ptp(ys) < SAME_CELLS or ys.max() < 0 or ys.min() > len(self.reference_map.heights):
                 continue
-            first = int(ys.min()) - SAME_ROWS
+            first = int(ys.min()) - SAME_CELLS
             yield RegisteredScan(
                 self.reference_map,
                 self.window.rows.only(sweep),
@@ -206,7 +203,7 @@ class Path:
                 self.window.spacing * float(np.median(abs(self.speeds[sweep]))) ** 0.5,
                 self.errors.only(sweep),
                 # Neighbouring windows may place their border a little apart, and nothing may fall between them.
-                own=(owned.min() - first - SAME_ROWS / 2, owned.max() - first + SAME_ROWS / 2),
+                own=(owned.min() - first - SAME_CELLS / 2, owned.max() - first + SAME_CELLS / 2),
             )
 
     def _places(self, sweep: np.ndarray, first: int) -> np.ndarray:
@@ -226,7 +223,7 @@ class Path:
 
     @cached_property
     def _lean(self) -> float:
-        return _median_slope(self._residuals[::SAME_ROWS])
+        return _median_slope(self._residuals[::SAME_CELLS])
 
     @cached_property
     def _residuals(self) -> np.ndarray:
@@ -242,7 +239,7 @@ class Path:
         along, across = sums["along"] + _NO_INFORMATION, sums["across"] + _NO_INFORMATION
         # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
         arms = sums["shared"] / along
-        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + _MOST_YAW**-2
+        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + (SIGMAS / _MOST_TILT) ** 2
         yaw_step = float((sums["yaw_pull"] - arms * sums["along_pull"]).sum() / yaw_information)
         measured = at.rows + sums["along_pull"] / along - arms * yaw_step
         placed = np.flatnonzero(along > 1)
@@ -274,7 +271,7 @@ class Path:
         for outer, inner, end in (leading, trailing):
             speed = (rows[outer] - rows[inner]) / (outer - inner)
             steady = rows[outer] + speed * (end - outer)
-            if len(end) <= SHAPE_ROWS and (abs(steady - self._steps["row"][end]) > SAME_ROWS).any():
+            if len(end) <= SHAPE_ROWS and (abs(steady - self._steps["row"][end]) > SAME_CELLS).any():
                 rows[end], speeds[end] = steady, speed
                 self._steps["row"][end] = steady.round()
                 self._steps["speed"][end] = speed
@@ -284,7 +281,7 @@ class Path:
     def _bounce(self, sweep: np.ndarray) -> np.ndarray:
         """For each of a sweep's rows, how far the vehicle has risen in the standstills that were left out before it."""
         rises = np.zeros(len(sweep))
-        for gap in np.flatnonzero(np.diff(sweep) > SAME_ROWS):
+        for gap in np.flatnonzero(np.diff(sweep) > SAME_CELLS):
             changes = self.window.heights[sweep[gap + 1] - 1] - self.window.heights[sweep[gap]]
             changes = changes[abs(changes) < SAME_HEIGHT_MM / CELL_MM]
             rises[gap + 1 :] += np.median(changes) if len(changes) else 0
@@ -293,7 +290,7 @@ class Path:
 
 def path_from(window: Window, reference_map: ReferenceMap, start: Start) -> Path:
     shift = round(start.shift) + window.first_column
-    spread = SAME_ROWS // 2 + int(SIGMAS * start.y_sigma)
+    spread = SAME_CELLS // 2 + int(SIGMAS * start.y_sigma)
     traced = trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, True)
     return Path(window, reference_map, traced, start)
 

@@ -12,12 +12,12 @@ from typing import Generic, NamedTuple, Self
 import numpy as np
 
 from boltsight.geometry.transforms import Transform
-from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap
+from boltsight.inspection.registration.reference_map import CELL_MM, SAME_CELLS, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
-from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS
+from boltsight.inspection.registration.tracking.beam_search import FASTEST
 from boltsight.inspection.registration.tracking.paths import Path, path_from, search
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
 from boltsight.threads import parallel_map
@@ -165,8 +165,10 @@ class Tracker(Generic[Measured]):
     @property
     def _may_have_passed(self) -> bool:
         """A short part can go by before a window is full, and an empty view adds no rows to fill it."""
-        is_short = len(self._unseen) < _MOST_CARRIED and len(self._rows) - self._carried <= _WINDOW_ROWS
-        return is_short and not (self._hypotheses or self._failed_searches)
+        waiting = len(self._rows) - self._carried
+        return len(self._unseen) < FASTEST * waiting <= FASTEST * _WINDOW_ROWS and not (
+            self._hypotheses or self._failed_searches
+        )
 
     def _jump(self, heading: int) -> None:
         self._cut_windows(ends=True)
@@ -300,7 +302,7 @@ class Tracker(Generic[Measured]):
     def _evidence(self, path: Path, rows: range) -> float:
         """Of a few heads' angles within some of its rows."""
         if (path, rows) not in self._prechecks:
-            self._prechecks[path, rows] = sum(map(self._precheck, path.scans(rows, margin=SAME_ROWS)))
+            self._prechecks[path, rows] = sum(map(self._precheck, path.scans(rows, margin=SAME_CELLS)))
         return self._prechecks[path, rows]
 
     def _prune_by_precheck(self, spare: float) -> None:

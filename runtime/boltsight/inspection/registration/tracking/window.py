@@ -7,9 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry.height_maps import height_image
-from boltsight.inspection.registration.reference_map import ALONG, CELL_MM, NO_SLOPE, ReferenceMap, detail_of, slopes_of
+from boltsight.inspection.registration.reference_map import (
+    ALONG,
+    CELL_MM,
+    MINOR_SHARE,
+    NO_SLOPE,
+    SAME_CELLS,
+    ReferenceMap,
+    detail_of,
+    slopes_of,
+)
 from boltsight.inspection.registration.rows import Rows, sample_of
-from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, TRIAL_ROWS, Traced, trace
+from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, Traced, trace
 from boltsight.inspection.registration.tracking.gains import gains_anywhere
 from boltsight.threads import parallel_map
 
@@ -17,8 +26,6 @@ from boltsight.threads import parallel_map
 MOST_ASIDE = 22
 #: Two small heads' worth. With less detail, a window can neither find nor lose its place.
 LEAST_DETAIL = 4.0
-#: A smaller share of some detail is too little to go by.
-MINOR_SHARE = 0.15
 
 # So many of a window's rows are searched for, so that one of them lies beside any halt or change.
 _SEARCHED_ROWS = 3
@@ -99,7 +106,7 @@ class Window:
 
     def _tried(self, index: int, maps: Sequence[ReferenceMap]) -> list[Anchor]:
         anchors = self._row_matches(index, maps)
-        for reach in (TRIAL_ROWS // 4, TRIAL_ROWS):  # a short trial spares most of them the longer one
+        for reach in (SETTLING_ROWS // 2, 2 * SETTLING_ROWS):  # a short trial spares most of them the longer one
             scores = [self.through(each, reach).score for each in anchors]
             least = _LEAST_GAIN_SHARE * max(scores, default=0)
             anchors = [each for each, score in zip(anchors, scores, strict=True) if score > least]
@@ -112,9 +119,9 @@ class Window:
         for reference_map in maps:
             rows = np.flatnonzero(reference_map.detail > MINOR_SHARE * self.detail[index])
             gains = gains_anywhere(self.slopes, index, reference_map.slopes, rows, shifts)
-            by_row = np.zeros(len(reference_map.heights) + SAME_ROWS)
-            by_row[rows + SAME_ROWS // 2] = best = gains.max(axis=1)
-            is_peak = np.all([best >= by_row[rows + step] for step in range(SAME_ROWS + 1)], axis=0)
+            by_row = np.zeros(len(reference_map.heights) + SAME_CELLS)
+            by_row[rows + SAME_CELLS // 2] = best = gains.max(axis=1)
+            is_peak = np.all([best >= by_row[rows + step] for step in range(SAME_CELLS + 1)], axis=0)
             peaks = zip(best[is_peak], rows[is_peak], shifts[gains[is_peak].argmax(axis=1)], strict=True)
             found += [(gain, reference_map, int(row), int(shift)) for gain, row, shift in peaks]
         found = sorted(found, key=lambda each: -each[0])[:_MOST_PLACES]
