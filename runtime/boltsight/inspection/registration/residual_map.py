@@ -27,6 +27,8 @@ LEAST_CORRELATION = 0.35
 
 # A part may ride this much higher or lower than the rest; and any more, if its own shape shows that it is there.
 _MOST_SPRING = 7.0 / CELL_MM
+# The log-likelihood ratio of a row that is mostly at another height. A misplaced cross member is, and few changes are.
+_OTHER_HEIGHT = math.log(10)
 #: Rounds of reweighting, after which a robust fit hardly changes.
 ROBUST_ROUNDS = 4
 
@@ -100,7 +102,14 @@ class ResidualMap:
         before = Agreement(*(sums[:, rows] - sums[:, np.maximum(rows - SHAPE_ROWS, 0)]))
         after = Agreement(*(sums[:, np.minimum(rows + SHAPE_ROWS, len(rows))] - sums[:, rows]))
         worse = np.minimum(before.beyond(LEAST_CORRELATION), after.beyond(LEAST_CORRELATION))
-        return np.asarray(np.maximum(-worse, 0) / LEAST_CORRELATION)
+        return np.asarray(np.maximum(-worse, 0) / LEAST_CORRELATION + _OTHER_HEIGHT * self._is_at_another_height())
+
+    def _is_at_another_height(self) -> np.ndarray:
+        """For each row, whether most of it and of both its neighbours lies higher or lower than springs explain."""
+        ys, xs = np.ogrid[: len(self.heights), : self.heights.shape[1]]
+        gaps = abs(self.heights - self.stored - self.plane.at(xs, ys))
+        is_off = np.pad(2 * (gaps > _MOST_SPRING).sum(axis=1) > np.isfinite(gaps).sum(axis=1), 1)
+        return np.asarray(is_off[:-2] & is_off[1:-1] & is_off[2:])
 
     @cached_property
     def excess(self) -> np.ndarray:

@@ -29,7 +29,7 @@ _MOST_TILT = 0.07
 # The correlation of mixed derivatives that finds a place. Another unit's reaches it only if that is built alike.
 _SURE_CORRELATION = 0.6
 # The odds that a path has slipped onto other shapes near a wide place.
-_NEAR_SLIP_ODDS = 0.3
+_NEAR_SLIP_ODDS = 0.1
 
 _NO_INFORMATION = np.finfo(np.float32).eps
 
@@ -150,8 +150,9 @@ class Path:
         is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_CELLS / SIGMAS
         wide = np.flatnonzero(is_wide)
         is_near = (abs(np.arange(len(is_wide))[:, None] - wide) <= SHAPE_ROWS).any(axis=1)
-        firsts = [int(run[0]) for run in _runs(wide)]
-        borders = {0, len(is_wide), *firsts, *(np.flatnonzero(np.diff(is_near)) + 1).tolist()}
+        borders = {len(is_wide), *(int(sweep[0]) for sweep in self.sweeps)}
+        borders.update(int(run[-1]) + 1 for run in _runs(wide))
+        borders.update((np.flatnonzero(np.diff(is_near)) + 1).tolist())
         is_inherited = self._start is not None and self._start.slip_odds > SLIP_ODDS
         for first, end in pairwise(sorted(borders)):
             if is_near[first]:
@@ -275,7 +276,7 @@ class Path:
                 rows[end], speeds[end] = steady, speed
                 self._steps["row"][end] = steady.round()
                 self._steps["speed"][end] = speed
-                self._steps["rival_odds"][end] = _NEAR_SLIP_ODDS / 3
+                self._steps["rival_odds"][end] = _NEAR_SLIP_ODDS
         return at._replace(rows=rows, speeds=speeds)
 
     def _bounce(self, sweep: np.ndarray) -> np.ndarray:
