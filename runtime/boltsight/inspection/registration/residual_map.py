@@ -6,19 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import ALONG, CELL_MM, MIXED, NO_SLOPE, UNIT_DETAIL, slopes_of
+from boltsight.inspection.registration.reference_map import (
+    ALONG,
+    CELL_MM,
+    MINOR_SHARE,
+    MIXED,
+    NO_SLOPE,
+    UNIT_DETAIL,
+    slopes_of,
+)
 
 #: The side of a block, 42 mm: wider than most heads, and smaller than a sprung part.
 BLOCK = 14
+#: So many rows nearly always hold a shape that tells one place from the next.
+SHAPE_ROWS = 3 * BLOCK
 #: In mm. Two scans of one surface differ by less in nearly every cell that holds no edge.
 SAME_HEIGHT_MM = 2.2
 #: Shapes that correlate less are different ones.
 LEAST_CORRELATION = 0.35
 
-# The share of a block that both surfaces must show for it to have a level. Less may be only a head or a stone.
-_LEAST_SHARE = 0.2
 # A part may ride this much higher or lower than the rest; and any more, if its own shape shows that it is there.
 _MOST_SPRING = 7.0 / CELL_MM
+# The log-likelihood ratio of a row that is mostly at another height. A misplaced cross member is, and few changes are.
+_OTHER_HEIGHT = math.log(10)
 #: Rounds of reweighting, after which a robust fit hardly changes.
 ROBUST_ROUNDS = 4
 
@@ -30,9 +40,9 @@ class Agreement(NamedTuple):
     scan: np.ndarray
     stored: np.ndarray
 
-    def beyond(self, correlation: float) -> np.ndarray:
-        """How much more they share than at this correlation. It is 0 where either is plain."""
-        return np.asarray(self.both - correlation * np.sqrt(self.scan * self.stored))
+    def beyond(self, share: float) -> np.ndarray:
+        """How much more they share than this share of the plainer one's detail. It is 0 where either is plain."""
+        return np.asarray(self.both - share * np.minimum(self.scan, self.stored))
 
 
 class Plane(NamedTuple):
@@ -89,10 +99,17 @@ class ResidualMap:
         """
         sums = np.pad(self._by_row.cumsum(axis=1), ((0, 0), (1, 0)))
         rows = np.arange(len(self.heights))
-        before = Agreement(*(sums[:, rows] - sums[:, np.maximum(rows - 3 * BLOCK, 0)]))
-        after = Agreement(*(sums[:, np.minimum(rows + 3 * BLOCK, len(rows))] - sums[:, rows]))
+        before = Agreement(*(sums[:, rows] - sums[:, np.maximum(rows - SHAPE_ROWS, 0)]))
+        after = Agreement(*(sums[:, np.minimum(rows + SHAPE_ROWS, len(rows))] - sums[:, rows]))
         worse = np.minimum(before.beyond(LEAST_CORRELATION), after.beyond(LEAST_CORRELATION))
-        return np.asarray(np.maximum(-worse, 0) / LEAST_CORRELATION)
+        return np.asarray(np.maximum(-worse, 0) / LEAST_CORRELATION + _OTHER_HEIGHT * self._is_at_another_height())
+
+    def _is_at_another_height(self) -> np.ndarray:
+        """For each row, whether most of it and of both its neighbours lies higher or lower than springs explain."""
+        ys, xs = np.ogrid[: len(self.heights), : self.heights.shape[1]]
+        gaps = abs(self.heights - self.stored - self.plane.at(xs, ys))
+        is_off = np.pad(2 * (gaps > _MOST_SPRING).sum(axis=1) > np.isfinite(gaps).sum(axis=1), 1)
+        return np.asarray(is_off[:-2] & is_off[1:-1] & is_off[2:])
 
     @cached_property
     def excess(self) -> np.ndarray:
@@ -115,7 +132,7 @@ def _levels(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counts = np.isfinite(ordered).sum(axis=2, keepdims=True)
     quartiles = np.take_along_axis(ordered, counts * (1, 2, 3) // 4, axis=2)
     low, median, high = quartiles.transpose(2, 0, 1)
-    is_seen = counts[..., 0] >= _LEAST_SHARE * BLOCK**2
+    is_seen = counts[..., 0] >= MINOR_SHARE * BLOCK**2
     return median, is_seen & (high - low < 2 * SAME_HEIGHT_MM / CELL_MM)
 
 
