@@ -54,7 +54,7 @@ class _Edge(NamedTuple):
 # A shadow hides the foot of one side or the other, which shifts an outline more than its points show.
 _OUTLINE = _Edge(sharpening=1.8, grid_error=0.32, hidden_error_deg=0.55)
 # Only the metal about a recess is sure to be seen, and two scans see different walls.
-_RECESS = _Edge(sharpening=3.5, grid_error=0.21, hidden_error_deg=1.6)
+_RECESS = _Edge(sharpening=3.5, grid_error=0.23, hidden_error_deg=1.6)
 
 
 class HeadFit(NamedTuple):
@@ -142,7 +142,9 @@ def _recess_radius(template: Template) -> float:
     cells, cell_mm = template.folded
     steps = cell_mm * (np.arange(len(cells)) - len(cells) // 2)
     radial = np.hypot(steps, steps[:, None])
-    weights = cells[..., 1] ** 2 * (radial < template.recess_reach)
+    # On its floor they scatter too, where that is seen only in part.
+    is_near_the_top = cells[..., 0] > -2 * template.step_mm
+    weights = np.where(is_near_the_top & (radial < template.recess_reach), cells[..., 1] ** 2, 0)
     return max(cell_mm, float(np.vdot(weights, radial) / (weights.sum() + 1e-30)))
 
 
