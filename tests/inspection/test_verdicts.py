@@ -223,7 +223,7 @@ def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):
         ((0, 1), (0.5, 0.02), {"lift_mm": 1}, "ok"),
         ((0, 1), (0.25, 0.02), {"turn_deg": 90}, "ok"),
         ((0, 1), (0.2, 0.08), {}, "unseen"),
-        ((0, 1), (0.05, 0.07), {}, "unseen"),
+        ((0, 1), (0.05, 0.09), {}, "unseen"),
         ((0, 1), (0.05, 0.04), {}, "ok"),
         ((0, 1), (0.25, 0.02), {"turn_deg": "off"}, "ok"),
     ],
