@@ -35,7 +35,7 @@ _LEAST_SIGMA_MM = 0.005
 # bend along the travel that a bouncing vehicle gives it.
 _SEAT_SIGMAS = (np.inf, 0.02, 0.02, 2e-4)
 # A dome that is fitted a little out of place seems to have risen, by this share of its heights' scatter in a cell.
-_SLOPE_SHARE = 0.1
+_SLOPE_SHARE = 0.11
 # In radii: a top lies no deeper than this. A recess's floor does, and the shoulder under a collar.
 _DEEPEST_TOP = 0.55
 

@@ -16,7 +16,7 @@ from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
 from boltsight.inspection.measurement.template import Template
 from boltsight.inspection.measurement.thinning import sample
-from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE, count_by_sector
+from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, SECTORS, count_by_sector
 from boltsight.jit import kernel
 from boltsight.reference.heads import within_a_flat
 
@@ -36,7 +36,7 @@ _SPREAD_SHARE = 0.7
 # The robust weights make the fit seem stiffer than it is, so the sectors' scatter understates its error by this factor.
 _SECTOR_FACTOR = 2.0
 # An edge is out by so many times the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
-_EDGE_ERROR = 2.0
+_EDGE_ERROR = 2.4
 _RING_MIDDLES = np.arange(WIDTH, dtype=np.float32) + 0.5
 
 
@@ -132,9 +132,10 @@ def _grid_sigma(template: Template, points: np.ndarray, spacing: float) -> float
 
 
 def _hidden_sectors(template: Template, points: np.ndarray, rim: tuple[float, float]) -> int:
-    """How many sectors of a ring on the head have no more than a stray point."""
+    """How many sectors of a ring on the head have lost most of their points."""
     on_rim = ring(points, distances_from_axis(points), *rim, -template.radius, 2 * template.step_mm)
-    return int(np.count_nonzero(count_by_sector(on_rim) <= 1))
+    counts = count_by_sector(on_rim)
+    return int(np.count_nonzero(counts <= max(1, (1 - CLEAR_MAJORITY) * len(on_rim) / SECTORS)))
 
 
 def _recess_radius(template: Template) -> float:
