@@ -7,7 +7,7 @@ import numpy as np
 from boltsight.geometry.poses import basis_about
 from boltsight.geometry.transforms import Transform, corners_of
 from boltsight.inspection.registration.rigid.evidence import MAX_OFFSET_MM
-from boltsight.inspection.registration.rigid.icp import SurfaceSample
+from boltsight.inspection.registration.rigid.icp import FACE_DIAGONAL_MM, SurfaceSample
 from boltsight.inspection.registration.rigid.searched import SearchedFrame, at_a_bolt
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
@@ -20,8 +20,6 @@ ELSEWHERE_MM = 3 * SURFACE_VOXEL_MM
 _SAME_LEVEL_MM = SURFACE_VOXEL_MM / 2
 # A surface that is more curved than this is an edge, ballast or stray returns, which differ from scan to scan.
 _SMOOTH_CURVATURE = 0.01
-# In a head's radii. Metal that is seen this near to its axis is no rim of a hole.
-_HOLE_RADII = 0.35
 
 
 class SurfaceAgreement(NamedTuple):
@@ -79,7 +77,7 @@ def _count_conflicts(points: np.ndarray, known: PartSurface, scan: PartSurface, 
 
     From another angle a scanner sees under and behind things. That is no conflict if it also sees what is known there.
     """
-    known_there = known.over_or_under(points, SURFACE_VOXEL_MM / np.sqrt(2))
+    known_there = known.over_or_under(points, FACE_DIAGONAL_MM / 2)
     known_there = known_there[known.curvatures[known_there] < _SMOOTH_CURVATURE]
     return int(np.sum(~_lies_on(scan, to_scan(known.points[known_there]))))
 
@@ -92,8 +90,7 @@ def _is_intact(surface: PartSurface, head: MeasuredHead) -> bool:
     at_top, at_seat = surface.index.nearest(np.array([head.center, seat]), count)[0]
     x, y, z = head.to_local(surface.points[[at_top[0], *at_seat]]).T
     # Even on intact metal, the nearest point may be half of a voxel's diagonal from the axis.
-    hole_mm = max(_HOLE_RADII * head.radius, SURFACE_VOXEL_MM / np.sqrt(2))
-    has_no_hole = (np.hypot(x, y) < hole_mm).any()
+    has_no_hole = (np.hypot(x, y) < FACE_DIAGONAL_MM / 2).any()
     level = np.median(z)
     is_flat = np.abs(z - level).max() < _SAME_LEVEL_MM
     is_at_seat = abs(level + head.depth) < head.radius / 2

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.errors import InputError
+from boltsight.geometry.increments import PARAMETERS
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.registration.rigid import evidence, matching
 from boltsight.inspection.registration.rigid.agreement import (
@@ -21,7 +22,7 @@ from boltsight.inspection.registration.rigid.agreement import (
     surface_near,
 )
 from boltsight.inspection.registration.rigid.evidence import DECISIVE, MAX_OFFSET_MM, MAX_STRAIN, USUAL_STRAIN
-from boltsight.inspection.registration.rigid.icp import FINAL_REACH_MM, Alignment, SurfaceSample, refine
+from boltsight.inspection.registration.rigid.icp import FACE_DIAGONAL_MM, Alignment, SurfaceSample, refine
 from boltsight.inspection.registration.rigid.matching import ROUGH_CENTER_MM, SEARCHED_ROTATION_RAD
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rigid.site_search import empty_seats
@@ -29,9 +30,6 @@ from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 
 __all__ = ["RegistrationFailure", "align", "count_unmatched"]
-
-# Fewer points of surface than this cannot hold the fit's twelve parameters.
-_LEAST_POINTS = 30
 
 
 class RegistrationFailure(InputError):
@@ -106,16 +104,14 @@ class _PoseHypothesis:
 
 class _PoseSearch:
     def __init__(self, frame: SearchedFrame, reference: Reference) -> None:
-        if len(frame.surface.points) < _LEAST_POINTS:
-            raise RegistrationFailure("it has too little surface", apart=True)
         self._frame = frame
         self._reference = reference
         self._declared = frame.as_declared(reference.origin_mm)
         self._sample = SurfaceSample.of(frame.surface, frame.heads)
         self._hypotheses: list[_PoseHypothesis] = []
         self._tried: list[Sequence[matching.HeadPair]] = []
-        if len(self._sample.points) < _LEAST_POINTS:
-            raise RegistrationFailure("it shows too little around its bolts", apart=True)
+        if len(self._sample.points) < PARAMETERS:
+            raise RegistrationFailure("it shows too little surface beside its bolts", apart=True)
 
     @property
     def best(self) -> _PoseHypothesis:
@@ -150,7 +146,7 @@ class _PoseSearch:
             # Heads at the far end may meet their true partners only once the strain is known.
             pairs = matching.pairs_under(alignment.transform, heads, landmarks)
             if pairs != guess.pairs:
-                alignment = refine(alignment.transform, self._sample, surface, pairs, FINAL_REACH_MM)
+                alignment = refine(alignment.transform, self._sample, surface, pairs, FACE_DIAGONAL_MM)
             self._weigh(alignment, heads)
 
     def by_surface(self) -> None:

@@ -34,6 +34,11 @@ _SMALL_CHANGE_SHARE = 0.03
 _STRAY_POINTS = 2.0
 
 
+def strain_sigma(transform: Transform) -> float:
+    """A scan that shows a large strain in one direction may hide one in another, so this grows with what it shows."""
+    return max(USUAL_STRAIN, transform.stretch)
+
+
 def of_pose(move: Transform, middle: np.ndarray) -> float:
     """For the move from the declared pose to the fitted one. `middle` is the scan's, at the declared pose."""
     offset_mm = np.linalg.norm(move(middle) - middle)

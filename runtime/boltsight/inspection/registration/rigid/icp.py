@@ -1,7 +1,6 @@
 """Refines a guess by point-to-plane ICP, with the bolts as landmarks, and with stretch and shear allowed.
 
 A library's ICP would slide on a flat part, where only the bolts fix the position, and would give no covariance.
-There are twelve parameters: a shift, a rotation, and the six entries of a symmetric strain.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,15 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.geometry import increments
+from boltsight.geometry.increments import PARAMETERS, ROTATION, SHIFT, STRAIN
 from boltsight.geometry.poses import Pose
-from boltsight.geometry.transforms import Transform, rotation_by
-from boltsight.inspection.registration.rigid.evidence import MAX_OFFSET_MM, MAX_ROTATION_RAD, USUAL_STRAIN
+from boltsight.geometry.transforms import Transform
+from boltsight.inspection.registration.rigid.evidence import MAX_OFFSET_MM, MAX_ROTATION_RAD, strain_sigma
 from boltsight.inspection.registration.rigid.matching import CENTER_SIGMA_MM, ROUGH_CENTER_MM, HeadPair, center_sigmas
 from boltsight.inspection.registration.rigid.searched import at_a_bolt
 from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface, common_normal
 
-#: The pairing distance of the last rounds: the diagonal of a voxel's face, which always holds a point's partner.
-FINAL_REACH_MM = np.sqrt(2) * SURFACE_VOXEL_MM
+#: The diagonal of a voxel's face. It always holds a point's partner, so it is the pairing distance of the last rounds.
+FACE_DIAGONAL_MM = np.sqrt(2) * SURFACE_VOXEL_MM
 
 # Each round pairs points within this share of the last round's distance. Faster, and a far start is lost.
 _REACH_SHRINKS_TO = 0.75
@@ -33,15 +34,6 @@ _POINT_SIGMA_MM = 0.6
 _HEIGHT_STRAIN_SHARE = 0.06
 # Noisy normals make a plane seem to hold the scan sideways, with this share of the information that it has in height.
 _FALSE_INFORMATION_SHARE = 1e-3
-
-_SHIFT = slice(0, 3)
-_ROTATION = slice(3, 6)
-_STRAIN = slice(6, 12)
-# What each parameter of rotation and strain adds to the linear part of a transform.
-_ROTATIONS = np.array([np.cross(np.eye(3), axis) for axis in np.eye(3)])
-_STRAINS = np.array([np.outer(a, b) + np.outer(b, a) for i, a in enumerate(np.eye(3)) for b in np.eye(3)[i:]])
-_STRAINS /= np.linalg.norm(_STRAINS, axis=(1, 2), keepdims=True)
-_LINEAR_CHANGES = np.concatenate([_ROTATIONS, _STRAINS]).reshape(9, 9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,17 +70,17 @@ class Alignment:
 
     def sideways_sigma(self, head: Pose) -> float:
         """In mm: how well a place in the reference is found again, across its axis."""
-        rows = _jacobian(np.tile(head.center - self.middle, (2, 1)), head.basis[:2])
+        rows = increments.jacobian(np.tile(head.center - self.middle, (2, 1)), head.basis[:2])
         return float(np.sqrt(np.linalg.eigvalsh(rows @ self.covariance @ rows.T)[-1]))
 
     def turn_sigma(self, axis: np.ndarray) -> float:
         """In degrees: how well the part's own rotation about an axis is known."""
-        return float(np.degrees(np.sqrt(axis @ self.covariance[_ROTATION, _ROTATION] @ axis)))
+        return float(np.degrees(np.sqrt(axis @ self.covariance[ROTATION, ROTATION] @ axis)))
 
     def height_sigma(self, axis: np.ndarray) -> float:
         """The relative error of heights along an axis. On a flat part it cannot be seen, and grows with the strain."""
-        row = _STRAINS @ axis @ axis
-        return float(np.sqrt(row @ self.covariance[_STRAIN, _STRAIN] @ row))
+        row = increments.stretch_along(axis)
+        return float(np.sqrt(row @ self.covariance @ row))
 
 
 class _Residuals(NamedTuple):
@@ -116,7 +108,7 @@ def refine(
     with_strain: bool = True,
 ) -> Alignment:
     """`error_mm` is how far `transform` may lay a point from its true place."""
-    free = slice(None) if with_strain else slice(_STRAIN.start)
+    free = slice(None) if with_strain else slice(STRAIN.start)
     for reach_mm in _reaches(error_mm):
         points = transform(sample.points)
         middle = points.mean(axis=0)
@@ -127,52 +119,39 @@ def refine(
         surface_information = _true_information(surface, own_jacobian, sample.radius_mm)
         surface_error = np.linalg.solve(surface.information + prior, surface.gradient)
         information = prior + heads.information + surface_information
-        gradient = prior @ _strain_of(transform) + heads.gradient + surface_information @ surface_error
-        step = np.zeros(len(gradient))
+        gradient = prior @ increments.strain_of(transform) + heads.gradient + surface_information @ surface_error
+        step = np.zeros(PARAMETERS)
         step[free] = -np.linalg.solve(information[free, free], gradient[free])
-        transform = _as_transform(step, middle).after(transform)
+        transform = increments.as_transform(step, middle).after(transform)
     covariance = np.linalg.inv(information)
     # All heads are seen from one side, so their centers share an error that no number of them averages out.
-    covariance[_SHIFT, _SHIFT] += CENTER_SIGMA_MM**2 * np.eye(3)
+    covariance[SHIFT, SHIFT] += CENTER_SIGMA_MM**2 * np.eye(3)
     return Alignment(transform, middle, covariance)
 
 
 def _reaches(first_mm: float) -> Iterator[float]:
     """Each round's pairing distance. The last one is repeated, so that the weights can settle."""
     reach_mm = first_mm
-    while reach_mm > FINAL_REACH_MM:
+    while reach_mm > FACE_DIAGONAL_MM:
         yield reach_mm
         reach_mm *= _REACH_SHRINKS_TO
-    yield FINAL_REACH_MM
-    yield FINAL_REACH_MM
+    yield FACE_DIAGONAL_MM
+    yield FACE_DIAGONAL_MM
 
 
 def _fit_sigma_mm(reach_mm: float) -> float:
     """How rough the fit still is in a round. What its reach has beyond the last one's is three standard deviations."""
-    return (reach_mm - FINAL_REACH_MM) / 3
+    return (reach_mm - FACE_DIAGONAL_MM) / 3
 
 
 def _prior_information(transform: Transform, up: np.ndarray) -> np.ndarray:
-    """A scan that shows a large strain in one direction may hide one in another, so the prior widens with it."""
-    strain_sigma = max(USUAL_STRAIN, transform.stretch)
-    sigmas = np.repeat([MAX_OFFSET_MM, MAX_ROTATION_RAD, strain_sigma], [3, 3, 6])
+    sigma = strain_sigma(transform)
+    sigmas = np.repeat([MAX_OFFSET_MM, MAX_ROTATION_RAD, sigma], [3, 3, 6])
     # A flat part says nothing about a strain in height, and a fit would use one to press its ripples flat.
     # So that prior is narrow, until walls and steps have shown such a strain.
-    height = np.zeros(len(sigmas))
-    height[_STRAIN] = _STRAINS @ up @ up
-    height /= max(_HEIGHT_STRAIN_SHARE * strain_sigma, abs(height @ _strain_of(transform)))
+    height = increments.stretch_along(up)
+    height /= max(_HEIGHT_STRAIN_SHARE * sigma, abs(height @ increments.strain_of(transform)))
     return np.diag(sigmas**-2.0) + np.outer(height, height)
-
-
-def _strain_of(transform: Transform) -> np.ndarray:
-    """As twelve parameters, with no shift and no rotation."""
-    strain = transform.linear @ transform.rotation.T - np.eye(3)
-    return np.concatenate([np.zeros(_STRAIN.start), np.tensordot(_STRAINS, strain)])
-
-
-def _as_transform(step: np.ndarray, middle: np.ndarray) -> Transform:
-    linear = rotation_by(step[_ROTATION]) @ (np.eye(3) + np.tensordot(step[_STRAIN], _STRAINS, 1))
-    return Transform(linear, middle + step[_SHIFT] - linear @ middle)
 
 
 def _surface_residuals(
@@ -191,7 +170,7 @@ def _surface_residuals(
     arms = points[kept] - points.mean(axis=0)
     weights = _inlier_weights(errors, max(_POINT_SIGMA_MM / 2, _fit_sigma_mm(reach_mm))) / _POINT_SIGMA_MM**2
     own = normals[kept] * np.sign(cosines[kept])[:, None]
-    return _Residuals(errors, _jacobian(arms, theirs[kept]), weights), _jacobian(arms, own)
+    return _Residuals(errors, increments.jacobian(arms, theirs[kept]), weights), increments.jacobian(arms, own)
 
 
 def _head_residuals(transform: Transform, pairs: Sequence[HeadPair], reach_mm: float, middle: np.ndarray) -> _Residuals:
@@ -203,13 +182,13 @@ def _head_residuals(transform: Transform, pairs: Sequence[HeadPair], reach_mm: f
     misses = np.hypot(errors[:, 0], errors[:, 1])
     # In the early rounds the heads count less. Else one misplaced head would be fitted by a false strain, and hidden.
     sideways = np.maximum(center_sigmas(pairs, transform), _fit_sigma_mm(reach_mm))
-    inlier = _inlier_weights(misses, 2 * sideways + reach_mm - FINAL_REACH_MM)
-    if reach_mm == FINAL_REACH_MM and pairs:
+    inlier = _inlier_weights(misses, 2 * sideways + reach_mm - FACE_DIAGONAL_MM)
+    if reach_mm == FACE_DIAGONAL_MM and pairs:
         # Where the heads scatter more than the detector does, the scan is bent, and the covariance has to say so.
         sideways = np.maximum(sideways, np.median(misses))
     # A loose bolt stays in its hole but rises, so its height is only a rough guide.
     sigmas = np.column_stack([sideways, sideways, np.full(len(pairs), ROUGH_CENTER_MM)])
-    jacobian = _jacobian(np.repeat(centers - middle, 3, axis=0), bases.reshape(-1, 3))
+    jacobian = increments.jacobian(np.repeat(centers - middle, 3, axis=0), bases.reshape(-1, 3))
     return _Residuals(errors.ravel(), jacobian, (inlier[:, None] / sigmas**2).ravel())
 
 
@@ -219,17 +198,11 @@ def _inlier_weights(errors: np.ndarray, least_scale_mm: np.ndarray | float) -> n
     return 1 / (1 + (errors / scale_mm) ** 2)
 
 
-def _jacobian(arms: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """How far each parameter moves each point along its direction. `arms` lead from the middle to the points."""
-    products = (directions[:, :, None] * arms[:, None]).reshape(-1, 9)
-    return np.hstack([directions, products @ _LINEAR_CHANGES.T])
-
-
 def _true_information(surface: _Residuals, own_jacobian: np.ndarray, radius_mm: float) -> np.ndarray:
     """The surface's information. The two scans' normals have independent noise, which their product averages out."""
     # In these units each parameter moves the points about equally far, so that eigenvalues can be compared.
-    units = np.full(own_jacobian.shape[1], radius_mm)
-    units[_SHIFT] = 1
+    units = np.full(PARAMETERS, radius_mm)
+    units[SHIFT] = 1
     product = (surface.jacobian / units).T * surface.weights @ (own_jacobian / units)
     values, vectors = np.linalg.eigh((product + product.T) / 2)
     values = np.maximum(values - _FALSE_INFORMATION_SHARE * surface.weights.sum(), 0)

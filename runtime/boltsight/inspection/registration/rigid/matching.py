@@ -8,7 +8,7 @@ import numpy as np
 
 from boltsight.geometry.transforms import Transform, rotation_by
 from boltsight.inspection.registration.rigid import evidence
-from boltsight.inspection.registration.rigid.evidence import DECISIVE, MAX_ROTATION_RAD, MAX_STRAIN
+from boltsight.inspection.registration.rigid.evidence import DECISIVE, MAX_ROTATION_RAD, MAX_STRAIN, strain_sigma
 from boltsight.reference.heads import MeasuredHead, chance_of_one_angle, one_angle_within, turn_deg
 from boltsight.reference.places import Places
 
@@ -18,17 +18,15 @@ SEARCHED_ROTATION_RAD = 2 * MAX_ROTATION_RAD
 CENTER_SIGMA_MM = 0.25
 #: How well a head's center is known where no shape was fitted to it, as a standard deviation.
 ROUGH_CENTER_MM = 3.0
-#: Two measured widths of one head differ by less than this share, also in a stretched scan.
-SAME_WIDTH_SHARE = 0.17
+#: Two measured widths of one head differ by less than this share: one scan may be stretched, and the other shrunk.
+SAME_WIDTH_SHARE = 2 * MAX_STRAIN
 #: A head is tried on so many of the reference's heads. The nearest cover the documented offset in the densest pattern.
 CANDIDATES = 32
 #: So many heads are tried as anchors, and so many guesses are kept. Each guess costs one ICP.
 GUESSES = 8
 
-# What a fit's own rotation, and a shear, add to the error of a head's angle, as a standard deviation.
-_FIT_SIGMA_DEG = 1.0
-# Steps of one degree. They miss by about a tenth of what `pairing_distance` allows.
-_YAWS = np.arange(-SEARCHED_ROTATION_RAD, SEARCHED_ROTATION_RAD, np.radians(1))
+# The step between the yaws that are tried. It misses by about a tenth of what `pairing_distance` allows.
+_YAW_STEP_DEG = 1.0
 
 
 class HeadPair(NamedTuple):
@@ -91,7 +89,7 @@ def guesses(found: Sequence[MeasuredHead], known: Places[MeasuredHead], declared
             tried.update(pairs)
             transform = move.after(declared)
             at_best = evidence.of_pose(move, middle) + evidence.of_positions(np.zeros((len(pairs), 3)))
-            made.append(PoseGuess(transform, pairs, at_best + angle_evidence(pairs, transform, _FIT_SIGMA_DEG)))
+            made.append(PoseGuess(transform, pairs, at_best + angle_evidence(pairs, transform, _YAW_STEP_DEG)))
     return sorted(made, key=lambda guess: -guess.log_likelihood_ratio)[:GUESSES]
 
 
@@ -133,7 +131,9 @@ def angle_evidence(pairs: Sequence[HeadPair], transform: Transform, rotation_sig
     axes = np.reshape([pair.known.axis for pair in angled], (-1, 3))
     symmetries = np.array([pair.known.shape.symmetry for pair in angled])
     sigmas = np.array([_turn_sigma(*pair) for pair in angled])
-    sigmas = np.sqrt(sigmas**2 + _FIT_SIGMA_DEG**2 + rotation_sigma_deg**2)
+    # A strain turns a head's corners, by up to its own size in radians.
+    strain_sigma_deg = np.degrees(strain_sigma(transform))
+    sigmas = np.sqrt(sigmas**2 + strain_sigma_deg**2 + rotation_sigma_deg**2)
     return evidence.of_angles(turn_deg(known, found, axes, symmetries), sigmas, 360 / symmetries)
 
 
@@ -184,16 +184,17 @@ def _swing(
     allowed = pairing_distance(lengths)
     as_long = np.abs(lengths[:, None] - np.linalg.norm(their_arms, axis=1)) < allowed[:, None]
     own, theirs = np.nonzero(as_long & _alike(placed.widths[:, None], near.widths, placed.axes @ near.axes.T))
+    yaws = np.arange(-SEARCHED_ROTATION_RAD, SEARCHED_ROTATION_RAD, np.radians(_YAW_STEP_DEG))
     # In the partner's frame, a rotation about its axis is a product of complex numbers.
-    swung = np.exp(1j * _YAWS)[:, None] * (own_arms[own, :2] @ (1, 1j))
+    swung = np.exp(1j * yaws)[:, None] * (own_arms[own, :2] @ (1, 1j))
     sideways = np.abs(swung - their_arms[theirs, :2] @ (1, 1j))
     misses = np.hypot(sideways, own_arms[own, 2] - their_arms[theirs, 2]) / allowed[own]
     scores = np.maximum(1 - misses, 0).sum(axis=1)
     # A lone head scores the same at every yaw. It then takes the smallest.
-    best = np.lexsort((np.abs(_YAWS), -scores))[0]
+    best = np.lexsort((np.abs(yaws), -scores))[0]
     partner_rows: dict[int, int] = {}
     for candidate in np.argsort(misses[best])[: np.count_nonzero(misses[best] < 1)]:
         if own[candidate] not in partner_rows and theirs[candidate] not in partner_rows.values():
             partner_rows[int(own[candidate])] = int(theirs[candidate])
-    linear = rotation_by(_YAWS[best] * partner.axis) @ upright
+    linear = rotation_by(yaws[best] * partner.axis) @ upright
     return Transform(linear, partner.center - linear @ anchor.center), partner_rows
