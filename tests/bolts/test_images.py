@@ -75,12 +75,12 @@ def test_each_point_is_in_one_tiles_own_part_and_in_every_tile_that_it_falls_on(
     rng = np.random.default_rng(0)
     points = (rng.uniform(0, (700, 300, 20), (60_000, 3)) @ pose(yaw=20, pitch=15)[:3, :3]).astype(np.float32)
     survey, owned = Survey(points), np.zeros(len(points), int)
+    survey.density[:] = 0  # so that no tile thins its points
     for tile in tiles_of(survey, LineOfSight(np.array([0, 0.6, 0.8]), None), pixel_mm, 192, 16):
         out = abs((points - tile.corner) @ tile.basis[:2].T / pixel_mm - 96).max(axis=1)
         owned += out < 80
-        if pixel_mm * survey.density.max() < 2:  # no cell is dense enough to be thinned
-            inside = abs(tile.points(survey)[:, :2] - 96).max(axis=1) < 96
-            assert np.count_nonzero(inside) == pytest.approx((out < 96).sum(), abs=1)
+        inside = abs(tile.points(survey)[:, :2] - 96).max(axis=1) < 96
+        assert np.count_nonzero(inside) == pytest.approx((out < 96).sum(), abs=1)
         held = [survey.fine.rows[survey.fine.starts[cell] : survey.fine.starts[cell + 1]] for cell in tile.cells]
         assert np.isin(np.flatnonzero(out < 96), np.concatenate(held)).all()
     assert np.mean(owned == 1) > 0.999

@@ -107,10 +107,13 @@ def test_a_generated_sweep_shows_the_near_side_of_a_body():
         assert 0.5 < np.ptp(points[:, 1]) <= 3
 
 
-def test_hardly_anything_on_a_machined_part_gets_a_name(detector):
+def test_nothing_on_a_machined_part_gets_a_name_but_a_piece_of_pipe(detector):
     rng, families = np.random.default_rng(0), ("plate", "cover", "flange", "bracket", "housing", "crowd")
-    labels = [one.label for each in families for one in detector.detect(admit(random_scan(rng, each)[2].points, "mm"))]
-    assert labels.count("unknown") > 0.95 * len(labels) > 30
+    scans = {family: random_scan(rng, family)[2].points for family in families}
+    labels = [(family, one.label) for family in families for one in detector.detect(admit(scans[family], "mm"))]
+    assert len(labels) > 30
+    # One piece of the flange is round, and has the size of a cup: 90 mm across and 75 mm high.
+    assert [(family, label) for family, label in labels if label != "unknown"] in ([], [("flange", "cup")])
 
 
 @pytest.mark.parametrize("family", ["plate", "cover", "flange", "bracket", "housing", "crowd", "tread", "pockets"])
