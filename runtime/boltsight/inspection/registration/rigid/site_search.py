@@ -32,8 +32,6 @@ _LEAST_CELL_SPACINGS = 1.2
 _TILE_CELLS = 256
 # A ring is level if its heights agree within this share of its radius. That allows for a lean of 6°.
 _LEVEL_SHARE = 0.22
-# Matches that stretch over more than so many of the ring's radii are a groove or a rib.
-_LONGEST_RADII = 1.3
 # A ring and a disc are each sampled at so many cells. They fill whole vector registers.
 _SAMPLES = 24
 # It takes so many samples to show a feature. Fewer may be noise.
@@ -123,7 +121,8 @@ def _sites_like(example: MeasuredHead, frame: SearchedFrame, shapes: Sequence[_S
         labels = geometry.euclidean_clusters(matches, shape.disc_radius * width)
         for label in np.unique(labels):
             cluster = matches[labels == label]
-            if np.ptp(cluster[:, :2], axis=0).max() < _LONGEST_RADII * shape.ring_radius * width:
+            # A round thing lets the ring slide by less than its radius. A groove or a rib lets it slide farther.
+            if np.ptp(cluster[:, :2], axis=0).max() < shape.ring_radius * width:
                 yield Site(example.from_local(cluster.mean(axis=0)), example.axis, example.radius, shape.kind)
 
 
