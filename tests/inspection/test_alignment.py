@@ -7,6 +7,7 @@ from inspection.plates import SCATTERED, by_place, changed, inspected, moved, pl
 from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.inspection import Fusion, decide, make_reference
+from boltsight.inspection.registration.rigid import evidence
 from boltsight.inspection.registration.rigid.alignment import align
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight_training.simulator import pose
@@ -56,6 +57,13 @@ def test_the_same_bolt_pattern_with_its_rib_elsewhere_is_another_part(pipeline, 
     other = ribbed(1, rib_x=80)
     with pytest.raises(InputError, match="does not align"):
         inspected(pipeline, ribbed_reference, points_of(other, 1))
+
+
+def test_the_overhang_of_a_pose_that_has_slipped_by_a_unit_outweighs_a_few_stray_points():
+    """Less surface is compared there, so by luck fewer points conflict than at the true pose."""
+    true = evidence.of_shape(conflicts=3, by_chance=860, points=2000) + evidence.of_overlap(0.97)
+    slipped = evidence.of_shape(conflicts=0, by_chance=620, points=2000) + evidence.of_overlap(0.66)
+    assert true > slipped
 
 
 def test_a_piece_of_a_plain_row_whose_angles_are_all_new_fits_in_several_places(pipeline):

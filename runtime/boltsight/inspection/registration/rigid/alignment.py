@@ -162,7 +162,9 @@ class _PoseSearch:
         if not self._hypotheses or self.best.failure():
             return False
         best = self.best
-        surface = evidence.of_shape(0, best.surface.by_chance, len(self._sample.points)) + evidence.of_overlap(1)
+        # It may compare more of the surface than the best one does, and so have more edges to show for itself.
+        by_chance = round(best.surface.by_chance / best.surface.overlap)
+        surface = evidence.of_shape(0, by_chance, len(self._sample.points)) + evidence.of_overlap(1)
         return guess.log_likelihood_ratio + surface < best.log_likelihood_ratio - DECISIVE
 
     def _weigh(self, alignment: Alignment, heads: Sequence[MeasuredHead]) -> None:

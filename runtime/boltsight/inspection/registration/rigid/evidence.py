@@ -23,6 +23,9 @@ DECISIVE = 2.5
 _PAIRS_POWER = 3.0
 # The odds fall with this power of an error that is larger than usual. Real errors have such long tails.
 _TAIL_POWER = 2.0
+# The odds grow with this power of the share of a scan that lies on the reference. A part of equal units also fits one
+# unit farther on, and often only the unit that then overhangs tells the two poses apart.
+_OVERLAP_POWER = 4.0
 # The probability that a head has its stored angle. It also serves as the probability that any head of a scan has it:
 # the part may be another specimen, or all of its bolts may have been serviced.
 _UNTURNED = 0.85
@@ -92,7 +95,7 @@ def of_shape(conflicts: int, by_chance: int, points: int) -> float:
 
 def of_overlap(share: float) -> float:
     """For the share of the scan that lies on the reference. It tells where a plain part ends."""
-    return float(_TAIL_POWER * np.log(share / (1 - _CHANGED_SHARE))) if share else -np.inf
+    return float(_OVERLAP_POWER * np.log(share / (1 - _CHANGED_SHARE))) if share else -np.inf
 
 
 def _tail(ratio: np.ndarray | float) -> np.ndarray:
