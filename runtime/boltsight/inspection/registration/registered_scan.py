@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from boltsight.inspection.registration.residual_map import ResidualMap
 from boltsight.inspection.registration.rigid.icp import Alignment
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rows import Rows, dot, lay, sample_of
-from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors
+from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors, errors_about
 from boltsight.jit import kernel
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
@@ -90,7 +91,9 @@ class RegisteredScan:
         columns = self.reference_map.heights.shape[1]
         box = self.to_cells.inverse(corners_of(np.array([[0, low, bottom], [columns, high, top]])))
         reach = np.linalg.norm(box[0] - box[-1]) / 2 + 2 * PATCH_REACH * heads.largest_radius + self._depth_mm
-        return [head for head in heads.within(box.mean(axis=0), reach) if low <= self.to_cells(head.center)[1] <= high]
+        near = heads.within(box.mean(axis=0), reach)
+        ys = self.to_cells(np.array([head.center for head in near]).reshape(-1, 3))[:, 1]
+        return list(compress(near, (low <= ys) & (ys <= high)))
 
     def owned(self, heads: Places[MeasuredHead]) -> list[MeasuredHead]:
         """Those that are to be measured in this scan."""
@@ -130,13 +133,11 @@ class RegisteredScan:
 
     def uncertainty_at(self, pose: Pose) -> PlaceUncertainty:
         """Its rows' errors over the pose's width. It counts as misregistered where it is out by that width."""
-        y, radius = self.to_cells(pose.center)[1], pose.radius / CELL_MM
-        gaps = abs(self.ys - y)
-        errors = self.errors.only(gaps <= max(radius, gaps.min()))
-        sigma = float(max(errors.along.max(), errors.across.max()))
+        y, radius = self.to_cells(pose.center)[1], float(pose.radius / CELL_MM)
+        sigma, stretch, rival_odds = errors_about(self.errors, self.ys, y, radius)
         # The tails of Student's t with two degrees of freedom: an unseen halt is rare, but moves a place by any length.
-        odds = self.slip_odds + (sigma / (2 * radius)) ** 2 + errors.rival_odds.max()
-        misregistered = float(self._misregistered(odds, np.clip(int(y), 0, len(self.residuals.heights) - 1)))
+        odds = self.slip_odds + (sigma / (2 * radius)) ** 2 + rival_odds
+        misregistered = float(self._misregistered(odds, min(max(int(y), 0), len(self.residuals.heights) - 1)))
         if fit := self.alignment:
             return PlaceUncertainty(
                 sideways_mm=fit.sideways_sigma(pose),
@@ -146,8 +147,8 @@ class RegisteredScan:
             )
         return PlaceUncertainty(
             sideways_mm=CELL_MM * math.hypot(sigma, _EDGE_SIGMA),
-            turn_deg=math.degrees(errors.yaw),
-            stretch=float(np.sqrt(np.mean(errors.stretch**2))),
+            turn_deg=math.degrees(self.errors.yaw),
+            stretch=stretch,
             misregistered=misregistered,
         )
 
@@ -170,7 +171,7 @@ class RegisteredScan:
         cells[:, 2] -= self.residuals.springs_at(cells)
         return self.to_cells.inverse.moved(cells)
 
-    def _misregistered(self, prior_odds: float, rows: np.ndarray) -> np.ndarray:
+    def _misregistered(self, prior_odds: float, rows: np.ndarray | int) -> np.ndarray:
         """The probability at some rows of the residual map, once their shapes are looked at."""
         if not prior_odds:
             return np.zeros(np.shape(rows))

@@ -1,9 +1,11 @@
 """How sure a registration is: of each row of a scan, and of one place in it."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+
+from boltsight.jit import kernel
 
 #: So many standard deviations hold nearly all errors.
 SIGMAS = 3.0
@@ -25,8 +27,7 @@ class PlaceUncertainty:
     misregistered: float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
-class RowErrors:
+class RowErrors(NamedTuple):
     """Standard deviations for each row of a scan: of its place, in cells, and of its length, as a share."""
 
     along: np.ndarray
@@ -44,3 +45,20 @@ class RowErrors:
 
     def only(self, rows: np.ndarray) -> Self:
         return type(self)(self.along[rows], self.across[rows], self.stretch[rows], self.rival_odds[rows], self.yaw)
+
+
+@kernel
+def errors_about(errors: RowErrors, ys: np.ndarray, y: float, reach: float) -> tuple[float, float, float]:
+    """Over the rows within reach of a y, or the nearest: the widest sigma, the RMS stretch, and the highest odds."""
+    nearest = np.inf
+    for each in ys:
+        nearest = min(nearest, abs(each - y))
+    sigma = squares = rival_odds = 0.0
+    count = 0
+    for r in range(len(ys)):
+        if abs(ys[r] - y) <= max(reach, nearest):
+            sigma = max(sigma, errors.along[r], errors.across[r])
+            rival_odds = max(rival_odds, errors.rival_odds[r])
+            squares += errors.stretch[r] ** 2
+            count += 1
+    return sigma, np.sqrt(squares / count), rival_odds

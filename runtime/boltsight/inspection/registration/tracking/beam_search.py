@@ -139,6 +139,7 @@ def _advance(
     states, reached, gains, gains_rows = lattice
     end = first
     moving = movement(scan, r)
+    sway = 0 if r % SAME_CELLS else 1  # nothing sways faster, and it saves half the time
     for source in sources:
         old = states[source]
         for step in range(int(np.rint(old.ahead)) - 1, int(np.rint(old.ahead)) + 2):
@@ -147,7 +148,7 @@ def _advance(
                 continue
             row = old.row + step
             k = np.uint64(int(np.floor(speed / STANDING)) & _TABLE[2] - 1)
-            for shift in range(old.shift - 1, old.shift + 2):
+            for shift in range(old.shift - sway, old.shift + sway + 1):
                 score = old.score - cost - _UNIT * abs(shift - old.shift)
                 if score < floor or end - first == _MOST_STATES:
                     continue

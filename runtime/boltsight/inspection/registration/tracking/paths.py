@@ -21,7 +21,7 @@ from boltsight.inspection.registration.rows import PLACE
 from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, STANDING, Traced, trace
 from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
 from boltsight.inspection.registration.tracking.smoother import robust_curve
-from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, Anchor, Window
+from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, LEAST_GAIN_SHARE, Anchor, Window
 from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
 
 # The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
@@ -299,10 +299,15 @@ def path_from(window: Window, reference_map: ReferenceMap, start: Start) -> Path
 def search(window: Window, maps: Sequence[ReferenceMap]) -> list[Path]:
     """All the paths on which a window fits. None, if the best of them is not upright."""
     paths = list[Path]()
+    scores = list[float]()
     for anchor in window.anchors(maps) if window.has_detail else ():
         if not any(path.comes_near(anchor) for path in paths):
-            paths.append(Path(window, anchor.reference_map, window.through(anchor, len(window)), None))
-    paths = [path for path in paths if path.is_sure]
+            traced = window.through(anchor, len(window))
+            paths.append(Path(window, anchor.reference_map, traced, None))
+            scores.append(traced.score)
+    sure = [(path, score) for path, score in zip(paths, scores, strict=True) if path.is_sure]
+    best = max((score for _, score in sure), default=0.0)
+    paths = [path for path, score in sure if score >= min(best, LEAST_GAIN_SHARE * best)]
     return paths if paths and max(paths, key=lambda path: path.correlation).is_upright else []
 
 

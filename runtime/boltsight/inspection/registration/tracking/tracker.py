@@ -309,10 +309,16 @@ class Tracker(Generic[Measured]):
         """A few heads' angles rule out most of a train's equal units, for much less than measuring all."""
         if len(self._hypotheses) == 1:
             return
-        checked = zip(self._hypotheses, parallel_map(self._precheck_of, self._hypotheses), strict=True)
-        scores = [replace(each, by_angles=each.by_angles + evidence).log_likelihood for each, evidence in checked]
+
+        def score(hypothesis: _Hypothesis[Measured]) -> float:
+            return hypothesis.by_shapes + _if_any_specimen(hypothesis.by_angles + self._precheck_of(hypothesis))
+
+        # Those that would fall behind the first even with the best angles are not checked.
+        least = score(self._hypotheses[0]) - _DECISIVE - spare
+        hopeful = [each for each in self._hypotheses if each.log_likelihood + _DECISIVE > least]
+        scores = parallel_map(score, hopeful)
         least = max(scores) - _DECISIVE - spare
-        self._hypotheses = [each for each, score in zip(self._hypotheses, scores, strict=True) if score > least]
+        self._hypotheses = [each for each, own in zip(hopeful, scores, strict=True) if own > least]
 
     def _precheck_of(self, hypothesis: _Hypothesis[Measured]) -> float:
         return self._evidence(hypothesis.path, range(self._owned, len(hypothesis.path.window)))
@@ -329,7 +335,8 @@ class Tracker(Generic[Measured]):
         """With rivals, its scans are measured at once, for their evidence."""
         path = hypothesis.path
         for rows, odds in path.doubts():
-            path.errors.rival_odds[rows] += odds * math.exp(-_if_any_specimen(self._evidence(path, rows)))
+            if rows.stop > own.start - self._margin and rows.start < own.stop + self._margin:
+                path.errors.rival_odds[rows] += odds * math.exp(-_if_any_specimen(self._evidence(path, rows)))
         for scan in path.scans(own):
             owned = slice(*(max(0, int(scan.first + y)) for y in scan.own))
             if len(self._hypotheses) == 1:

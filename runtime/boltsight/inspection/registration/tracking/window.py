@@ -29,8 +29,8 @@ LEAST_DETAIL = 4.0
 
 # So many of a window's rows are searched for, so that one of them lies beside any halt or change.
 _SEARCHED_ROWS = 3
-# A place stays in a search while it has this share of the best one's gain. Glare and a lost bolt take less.
-_LEAST_GAIN_SHARE = 0.65
+#: A place stays in a search while it has this share of the best one's gain. Glare and a lost bolt take less.
+LEAST_GAIN_SHARE = 0.65
 # For one row. It bounds the time on a train of equal units.
 _MOST_PLACES = 5000
 
@@ -108,7 +108,7 @@ class Window:
         anchors = self._row_matches(index, maps)
         for reach in (SETTLING_ROWS // 2, 2 * SETTLING_ROWS):  # a short trial spares most of them the longer one
             scores = [self.through(each, reach).score for each in anchors]
-            least = _LEAST_GAIN_SHARE * max(scores, default=0)
+            least = LEAST_GAIN_SHARE * max(scores, default=0)
             anchors = [each for each, score in zip(anchors, scores, strict=True) if score > least]
         return anchors
 
@@ -128,6 +128,6 @@ class Window:
         return [
             Anchor(index, reference_map, row, shift, heading)
             for gain, reference_map, row, shift in found
-            if gain > _LEAST_GAIN_SHARE * found[0][0]
+            if gain > LEAST_GAIN_SHARE * found[0][0]
             for heading in (1, -1)
         ]
