@@ -1,10 +1,9 @@
 """A reference from scans of a sound part, or from its file."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from itertools import count
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,30 +14,23 @@ from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.building.drafting import Draft
-from boltsight.inspection.building.editing import open_reference, take_head
+from boltsight.inspection.building.editing import open_reference
+from boltsight.inspection.building.ids import with_earlier_ids, with_ids
+from boltsight.inspection.building.overlaps import TOUCHING_MM, lies_exactly, with_border
 from boltsight.inspection.fusion import Fusion
 from boltsight.inspection.inspect import inspect_frame
 from boltsight.inspection.inspector import Inspector
 from boltsight.inspection.measurement.angles import angle_evidence
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure, count_unmatched
-from boltsight.inspection.registration.rigid.matching import same_angle
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
 from boltsight.inspection.results import Inspection
-from boltsight.inspection.verdicts import Observation, decide
-from boltsight.inspection.verdicts.trends import is_creeping
 from boltsight.pipeline import Pipeline, PreparedFrame
-from boltsight.reference import Expected, Limits, Reference, storage
-from boltsight.reference.heads import MeasuredHead
-from boltsight.reference.places import Places
+from boltsight.reference import Limits, Reference, storage
 
-# A scan of which this share comes this close to the earlier ones has to agree with them.
-_TOUCHING_SHARE, _TOUCHING_MM = 0.3, 10.0
-# It lies exactly where it says if this share of what is over the earlier ones, and each head, is within this many mm.
-_EXACT_SHARE, _EXACT_MM = 0.85, 0.8
-# So much of a scanner's last frame is searched again with its next, so that no head is lost between the two.
-_BORDER_MM = 70.0
-# Bolts whose places along the travel differ by less than this are numbered across.
-_ABREAST_MM = 12.0
+# A scan of which this share touches the earlier ones has to agree with them. Less may be only a shared border.
+_TOUCHING_SHARE = 0.3
+# The log-likelihood ratio under which a scan's bolts stand at other angles: about one head that disagrees.
+_OTHER_ANGLES = -1.0
 
 
 def load_reference(
@@ -83,15 +75,14 @@ def make_reference(
     for frame in frames:
         with _naming(frame):
             prepared = pipeline.prepare(frame)
-            maker = maker or _Maker(
-                pipeline, _blank(name, prepared, earlier, with_sites, poses or {}), earlier, poses or {}
-            )
+            if maker is None:
+                draft = _empty_draft(name, prepared, earlier, with_sites, poses or {})
+                maker = _Maker(pipeline, draft, earlier, poses or {})
             maker.add(prepared)
-    if maker and maker.unplaced:
-        raise InputError(f"{maker.unplaced}: a pass does not match the scans before it. Is it of another vehicle?")
-    if maker is None or not maker.draft.heads:
-        raise InputError(f"{name}: no bolts were found, so it cannot be a reference{maker.shortfall if maker else ''}")
-    return _with_ids(maker.draft.reference(), maker.since, set(accepted))
+    if maker is None:
+        raise InputError(f"{name}: no bolts were found, so it cannot be a reference")
+    made = maker.finished()
+    return with_earlier_ids(made, maker.since_earlier, accepted) if maker.since_earlier else with_ids(made)
 
 
 @contextmanager
@@ -102,167 +93,143 @@ def _naming(frame: Frame) -> Iterator[None]:
         raise InputError(f"{frame.source}: {error}" if frame.source else str(error)) from error
 
 
-def _blank(name: str, first: PreparedFrame, earlier: Reference | None, with_sites: bool, poses: Poses) -> Draft:
+def _empty_draft(name: str, first: PreparedFrame, earlier: Reference | None, with_sites: bool, poses: Poses) -> Draft:
     if earlier:
         return Draft(name, earlier.units, earlier.origin_mm, earlier.limits, with_sites)
-    return Draft(name, first.frame.units or "mm", as_declared(first, np.zeros(3), poses).shift, Limits(), with_sites)
+    origin_mm = as_declared(first, np.zeros(3), poses).shift
+    return Draft(name, first.frame.units or "mm", origin_mm, Limits(), with_sites)
+
+
+@dataclass
+class _Run:
+    """One scanner's profiles in one pass."""
+
+    source: str | None
+    #: None for a run that lies as it is declared.
+    inspector: Inspector | None
+    is_placed: bool = False
 
 
 class _Maker:
-    def __init__(self, pipeline: Pipeline, draft: Draft, earlier: Reference | None, poses: Poses) -> None:
-        self._pipeline, self.draft, self._poses = pipeline, draft, poses
-        #: What has changed since the earlier reference, and why a frame of a run could not be searched.
-        self.since, self.shortfall = Fusion(earlier) if earlier else None, ""
-        # By sensor: the inspector of its present run, or None while that lies as declared; and its last frame.
-        self._runs = dict[str | None, Inspector | None]()
-        self._last = dict[str | None, tuple[PreparedFrame, Transform]]()
-        self._first_pass: list[str | None] = []
-        self._adrift = dict[Inspector, str | None]()
+    """Decides where each frame lies, and adds it to the draft there."""
 
-    @property
-    def unplaced(self) -> str | None:
-        """The source of a run of which nothing could be placed."""
-        return next((source for source in self._adrift.values() if source), None)
+    def __init__(self, pipeline: Pipeline, draft: Draft, earlier: Reference | None, poses: Poses) -> None:
+        self._pipeline = pipeline
+        self._draft = draft
+        self._poses = poses
+        #: In a renewal: what the frames have shown of the earlier reference.
+        self.since_earlier = Fusion(earlier) if earlier else None
+        # The pass id of the first run.
+        self._first_pass: str | None = None
+        self._runs = list[_Run]()
+        # By sensor.
+        self._present_runs = dict[str | None, _Run]()
+        self._last_frames = dict[str | None, tuple[PreparedFrame, Transform]]()
+        # Why a frame of a run could not be searched.
+        self._search_error: InputError | None = None
 
     def add(self, prepared: PreparedFrame) -> None:
-        frame, sensor = prepared.frame, prepared.frame.tags.sensor
-        if stacked := frame.header.get(STACKED):
-            if stacked["first"] or sensor not in self._runs:
-                self._first_pass = self._first_pass or [frame.tags.pass_id]
-                is_first = [frame.tags.pass_id] == self._first_pass and sensor not in self._runs
-                is_first &= bool(self._runs) or not self.draft.surface.tiles
-                self._runs[sensor] = None if is_first and not self.since else self._inspector()
-            if inspector := self._runs[sensor]:
-                inspection = self._place(inspector, prepared)
-                if inspection.scans or inspector not in self._adrift:
-                    self._adrift[inspector] = None if inspection.scans else frame.source or "it"
-            else:
-                try:
-                    self._as_declared(SearchedFrame(self._pipeline, prepared, None, self._poses))
-                except InputError as error:  # as before the vehicle has come
-                    self.shortfall = f": {error}"
-        elif self.since:
-            self._runs[sensor] = inspector = self._runs.get(sensor) or self._inspector()
-            self._place(inspector, prepared)
+        if STACKED in prepared.frame.header:
+            self._add_profiles(prepared)
+        elif self.since_earlier:
+            self._add_renewing_scan(prepared)
         else:
             self._add_scan(prepared)
 
-    def _inspector(self, *, alone: bool = False) -> Inspector:
-        reference = self.since.reference if self.since else self.draft.reference()
-        return Inspector(self._pipeline, reference, self._poses, alone=alone, keeps_scans=True)
+    def finished(self) -> Reference:
+        for run in self._runs:
+            if run.inspector and not run.is_placed:
+                cause = "a pass does not match the scans before it. Is it of another vehicle?"
+                raise InputError(f"{run.source or 'it'}: {cause}")
+        made = self._draft.reference()
+        if not made.bolts:
+            cause = f": {self._search_error}" if self._search_error else ""
+            raise InputError(f"{made.name}: no bolts were found, so it cannot be a reference{cause}")
+        return made
+
+    def _add_profiles(self, prepared: PreparedFrame) -> None:
+        frame = prepared.frame
+        if frame.header[STACKED]["first"] or frame.tags.sensor not in self._present_runs:
+            self._begin_run(frame)
+        run = self._present_runs[frame.tags.sensor]
+        if run.inspector:
+            run.is_placed |= bool(self._add_registered(run.inspector, prepared).scans)
+            return
+        try:
+            self._add_as_declared(self._searched(prepared))
+        except InputError as error:  # as before the vehicle has come
+            self._search_error = error
+
+    def _begin_run(self, frame: Frame) -> None:
+        """Each scanner's first run of the first pass lies as it is declared."""
+        if self._present_runs:
+            is_first = frame.tags.pass_id == self._first_pass and frame.tags.sensor not in self._present_runs
+        else:
+            self._first_pass = frame.tags.pass_id
+            is_first = not self._draft.surface.tiles
+        run = _Run(frame.source, None if is_first and not self.since_earlier else self._new_inspector())
+        self._runs.append(run)
+        self._present_runs[frame.tags.sensor] = run
+
+    def _add_renewing_scan(self, prepared: PreparedFrame) -> None:
+        sensor = prepared.frame.tags.sensor
+        run = self._present_runs.get(sensor)
+        inspector = run.inspector if run and run.inspector else self._new_inspector()
+        self._present_runs[sensor] = _Run(prepared.frame.source, inspector)
+        self._add_registered(inspector, prepared)
 
     def _add_scan(self, prepared: PreparedFrame) -> None:
         """Where it says that it is, unless it shares enough with what there is to be placed better."""
-        searched = SearchedFrame(self._pipeline, prepared, None, self._poses)
-        declared = searched.as_declared(self.draft.origin_mm)
+        searched = self._searched(prepared)
+        declared = searched.as_declared(self._draft.origin_mm)
         points = declared(searched.surface.points)
-        surface = self.draft.surface.about(points, _TOUCHING_MM)
-        touching = surface.reaches(points, _TOUCHING_MM)
-        if touching.any() and not self._is_exact(searched, declared, points[touching]):
+        is_touching = self._draft.surface.about(points, TOUCHING_MM).reaches(points, TOUCHING_MM)
+        if is_touching.any() and not lies_exactly(searched, declared, points[is_touching], self._draft):
+            inspector = self._new_inspector(alone=True)
             try:
-                self._place(inspector := self._inspector(alone=True), prepared)
+                self._add_registered(inspector, prepared)
                 return
-            except RegistrationFailure as misfit:
-                differs = touching.mean() > _TOUCHING_SHARE and not misfit.apart
+            except RegistrationFailure as failure:
+                differs = is_touching.mean() > _TOUCHING_SHARE and not failure.apart
                 if differs or count_unmatched(declared, searched, inspector.reference):
                     raise InputError(
                         "lies over the scans before it, but does not match them."
                         " Is it another part, or in another frame?"
                     ) from None
-        self._as_declared(self._with_border(searched, declared))
-
-    def _is_exact(self, searched: SearchedFrame, declared: Transform, touching: np.ndarray) -> bool:
-        surface = self.draft.surface.about(touching, _TOUCHING_MM)
-        nearest, squares = (each[:, 0] for each in surface.index.nearest(touching, 1))
-        off = abs(np.vecdot(touching - surface.points[nearest], surface.normals[nearest]))
-        is_over = squares - off**2 < 4
-        for head in (head.transformed(declared) for head in searched.heads):
-            twins = [other for other in self.draft.heads.about(head) if other.is_at(head)]
-            if not twins and surface.reaches(head.center[None] - head.depth * head.axis, head.radius / 2)[0]:
-                return False
-            if any(
-                np.linalg.norm(t.center - head.center) > 2 * _EXACT_MM or same_angle(t, head) is False for t in twins
-            ):
-                return False
-        return not is_over.any() or bool(np.mean(off[is_over] < _EXACT_MM) > _EXACT_SHARE)
+        self._add_as_declared(self._with_border(searched, declared))
 
     def _with_border(self, searched: SearchedFrame, declared: Transform) -> SearchedFrame:
-        """With the points of the sensor's last frame that lie just beside this one."""
-        prepared, sensor = searched.prepared, searched.frame.tags.sensor
-        last, self._last[sensor] = self._last.get(sensor), (prepared, declared)
+        sensor = searched.frame.tags.sensor
+        last = self._last_frames.get(sensor)
+        self._last_frames[sensor] = (searched.prepared, declared)
         if last is None:
             return searched
-        cloud, (low, high) = prepared.cloud, searched.bounds
-        points = declared.inverse.after(last[1]).moved(last[0].cloud.points)
-        beyond = np.maximum(low - points, points - high)[:, np.argsort(high - low)[1:]].max(axis=1)
-        border = points[(beyond > 0) & (beyond < _BORDER_MM)]
-        if not len(border) or beyond.min() < -_BORDER_MM:
-            return searched
-        both = np.concatenate([cloud.points, border]) / np.float64(cloud.mm_per_unit) + cloud.origin
-        return SearchedFrame(
-            self._pipeline, self._pipeline.prepare(replace(searched.frame, points=both)), None, self._poses
-        )
+        last_frame, last_declared = last
+        widened = with_border(searched, last_frame, declared.inverse.after(last_declared))
+        return self._searched(self._pipeline.prepare(widened)) if widened else searched
 
-    def _as_declared(self, searched: SearchedFrame) -> None:
-        declared = searched.as_declared(self.draft.origin_mm)
-        self.draft.add(searched, declared, declared.moved(searched.solid_points))
+    def _add_as_declared(self, searched: SearchedFrame) -> None:
+        declared = searched.as_declared(self._draft.origin_mm)
+        self._draft.add(searched, declared, declared.moved(searched.solid_points))
 
-    def _place(self, inspector: Inspector, prepared: PreparedFrame) -> Inspection:
+    def _add_registered(self, inspector: Inspector, prepared: PreparedFrame) -> Inspection:
         inspection = inspect_frame(inspector, prepared)
-        if self.since:
-            self.since.add(inspection.seen)
-        elif sum(angle_evidence(look.measurement) for look in inspection.seen.looks) < -1:
+        if self.since_earlier:
+            self.since_earlier.add(inspection.seen)
+        elif sum(angle_evidence(look.measurement) for look in inspection.seen.looks) < _OTHER_ANGLES:
             # Nothing loosens between the scans of one reference, so bolts at other angles are other bolts.
             raise RegistrationFailure("its bolts stand at other angles. Is it another part?")
-        for placed in inspection.scans:
+        for scan in inspection.scans:
             with suppress(InputError):  # a piece with too few points to search
-                searched = SearchedFrame(
-                    self._pipeline, self._pipeline.prepare(Frame(placed.in_reference(), "mm")), None, {}
-                )
+                laid = self._pipeline.prepare(Frame(scan.in_reference(), "mm"))
+                searched = SearchedFrame(self._pipeline, laid, None, {})
                 shift = searched.as_declared(np.zeros(3))
-                self.draft.add(searched, shift, placed.levelled(shift.moved(searched.solid_points)))
+                self._draft.add(searched, shift, scan.levelled(shift.moved(searched.solid_points)))
         return inspection
 
+    def _searched(self, prepared: PreparedFrame) -> SearchedFrame:
+        return SearchedFrame(self._pipeline, prepared, None, self._poses)
 
-def _with_ids(made: Reference, since: Fusion | None, accepted: set[str]) -> Reference:
-    heads, bolts, struck = Places(made.by_head), list[Expected](), list[MeasuredHead]()
-    if since:
-        observations = decide(since.seen, since.reference, "outside").observations
-        for old, seen in zip(since.reference.bolts, observations, strict=False):
-            now = take_head(heads, old.head) or (seen.look.head_as_measured if seen.look else None)
-            bolts.append(_renewed(old, now, None if old.id in accepted else seen))
-        struck = [head for false in since.reference.struck_out if (head := take_head(heads, false))]
-        made = replace(made, stretches=since.reference.stretches, taken_over=since.changes)
-    taken = {bolt.id for bolt in bolts}
-    names = (name for number in count(1) if (name := f"B{number}") not in taken)
-    order = _along(list(heads), made.travel) if made.is_long else _tour(list(heads))
-    bolts += [Expected(name, head, made.limits) for head, name in zip(order, names, strict=False)]
-    return replace(made, bolts=bolts, struck_out=struck)
-
-
-def _renewed(old: Expected, now: MeasuredHead | None, seen: Observation | None) -> Expected:
-    """`seen` is None where it is accepted, whatever it is."""
-    if seen and old.measured:
-        # One that lacks an angle can never be `ok`, and a finer scan is what it needs.
-        change = seen.finding
-        is_still = change.verdict == "ok" or (change.cause == "imprecise" and old.lack)
-        if not (now and is_still) or is_creeping(change, old.limits):
-            return replace(old, retained=f"{change.verdict}, {change.reason}")
-    return Expected(old.id, now or replace(old.head.bare, corner=None, height=None), old.limits, now is not None)
-
-
-def _along(heads: Sequence[MeasuredHead], travel: int) -> Iterator[MeasuredHead]:
-    ordered = sorted(heads, key=lambda head: head.center[travel])
-    while ordered:
-        abreast = sum(head.center[travel] < ordered[0].center[travel] + _ABREAST_MM for head in ordered[:64])
-        yield from sorted(ordered[:abreast], key=lambda head: np.delete(head.center, travel).sum())
-        del ordered[:abreast]
-
-
-def _tour(heads: Sequence[MeasuredHead]) -> Iterator[MeasuredHead]:
-    """From one corner, each time on to the nearest, so that ids run along a row or round a circle."""
-    left, ahead = Places(heads), sorted(heads, key=lambda head: head.center.sum())[:1]
-    while ahead:
-        yield (head := ahead[0])
-        left.remove(head)
-        ahead = left.nearest(head.center, 1)
+    def _new_inspector(self, *, alone: bool = False) -> Inspector:
+        reference = self.since_earlier.reference if self.since_earlier else self._draft.reference()
+        return Inspector(self._pipeline, reference, self._poses, alone=alone, keeps_scans=True)

@@ -1,0 +1,83 @@
+"""The bolts of a new reference get their ids. One that renews an earlier reference keeps its ids and edits."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from boltsight.inspection.building.editing import take_head
+from boltsight.inspection.fusion import Fusion
+from boltsight.inspection.verdicts import Observation, decide
+from boltsight.inspection.verdicts.trends import is_creeping
+from boltsight.reference import Expected, Reference
+from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.places import Places
+
+# Bolts whose places along the travel differ by less than this are numbered across.
+_ABREAST_MM = 12.0
+# No more bolts than this stand abreast. It bounds the time on a train.
+_MOST_ABREAST = 64
+
+
+def with_ids(made: Reference) -> Reference:
+    return replace(made, bolts=_numbered(list(made.by_head), made, taken=()))
+
+
+def with_earlier_ids(made: Reference, since_earlier: Fusion, accepted: Collection[str]) -> Reference:
+    """`since_earlier` is what the scans of `made` have shown of the earlier reference."""
+    earlier = since_earlier.reference
+    unclaimed = Places(made.by_head)
+    observations = decide(since_earlier.seen, earlier, "outside").observations
+    bolts = []
+    for old, seen in zip(earlier.bolts, observations, strict=False):
+        now = take_head(unclaimed, old.head) or (seen.look.head_as_measured if seen.look else None)
+        bolts.append(_accepted(old, now) if old.id in accepted else _renewed(old, now, seen))
+    struck_out = [head for struck in earlier.struck_out if (head := take_head(unclaimed, struck))]
+    bolts += _numbered(list(unclaimed), made, taken=earlier.by_id)
+    return replace(
+        made, bolts=bolts, struck_out=struck_out, stretches=earlier.stretches, taken_over=since_earlier.changes
+    )
+
+
+def _renewed(old: Expected, now: MeasuredHead | None, seen: Observation) -> Expected:
+    """It keeps its earlier state, unless it was seen not to have moved."""
+    if not old.measured:
+        return _accepted(old, now)
+    finding = seen.finding
+    # One that lacks an angle can never be `ok`, and a finer scan is what it needs.
+    is_still = finding.verdict == "ok" or (finding.cause == "imprecise" and old.lack)
+    if now and is_still and not is_creeping(finding, old.limits):
+        return _accepted(old, now)
+    return replace(old, retained=f"{finding.verdict}, {finding.reason}")
+
+
+def _accepted(old: Expected, now: MeasuredHead | None) -> Expected:
+    if now is None:
+        return Expected(old.id, replace(old.head.bare, corner=None, height=None), old.limits, measured=False)
+    return Expected(old.id, now, old.limits)
+
+
+def _numbered(heads: Sequence[MeasuredHead], made: Reference, taken: Collection[str]) -> list[Expected]:
+    free_ids = (name for number in count(1) if (name := f"B{number}") not in taken)
+    ordered = _along_the_travel(heads, made.travel) if made.is_long else _nearest_first(heads)
+    return [Expected(name, head, made.limits) for head, name in zip(ordered, free_ids, strict=False)]
+
+
+def _along_the_travel(heads: Sequence[MeasuredHead], travel: int) -> Iterator[MeasuredHead]:
+    left = sorted(heads, key=lambda head: head.center[travel])
+    while left:
+        end_mm = left[0].center[travel] + _ABREAST_MM
+        abreast = sum(head.center[travel] < end_mm for head in left[:_MOST_ABREAST])
+        yield from sorted(left[:abreast], key=lambda head: np.delete(head.center, travel).sum())
+        del left[:abreast]
+
+
+def _nearest_first(heads: Sequence[MeasuredHead]) -> Iterator[MeasuredHead]:
+    """From one corner, each time on to the nearest, so that ids run along a row or round a circle."""
+    left = Places(heads)
+    head = min(heads, key=lambda head: head.center.sum(), default=None)
+    while head is not None:
+        yield head
+        left.remove(head)
+        head = next(iter(left.nearest(head.center, 1)), None)
