@@ -20,7 +20,7 @@ from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDL
 from boltsight.jit import kernel
 from boltsight.reference.heads import within_a_flat
 
-#: So many points fix a pose roughly, and twice as many as well as all would.
+#: So many points are enough to fix a pose roughly.
 ROUGH_POINTS = 850
 
 # How far a head may lie from where its whole patch has put it, and from the best of the turns that were tried.
@@ -35,8 +35,6 @@ _MOST_DOUBT = 0.06
 _SPREAD_SHARE = 0.7
 # The robust weights make the fit seem stiffer than it is, so the sectors' scatter understates its error by this factor.
 _SECTOR_FACTOR = 2.0
-# An edge is out by so many times the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
-_EDGE_ERROR = 2.4
 _RING_MIDDLES = np.arange(WIDTH, dtype=np.float32) + 0.5
 
 
@@ -47,14 +45,16 @@ class _Edge(NamedTuple):
     sharpening: float
     #: In spacings: how far an edge that lines up with the points' grid can move unseen.
     grid_error: float
+    #: It is out by so many times the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
+    scatter_error: float
     #: The error for each hidden sector of the rim, as the edge of a shadow passes for the head's own.
     hidden_error_deg: float
 
 
 # A shadow hides the foot of one side or the other, which shifts an outline more than its points show.
-_OUTLINE = _Edge(sharpening=1.8, grid_error=0.32, hidden_error_deg=0.55)
+_OUTLINE = _Edge(sharpening=1.8, grid_error=0.26, scatter_error=1.3, hidden_error_deg=0.55)
 # Only the metal about a recess is sure to be seen, and two scans see different walls.
-_RECESS = _Edge(sharpening=3.5, grid_error=0.23, hidden_error_deg=1.6)
+_RECESS = _Edge(sharpening=3.5, grid_error=0.23, scatter_error=2.4, hidden_error_deg=1.6)
 
 
 class HeadFit(NamedTuple):
@@ -92,7 +92,7 @@ def fit_head(template: Template, points: np.ndarray, lift: float, spacing: float
         _SECTOR_FACTOR * by_sectors,
         _SPREAD_SHARE * spread,
         _grid_sigma(template, on_head, spacing),
-        _EDGE_ERROR * top.noise / template.radius,
+        _edge_of(template).scatter_error * top.noise / template.radius,
         # A shear is a turn of some edges and not of others.
         pose[SHEAR],
         # A stretch is fitted as if it were even. What that leaves is of its second order.
@@ -155,7 +155,6 @@ def _fit(points: np.ndarray, shape: _Shape, lift: float) -> tuple[np.ndarray, fl
 
     The blurred map comes first, as it reaches a head that the shadows have put a little out of place.
     """
-    points = sample(points, 2 * ROUGH_POINTS)
     few = sample(points, ROUGH_POINTS)
     pose = np.zeros(ENTRIES)
     pose[Z] = lift
