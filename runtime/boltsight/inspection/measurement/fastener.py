@@ -17,13 +17,15 @@ from boltsight.inspection.measurement.seats import head_is_gone, seat_is_empty, 
 from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, TURN, X, Y, Z, freedom, posed
 from boltsight.inspection.measurement.template import Template, template_of
 from boltsight.inspection.measurement.thinning import sample, spacing_on_rim, thinned
-from boltsight.inspection.measurement.turns import ROUGH_POINTS, fit_head
+from boltsight.inspection.measurement.turns import fit_head
 from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, LEAST_POINTS, OUTLIER_SIGMAS, SECTORS, reach_of
 from boltsight.jit import kernel
 from boltsight.reference.heads import MeasuredHead
 
 # How far registration may leave a patch from its place.
 _FREEDOM = freedom(shift_mm=2.0, stretch=0.06, shear=0.02, height_mm=3.0, tilt=0.04)
+# So many points are enough to place a patch, and a third of them to choose among the shifts.
+_PATCH_POINTS = 850
 # In cells: the shifts that are tried before the patch is fitted.
 _SHIFTS = shifting_moves([0, -1, 1, -2, 2], [0, -1, 1, -2, 2])
 # In mm: a surface that lies farther than this from where the seat is expected is a lid, and not the seat.
@@ -89,11 +91,11 @@ def _measure_head(
 @kernel
 def _fit_patch(scan: np.ndarray, surface: SmoothMap, reach: float, tolerance: float) -> np.ndarray:
     """The pose that lays the scan on the whole patch, which a turn of the head hardly changes."""
-    points = sample(scan, ROUGH_POINTS)
+    points = sample(scan, _PATCH_POINTS)
     pose = np.zeros(ENTRIES)
     pose[Z] = _median_error_beyond(points, surface, reach)
     shifts = _SHIFTS * surface.cell_mm
-    losses = surface_fit.losses(posed(sample(points, ROUGH_POINTS // 3), pose), surface, shifts, 2 * tolerance)
+    losses = surface_fit.losses(posed(sample(points, _PATCH_POINTS // 3), pose), surface, shifts, 2 * tolerance)
     least = np.inf
     for s in range(len(shifts)):
         cost = (shifts[s, X] ** 2 + shifts[s, Y] ** 2) / (2 * _FREEDOM[X] ** 2)

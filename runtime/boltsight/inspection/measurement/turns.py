@@ -15,13 +15,9 @@ from boltsight.inspection.measurement.lifts import Face, top_of
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
 from boltsight.inspection.measurement.template import Template
-from boltsight.inspection.measurement.thinning import sample
 from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, SECTORS, count_by_sector
 from boltsight.jit import kernel
 from boltsight.reference.heads import within_a_flat
-
-#: So many points are enough to fix a pose roughly.
-ROUGH_POINTS = 850
 
 # How far a head may lie from where its whole patch has put it, and from the best of the turns that were tried.
 _FREEDOM = freedom(shift_mm=0.7, turn=0.3, stretch=0.03, shear=0.01)
@@ -73,7 +69,6 @@ class _Shape(NamedTuple):
     flat: float
     reach: float
     tolerance: float
-    has_recess: bool
     sharpening: float
 
 
@@ -112,7 +107,6 @@ def _shape_of(template: Template) -> _Shape:
         flat=2 * math.pi / template.head.symmetry,
         reach=template.shaped_reach,
         tolerance=template.tolerance,
-        has_recess=bool(template.recess_reach),
         sharpening=_edge_of(template).sharpening,
     )
 
@@ -155,14 +149,13 @@ def _fit(points: np.ndarray, shape: _Shape, lift: float) -> tuple[np.ndarray, fl
 
     The blurred map comes first, as it reaches a head that the shadows have put a little out of place.
     """
-    few = sample(points, ROUGH_POINTS)
     pose = np.zeros(ENTRIES)
     pose[Z] = lift
     without_turn = _FREEDOM.copy()
     without_turn[TURN] = without_turn[SHEAR] = 0
-    surface_fit.fit(few, shape.blurred, pose, without_turn, 2 * shape.tolerance)
-    pose[TURN], _ = _likeliest_turn(shape, surface_fit.posed(points if shape.has_recess else few, pose), 0.0)
-    surface_fit.fit(few, shape.blurred, pose, _FREEDOM, 2 * shape.tolerance)
+    surface_fit.fit(points, shape.blurred, pose, without_turn, 2 * shape.tolerance)
+    pose[TURN], _ = _likeliest_turn(shape, surface_fit.posed(points, pose), 0.0)
+    surface_fit.fit(points, shape.blurred, pose, _FREEDOM, 2 * shape.tolerance)
     fitted = surface_fit.fit(points, shape.folded, pose, _FREEDOM, shape.tolerance)
     pose[TURN], spread = _likeliest_turn(shape, surface_fit.posed(points, pose), pose[TURN])
     squares = 0.0
