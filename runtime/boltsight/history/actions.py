@@ -97,7 +97,8 @@ def rebaselines_of(rows: Rows, vehicle: int) -> list[Rebaseline]:
     """Oldest first, with the actions that undid them."""
     standing = {tick for tick, _ in _standing_rebaselines(rows, vehicle)}
     query = "SELECT tick, action, by, note, time_ns FROM rebaselines WHERE vehicle = ? ORDER BY tick"
-    return [Rebaseline(*record, stands=tick in standing) for tick, *record in rows.execute(query, (vehicle,))]
+    found = rows.execute(query, (vehicle,))
+    return [Rebaseline(action, by, note, time_ns, tick in standing) for tick, action, by, note, time_ns in found]
 
 
 def _standing_rebaselines(rows: Rows, vehicle: int) -> list[tuple[int, int]]:
