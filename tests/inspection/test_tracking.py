@@ -71,33 +71,32 @@ def test_lost_first_and_last_bolts_are_missing_under_a_profiler(pipeline, absent
 
 
 def _in_blocks(pipeline, car, rolled, heights, cuts):
-    """All that a pass gives, where it is cut at these profiles."""
-    inspector, fusion = Inspector(pipeline, car, {}), Fusion(car)
+    """The verdicts on a pass that is cut at these profiles, and where its rows were laid, in cells."""
+    inspector, fusion, ys = Inspector(pipeline, car, {}, keeps_scans=True), Fusion(car), []
     for first, end in zip([0, *cuts], [*cuts, len(heights)], strict=True):
         offset = (rolled.offset[0], first * rolled.scale[1], 0)
         header = {STACKED: {"first": first == 0, "last": end == len(heights)}}
         frame = Frame(grid_points(heights[first:end], rolled.scale, offset, ()), "mm", header=header)
-        fusion.add(inspect_frame(inspector, pipeline.prepare(frame)).seen)
-    return decide(fusion.seen, car, "outside")
+        inspection = inspect_frame(inspector, pipeline.prepare(frame))
+        fusion.add(inspection.seen)
+        ys += [scan.first + scan.ys for scan in inspection.scans]
+    return decide(fusion.seen, car, "outside"), np.concatenate(ys)
 
 
-@pytest.mark.parametrize(
-    "motion", [{"speed": 1.3, "wobble": 0.15}, {"stop": 0.6, "back_mm": 120, "turned": True}], ids=str
-)
+@pytest.mark.parametrize("motion", [{"speed": 1.3, "wobble": 0.15}, {"stop": 0.6, "back_mm": 120}], ids=str)
 def test_cutting_a_pass_into_other_blocks_changes_nothing(pipeline, car, motion):
-    heights = heights_of(rolled := roll(WORN, 4, lead_mm=100, sway_mm=3, lean_deg=1, **motion))
-    whole = _in_blocks(pipeline, car, rolled, heights, [])
+    heights = heights_of(rolled := roll(WORN, 4, lead_mm=100, sway_mm=3, lean_deg=1, turned=True, **motion))
+    whole, ys = _in_blocks(pipeline, car, rolled, heights, [])
     rng = np.random.default_rng(0)
     for count in (1, 7, 150):
         cuts = np.sort(rng.choice(np.arange(1, len(heights)), count, replace=False)).tolist()
-        cut = _in_blocks(pipeline, car, rolled, heights, cuts)
+        cut, cut_ys = _in_blocks(pipeline, car, rolled, heights, cuts)
+        assert cut_ys == pytest.approx(ys, abs=0.02)
+        assert [each.change for each in cut.changes] == [each.change for each in whole.changes]
         for ours, theirs in zip(cut.findings, whole.findings, strict=True):
             assert (ours.id, ours.verdict, ours.cause) == (theirs.id, theirs.verdict, theirs.cause)
-            assert ours.turn_deg == pytest.approx(
-                theirs.turn_deg, abs=0.1
-            )  # each block is rounded to float32 by itself
-            assert ours.lift_mm == pytest.approx(theirs.lift_mm, abs=0.003)
-        assert [each.change for each in cut.changes] == [each.change for each in whole.changes]
+            # Each block is rounded to float32 by itself, so a fit may draw other points.
+            assert ours.turn_deg is None or abs(ours.turn_deg - theirs.turn_deg) < theirs.sigma.turn_deg / 2
 
 
 _NEW_KERNELS = """

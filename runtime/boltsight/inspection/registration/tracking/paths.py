@@ -149,7 +149,8 @@ class Path:
         is_wide = abs(self.speeds) < STANDING
         is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_CELLS / SIGMAS
         wide = np.flatnonzero(is_wide)
-        is_near = (abs(np.arange(len(is_wide))[:, None] - wide) <= SHAPE_ROWS).any(axis=1)
+        gaps = abs(np.arange(len(is_wide))[:, None] - wide)
+        is_near = np.count_nonzero(gaps <= SHAPE_ROWS, axis=1) > 0
         borders = {len(is_wide), *(int(sweep[0]) for sweep in self.sweeps)}
         borders.update(int(run[-1]) + 1 for run in _runs(wide))
         borders.update((np.flatnonzero(np.diff(is_near)) + 1).tolist())

@@ -82,7 +82,7 @@ def _at_nominal_speed(scan: np.ndarray, r: int, speed: float, slopes: np.ndarray
     total = 0.0
     for near in range(max(0, r - int(reach - 0.5)), min(len(scan), r + int(reach - 0.5) + 1)):
         weight = np.float32(reach - abs(near - r))
-        total += weight
+        total += float(weight)
         for kind in (ALONG, MIXED):
             for c in range(scan.shape[2]):
                 slopes[kind, c] += weight * (scan[near, kind, c] if scan[near, kind, c] != NO_SLOPE else 0)
