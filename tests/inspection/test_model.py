@@ -61,6 +61,12 @@ def test_honest_readings_of_the_least_faults_are_seldom_ok_and_of_sound_heads_ne
     assert said["sound", "ok"] > 8000
 
 
+def test_a_turn_and_a_lift_that_both_fit_a_fault_better_than_none_are_not_ok():
+    measured = Measurement("there", Reading(5.5, 1.7), lift=Lift(0.065, 0.012), thread_pitch=2.0)
+    assert judge(measured, Limits()).verdict != "ok"
+    assert judge(replace(measured, lift=Lift(0.03, 0.012)), Limits()).verdict == "ok"
+
+
 @pytest.mark.parametrize("hand", [1, -1])
 @pytest.mark.parametrize("degrees", [14, 35, 60, 100, 250])
 def test_a_loosening_reads_as_one_on_a_thread_of_either_hand(hand, degrees):

@@ -145,6 +145,8 @@ def _doubts_on_the_turn(measured: Measurement, thread_pitch: float | None, limit
 def _rules_out_a_turn(turn: Reading, by_lift: Reading | None, limit_deg: float) -> bool:
     """Each reading speaks against a faulty turn by as many standard deviations as it falls short of one."""
     faulty_deg = _FAULTY_TURN * limit_deg
+    if by_lift and abs(by_lift.value) > limit_deg and abs(turn.value) > faulty_deg / 2:
+        return False  # both fit a faulty turn better than none
     by_shape = (faulty_deg - abs(turn.value)) / turn.sigma
     by_height = max(0.0, faulty_deg - abs(by_lift.value)) / by_lift.sigma if by_lift else 0.0
     by_both = math.hypot(by_shape, by_height)
