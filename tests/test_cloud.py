@@ -29,6 +29,12 @@ def test_the_origin_is_found_where_nearly_all_rows_are_empty():
     assert abs(admit(rows, "mm").points).max() < 60
 
 
+@pytest.mark.parametrize("columns", [4, 6, 32])
+def test_points_may_have_further_columns(columns):
+    wide = np.column_stack([POINTS, np.ones((500, columns - 3))])
+    np.testing.assert_array_equal(admit(wide, "mm").points, admit(POINTS, "mm").points)
+
+
 def test_any_layout_gives_the_same_cloud():
     grid = np.dstack([POINTS.reshape(20, 25, 3), np.ones((20, 25))]).astype(">f8")
     grid.flags.writeable = False
@@ -40,6 +46,9 @@ def test_any_layout_gives_the_same_cloud():
     [
         (POINTS[:, :2], "mm", "shape"),
         (POINTS.ravel(), "mm", "shape"),
+        (np.full((150, 200), 400, np.uint16), "mm", "from_grid with its intrinsics or its scale"),
+        (np.full((1, 150, 200), 400.0), "mm", "from_grid"),
+        (POINTS.T, "mm", r"not \(3, 500\)"),
         (POINTS.astype(str), "mm", "numbers"),
         (POINTS, "inch", "inch"),
         (np.broadcast_to(POINTS[0], (60_000_000, 3)), "mm", "limit"),

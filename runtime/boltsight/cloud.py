@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.frame import MAX_POINTS, MM_PER_UNIT, Vector
+from boltsight.frame import MAX_POINTS, MM_PER_UNIT, Vector, check_shape
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.checks import frozen
@@ -51,7 +51,7 @@ def admit(
 
     That is a row with a non-finite value, the (0, 0, 0) of no return, or a z that is one of `markers`.
     """
-    table = _as_table(points)
+    table = as_table(points)
     if units is None or units not in MM_PER_UNIT:
         raise InputError(f"units must be 'mm' or 'm', not {units!r}")
     scale = MM_PER_UNIT[units]
@@ -63,12 +63,12 @@ def admit(
     return Cloud(kept, rows, len(table) - len(kept), origin, scale, seen_from)
 
 
-def _as_table(points: np.ndarray) -> np.ndarray:
+def as_table(points: np.ndarray) -> np.ndarray:
+    """The (N, 3) coordinates of (N, C) or (rows, columns, C) input, which is checked."""
     array = np.asarray(points)
     if array.dtype.kind not in "fiu":
         raise InputError(f"points must be numbers, not {array.dtype}")
-    if array.ndim not in (2, 3) or array.shape[-1] < 3:
-        raise InputError(f"points must have the shape (N, C) or (rows, columns, C) with C >= 3, not {array.shape}")
+    check_shape(array, "for a depth image or a height map, use boltsight.from_grid with its intrinsics or its scale")
     if array.size // array.shape[-1] > MAX_POINTS:
         raise InputError(f"{array.size // array.shape[-1]:,} points are more than the limit of {MAX_POINTS:,}")
     return array.reshape(-1, array.shape[-1])[:, :3]

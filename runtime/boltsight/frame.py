@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from boltsight.errors import InputError
 from boltsight.tags import Tags
 
 Units = Literal["mm", "m"]
@@ -15,6 +16,8 @@ Vector = tuple[float, float, float]
 
 MM_PER_UNIT: Mapping[str, float] = {"mm": 1.0, "m": 1000.0}
 MAX_POINTS = 50_000_000
+#: No scanner gives a point more values than this. A wider array is a grid of heights or depths.
+MOST_COLUMNS = 32
 NO_POINTS = np.empty((0, 3), np.float32)
 UNKNOWN_UNITS = "the units are not known: pass --units mm or --units m, or send units in the header"
 
@@ -55,3 +58,12 @@ class Frame:
     def without_points(self) -> "Frame":
         """All that is needed to account for it."""
         return replace(self, points=NO_POINTS)
+
+
+def check_shape(array: np.ndarray, for_a_grid: str) -> None:
+    """Refuse an array that is not points. `for_a_grid` tells its sender what to do with heights or depths."""
+    if array.ndim not in (2, 3) or not 3 <= array.shape[-1] <= MOST_COLUMNS:
+        raise InputError(
+            f"points have the shape (N, C) or (rows, columns, C) with C from 3 to {MOST_COLUMNS}, "
+            f"not {array.shape}; {for_a_grid}"
+        )

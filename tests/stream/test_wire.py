@@ -126,6 +126,8 @@ def test_a_height_map_is_scaled_by_its_header_or_the_config():
         (recipe(POINTS, seq="7"), {}, "seq must be a whole number"),
         (recipe(POINTS, viewpoint=[1, 2]), {}, "viewpoint must be 3 finite numbers"),
         (recipe(np.ones((50, 800), "i2")), {}, "height_map or a profile must be declared"),
+        (recipe(np.ones((150, 200), "u2")), {}, "a depth image needs intrinsics"),
+        ([packed(np.ones((150, 200), "f4"))], {"format": "msgpack"}, "with a scale"),
         (recipe(np.ones((50, 800), "i2"), content="height_map"), {}, "need a scale"),
         ([pickle.dumps(POINTS)], {}, "would run the sender's code"),
         ([b"scan", pickle.dumps({"a": POINTS}, 2)], RAW, "would run the sender's code"),

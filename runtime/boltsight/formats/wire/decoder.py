@@ -14,7 +14,6 @@ from boltsight.formats.arrivals import Arrival
 from boltsight.formats.heightmap import CAMERA, check_grid, depth_points, grid_heights, grid_places, grid_points
 from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
-from boltsight.formats.unnamed import MOST_COLUMNS
 from boltsight.formats.wire.arrays import Packet, unpack_numpy
 from boltsight.formats.wire.bare import unpack_pointcloud2, unpack_raw
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
@@ -22,10 +21,14 @@ from boltsight.formats.wire.header import Header, Part, check, identify, numbers
 from boltsight.formats.wire.packed import unpack_msgpack, unpack_open3d
 from boltsight.formats.wire.profiles import ProfileBlock
 from boltsight.formats.wire_options import PICKLE_REFUSED, Triple, WireOptions
-from boltsight.frame import MAX_POINTS, Frame, Units, Vector
+from boltsight.frame import MAX_POINTS, MOST_COLUMNS, Frame, Units, Vector, check_shape
 from boltsight.yaml_file import Strict
 
 _PICKLE_START = re.compile(rb"\x80([\x04\x05]\x95|[\x02\x03][c}\](])")
+_FOR_A_GRID = (
+    "a height_map or a profile must be declared as the content, with a scale [x, y, z] for heights, "
+    "and a depth image needs intrinsics [FX, FY, CX, CY, STEP]"
+)
 
 
 class BadMessage(InputError):
@@ -125,11 +128,7 @@ class Decoder:
         raise InputError(f"content must be 'points', 'height_map', 'profile' or 'profiles', not {content!r:.40}")
 
     def _table(self, array: np.ndarray) -> np.ndarray:
-        if array.ndim not in (2, 3) or not 3 <= array.shape[-1] <= MOST_COLUMNS:
-            raise InputError(
-                f"points have the shape (N, C) or (rows, columns, C) with C from 3 to {MOST_COLUMNS}, "
-                f"not {array.shape}; a height_map or a profile must be declared as the content"
-            )
+        check_shape(array, _FOR_A_GRID)
         check_count(array.size // array.shape[-1], self._max_points)
         return array.reshape(-1, array.shape[-1])[:, :3]
 
