@@ -16,7 +16,7 @@ from boltsight.objects.shapes import ShapeLayout
 from boltsight_export import export_model
 from boltsight_training.checkpoint import Checkpoint
 from boltsight_training.loop import train
-from boltsight_training.objects.job import ObjectJob
+from boltsight_training.objects.evaluation import evaluate_model
 from boltsight_training.objects.shapes import load_shapes
 from boltsight_training.recipe import load_recipe
 
@@ -53,7 +53,7 @@ def test_from_a_folder_for_each_class_to_names_in_a_scene(meshes, tmp_path):
     model = trained(
         "objects-own", tmp_path, settings | {"data.path": str(meshes), "data.units": "m", "data.clutter": 0}
     )
-    scores = ObjectJob.evaluate(model, meshes, Backend("cpu"), None)
+    scores = evaluate_model(model, meshes, Backend("cpu"))
     assert (scores["shapes"], scores["by_class"], list(scores["by_points"])) == (
         6,
         {"peg": 1, "slab": 1},
@@ -78,7 +78,7 @@ def test_a_pupil_learns_from_its_teacher_and_only_from_one_with_its_inputs(meshe
     swapped = {name: teacher.weights[name][[1, 0, 2]] for name in ("head.1.4.weight", "head.1.4.bias")}
     replace(teacher, weights={**teacher.weights, **swapped}).save(path)
     settings |= {"data.teachers": [str(path)], "data.taught": 1}
-    assert ObjectJob.evaluate(trained("objects-own", tmp_path, settings), meshes, Backend("cpu"), None)["accuracy"] == 0
+    assert evaluate_model(trained("objects-own", tmp_path, settings), meshes, Backend("cpu"))["accuracy"] == 0
     with pytest.raises(InputError, match="a teacher must have its pupil's"):
         train(load_recipe("objects-own", settings | {"network": SMALL | {"neighbours": 6}}), tmp_path / "other", "cpu")
 

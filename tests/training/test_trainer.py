@@ -173,9 +173,9 @@ def test_without_torch_the_commands_say_how_to_get_it():
         import sys
         sys.modules["torch"] = None
         from boltsight.cli.main import main
-        commands = ("train bolts -o run", "evaluate data --task bolts", "export best.pt -o model.onnx")
+        commands = ("train bolts -o run", "export best.pt -o model.onnx")
         print([main(command.split()) for command in commands])
     """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.stdout.strip() == "[2, 2, 2]"
-    assert done.stderr.count("pip install '.[train]'") == 3
+    assert done.stdout.strip() == "[2, 2]"
+    assert done.stderr.count("pip install '.[train]'") == 2

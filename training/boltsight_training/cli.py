@@ -58,12 +58,18 @@ def evaluate(
     device: DeviceOption = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as one line of JSON.")] = False,
 ) -> None:
-    """Score a model on labelled data."""
-    require_extra("torch")
+    """Score a model on labelled data. It needs no PyTorch."""
     from boltsight.inference import Backend
-    from boltsight_training.job import job_type
 
-    scores = job_type(task).evaluate(model, data, Backend(device), units)
+    scores: Mapping[str, Any]
+    if task == "bolts":
+        from boltsight_training.bolts.evaluation import evaluate_scans
+
+        scores = evaluate_scans(model, data, Backend(device), units)
+    else:
+        from boltsight_training.objects.evaluation import evaluate_model
+
+        scores = evaluate_model(model, data, Backend(device))
     print(json.dumps(scores) if as_json else "\n".join(_score_lines(scores)))
 
 

@@ -2,14 +2,13 @@
 
 import importlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import nn
 
-from boltsight.inference import Backend, ModelTask
+from boltsight.inference import ModelTask
 from boltsight_training.recipe import Recipe
 
 _JOBS = {"bolts": "BoltJob", "objects": "ObjectJob"}
@@ -46,10 +45,6 @@ class Job(Protocol):
 
     def examples(self) -> Mapping[str, np.ndarray]:
         """A few real inputs by name, batched, with the dtypes that the runtime feeds. A part's are `PART/NAME`."""
-
-    @staticmethod
-    def evaluate(model: Path | None, data: Path, backend: Backend, units: str | None) -> Mapping[str, Any]:
-        """Scores of an ONNX model (None: the shipped one) on labelled data: numbers, or mappings of them."""
 
 
 def job_type(task: ModelTask) -> type[Job]:

@@ -17,7 +17,7 @@ from boltsight.bolts.propose.search import SearchSettings
 from boltsight.bolts.segment.crops import Preprocessing
 from boltsight.errors import InputError
 from boltsight.fasteners import KINDS
-from boltsight.inference import Backend, shipped_model
+from boltsight.inference import shipped_model
 from boltsight_training.bolts.corpus import Arrays, Corpus
 from boltsight_training.bolts.marked import NONE
 from boltsight_training.bolts.networks.identify import IdentifyNetwork
@@ -187,12 +187,6 @@ class BoltJob:
     def _run(self, network: nn.Module, name: str, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         module = network if name == "segment" else network.get_submodule(f"parts.{name}")
         return module(**{key: batch[key] for key in self._stages[name].inputs})
-
-    @staticmethod
-    def evaluate(model: Path | None, data: Path, backend: Backend, units: str | None) -> Mapping[str, Any]:
-        from boltsight_training.bolts.evaluation import evaluate_scans
-
-        return evaluate_scans(model, data, backend, units)
 
 
 def _simulated(stage: Stage, corpora: Sequence[Corpus]) -> list[Arrays]:

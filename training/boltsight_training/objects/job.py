@@ -14,12 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from boltsight.errors import InputError
-from boltsight.inference import Backend
 from boltsight.objects.shapes import ShapeLayout
 from boltsight_training.checkpoint import load_start
 from boltsight_training.objects import augment, street, synthetic
 from boltsight_training.objects.batches import arrange
-from boltsight_training.objects.evaluation import evaluate_model
 from boltsight_training.objects.networks import AlignedPointNet, LocalNet, orthogonality_loss
 from boltsight_training.objects.shapes import Shapes, load_shapes
 from boltsight_training.recipe import Recipe, Section
@@ -226,10 +224,6 @@ class ObjectJob:
 
     def examples(self) -> Mapping[str, np.ndarray]:
         return {name: np.stack([inputs[name] for inputs in self._examples]) for name in self._examples[0]}
-
-    @staticmethod
-    def evaluate(model: Path | None, data: Path, backend: Backend, units: str | None) -> Mapping[str, Any]:
-        return evaluate_model(model, data, backend)
 
 
 def _check(shapes: Shapes, held: np.ndarray, data: DataSettings, batch_size: int) -> None:
