@@ -301,6 +301,14 @@ class Config(Strict):
         """The same, whatever its task, for work that needs only the bolt model."""
         return self.model_copy(update={"task": "bolts"})
 
+    def for_inspection(self, reference: Path | None, *, only_verdicts: bool = False) -> "Config":
+        """To inspect files. A `reference` replaces the config's own, and its parts."""
+        chosen = self.inspection.model_copy(update={"reference": reference, "parts": {}} if reference else {})
+        if not chosen.paths:
+            raise InputError("pass --reference: a file from `boltsight reference`, or an earlier scan")
+        task = "inspect" if only_verdicts or self.task == "inspect" else "bolts"
+        return self.model_copy(update={"task": task, "inspection": chosen})
+
     def pipeline(self) -> "Pipeline":
         """Load the models."""
         from boltsight.cloud import VENDOR_MARKERS

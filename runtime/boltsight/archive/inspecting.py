@@ -1,6 +1,6 @@
 """Scans and recordings through a station that inspects, and the files that cover all their passes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
@@ -9,7 +9,6 @@ from typing import Literal
 
 from boltsight.config import Config
 from boltsight.formats.arrivals import Arrival, Cut, Stop
-from boltsight.formats.feed import read_arrivals
 from boltsight.history import opened
 from boltsight.history.baselines import Specimens
 from boltsight.history.recording import recorded
@@ -19,6 +18,14 @@ from boltsight.station import Engine, Event, FrameDone, FrameJob, PassSummary, S
 
 #: `read` holds named vehicles against their baselines, and `write` also stores the passes, as a daemon does.
 HistoryUse = Literal["none", "read", "write"]
+Feed = Iterable[Arrival | Cut | Stop]
+
+
+def history_use(reference: Path | None, vehicle: str | None, *, stores: bool) -> HistoryUse:
+    """A reference that is given outright is what the scans are to be held against, whichever vehicle they name."""
+    if stores:
+        return "write"
+    return "none" if reference and not vehicle else "read"
 
 
 class InspectionRun:
@@ -46,6 +53,12 @@ class InspectionRun:
         return list(self._latest.values())
 
     @property
+    def is_sound(self) -> bool:
+        """Whether there was a pass, every one is sound, and nothing was refused or cut short."""
+        is_whole = not (self.cuts or any(result.error for result in self.results))
+        return is_whole and bool(self.summaries) and all(summary.sound for summary in self.summaries)
+
+    @property
     def is_one_result(self) -> bool:
         """Whether there was one frame, which named no pass, and nothing is amiss but for its verdicts."""
         if self._history == "write" or len(self.results) != 1 or len(self.summaries) != 1:
@@ -53,10 +66,10 @@ class InspectionRun:
         (summary,) = self.summaries
         return summary.pass_label is None and summary.is_whole
 
-    def results_of(self, scans: Sequence[Path]) -> Iterator[Result]:
+    def results_of(self, feed: Feed) -> Iterator[Result]:
         """A lone frame's result lists every bolt. So the first one waits until there is a second, or none."""
         first = None
-        for event in self._events(scans):
+        for event in self._events(feed):
             if isinstance(event, PassSummary):
                 self._latest[event.key] = event
             elif isinstance(event, FrameDone):
@@ -93,7 +106,7 @@ class InspectionRun:
             models = describe_models(self._engine.pipeline.models)
             write_inspection_page(report, summaries, self.results, self.cuts, models)
 
-    def _events(self, scans: Sequence[Path]) -> Iterator[Event]:
+    def _events(self, feed: Feed) -> Iterator[Event]:
         station, folder = Station(self._engine, self._config, self._work, one_pass=True), self._config.history.folder
         with ExitStack() as resources:
             rows = resources.enter_context(opened(folder, create=True)) if self._history == "write" else None
@@ -101,7 +114,7 @@ class InspectionRun:
                 station.tell_vehicles_apart(
                     partial(self._specimen, cache(lambda: resources.enter_context(closing(Specimens(folder)))))
                 )
-            events = station.run(self._feed(scans))
+            events = station.run(self._noted(feed))
             yield from recorded(rows, events) if rows else events
 
     def _specimen(
@@ -115,8 +128,9 @@ class InspectionRun:
         """Unless asked to write to it, only a named vehicle is a cause to open the history."""
         return specimens()(part, vehicle, start_ns, reference) if vehicle or self._history == "write" else reference
 
-    def _feed(self, scans: Sequence[Path]) -> Iterator[Arrival | Cut | Stop]:
-        for entry in read_arrivals(scans, self._config.read_options()):
+    def _noted(self, feed: Feed) -> Feed:
+        """Its cuts are kept, and its frames get the vehicle."""
+        for entry in feed:
             self.cuts += [entry.reason] if isinstance(entry, Cut) else []
             if self._vehicle and isinstance(entry, Arrival) and entry.message.tags.vehicle is None:
                 entry = replace(

@@ -12,7 +12,7 @@ from boltsight.cli.terminal import complain, showing_compiles
 from boltsight.errors import FOUND, REFUSED, InputError
 
 if TYPE_CHECKING:
-    from boltsight.archive.inspecting import HistoryUse, InspectionRun
+    from boltsight.archive.inspecting import InspectionRun
     from boltsight.config import Config
     from boltsight.result import Result
     from boltsight.station import Engine, PassSummary
@@ -37,28 +37,24 @@ def inspect(
 
     A recording's passes are those of its live run. Frames that name no pass make up one together.
     """
-    from boltsight.archive.inspecting import InspectionRun
+    from boltsight.archive.inspecting import InspectionRun, history_use
     from boltsight.archive.outputs import check_targets
     from boltsight.formats import find_scans
+    from boltsight.formats.feed import read_arrivals
     from boltsight.report.picture import check_picture_path
 
-    chosen = config.inspection.model_copy(update={"reference": reference, "parts": {}} if reference else {})
-    config = config.model_copy(
-        update={"task": "inspect" if only or config.task == "inspect" else "bolts", "inspection": chosen}
-    )
-    if not chosen.paths:
-        raise InputError("pass --reference: a file from `boltsight reference`, or an earlier scan")
-    scans = find_scans(paths, config.read_options())
+    config = config.for_inspection(reference, only_verdicts=only)
+    options = config.read_options()
+    scans = find_scans(paths, options)
     if picture:
         check_picture_path(picture)
-    check_targets([path for path in (report, csv, picture) if path], [*scans, *chosen.paths.values()])
+    check_targets([path for path in (report, csv, picture) if path], [*scans, *config.inspection.paths.values()])
     with showing_compiles(inspecting=True):
-        # A reference that is given outright is what the scans are to be held against, whichever vehicle they name.
-        use: HistoryUse = "write" if history else "none" if reference and not vehicle else "read"
+        use = history_use(reference, vehicle, stores=history)
         run = InspectionRun(
             _load(config, scans, as_json), config, with_patches=bool(report), history=use, vehicle=vehicle
         )
-        for result in run.results_of(scans):
+        for result in run.results_of(read_arrivals(scans, options)):
             _print_result(result, as_json)
         for cut in run.cuts:
             complain(cut)
@@ -108,7 +104,7 @@ def _status(run: "InspectionRun") -> int:
         return REFUSED
     if any(map(_needs_a_look, run.summaries)):
         return FOUND
-    return REFUSED if run.cuts or not all(summary.sound for summary in run.summaries) else 0
+    return 0 if run.is_sound else REFUSED
 
 
 def _needs_a_look(summary: "PassSummary") -> bool:
