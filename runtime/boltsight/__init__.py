@@ -13,11 +13,16 @@ _HOMES = {
     "DetectedObject": "result",
     "Frame": "frame",
     "InputError": "errors",
+    "Inspected": "api",
     "ObjectClassifier": "objects",
+    "PassSummary": "station",
     "Pipeline": "pipeline",
     "Result": "result",
+    "from_grid": "api",
+    "inspect": "api",
+    "read": "api",
 }
-__all__ = ["Bolt", "DetectedObject", "Frame", "InputError", "ObjectClassifier", "Pipeline", "Result", "geometry"]
+__all__ = [*_HOMES, "geometry"]
 
 
 def __getattr__(name: str) -> Any:
