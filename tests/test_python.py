@@ -54,6 +54,7 @@ def examples(folder):
 def test_the_manuals_examples_find_the_bolts_and_the_faults(examples):
     found = [examples["pipeline"].detect_frame(examples[name]).bolts for name in ("scan", "view", "surface")]
     assert [[bolt.size for bolt in bolts] for bolts in found] == [["M12"] * 6, ["M16"], ["M16"]]
+    assert examples["on_the_part"].bolts[0].center[0] == pytest.approx(400 - found[0][0].center[1])
     (summary,) = examples["inspected"].summaries
     assert verdicts(summary.findings) == ["ok", "loose", "missing", "ok", "ok", "ok"]
     assert (summary.outcome, examples["inspected"].sound) == ("faults", False)

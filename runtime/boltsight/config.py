@@ -255,6 +255,8 @@ class Config(Strict):
     max_points: Annotated[int, Field(ge=1, le=MAX_POINTS)] = MAX_POINTS
     #: Heights that mean "nothing seen", in place of the vendors' own.
     invalid_markers: tuple[float, ...] | None = None
+    #: Whether detections are given in the part's frame, where a frame has a pose.
+    apply_pose: bool = False
     files: Files = Files()
     bolts: Bolts = Bolts()
     objects: Objects = Objects()
@@ -326,6 +328,8 @@ class Config(Strict):
             up=self.objects.up,
             classes=self.objects.classes,
             invalid_markers=VENDOR_MARKERS if self.invalid_markers is None else self.invalid_markers,
+            apply_pose=self.apply_pose,
+            poses=self.poses,
         )
 
     def read_options(self) -> "ReadOptions":

@@ -19,9 +19,12 @@ from boltsight.geometry.poses import Pose
 from boltsight.geometry.survey import Survey
 from boltsight.inference import Backend, Device, Model
 from boltsight.objects import ObjectDetector
+from boltsight.posing import posed
 from boltsight.result import Bolt, Result
+from boltsight.tags import declared_pose
 
 Task = Literal["bolts", "objects", "both", "inspect"]
+Matrix = np.ndarray | Sequence[Sequence[float]]
 Found = TypeVar("Found")
 
 
@@ -43,7 +46,10 @@ class PreparedFrame:
 
 
 class Pipeline:
-    """Holds the models. The same frame always gives the same result, and calls may overlap across threads."""
+    """Holds the models. The same frame always gives the same result, and calls may overlap across threads.
+
+    With `apply_pose`, a frame's detections are moved by its header's `pose`, or else by its sensor's in `poses`.
+    """
 
     def __init__(
         self,
@@ -55,11 +61,15 @@ class Pipeline:
         up: Vector | None = None,
         classes: Sequence[str] | None = None,
         invalid_markers: Sequence[float] = VENDOR_MARKERS,
+        apply_pose: bool = False,
+        poses: Mapping[str, Matrix] | None = None,
     ) -> None:
         if task not in get_args(Task):
             raise InputError(f"task must be 'bolts', 'objects', 'both' or 'inspect', not {task!r}")
         backend = device if isinstance(device, Backend) else Backend(device)
         self.task, self.markers = task, tuple(invalid_markers)
+        self._applies_pose = apply_pose
+        self._poses = dict(poses or {})
         self._bolts = BoltDetector(bolt_model, backend) if task != "objects" else None
         finds_objects = task in ("objects", "both")
         self._objects = ObjectDetector(object_model, backend, up=up, classes=classes) if finds_objects else None
@@ -77,13 +87,29 @@ class Pipeline:
         *,
         viewpoint: Vector | None = None,
         skip: Mapping[str, str] | None = None,
+        pose: Matrix | None = None,
     ) -> Result:
-        """Search (N, C) or (rows, columns, C) points, x, y, z first. `skip` names tasks to leave out, with reasons."""
-        return self.detect_frame(Frame(points, cast(Units, units), viewpoint=viewpoint), skip=skip)
+        """Search (N, C) or (rows, columns, C) points, x, y, z first.
 
-    def detect_frame(self, frame: Frame, *, skip: Mapping[str, str] | None = None) -> Result:
+        `skip` names tasks to leave out, with reasons. A 4 x 4 `pose` is applied to the detections.
+        """
+        return self.detect_frame(Frame(points, cast(Units, units), viewpoint=viewpoint), skip=skip, pose=pose)
+
+    def detect_frame(
+        self, frame: Frame, *, skip: Mapping[str, str] | None = None, pose: Matrix | None = None
+    ) -> Result:
         """`detect`, with the frame's source, number, time and other header keys carried into the result."""
-        return self.search(self.prepare(frame), skip=skip)
+        matrix = self.pose_to_apply(frame) if pose is None else declared_pose({"pose": pose})
+        return posed(self.search(self.prepare(frame), skip=skip), matrix)
+
+    def pose_to_apply(self, frame: Frame) -> np.ndarray | None:
+        """None where that was not asked for, or the frame has no pose."""
+        if not self._applies_pose:
+            return None
+        pose = frame.header.get("pose")
+        if pose is None:
+            pose = self._poses.get(frame.tags.sensor or "")
+        return None if pose is None else declared_pose({"pose": pose})
 
     def prepare(self, frame: Frame) -> PreparedFrame:
         """Admit and index a frame, once for all that is then done with it."""
@@ -94,7 +120,7 @@ class Pipeline:
         return PreparedFrame(frame, cloud, timings["admit"])
 
     def search(self, prepared: PreparedFrame, *, skip: Mapping[str, str] | None = None) -> Result:
-        """Each task's detections in a prepared frame."""
+        """Each task's detections in a prepared frame. No pose is applied to them."""
         frame, cloud, skipped, timings = prepared.frame, prepared.cloud, dict(skip or {}), {"admit": prepared.admit_ms}
         find_bolts = partial(self.find_bolts, prepared) if self.task in ("bolts", "both") else None
         search = _run("bolts", find_bolts, skipped, timings)

@@ -1,4 +1,7 @@
-"""What is said about a frame. Positions are in the input's frame and units; names that end in `_mm` are not."""
+"""What is said about a frame. Lengths are in the input's units, but for names that end in `_mm`.
+
+Detections are in the input's frame, unless their result has a `pose`.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -144,6 +147,8 @@ class Result:
     frames: int | None = field(default=None, metadata=_ONLY_WHEN_SET)
     reason: str | None = field(default=None, metadata=_ONLY_WHEN_SET)
     units: str | None = None
+    #: The 4 x 4 pose that has been applied to `bolts` and `objects`.
+    pose: Sequence[Sequence[float]] | None = field(default=None, metadata=_ONLY_WHEN_SET)
     #: The frame's usable points, and the rows that were left out as invalid.
     points: int | None = None
     invalid: int | None = None
