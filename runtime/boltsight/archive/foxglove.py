@@ -8,6 +8,7 @@ import numpy as np
 from foxglove import channels, messages
 
 from boltsight.frame import MM_PER_UNIT
+from boltsight.posing import unposed
 from boltsight.result import Result
 from boltsight.station.outcomes import Examined
 
@@ -41,7 +42,7 @@ def write_foxglove(path: Path, found: Iterable[Examined]) -> Iterator[Result]:
                     origin = np.round(np.median(points, axis=0) / _FAR_M) * _FAR_M
                 shift = np.zeros(3) if origin is None else origin
                 clouds.log(_cloud(points - shift, rows, result, stamp), log_time=time_ns)
-                marks.log(_marks(result, to_m, shift, stamp), log_time=time_ns)
+                marks.log(_marks(unposed(result), to_m, shift, stamp), log_time=time_ns)
             results.log(result.to_json().encode(), log_time=time_ns)
             yield result
 

@@ -17,6 +17,7 @@ from boltsight.formats.labelled import write_labelled
 from boltsight.formats.ply import SIGNATURE, write_ply
 from boltsight.frame import Frame
 from boltsight.pipeline import PreparedFrame
+from boltsight.posing import unposed
 from boltsight.result import Result
 
 _PICTURE = ".detections.png"
@@ -110,7 +111,7 @@ def _write_labelled(path: Path, prepared: PreparedFrame, result: Result) -> Path
 
 
 def _write_clusters(stem: Path, frame: Frame, result: Result) -> Iterator[Path]:
-    for place, found in enumerate(result.objects or (), 1):
+    for place, found in enumerate(unposed(result).objects or (), 1):
         label = re.sub(r"\W", "_", found.label)
         upright = (frame.points[found.rows] - np.array(found.center)) @ np.array(found.axes).T
         with _replacing(Path(f"{stem}-{place:02}-{label}.ply"), _is_signed) as (path, temporary):

@@ -19,7 +19,7 @@ def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
-@settings("objects", "pipeline", "read")
+@settings("objects", "pipeline", "pose", "read")
 def detect(
     paths: Scans,
     config: "Config",

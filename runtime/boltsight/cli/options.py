@@ -15,6 +15,9 @@ UnitsFlag = Annotated[Literal["mm", "m"] | None, Option(help="The units of input
 TaskFlag = Annotated[
     Literal["bolts", "objects", "both", "inspect"] | None, Option(help="What to look for. [default: both]")
 ]
+ApplyPose = Annotated[
+    bool | None, Option("--apply-pose", help="Give detections in the part's frame, by the header's or sensor's pose.")
+]
 DeviceFlag = Annotated[Literal["auto", "cpu", "cuda"] | None, Option(help="Where the models run. [default: auto]")]
 
 
@@ -49,6 +52,7 @@ _FLAGS: dict[str, dict[str, tuple[str, Any]]] = {
         "up": ("objects.up", _flag(str, "X,Y,Z", "Which way is up. [default: found in the scan]")),
         "classes": ("objects.classes", _flag(str, "NAME,...", "Give objects no other names than these.")),
     },
+    "pose": {"apply_pose": ("apply_pose", ApplyPose)},
 }
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 from typer import Option
 
 from boltsight.cli.links import InputSocket, Unencrypted
-from boltsight.cli.options import ConfigFile, DeviceFlag, TaskFlag, UnitsFlag
+from boltsight.cli.options import ApplyPose, ConfigFile, DeviceFlag, TaskFlag, UnitsFlag
 from boltsight.errors import printable
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def serve(
     units: UnitsFlag = None,
     task: TaskFlag = None,
     device: DeviceFlag = None,
+    apply_pose: ApplyPose = None,
     input_socket: InputSocket = None,
     output_socket: Annotated[Literal["pub", "push"] | None, Option(help="[default: pub]")] = None,
     bind_input: Annotated[bool | None, Option("--bind-input/--connect-input", help="[default: connect]")] = None,
@@ -56,6 +57,7 @@ def serve(
         "units": units,
         "task": task,
         "device": device,
+        "apply_pose": apply_pose,
         "input": {"endpoint": input, "socket": input_socket, "bind": bind_input},
         "output": {"endpoint": output, "socket": output_socket, "bind": bind_output},
         "inspection": {"reference": reference},

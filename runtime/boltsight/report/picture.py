@@ -9,6 +9,7 @@ from PIL import Image
 from boltsight.cloud import Cloud
 from boltsight.errors import InputError
 from boltsight.geometry.poses import basis_about
+from boltsight.posing import unposed
 from boltsight.reference.heads import MeasuredHead
 from boltsight.report.marks import Mark, annotate, box, ring
 from boltsight.report.render import BACKGROUND, STEEL, Colour, View, look_along, render
@@ -30,6 +31,7 @@ def check_picture_path(path: Path) -> None:
 
 
 def scan_picture(cloud: Cloud, result: Result) -> Image.Image:
+    result = unposed(result)
     heads = [MeasuredHead.of(bolt, cloud) for bolt in result.bolts or ()]
     colours = np.full((len(cloud.points), 3), STEEL, np.uint8)
     marks, legend = _object_marks(cloud, result, colours)

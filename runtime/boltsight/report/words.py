@@ -61,6 +61,8 @@ def outcome(result: Result) -> str:
     if result.objects is not None:
         parts.append(counted(len(result.objects), "object"))
     parts += [f"{task} skipped ({why})" for task, why in result.skipped.items() if why != "not requested"]
+    if result.pose:
+        parts.append("pose applied")
     return ", ".join(parts)
 
 

@@ -8,6 +8,7 @@ from boltsight.formats.arrivals import in_file
 from boltsight.formats.wire.header import STACKED
 from boltsight.formats.wire.profiles import MAX_SENDERS
 from boltsight.frame import Frame
+from boltsight.posing import posed
 from boltsight.reference import Reference
 from boltsight.station.accumulator import PassAccumulator, unknown_part
 from boltsight.station.engine import Engine
@@ -113,4 +114,4 @@ class Dispatcher:
             result = replace(result, inspection=examined.inspection.in_units(result.units, listing_all=True)[0])
         if file and result.error:
             result = replace(result, error=f"{file}: {result.error}")
-        return [FrameDone(job, replace(examined, result=result))]
+        return [FrameDone(job, replace(examined, result=posed(result, examined.pose)))]

@@ -91,7 +91,8 @@ class Engine:
     ) -> Examined:
         """Search a frame, register it inside the context `in_order`, and inspect it. Nothing is raised."""
         try:
-            return self._examine(frame.with_points, inspector, behind, in_order)
+            pose = self.pipeline.pose_to_apply(frame)
+            return replace(self._examine(frame.with_points, inspector, behind, in_order), pose=pose)
         except InputError as error:
             return failed(frame, str(error))
         except Exception as error:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from boltsight.frame import Frame
 from boltsight.inspection import Inspection
 from boltsight.inspection.fusion import Symptom
@@ -22,6 +24,8 @@ class Examined:
     symptoms: frozenset[Symptom] = frozenset()
     #: The traceback, where it failed by no fault of its sender's.
     crash: str | None = None
+    #: What to apply to the detections as they are reported. Until then, seams need them in the scanner's frame.
+    pose: np.ndarray | None = None
 
     @property
     def is_idle(self) -> bool:

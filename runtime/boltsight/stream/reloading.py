@@ -13,6 +13,7 @@ _RELOADED = {
     "device",
     "threads",
     "invalid_markers",
+    "apply_pose",
     "files",
     "bolts",
     "objects",
