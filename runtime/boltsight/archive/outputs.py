@@ -67,7 +67,7 @@ class Outputs:
     def write(self, name: str, number: str, prepared: PreparedFrame, result: Result) -> Iterator[Path | str]:
         """Write one frame's files. Yields each one's path, or a note on why it was not written."""
         if self.labels:
-            with _replacing(self.labels / f"{name}{number}.npz", _is_labels) as (path, temporary):
+            with replacing(self.labels / f"{name}{number}.npz", _is_labels) as (path, temporary):
                 np.savez_compressed(temporary, allow_pickle=False, **result.labels())
             yield path
         if self.labelled:
@@ -79,7 +79,7 @@ class Outputs:
         ):
             from boltsight.report.picture import scan_picture
 
-            with _replacing(target) as (path, temporary):
+            with replacing(target) as (path, temporary):
                 scan_picture(prepared.cloud, result).save(temporary)
             yield path
 
@@ -105,7 +105,7 @@ def _write_labelled(path: Path, prepared: PreparedFrame, result: Result) -> Path
     if path.exists():
         return f"{path} is left as it is, as it may hold corrections"
     rows = prepared.cloud.rows
-    with _replacing(path) as (_, temporary):
+    with replacing(path) as (_, temporary):
         write_labelled(temporary, prepared.frame.points[rows], result.labels()["bolt"][rows] > 0)
     return path
 
@@ -114,13 +114,13 @@ def _write_clusters(stem: Path, frame: Frame, result: Result) -> Iterator[Path]:
     for place, found in enumerate(unposed(result).objects or (), 1):
         label = re.sub(r"\W", "_", found.label)
         upright = (frame.points[found.rows] - np.array(found.center)) @ np.array(found.axes).T
-        with _replacing(Path(f"{stem}-{place:02}-{label}.ply"), _is_signed) as (path, temporary):
+        with replacing(Path(f"{stem}-{place:02}-{label}.ply"), _is_signed) as (path, temporary):
             write_ply(temporary, upright.astype(np.float32), comment=f"z is up; units: {result.units}")
         yield path
 
 
 @contextmanager
-def _replacing(path: Path, is_ours: Callable[[Path], bool] | None = None) -> Iterator[tuple[Path, Path]]:
+def replacing(path: Path, is_ours: Callable[[Path], bool] | None = None) -> Iterator[tuple[Path, Path]]:
     """Yields the path and a hidden one to write instead, so that no crash leaves half a file under the name."""
     if is_ours and path.exists() and not is_ours(path):
         raise InputError(f"{path} was not written by boltsight, and will not be overwritten")
