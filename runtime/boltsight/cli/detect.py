@@ -28,7 +28,7 @@ def detect(
     picture: Annotated[Path | None, _option("PATH", "Draw one scan to NAME.png, or several into a folder.")] = None,
     report: Annotated[Path | None, _option("FILE", "Write one HTML page about all scans.")] = None,
     csv: Annotated[Path | None, _option("FILE", "Write a row for each detection.")] = None,
-    labelled: Annotated[Path | None, _option("DIR", "Write DIR/STEM.ply, to correct and train bolts on.")] = None,
+    labelled: Annotated[Path | None, _option("DIR", "Write model-labelled scans, to correct and train on.")] = None,
     clusters: Annotated[Path | None, _option("DIR", "Write each object upright, to sort into class folders.")] = None,
     resume: Annotated[Path | None, _option("FILE", "Note finished scans in FILE, and skip those it holds.")] = None,
     jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Work on N scans at once.")] = 1,

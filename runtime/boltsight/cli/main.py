@@ -13,7 +13,7 @@ import typer
 from boltsight.cli.terminal import complain, describe
 from boltsight.errors import FAILED, FOUND, REFUSED, InputError
 
-_ON_FILES = ("detect", "info", "reference", "inspect", "calibrate", "foxglove")
+_ON_FILES = ("detect", "info", "reference", "inspect", "label", "calibrate", "foxglove")
 _ON_STREAMS = ("serve", "replay", "listen", "record", "probe", "keygen")
 _ON_THE_FLEET = ("history", "alarms", "acknowledge", "accept", "dismiss", "reopen", "rebaseline", "parked", "backup")
 COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, *_ON_THE_FLEET, "console", "password", "doctor", "compile")

@@ -33,6 +33,8 @@ class Engine:
     #: By part. That under None is for frames that name none, and for all frames while no part is listed.
     references: Mapping[str | None, Reference] = field(default_factory=dict)
     poses: Poses = field(default_factory=dict)
+    #: Whether each inspection keeps its registered scans, with all their points.
+    keeps_scans: bool = False
 
     @classmethod
     def load(cls, config: Config) -> Self:
@@ -84,7 +86,15 @@ class Engine:
         reference = self.reference_for(part)
         if reference is None:
             return None
-        return Inspector(self.pipeline, reference, self.poses, alone=alone, takes_snapshots=True, specimen=specimen)
+        return Inspector(
+            self.pipeline,
+            reference,
+            self.poses,
+            alone=alone,
+            keeps_scans=self.keeps_scans,
+            takes_snapshots=True,
+            specimen=specimen,
+        )
 
     def examine(
         self, frame: Frame, inspector: Inspector | None, behind: bool, in_order: AbstractContextManager[None]
