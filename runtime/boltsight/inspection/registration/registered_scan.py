@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -12,24 +13,22 @@ from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.poses import Pose, basis_about
 from boltsight.geometry.transforms import Transform, corners_of
-from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap, map_of
+from boltsight.inspection.registration.reference_map import CELL_MM, SAME_CELLS, ReferenceMap, map_of
 from boltsight.inspection.registration.residual_map import ResidualMap
 from boltsight.inspection.registration.rigid.icp import Alignment
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rows import Rows, dot, lay, sample_of
-from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors
+from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors, errors_about
 from boltsight.jit import kernel
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
 from boltsight.reference.places import Places
 from boltsight.reference.surface import common_normal
 
-# In cells: how far from its row's middle a point may have been laid, by speed and yaw.
-_ROW_REACH = 4.0
 # In cells: the error of an edge in a coarse map. All rows near it share that, so no smoothing lessens it.
 _EDGE_SIGMA = 0.15
-# The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
-_SLIP_ODDS = 1e-3
+#: The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
+SLIP_ODDS = 0.003
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +47,7 @@ class RegisteredScan:
     own: tuple[float, float] = (-np.inf, np.inf)
     #: Where it was laid rigidly.
     alignment: Alignment | None = None
-    slip_odds: float = _SLIP_ODDS
+    slip_odds: float = SLIP_ODDS
 
     @classmethod
     def rigidly(cls, frame: SearchedFrame, reference: Reference, alignment: Alignment) -> Self:
@@ -70,7 +69,7 @@ class RegisteredScan:
             frame.spacing,
             RowErrors.none(len(rows)),
             alignment=alignment,
-            slip_odds=_SLIP_ODDS if reference.is_long else 0.0,
+            slip_odds=SLIP_ODDS if reference.is_long else 0.0,
         )
 
     @cached_property
@@ -81,7 +80,7 @@ class RegisteredScan:
 
     @cached_property
     def residuals(self) -> ResidualMap:
-        stored = self.reference_map.rows(self.first, int(self.ys.max() + _ROW_REACH))
+        stored = self.reference_map.rows(self.first, int(self.ys.max() + SAME_CELLS))
         points = self.rows.laid(self.places, self.spacing / CELL_MM)
         return ResidualMap(height_image(points, *stored.shape), stored)
 
@@ -92,7 +91,9 @@ class RegisteredScan:
         columns = self.reference_map.heights.shape[1]
         box = self.to_cells.inverse(corners_of(np.array([[0, low, bottom], [columns, high, top]])))
         reach = np.linalg.norm(box[0] - box[-1]) / 2 + 2 * PATCH_REACH * heads.largest_radius + self._depth_mm
-        return [head for head in heads.within(box.mean(axis=0), reach) if low <= self.to_cells(head.center)[1] <= high]
+        near = heads.within(box.mean(axis=0), reach)
+        ys = self.to_cells(np.array([head.center for head in near]).reshape(-1, 3))[:, 1]
+        return list(compress(near, (low <= ys) & (ys <= high)))
 
     def owned(self, heads: Places[MeasuredHead]) -> list[MeasuredHead]:
         """Those that are to be measured in this scan."""
@@ -108,7 +109,7 @@ class RegisteredScan:
         center[2] += self.residuals.level(center)
         axis = CELL_MM * self.to_cells.linear @ pose.axis
         extent = (reach_mm * np.sqrt(np.maximum(1 - axis**2, 0)) + height_mm * abs(axis)) / CELL_MM
-        near = np.flatnonzero(abs(self.ys - center[1]) < extent[1] + _ROW_REACH)
+        near = np.flatnonzero(abs(self.ys - center[1]) < extent[1] + SAME_CELLS)
         first, end = (near[0], near[-1] + 1) if len(near) else (0, 0)
         return _in_cylinder(
             self.rows.points,
@@ -132,13 +133,11 @@ class RegisteredScan:
 
     def uncertainty_at(self, pose: Pose) -> PlaceUncertainty:
         """Its rows' errors over the pose's width. It counts as misregistered where it is out by that width."""
-        y, radius = self.to_cells(pose.center)[1], pose.radius / CELL_MM
-        gaps = abs(self.ys - y)
-        errors = self.errors.only(gaps <= max(radius, gaps.min()))
-        sigma = float(max(errors.along.max(), errors.across.max()))
+        y, radius = self.to_cells(pose.center)[1], float(pose.radius / CELL_MM)
+        sigma, stretch, rival_odds = errors_about(self.errors, self.ys, y, radius)
         # The tails of Student's t with two degrees of freedom: an unseen halt is rare, but moves a place by any length.
-        odds = self.slip_odds + (sigma / (2 * radius)) ** 2 + errors.rival_odds.max()
-        misregistered = float(self._misregistered(odds, np.clip(int(y), 0, len(self.residuals.heights) - 1)))
+        odds = self.slip_odds + (sigma / (2 * radius)) ** 2 + rival_odds
+        misregistered = float(self._misregistered(odds, min(max(int(y), 0), len(self.residuals.heights) - 1)))
         if fit := self.alignment:
             return PlaceUncertainty(
                 sideways_mm=fit.sideways_sigma(pose),
@@ -148,8 +147,8 @@ class RegisteredScan:
             )
         return PlaceUncertainty(
             sideways_mm=CELL_MM * math.hypot(sigma, _EDGE_SIGMA),
-            turn_deg=math.degrees(errors.yaw),
-            stretch=float(np.sqrt(np.mean(errors.stretch**2))),
+            turn_deg=math.degrees(self.errors.yaw),
+            stretch=stretch,
             misregistered=misregistered,
         )
 
@@ -172,7 +171,7 @@ class RegisteredScan:
         cells[:, 2] -= self.residuals.springs_at(cells)
         return self.to_cells.inverse.moved(cells)
 
-    def _misregistered(self, prior_odds: float, rows: np.ndarray) -> np.ndarray:
+    def _misregistered(self, prior_odds: float, rows: np.ndarray | int) -> np.ndarray:
         """The probability at some rows of the residual map, once their shapes are looked at."""
         if not prior_odds:
             return np.zeros(np.shape(rows))
