@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from boltsight_export import export_model
-from boltsight_training.cli import require_extra, run_alone
+from boltsight_training.cli import require_extra
+from boltsight_training.standalone import run_alone
 
 
 def export(

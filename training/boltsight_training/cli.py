@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from boltsight.errors import InputError
+from boltsight_training.standalone import run_alone
 
 if TYPE_CHECKING:
     from boltsight_training.loop import Status
@@ -76,18 +76,6 @@ def evaluate(
 def require_extra(*modules: str) -> None:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise InputError(f"this command needs {', '.join(missing)}: in the source folder, run pip install '.[train]'")
-
-
-def run_alone(*commands: Callable[..., None]) -> None:
-    """Run commands without the rest of the command line, as on a machine that only trains."""
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    for command in commands:
-        app.command()(command)
-    try:
-        app()
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -16,7 +16,6 @@ from boltsight.inspection import inspect, make_reference
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
 from boltsight.result import Finding
-from boltsight_training.cli import run_alone
 from boltsight_training.simulator import (
     HELD_OUT_FAMILIES,
     Fastener,
@@ -30,6 +29,7 @@ from boltsight_training.simulator import (
     scan,
 )
 from boltsight_training.simulator.scans import TrueBolt
+from boltsight_training.standalone import run_alone
 
 FAMILIES = ("plate", "cover", "flange", "bracket", "housing", *HELD_OUT_FAMILIES)
 #: By name: degrees, and millimetres or None for what the thread gives.

@@ -26,12 +26,12 @@ from boltsight.reference import Reference
 from boltsight.result import Change, Finding
 from boltsight.station import Engine, PassSummary, Station
 from boltsight.threads import set_thread_count, thread_count
-from boltsight_training.cli import run_alone
 from boltsight_training.inspection_study import LOOSENINGS, REMOVED, SOUND, changed, error_table, verdict_table
 from boltsight_training.simulator import Scanner
 from boltsight_training.simulator.rolling import Motion, Roll, random_motion
 from boltsight_training.simulator.scanner import log_uniform
 from boltsight_training.simulator.vehicles import Unit, Vehicle, random_vehicle
+from boltsight_training.standalone import run_alone
 
 UNLOCKED = "lock taken out"
 

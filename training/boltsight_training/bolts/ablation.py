@@ -10,8 +10,8 @@ import typer
 
 from boltsight_training import loop
 from boltsight_training.checkpoint import Checkpoint
-from boltsight_training.cli import run_alone
 from boltsight_training.recipe import load_recipe
+from boltsight_training.standalone import run_alone
 
 _PLAIN = {"filter": "none", "sampler": "fps"}
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -11,8 +11,8 @@ from boltsight.bolts.detector import POINTS_ACROSS
 from boltsight.fasteners import KINDS, fitting_size
 from boltsight.pipeline import Pipeline
 from boltsight_training.bolts.scoring import Outcome, match
-from boltsight_training.cli import run_alone
 from boltsight_training.simulator import HELD_OUT_FAMILIES, hard_scan, random_part, random_scan, random_scanner, scan
+from boltsight_training.standalone import run_alone
 
 _FAMILIES = list(HELD_OUT_FAMILIES)
 _SENSORS, _FINE = ("laser profiler", "stereo camera", "stretched travel"), "20 points across"
