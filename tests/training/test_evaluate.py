@@ -12,7 +12,7 @@ from boltsight_training.simulator import Scanner, scan
 
 WITHOUT_THE_TRAIN_EXTRA = """
 import sys
-sys.modules.update(torch=None, onnx=None, onnxscript=None)  # which makes each import of them fail
+sys.modules.update(torch=None, onnx=None, onnxscript=None, scipy=None)  # which makes each import of them fail
 from boltsight.cli.main import main
 sys.exit(main())
 """
