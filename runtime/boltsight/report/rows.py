@@ -11,7 +11,7 @@ _MOST_FINDINGS = 24
 
 
 @dataclass(frozen=True)
-class Rows:
+class TextRows:
     headings: Sequence[str]
     cells: Sequence[Sequence[str]]
 
@@ -19,10 +19,10 @@ class Rows:
         return self.headings[column] in ("#", "score", "points") or self.headings[column].endswith((" mm", " °"))
 
 
-def detection_rows(result: Result) -> list[Rows]:
+def detection_rows(result: Result) -> list[TextRows]:
     """A table for bolts and one for objects, where there are any."""
     units = result.units
-    bolts = Rows(
+    bolts = TextRows(
         ("#", "bolt", f"center ({units})", "width mm", "height mm", "angle °", "score"),
         [
             (
@@ -37,7 +37,7 @@ def detection_rows(result: Result) -> list[Rows]:
             for place, bolt in enumerate(result.bolts or (), 1)
         ],
     )
-    objects = Rows(
+    objects = TextRows(
         ("#", "object", f"center ({units})", f"extent ({units})", "score"),
         [
             (
@@ -53,18 +53,18 @@ def detection_rows(result: Result) -> list[Rows]:
     return [rows for rows in (bolts, objects) if rows.cells]
 
 
-def finding_rows(findings: Sequence[Finding], changes: Sequence[Change], units: str | None) -> list[Rows]:
+def finding_rows(findings: Sequence[Finding], changes: Sequence[Change], units: str | None) -> list[TextRows]:
     """Worst first. Of a long list, the sound bolts and those outside the scan are left out."""
     if len(findings) > _MOST_FINDINGS:
         findings = [each for each in findings if each.verdict != "ok" and each.cause not in ("outside", "unaligned")]
-    bolts = Rows(
+    bolts = TextRows(
         ("id", "verdict", "turn °", "lift mm", "reason"),
         [
             (f.id + _within(f), f.verdict, number(f.turn_deg, "+z.1f"), number(f.lift_mm, "+z.2f"), f.reason)
             for f in sorted(findings, key=lambda finding: WORST_FIRST.index(finding.verdict))
         ],
     )
-    things = Rows(
+    things = TextRows(
         ("change", f"center ({units})", f"extent ({units})"),
         [(change_name(c) + _within(c), position(c.center, units), position(c.extent, units)) for c in changes],
     )

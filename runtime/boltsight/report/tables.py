@@ -12,7 +12,7 @@ from rich.text import Text
 from boltsight.errors import printable
 from boltsight.formats.wire.results import parse_verdicts
 from boltsight.reference import Reference
-from boltsight.report.rows import Rows, detection_rows, finding_rows
+from boltsight.report.rows import TextRows, detection_rows, finding_rows
 from boltsight.report.words import bolt_name, counted, frame_name, outcome, pass_name, position, shortfalls, tally
 from boltsight.result import Result
 
@@ -56,21 +56,21 @@ def summary_view(summary: Mapping[str, Any]) -> RenderableType:
 def reference_view(reference: Reference) -> RenderableType:
     """The bolts, and the places where one may already have been missing."""
     units = reference.units
-    bolts = Rows(
+    bolts = TextRows(
         ("id", "bolt", f"center ({units})", "note"),
         [
             (b.id, bolt_name(b.head), position(reference.to_input(b.head.center), units), b.note or "")
             for b in reference.bolts
         ],
     )
-    vacancies = Rows(
+    vacancies = TextRows(
         ("no bolt at this", f"center ({units})"),
         [(s.kind, position(reference.to_input(s.center), units)) for s in reference.vacancies],
     )
     return Group(*(_table(rows) for rows in (bolts, vacancies) if rows.cells))
 
 
-def _table(rows: Rows) -> Table:
+def _table(rows: TextRows) -> Table:
     table = Table(box=box.SIMPLE_HEAD, padding=0)
     for column, heading in enumerate(rows.headings):
         table.add_column(heading, justify="right" if rows.is_numeric(column) else "left", overflow="fold")

@@ -36,7 +36,7 @@ _LEAST_SHARED = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
+class ScannerPlacement:
     """`pose` is 4 x 4, in the units of its frames. The scanner that the others are placed by has no `shared` heads."""
 
     pose: np.ndarray
@@ -61,7 +61,7 @@ class _CornerGuess(NamedTuple):
     score: float
 
 
-def calibrate(pipeline: Pipeline, read: Callable[[], Iterable[Frame]], poses: Poses) -> dict[str, Placement]:
+def calibrate(pipeline: Pipeline, read: Callable[[], Iterable[Frame]], poses: Poses) -> dict[str, ScannerPlacement]:
     """`read` gives the frames, once for each scanner. The first that has a pose keeps it; else the first heard does."""
     mm_per_unit = {
         frame.tags.sensor: MM_PER_UNIT[frame.units or "mm"]
@@ -73,7 +73,7 @@ def calibrate(pipeline: Pipeline, read: Callable[[], Iterable[Frame]], poses: Po
     waiting = {name: _heads(pipeline, _first_pass(read()), name) for name in mm_per_unit}
     fixed = next((name for name in poses if name in waiting), next(iter(waiting)))
     pose = declared_pose({"pose": poses.get(fixed)})
-    placed = {fixed: Placement(pose)}
+    placed = {fixed: ScannerPlacement(pose)}
     to_part = Transform(pose[:3, :3], pose[:3, 3] * mm_per_unit[fixed])
     known = [head.transformed(to_part) for head in waiting.pop(fixed)]
     while waiting:
@@ -91,12 +91,12 @@ def calibrate(pipeline: Pipeline, read: Callable[[], Iterable[Frame]], poses: Po
     return placed
 
 
-def _placement(fit: _ScannerFit, mm_per_unit: float) -> Placement:
+def _placement(fit: _ScannerFit, mm_per_unit: float) -> ScannerPlacement:
     pose = np.eye(4)
     pose[:3, :3] = fit.transform.linear
     pose[:3, 3] = fit.transform.shift / mm_per_unit
     misses = [np.linalg.norm(fit.transform(found.center) - known.center) for found, known in fit.pairs]
-    return Placement(pose, len(fit.pairs), float(np.sqrt(np.mean(np.square(misses)))))
+    return ScannerPlacement(pose, len(fit.pairs), float(np.sqrt(np.mean(np.square(misses)))))
 
 
 def _first_pass(frames: Iterable[Frame]) -> Iterator[Frame]:

@@ -9,7 +9,7 @@ from boltsight.geometry import blocks
 from boltsight.geometry.rings import distances_from_axis
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, shifting_moves
-from boltsight.inspection.measurement.lifts import Face, lift_over_seat, lift_over_stud, seat_of, top_of
+from boltsight.inspection.measurement.lifts import FaceLevel, lift_over_seat, lift_over_stud, seat_of, top_of
 from boltsight.inspection.measurement.locks import lock_of
 from boltsight.inspection.measurement.marks import flats_turned
 from boltsight.inspection.measurement.readings import Measurement, Presence
@@ -117,7 +117,7 @@ def _median_error_beyond(points: np.ndarray, surface: SmoothMap, reach: float) -
     return blocks.median(errors[:count])
 
 
-def _is_seen(template: Template, top: Face) -> bool:
+def _is_seen(template: Template, top: FaceLevel) -> bool:
     """Whether about half of its top shows, and has the stored shape."""
     is_smooth = top.noise < template.tolerance + template.step_mm / 2 and top.share > CLEAR_MAJORITY
     return is_smooth and len(top.errors) >= SECTORS / 2 - 1

@@ -40,7 +40,7 @@ _SLOPE_SHARE = 0.11
 _DEEPEST_TOP = 0.55
 
 
-class Face(NamedTuple):
+class FaceLevel(NamedTuple):
     """How far a face lies over the stored one, block by block. It has no blocks where it was not seen."""
 
     #: (blocks, 4): the means of 1, x, y and y².
@@ -62,7 +62,7 @@ class Face(NamedTuple):
 
 
 class Seat(NamedTuple):
-    """The surface through a seat's errors, in the terms of `Face.places`."""
+    """The surface through a seat's errors, in the terms of `FaceLevel.places`."""
 
     terms: np.ndarray
     covariance: np.ndarray
@@ -72,7 +72,7 @@ class Seat(NamedTuple):
     height: float
 
 
-def top_of(template: Template, points: np.ndarray, turn: float) -> Face:
+def top_of(template: Template, points: np.ndarray, turn: float) -> FaceLevel:
     """Of the points that turn with the head."""
     inner = OUTSIDE_MIDDLE * template.radius if template.head.shape.middle == "stud" else 0.0
     ring = inner, WITHIN_FLATS * template.radius
@@ -91,7 +91,7 @@ def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
     return Seat(*_fit_seat(face.places[is_solid], face.errors[is_solid], variances), face.height)
 
 
-def lift_over_seat(top: Face, seat: Seat) -> Lift:
+def lift_over_seat(top: FaceLevel, seat: Seat) -> Lift:
     shares = top.weights / top.weights.sum()
     place = shares @ top.places
     rises = top.errors - top.places @ seat.terms
@@ -104,7 +104,9 @@ def lift_over_seat(top: Face, seat: Seat) -> Lift:
     return Lift(lift, sigma, top.height - seat.height)
 
 
-def lift_over_stud(template: Template, points: np.ndarray, turn: float, top: Face, seat: Seat | None) -> Lift | None:
+def lift_over_stud(
+    template: Template, points: np.ndarray, turn: float, top: FaceLevel, seat: Seat | None
+) -> Lift | None:
     """Of a nut's top against the tip of its stud. None for a head that has no stud, or whose stud does not show."""
     if template.head.shape.middle != "stud":
         return None
@@ -119,19 +121,19 @@ def lift_over_stud(template: Template, points: np.ndarray, turn: float, top: Fac
     return Lift(top.level - tip.level, math.sqrt(variance), top.height - tip.height)
 
 
-def _variance_of(face: Face) -> float:
+def _variance_of(face: FaceLevel) -> float:
     """Of its level, if its points' errors were independent. The stored surface has as much noise again."""
     return float(2 * face.noise**2 / face.weights.sum())
 
 
-def _middle_of(face: Face) -> list[float]:
+def _middle_of(face: FaceLevel) -> list[float]:
     return list(face.weights @ face.places[:, 1:3] / face.weights.sum())
 
 
 @kernel
 def _ring_face(
     points: np.ndarray, surface: SmoothMap, turn: float, ring: tuple[float, float], deepest: float, tolerance: float
-) -> Face:
+) -> FaceLevel:
     """Of the points in a ring about the axis, where the stored surface is flat and not too deep."""
     errors, variances = residuals(points, surface, turn)
     radial = distances_from_axis(points)
@@ -148,7 +150,7 @@ def _ring_face(
 @kernel
 def _seat_face(
     scan: np.ndarray, surface: SmoothMap, inner: float, flange_reach: float, depth: float, tolerance: float
-) -> Face:
+) -> FaceLevel:
     """Of the flat points beyond `inner`, but not of a flange, which lifts with its head. `depth` is 0 if unknown."""
     errors, variances = residuals(scan, surface, 0.0)
     radial = distances_from_axis(scan)
@@ -181,7 +183,7 @@ def _is_flat(variance: float, tolerance: float) -> bool:
 @kernel
 def _face(
     points: np.ndarray, errors: np.ndarray, variances: np.ndarray, rows: np.ndarray, parting: float, tolerance: float
-) -> Face:
+) -> FaceLevel:
     """Of some rows. `variances` is the stored surface's. The blocks are sectors, cut at `parting` from the axis."""
     if len(rows) < LEAST_POINTS:
         rows = rows[:0]
@@ -205,7 +207,7 @@ def _face(
     for weight in weights:
         total += weight
     level = dot(weights, means) / total
-    return Face(places, means, weights, level, noise, on_it / max(1, len(rows)), height / total, roughness / total)
+    return FaceLevel(places, means, weights, level, noise, on_it / max(1, len(rows)), height / total, roughness / total)
 
 
 @kernel

@@ -94,7 +94,7 @@ def seat_is_empty(head: MeasuredHead, scan: np.ndarray, spacing: float) -> bool:
     heights = (scan[:, 2] - _seat_z(head, scan)) / head.radius
     is_in_ring = (radial > OUTSIDE_MIDDLE) & (radial < WITHIN_FLATS)
     is_level = abs(heights) < _LOWEST_HEAD
-    if not _is_seen_through(head, scan[is_in_ring & is_level], np.count_nonzero(is_in_ring & ~is_level), spacing):
+    if not _is_seen_through(head, scan[is_in_ring & is_level], int(np.sum(is_in_ring & ~is_level)), spacing):
         return False
     middle = heights[radial < MIDDLE]
     if head.shape.middle == "stud":

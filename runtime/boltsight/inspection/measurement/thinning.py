@@ -47,7 +47,7 @@ def thinned_spacings(head: MeasuredHead) -> tuple[float, float]:
 
 def spacing_on_rim(radial: np.ndarray, radius: float, spacing: float) -> float:
     """In mm: a scan's `spacing`, or less where the points at these distances from the axis show that it is finer."""
-    count = np.count_nonzero((radial > OUTSIDE_MIDDLE * radius) & (radial < WITHIN_FLATS * radius))
+    count = int(np.sum((radial > OUTSIDE_MIDDLE * radius) & (radial < WITHIN_FLATS * radius)))
     area = math.pi * (WITHIN_FLATS**2 - OUTSIDE_MIDDLE**2) * radius**2
     return min(spacing, max(math.sqrt(area / max(count, 1)), _FINEST_SHARE * spacing))
 

@@ -11,7 +11,7 @@ from boltsight.geometry.lanes import convert, load, store, where_less
 from boltsight.geometry.rings import distances_from_axis, ring
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.height_maps import SmoothMap, if_known, look_up
-from boltsight.inspection.measurement.lifts import Face, top_of
+from boltsight.inspection.measurement.lifts import FaceLevel, top_of
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
 from boltsight.inspection.measurement.template import Template
@@ -62,7 +62,7 @@ class HeadFit(NamedTuple):
     pose: np.ndarray
     #: In degrees. None where the head shows none.
     turn: Reading | None
-    top: Face
+    top: FaceLevel
 
 
 class _Shape(NamedTuple):

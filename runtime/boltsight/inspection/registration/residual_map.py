@@ -45,7 +45,7 @@ class Agreement(NamedTuple):
         return np.asarray(self.both - share * np.minimum(self.scan, self.stored))
 
 
-class Plane(NamedTuple):
+class ResidualPlane(NamedTuple):
     #: Its height at x = y = 0, and its slopes.
     rise: float = 0.0
     across: float = 0.0
@@ -152,14 +152,14 @@ def _near(image: np.ndarray, extreme: np.ufunc) -> np.ndarray:
     return np.asarray(extreme(extreme(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:]))
 
 
-def _robust_plane(xs: np.ndarray, ys: np.ndarray, levels: np.ndarray) -> Plane:
+def _robust_plane(xs: np.ndarray, ys: np.ndarray, levels: np.ndarray) -> ResidualPlane:
     """The plane that most levels lie near. A prior of one cell in a block holds its slopes where blocks are few."""
     if not len(levels):
-        return Plane()
+        return ResidualPlane()
     design = np.column_stack([np.ones(len(levels)), xs, ys])
     prior = np.diag([0, BLOCK**2, BLOCK**2])
     plane = np.array([np.median(levels), 0, 0])
     for _ in range(ROBUST_ROUNDS):
         weighted = design.T / (1 + (levels - design @ plane) ** 2)
         plane = np.linalg.solve(weighted @ design + prior, weighted @ levels)
-    return Plane(*plane.tolist())
+    return ResidualPlane(*plane.tolist())
