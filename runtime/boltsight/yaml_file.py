@@ -18,6 +18,7 @@ Record = TypeVar("Record", bound=BaseModel)
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MAX_DEPTH = 32
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _DECIMAL_COMMA = re.compile(rb"(?<![\d.,])\d+,\d+(?![\d.]|,\d)")
 _FROM_A_FLAG = 0
 _PLAIN_WORDS = {"model_type": "should hold keys of its own", "tuple_type": "should be a list, such as [a, b]"}
@@ -161,10 +162,16 @@ def _describe(error: ErrorDetails, model: type[BaseModel], path: Path | None, do
         near = difflib.get_close_matches(str(key[-1]).lower(), _keys_in(model, key[:-1]), 1)
         cause = "unknown key" + (f"; did you mean {near[0]}?" if near else "")
     if place and known and (number := _DECIMAL_COMMA.search(document.line(known[-1]))):
-        cause += f"; if {number[0].decode()} is one number, write it with a decimal point, not a comma"
+        cause += _comma_advice(number[0].decode())
     if isinstance(error["input"], dict):
         return f"{place}{_dotted(key)}: {cause}" if key else place + cause
     return f"{place}{_dotted(key)} = {error['input']!r:.80}: {cause}"
+
+
+def _comma_advice(number: str) -> str:
+    if _THOUSANDS.fullmatch(number):
+        return f"; if {number} is one number, write it as {number.replace(',', '')} or as {number.replace(',', '.')}"
+    return f"; if {number} is one number, write it with a decimal point, not a comma"
 
 
 def _keys_in(kind: Any, section: Key) -> list[str]:
