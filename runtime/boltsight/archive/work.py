@@ -22,7 +22,7 @@ from boltsight.station.outcomes import Examined, failed
 if TYPE_CHECKING:
     from boltsight.report.page import ScanSection
 
-_NUMBERED_ENDINGS = (".mcap", ".bag", ".db3")
+_NUMBERED_ENDINGS = (".mcap", ".bag", ".db3", ".zstd")
 _NO_FRAME = Frame(np.empty((0, 3)))
 _loaded: dict[str, Pipeline] = {}
 _loading = threading.Lock()
