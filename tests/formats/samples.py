@@ -87,6 +87,36 @@ def tiff(values, **how):
     return saved(tifffile.imwrite, values, **how)
 
 
+def tiff_pages(*pages):
+    """A page of booleans is the transparency mask of the one before it."""
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file) as writer:
+        for page in pages:
+            if page.dtype == bool:
+                writer.write(page, metadata=None, photometric="mask", subfiletype=4)
+            else:
+                writer.write(page, metadata=None, photometric="rgb" if page.ndim == 3 else "minisblack")
+    return file.getvalue()
+
+
+def sick(parts):
+    """The `.dat` and the `.xml` of these (rows, columns) arrays by name, of which one is `Range`."""
+
+    def parameters(values):
+        return "".join(f'<parameter name="{name}">{value}</parameter>' for name, value in values.items())
+
+    traits = {"output mode": "rectified c", "height": len(parts["Range"]), "unit": "millimeter"}
+    for axis, scale, offset in zip("abc", (0.5, 2, 0.01), (200, 0, 80), strict=True):
+        traits |= {f"{axis} axis range scale": scale, f"{axis} axis range offset": offset}
+    xml = f"<icon_data_format>{parameters({'layout': 'SUBCOMPONENT'})}<component>"
+    xml += f"<genistreamtraits>{parameters(traits)}</genistreamtraits>"
+    for name, values in parts.items():
+        kind = {"uint8": "BYTE", "uint16": "WORD", "int32": "INT", "float32": "FLOAT"}[values.dtype.name]
+        sizes = parameters({"size": values[0].nbytes, "width": values.shape[1]})
+        xml += f'<subcomponent name="{name}" valuetype="{kind}">{sizes}</subcomponent>'
+    return b"".join(values.tobytes() for values in parts.values()), xml + "</component></icon_data_format>"
+
+
 def ptx(points=POINTS, matrix=np.eye(4)):  # noqa: B008
     header = f"1\n{len(points)}\n" + rows(points=[matrix[3, :3], *matrix[:3, :3]])
     return header + rows("{} {} {} {}", matrix) + rows("{:.3f} {:.3f} {:.3f} 0.5", points)

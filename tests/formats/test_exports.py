@@ -37,6 +37,7 @@ def table(values, delimiter=","):
         ("a.npy", saved(np.save, NUMBERED), {"layout": "nxyz"}),
         ("a.txt", "Point ID X Y Z\n" + rows("{:.0f} {} {} {}", NUMBERED), {}),
         ("a.txt", "Nr Xw Yw Zw\n" + rows("{:.0f} {} {} {}", NUMBERED), {"layout": "nxyz"}),
+        ("a.csv", "East,North,Up\n" + rows("{},{},{}"), {"layout": "xyz"}),
         ("a.csv", rows("P{:.0f},{},{},{}", NUMBERED), {}),
         ("a.asc", "G08\n" + rows(points=POINTS[:5]) + "G09\nG08\n" + rows(points=POINTS[5:]) + "G09\n", {}),
         ("a.dat", rows(), {"layout": "xyz"}),
@@ -106,6 +107,20 @@ def test_grids_that_state_their_scale(read):
     assert frame.units == "mm"
 
 
+@pytest.mark.parametrize("code_page", ["utf-8", "cp932", "gbk", "cp950", "cp949"])
+def test_keyence_micrometres_in_any_code_page(read, code_page):
+    content = samples.KEYENCE.replace('"um"', '"μm"').replace('"mm"', '"μm"').replace("VR-5200", "表面")
+    assert_allclose(read("a.csv", content.encode(code_page)).points[5], [0.094, 0.047, 0.0065])
+
+
+@pytest.mark.parametrize("spare", [",,\n,,\n", '"","",""\n', "\n,\n,,,,,\n"])
+def test_keyence_spare_rows_are_left_out_but_not_stated_rows_of_holes(read, spare):
+    content = samples.KEYENCE.replace('"Vertical","2"', '"Vertical","3"') + ",,\n" + spare
+    assert_array_equal(read("a.csv", content).points[3:, 2], [4.5, 5.5, 6.5, np.nan, np.nan, np.nan])
+    with pytest.raises(InputError, match=r"4 rows where its header states 3$"):
+        read("a.csv", content + "1,2,3\n")
+
+
 def decoded(array, data=None, options=WireOptions(), **header):  # noqa: B008
     header |= {"dtype": array.dtype.name, "shape": array.shape}
     return Decoder(options, "mm").read([b"scan", json.dumps(header).encode(), data or array.tobytes()])
@@ -168,6 +183,11 @@ def test_a_files_viewpoint_counts_unless_it_is_the_default_or_one_is_given(read)
 def test_a_decimal_comma_in_a_config_is_named(write):
     with pytest.raises(InputError, match="if 0,5 is one number, write it with a decimal point"):
         load_config(write("a.yaml", "wire:\n  scale: [0,5, 1, 1]\n"))
+
+
+def test_a_comma_that_may_part_thousands_is_given_both_readings(write):
+    with pytest.raises(InputError, match=r"write it as 1200 or as 1\.200"):
+        load_config(write("a.yaml", "max_points: 1,200\n"))
 
 
 def npz_claiming(descr, shape, size=1000):

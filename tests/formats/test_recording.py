@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 from boltsight import InputError
 from boltsight.formats import ReadOptions, find_scans, read_entries, read_frames, recording
+from boltsight.formats.feed import read_arrivals
 from boltsight.formats.recording import Recorder, next_file, read_messages, recording_settings
 from boltsight.formats.wire.decoder import Decoder
 from boltsight.formats.wire_options import WireOptions
@@ -102,6 +103,21 @@ def test_damage_is_an_error(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"here", b"hers"))
     first, second = read_entries(path)
     assert (first.seq, "crc" in str(second)) == (0, True)
+
+
+@pytest.mark.parametrize("fault", ["message", "checksum"])
+def test_a_fault_in_a_later_file_of_a_run_is_blamed_on_that_file(tmp_path, fault):
+    live = Decoder(WireOptions(content="profile", profiles={"step_mm": 1}), "mm")
+    sent = [message(seq, POINTS[:, :2].copy()) for seq in range(4)]
+    if fault == "message":
+        sent[2][2] = b"short"
+    paths = record(tmp_path / "run.mcap", sent, max_bytes=1, settings=live.settings())
+    if fault == "checksum":
+        paths[2].write_bytes(paths[2].read_bytes().replace(b"left", b"lift"))
+    (error,) = (str(entry) for entry in read_entries(paths[0]) if isinstance(entry, InputError))
+    assert error.startswith(f"{paths[2]}: ")
+    refused = [entry for entry in read_arrivals(paths[:1], ReadOptions()) if getattr(entry, "refusal", None)]
+    assert [entry.file for entry in refused] == [str(paths[2])]
 
 
 def test_a_newer_version_is_refused(tmp_path, monkeypatch):

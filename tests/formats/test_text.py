@@ -34,6 +34,9 @@ SAVED = {
     "commented header": "# id x y z\n" + rows("4 {} {} {}"),
     "a row of units": CSV.replace("\n", "\nmm,mm,mm\n", 1),
     "cloudcompare": "//X,Y,Z,R,G,B\n12\n" + rows("{},{},{},1,2,3"),
+    "names that differ as axes do": "Xw Yw Zw\n" + rows(),
+    "numbered names": "V1,V2,V3\n" + rows("{},{},{}"),
+    "only units": "mm;mm;mm\n" + rows("{};{};{}"),
     "unknown names of three columns": "a,b,c\n" + rows("{},{},{}"),
 }
 
@@ -89,6 +92,9 @@ def test_pts_with_several_scans(read):
         ('x,y,z\n1.5,2,3\n"1,234.5",2,3\n', "line 3: '1,234.5'"),
         ("x,y,z\n1,5,2,5,3,5\n", "names 3 columns, but its first row has 6"),
         ("time,a,b,c\n0,1,2,3\n", "--layout xyz"),
+        ("Distance,Bearing,Signal\n612.4,-12,140\n", "names no x, y and z .* convert the columns"),
+        ("Range [mm] Angle [deg] Echo\n612.4 -12 140\n", "names no x, y and z"),
+        ("x;z;intensity\n1,5;2,5;140\n", "names no x, y and z"),
         (",0,1,2\n0,1.5,2.5,3.5\n", "unnamed index"),
         ("id,x,y,z\n1,1,2,3\nTotal,1,2,3\n", "line 3 is a row of totals"),
         ("x [um],y [um],z [um]\n1,2,3\n", "in um"),

@@ -27,6 +27,7 @@ from boltsight.history.store import FILE, History
 from boltsight.reference import Limits, block, storage
 from boltsight.result import Finding
 from boltsight.station import PassSummary, Progress
+from boltsight.station.events import OpenFinding
 from boltsight.station.state import PartState, PassState, SenderState
 
 MAX_POINTS = 100_000
@@ -54,6 +55,12 @@ def _read(name, data, **options):
     for frame in frames:
         _check(frame)
     return len(frames)
+
+
+def _read_sick(data):
+    numbers, _, xml = data.partition(PART)
+    _file("sick.xml", xml)
+    return _read("sick.dat", numbers)
 
 
 def _read_labelled(data):
@@ -85,7 +92,7 @@ def _read_history(data):
 def _history():
     parts = [PartState(3, "car", "cover.yaml", None, "mm")]
     passes = [PassState("k", "A", "A", 1, 2, {}, {"train": 7}, parts, finished=[(None, "left")])]
-    findings = {("k", 0): [Finding("1", (0, 1, 2), "loose", 0.5)]}
+    findings = {("k", 0): [OpenFinding(Finding("1", (0, 1, 2), "loose", 0.5), [])]}
     with closing(History(Path(_folder.name), "")) as history:
         history.note_progress(Progress(passes, findings, [SenderState((None, "left"), 4, ("k",), (), ())]))
         history.note_summary(PassSummary(("k", 0), "A", 3, 1, "flag", 1, 2, {}, {}, None, None, 0, 0, 0, False))
@@ -131,6 +138,8 @@ def _targets():
 
     depths = _recipe(HEIGHTS, content="height_map", intrinsics=[90, 90, 2, 1, 0.1], order="F")
     tiffs = [samples.tiff(HEIGHTS, byteorder=">", compression="zlib"), samples.tiff(POINTS[None], photometric="rgb")]
+    pages = [samples.tiff_pages(HEIGHTS / 8, HEIGHTS > 2000), samples.tiff_pages(HEIGHTS, HEIGHTS + 1, HEIGHTS + 2)]
+    numbers, xml = samples.sick({"Range": HEIGHTS, "Intensity": HEIGHTS.astype(np.uint8)})
     box = trimesh.creation.box()
 
     def ending(suffix):
@@ -144,6 +153,13 @@ def _targets():
         "grid": (partial(_read, "a.csv", layout="grid", scale=(1, 1, 1)), [b"title\n1,,3\n,,\n4,5,6\n"]),
         "stated grids": (partial(_read, "a.asc"), [samples.ESRI.encode(), samples.KEYENCE.encode()]),
         "tiff": (partial(_read, "a.tif", intrinsics=(9, 9, 1, 1)), tiffs),
+        "tiff pages": (partial(_read, "a.tif", scale=(1, 1, 1)), pages),
+        "png": (partial(_read, "a.png", scale=(1, 1, 1)), [samples.image("PNG")]),
+        "raw grid": (
+            partial(_read, "a.raw", layout="float32x40", scale=(1, 1, 1)),
+            [np.arange(80, dtype="<f4").tobytes()],
+        ),
+        "sick": (_read_sick, [numbers + PART + xml.encode()]),
         "ptx": (partial(_read, "a.ptx"), ending(".ptx")),
         "stl": (partial(_read, "a.stl", units="mm"), [samples.stl(box), samples.stl(box, "stl_ascii")]),
         "obj": (partial(_read, "a.obj", units="mm"), [samples.OBJ.encode()]),

@@ -24,17 +24,21 @@ def _flag(kind: type, metavar: str, text: str) -> Any:
 
 _LISTS = {"scale", "offset", "intrinsics", "invalid", "viewpoint", "up", "classes"}
 _FORCE = Annotated[bool | None, Option("--force-units", help="Take --units even where a file states others.")]
+_SIGNED = Annotated[bool | None, Option("--signed/--unsigned", help="Whether a PNG's 16 bits have a sign.")]
+_ZERO = Annotated[bool | None, Option("--zero-is-height", help="A float height map's zeros are no holes.")]
 
 #: By group: a flag's name, its key in the config, and its declaration.
 _FLAGS: dict[str, dict[str, tuple[str, Any]]] = {
     "read": {
         "force_units": ("files.force_units", _FORCE),
-        "topic": ("files.topic", _flag(str, "NAME", "The topic of a bag or recording, or the array of an NPZ.")),
+        "topic": ("files.topic", _flag(str, "NAME", "A bag's or recording's topic, NPZ array, or TIFF page.")),
         "layout": ("files.layout", _flag(str, "LAYOUT", "xyz, xyzi, nxyz, grid, [SKIP+]TYPExCOLUMNS, pointcloud2.")),
         "scale": ("files.scale", _flag(str, "X,Y,Z", "A height map's column pitch, row pitch and height step.")),
         "offset": ("files.offset", _flag(str, "X,Y,Z", "What is added to a height map once it is scaled.")),
         "intrinsics": ("files.intrinsics", _flag(str, "FX,FY,CX,CY[,STEP]", "A depth image's camera, and its z step.")),
         "invalid": ("files.invalid", _flag(str, "Z,...", "Stored heights that mean no measurement.")),
+        "signed": ("files.signed", _SIGNED),
+        "zero_is_height": ("files.zero_is_height", _ZERO),
         "max_points": ("max_points", _flag(int, "N", "Refuse a larger frame. [default: 50000000]")),
     },
     "pipeline": {

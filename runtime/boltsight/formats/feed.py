@@ -50,13 +50,13 @@ def _recorded(path: Path, options: ReadOptions, playback: "Playback") -> Iterato
         for entry in playback.read(path):
             if isinstance(entry, Arrival):
                 entry, time_ns = (
-                    replace(entry, message=as_told(entry.message, options), file=str(path)),
+                    replace(entry, message=as_told(entry.message, options), file=str(playback.file)),
                     entry.received_ns,
                 )
             yield entry
     except (InputError, OSError, MemoryError) as damage:
         cause = NO_MEMORY if isinstance(damage, MemoryError) else getattr(damage, "strerror", None) or damage
-        refused = _saved(path, InputError(cause))
+        refused = _saved(playback.file, InputError(cause))
         yield replace(refused, received_ns=time_ns or refused.received_ns)
 
 

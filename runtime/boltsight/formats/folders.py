@@ -9,7 +9,8 @@ from pathlib import Path
 
 from boltsight.errors import InputError
 from boltsight.formats.options import ReadOptions
-from boltsight.formats.reader import FORMATS, format_of, is_bag_folder
+from boltsight.formats.reader import FORMATS, ending_of, format_of, is_bag_folder
+from boltsight.formats.sick import description_of
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,22 @@ def list_scans(paths: Iterable[Path], options: ReadOptions, ignore: Callable[[Pa
     needs = {"PNG": options.expects_grids, "TIFF": options.expects_grids, "raw": options.layout}
     endings = {ending for ending, name in FORMATS.items() if needs.get(name, True)}
     listing = Listing({}, [])
+    descriptions = set[Path]()
     for given in paths:
         found = {}
         for path in _walk(given, {given.resolve()}) if _is_plain_folder(given) else ():
             if ignore and ignore(path):
                 continue
-            if path.suffix.lower() in endings or path.is_dir():
+            if ending_of(path) in endings or path.is_dir():
                 found[path] = path.relative_to(given)
+            elif description := description_of(path):
+                found[path] = path.relative_to(given)
+                descriptions.add(description)
             else:
                 listing.passed_over.append(path)
         for path, place in (found or {given: Path(given.absolute().name)}).items():
             listing.scans.setdefault(path, place)
-    return listing
+    return Listing(listing.scans, [path for path in listing.passed_over if path not in descriptions])
 
 
 def find_scans(paths: Iterable[Path], options: ReadOptions = ReadOptions()) -> list[Path]:  # noqa: B008
@@ -48,7 +53,7 @@ def find_scans(paths: Iterable[Path], options: ReadOptions = ReadOptions()) -> l
 
 
 def without_continuations(scans: Iterable[Path], options: ReadOptions) -> list[Path]:
-    """Leave out the files of a recording that reading an earlier one goes on into."""
+    """Leave out the files that are read with another: a recording's later ones, and a SICK buffer's `.xml`."""
     listed, covered = list(scans), set[Path]()
     for path in listed:
         covered.update(() if path in covered else continued_in(path, options))
@@ -58,6 +63,8 @@ def without_continuations(scans: Iterable[Path], options: ReadOptions) -> list[P
 def continued_in(path: Path, options: ReadOptions) -> list[Path]:
     """The other files that reading this one goes on into. An error is left for that reading to report."""
     with suppress(InputError, OSError):
+        if description := description_of(path):
+            return [description]
         if path.suffix.lower() == ".mcap" and format_of(path, options) == "recording":
             from boltsight.formats.playback import continuations
 

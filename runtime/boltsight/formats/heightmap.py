@@ -7,7 +7,6 @@ from functools import cache, lru_cache, reduce
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.options import ReadOptions
 from boltsight.frame import Frame, Vector
 from boltsight.threads import parallel_map
 
@@ -101,19 +100,3 @@ def is_marker(values: np.ndarray, markers: Sequence[float]) -> np.ndarray:
         return reduce(np.logical_or, (values == marker for marker in markers), np.zeros(values.shape, bool))
     with np.errstate(invalid="ignore", over="ignore"):
         return np.isin(values.astype(np.float32, copy=False), np.array(markers, np.float32))
-
-
-def declared_frame(values: np.ndarray, options: ReadOptions, invalid: Sequence[float] = ()) -> Frame:
-    """A grid whose file says nothing of its scale. `invalid` are the markers that it names."""
-    invalid = (*options.invalid, *invalid)
-    if options.intrinsics:
-        if options.scale or options.offset:
-            raise InputError("--intrinsics is for a depth image, and --scale and --offset for a height map: not both")
-        return ScaledFrame(depth_points(values, options.intrinsics, invalid), viewpoint=CAMERA)
-    if options.scale is None:
-        raise InputError(
-            f"a grid of {values.shape[0]:,} rows and {values.shape[1]:,} columns needs --scale X,Y,Z if it is a height"
-            " map: the pitch of its columns and of its rows, and its height step. A camera's depth image needs"
-            " --intrinsics FX,FY,CX,CY[,STEP] instead"
-        )
-    return ScaledFrame(grid_points(values, options.scale, options.offset or (0.0, 0.0, 0.0), invalid))

@@ -8,8 +8,8 @@ from typing import IO
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.heightmap import declared_frame
-from boltsight.formats.options import ReadOptions, check_count, check_unpacked, library, xyz
+from boltsight.formats.declared import declared_frame, declared_points
+from boltsight.formats.options import Fields, ReadOptions, check_count, check_unpacked, library, xyz
 from boltsight.formats.unnamed import MOST_COLUMNS, check_points, coordinates, is_grid
 from boltsight.frame import Frame
 
@@ -33,7 +33,7 @@ def read_npz(path: Path, options: ReadOptions) -> list[Frame]:
         if name := next((name for name in choices if name in members), None):
             return [_frame(load(name), options)]
         if members.keys() >= set("xyz"):
-            return [Frame(xyz({axis: load(axis, is_axis=True).reshape(-1) for axis in "xyz"}))]
+            return [_from_fields({axis: load(axis, is_axis=True) for axis in "xyz"}, options)]
         raise InputError(f"it has no array named points; choose with --topic among: {', '.join(members)}")
 
 
@@ -65,9 +65,14 @@ def _is_grid(shape: tuple[int, ...], options: ReadOptions) -> bool:
 
 def _frame(array: np.ndarray, options: ReadOptions) -> Frame:
     if array.dtype.names:
-        return Frame(xyz({name.lower(): array[name].reshape(-1) for name in array.dtype.names}))
+        return _from_fields({name.lower(): array[name] for name in array.dtype.names}, options)
     if _is_grid(array.shape, options):
         return declared_frame(array, options)
     if array.ndim == 2:
         check_points(array, options)
-    return Frame(coordinates(array.reshape(-1, array.shape[-1]), options))
+    return declared_points(coordinates(array.reshape(-1, array.shape[-1]), options), options)
+
+
+def _from_fields(fields: Fields, options: ReadOptions) -> Frame:
+    columns = {name: values.reshape(-1) for name, values in fields.items()}
+    return declared_points(xyz(columns, keep_whole=bool(options.scale)), options)

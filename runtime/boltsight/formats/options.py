@@ -17,12 +17,16 @@ Fields = Mapping[str, np.ndarray]
 _BYTES_A_POINT, _MOST_BYTES_A_POINT, _SMALL_BYTES = 32, 4096, 1 << 22
 
 
+class PlacedError(InputError):
+    """It lies in one of several files that are read as one scan, and its text begins with that file."""
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     #: For files that do not state their own; with `force_units`, for all.
     units: Units | None = None
     force_units: bool = False
-    #: The topic of a bag, the array of an NPZ, or the start of the topics of a recording.
+    #: The topic of a bag, the array of an NPZ, the page of a TIFF, or the start of the topics of a recording.
     topic: str | None = None
     #: A raw layout such as "xyzi" or "512+float32x3"; "pointcloud2"; or "grid" for a table of heights.
     layout: str | None = None
@@ -39,6 +43,10 @@ class ReadOptions:
     wire: WireOptions | None = None
     #: To describe a file rather than search it: a mesh is not sampled, and feet stay feet.
     as_stored: bool = False
+    #: Whether a PNG's 16 bits have a sign, which it cannot state. None refuses one that seems to have.
+    signed: bool | None = None
+    #: Read a grid of floats even where its zeros seem to be holes.
+    zero_is_height: bool = False
 
     @property
     def expects_grids(self) -> bool:
@@ -67,15 +75,16 @@ def one_viewpoint(positions: Sequence[np.ndarray]) -> Vector | None:
     return distinct.pop() if len(distinct) == 1 and np.isfinite(positions).all() and np.any(positions) else None
 
 
-def xyz(fields: Fields) -> np.ndarray:
-    """The (N, 3) floating-point coordinates among a file's fields."""
+def xyz(fields: Fields, keep_whole: bool = False) -> np.ndarray:
+    """The (N, 3) coordinates among a file's fields: floats, unless whole numbers are to be kept."""
     if not all(axis in fields for axis in "xyz"):
         raise InputError(f"it has no x, y and z fields, only: {', '.join(fields) or 'none'}")
     columns = [fields[axis] for axis in "xyz"]
     if any(column.dtype.kind not in "fiu" or column.shape != (columns[0].size,) for column in columns):
         raise InputError("its x, y and z are not one number a point each")
+    kind = np.result_type(*(column.dtype for column in columns))
     with np.errstate(invalid="ignore"):
-        return np.stack(columns, axis=1, dtype=np.result_type(np.float32, *(column.dtype for column in columns)))
+        return np.stack(columns, axis=1, dtype=kind if keep_whole else np.result_type(np.float32, kind))
 
 
 def missing_extra(purpose: str, error: ImportError, extra: str) -> InputError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from boltsight.errors import InputError
 from boltsight.formats.arrivals import Arrival, Cut, Stop, in_file
-from boltsight.formats.options import ReadOptions
+from boltsight.formats.options import PlacedError, ReadOptions
 from boltsight.formats.recording import (
     SEQUENCE_WRAP,
     Ending,
@@ -30,14 +30,18 @@ class Playback:
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
+        #: The file that is being read.
+        self.file = Path()
         self._sequence: int | None = None
         #: The last file, where its run went on: its path, and the run and part that have to come next.
         self._open_end: tuple[Path, tuple[str, int]] | None = None
 
     def read(self, path: Path) -> Iterator[Arrival | Cut | Stop]:
         """Raises InputError at damage."""
+        self.file = path
         decoder, topic = _decoder(path, self._options), (self._options.topic or "").encode()
         for file in (path, *continuations(path, self._options)):
+            self.file = file
             for entry in self._records(file):
                 if not isinstance(entry, Message):
                     yield entry
@@ -79,15 +83,20 @@ class Playback:
 def read_recording(path: Path, options: ReadOptions) -> Iterator[Frame | InputError]:
     """Its frames alone, with profiles stacked. A message that cannot be decoded gives an error in its place."""
     stacker, file = Stacker(options.max_points), str(path)
+    playback = Playback(options)
+
+    def placed(error: InputError) -> InputError:
+        return error if playback.file == path else PlacedError(f"{playback.file}: {error}")
+
     try:
-        for arrival in Playback(options).read(path):
+        for arrival in playback.read(path):
             if isinstance(arrival, Arrival):
                 yield from (
-                    in_file(each.with_points, file) if isinstance(each, Frame) else each
+                    in_file(each.with_points, file) if isinstance(each, Frame) else placed(each)
                     for each in stacked(arrival, stacker)
                 )
     except InputError as damage:
-        yield damage
+        yield placed(damage)
     yield from (in_file(frame.with_points, file) for frame in stacker.flush())
 
 

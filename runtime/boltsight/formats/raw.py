@@ -2,12 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.options import check_count
-from boltsight.frame import MAX_POINTS
+from boltsight.formats.declared import declared_frame, declared_points
+from boltsight.formats.options import ReadOptions, check_count
+from boltsight.formats.pointcloud2 import decode_pointcloud2
+from boltsight.formats.unnamed import MOST_COLUMNS, USUAL_COLUMNS, has_attributes
+from boltsight.frame import MAX_POINTS, Frame
 
 _NAMED = {"xyz": "float32x3", "xyzi": "float32x4"}
 _FORM = re.compile(r"(?:([0-9]{1,9})\+)?(float(?:32|64)|u?int(?:16|32))(be)?x([0-9]{1,4})")
@@ -42,5 +46,33 @@ class RawLayout:
 
     def points(self, buffer: bytes | memoryview, max_points: int = MAX_POINTS) -> np.ndarray:
         """An (N, 3) view of the buffer."""
+        return self.table(buffer, max_points)[:, :3]
+
+    def table(self, buffer: bytes | memoryview, max_points: int = MAX_POINTS) -> np.ndarray:
+        """An (N, columns) view of the buffer."""
         count = self.count(memoryview(buffer).nbytes, max_points)
-        return np.frombuffer(buffer, self.dtype, count * self.columns, self.skip).reshape(-1, self.columns)[:, :3]
+        return np.frombuffer(buffer, self.dtype, count * self.columns, self.skip).reshape(-1, self.columns)
+
+
+def read_raw(path: Path, options: ReadOptions) -> list[Frame]:
+    """Rows that are too long for a point are a height map's."""
+    if options.layout in (None, "grid"):
+        raise InputError(
+            "bare numbers need --layout: xyz, xyzi, another such as float32x5, or pointcloud2; for a height map, its"
+            " type and width, such as uint16x2048"
+        )
+    if options.layout == "pointcloud2":
+        return [decode_pointcloud2(path.read_bytes(), options.max_points)]
+    layout = RawLayout.parse(options.layout or "")
+    if not layout.count(size := path.stat().st_size, options.max_points) and not size:
+        raise InputError("it is empty")
+    if layout.columns > MOST_COLUMNS:
+        check_count(layout.count(size) * layout.columns, options.max_points)
+        return [declared_frame(layout.table(path.read_bytes()), options)]
+    table = layout.table(path.read_bytes(), options.max_points)
+    if options.expects_grids and layout.columns > USUAL_COLUMNS and not has_attributes(table):
+        raise InputError(
+            f"its rows of {layout.columns} numbers may be points or heights: for points, leave out --scale and"
+            " --intrinsics; save so narrow a height map as NPY"
+        )
+    return [declared_points(table[:, :3], options)]

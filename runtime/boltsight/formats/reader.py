@@ -10,17 +10,18 @@ import numpy as np
 from boltsight.errors import NO_MEMORY, InputError
 from boltsight.formats.e57 import read_e57
 from boltsight.formats.heightmap import ScaledFrame, is_marker
-from boltsight.formats.images import read_png, read_tiff
 from boltsight.formats.las import read_las
 from boltsight.formats.meshes import read_obj, read_stl
 from boltsight.formats.npy import read_npy, read_npz
-from boltsight.formats.options import ReadOptions, xyz
+from boltsight.formats.options import PlacedError, ReadOptions, xyz
 from boltsight.formats.pcd import read_pcd_frame
 from boltsight.formats.ply import read_ply
-from boltsight.formats.pointcloud2 import decode_pointcloud2
+from boltsight.formats.png import read_png
 from boltsight.formats.ptx import read_ptx
-from boltsight.formats.raw import RawLayout
+from boltsight.formats.raw import read_raw
+from boltsight.formats.sick import description_of, read_sick
 from boltsight.formats.text import read_text
+from boltsight.formats.tiff import read_tiff
 from boltsight.formats.unnamed import NUMBERED
 from boltsight.frame import Frame
 
@@ -31,11 +32,16 @@ FORMATS = {
     **dict.fromkeys((".xyz", ".xyzn", ".xyzrgb", ".pts", ".csv", ".tsv", ".txt", ".asc"), "text"),
     **dict.fromkeys((".tif", ".tiff"), "TIFF"),
     **dict.fromkeys((".las", ".laz"), "LAS"),
-    **dict.fromkeys((".bag", ".db3"), "ROS bag"),
+    **dict.fromkeys((".bag", ".db3", ".db3.zstd"), "ROS bag"),
+    ".mcap.zstd": "MCAP",
     **dict.fromkeys((".bin", ".raw"), "raw"),
     **{f".{name.lower()}": name for name in ("PLY", "PCD", "NPY", "NPZ", "E57", "PTX", "STL", "OBJ", "PNG", "MCAP")},
 }
 
+_SICK_ADVICE = {
+    ".dat": "if it is from a SICK scanner, put its .xml beside it; only other text or bare numbers take --layout",
+    ".xml": "XML holds no scan; if it is from a SICK scanner, give the .dat beside it",
+}
 _SNIFFED_BYTES = 4096
 # No run of binary numbers is only printable characters in lines.
 _UTF16 = re.compile(rb"\xff\xfe(?:[^\0]\0){16}")
@@ -77,9 +83,14 @@ def format_of(path: Path, options: ReadOptions) -> str:
     path.stat()
     if not path.is_file():
         raise InputError("it is a folder in which no scan was found" if path.is_dir() else "it is not a regular file")
-    name = FORMATS.get(path.suffix.lower(), {None: None, "grid": "text", NUMBERED: "text"}.get(options.layout, "raw"))
+    if description_of(path):
+        return "SICK"
+    name = FORMATS.get(ending_of(path), {None: None, "grid": "text", NUMBERED: "text"}.get(options.layout, "raw"))
     if name is None:
-        raise InputError(f"its ending is not one of {' '.join(sorted(FORMATS))}; for bare numbers, pass --layout")
+        endings = " ".join(sorted(FORMATS))
+        raise InputError(
+            _SICK_ADVICE.get(ending_of(path), f"its ending is not one of {endings}; for bare numbers, pass --layout")
+        )
     if name == "raw" and options.layout and _is_text(path):
         return "text"
     if name == "MCAP":
@@ -87,6 +98,11 @@ def format_of(path: Path, options: ReadOptions) -> str:
 
         return "recording" if is_recording(path) else name
     return name
+
+
+def ending_of(path: Path) -> str:
+    """In lower case. That of a compressed file has two parts."""
+    return "".join(path.suffixes[-2:]).lower() if path.suffix.lower() == ".zstd" else path.suffix.lower()
 
 
 def _is_text(path: Path) -> bool:
@@ -99,7 +115,7 @@ def _is_text(path: Path) -> bool:
 
 def is_scan(path: Path) -> bool:
     """Whether its ending is that of a format that is read."""
-    return path.suffix.lower() in FORMATS or is_bag_folder(path)
+    return ending_of(path) in FORMATS or is_bag_folder(path) or bool(description_of(path))
 
 
 def is_bag_folder(path: Path) -> bool:
@@ -123,6 +139,8 @@ def as_told(frame: Frame, options: ReadOptions) -> Frame:
 
 def _naming(path: Path, error: InputError | OSError) -> InputError:
     """The same error where it is an InputError, as a decoder's carries what it knew of the frame."""
+    if isinstance(error, PlacedError):
+        return error
     named = error if isinstance(error, InputError) else InputError()
     named.args = (f"{path}: {getattr(error, 'strerror', None) or error}",)
     return named
@@ -136,17 +154,6 @@ def _ply(path: Path, options: ReadOptions) -> list[Frame]:
 def _pcd(path: Path, options: ReadOptions) -> list[Frame]:
     with path.open("rb") as file:
         return [read_pcd_frame(file, options.max_points)]
-
-
-def _raw(path: Path, options: ReadOptions) -> list[Frame]:
-    if options.layout is None:
-        raise InputError("bare numbers need --layout: xyz, xyzi, another such as float32x5, or pointcloud2")
-    if options.layout == "pointcloud2":
-        return [decode_pointcloud2(path.read_bytes(), options.max_points)]
-    layout = RawLayout.parse(options.layout)
-    if not layout.count(size := path.stat().st_size, options.max_points) and not size:
-        raise InputError("it is empty")
-    return [Frame(layout.points(path.read_bytes(), options.max_points))]
 
 
 # These three import MCAP, and the last the wire decoders: a tenth of a second that other files are spared.
@@ -178,7 +185,8 @@ _READERS: dict[str, Callable[[Path, ReadOptions], Iterable[Entry]]] = {
     "NPZ": read_npz,
     "LAS": read_las,
     "E57": read_e57,
-    "raw": _raw,
+    "raw": read_raw,
+    "SICK": read_sick,
     "PNG": read_png,
     "TIFF": read_tiff,
     "PTX": read_ptx,

@@ -1,15 +1,19 @@
 """PointCloud2 topics in ROS 1 bags, ROS 2 bags and MCAP."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import yaml
+import zstandard
 from mcap import records
 from mcap.reader import make_reader
 
 from boltsight.errors import InputError
 from boltsight.formats.mcap_records import mcap_records
-from boltsight.formats.options import ReadOptions, library
+from boltsight.formats.options import PlacedError, ReadOptions, check_unpacked, library
 from boltsight.formats.pointcloud2 import decode_pointcloud2
 from boltsight.frame import Frame
 
@@ -18,21 +22,58 @@ _TYPES = ("sensor_msgs/PointCloud2", "sensor_msgs/msg/PointCloud2")
 
 def read_bag(path: Path, options: ReadOptions) -> Iterator[Frame | InputError]:
     """A ROS 1 `.bag`, a ROS 2 bag's folder, or one `.db3` of it."""
-    with library("a ROS bag", extra="ros"):
+    if not path.is_dir():
+        yield from _read_file(path, options)
+        return
+    # Of the metadata only the files and the topics are used, as a reindex may lose the rest.
+    with library("a ROS bag"):
+        metadata = yaml.safe_load((path / "metadata.yaml").read_bytes())["rosbag2_bagfile_information"]
+        topics = [entry["topic_metadata"] for entry in metadata["topics_with_message_count"]]
+        topic = _choose({each["name"] for each in topics if each["type"] in _TYPES}, options.topic)
+        files = [path / Path(name).name for name in metadata["relative_file_paths"]]
+    for file in files:
+        try:
+            for entry in _read_file(file, options, topic):
+                yield entry if isinstance(entry, Frame) else PlacedError(f"{file}: {entry}")
+        except (InputError, OSError) as error:
+            raise PlacedError(f"{file}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _read_file(path: Path, options: ReadOptions, topic: str | None = None) -> Iterator[Frame | InputError]:
+    """`topic` is what was chosen for a whole bag, of which this file need not hold any message."""
+    with _unpacked(path) as plain, library("a ROS bag", extra="ros"):
         from rosbags import rosbag1, rosbag2
 
-        with rosbag1.Reader(path) if path.suffix.lower() == ".bag" and path.is_file() else rosbag2.Reader(path) as bag:
+        with rosbag1.Reader(plain) if plain.suffix.lower() == ".bag" else rosbag2.Reader(plain) as bag:
             clouds = [connection for connection in bag.connections if connection.msgtype in _TYPES]
-            topic = _choose({connection.topic for connection in clouds}, options.topic)
-            for _, _, data in bag.messages([connection for connection in clouds if connection.topic == topic]):
-                yield _frame(data, topic, options)
+            topic = topic or _choose({connection.topic for connection in clouds}, options.topic)
+            if chosen := [connection for connection in clouds if connection.topic == topic]:
+                for _, _, data in bag.messages(chosen):
+                    yield _frame(data, topic, options)
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Path]:
+    """The file itself; or a temporary copy, where ROS 2 compressed it as a whole."""
+    path.stat()  # so that a missing file is not called damaged
+    if path.suffix.lower() != ".zstd":
+        yield path
+        return
+    with TemporaryDirectory() as folder:
+        plain = Path(folder, path.stem.lower())
+        with path.open("rb") as packed, plain.open("wb") as file:
+            try:
+                zstandard.ZstdDecompressor().copy_stream(packed, file)
+            except zstandard.ZstdError as error:
+                raise InputError(f"it is damaged or not zstd ({error})") from error
+        yield plain
 
 
 def read_mcap(path: Path, options: ReadOptions) -> Iterator[Frame | InputError]:
     """In file order, which needs no index. A file that was cut off gives its whole messages, and then an error."""
-    with path.open("rb") as file, library("MCAP"):
+    with _unpacked(path) as plain, plain.open("rb") as file, library("MCAP"):
         topic = options.topic
-        if (topics := _indexed_topics(path)) is not None:
+        if (topics := _indexed_topics(plain)) is not None:
             topic = _choose(topics, topic)
         seen = set()
         for name, data in _clouds(mcap_records(file, options.max_points)):
@@ -85,6 +126,10 @@ def _choose(topics: Collection[str], wanted: str | None) -> str:
 
 def _frame(data: bytes | memoryview, topic: str, options: ReadOptions) -> Frame | InputError:
     try:
+        if data[:4] == zstandard.FRAME_HEADER:  # ROS 2's --compression-mode message
+            with library("a zstd message"):
+                check_unpacked(zstandard.frame_content_size(data), None, options.max_points)
+                data = zstandard.decompress(data)
         frame = decode_pointcloud2(data, options.max_points)
     except InputError as error:
         return error

@@ -1,6 +1,7 @@
 """Text grids under lines of keys and values that give their scale: ESRI's ASCII grid, and Keyence's height CSV."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -11,7 +12,9 @@ from boltsight.formats.options import ReadOptions, check_count
 from boltsight.formats.rows import DELIMITERS, Table, is_number, split, whole_number
 from boltsight.frame import Frame
 
-_MM = {"mm": 1.0, "um": 1e-3, "μm": 1e-3, "\ufffdm": 1e-3, "nm": 1e-6}
+_MM = {"mm": 1.0, "um": 1e-3, "μm": 1e-3, "nm": 1e-6}
+# The micro sign is the only prefix outside ASCII. In a Windows code page it is one or two bytes that are not UTF-8.
+_UNREADABLE_PREFIX = re.compile("^\ufffd.?(?=m$)")
 _KEYENCE_KEYS = {"xy calibration", "output image data"}
 
 Keys = dict[str, list[str]]
@@ -27,11 +30,20 @@ def read_stated_grid(head: Sequence[str], rest: Iterable[str], options: ReadOpti
                 if not check_count(rows * columns, options.max_points):
                     raise InputError("its grid has no cells")
                 table = Table(delimiter, columns, range(columns), grid=True)
-                values = table.read(chain(head[start:], rest), options.max_points, start + 1)
+                values = table.read(_without_spare_rows(chain(head[start:], rest), rows), options.max_points, start + 1)
                 if len(values) != rows:
-                    raise InputError(f"it has {len(values):,} rows where its header states {rows:,}: is it truncated?")
+                    hint = ": is it truncated?" if len(values) < rows else ""
+                    raise InputError(f"it has {len(values):,} rows where its header states {rows:,}{hint}")
                 return read(values, keys, options)
     return None
+
+
+def _without_spare_rows(lines: Iterable[str], rows: int) -> Iterator[str]:
+    """Lines of bare separators are holes among the stated rows. After them, they are what a spreadsheet leaves."""
+    for line in lines:
+        yield line if rows > 0 or line.strip(' \t\n,;|"') else "\n"
+        if line.strip(" \n"):
+            rows -= 1
 
 
 def _keys(head: Sequence[str], delimiter: str | None) -> tuple[Keys, int]:
@@ -68,7 +80,8 @@ def _keyence(values: np.ndarray, keys: Keys, options: ReadOptions) -> Frame:
     if (content := (keys.get("output image data") or ["height"])[0]) != "height":
         raise InputError(f"it holds {content[:40]!r} data, not heights")
     pitch = _number(keys, "xy calibration")
-    units = [*keys["xy calibration"], ""][1], [*keys.get("unit", ()), ""][0]
+    stated = [*keys["xy calibration"], ""][1], [*keys.get("unit", ()), ""][0]
+    units = [_UNREADABLE_PREFIX.sub("u", unit) for unit in stated]
     if not all(unit in _MM for unit in units):
         raise InputError(f"its pitch and heights are in {units[0][:20]!r} and {units[1][:20]!r}, not in mm, um or nm")
     pitch *= _MM[units[0]]

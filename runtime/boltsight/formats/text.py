@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.formats import gocator
-from boltsight.formats.heightmap import declared_frame
+from boltsight.formats.declared import declared_frame
 from boltsight.formats.options import Fields, ReadOptions, check_count
 from boltsight.formats.rows import DELIMITERS, Table, as_text, extent, is_comment, is_missing, is_number, split
 from boltsight.formats.stated_grids import read_stated_grid
@@ -191,12 +191,31 @@ def _check_skipped(skipped: list[tuple[int, str]], start: _Start, options: ReadO
             raise InputError(f"line {number}: {words[0][:40]!r} is not a plain number")
     if not filled or start.header or table.grid or options.layout:
         return
-    number, cells = filled[-1]
-    if extent(cells) == table.width > 3 and (table.delimiter or not any(map(is_number, cells))):
+    number = filled[-1][0]
+    names = _names(dict(skipped)[number], table.delimiter)
+    if len(names) != table.width or (not table.delimiter and any(map(is_number, names))):
+        return
+    cause = f"line {number} names no x, y and z among {', '.join(names)[:80]!r}"
+    if table.width > 3:
         raise InputError(
-            f"line {number} names no x, y and z among {', '.join(cells)[:80]!r}: rename them, or pass --layout xyz to"
-            f" take the first three columns, or --layout {NUMBERED} for the three after the first"
+            f"{cause}: rename them, or pass --layout xyz to take the first three columns, or --layout {NUMBERED} for"
+            " the three after the first"
         )
+    if not (any(map(is_number, names)) or _are_in_order(names)):
+        raise InputError(f"{cause}: convert the columns to x, y and z, or pass --layout xyz if that is what they are")
+
+
+def _are_in_order(names: list[str]) -> bool:
+    """Whether three names differ only as those of axes do, like `Xw, Yw, Zw` and `V1, V2, V3`; or not at all."""
+    lower = [name.lower() for name in names]
+    differences = ["".join(letters) for letters in zip_longest(*lower, fillvalue=" ") if len(set(letters)) > 1]
+    return differences in ([], ["xyz"], ["abc"], ["012"], ["123"])
+
+
+def _names(line: str, delimiter: str | None) -> list[str]:
+    """A unit in brackets belongs to the name before it."""
+    cells = split(line if delimiter else re.sub(r"\s+(?=[(\[])", "", line), delimiter)
+    return cells[: extent(cells)]
 
 
 def _check_unnamed(lines: list[str], start: _Start, options: ReadOptions) -> None:
@@ -215,8 +234,7 @@ def _check_unnamed(lines: list[str], start: _Start, options: ReadOptions) -> Non
 def _parse_header(line: str) -> _Header | None:
     bare = re.sub(r"^(?:columns|fields|format) ?[:=] *", "", line.strip().lower().lstrip("#/% "))
     for delimiter in DELIMITERS:
-        cells = split(bare if delimiter else re.sub(r"\s+(?=[(\[])", "", bare), delimiter)
-        cells = cells[: extent(cells)]
+        cells = _names(bare, delimiter)
         matches = [_AXIS.fullmatch(cell.lstrip("#/ ")) for cell in cells]
         names = [_AS_AXIS.get(m[1], m[1]) if m else cell for cell, m in zip(cells, matches, strict=True)]
         if set("xyz") <= set(names):

@@ -27,14 +27,14 @@ def check_points(table: np.ndarray, options: ReadOptions) -> None:
     if options.layout is not None:
         return
     with np.errstate(invalid="ignore"):
-        rows, width = table[:: 1 + len(table) // _SAMPLED_ROWS].astype(np.float64), table.shape[1]
         first_rows = table[:_SAMPLED_ROWS].astype(np.float64)
+    width = table.shape[1]
     if _numbers_its_rows(first_rows):
         raise InputError(
             f"its first column seems to number the points: pass --layout {NUMBERED} to take x, y and z from the next"
             " three, or --layout xyz if it is x"
         )
-    if width > (3 if options.expects_grids else USUAL_COLUMNS) and len(table) and not _has_attributes(rows):
+    if width > (3 if options.expects_grids else USUAL_COLUMNS) and len(table) and not has_attributes(table):
         raise InputError(
             f"its {width} columns have no names, and may be points or heights: pass --layout xyz to take the first"
             " three as x, y and z, or --layout grid with --scale"
@@ -67,8 +67,10 @@ def _numbers_its_rows(rows: np.ndarray) -> bool:
     return _counts(first) or (rows.shape[1] > 3 and (bool((np.diff(first) > 0).all()) or not _are_whole(rows[:, 1])))
 
 
-def _has_attributes(rows: np.ndarray) -> bool:
+def has_attributes(table: np.ndarray) -> bool:
     """Whether the later columns are plainly of another kind than the first three: whole numbers, or a normal."""
+    with np.errstate(invalid="ignore"):
+        rows = table[:: 1 + len(table) // _SAMPLED_ROWS].astype(np.float64)
     rows = rows[(np.abs(rows) < 1e30).all(axis=1)]
     if len(rows) < _TELLING:
         return False
