@@ -94,6 +94,8 @@ class Files(Strict):
     offset: Triple | None = None
     intrinsics: Intrinsics | None = None
     invalid: tuple[float, ...] | None = None
+    signed: bool | None = None
+    zero_is_height: bool = False
 
 
 class Bolts(Strict):
