@@ -121,6 +121,10 @@ def test_keyence_spare_rows_are_left_out_but_not_stated_rows_of_holes(read, spar
         read("a.csv", content + "1,2,3\n")
 
 
+def test_a_keyence_grid_may_begin_with_a_missing_number(read):
+    assert_array_equal(read("a.csv", samples.KEYENCE.replace('"1.5"', "#N/A")).points[:2, 2], [np.nan, 2.5])
+
+
 def decoded(array, data=None, options=WireOptions(), **header):  # noqa: B008
     header |= {"dtype": array.dtype.name, "shape": array.shape}
     return Decoder(options, "mm").read([b"scan", json.dumps(header).encode(), data or array.tobytes()])

@@ -95,6 +95,8 @@ def test_pts_with_several_scans(read):
         ("Distance,Bearing,Signal\n612.4,-12,140\n", "names no x, y and z .* convert the columns"),
         ("Range [mm] Angle [deg] Echo\n612.4 -12 140\n", "names no x, y and z"),
         ("x;z;intensity\n1,5;2,5;140\n", "names no x, y and z"),
+        ('x,y,z\n950,1,2\n980,1,2\n"1,200",1,2\n', "'1,200' is ambiguous beside '950'"),
+        ("x;y;z\n1;2;950\n1;2;980\n1;2;1.200\n", "without thousands separators"),
         (",0,1,2\n0,1.5,2.5,3.5\n", "unnamed index"),
         ("id,x,y,z\n1,1,2,3\nTotal,1,2,3\n", "line 3 is a row of totals"),
         ("x [um],y [um],z [um]\n1,2,3\n", "in um"),

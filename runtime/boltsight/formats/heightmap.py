@@ -99,4 +99,7 @@ def is_marker(values: np.ndarray, markers: Sequence[float]) -> np.ndarray:
         # For so few markers, np.isin takes several times as long.
         return reduce(np.logical_or, (values == marker for marker in markers), np.zeros(values.shape, bool))
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.isin(values.astype(np.float32, copy=False), np.array(markers, np.float32))
+        rounded, known = values.astype(np.float32, copy=False), np.array(markers, np.float32)
+        # Markers are mostly far below every height, which one comparison shows.
+        low = rounded <= np.fmax.reduce(known, initial=-np.inf)
+        return np.isin(rounded, known) if low.any() else low

@@ -13,7 +13,7 @@ from boltsight.formats.options import ReadOptions, check_count, library
 from boltsight.frame import Frame, Units
 
 _RANGE_NAMES = ("range", "range r")
-_RANGE_TYPES = {"WORD": np.dtype("<u2"), "FLOAT": np.dtype("<f4")}
+_RANGE_TYPES: dict[str, np.dtype] = {"WORD": np.dtype("<u2"), "FLOAT": np.dtype("<f4")}
 _UNITS: dict[str, Units | None] = {"millimeter": "mm", "meter": "m", "": None}
 # SICK's value for a cell in which no laser line was found.
 _MISSING = 0.0

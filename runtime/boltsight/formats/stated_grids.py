@@ -9,7 +9,7 @@ import numpy as np
 from boltsight.errors import InputError
 from boltsight.formats.heightmap import ScaledFrame, grid_points
 from boltsight.formats.options import ReadOptions, check_count
-from boltsight.formats.rows import DELIMITERS, Table, is_number, split, whole_number
+from boltsight.formats.rows import DELIMITERS, Table, is_missing, is_number, split, whole_number
 from boltsight.frame import Frame
 
 _MM = {"mm": 1.0, "um": 1e-3, "μm": 1e-3, "nm": 1e-6}
@@ -54,7 +54,7 @@ def _keys(head: Sequence[str], delimiter: str | None) -> tuple[Keys, int]:
     keys: Keys = {}
     for place, line in enumerate(head):
         name, *values = split(line.casefold(), delimiter) or [""]
-        if is_number(name) or (not name and (any(values) or (values and "height" in keys))):
+        if is_number(name) or (is_missing(name) and (any(values) or (values and "height" in keys))):
             return keys, place
         keys[" ".join(name.split())] = values
     return keys, len(head)
