@@ -39,7 +39,7 @@ FORMATS = {
 }
 
 _SICK_ADVICE = {
-    ".dat": "if it is from a SICK scanner, put its .xml beside it; only other text or bare numbers take --layout",
+    ".dat": "if it is from a SICK scanner, put its .xml beside it; if it is text or bare points, pass --layout",
     ".xml": "XML holds no scan; if it is from a SICK scanner, give the .dat beside it",
 }
 _SNIFFED_BYTES = 4096
