@@ -18,8 +18,8 @@ from boltsight.config import Config, Files, load_config
 from boltsight.errors import InputError
 from boltsight.formats import ReadOptions, find_scans, read_frames
 from boltsight.formats.arrivals import Arrival, Cut, Stop
+from boltsight.formats.declared import declared_frame
 from boltsight.formats.feed import read_arrivals
-from boltsight.formats.heightmap import declared_frame
 from boltsight.formats.options import check_count
 from boltsight.formats.reader import as_told
 from boltsight.frame import Frame

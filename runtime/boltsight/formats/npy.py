@@ -10,8 +10,8 @@ import numpy as np
 from boltsight.errors import InputError
 from boltsight.formats.declared import declared_frame, declared_points
 from boltsight.formats.options import Fields, ReadOptions, check_count, check_unpacked, library, xyz
-from boltsight.formats.unnamed import MOST_COLUMNS, check_points, coordinates, is_grid
-from boltsight.frame import Frame
+from boltsight.formats.unnamed import check_points, coordinates, is_grid
+from boltsight.frame import MOST_COLUMNS, Frame
 
 _NAMES = ("points", "xyz", "vertices")
 

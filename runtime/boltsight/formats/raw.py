@@ -10,8 +10,8 @@ from boltsight.errors import InputError
 from boltsight.formats.declared import declared_frame, declared_points
 from boltsight.formats.options import ReadOptions, check_count
 from boltsight.formats.pointcloud2 import decode_pointcloud2
-from boltsight.formats.unnamed import MOST_COLUMNS, USUAL_COLUMNS, has_attributes
-from boltsight.frame import MAX_POINTS, Frame
+from boltsight.formats.unnamed import USUAL_COLUMNS, has_attributes
+from boltsight.frame import MAX_POINTS, MOST_COLUMNS, Frame
 
 _NAMED = {"xyz": "float32x3", "xyzi": "float32x4"}
 _FORM = re.compile(r"(?:([0-9]{1,9})\+)?(float(?:32|64)|u?int(?:16|32))(be)?x([0-9]{1,4})")

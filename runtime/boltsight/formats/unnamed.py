@@ -4,9 +4,10 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.formats.options import ReadOptions
+from boltsight.frame import MOST_COLUMNS
 
-#: No scanner gives a point more values than this; and few give it more than x, y, z, intensity and a colour.
-MOST_COLUMNS, USUAL_COLUMNS = 32, 7
+#: Few scanners give a point more values than x, y, z, intensity and a colour.
+USUAL_COLUMNS = 7
 #: The layout of a table whose first column numbers its points.
 NUMBERED = "nxyz"
 
