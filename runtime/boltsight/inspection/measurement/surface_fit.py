@@ -9,7 +9,7 @@ import numpy as np
 
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
-from boltsight.geometry.lanes import Lanes, load, store, where_less
+from boltsight.geometry.lanes import Lanes, load, store
 from boltsight.inspection.measurement.height_maps import SmoothMap, if_known, look_up
 from boltsight.inspection.measurement.zones import SECTORS, sector_of
 from boltsight.jit import inlined, kernel
@@ -24,7 +24,7 @@ HALF_WEIGHT_VARIANCES = 5.7
 _ROUNDS = 3
 # The mean loss of a point that lies where it should. One over a blank of the map gets it, and so favours no move.
 _USUAL_LOSS = 0.3
-# A gentler slope than this is the map's noise, and says nothing about a shift.
+# A slope as gentle as this is half the map's noise, and counts half toward a shift.
 _LEVEL_SLOPE = 0.2
 
 
@@ -127,7 +127,7 @@ def _normal_equations(
     zero = lanes.splat(0.0, WIDTH)
     cos, sin = np.cos(pose[TURN]), np.sin(pose[TURN])
     # Where the heights are held, a point on level metal has nothing to say.
-    least_slope = _LEVEL_SLOPE if count == Z else 0.0
+    level_slope = _LEVEL_SLOPE if count == Z else 0.0
     for first in range(0, len(points), WIDTH):
         own_x, own_y, own_z = blocks.rows(points, first)
         x, y, z = _posed(own_x, own_y, own_z, pose)
@@ -136,7 +136,8 @@ def _normal_equations(
         dx = if_known(height, du * cos - dv * sin, 0)
         dy = if_known(height, du * sin + dv * cos, 0)
         weight = if_known(height, _weight(error, variance + tolerance * tolerance), 0)
-        weight = where_less(dx * dx + dy * dy, least_slope * least_slope, zero, weight)
+        steepness = dx * dx + dy * dy + 1e-12
+        weight = weight * steepness / (steepness + level_slope * level_slope)
         weight = blocks.only_present(weight, len(points) - first)
         by_entry = zero - dx, zero - dy, dx * y - dy * x, dy * own_y, dx * own_y + dy * own_x, zero + 1, own_x, own_y
         for a, derivative in enumerate(by_entry):
