@@ -37,18 +37,28 @@ def head_is_gone(template: Template, scan: np.ndarray, spacing: float) -> bool:
     head = template.head
     seat_z = -float(head.height) if head.height else _seat_z(head, template.points)
     inner = 0.0 if head.shape.middle == "solid" else OUTSIDE_MIDDLE
-    scan = ring(scan, distances_from_axis(scan), 0, template.reach, -np.inf, np.inf)
+    in_reach = ring(scan, distances_from_axis(scan), 0, template.reach, -np.inf, np.inf)
 
     def parted(points: np.ndarray) -> tuple[np.ndarray, int]:
         return _parted(points, template.blurred, template.radius, inner, seat_z)
 
-    under, standing = parted(scan)
-    if standing > len(under):
+    under, standing = parted(in_reach)
+    if standing > len(under) or _stands_beside(template, scan, spacing):
         return False
     # With the head gone, little is left to place the scan by, and its stud could stand where the nut did.
     steps = [0, -SEARCH_STEP_MM, SEARCH_STEP_MM]
-    standing = min(parted(scan + shift)[1] for shift in shifting_moves(steps, steps).astype(np.float32))
+    standing = min(parted(in_reach + shift)[1] for shift in shifting_moves(steps, steps).astype(np.float32))
     return _is_seen_through(head, under, standing, spacing)
+
+
+def _stands_beside(template: Template, scan: np.ndarray, spacing: float) -> bool:
+    """Whether something as high as the head is new on its seat. It is the head, if its part has swung aside."""
+    errors, variances = residuals(scan, template.coarse, 0.0)
+    depth = max(template.head.depth, _LOWEST_HEAD * template.radius)
+    is_new = (errors > depth / 2) & (variances < template.tolerance**2)
+    _, seat_spacing = thinned_spacings(template.head)
+    points_on_a_top = math.pi * (template.radius / max(spacing, seat_spacing)) ** 2
+    return bool(np.count_nonzero(is_new) > _SEEN_SHARE * points_on_a_top)
 
 
 @kernel
