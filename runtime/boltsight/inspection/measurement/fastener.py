@@ -9,9 +9,15 @@ from boltsight.geometry import blocks
 from boltsight.geometry.rings import distances_from_axis
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, shifting_moves
-from boltsight.inspection.measurement.lifts import FaceLevel, lift_over_seat, lift_over_stud, seat_of, top_of
+from boltsight.inspection.measurement.lifts import (
+    FaceLevel,
+    lift_over_seat,
+    lift_over_stud,
+    seat_of,
+    top_of,
+)
 from boltsight.inspection.measurement.locks import lock_of
-from boltsight.inspection.measurement.marks import flats_turned
+from boltsight.inspection.measurement.marks import marks_of
 from boltsight.inspection.measurement.readings import Measurement, Presence
 from boltsight.inspection.measurement.seats import head_is_gone, seat_is_empty, shows_hole_or_stud
 from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, TURN, X, Y, Z, freedom, posed
@@ -77,12 +83,13 @@ def _measure_head(
     if not (_is_seen(template, top) and _is_the_head(template, on_head, pose[TURN], top.level, turn is not None)):
         return Measurement("obscured"), scan
     seat = seat_of(template, scan)
+    marks = marks_of(template, on_head, top.level, pose[TURN])
     measured = Measurement(
         "there",
         turn=turn,
-        flats=flats_turned(template, on_head, top.level, pose[TURN]) if turn else None,
-        lift=lift_over_seat(top, seat) if seat else None,
-        stud_lift=lift_over_stud(template, on_head, pose[TURN], top, seat),
+        flats=marks.flats if turn else None,
+        lift=lift_over_seat(top, seat, marks.change) if seat else None,
+        stud_lift=lift_over_stud(template, on_head, pose[TURN], top, seat, marks.change),
         lock=lock_of(template, scan, spacing),
     )
     return measured, scan

@@ -27,6 +27,11 @@ from boltsight.inspection.measurement.zones import (
 )
 from boltsight.jit import inlined, kernel
 
+#: The relief of the thinnest crust of dirt. A scanner's own ripples are mostly lower.
+CRUST_MM = 0.04
+
+# A crust's mean thickness on a head is unknown by so many times its relief, since it also varies over longer ways.
+_CRUST_FACTOR = 1.6
 # The standard deviation of a normal distribution, in median absolute deviations.
 _SIGMA_PER_MAD = 1.4826
 # No two scans agree better than this, whatever their scatter suggests.
@@ -91,7 +96,29 @@ def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
     return Seat(*_fit_seat(face.places[is_solid], face.errors[is_solid], variances), face.height)
 
 
-def lift_over_seat(top: FaceLevel, seat: Seat) -> Lift:
+def ripple_over(template: Template, points: np.ndarray, surface: SmoothMap, turn: float) -> float:
+    """The variance that neighbouring points of a top share, over a map. 0 where it is not seen."""
+    return _ripple_of(_ring_face(points, surface, turn, (0.0, np.inf), np.inf, template.tolerance))
+
+
+def _ripple_of(face: FaceLevel) -> float:
+    """The variance of its blocks, beyond what their points' noise explains."""
+    if len(face.errors) < 2:
+        return 0.0
+    scatter = face.weights @ (face.errors - face.level) ** 2
+    by_noise = 2 * face.noise**2 * (len(face.errors) - 1)
+    return max(0.0, float((scatter - by_noise) / face.weights.sum()))
+
+
+def _crust_sigma(variance: float) -> float:
+    """What dirt that has come or gone may add to a lift, by the variance that it leaves on both faces together."""
+    # Far under a crust's relief, it is the scanner's own ripple, which averages out.
+    share_of_crust = variance / (variance + CRUST_MM**2)
+    return _CRUST_FACTOR * math.sqrt(share_of_crust * variance)
+
+
+def lift_over_seat(top: FaceLevel, seat: Seat, top_change: float) -> Lift:
+    """`top_change` is the variance by which patches of the top have changed."""
     shares = top.weights / top.weights.sum()
     place = shares @ top.places
     rises = top.errors - top.places @ seat.terms
@@ -101,11 +128,11 @@ def lift_over_seat(top: FaceLevel, seat: Seat) -> Lift:
     of_seat = place @ seat.covariance @ place
     # A top is as large as three of the seat's blocks.
     sigma = math.sqrt(of_top + of_seat + seat.ripple / 3 + _SLOPE_SHARE**2 * top.roughness + _LEAST_SIGMA_MM**2)
-    return Lift(lift, sigma, top.height - seat.height)
+    return Lift(lift, sigma, top.height - seat.height).widened(_crust_sigma(top_change + seat.ripple))
 
 
 def lift_over_stud(
-    template: Template, points: np.ndarray, turn: float, top: FaceLevel, seat: Seat | None
+    template: Template, points: np.ndarray, turn: float, top: FaceLevel, seat: Seat | None, top_change: float
 ) -> Lift | None:
     """Of a nut's top against the tip of its stud. None for a head that has no stud, or whose stud does not show."""
     if template.head.shape.middle != "stud":
@@ -118,7 +145,8 @@ def lift_over_stud(
     _, tilt_sigma, _, _ = _SEAT_SIGMAS
     by_tilt = tilt_sigma * math.dist(_middle_of(top), _middle_of(tip))
     variance = _variance_of(top) + _variance_of(tip) + 2 * (ripple + _LEAST_SIGMA_MM**2) + by_tilt**2
-    return Lift(top.level - tip.level, math.sqrt(variance), top.height - tip.height)
+    lift = Lift(top.level - tip.level, math.sqrt(variance), top.height - tip.height)
+    return lift.widened(_crust_sigma(top_change + max(ripple, _ripple_of(tip))))
 
 
 def _variance_of(face: FaceLevel) -> float:

@@ -1,41 +1,65 @@
-"""Which flat is which, by the lettering or the scars on a head's top."""
+"""Which flat is which, by the lettering, the scars or the crust of dirt on a head's top."""
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from boltsight.geometry import blocks
 from boltsight.geometry.tree import position
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, smooth_map
+from boltsight.inspection.measurement.lifts import CRUST_MM, ripple_over
 from boltsight.inspection.measurement.surface_fit import dot, invert
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES, Template
-from boltsight.inspection.measurement.zones import OUTLIER_SIGMAS, WITHIN_FLATS
+from boltsight.inspection.measurement.zones import OUTLIER_SIGMAS, OUTSIDE_MIDDLE, WITHIN_FLATS
 from boltsight.jit import kernel
 
-# Marks all stand up, or are all sunk, so their heights are skewed. Ripples, which can agree by chance, go both ways.
+# Lettering all stands up, or is all sunk, so its heights are skewed. Ripples, which can agree by chance, go both ways.
 _LEAST_SKEW = 0.35
 # A weaker correlation than this can come from the scanner's own pattern.
 _LEAST_CORRELATION = 0.3
-# By how many standard deviations the right flat has to beat every other. It is many, as neighbours share their noise.
-_LEAST_LEAD_SIGMAS = 6.0
+# By how many standard deviations the right flat has to beat every other, where the marks are as deep as a crust.
+_CRUST_LEAD_SIGMAS = 3.0
+# The same for fainter marks. It is more, since ripples that neighbouring points share are then a large part of them.
+_FAINT_LEAD_SIGMAS = 6.0
 
 
-def flats_turned(template: Template, points: np.ndarray, level: float, turn: float) -> int | None:
-    """How many whole flats are to be added to `turn`, from 0 to the symmetry. None where no mark tells.
+class Marks(NamedTuple):
+    #: How many whole flats are to be added to the turn, from 0 to the symmetry. None where no mark tells.
+    flats: int | None
+    #: In mm²: the variance by which patches of the top have changed, even at the flat that fits best.
+    change: float
 
-    The points turn with the head, and are laid on the template but for that turn and the `level` of their top.
-    """
-    head = template.head
-    if head.shape.middle == "stud" or head.symmetry < 2:
-        return None
+
+class _Agreement(NamedTuple):
+    """Of a scan's marks with the stored ones, for each flat. All are 0 without marks."""
+
+    correlations: np.ndarray
+    covariances: np.ndarray
+    #: Of the stored marks.
+    skews: np.ndarray
+
+
+def marks_of(template: Template, points: np.ndarray, level: float, turn: float) -> Marks:
+    """The points turn with the head, and are laid on the template but for that turn and the `level` of their top."""
+    symmetry = template.head.symmetry
     marks = _marks_on(template, points, level, turn)
-    correlations, skews = _agreement(marks, _stored_marks(template), turn, head.symmetry)
-    *_, second, best = sorted(correlations.tolist())
-    flats = int(correlations.argmax())
-    lead_sigmas = (best - max(second, 0)) * math.sqrt(len(marks) / 2)
-    is_clear = best > _LEAST_CORRELATION and lead_sigmas > _LEAST_LEAD_SIGMAS and skews[flats] > _LEAST_SKEW
-    return flats if is_clear else None
+    stored = _stored_marks(template)
+    agreement = _agreement(marks, stored, turn, symmetry)
+    flats = int(agreement.correlations.argmax())
+    change = ripple_over(template, marks, stored, turn + 2 * math.pi / symmetry * flats)
+    return Marks(flats if symmetry > 1 and _is_clear(agreement, flats, len(marks)) else None, change)
+
+
+def _is_clear(agreement: _Agreement, flats: int, count: int) -> bool:
+    *_, second, best = sorted(agreement.correlations.tolist())
+    if best < _LEAST_CORRELATION:
+        return False
+    lead_sigmas = (best - max(second, 0)) * math.sqrt(count / 2)
+    if agreement.covariances[flats] > CRUST_MM**2:
+        return lead_sigmas > _CRUST_LEAD_SIGMAS
+    return lead_sigmas > _FAINT_LEAD_SIGMAS and agreement.skews[flats] > _LEAST_SKEW
 
 
 @lru_cache(maxsize=KEPT_TEMPLATES)
@@ -46,21 +70,29 @@ def _stored_marks(template: Template) -> SmoothMap:
 def _marks_on(template: Template, points: np.ndarray, level: float, turn: float) -> np.ndarray:
     """The top's points, with their heights over what all flats have in common."""
     errors, variances = residuals(points, template.folded, turn)
-    reach = WITHIN_FLATS * template.radius - template.cell_mm
+    # A stud stands still while its nut turns, and so do the errors that a scanner makes at an edge.
+    inner = OUTSIDE_MIDDLE * template.radius if template.head.shape.middle == "stud" else 0.0
+    ring = inner, WITHIN_FLATS * template.radius - template.cell_mm
     # What shows of a recess's floor goes with the scanner, and not with the head.
     lowest = level - template.step_mm
-    return _levelled(_on_top(points, errors - np.float32(level), variances, reach, lowest, template.tolerance))
+    return _levelled(_on_top(points, errors - np.float32(level), variances, ring, lowest, template.tolerance))
 
 
 @kernel
 def _on_top(
-    points: np.ndarray, errors: np.ndarray, variances: np.ndarray, reach: float, lowest: float, tolerance: float
+    points: np.ndarray,
+    errors: np.ndarray,
+    variances: np.ndarray,
+    ring: tuple[float, float],
+    lowest: float,
+    tolerance: float,
 ) -> np.ndarray:
     marks = blocks.room_for(len(points))
     count = 0
     for p in range(len(points)):
         x, y, z = position(points, 3 * p)
-        is_on_top = (x * x + y * y < reach * reach) & (z > lowest) & (variances[p] < tolerance * tolerance)
+        is_in_ring = (ring[0] ** 2 <= x * x + y * y) & (x * x + y * y < ring[1] ** 2)
+        is_on_top = is_in_ring & (z > lowest) & (variances[p] < tolerance * tolerance)
         marks[count, 0] = x
         marks[count, 1] = y
         marks[count, 2] = errors[p]
@@ -89,21 +121,24 @@ def _levelled(marks: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _agreement(marks: np.ndarray, stored: SmoothMap, turn: float, symmetry: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each flat: the correlation with the stored marks, and the skew of those. Both are 0 without marks."""
+def _agreement(marks: np.ndarray, stored: SmoothMap, turn: float, symmetry: int) -> _Agreement:
     correlations = np.zeros(symmetry)
+    covariances = np.zeros(symmetry)
     skews = np.zeros(symmetry)
     for flat in range(symmetry):
         errors, _ = residuals(marks, stored, turn + 2 * np.pi / symmetry * flat)
-        products = own_squares = squares = cubes = 0.0
+        products = shared = own_squares = squares = cubes = 0.0
         for p in range(len(marks)):
             now = marks[p, 2]
             before = now - errors[p] if np.isfinite(errors[p]) else np.float32(0)
             products += now * before
+            # A crust covers the top. A few deep points at an edge must not pass for one.
+            shared += min(now * before, (OUTLIER_SIGMAS * CRUST_MM) ** 2)
             own_squares += now * now
             squares += before * before
             cubes += before * before * before
         if squares * own_squares > 0:
             correlations[flat] = products / np.sqrt(squares * own_squares)
+            covariances[flat] = shared / len(marks)
             skews[flat] = abs(cubes) * np.sqrt(len(marks)) / squares**1.5
-    return correlations, skews
+    return _Agreement(correlations, covariances, skews)

@@ -1,7 +1,8 @@
 """What one look has measured of one fastener, in plain records that can be stored."""
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from boltsight.result import Finding
 
@@ -17,6 +18,10 @@ class Reading:
     value: float
     #: One standard deviation.
     sigma: float
+
+    def widened(self, *sigmas: float) -> Self:
+        """With further errors, which are independent."""
+        return replace(self, sigma=math.hypot(self.sigma, *sigmas))
 
 
 @dataclass(frozen=True)

@@ -113,9 +113,9 @@ def _widened(measured: Measurement, place: PlaceUncertainty, head: MeasuredHead)
     """With what the registration leaves unknown."""
     turn, lift, misregistered = measured.turn, measured.lift, place.misregistered
     if turn:
-        turn = replace(turn, sigma=math.hypot(turn.sigma, place.turn_deg, _TURN_BY_STRETCH_DEG * place.stretch))
+        turn = turn.widened(place.turn_deg, _TURN_BY_STRETCH_DEG * place.stretch)
     if lift:
-        lift = replace(lift, sigma=math.hypot(lift.sigma, place.height_scale * lift.height_mm))
+        lift = lift.widened(place.height_scale * lift.height_mm)
     # A head that is there has been fitted to its place. An empty seat has nothing to be fitted by.
     if measured.presence != "there" and place.sideways_mm:
         beside_the_seat = math.exp(-((_BESIDE_THE_SEAT * head.width / place.sideways_mm) ** 2) / 2)

@@ -48,7 +48,7 @@ class _Edge(NamedTuple):
 
 
 # A shadow hides the foot of one side or the other, which shifts an outline more than its points show.
-_OUTLINE = _Edge(sharpening=1.8, grid_error=0.26, scatter_error=1.3, hidden_error_deg=0.55)
+_OUTLINE = _Edge(sharpening=1.8, grid_error=0.26, scatter_error=0.7, hidden_error_deg=0.55)
 # Only the metal about a recess is sure to be seen, and two scans see different walls.
 _RECESS = _Edge(sharpening=3.5, grid_error=0.23, scatter_error=2.4, hidden_error_deg=1.6)
 
