@@ -15,7 +15,7 @@ from boltsight.inspection.measurement.lifts import FaceLevel, top_of
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
 from boltsight.inspection.measurement.template import Template
-from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, SECTORS, count_by_sector
+from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, count_by_sector
 from boltsight.jit import kernel
 from boltsight.reference.heads import within_a_flat
 
@@ -126,10 +126,13 @@ def _grid_sigma(template: Template, points: np.ndarray, spacing: float) -> float
 
 
 def _hidden_sectors(template: Template, points: np.ndarray, rim: tuple[float, float]) -> int:
-    """How many sectors of a ring on the head have lost most of their points."""
-    on_rim = ring(points, distances_from_axis(points), *rim, -template.radius, 2 * template.step_mm)
-    counts = count_by_sector(on_rim)
-    return int(np.count_nonzero(counts <= max(1, (1 - CLEAR_MAJORITY) * len(on_rim) / SECTORS)))
+    """How many sectors of a ring on the head have lost most of their points, or show a glint or a drop."""
+    radial = distances_from_axis(points)
+    over_the_top = max(template.step_mm, template.outlier_mm)
+    on_rim = count_by_sector(ring(points, radial, *rim, -template.radius, over_the_top))
+    over_rim = count_by_sector(ring(points, radial, *rim, over_the_top, template.radius))
+    is_blank = on_rim <= max(1, (1 - CLEAR_MAJORITY) * on_rim.mean())
+    return int(np.count_nonzero(is_blank | (over_rim > 1)))
 
 
 def _recess_radius(template: Template) -> float:
