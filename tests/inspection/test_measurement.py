@@ -1,0 +1,85 @@
+"""One fastener's readings, on made-up points whose every change is known."""
+
+import numpy as np
+import pytest
+
+from boltsight.inspection.measurement import compare
+from boltsight.inspection.measurement.baselines import with_patch
+from boltsight.inspection.measurement.height_maps import residuals, smooth_map, top_map, tops_at, turning_moves
+from boltsight.reference.heads import MeasuredHead
+from boltsight_training.simulator.scanner import smooth_field
+
+SPACING, RADIUS, HEIGHT = 0.5, 9.0, 8.0
+STEPS = np.arange(-30, 30, SPACING)
+
+
+def hexagon(seed, turn_deg=0.0, lift=0.0, on_top=0.0, on_seat=0.0, aside=0.0):
+    """The points about a head whose top was at the origin. `on_top` turns with it, and `on_seat` does not."""
+    rng = np.random.default_rng(seed)
+    x, y = np.meshgrid(STEPS, STEPS, indexing="ij") + rng.uniform(0, SPACING, (2, 1, 1))
+    own = (x + 1j * (y - aside)) * np.exp(-1j * np.radians(turn_deg))
+    is_head = np.max([abs((own * np.exp(1j * each)).real) for each in np.radians([10, 70, 130])], axis=0) < RADIUS
+    cells = tuple(np.clip(np.searchsorted(STEPS, each), 0, len(STEPS) - 1) for each in (own.real, own.imag))
+    z = np.where(is_head, lift + np.broadcast_to(on_top, x.shape)[cells], on_seat - HEIGHT)
+    return np.stack([x, y, z + rng.normal(0, 0.04, z.shape)], axis=-1).reshape(-1, 3).astype(np.float32)
+
+
+def crust(seed):
+    """In mm. It varies over 3 mm, and as much again over the width of a head."""
+    rng = np.random.default_rng(seed)
+    return sum(0.08 * smooth_field(rng, (len(STEPS),) * 2, np.full(2, mm / SPACING)) for mm in (3, 18))
+
+
+def measured(before, after):
+    head = MeasuredHead(np.zeros(3), np.array([0.0, 0, 1]), RADIUS, "hex_head", "M12", HEIGHT)
+    head = with_patch(head, before, SPACING)
+    return compare(head, SPACING, after - head.center.astype(np.float32), SPACING).measurement
+
+
+def test_new_dirt_widens_a_lift_as_far_as_it_moves_it():
+    dirty = [measured(hexagon(n), hexagon(n + 1, on_top=crust(n), on_seat=crust(n + 100))).lift for n in range(40)]
+    assert np.std([lift.value for lift in dirty]) > 0.05
+    assert max(abs(lift.value) / lift.sigma for lift in dirty) < 3
+    assert measured(hexagon(0), hexagon(1)).lift.sigma < 0.015
+
+
+def test_dirt_that_has_stayed_leaves_a_lift_precise():
+    dirt = {"on_top": crust(0), "on_seat": crust(1)}
+    lift = measured(hexagon(0, **dirt), hexagon(1, lift=0.2, **dirt)).lift
+    assert lift.value == pytest.approx(0.2, abs=0.02)
+    assert lift.sigma < 0.05
+
+
+@pytest.mark.parametrize("flats", range(6))
+def test_a_crust_tells_the_flats_apart(flats):
+    found = measured(hexagon(0, on_top=crust(2)), hexagon(1, 60 * flats + 12, on_top=crust(2)))
+    assert (found.flats, found.turn.value) == (flats, pytest.approx(12, abs=1.5))
+
+
+def test_a_clean_or_washed_top_tells_no_flats():
+    assert [measured(hexagon(0, on_top=dirt), hexagon(1, 60)).flats for dirt in (0.0, crust(2))] == [None, None]
+
+
+def test_a_head_that_has_swung_aside_is_not_gone():
+    assert measured(hexagon(0), hexagon(1, aside=21)).presence == "obscured"
+    assert measured(hexagon(0), hexagon(1, aside=100)).presence == "bare"
+
+
+def test_a_smooth_map_of_a_plane_gives_the_plane_at_any_turn():
+    rng = np.random.default_rng(0)
+    plan = np.stack(np.meshgrid(STEPS, STEPS), axis=-1).reshape(-1, 2)
+    surface = smooth_map(np.column_stack([plan, 0.3 * plan[:, 0]]).astype(np.float32), 20, 1.0)
+    points = rng.uniform(-12, 12, (101, 3)).astype(np.float32)
+    under = 0.3 * (points[:, 0] * np.cos(0.7) + points[:, 1] * np.sin(0.7))
+    assert residuals(points, surface, 0.7)[0] == pytest.approx(points[:, 2] - under, abs=1e-3)
+    assert np.isnan(residuals(points + np.float32(40), surface, 0.0)[0]).all()
+
+
+def test_a_top_map_has_the_highest_point_of_each_cell_and_of_those_about_it():
+    points = np.random.default_rng(0).uniform(-8, 8, (203, 3)).astype(np.float32)
+    tops = top_map(points, 10, 1.5)
+    cells = np.round(points[:, :2] / 1.5)
+    cells_apart = abs(cells[:, None] - cells).max(axis=2)
+    for image, reach in ((tops.own, 0), (tops.near, 1)):
+        highest = np.where(cells_apart <= reach, points[:, 2], -np.inf).max(axis=1)
+        assert tops_at(image, 1.5, points, turning_moves(np.zeros(1)))[0].tolist() == highest.tolist()
