@@ -101,13 +101,17 @@ def ripple_over(template: Template, points: np.ndarray, surface: SmoothMap, turn
     return _ripple_of(_ring_face(points, surface, turn, (0.0, np.inf), np.inf, template.tolerance))
 
 
+@kernel
 def _ripple_of(face: FaceLevel) -> float:
     """The variance of its blocks, beyond what their points' noise explains."""
     if len(face.errors) < 2:
         return 0.0
-    scatter = face.weights @ (face.errors - face.level) ** 2
+    scatter = total = 0.0
+    for block in range(len(face.errors)):
+        scatter += face.weights[block] * (face.errors[block] - face.level) ** 2
+        total += face.weights[block]
     by_noise = 2 * face.noise**2 * (len(face.errors) - 1)
-    return max(0.0, float((scatter - by_noise) / face.weights.sum()))
+    return max(0.0, (scatter - by_noise) / total)
 
 
 def _crust_sigma(variance: float) -> float:

@@ -8,14 +8,15 @@ import numpy as np
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.lanes import convert, load, store, where_less
-from boltsight.geometry.rings import distances_from_axis, ring
+from boltsight.geometry.rings import distances_from_axis
+from boltsight.geometry.tree import position
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.height_maps import SmoothMap, if_known, look_up
 from boltsight.inspection.measurement.lifts import FaceLevel, top_of
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
 from boltsight.inspection.measurement.template import Template
-from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, count_by_sector
+from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, SECTORS, sector_of
 from boltsight.jit import kernel
 from boltsight.reference.heads import within_a_flat
 
@@ -120,19 +121,30 @@ def _grid_sigma(template: Template, points: np.ndarray, spacing: float) -> float
     else:
         lever = template.radius
         rim = OUTSIDE_MIDDLE * lever, lever
-    hidden = max(_hidden_sectors(template, each, rim) for each in (template.own, points))
+    over_the_top = max(template.step_mm, template.outlier_mm)
+    hidden = max(_hidden_sectors(each, rim, template.radius, over_the_top) for each in (template.own, points))
     edge = _edge_of(template)
     return math.hypot(edge.grid_error * spacing / lever, math.radians(edge.hidden_error_deg) * hidden)
 
 
-def _hidden_sectors(template: Template, points: np.ndarray, rim: tuple[float, float]) -> int:
+@kernel
+def _hidden_sectors(points: np.ndarray, rim: tuple[float, float], radius: float, over_the_top: float) -> int:
     """How many sectors of a ring on the head have lost most of their points, or show a glint or a drop."""
+    on_rim = np.zeros(SECTORS, np.int64)
+    over_rim = np.zeros(SECTORS, np.int64)
+    total = 0
     radial = distances_from_axis(points)
-    over_the_top = max(template.step_mm, template.outlier_mm)
-    on_rim = count_by_sector(ring(points, radial, *rim, -template.radius, over_the_top))
-    over_rim = count_by_sector(ring(points, radial, *rim, over_the_top, template.radius))
-    is_blank = on_rim <= max(1, (1 - CLEAR_MAJORITY) * on_rim.mean())
-    return int(np.count_nonzero(is_blank | (over_rim > 1)))
+    for p in range(len(points)):
+        x, y, z = position(points, 3 * p)
+        if (rim[0] <= radial[p]) & (radial[p] < rim[1]) & (abs(z) < radius):
+            on_rim[sector_of(x, y)] += z < over_the_top
+            over_rim[sector_of(x, y)] += z >= over_the_top
+            total += z < over_the_top
+    few = max(1, (1 - CLEAR_MAJORITY) * total / SECTORS)
+    hidden = 0
+    for sector in range(SECTORS):
+        hidden += (on_rim[sector] <= few) | (over_rim[sector] > 1)
+    return hidden
 
 
 def _recess_radius(template: Template) -> float:
