@@ -34,7 +34,7 @@ def test_the_smooth_curve_and_its_variances_are_those_of_least_squares(count):
 def test_a_curve_is_less_sure_where_it_bends_unseen():
     rows = np.arange(120.0)
     weights = np.where(abs(rows - 60) > 15, 10.0, 0.0)
-    steady, halting = (smoother.robust_curve(ys, ys, weights) for ys in (rows, np.minimum(rows, 60)))
+    steady, halting = (smoother.robust_curve(ys, ys, weights, np.ones(120)) for ys in (rows, np.minimum(rows, 60)))
     assert halting.variances[60] > 10 * steady.variances[60] > 10 * steady.variances[20]
 
 
@@ -57,7 +57,7 @@ def test_a_path_through_random_blocks_is_traced(speed):
     heights = _random_blocks()
     rows = (240 + speed * np.arange(130) + 6 * np.sin(np.arange(130) / 25)).round().astype(int)
     scan = slopes_of(heights[rows, 3:-3].copy())
-    steps, _, settled = beam_search.trace(scan, slopes_of(heights), 243, 4, 8, np.sign(speed), True)
+    steps, _, settled = beam_search.trace(scan, slopes_of(heights), 243, 4, 8, np.sign(speed), beam_search.Speeds())
     assert abs(steps["row"] - rows)[5:-5].max() <= 2
     assert abs(steps["shift"] - 3)[5:-5].max() <= 2
     assert settled > 110
@@ -67,7 +67,9 @@ def test_a_path_has_a_rival_where_the_shapes_repeat_and_only_there():
     heights = _random_blocks()
     repeating = np.tile(heights[:12], (40, 1))
     odds = [
-        beam_search.trace(slopes_of(each[240:340]), slopes_of(each), 240, 0, 14, 1.0, True).steps["rival_odds"]
+        beam_search.trace(slopes_of(each[240:340]), slopes_of(each), 240, 0, 14, 1.0, beam_search.Speeds()).steps[
+            "rival_odds"
+        ]
         for each in (heights, repeating)
     ]
     assert odds[0][10:].max() < 0.001

@@ -23,6 +23,8 @@ NO_SLOPE = np.iinfo(np.int8).min
 SAME_CELLS = 4
 #: A smaller share of some shapes, or of a surface, is too little to go by. It may be only a head, a stone or strays.
 MINOR_SHARE = 0.2
+#: The correlation of slopes that finds a place. Another place reaches it only if that is built alike.
+SURE_CORRELATION = 0.6
 #: In mm along the travel. A shorter stretch without returns may be the shadow of an edge.
 LONGEST_SHADOW_MM = 55.0
 #: Detail is a sum of squared mixed derivatives. This much, half a small head's, counts as one unit of log-likelihood.

@@ -27,6 +27,10 @@ from boltsight.reference.surface import common_normal
 
 # In cells: the error of an edge in a coarse map. All rows near it share that, so no smoothing lessens it.
 _EDGE_SIGMA = 0.15
+# A part that has moved by itself may have swung about a pivot this far away, and has then turned its heads with it.
+_SWING_MM = 300.0
+# A row that is mostly at another height is so much likelier out of place, like a cross member near a halt.
+_OTHER_HEIGHT_RATIO = 10.0
 #: The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
 SLIP_ODDS = 0.003
 
@@ -104,9 +108,13 @@ class RegisteredScan:
         return bool(self.own[0] <= self.to_cells(position)[1] < self.own[1])
 
     def about(self, pose: Pose, reach_mm: float, height_mm: float) -> np.ndarray:
-        """(N, 3) float32 offsets in mm of the points in a cylinder, brought down to the reference's level there."""
+        """(N, 3) float32 offsets in mm of the points in a cylinder, brought down to the reference's level there.
+
+        About a stored head, it goes with that head's part.
+        """
         center = self.to_cells(pose.center)
-        center[2] += self.residuals.level(center)
+        move = self._move_of(pose)
+        center += (0, 0, self.residuals.level(center)) if move is None else move
         axis = CELL_MM * self.to_cells.linear @ pose.axis
         extent = (reach_mm * np.sqrt(np.maximum(1 - axis**2, 0)) + height_mm * abs(axis)) / CELL_MM
         near = np.flatnonzero(abs(self.ys - center[1]) < extent[1] + SAME_CELLS)
@@ -136,8 +144,11 @@ class RegisteredScan:
         y, radius = self.to_cells(pose.center)[1], float(pose.radius / CELL_MM)
         sigma, stretch, rival_odds = errors_about(self.errors, self.ys, y, radius)
         # The tails of Student's t with two degrees of freedom: an unseen halt is rare, but moves a place by any length.
-        odds = self.slip_odds + (sigma / (2 * radius)) ** 2 + rival_odds
-        misregistered = float(self._misregistered(odds, min(max(int(y), 0), len(self.residuals.heights) - 1)))
+        odds = (sigma / (2 * radius)) ** 2 + rival_odds
+        row = min(max(int(y), 0), len(self.residuals.heights) - 1)
+        if odds > self.slip_odds and self.residuals.is_at_another_height[row]:
+            odds *= _OTHER_HEIGHT_RATIO
+        misregistered = float(self._misregistered(self.slip_odds + odds, row))
         if fit := self.alignment:
             return PlaceUncertainty(
                 sideways_mm=fit.sideways_sigma(pose),
@@ -145,9 +156,11 @@ class RegisteredScan:
                 height_scale=fit.height_sigma(pose.axis),
                 misregistered=misregistered,
             )
+        move = self._move_of(pose)
+        swing = 0.0 if move is None else CELL_MM * math.hypot(*move[:2]) / _SWING_MM
         return PlaceUncertainty(
             sideways_mm=CELL_MM * math.hypot(sigma, _EDGE_SIGMA),
-            turn_deg=math.degrees(self.errors.yaw),
+            turn_deg=math.degrees(math.hypot(self.errors.yaw, swing)),
             stretch=stretch,
             misregistered=misregistered,
         )
@@ -170,6 +183,18 @@ class RegisteredScan:
         cells = self.to_cells.moved(points)
         cells[:, 2] -= self.residuals.springs_at(cells)
         return self.to_cells.inverse.moved(cells)
+
+    def _move_of(self, pose: Pose) -> np.ndarray | None:
+        """In cells. A still part has no parts that move."""
+        if self.alignment or not isinstance(pose, MeasuredHead):
+            return None
+        if pose not in self._moves:
+            self._moves[pose] = self.residuals.move_of(self.to_cells(pose.center), pose.radius / CELL_MM)
+        return self._moves[pose]
+
+    @cached_property
+    def _moves(self) -> dict[Pose, np.ndarray | None]:
+        return {}
 
     def _misregistered(self, prior_odds: float, rows: np.ndarray | int) -> np.ndarray:
         """The probability at some rows of the residual map, once their shapes are looked at."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import (
     ALONG,
     CELL_MM,
@@ -27,8 +28,6 @@ LEAST_CORRELATION = 0.35
 
 # A part may ride this much higher or lower than the rest; and any more, if its own shape shows that it is there.
 _MOST_SPRING = 7.0 / CELL_MM
-# The log-likelihood ratio of a row that is mostly at another height. A misplaced cross member is, and few changes are.
-_OTHER_HEIGHT = math.log(10)
 #: Rounds of reweighting, after which a robust fit hardly changes.
 ROBUST_ROUNDS = 4
 
@@ -60,7 +59,8 @@ class ResidualMap:
 
     def __init__(self, heights: np.ndarray, stored: np.ndarray) -> None:
         self.heights, self.stored = heights, stored
-        own, theirs = slopes_of(heights)[:, ALONG:], slopes_of(stored)[:, ALONG:]
+        self._slopes = slopes_of(heights), slopes_of(stored)
+        own, theirs = (each[:, ALONG:] for each in self._slopes)
         own, theirs = np.where((own != NO_SLOPE) & (theirs != NO_SLOPE), (own, theirs), 0).astype(np.float32)
         products = np.stack([own * theirs, own * own, theirs * theirs]) / np.float32(UNIT_DETAIL)
         # An edge across the travel counts for a corner in each block that it crosses.
@@ -87,6 +87,17 @@ class ResidualMap:
         spring = float(self._springs[min(max(int(y // BLOCK), 0), rows - 1), min(max(int(x // BLOCK), 0), columns - 1)])
         return float(self.plane.at(x, y)) + (0.0 if math.isnan(spring) else spring)
 
+    def move_of(self, place: np.ndarray, radius: float) -> np.ndarray | None:
+        """From a head's place to where its part has taken it, in x, y and z. None where it has stayed, or is gone."""
+        column, row, reach = int(place[0]), int(place[1]), math.ceil(radius) + 2  # an edge's slopes reach two cells
+        down, right = shift_of(*self._slopes, row, column, reach)
+        if not (down or right):
+            return None
+        rows, columns = np.mgrid[row - reach : row + reach + 1, column - reach : column + reach + 1]
+        rises = _at(self.heights, rows + down, columns + right) - _at(self.stored, rows, columns)
+        rises = rises[np.isfinite(rises)]
+        return np.array([right, down, np.median(rises)]) if len(rises) else None
+
     def springs_at(self, places: np.ndarray) -> np.ndarray:
         columns, rows = np.clip(places[:, :2] // BLOCK, 0, np.array(self._springs.shape[::-1]) - 1).astype(int).T
         return np.nan_to_num(self._springs[rows, columns])
@@ -102,12 +113,14 @@ class ResidualMap:
         before = Agreement(*(sums[:, rows] - sums[:, np.maximum(rows - SHAPE_ROWS, 0)]))
         after = Agreement(*(sums[:, np.minimum(rows + SHAPE_ROWS, len(rows))] - sums[:, rows]))
         worse = np.minimum(before.beyond(LEAST_CORRELATION), after.beyond(LEAST_CORRELATION))
-        return np.asarray(np.maximum(-worse, 0) / LEAST_CORRELATION + _OTHER_HEIGHT * self._is_at_another_height())
+        return np.asarray(np.maximum(-worse, 0) / LEAST_CORRELATION)
 
-    def _is_at_another_height(self) -> np.ndarray:
-        """For each row, whether most of it and of both its neighbours lies higher or lower than springs explain."""
+    @cached_property
+    def is_at_another_height(self) -> np.ndarray:
+        """For each row, whether most of it, and of both its neighbours, lies farther off than springs explain."""
         ys, xs = np.ogrid[: len(self.heights), : self.heights.shape[1]]
-        gaps = abs(self.heights - self.stored - self.plane.at(xs, ys))
+        springs = np.nan_to_num(self._springs)[ys // BLOCK, xs // BLOCK]
+        gaps = abs(self.heights - self.stored - self.plane.at(xs, ys) - springs)
         is_off = np.pad(2 * (gaps > _MOST_SPRING).sum(axis=1) > np.isfinite(gaps).sum(axis=1), 1)
         return np.asarray(is_off[:-2] & is_off[1:-1] & is_off[2:])
 
@@ -124,6 +137,10 @@ class ResidualMap:
         rows, columns = self.stored.shape
         springs = np.nan_to_num(_near(self._springs, extreme)).repeat(BLOCK, 0).repeat(BLOCK, 1)
         return np.asarray(_near(self.stored, extreme) + springs[:rows, :columns])
+
+
+def _at(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return np.asarray(image[rows.clip(0, len(image) - 1), columns.clip(0, image.shape[1] - 1)])
 
 
 def _levels(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -49,7 +49,7 @@ class RowErrors(NamedTuple):
 
 @kernel
 def errors_about(errors: RowErrors, ys: np.ndarray, y: float, reach: float) -> tuple[float, float, float]:
-    """Over the rows within reach of a y, or the nearest: the widest sigma, the RMS stretch, and the highest odds."""
+    """Over the rows within reach of a y, or the nearest: the widest sigma, the RMS stretch, and the mean odds."""
     nearest = np.inf
     for each in ys:
         nearest = min(nearest, abs(each - y))
@@ -58,7 +58,7 @@ def errors_about(errors: RowErrors, ys: np.ndarray, y: float, reach: float) -> t
     for r in range(len(ys)):
         if abs(ys[r] - y) <= max(reach, nearest):
             sigma = max(sigma, errors.along[r], errors.across[r])
-            rival_odds = max(rival_odds, errors.rival_odds[r])
+            rival_odds += errors.rival_odds[r]
             squares += errors.stretch[r] ** 2
             count += 1
-    return sigma, np.sqrt(squares / count), rival_odds
+    return sigma, np.sqrt(squares / count), rival_odds / count

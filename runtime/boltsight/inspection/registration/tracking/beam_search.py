@@ -30,8 +30,8 @@ _JERK_COSTS = (200.0, 600.0)
 _MOST_STATES = 600
 # The rows, shifts and speeds of the table in which paths meet. Places are folded onto it, and no beam is this wide.
 _TABLE = (256, 8, 16)
-#: In the map's rows for one of the scan's. The table's speeds reach this far each way, in steps of `STANDING`.
-FASTEST = STANDING * _TABLE[2] / 2
+#: In the map's rows for one of the scan's. A faster path would skip whole edges.
+FASTEST = 2.4
 
 # `ahead` is how far on the speed takes it from the middle of its row.
 # `before` is the state that it came from, and `rival` that of the best other path to it, which has `rival_score`.
@@ -41,6 +41,23 @@ _STATE = np.dtype(
 )
 #: Where a path has one of the scan's rows. `rival_odds` are those of the likeliest path that has it elsewhere.
 STEP = np.dtype([("row", np.int64), ("shift", np.int64), ("speed", np.float64), ("rival_odds", np.float64)])
+
+
+class Speeds(NamedTuple):
+    """Those that a path may have. Under 0, it runs backward through the map."""
+
+    lowest: float = -FASTEST
+    highest: float = FASTEST
+
+    @property
+    def reversed(self) -> "Speeds":
+        return Speeds(-self.highest, -self.lowest)
+
+
+def cruising_at(speed: float) -> Speeds | None:
+    """Within a third of a speed. None for one that stands."""
+    leeway = min(abs(speed) / 3, abs(speed) - STANDING)
+    return Speeds(speed - leeway, speed + leeway) if abs(speed) > STANDING else None
 
 
 class Traced(NamedTuple):
@@ -63,7 +80,7 @@ class _Lattice(NamedTuple):
 
 @kernel
 def trace(
-    scan: np.ndarray, stored: np.ndarray, row: int, shift: int, spread: int, speed: float, may_reverse: bool
+    scan: np.ndarray, stored: np.ndarray, row: int, shift: int, spread: int, speed: float, allowed: Speeds
 ) -> Traced:
     """From (rows, 3, columns) slopes, with at least one row in the scan.
 
@@ -76,13 +93,12 @@ def trace(
         np.full((_TABLE[0], _TABLE[1]), -1, np.int32),
     )
     states, order = lattice.states, np.empty(_MOST_STATES, np.int32)
-    reversal = _UNIT if may_reverse else np.inf
     beam = _BEAM if len(scan) > 2 * SETTLING_ROWS else _BEAM / 2  # no halt fits into a short trial
-    first, end = 0, _seed(states, row, shift, spread, speed)
+    first, end = 0, _seed(states, row, shift, spread, min(max(speed, allowed.lowest), allowed.highest))
     for r in range(len(scan)):
         count, floor = _rank(states, first, end, beam, order)
         settled = 1.0 if spread else min(1.0, (r + 1) / SETTLING_ROWS)
-        first, end = end, _advance(lattice, order[:count], end, scan, r, stored, floor, settled, reversal)
+        first, end = end, _advance(lattice, order[:count], end, scan, r, stored, floor, settled, allowed)
     count, _ = _rank(states, first, end, _BEAM / 2, order)
     return _backtrack(states, order[:count], len(scan))
 
@@ -98,7 +114,7 @@ def _seed(states: np.ndarray, row: int, shift: int, spread: int, speed: float) -
             state = states[count]
             state.row = each_row
             state.shift = each_shift
-            state.speed = min(max(speed, _SLACK - FASTEST), FASTEST - _SLACK)
+            state.speed = speed
             state.ahead = state.score = 0
             state.before = state.rival = -1
             count += 1
@@ -133,7 +149,7 @@ def _advance(
     stored: np.ndarray,
     floor: float,
     settled: float,
-    reversal: float,
+    allowed: Speeds,
 ) -> int:
     """Add the states of one row, from `first` on. Returns where they end."""
     states, reached, gains, gains_rows = lattice
@@ -143,11 +159,11 @@ def _advance(
     for source in sources:
         old = states[source]
         for step in range(int(np.rint(old.ahead)) - 1, int(np.rint(old.ahead)) + 2):
-            jerk, speed, cost = _motion(old, step, settled, reversal)
-            if old.score - cost < floor or abs(speed) >= FASTEST:
+            jerk, speed, cost = _motion(old, step, settled, allowed)
+            if old.score - cost < floor:
                 continue
             row = old.row + step
-            k = np.uint64(int(np.floor(speed / STANDING)) & _TABLE[2] - 1)
+            k = np.uint64(int(np.floor(speed / FASTEST * (_TABLE[2] - 1) / 2)) & _TABLE[2] - 1)
             for shift in range(old.shift - sway, old.shift + sway + 1):
                 score = old.score - cost - _UNIT * abs(shift - old.shift)
                 if score < floor or end - first == _MOST_STATES:
@@ -171,13 +187,13 @@ def _advance(
 
 
 @inlined
-def _motion(old: Any, step: int, settled: float, reversal: float) -> tuple[float, float, float]:
+def _motion(old: Any, step: int, settled: float, allowed: Speeds) -> tuple[float, float, float]:
     """The jerk of a step of so many rows, the speed after it, and its cost."""
     jerk = np.copysign(max(abs(step - old.ahead) - _SLACK, 0.0), step - old.ahead)
-    speed = old.speed + jerk * _SPEED_GAIN * (2 - settled)
+    speed = min(max(old.speed + jerk * _SPEED_GAIN * (2 - settled), allowed.lowest), allowed.highest)
     cost = settled * (_JERK_COSTS[0] * abs(jerk) + _JERK_COSTS[1] * jerk**2)
     if speed * old.speed < 0:
-        cost += reversal
+        cost += _UNIT
     return jerk, speed, cost
 
 

@@ -8,7 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import CELL_MM, MINOR_SHARE, SAME_CELLS, ReferenceMap
+from boltsight.inspection.registration.reference_map import (
+    CELL_MM,
+    MINOR_SHARE,
+    SAME_CELLS,
+    SURE_CORRELATION,
+    ReferenceMap,
+)
 from boltsight.inspection.registration.registered_scan import SLIP_ODDS, RegisteredScan
 from boltsight.inspection.registration.residual_map import (
     BLOCK,
@@ -18,16 +24,21 @@ from boltsight.inspection.registration.residual_map import (
     Agreement,
 )
 from boltsight.inspection.registration.rows import PLACE
-from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, STANDING, Traced, trace
+from boltsight.inspection.registration.tracking.beam_search import (
+    SETTLING_ROWS,
+    STANDING,
+    Speeds,
+    Traced,
+    cruising_at,
+    trace,
+)
 from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
-from boltsight.inspection.registration.tracking.smoother import robust_curve
+from boltsight.inspection.registration.tracking.smoother import freedom_of, robust_curve
 from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, LEAST_GAIN_SHARE, Anchor, Window
 from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
 
 # The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
 _MOST_TILT = 0.07
-# The correlation of mixed derivatives that finds a place. Another unit's reaches it only if that is built alike.
-_SURE_CORRELATION = 0.6
 # The odds that a path has slipped onto other shapes near a wide place.
 _NEAR_SLIP_ODDS = 0.1
 
@@ -51,7 +62,9 @@ class Path:
         self.window, self.reference_map = window, reference_map
         self._steps = traced.steps.copy()
         self._start = start
+        self.score = traced.score
         rows, shifts, speeds = (self._steps[name].astype(float) for name in ("row", "shift", "speed"))
+        self._freedom = freedom_of(rows, speeds)
         at = Placement(rows, shifts, speeds, start.yaw if start else 0.0)
         # The beam's path is within a cell, so two steps of Gauss-Newton will do.
         at, _, anchored = self._refined(at)
@@ -81,7 +94,7 @@ class Path:
 
     @property
     def is_sure(self) -> bool:
-        return self.shows_its_place and self.correlation > _SURE_CORRELATION
+        return self.shows_its_place and self.correlation > SURE_CORRELATION
 
     @property
     def may_hold(self) -> bool:
@@ -116,8 +129,12 @@ class Path:
         stood = indices - moving[np.searchsorted(moving, indices, "right") - 1]
         return indices[stood <= SIGMAS * SETTLING_ROWS]
 
-    def forks(self, first: int = 0) -> Iterator[tuple[int, "Path"]]:
-        """The paths that go on the other way wherever its speed reaches 0, from a row on, and where each leaves it.
+    def cruises(self, first: int = 0) -> bool:
+        """Whether from a row on it neither halts nor changes its speed by much."""
+        return bool(self._freedom[first:].max(initial=0) < 0.5)
+
+    def forks(self, first: int = 0) -> Iterator["Path"]:
+        """The paths that go on the other way wherever its speed reaches 0, from a row on.
 
         Amid mirrored shapes they fit as well, and a beam would keep only one.
         """
@@ -127,18 +144,28 @@ class Path:
                 continue
             speed = -math.copysign(STANDING / 2, self.speeds[min(run[-1] + 1, len(self.speeds) - 1)])
             _, reference_map, row, shift, _ = self.anchor_at(index)
-            later = trace(self.window.slopes[index:], reference_map.slopes, row, shift, 1, speed, False)
+            allowed = Speeds(lowest=0.0) if speed > 0 else Speeds(highest=0.0)
+            later = trace(self.window.slopes[index:], reference_map.slopes, row, shift, 1, speed, allowed)
             steps = np.concatenate([self._steps[:index], later.steps], dtype=later.steps.dtype)
             fork = Path(self.window, reference_map, Traced(steps, later.score, index + later.settled), self._start)
-            yield index, fork
+            yield fork
             moves = index + np.flatnonzero(abs(fork.speeds[index:]) >= STANDING)
             if len(moves) and not first:
-                yield from ((index, each) for _, each in fork.forks(moves[0] + 1))
+                yield from fork.forks(moves[0] + 1)
 
     @property
     def fit(self) -> np.ndarray:
         """For each row, how much of its detail the map explains."""
         return np.asarray(2 * self.agreement.both - self.agreement.stored)
+
+    def doubt_against(self, earlier_ys: np.ndarray) -> None:
+        """Where the window before had its first rows elsewhere, either may be right."""
+        count = min(len(earlier_ys), len(self.ys))
+        self.errors.rival_odds[:count][abs(self.ys[:count] - earlier_ys[:count]) > SAME_CELLS] += 0.5
+
+    def rivalled(self) -> list[range]:
+        """The stretches that some other path has elsewhere, with odds that matter."""
+        return [range(run[0], run[-1] + 1) for run in _runs(np.flatnonzero(self.errors.rival_odds > 2 * SLIP_ODDS))]
 
     def doubts(self) -> Iterator[tuple[range, float]]:
         """The stretches that may have slipped as a whole, as by one bolt of a row, and the odds of that.
@@ -181,6 +208,17 @@ class Path:
         after_meeting = detail[np.flatnonzero(is_apart).max(initial=-1) + 1 :].sum()
         is_alike = detail @ is_apart <= MINOR_SHARE * detail.sum() or after_meeting > LEAST_DETAIL
         return bool(is_alike and other.reference_map is self.reference_map)
+
+    def begins_like(self, other: "Path") -> bool:
+        """Sideways they may differ, as a hose can draw a path aside."""
+        own, theirs = self.anchor_at(0), other.anchor_at(0)
+        is_near = abs(own.row - theirs.row) <= BLOCK
+        return is_near and own.reference_map is theirs.reference_map and own.heading == theirs.heading
+
+    def parts_from(self, other: "Path") -> int:
+        """The row from which on they stay apart, if they lie together before it. Else the number of rows."""
+        together = np.flatnonzero(~self.rows_apart(other))
+        return int(together[-1]) + 1 if len(together) and self.begins_like(other) else len(self.ys)
 
     def rows_apart(self, other: "Path") -> np.ndarray:
         """For each row, whether the other path has it elsewhere."""
@@ -248,8 +286,10 @@ class Path:
         anchored = range(0 if self._start else placed[0], placed[-1]) if len(placed) else range(0)
         if self._start:
             measured[0], along[0] = self._start.y - 0.5, self._start.y_sigma**-2
-        rows = robust_curve(self._steps["row"].astype(float), measured, along)
-        shifts = robust_curve(self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across)
+        rows = robust_curve(self._steps["row"].astype(float), measured, along, self._freedom)
+        shifts = robust_curve(
+            self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across, np.ones(len(across))
+        )
         speeds = np.gradient(rows.values) if len(rows.values) > 1 else at.speeds
         errors = RowErrors(
             np.sqrt(rows.variances),
@@ -270,14 +310,16 @@ class Path:
         rows, speeds = at.rows.copy(), at.speeds.copy()
         leading = anchored.start, anchored.start + SETTLING_ROWS, np.arange(anchored.start)
         trailing = anchored.stop, anchored.stop - SETTLING_ROWS, np.arange(anchored.stop, len(rows))
-        for outer, inner, end in (leading, trailing):
+        for outer, inner, end in (leading, trailing) if self.window.is_last else (leading,):
             speed = (rows[outer] - rows[inner]) / (outer - inner)
             steady = rows[outer] + speed * (end - outer)
-            if len(end) <= SHAPE_ROWS and (abs(steady - self._steps["row"][end]) > SAME_CELLS).any():
+            is_short = len(end) * max(abs(speed), STANDING) <= SHAPE_ROWS
+            if is_short and (abs(steady - self._steps["row"][end]) > SAME_CELLS).any():
                 rows[end], speeds[end] = steady, speed
                 self._steps["row"][end] = steady.round()
                 self._steps["speed"][end] = speed
                 self._steps["rival_odds"][end] = _NEAR_SLIP_ODDS
+                self._freedom[end] = 0
         return at._replace(rows=rows, speeds=speeds)
 
     def _bounce(self, sweep: np.ndarray) -> np.ndarray:
@@ -290,26 +332,41 @@ class Path:
         return rises
 
 
-def path_from(window: Window, reference_map: ReferenceMap, start: Start) -> Path:
+def paths_from(window: Window, reference_map: ReferenceMap, start: Start) -> list[Path]:
+    """The likeliest, and where that halts or brakes, the one that cruises on. Moving parts can feign a halt."""
     shift = round(start.shift) + window.first_column
     spread = SAME_CELLS // 2 + int(SIGMAS * start.y_sigma)
-    traced = trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, True)
-    return Path(window, reference_map, traced, start)
+
+    def path_at(allowed: Speeds) -> Path:
+        traced = trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, allowed)
+        return Path(window, reference_map, traced, start)
+
+    free = path_at(Speeds())
+    cruising = None if free.cruises() else cruising_at(start.speed)
+    return [free, path_at(cruising)] if cruising else [free]
 
 
 def search(window: Window, maps: Sequence[ReferenceMap]) -> list[Path]:
     """All the paths on which a window fits. None, if the best of them is not upright."""
-    paths = list[Path]()
-    scores = list[float]()
+    tried = list[tuple[Anchor, Path]]()
     for anchor in window.anchors(maps) if window.has_detail else ():
-        if not any(path.comes_near(anchor) for path in paths):
-            traced = window.through(anchor, len(window))
-            paths.append(Path(window, anchor.reference_map, traced, None))
-            scores.append(traced.score)
-    sure = [(path, score) for path, score in zip(paths, scores, strict=True) if path.is_sure]
-    best = max((score for _, score in sure), default=0.0)
-    paths = [path for path, score in sure if score >= min(best, LEAST_GAIN_SHARE * best)]
-    return paths if paths and max(paths, key=lambda path: path.correlation).is_upright else []
+        if not any(path.comes_near(anchor) for _, path in tried):
+            tried.append((anchor, _path_through(window, anchor, Speeds())))
+    sure = [(anchor, path) for anchor, path in tried if path.is_sure]
+    if not sure or not max((path for _, path in sure), key=lambda path: path.correlation).is_upright:
+        return []
+    best = max(path.score for _, path in sure)
+    paths = list[Path]()
+    for anchor, path in sure:
+        if path.score >= min(best, LEAST_GAIN_SHARE * best):
+            paths.append(path)
+            if not path.cruises() and (cruising := cruising_at(anchor.heading * float(np.median(abs(path.speeds))))):
+                paths.append(_path_through(window, anchor, cruising))
+    return [path for path in paths if path.shows_its_place]
+
+
+def _path_through(window: Window, anchor: Anchor, allowed: Speeds) -> Path:
+    return Path(window, anchor.reference_map, window.through(anchor, len(window), allowed), None)
 
 
 def _runs(indices: np.ndarray) -> list[np.ndarray]:

@@ -1,18 +1,25 @@
 """A smooth curve through a path's measurements, with its posterior variance. Lengths are in cells.
 
-The curve's slope takes a random step from row to row. It is larger where the curve is seen to bend, as at a halt.
+The curve's slope takes a random step from row to row. A vehicle that cruises is too heavy for large ones: a quick
+excursion of its path is that of a lever, or of a brake disc's vanes. One that brakes or starts is free to bend.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.residual_map import ROBUST_ROUNDS
-from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS
+from boltsight.inspection.registration.residual_map import ROBUST_ROUNDS, SHAPE_ROWS
+from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, STANDING
 from boltsight.jit import kernel
 
 # The standard deviation of a change in speed from row to row, in a vehicle that wavers by a fifth within a metre.
-_BEND_SIGMA = 0.01
+_CRUISING_SIGMA = 0.003
+# The least for one that is free. It grows where the curve is seen to bend.
+_FREE_SIGMA = 0.01
+# A lasting change of speed by this much is a braking or a start. An excursion by a head's width feigns half as much.
+_FREEING_CHANGE = 0.5
+# The variance of a row's shapes about the vehicle's place, which they get from the play of their parts.
+_PLAY_VARIANCE = 0.3
 # The weight of the beam's path in a row without a measurement. It shapes the curve, but is no evidence for it.
 _PATH_WEIGHT = 0.1
 
@@ -24,25 +31,36 @@ class Curve(NamedTuple):
     slope_variances: np.ndarray
 
 
+def freedom_of(path: np.ndarray, speeds: np.ndarray) -> np.ndarray:
+    """For each row: 0 where the vehicle cruises, and 1 near a standstill or a lasting change of speed."""
+    rows = np.arange(len(path))
+    reach = np.minimum(SHAPE_ROWS, np.minimum(rows, rows[::-1]))
+    change = abs(path[rows + reach] - 2 * path + path[rows - reach]) / SHAPE_ROWS
+    standing = np.cumsum(abs(speeds) < STANDING)
+    stands_near = standing[np.minimum(rows + SHAPE_ROWS, rows[-1])] > standing[np.maximum(rows - SHAPE_ROWS, 0)]
+    return np.where(stands_near, 1.0, np.minimum(change / _FREEING_CHANGE, 1) ** 4)
+
+
 @kernel
-def robust_curve(path: np.ndarray, measured: np.ndarray, weights: np.ndarray) -> Curve:
+def robust_curve(path: np.ndarray, measured: np.ndarray, weights: np.ndarray, freedom: np.ndarray) -> Curve:
     """`weights` are the measurements' inverse variances. A misfit lowers its weight."""
     rows = len(path)
-    offsets, fitted, evidence = np.empty(rows), np.empty(rows), np.empty(rows)
+    offsets, trusted, fitted, evidence = np.empty(rows), np.empty(rows), np.empty(rows), np.empty(rows)
     for r in range(rows):
-        fitted[r] = weights[r] + _PATH_WEIGHT
-        offsets[r] = (weights[r] * measured[r] + _PATH_WEIGHT * path[r]) / fitted[r] - path[0]
-    stiffness = np.full(max(0, rows - 2), _BEND_SIGMA**-2)
-    values = offsets
+        offsets[r] = (weights[r] * measured[r] + _PATH_WEIGHT * path[r]) / (weights[r] + _PATH_WEIGHT) - path[0]
+        trusted[r] = weights[r] / (1 + weights[r] * (1 - freedom[r]) * _PLAY_VARIANCE)
+        fitted[r] = trusted[r] + _PATH_WEIGHT
+    stiffness = np.empty(max(0, rows - 2))
+    values = np.zeros(rows)
     for _ in range(ROBUST_ROUNDS):
+        for r in range(rows - 2):
+            stiffness[r] = 1 / (_CRUISING_SIGMA**2 + freedom[r] * (_FREE_SIGMA**2 + _bend(values, r) ** 2))
         values = smooth(offsets, fitted, stiffness).values
         for r in range(rows):
             share = 1 / (1 + (offsets[r] - values[r]) ** 2)
-            fitted[r] = share * (weights[r] + _PATH_WEIGHT)
-            evidence[r] = share * weights[r] + _PATH_WEIGHT / rows
-        for r in range(rows - 2):
-            stiffness[r] = 1 / (_BEND_SIGMA**2 + _bend(values, r) ** 2)
-    posterior = smooth(offsets, evidence, _local_stiffness(values))
+            fitted[r] = share * (trusted[r] + _PATH_WEIGHT)
+            evidence[r] = share * trusted[r] + _PATH_WEIGHT / rows
+    posterior = smooth(offsets, evidence, _local_stiffness(values, freedom))
     for r in range(rows):
         values[r] += path[0]
     return Curve(values, posterior.variances, posterior.slope_variances)
@@ -54,11 +72,11 @@ def _bend(values: np.ndarray, r: int) -> float:
 
 
 @kernel
-def _local_stiffness(values: np.ndarray) -> np.ndarray:
+def _local_stiffness(values: np.ndarray, freedom: np.ndarray) -> np.ndarray:
     """A bend may as well lie some rows earlier or later, so each loosens its neighbours. Smoothing hides half of it."""
     stiffness = np.empty(max(0, len(values) - 2))
     for r in range(len(stiffness)):
-        variance = (_BEND_SIGMA / 2) ** 2
+        variance = _CRUISING_SIGMA**2 + freedom[r] * (_FREE_SIGMA / 2) ** 2
         for near in range(max(0, r - SETTLING_ROWS // 2), min(len(stiffness), r + SETTLING_ROWS // 2)):
             variance += (2 * _bend(values, near)) ** 2
         stiffness[r] = 1 / variance

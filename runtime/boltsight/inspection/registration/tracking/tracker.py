@@ -12,13 +12,13 @@ from typing import Generic, NamedTuple, Self
 import numpy as np
 
 from boltsight.geometry.transforms import Transform
-from boltsight.inspection.registration.reference_map import CELL_MM, SAME_CELLS, ReferenceMap
+from boltsight.inspection.registration.reference_map import CELL_MM, MINOR_SHARE, SAME_CELLS, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
-from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION
+from boltsight.inspection.registration.residual_map import BLOCK
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
 from boltsight.inspection.registration.tracking.beam_search import FASTEST
-from boltsight.inspection.registration.tracking.paths import Path, path_from, search
+from boltsight.inspection.registration.tracking.paths import Path, paths_from, search
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
 from boltsight.threads import parallel_map
 
@@ -42,6 +42,10 @@ def _if_any_specimen(by_angles: float) -> float:
     return float(np.logaddexp(math.log(1 - _OTHER_SPECIMEN) + by_angles, math.log(_OTHER_SPECIMEN)))
 
 
+def _overlap(first: range, second: range) -> bool:
+    return first.start < second.stop and second.start < first.stop
+
+
 @dataclass(frozen=True, eq=False)
 class Tracked(Registration[Measured]):
     #: Whether some of these rows fitted beyond doubt.
@@ -62,8 +66,8 @@ class _Hypothesis(Generic[Measured]):
     by_shapes: float
     by_angles: float = 0.0
     held: list[_Held[Measured]] = field(default_factory=list)
-    #: The row of its path that the next window begins with.
-    next_row: int = 0
+    #: The rows of its path that the next window begins with.
+    carried: np.ndarray = field(default_factory=lambda: np.zeros(1, int))
     #: Whether the declared y of its path's rows rises or falls.
     heading: int = 1
     #: Whether it was found in this window. The end of a unit may fit an equal one better than its own.
@@ -73,26 +77,21 @@ class _Hypothesis(Generic[Measured]):
     def log_likelihood(self) -> float:
         return self.by_shapes + _if_any_specimen(self.by_angles)
 
-    def go_on(self, window: Window, heading: int) -> None:
-        """Into the next window, which may begin after a jump."""
-        path, start = self.path, self.path.start_at(self.next_row)
-        was_at = self.heading * (path.window.rows.numbers[self.next_row] + 0.5)
+    def continued(self, window: Window, heading: int) -> list[Self]:
+        """On each of its ways into the next window, which may begin after a jump."""
+        start = self.path.start_at(self.carried[0])
+        was_at = self.heading * (self.path.window.rows.numbers[self.carried[0]] + 0.5)
         jump = float(heading * (window.rows.numbers[0] + 0.5) - was_at)
         start = start._replace(
-            y=start.y + self.heading * float(np.median(path.speeds)) * jump,
+            y=start.y + self.heading * float(np.median(self.path.speeds)) * jump,
             y_sigma=math.hypot(start.y_sigma, _UNSEEN_SPEED_SIGMA * jump),
             speed=start.speed * self.heading * heading,
         )
-        self.path = path_from(window, path.reference_map, start)
-        self.is_new = False
-
-    def with_forks(self) -> list[Self]:
-        """Itself and its forks. All wait for later rows to decide, from where the first that may hold leaves it."""
-        forks = [(index, path) for index, path in self.path.forks() if path.may_hold]
-        paths = [self.path, *(path for _, path in forks)]
-        for path in paths:
-            path.settled = min([path.settled, *(index for index, _ in forks)])
-        return [replace(self, path=path, held=list(self.held)) for path in paths]
+        paths = paths_from(window, self.path.reference_map, start)
+        paths += [path for path in paths[0].forks() if path.may_hold]
+        for path in paths if not jump else ():
+            path.doubt_against(self.path.ys[self.carried])
+        return [replace(self, path=path, held=list(self.held), is_new=False) for path in paths]
 
 
 class Tracker(Generic[Measured]):
@@ -185,12 +184,12 @@ class Tracker(Generic[Measured]):
             if waiting <= size and not ends:
                 return
             count = self._carried + min(size, waiting)
-            window = Window(self._rows.between(0, count), self._maps[0].heights.shape[1])
-            carried = self._track(window, is_last=waiting <= size)
+            window = Window(self._rows.between(0, count), self._maps[0].heights.shape[1], is_last=waiting <= size)
+            carried = self._track(window)
             self._rows = self._rows.only(np.r_[carried, count : len(self._rows)])
             self._carried = len(carried)
 
-    def _track(self, window: Window, is_last: bool) -> np.ndarray:
+    def _track(self, window: Window) -> np.ndarray:
         """Returns the rows to carry into the next window."""
         self._prechecks = {}
         self._extend_hypotheses(window)
@@ -200,18 +199,21 @@ class Tracker(Generic[Measured]):
             self._has_unregistered |= window.has_detail
             return np.arange(len(window))[-(_MOST_CARRIED if window.has_detail else _WINDOW_ROWS // 2) :]
         self._weigh_shapes(window)
+        paths = [each.path for each in self._hypotheses]
         # A place does not win by being the declared one before the angles have had their say.
         self._prune(spare=self._trust)
-        self._merge()
+        self._merge(window.is_last)
         # Nor before all the shapes have had theirs, where the whole pass is at hand.
-        spare = self._trust if self._shows_most and not is_last else 0.0
+        spare = self._trust if self._shows_most and not window.is_last else 0.0
         self._prune_by_precheck(spare)
         best = self._hypotheses[0]
-        is_on_trial = best.is_new and not is_last and self._precheck_of(best) < _LIKELY
-        carried, waiting = self._rows_to_carry(best.path)
+        # Later rows are to decide between paths that part, even where one leads by now.
+        settled = min(best.path.settled, *(best.path.parts_from(path) for path in paths))
+        is_on_trial = best.is_new and not window.is_last and self._precheck_of(best.path) < _LIKELY
+        carried, waiting = self._rows_to_carry(best.path, settled)
         for hypothesis in self._hypotheses:
-            self._hold(hypothesis, range(self._owned, len(window) if is_last else waiting[0]))
-            hypothesis.next_row = carried[0]
+            self._hold(hypothesis, range(self._owned, len(window) if window.is_last else waiting[0]))
+            hypothesis.carried = carried
             hypothesis.heading = self._heading
         self._owned = len(carried) - len(waiting)
         self._prune(spare)
@@ -222,8 +224,8 @@ class Tracker(Generic[Measured]):
 
     def _extend_hypotheses(self, window: Window) -> None:
         """Each goes on into the window. Unless that leaves one beyond doubt, new ones are searched for."""
-        parallel_map(lambda each: each.go_on(window, self._heading), self._hypotheses)
-        self._hypotheses = [each for old in self._hypotheses for each in old.with_forks()]
+        continued = parallel_map(lambda each: each.continued(window, self._heading), self._hypotheses)
+        self._hypotheses = [each for ways in continued for each in ways]
         holding = [each for each in self._hypotheses if each.path.may_hold]
         if any(self._is_beyond_doubt(each.path) for each in holding) or (holding and not window.has_detail):
             self._hypotheses = holding
@@ -231,15 +233,19 @@ class Tracker(Generic[Measured]):
             self._search(window, holding)
 
     def _is_beyond_doubt(self, path: Path) -> bool:
-        return path.is_sure and all(self._evidence(path, rows) > -_LIKELY / 2 for rows, _ in path.doubts())
+        """Where parts have moved, the shapes may leave a doubt that the heads settle."""
+        is_placed = path.is_sure or (path.shows_its_place and self._precheck_of(path) > _LIKELY)
+        return is_placed and sum(min(self._evidence(path, rows), 0) for rows, _ in path.doubts()) > -_LIKELY / 2
 
     def _search(self, window: Window, holding: Sequence[_Hypothesis[Measured]]) -> None:
         """A path that begins or ends as a hypothesis does is a fork of it. Others count only where there is none."""
         paths = search(window, self._maps)
         kept = [each for each in holding if each.path.shows_its_place or not paths]
         for old in self._hypotheses:
-            meeting = [path for path in paths if path.comes_near(old.path.anchor_at(0)) or path.is_like(old.path)]
-            kept += [replace(old, path=path, held=list(old.held)) for path in meeting]
+            for path in paths:
+                if path.begins_like(old.path) or path.is_like(old.path):
+                    leap = 0.0 if path.begins_like(old.path) else _LIKELY
+                    kept.append(replace(old, path=path, held=list(old.held), by_shapes=old.by_shapes - leap))
         if any(self._is_beyond_doubt(each.path) for each in kept):
             paths = []
         self._failed_searches = 0 if paths or kept else self._failed_searches + window.has_detail
@@ -250,8 +256,7 @@ class Tracker(Generic[Measured]):
         prior = max((each.log_likelihood - _LIKELY for each in kept), default=0.0)
         trust = self._trust if self._has_jumped or not self._hypotheses else 0.0
         for path in paths:
-            reversals = len(path.sweeps) - 1  # rare, but they let mirrored shapes fit
-            kept.append(_Hypothesis(path, prior + (trust if self._is_as_declared(path) else 0) - _LIKELY * reversals))
+            kept.append(_Hypothesis(path, prior + (trust if self._is_as_declared(path) else 0)))
         self._hypotheses = kept
 
     def _is_as_declared(self, path: Path) -> bool:
@@ -261,13 +266,17 @@ class Tracker(Generic[Measured]):
         return bool(path.reference_map is self._maps[0] and is_near and is_steady)
 
     def _weigh_shapes(self, window: Window) -> None:
-        """Block by block, against the best fit. Even equal units differ by a share of their detail."""
+        """Block by block, against the best fit. A halt is rare, and lets mirrored or spinning shapes fit.
+
+        Even equal units differ by a share of their detail, and what no path explains can mislead any.
+        """
         starts = np.arange(self._owned, len(window), BLOCK)
         fits = np.add.reduceat([each.path.fit for each in self._hypotheses], starts, axis=1)
-        slack = LEAST_CORRELATION * (np.add.reduceat(window.detail, starts) + 1)
+        unexplained = 1 - max(each.path.correlation for each in self._hypotheses)
+        slack = (MINOR_SHARE + unexplained) * (np.add.reduceat(window.detail, starts) + 1)
         shortfalls = np.clip(fits.max(axis=0) - fits - slack, 0, _LIKELY).sum(axis=1)
         for hypothesis, shortfall in zip(self._hypotheses, shortfalls, strict=True):
-            hypothesis.by_shapes -= shortfall
+            hypothesis.by_shapes -= shortfall + (0.0 if hypothesis.path.cruises(self._owned) else _LIKELY)
 
     def _prune(self, spare: float) -> None:
         """Keep the likely ones, the best first."""
@@ -275,12 +284,13 @@ class Tracker(Generic[Measured]):
         least = ranked[0].log_likelihood - _DECISIVE - spare
         self._hypotheses = [each for each in ranked if each.log_likelihood > least]
 
-    def _merge(self) -> None:
-        """Of those whose paths are alike, one stays."""
+    def _merge(self, is_last: bool) -> None:
+        """Of those whose paths are alike, one stays. So it does of those that part where no later row can decide."""
         kept = list[_Hypothesis[Measured]]()
         for hypothesis in self._hypotheses:
             for at, other in enumerate(kept):
-                if hypothesis.path.is_like(other.path):
+                is_offshoot = hypothesis.path.begins_like(other.path) or hypothesis.is_new != other.is_new
+                if hypothesis.path.is_like(other.path) or (is_last and is_offshoot):
                     kept[at] = self._likelier(other, hypothesis)
                     break
             else:
@@ -311,7 +321,7 @@ class Tracker(Generic[Measured]):
             return
 
         def score(hypothesis: _Hypothesis[Measured]) -> float:
-            return hypothesis.by_shapes + _if_any_specimen(hypothesis.by_angles + self._precheck_of(hypothesis))
+            return hypothesis.by_shapes + _if_any_specimen(hypothesis.by_angles + self._precheck_of(hypothesis.path))
 
         # Those that would fall behind the first even with the best angles are not checked.
         least = score(self._hypotheses[0]) - _DECISIVE - spare
@@ -320,23 +330,21 @@ class Tracker(Generic[Measured]):
         least = max(scores) - _DECISIVE - spare
         self._hypotheses = [each for each, own in zip(hopeful, scores, strict=True) if own > least]
 
-    def _precheck_of(self, hypothesis: _Hypothesis[Measured]) -> float:
-        return self._evidence(hypothesis.path, range(self._owned, len(hypothesis.path.window)))
+    def _precheck_of(self, path: Path) -> float:
+        return self._evidence(path, range(self._owned, len(path.window)))
 
-    def _rows_to_carry(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    def _rows_to_carry(self, path: Path, settled: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows that the next window begins with, and the last of those, which it is to own."""
         kept = path.worth_keeping
         to_the_end = np.append(abs(np.diff(path.ys[kept]))[::-1].cumsum()[::-1], 0)
-        unsettled = to_the_end[kept >= path.settled].max(initial=0)
+        unsettled = to_the_end[kept >= settled].max(initial=0)
         lag = max(self._margin, min(_MOST_CARRIED / 2, unsettled))
         return kept[to_the_end <= lag + self._margin], kept[to_the_end <= lag]
 
     def _hold(self, hypothesis: _Hypothesis[Measured], own: range) -> None:
         """With rivals, its scans are measured at once, for their evidence."""
         path = hypothesis.path
-        for rows, odds in path.doubts():
-            if rows.stop > own.start - self._margin and rows.start < own.stop + self._margin:
-                path.errors.rival_odds[rows] += odds * math.exp(-_if_any_specimen(self._evidence(path, rows)))
+        self._weigh_doubts(path, range(own.start - int(self._margin), own.stop + int(self._margin)))
         for scan in path.scans(own):
             owned = slice(*(max(0, int(scan.first + y)) for y in scan.own))
             if len(self._hypotheses) == 1:
@@ -347,6 +355,17 @@ class Tracker(Generic[Measured]):
             hypothesis.by_angles += measured.angle_evidence
             # Laid mirrored, each cover is two changes.
             hypothesis.by_shapes -= min(len(measured.changes), _LIKELY)
+
+    def _weigh_doubts(self, path: Path, needed: range) -> None:
+        """Bring the heads' angles to bear on the odds that some of the needed rows lie elsewhere."""
+        rival_odds = path.errors.rival_odds
+        for rows in path.rivalled():
+            if _overlap(rows, needed):
+                # Lost or loose heads may be why it has a rival, so those say nothing against it.
+                rival_odds[rows] *= math.exp(-max(self._evidence(path, rows), 0))
+        for rows, odds in path.doubts():
+            if _overlap(rows, needed):
+                rival_odds[rows] += odds * math.exp(-_if_any_specimen(self._evidence(path, rows)))
 
     def _note(self, best: Path) -> None:
         self._is_registered |= best.shows_its_place

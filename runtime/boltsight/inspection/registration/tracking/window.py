@@ -18,7 +18,7 @@ from boltsight.inspection.registration.reference_map import (
     slopes_of,
 )
 from boltsight.inspection.registration.rows import Rows, sample_of
-from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, Traced, trace
+from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, Speeds, Traced, trace
 from boltsight.inspection.registration.tracking.gains import gains_anywhere
 from boltsight.threads import parallel_map
 
@@ -48,8 +48,10 @@ class Anchor(NamedTuple):
 class Window:
     """Its points' x is the column of a reference map that they are declared to lie in. Those far aside are not read."""
 
-    def __init__(self, rows: Rows, map_columns: int) -> None:
+    def __init__(self, rows: Rows, map_columns: int, is_last: bool) -> None:
         self.rows = rows
+        #: Whether no rows follow it for now.
+        self.is_last = is_last
         xs = np.clip(sample_of(rows.points)[:, 0], -2 * MOST_ASIDE, map_columns + 2 * MOST_ASIDE)
         low, high = (float(xs.min()), float(xs.max())) if len(xs) else (0.0, 0.0)
         #: The declared x of its first column.
@@ -88,12 +90,12 @@ class Window:
         searched = [index for index in richest if self.detail[index] >= MINOR_SHARE * self.detail.max()]
         return [each for found in parallel_map(lambda index: self._tried(index, maps), searched) for each in found]
 
-    def through(self, anchor: Anchor, reach: int) -> Traced:
+    def through(self, anchor: Anchor, reach: int, allowed: Speeds) -> Traced:
         """The path through an anchor, for so many rows before and after it."""
         index, reference_map, row, shift, heading = anchor
         backward, forward = self._reversed[len(self) - 1 - index :][:reach], self.slopes[index:][:reach]
-        earlier = trace(backward, reference_map.slopes, row, shift, 0, -float(heading), True)
-        later = trace(forward, reference_map.slopes, row, shift, 0, float(heading), True)
+        earlier = trace(backward, reference_map.slopes, row, shift, 0, -float(heading), allowed.reversed)
+        later = trace(forward, reference_map.slopes, row, shift, 0, float(heading), allowed)
         earlier.steps["speed"] *= -1
         steps = np.concatenate([earlier.steps[:0:-1], later.steps], dtype=later.steps.dtype)
         return Traced(steps, earlier.score + later.score, index + later.settled)
@@ -107,7 +109,7 @@ class Window:
     def _tried(self, index: int, maps: Sequence[ReferenceMap]) -> list[Anchor]:
         anchors = self._row_matches(index, maps)
         for reach in (SETTLING_ROWS // 2, 2 * SETTLING_ROWS):  # a short trial spares most of them the longer one
-            scores = [self.through(each, reach).score for each in anchors]
+            scores = [self.through(each, reach, Speeds()).score for each in anchors]
             least = LEAST_GAIN_SHARE * max(scores, default=0)
             anchors = [each for each, score in zip(anchors, scores, strict=True) if score > least]
         return anchors
