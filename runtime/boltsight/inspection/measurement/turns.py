@@ -15,13 +15,9 @@ from boltsight.inspection.measurement.lifts import FaceLevel, top_of
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
 from boltsight.inspection.measurement.template import Template
-from boltsight.inspection.measurement.thinning import sample
-from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, SECTORS, count_by_sector
+from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, count_by_sector
 from boltsight.jit import kernel
 from boltsight.reference.heads import within_a_flat
-
-#: So many points fix a pose roughly, and twice as many as well as all would.
-ROUGH_POINTS = 850
 
 # How far a head may lie from where its whole patch has put it, and from the best of the turns that were tried.
 _FREEDOM = freedom(shift_mm=0.7, turn=0.3, stretch=0.03, shear=0.01)
@@ -35,8 +31,6 @@ _MOST_DOUBT = 0.06
 _SPREAD_SHARE = 0.7
 # The robust weights make the fit seem stiffer than it is, so the sectors' scatter understates its error by this factor.
 _SECTOR_FACTOR = 2.0
-# An edge is out by so many times the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
-_EDGE_ERROR = 2.4
 _RING_MIDDLES = np.arange(WIDTH, dtype=np.float32) + 0.5
 
 
@@ -47,14 +41,16 @@ class _Edge(NamedTuple):
     sharpening: float
     #: In spacings: how far an edge that lines up with the points' grid can move unseen.
     grid_error: float
+    #: It is out by so many times the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
+    scatter_error: float
     #: The error for each hidden sector of the rim, as the edge of a shadow passes for the head's own.
     hidden_error_deg: float
 
 
 # A shadow hides the foot of one side or the other, which shifts an outline more than its points show.
-_OUTLINE = _Edge(sharpening=1.8, grid_error=0.32, hidden_error_deg=0.55)
+_OUTLINE = _Edge(sharpening=1.8, grid_error=0.26, scatter_error=0.7, hidden_error_deg=0.55)
 # Only the metal about a recess is sure to be seen, and two scans see different walls.
-_RECESS = _Edge(sharpening=3.5, grid_error=0.23, hidden_error_deg=1.6)
+_RECESS = _Edge(sharpening=3.5, grid_error=0.23, scatter_error=2.4, hidden_error_deg=1.6)
 
 
 class HeadFit(NamedTuple):
@@ -73,7 +69,6 @@ class _Shape(NamedTuple):
     flat: float
     reach: float
     tolerance: float
-    has_recess: bool
     sharpening: float
 
 
@@ -92,7 +87,7 @@ def fit_head(template: Template, points: np.ndarray, lift: float, spacing: float
         _SECTOR_FACTOR * by_sectors,
         _SPREAD_SHARE * spread,
         _grid_sigma(template, on_head, spacing),
-        _EDGE_ERROR * top.noise / template.radius,
+        _edge_of(template).scatter_error * top.noise / template.radius,
         # A shear is a turn of some edges and not of others.
         pose[SHEAR],
         # A stretch is fitted as if it were even. What that leaves is of its second order.
@@ -112,7 +107,6 @@ def _shape_of(template: Template) -> _Shape:
         flat=2 * math.pi / template.head.symmetry,
         reach=template.shaped_reach,
         tolerance=template.tolerance,
-        has_recess=bool(template.recess_reach),
         sharpening=_edge_of(template).sharpening,
     )
 
@@ -132,10 +126,13 @@ def _grid_sigma(template: Template, points: np.ndarray, spacing: float) -> float
 
 
 def _hidden_sectors(template: Template, points: np.ndarray, rim: tuple[float, float]) -> int:
-    """How many sectors of a ring on the head have lost most of their points."""
-    on_rim = ring(points, distances_from_axis(points), *rim, -template.radius, 2 * template.step_mm)
-    counts = count_by_sector(on_rim)
-    return int(np.count_nonzero(counts <= max(1, (1 - CLEAR_MAJORITY) * len(on_rim) / SECTORS)))
+    """How many sectors of a ring on the head have lost most of their points, or show a glint or a drop."""
+    radial = distances_from_axis(points)
+    over_the_top = max(template.step_mm, template.outlier_mm)
+    on_rim = count_by_sector(ring(points, radial, *rim, -template.radius, over_the_top))
+    over_rim = count_by_sector(ring(points, radial, *rim, over_the_top, template.radius))
+    is_blank = on_rim <= max(1, (1 - CLEAR_MAJORITY) * on_rim.mean())
+    return int(np.count_nonzero(is_blank | (over_rim > 1)))
 
 
 def _recess_radius(template: Template) -> float:
@@ -155,15 +152,13 @@ def _fit(points: np.ndarray, shape: _Shape, lift: float) -> tuple[np.ndarray, fl
 
     The blurred map comes first, as it reaches a head that the shadows have put a little out of place.
     """
-    points = sample(points, 2 * ROUGH_POINTS)
-    few = sample(points, ROUGH_POINTS)
     pose = np.zeros(ENTRIES)
     pose[Z] = lift
     without_turn = _FREEDOM.copy()
     without_turn[TURN] = without_turn[SHEAR] = 0
-    surface_fit.fit(few, shape.blurred, pose, without_turn, 2 * shape.tolerance)
-    pose[TURN], _ = _likeliest_turn(shape, surface_fit.posed(points if shape.has_recess else few, pose), 0.0)
-    surface_fit.fit(few, shape.blurred, pose, _FREEDOM, 2 * shape.tolerance)
+    surface_fit.fit(points, shape.blurred, pose, without_turn, 2 * shape.tolerance)
+    pose[TURN], _ = _likeliest_turn(shape, surface_fit.posed(points, pose), 0.0)
+    surface_fit.fit(points, shape.blurred, pose, _FREEDOM, 2 * shape.tolerance)
     fitted = surface_fit.fit(points, shape.folded, pose, _FREEDOM, shape.tolerance)
     pose[TURN], spread = _likeliest_turn(shape, surface_fit.posed(points, pose), pose[TURN])
     squares = 0.0
