@@ -24,6 +24,8 @@ _FAMILY_WEIGHTS = {
     "moulding": 1,
     "bars": 4,
     "block": 5,
+    "spool": 4,
+    "channel": 2,
     "machine": 6,
     "plate": 2,
     "posts": 1,
@@ -37,6 +39,8 @@ _KINDS = ("socket_cap", "socket_cap", "nut", None, None, None)
 _LONG_STUD_SHARE = 0.35
 _CAMERA_SHARE = 0.62
 _STEEP_SHARE = 0.5
+# The families whose seats show only from aslant, and only on the scanner's side.
+_OVERHUNG = ("spool", "channel")
 # The share of the parts that are cut out of their surroundings.
 _SEGMENTED_SHARE = 0.55
 # The share of the parts that a pipe may cross.
@@ -61,7 +65,9 @@ def hard_scan(
     else:
         camera = None
         scanner = random_scanner(rng, part.width)
-    if rng.random() < _STEEP_SHARE:
+    if part.family in _OVERHUNG:
+        scanner = replace(scanner, tilt_deg=rng.uniform(30, 62))
+    elif rng.random() < _STEEP_SHARE:
         scanner = replace(scanner, tilt_deg=rng.uniform(25, 65))
     scanner = _aimed(rng, part, scanner, most_rays)
     return part, scanner, camera, scan(part, scanner, rng, camera).moved(random_pose(rng))
@@ -115,9 +121,11 @@ def _aimed(rng: Generator, part: Part, scanner: Scanner, most_rays: int) -> Scan
     """At one of the part's fasteners or look-alikes; or nearer to its middle, the more of it is in view."""
     side = min(float(np.sqrt(most_rays * np.prod(scanner.pitch))), _WIDEST_VIEW * part.width)
     tops = [each.T_part_top for each in part.fasteners] + [each.T_part_top for each in part.lookalikes]
+    toward = scanner.T_part_scanner[:3, 2]
+    if part.family in _OVERHUNG:
+        tops = sorted(tops, key=lambda top: -top[:3, 3] @ toward)[:2]
     place = tops[rng.integers(len(tops))][:3, 3] if tops else np.zeros(3)
     # The scanner aims at z = 0, so the place slides there along the line of sight.
-    toward = scanner.T_part_scanner[:3, 2]
     aim = (place - toward * place[2] / toward[2])[:2]
     aim = aim - np.clip(aim, -0.3 * side, 0.3 * side) * rng.uniform(0.3, 1)
     return replace(scanner, field=(side, side), aim=tuple(aim))

@@ -1,4 +1,4 @@
-"""The families of parts on which a detector goes wrong: tiles, levers, mouldings, and narrow or curved seats.
+"""The families of parts on which a detector goes wrong: tiles, levers, mouldings, narrow seats and overhangs.
 
 `room` is the diameter that one fastener needs. The scanner looks down on z = 0 from above.
 """
@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from boltsight_training.simulator.bodies import Body, Family, grid, slab
 from boltsight_training.simulator.mimics import link, pivot, softened
-from boltsight_training.simulator.solids import Solid, box, cylinder, ellipsoid, placed, pose, prism
+from boltsight_training.simulator.solids import Solid, box, cylinder, ellipsoid, frustum, placed, pose, prism
 
 # So many of a body's tiles are marked as look-alikes. The others are much the same.
 _MARKED_TILES = 8
@@ -137,6 +137,54 @@ def block(rng: Generator, room: float) -> Body:
     return Body(solids, seats, 0.75)
 
 
+def spool(rng: Generator, room: float) -> Body:
+    """A turned housing with a waist, as of a valve or a coupling. Its seats lie close to the waist, under its top.
+
+    They are on a flange, or in notches that are milled into the cone between the flange and the waist.
+    """
+    radius = room * rng.uniform(1.5, 3.5)
+    flange = 2 * radius + room * rng.uniform(1, 1.8)
+    waist = 2 * radius - room * rng.uniform(1.05, 1.8)
+    top = flange * rng.uniform(0.75, 1.15)
+    throat = room * rng.uniform(1.3, 2.5)
+    shoulder = throat + room * rng.uniform(0.05, 2)
+    foot = -room * rng.uniform(0.5, 4)
+    solids = [
+        cylinder(flange, foot, 0),
+        cylinder(waist, 0, throat),
+        frustum(waist, top, throat, shoulder),
+        cylinder(top, shoulder, shoulder + room * rng.uniform(0.3, 2.5)),
+        slab(foot - room * rng.uniform(0, 3)),
+    ]
+    count = int(rng.integers(4, 7))
+    seats = [pose(yaw=360 * i / count) @ pose(radius) for i in range(count)]
+    if rng.random() < 0.6:
+        solids.append(frustum(flange, waist, 0, throat * rng.uniform(0.5, 1)))
+        width = room * rng.uniform(1.15, 2.2)
+        notch = cylinder(width, 0, throat).hollow().at(pose(width / 2 - room * rng.uniform(0.53, 0.57)))
+        solids += [notch.at(seat) for seat in seats]
+    return Body(solids, seats, 0.8)
+
+
+def channel(rng: Generator, room: float) -> Body:
+    """A beam or a frame with seats on its lower flange, on both sides of its web, and an upper flange over them."""
+    step = room * rng.uniform(1.3, 2.4)
+    length = 4.5 * step
+    web = room * rng.uniform(0.2, 1.5)
+    offset = web / 2 + room * rng.uniform(0.55, 1)
+    width = 2 * offset + room * rng.uniform(1, 2.5)
+    height = room * rng.uniform(1.8, 4.5)
+    sheet = room * rng.uniform(0.15, 0.7)
+    solids = [
+        box(length, width, -sheet, 0),
+        box(length, web, 0, height),
+        box(length, width * rng.uniform(0.55, 1), height, height + sheet),
+        slab(-sheet - room * rng.uniform(0, 3)),
+    ]
+    seats = [pose(y=side * offset) @ seat for side in (-1, 1) for seat in grid(rng, step, 4, 1)]
+    return Body(solids, seats, 0.8)
+
+
 HARD_FAMILIES: dict[str, Family] = {
-    family.__name__: family for family in (tiles, stack, linkage, moulding, bars, block)
+    family.__name__: family for family in (tiles, stack, linkage, moulding, bars, block, spool, channel)
 }
