@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from boltsight import InputError
+from boltsight.bolts.search import SearchSettings
 from boltsight.formats.ply import write_ply
 from boltsight_training import loop
 from boltsight_training.bolts import study
@@ -14,6 +15,7 @@ from boltsight_training.bolts.backgrounds import split_backgrounds
 from boltsight_training.bolts.job import DataSection
 from boltsight_training.bolts.networks.identify import IdentifyNetwork
 from boltsight_training.bolts.simulated import marked
+from boltsight_training.bolts.stages.search import SearchStage
 from boltsight_training.checkpoint import Checkpoint
 from boltsight_training.recipe import load_recipe
 from boltsight_training.simulator import HELD_OUT_FAMILIES, Camera, Part, Scanner, hard_scan, pose, scan
@@ -93,6 +95,25 @@ def test_a_square_head_is_taught_only_where_a_spanner_could_grip_it(is_pocketed)
     pocket = box(1.1 * head.width, 1.1 * head.width, -depth, 1).hollow()
     part = Part("test", (GROUND, pocket), (replace(head, T_part_seat=pose(z=-depth)),), (), (50, 50), head.width)
     assert marked(part, PERFECT, None, scan(part, PERFECT, rng)).marks["clear"].tolist() == [not is_pocketed]
+
+
+@pytest.mark.parametrize("is_overhung", [False, True])
+def test_the_search_is_not_taught_a_fastener_that_its_image_does_not_show(is_overhung):
+    rng = np.random.default_rng(0)
+    head = random_fastener(rng, "hex_head", "M12", plain=True)
+    roof = box(36, 36, 60, 63).at(pose(0 if is_overhung else -45))
+    part = Part("test", (GROUND, roof), (head,), (), (50, 50), head.width)
+    aslant = replace(PERFECT, tilt_deg=40, toward_deg=0, field=(200, 100))
+    seen = marked(part, aslant, None, scan(part, aslant, rng))
+    along_axis, *_ = SearchStage(SearchSettings()).records(rng, seen)
+    assert seen.marks["clear"].all()
+    assert along_axis["spots"]["wanted"].tolist() == [not is_overhung]
+
+
+@pytest.mark.parametrize("family", ["spool", "channel"])
+def test_overhung_fasteners_are_scanned_from_where_they_show(family):
+    scans = [marked(*hard_scan(np.random.default_rng(seed), family, 30_000)) for seed in range(8)]
+    assert sum(each.fasteners["clear"].any() for each in scans) >= 4
 
 
 def test_the_study_counts_each_fastener_under_one_sensor(capsys):

@@ -30,6 +30,8 @@ _LEAST_FACING = 0.57
 _LOOKALIKE_WEIGHT = 0.25
 # The side and the pose share the network with the peaks, and every false peak costs the runtime a look.
 _FOCAL_WEIGHT = 4.0
+# In radii: what stands this far over a fastener's top is no part of it, unless it is a thin stud.
+_OVERHEAD = 2.0
 #: A thing in an image, in pixels. `weight` is that of the cells about it, unless it is `wanted`.
 _SPOT = np.dtype([("center", "f4", 2), ("radius", "f4"), ("axis", "f4", 2), ("wanted", "?"), ("weight", "f4")])
 
@@ -39,7 +41,7 @@ class SearchStage:
     per_crop = 4
 
     def __init__(self, settings: SearchSettings) -> None:
-        self._settings, self.key = settings, repr(("images", settings.pixels_mm, settings.widths))
+        self._settings, self.key = settings, repr(("images", 2, settings.pixels_mm, settings.widths))
 
     def records(self, rng: Generator, scan: MarkedScan) -> list[Arrays]:
         """Along the runtime's own first view from both sides, from about where the scanner stood, and aslant."""
@@ -85,7 +87,10 @@ class SearchStage:
         corner = np.append(low[:2], np.median(places[:, 2])) @ basis
         cells = np.arange(len(survey.cells.middles), dtype=np.int32)
         heights = Tile(cells, corner, basis, pixel_mm, (int(shape[0]), int(shape[1]))).heights(survey)
-        spots = self._spots(scan.marks[: len(scan.marks) * is_front], corner, basis, pixel_mm)
+        marks = scan.marks[: len(scan.marks) * is_front]
+        spots = self._spots(marks, corner, basis, pixel_mm)
+        tops = (marks["center"] - corner) @ basis[2] / pixel_mm
+        spots["wanted"] &= ~_is_overhung(heights, spots, tops)
         return {"heights": heights.astype(np.float16), "spots": spots, "front": np.array(is_front)}
 
     def _pixel_mm(self, rng: Generator, scan: MarkedScan) -> float:
@@ -104,6 +109,17 @@ class SearchStage:
         spots["wanted"] = known & marks["clear"] & (marks["kind"] != NONE)
         spots["weight"] = np.where(widths > 1.4 * widest, 1, _LOOKALIKE_WEIGHT * (marks["kind"] == NONE))
         return spots
+
+
+def _is_overhung(heights: np.ndarray, spots: np.ndarray, tops: np.ndarray) -> np.ndarray:
+    """Whether the image shows something else over most of each spot. A scanner that stood aslant saw under it."""
+    ring = 0.8 * np.exp(2j * np.pi * np.arange(24) / 24)
+    x, y = spots["center"].T
+    places = (x + 1j * y)[:, None] + spots["radius"][:, None] * ring
+    rows = places.imag.astype(int).clip(0, heights.shape[0] - 1)
+    columns = places.real.astype(int).clip(0, heights.shape[1] - 1)
+    above = heights[rows, columns] - (tops + _OVERHEAD * spots["radius"])[:, None]
+    return np.count_nonzero(above > 0, axis=1) > np.count_nonzero(above <= 0, axis=1)
 
 
 def _draw(by_side: Sequence[Sequence[Arrays]], rng: Generator) -> Arrays:
