@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from boltsight import Frame, Pipeline
-from boltsight.bolts.finder import Finder, with_kin
-from boltsight.bolts.identify import Identity
-from boltsight.bolts.pose import Pose
-from boltsight.bolts.proposals import Proposals
-from boltsight.bolts.survey import Survey
+from boltsight.bolts.classify.identify import Identity
+from boltsight.bolts.finder import Finder, with_same_size_prior
+from boltsight.bolts.propose.proposals import Proposals
 from boltsight.fasteners import KINDS
+from boltsight.geometry.poses import Pose
+from boltsight.geometry.survey import Survey
 from boltsight.inference import Backend, Model
 from boltsight.jit import watch_compiles
 from boltsight_training.bolts.scoring import match, point_scores
@@ -49,20 +49,17 @@ def assert_same_places(got, want, within):
 def test_every_bolt_is_found_and_measured(pipeline, family, kind):
     seen = scanned(family, kind).moved(random_pose(np.random.default_rng(1)))
     outcomes = list(match(seen.bolts, pipeline.detect(seen.points, "mm").bolts))
-    mistaken = 0
+    assert outcomes
     for outcome in outcomes:
         assert outcome.truth and outcome.said
         assert (outcome.said.kind, outcome.said.size) == (kind, "M12")
         limits = {"center_mm": 0.4, "height_mm": 0.15, "width_mm": 0.6, "axis_deg": 1, "angle_deg": 4}
         errors = outcome.errors()
-        if family in ("housing", "gearbox") and (errors["height_mm"] or 9) > 1:
-            # A washer on a boss may leave the seat in doubt. One in 200 is even taken for the boss.
-            mistaken += errors["height_mm"] is not None
+        if family == "housing" and errors["height_mm"] is None:  # a washer on a boss may leave the seat in doubt
             del limits["height_mm"]
         if family == "crowd" and errors["width_mm"] is None:  # a neighbour shades its edge
             del limits["width_mm"]
         assert all(errors[name] < limit for name, limit in limits.items()), errors
-    assert outcomes and mistaken <= 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -141,7 +138,7 @@ def test_only_a_sure_fastener_of_the_same_make_raises_a_doubtful_one():
         return Identity(Pose(np.zeros(3), np.array([0, 0, 1.0]), radius), logit, kind, 8, 0, 0.1, 0.1, 0.1)
 
     others = [found(-1), found(-1, "hex_head"), found(-1, radius=12.0), found(-1, radius=12.0)]
-    assert [each.logit for each in with_kin([found(5), *others], 3)] == [5, 2, -1, -1, -1]
+    assert [each.logit for each in with_same_size_prior([found(5), *others], 3)] == [5, 2, -1, -1, -1]
 
 
 def test_a_rough_proposal_settles_on_its_bolt(cover):
@@ -247,7 +244,7 @@ def test_no_frame_compiles_after_the_warm_up(pipeline):
         assert all(pipeline.detect(points, "mm").bolts for points in frames)
 
 
-def test_a_weak_proposal_gets_a_look_only_beside_a_fastener_of_its_width(cover, monkeypatch):
+def test_a_weak_proposal_is_classified_only_beside_a_fastener_of_its_width(cover, monkeypatch):
     finder, survey = Finder(Model(None, "bolts", Backend("cpu"))), Survey(cover.points)
     poses = [Pose(bolt.center, bolt.axis, bolt.fastener.width / 2) for bolt in cover.bolts]
     weak = [-1.2] * len(poses)

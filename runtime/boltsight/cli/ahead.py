@@ -18,7 +18,7 @@ def helped_compiles(listener: Callable[[str], object], *, inspecting: bool) -> I
     def heard(name: str) -> None:
         listener(name)
         if wanted and wanted.pop():
-            code = f"from {__name__} import rehearse_ahead; rehearse_ahead(inspecting={inspecting})"
+            code = f"from {__name__} import warm_up_ahead; warm_up_ahead(inspecting={inspecting})"
             with suppress(OSError):
                 helper = subprocess.Popen([sys.executable, "-Pc", code], stdin=silent, stdout=silent, stderr=silent)
                 helpers.callback(helper.wait)
@@ -29,11 +29,11 @@ def helped_compiles(listener: Callable[[str], object], *, inspecting: bool) -> I
         yield
 
 
-def rehearse_ahead(*, inspecting: bool) -> None:
-    from boltsight.inspection.rehearsal import rehearse
+def warm_up_ahead(*, inspecting: bool) -> None:
+    from boltsight.inspection.warm_up import warm_up_inspection
     from boltsight.pipeline import Pipeline
 
     if inspecting:
-        rehearse(Pipeline("inspect", device="cpu"), [], {})
+        warm_up_inspection(Pipeline("inspect", device="cpu"), [], {})
     else:
         Pipeline("objects", device="cpu").warm_up()

@@ -1,7 +1,7 @@
-"""A scanner's frames against a reference: followed where they can be, and else laid on it rigidly."""
+"""What inspection keeps from one frame of a scanner's pass to the next."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,25 +11,24 @@ from boltsight.errors import InputError
 from boltsight.formats.heightmap import ScaledFrame
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
-from boltsight.inspection.alignment import Misfit, align
-from boltsight.inspection.comparing import PATCH_REACH
-from boltsight.inspection.following import Followed, Follower
-from boltsight.inspection.looking import glance, look
-from boltsight.inspection.merging import Merger
-from boltsight.inspection.observations import Inspection, Snapshot
-from boltsight.inspection.placed import PlacedScan
-from boltsight.inspection.searched import Poses, SearchedFrame, as_declared
-from boltsight.inspection.strips import CELL_MM, Strip, whole_strip
-from boltsight.jit import kernel
+from boltsight.inspection.fusion import SURELY_REGISTERED, Seen, Symptom
+from boltsight.inspection.measurement import Look, MeasuredScan, measure, precheck
+from boltsight.inspection.measurement.baselines import with_candidate
+from boltsight.inspection.registration import Poses, RegisteredScan, Registrar, Registration, RegistrationFailure
+from boltsight.inspection.registration.rigid.searched import as_declared
+from boltsight.inspection.repeats import repeats_profiles
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Reference
-from boltsight.reference.transform import Transform
 from boltsight.result import Result
+from boltsight.threads import parallel_map
 
-# A change that is no longer than twice this is seen whole in one piece.
-_LEAST_MARGIN_MM = 40.0
-# Two stacked frames' copies of one profile differ by less than this in y.
-_SAME_PROFILE_MM = 0.004
+# So many heads in their places show that a scan fits. Fewer may by chance.
+_FITTING_HEADS = 3
+
+
+class UpsideDown(RegistrationFailure):
+    def __init__(self) -> None:
+        super().__init__("it fits only upside down. Has the scanner's z changed its sign?")
 
 
 class Inspector:
@@ -47,128 +46,83 @@ class Inspector:
         *,
         alone: bool = False,
         keeps_scans: bool = False,
+        takes_snapshots: bool = False,
         specimen: Callable[[Reference], Reference] | None = None,
     ) -> None:
-        self.pipeline, self.reference, self._poses = pipeline, reference, poses
-        self._alone, self._keeps_scans, self._specimen = alone, keeps_scans, specimen
-        self._follower: Follower | None = None
-        self._heading, self._last_y = 1, np.nan
+        self.takes_snapshots = takes_snapshots
+        self._pipeline = pipeline
+        self.reference = reference
+        self._poses = poses
+        self._alone = alone
+        self._keeps_scans = keeps_scans
+        self._specimen = specimen
+        self._has_fitted = False
+        self._registrar: Registrar[MeasuredScan] | None = None
+        self._upside_down_registrar: Registrar[MeasuredScan] | None = None
 
-    def inspect(
-        self, prepared: PreparedFrame, result: Result | None = None, turn: AbstractContextManager[None] | None = None
-    ) -> Inspection:
-        """`result` has the frame's bolts, if they were searched. Raises InputError where a frame does not align.
-
-        Calls may overlap in threads, if their `turn` lets them in one by one, in the order of the frames.
-        """
-        frame, is_run = prepared.frame, STACKED in prepared.frame.header
-        with turn or nullcontext():
-            if self._specimen:
-                self.reference, self._specimen = self._specimen(self.reference), None
-            if is_run:
-                followed = self._follow(prepared)
-            else:
-                inspection = (self._of_a_vehicle if self.reference.is_long else self._of_a_part)(prepared, result)
-        inspection = self._of_a_run(followed, prepared, result) if is_run else inspection
-        source = " ".join(filter(None, (frame.source, None if frame.seq is None else f"#{frame.seq}"))) or None
-        return replace(inspection, observations=[replace(each, source=source) for each in inspection.observations])
-
-    def _of_a_run(self, followed: Followed, prepared: PreparedFrame, result: Result | None) -> Inspection:
-        """Its first frames may show nothing yet, or a locomotive. So only what costs little is tried for them."""
-        if not followed.placed and result and result.bolts is not None:
-            with suppress(InputError):
-                return self._rigidly(prepared, result)
-        return self._merged(followed)
-
-    def _of_a_vehicle(self, prepared: PreparedFrame, result: Result | None) -> Inspection:
-        """A rigid fit may settle what the following has left open. Where it cannot, what was decided stands."""
-        followed = self._follow(prepared)
-        if not followed.sure_somewhere or (self._alone and followed.undecided):
-            try:
-                return self._rigidly(prepared, result)
-            except Misfit:
-                if not (followed.sure_somewhere and followed.decided):
-                    raise
-        return self._merged(followed)
-
-    def _of_a_part(self, prepared: PreparedFrame, result: Result | None) -> Inspection:
-        """A height map that fits only row by row was taken at an uneven speed, if it shows no bolt of its own."""
+    def register(
+        self, prepared: PreparedFrame, result: Result | None
+    ) -> tuple[Registration[MeasuredScan], frozenset[Symptom]]:
+        """Also what the frame shows to be wrong with its scanner."""
+        if self._registrar is None:
+            self.reference = self._specimen(self.reference) if self._specimen else self.reference
+            self._registrar = self._new_registrar()
+        symptoms = set[Symptom]()
+        has_profiles = STACKED in prepared.frame.header or isinstance(prepared.frame, ScaledFrame)
+        if has_profiles and repeats_profiles(prepared.cloud.points):
+            symptoms.add("repeated")
         try:
-            return self._rigidly(prepared, result)
-        except Misfit:
-            if isinstance(prepared.frame, ScaledFrame) and (followed := self._follow(prepared)).sure_everywhere:
-                findings = (inspection := self._merged(followed)).findings
-                if findings and all(finding.verdict != "unexpected" for finding in findings):
-                    return inspection
-            raise
+            registration = self._registrar.register(prepared, result)
+        except RegistrationFailure as failure:
+            raise UpsideDown() if self._fits_upside_down(prepared) else failure from None
+        self._has_fitted |= bool(registration.scans) and not registration.has_unregistered
+        if registration.has_unregistered and self._fits_upside_down(prepared):
+            symptoms.add("upside_down")
+        return registration, frozenset(symptoms)
 
-    def _rigidly(self, prepared: PreparedFrame, result: Result | None) -> Inspection:
-        searched, merger = SearchedFrame(self.pipeline, prepared, result, self._poses), Merger(self.reference)
-        placed = PlacedScan.rigidly(searched, self.reference, align(searched, self.reference).alignment)
-        merger.add(inspection := self._look(placed))
-        return replace(inspection, observations=merger.observations)
+    def measure(self, scan: RegisteredScan | MeasuredScan) -> MeasuredScan:
+        """One that was measured to settle its place is not measured again."""
+        if isinstance(scan, MeasuredScan):
+            return scan
+        measured = measure(self._pipeline, self.reference, scan)
+        return replace(measured, scan=scan) if self._keeps_scans else measured
 
-    def _merged(self, followed: Followed) -> Inspection:
-        merger, scans, snapshots = Merger(self.reference), list[PlacedScan](), list[Snapshot]()
-        for each in followed.decided:
-            merger.add(inspection := each if isinstance(each, Inspection) else self._look(each))
-            scans += inspection.scans
-            snapshots += inspection.snapshots
-        state = {name: getattr(followed, name) for name in ("placed", "adrift", "undecided", "whole")}
-        state |= {"scans": scans, "snapshots": snapshots}
-        return Inspection(merger.observations, merger.changes, merger.covered, reference=self.reference, **state)
+    def seen_in(self, scan: MeasuredScan, frame: Frame) -> Seen:
+        """Its looks get the frame's names, and a baseline where one is awaited."""
+        source = " ".join(filter(None, (frame.source, None if frame.seq is None else f"#{frame.seq}"))) or None
+        looks = [
+            replace(look, source=source, measurement=replace(look.measurement, sensor=frame.tags.sensor))
+            for look in scan.looks
+        ]
+        if self.takes_snapshots and any(look.measurement.enrolment for look in looks):
+            looks = parallel_map(self._with_candidate, looks)
+        return Seen(looks, scan.changes, scan.covered)
 
-    def _look(self, placed: PlacedScan) -> Inspection:
-        inspection = look(self.pipeline, self.reference, placed)
-        return replace(inspection, scans=[placed]) if self._keeps_scans else inspection
+    def _with_candidate(self, look: Look) -> Look:
+        measured = look.measurement
+        if measured.presence not in ("there", "obscured") or measured.misregistered >= SURELY_REGISTERED:
+            return look
+        return with_candidate(look, self.reference.by_id[look.id].spacing or self.reference.spacing, self._pipeline)
 
-    def _follow(self, prepared: PreparedFrame) -> Followed:
-        frame, points, stacked = prepared.frame, prepared.cloud.points, prepared.frame.header.get(STACKED)
-        declared = as_declared(prepared, self.reference.origin_mm, self._poses)
-        self._follower = self._follower or self._begin(frame, declared)
-        goes_on = bool(stacked and not stacked["first"] and np.isfinite(self._last_y))
-        if stacked and len(points):
-            ys, origin = points[:, 1], prepared.cloud.origin[1] * prepared.cloud.mm_per_unit
-            self._heading = self._heading if goes_on else 1 if ys[-1] >= ys[0] else -1
-            last = self._heading * np.float32(self._last_y - origin) if goes_on else -np.inf
-            points, self._last_y = points[_first_beyond(points, self._heading, float(last)) :], origin + float(ys[-1])
-        ends, trusted = not stacked or stacked["last"], not stacked and (self._alone or "pose" in frame.header)
-        return self._follower.feed(points, declared, heading=self._heading, goes_on=goes_on, ends=ends, trusted=trusted)
+    def _new_registrar(self) -> Registrar[MeasuredScan]:
+        callbacks = self.measure, partial(precheck, self.reference)
+        return Registrar(self._pipeline, self.reference, self._poses, *callbacks, alone=self._alone)
 
-    def _begin(self, frame: Frame, declared: Transform) -> Follower:
-        reference, is_run = self.reference, STACKED in frame.header or isinstance(frame, ScaledFrame)
-        margin_mm = max(_LEAST_MARGIN_MM, (PATCH_REACH + 0.5) * reference.seats.largest_radius)
-        strips = strips_of(reference, declared.rotation if is_run else None)
-        return Follower(strips, self._look, partial(glance, reference), margin_mm)
+    def _fits_upside_down(self, prepared: PreparedFrame) -> bool:
+        """It is asked only until something has fitted the right way up."""
+        if self._has_fitted or not len(prepared.cloud.points):
+            return False
+        self._upside_down_registrar = self._upside_down_registrar or self._new_registrar()
+        with suppress(InputError):
+            scans = self._upside_down_registrar.register(self._flipped(prepared), None).scans
+            presences = [look.measurement.presence for scan in scans for look in self.measure(scan).looks]
+            return presences.count("there") >= max(_FITTING_HEADS, len(presences) / 2)
+        return False
 
-
-@kernel
-def _first_beyond(points: np.ndarray, heading: int, last: float) -> int:
-    """The first point of a profile that is new, where y times the heading had come up to `last`."""
-    first = 0
-    while first < len(points) and heading * points[first, 1] - last <= _SAME_PROFILE_MM:
-        first += 1
-    return first
-
-
-def strips_of(reference: Reference, scanner: np.ndarray | None) -> list[Strip]:
-    """As it is, and turned round; seen by a line scanner with this rotation, or else from where its bolts face."""
-    facing = np.array([head.axis for head in reference.landmarks] or [np.eye(3)[2]])
-    if scanner is not None:
-        axes, upright = scanner.T, np.eye(3)[2]
-    else:
-        up = int(np.argmax(abs(facing).sum(axis=0) * (np.arange(3) != reference.travel)))
-        along, upright = np.eye(3)[[reference.travel, up]]
-        axes = np.array([np.cross(along, upright), along, upright])
-    # Some scanners give the distance from them, and not the height toward them.
-    if np.count_nonzero(facing @ axes[2] < -0.5) > 2 * np.count_nonzero(facing @ axes[2] > 0.5):
-        axes = axes * [[-1], [1], [-1]]
-    middle = np.round(reference.surface.bounds.mean(axis=0) / CELL_MM) * CELL_MM
-    half_turn = 2 * np.outer(upright, upright) - np.eye(3)
-    ways = Transform(axes, np.zeros(3)), Transform(axes @ half_turn, axes @ (middle - half_turn @ middle))
-    return [whole_strip(reference.surface, way) for way in ways]
-
-
-def inspect(pipeline: Pipeline, prepared: PreparedFrame, result: Result | None, reference: Reference) -> Inspection:
-    """One frame by itself."""
-    return Inspector(pipeline, reference, {}, alone=True).inspect(prepared, result)
+    def _flipped(self, prepared: PreparedFrame) -> PreparedFrame:
+        """With z negated, and set at its reference's height, since a scanner counts z from anywhere."""
+        cloud, reference = prepared.cloud, self.reference
+        middle = as_declared(prepared, reference.origin_mm, self._poses).inverse(reference.surface.bounds.mean(axis=0))
+        points = cloud.points * np.array([1, 1, -1], np.float32)
+        points[:, 2] += middle[2] - np.median(points[:: 1 + len(points) // 1000, 2])
+        return PreparedFrame(prepared.frame, replace(cloud, points=points), 0.0)

@@ -2,7 +2,7 @@
 
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event, FrameDone, PassSummary, Progress, SenderRestarted
+from boltsight.station.jobs import FrameJob
 from boltsight.station.station import Station
-from boltsight.station.tickets import Ticket
 
-__all__ = ["Engine", "Event", "FrameDone", "PassSummary", "Progress", "SenderRestarted", "Station", "Ticket"]
+__all__ = ["Engine", "Event", "FrameDone", "FrameJob", "PassSummary", "Progress", "SenderRestarted", "Station"]

@@ -10,11 +10,12 @@ from boltsight.config import Config
 from boltsight.errors import NO_MEMORY, InputError
 from boltsight.frame import Frame
 from boltsight.inference.driver import NO_DRIVER
-from boltsight.inspection import Inspector, load_reference
-from boltsight.inspection.alignment import Misfit
-from boltsight.inspection.rehearsal import rehearse
-from boltsight.inspection.searched import Poses
-from boltsight.inspection.snapshots import with_snapshots
+from boltsight.inspection import Inspector, inspect_frame, load_reference
+from boltsight.inspection.fusion import Symptom
+from boltsight.inspection.inspector import UpsideDown
+from boltsight.inspection.registration.rigid.alignment import RegistrationFailure
+from boltsight.inspection.registration.rigid.searched import Poses
+from boltsight.inspection.warm_up import warm_up_inspection
 from boltsight.pipeline import Pipeline, PreparedFrame, timed
 from boltsight.reference import Reference
 from boltsight.result import Result
@@ -23,7 +24,7 @@ from boltsight.station.outcomes import Examined, failed
 BEHIND = "the daemon is behind the scanner"
 NO_REFERENCE = "the header names no part, and there is no default reference"
 IDLE = "nothing is in view"
-ADRIFT = "it shows nothing that lies on the reference"
+UNREGISTERED = "it shows nothing that lies on the reference"
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class Engine:
     def warm_up(self) -> None:
         self.pipeline.warm_up()
         if self.references:
-            rehearse(self.pipeline, set(self.references.values()), self.poses)
+            warm_up_inspection(self.pipeline, set(self.references.values()), self.poses)
 
     def knows(self, part: str | None) -> bool:
         """Once parts are listed, an unknown one is refused: the default might fit it well enough to mislead."""
@@ -81,14 +82,16 @@ class Engine:
         self, part: str | None, specimen: Callable[[Reference], Reference] | None, *, alone: bool = False
     ) -> Inspector | None:
         reference = self.reference_for(part)
-        return Inspector(self.pipeline, reference, self.poses, alone=alone, specimen=specimen) if reference else None
+        if reference is None:
+            return None
+        return Inspector(self.pipeline, reference, self.poses, alone=alone, takes_snapshots=True, specimen=specimen)
 
     def examine(
-        self, frame: Frame, inspector: Inspector | None, behind: bool, turn: AbstractContextManager[None]
+        self, frame: Frame, inspector: Inspector | None, behind: bool, in_order: AbstractContextManager[None]
     ) -> Examined:
-        """Search a frame, place it in its `turn` among the inspector's, and inspect it. Nothing is raised."""
+        """Search a frame, register it inside the context `in_order`, and inspect it. Nothing is raised."""
         try:
-            return self._examine(frame.with_points, inspector, behind, turn)
+            return self._examine(frame.with_points, inspector, behind, in_order)
         except InputError as error:
             return failed(frame, str(error))
         except Exception as error:
@@ -96,7 +99,7 @@ class Engine:
             return replace(failed(frame, f"detection failed: {cause}"), crash=traceback.format_exc())
 
     def _examine(
-        self, frame: Frame, inspector: Inspector | None, behind: bool, turn: AbstractContextManager[None]
+        self, frame: Frame, inspector: Inspector | None, behind: bool, in_order: AbstractContextManager[None]
     ) -> Examined:
         skip = {}
         if behind and len(self.pipeline.models) > 1:
@@ -109,24 +112,28 @@ class Engine:
         if inspector is None:
             return Examined(replace(result, skipped={**result.skipped, "inspection": IDLE}), prepared=prepared)
         with timed(timings := dict[str, float](), "inspection"):
-            examined = _inspect(inspector, prepared, result, turn)
+            examined = _inspect(inspector, prepared, result, in_order)
         timings["total"] = round(result.timings_ms["total"] + timings["inspection"], 2)
         return replace(examined, result=replace(examined.result, timings_ms={**result.timings_ms, **timings}))
 
 
 def _inspect(
-    inspector: Inspector, prepared: PreparedFrame, result: Result, turn: AbstractContextManager[None]
+    inspector: Inspector, prepared: PreparedFrame, result: Result, in_order: AbstractContextManager[None]
 ) -> Examined:
     try:
-        inspection = with_snapshots(inspector.inspect(prepared, result, turn), inspector.pipeline)
+        inspection = inspect_frame(inspector, prepared, result, in_order)
+    except RegistrationFailure as error:
+        symptom: Symptom = "upside_down" if isinstance(error, UpsideDown) else "unregistered"
+        refused = replace(result, status="error", error=str(error))
+        return Examined(refused, registration_failed=True, symptoms=frozenset([symptom]))
     except InputError as error:
-        return Examined(replace(result, status="error", error=str(error)), misfit=isinstance(error, Misfit))
-    if not (inspection.placed or inspection.observations):
-        return Examined(replace(result, skipped={**result.skipped, "inspection": ADRIFT}), inspection, prepared)
+        return Examined(replace(result, status="error", error=str(error)))
+    if not (inspection.is_registered or inspection.seen.looks):
+        return Examined(replace(result, skipped={**result.skipped, "inspection": UNREGISTERED}), inspection, prepared)
     findings, changes = inspection.in_units(result.units)
-    return Examined(
-        replace(result, inspection=findings, changes=changes, warning=inspection.warning), inspection, prepared
-    )
+    diagnosis = inspection.verdicts.diagnosis
+    result = replace(result, inspection=findings, changes=changes, diagnosis=diagnosis, warning=inspection.warning)
+    return Examined(result, inspection, prepared)
 
 
 def is_end_mark(frame: Frame) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from boltsight.frame import Units
+from boltsight.inspection.fusion import Symptom
 from boltsight.result import Change
 from boltsight.tags import Label
 
@@ -14,6 +15,8 @@ Ended = Literal["flag", "timeout", "shutdown", "restart", "too many open passes"
 
 @dataclass
 class PartState:
+    """Its fields' names are the keys under which the history stores it."""
+
     label: Label | None
     name: str | None
     reference_name: str
@@ -34,6 +37,8 @@ class PartState:
     superseded: bool = False
     #: The surface that was compared, packed.
     covered: str = ""
+    #: What its frames have shown to be wrong with the whole pass.
+    symptoms: list[Symptom] = field(default_factory=list)
 
     @property
     def frames_lost(self) -> int:

@@ -1,0 +1,220 @@
+"""A scan that has been laid on its reference, rigidly or row by row. What follows does not ask which."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.height_maps import height_image
+from boltsight.geometry.poses import Pose, basis_about
+from boltsight.geometry.transforms import Transform, corners_of
+from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap, map_of
+from boltsight.inspection.registration.residual_map import ResidualMap
+from boltsight.inspection.registration.rigid.icp import Alignment
+from boltsight.inspection.registration.rigid.searched import SearchedFrame
+from boltsight.inspection.registration.rows import Rows, dot, lay, sample_of
+from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors
+from boltsight.jit import kernel
+from boltsight.reference import Reference
+from boltsight.reference.heads import PATCH_REACH, MeasuredHead
+from boltsight.reference.places import Places
+from boltsight.reference.surface import common_normal
+
+# In cells: how far from its row's middle a point may have been laid, by speed and yaw.
+_ROW_REACH = 4.0
+# In cells: the error of an edge in a coarse map. All rows near it share that, so no smoothing lessens it.
+_EDGE_SIGMA = 0.15
+# The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
+_SLIP_ODDS = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class RegisteredScan:
+    reference_map: ReferenceMap
+    rows: Rows
+    #: A `PLACE` for each row. There, its points are in the map's cells, with y counted from the row `first`.
+    places: np.ndarray
+    #: The y of each row's middle. They all rise, or all fall.
+    ys: np.ndarray
+    first: int
+    #: In mm.
+    spacing: float
+    errors: RowErrors
+    #: From and to which y it owns what it shows. The rest only surrounds that.
+    own: tuple[float, float] = (-np.inf, np.inf)
+    #: Where it was laid rigidly.
+    alignment: Alignment | None = None
+    slip_odds: float = _SLIP_ODDS
+
+    @classmethod
+    def rigidly(cls, frame: SearchedFrame, reference: Reference, alignment: Alignment) -> Self:
+        """It is looked at from the side that most of its bolts face."""
+        transform = alignment.transform
+        facing = sum((head.axis for head in frame.in_view(reference.seats, transform)), np.zeros(3))
+        up = transform.rotation @ common_normal(frame.surface.normals)
+        axes = Transform(basis_about(up if up @ facing >= 0 else -up), np.zeros(3))
+        surface = transform(frame.surface.points)
+        bounds = np.array([surface.min(axis=0), surface.max(axis=0)])
+        reference_map = map_of([reference.surface.about(bounds, CELL_MM).points], bounds, axes)
+        rows = Rows.of(frame.cloud.points, reference_map.to_cells.after(transform))
+        return cls(
+            reference_map,
+            rows,
+            rows.as_they_come(),
+            np.arange(len(rows)) + 0.5,
+            int(rows.numbers[0]),
+            frame.spacing,
+            RowErrors.none(len(rows)),
+            alignment=alignment,
+            slip_odds=_SLIP_ODDS if reference.is_long else 0.0,
+        )
+
+    @cached_property
+    def to_cells(self) -> Transform:
+        """From the reference's mm."""
+        whole = self.reference_map.to_cells
+        return Transform(whole.linear, whole.shift - (0, self.first, 0))
+
+    @cached_property
+    def residuals(self) -> ResidualMap:
+        stored = self.reference_map.rows(self.first, int(self.ys.max() + _ROW_REACH))
+        points = self.rows.laid(self.places, self.spacing / CELL_MM)
+        return ResidualMap(height_image(points, *stored.shape), stored)
+
+    def within(self, heads: Places[MeasuredHead], margin_mm: float = 0.0) -> list[MeasuredHead]:
+        """Those between its first and its last row, whatever their height."""
+        low, high = self.ys.min() - margin_mm / CELL_MM, self.ys.max() + margin_mm / CELL_MM
+        bottom, top = self.residuals.height_range
+        columns = self.reference_map.heights.shape[1]
+        box = self.to_cells.inverse(corners_of(np.array([[0, low, bottom], [columns, high, top]])))
+        reach = np.linalg.norm(box[0] - box[-1]) / 2 + 2 * PATCH_REACH * heads.largest_radius + self._depth_mm
+        return [head for head in heads.within(box.mean(axis=0), reach) if low <= self.to_cells(head.center)[1] <= high]
+
+    def owned(self, heads: Places[MeasuredHead]) -> list[MeasuredHead]:
+        """Those that are to be measured in this scan."""
+        margin_mm = heads.largest_radius if self.alignment else 0.0
+        return [head for head in self.within(heads, margin_mm) if self.owns(head.center)]
+
+    def owns(self, position: np.ndarray) -> bool:
+        return bool(self.own[0] <= self.to_cells(position)[1] < self.own[1])
+
+    def about(self, pose: Pose, reach_mm: float, height_mm: float) -> np.ndarray:
+        """(N, 3) float32 offsets in mm of the points in a cylinder, brought down to the reference's level there."""
+        center = self.to_cells(pose.center)
+        center[2] += self.residuals.level(center)
+        axis = CELL_MM * self.to_cells.linear @ pose.axis
+        extent = (reach_mm * np.sqrt(np.maximum(1 - axis**2, 0)) + height_mm * abs(axis)) / CELL_MM
+        near = np.flatnonzero(abs(self.ys - center[1]) < extent[1] + _ROW_REACH)
+        first, end = (near[0], near[-1] + 1) if len(near) else (0, 0)
+        return _in_cylinder(
+            self.rows.points,
+            self.rows.starts[first : end + 1],
+            self.places[first:end],
+            center,
+            float(extent[0]),
+            self._to_reference.linear,
+            np.array(pose.axis, np.float64),
+            float(reach_mm),
+            float(height_mm),
+        )
+
+    def surrounds(self, pose: Pose) -> bool:
+        """Whether the scan lies on both sides of a pose, across and along."""
+        x, y, _ = self.to_cells(pose.center)
+        reach = PATCH_REACH * pose.radius / CELL_MM
+        near = self.residuals.heights[max(0, int(y - reach)) : max(0, int(y + reach) + 1)]
+        columns = np.flatnonzero(np.isfinite(near).any(axis=0))
+        return bool(len(columns) and columns[0] <= x <= columns[-1] + 1)
+
+    def uncertainty_at(self, pose: Pose) -> PlaceUncertainty:
+        """Its rows' errors over the pose's width. It counts as misregistered where it is out by that width."""
+        y, radius = self.to_cells(pose.center)[1], pose.radius / CELL_MM
+        gaps = abs(self.ys - y)
+        errors = self.errors.only(gaps <= max(radius, gaps.min()))
+        sigma = float(max(errors.along.max(), errors.across.max()))
+        # The tails of Student's t with two degrees of freedom: an unseen halt is rare, but moves a place by any length.
+        odds = self.slip_odds + (sigma / (2 * radius)) ** 2 + errors.rival_odds.max()
+        misregistered = float(self._misregistered(odds, np.clip(int(y), 0, len(self.residuals.heights) - 1)))
+        if fit := self.alignment:
+            return PlaceUncertainty(
+                sideways_mm=fit.sideways_sigma(pose),
+                turn_deg=fit.turn_sigma(pose.axis),
+                height_scale=fit.height_sigma(pose.axis),
+                misregistered=misregistered,
+            )
+        return PlaceUncertainty(
+            sideways_mm=CELL_MM * math.hypot(sigma, _EDGE_SIGMA),
+            turn_deg=math.degrees(errors.yaw),
+            stretch=float(np.sqrt(np.mean(errors.stretch**2))),
+            misregistered=misregistered,
+        )
+
+    def compared(self) -> np.ndarray:
+        """(N, 3): the reference's surface, in its mm, where this scan owns it, likely lies right, and has returns."""
+        heights, stored = self.residuals.heights, self.residuals.stored
+        rows = np.arange(len(heights))
+        is_owned = (self.own[0] <= rows + 0.5) & (rows + 0.5 < self.own[1])
+        counts = is_owned & (self._misregistered(self.slip_odds, rows) < 0.5)
+        rows, columns = np.nonzero(np.isfinite(heights - stored) & counts[:, None])
+        return self.to_cells.inverse(np.column_stack([columns + 0.5, rows + 0.5, stored[rows, columns]]))
+
+    def in_reference(self) -> np.ndarray:
+        """All its points in the reference's mm, lowered by the one plane that fits."""
+        return self._to_reference.moved(self.rows.laid(self.places))
+
+    def levelled(self, points: np.ndarray) -> np.ndarray:
+        """Some of those, lowered also by the bounce and the springs, which no plane takes up."""
+        cells = self.to_cells.moved(points)
+        cells[:, 2] -= self.residuals.springs_at(cells)
+        return self.to_cells.inverse.moved(cells)
+
+    def _misregistered(self, prior_odds: float, rows: np.ndarray) -> np.ndarray:
+        """The probability at some rows of the residual map, once their shapes are looked at."""
+        if not prior_odds:
+            return np.zeros(np.shape(rows))
+        return np.asarray(prior_odds / (prior_odds + np.exp(-self.residuals.mismatch[rows])))
+
+    @cached_property
+    def _to_reference(self) -> Transform:
+        plane = self.residuals.plane
+        shear = np.array([[1, 0, 0], [0, 1, 0], [-plane.across, -plane.along, 1]])
+        return self.to_cells.inverse.after(Transform(shear, np.array([0, 0, -plane.rise])))
+
+    @cached_property
+    def _depth_mm(self) -> float:
+        """A part that was scanned from all sides has bolts far under its top."""
+        return float(CELL_MM * np.ptp(sample_of(self.rows.points)[:, 2])) if self.alignment else 0.0
+
+
+@kernel
+def _in_cylinder(
+    points: np.ndarray,
+    starts: np.ndarray,
+    places: np.ndarray,
+    center: np.ndarray,
+    x_reach: float,
+    to_mm: np.ndarray,
+    axis: np.ndarray,
+    reach_mm: float,
+    height_mm: float,
+) -> np.ndarray:
+    """The cylinder lies within `x_reach` cells of its center. `to_mm` takes an offset from cells to the reference."""
+    lanes.keep_loops()
+    kept = np.empty((starts[-1] - starts[0], 3), np.float32)
+    count = 0
+    for row in range(len(places)):
+        end = starts[row + 1]
+        for first in range(starts[row], end, WIDTH):
+            x, y, z = blocks.rows(points, first)
+            x, y, z = lay(x, y, z, places[row])
+            x, y, z = x - center[0], y - center[1], z - center[2]
+            if x * x < x_reach * x_reach:
+                u, v, w = dot(x, y, z, to_mm[0]), dot(x, y, z, to_mm[1]), dot(x, y, z, to_mm[2])
+                along = dot(u, v, w, axis)
+                inside = (u * u + v * v + w * w - along * along < reach_mm**2) & (along * along < height_mm**2)
+                count = blocks.append_rows(kept, count, inside & blocks.present(end - first), u, v, w)
+    return kept[:count]

@@ -1,0 +1,148 @@
+"""Registers the frames of one scanner in one pass: by tracking, and where that leaves doubt, by a rigid fit."""
+
+from collections.abc import Callable
+from typing import Generic
+
+import numpy as np
+
+from boltsight.errors import InputError
+from boltsight.formats.heightmap import ScaledFrame
+from boltsight.formats.wire.header import STACKED
+from boltsight.frame import Frame
+from boltsight.geometry.transforms import Transform
+from boltsight.inspection.registration.coverage import grid_of
+from boltsight.inspection.registration.reference_map import CELL_MM, reference_maps
+from boltsight.inspection.registration.registered_scan import RegisteredScan
+from boltsight.inspection.registration.result import Measured, Registration
+from boltsight.inspection.registration.rigid.alignment import align
+from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
+from boltsight.inspection.registration.tracking.tracker import Tracked, Tracker
+from boltsight.jit import kernel
+from boltsight.pipeline import Pipeline, PreparedFrame
+from boltsight.reference import Reference
+from boltsight.reference.heads import PATCH_REACH
+from boltsight.result import Result
+from boltsight.tags import declared_pose
+
+# In mm: the overlap of two windows. A change that is no longer than twice this is seen whole in one of them.
+_LEAST_MARGIN_MM = 40.0
+# In mm. Two stacked frames' copies of one profile differ by less in y, as float32 rounds them.
+_SAME_PROFILE_MM = 0.004
+
+
+class Registrar(Generic[Measured]):
+    """Equal units are told apart by their heads: `precheck` gives the evidence of a few, and `measure` that of all.
+
+    A frame that is `alone` has no others to tell equal units apart, so it is trusted to be where it says.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        reference: Reference,
+        poses: Poses,
+        measure: Callable[[RegisteredScan], Measured],
+        precheck: Callable[[RegisteredScan], float],
+        *,
+        alone: bool = False,
+    ) -> None:
+        self.reference = reference
+        self._pipeline, self._poses, self._alone = pipeline, poses, alone
+        self._measure, self._precheck = measure, precheck
+        self._tracker: Tracker[Measured] | None = None
+        # Of the present run of profiles: whether its y rises or falls, and in mm how far it has come.
+        self._heading = 1
+        self._last_y: float | None = None
+
+    def register(self, prepared: PreparedFrame, result: Result | None) -> Registration[Measured]:
+        """For each frame in its order. `result` has its bolts, if they were searched.
+
+        Raises RegistrationFailure for a frame that fits nowhere, unless it is one of a run of profiles.
+        """
+        frame = prepared.frame
+        tracked = self._track(prepared) if self.reference.is_long or _has_profiles(frame) else None
+        if tracked and self._is_final(tracked, frame, result):
+            return tracked
+        try:
+            searched = SearchedFrame(self._pipeline, prepared, result, self._poses)
+            alignment = align(searched, self.reference)
+        except InputError:
+            if tracked and (accepted := self._failing_a_rigid_fit(tracked, frame)):
+                return accepted
+            raise
+        return Registration([RegisteredScan.rigidly(searched, self.reference, alignment)])
+
+    def _is_final(self, tracked: Tracked[Measured], frame: Frame, result: Result | None) -> bool:
+        """Whether a rigid fit has nothing to add. It places a still part better, and a run is not searched for one."""
+        if STACKED in frame.header:
+            return tracked.is_registered or not result or result.bolts is None
+        return self.reference.is_long and tracked.is_sure_somewhere and not (self._alone and tracked.is_ambiguous)
+
+    def _failing_a_rigid_fit(self, tracked: Tracked[Measured], frame: Frame) -> Registration[Measured] | None:
+        if STACKED in frame.header:
+            return tracked
+        if not (tracked.is_sure_somewhere and tracked.scans):
+            return None
+        if self.reference.is_long:
+            return tracked
+        # A part that fits only row by row was scanned at an uneven speed, unless it shows a bolt of its own.
+        if not tracked.is_sure_everywhere:
+            return None
+        measured = [self._measure(each) if isinstance(each, RegisteredScan) else each for each in tracked.scans]
+        is_foreign = any(each.foreign_bolts for each in measured)
+        return None if is_foreign else Registration(measured, is_whole=tracked.is_whole)
+
+    def _track(self, prepared: PreparedFrame) -> Tracked[Measured]:
+        frame, points = prepared.frame, prepared.cloud.points
+        declared = as_declared(prepared, self.reference.origin_mm, self._poses)
+        self._tracker = self._tracker or self._new_tracker(frame, declared)
+        if not (stacked := frame.header.get(STACKED)):
+            trusted = self._alone or "pose" in frame.header
+            return self._tracker.feed(points, declared, heading=1, goes_on=False, ends=True, trusted=trusted)
+        if stacked["first"]:
+            self._last_y = None
+        goes_on = self._last_y is not None
+        points = self._new_profiles(prepared)
+        return self._tracker.feed(
+            points, declared, heading=self._heading, goes_on=goes_on, ends=stacked["last"], trusted=False
+        )
+
+    def _new_profiles(self, prepared: PreparedFrame) -> np.ndarray:
+        """A stacked frame's points, without those that the frame before it had."""
+        points = prepared.cloud.points
+        if not len(points):
+            return points
+        origin = prepared.cloud.origin[1] * prepared.cloud.mm_per_unit
+        first = 0
+        if self._last_y is None:
+            self._heading = 1 if points[-1, 1] >= points[0, 1] else -1
+        else:
+            first = _first_beyond(points, self._heading, float(np.float32(self._last_y - origin)))
+        self._last_y = origin + float(points[-1, 1])
+        return points[first:]
+
+    def _new_tracker(self, frame: Frame, declared: Transform) -> Tracker[Measured]:
+        maps = reference_maps(self.reference, declared.rotation if _has_profiles(frame) else None)
+        margin_mm = max(_LEAST_MARGIN_MM, PATCH_REACH * self.reference.seats.largest_radius + 2 * CELL_MM)
+        return Tracker(maps, self._measure, self._precheck, margin_mm)
+
+
+def warm_up(reference: Reference, poses: Poses) -> None:
+    """Build a reference's grid, and a vehicle's maps for each scanner, so that no live frame waits for them."""
+    grid_of(reference)
+    for pose in [None, *poses.values()] if reference.is_long else ():
+        for reference_map in reference_maps(reference, declared_pose({"pose": pose})[:3, :3]):
+            _ = reference_map.detail
+
+
+def _has_profiles(frame: Frame) -> bool:
+    return STACKED in frame.header or isinstance(frame, ScaledFrame)
+
+
+@kernel
+def _first_beyond(points: np.ndarray, heading: int, last_y: float) -> int:
+    """The first point of the first profile that lies beyond a y."""
+    first = 0
+    while first < len(points) and heading * (points[first, 1] - last_y) <= _SAME_PROFILE_MM:
+        first += 1
+    return first

@@ -1,0 +1,222 @@
+"""The likeliest path of a scan's rows through a reference map's, by a beam search. Lengths are in cells.
+
+A vehicle keeps its speed unless the shapes say otherwise: a path scores its rows' gains, less a cost for each jerk.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boltsight.inspection.registration.tracking.gains import movement, row_gains
+from boltsight.jit import inlined, kernel
+
+#: Two paths are the same where they come this near: less than a head's width.
+SAME_ROWS = 4
+#: Under this speed, in the map's rows for one of the scan's, a vehicle stands.
+STANDING = 0.3
+#: A speed that was not known is learnt in so many rows.
+SETTLING_ROWS = 12
+
+# In the map's rows for one of the scan's. A faster path would skip whole edges.
+_FASTEST = 2.2
+# A path is given up this far behind the best one: about three heads' gain. Half of it will do for a rival or a trial.
+_BEAM = 2500.0
+# What a jerk of one row costs, or a sway of one column. It is also the score of one unit of log-likelihood.
+_JERK = 250.0
+# In rows. A path may lie this far from where its speed takes it, as its places are whole rows. The rest is a jerk.
+_SLACK = 0.4
+# The share of a jerk that becomes a change of speed.
+_SPEED_GAIN = 0.4
+# A jerk's square costs so many times as much, or a halt could pass for the gap that a lost bolt leaves in a row.
+_ABRUPT = 3.0
+# For one of the scan's rows. It bounds the time where nothing tells the paths apart.
+_MOST_STATES = 600
+# The rows and the shifts of the table in which paths meet. Places are folded onto it, and no beam is this wide.
+_TABLE = (512, 8)
+
+# `ahead` is how far on the speed takes it from the middle of its row.
+# `before` is the state that it came from, and `rival` that of the best other path to it, which has `rival_score`.
+_STATE = np.dtype(
+    [(name, np.int32) for name in ("row", "shift", "before", "rival")]
+    + [(name, np.float32) for name in ("speed", "ahead", "score", "rival_score")]
+)
+#: Where a path has one of the scan's rows. `rival_odds` are those of the likeliest path that has it elsewhere.
+STEP = np.dtype([("row", np.int64), ("shift", np.int64), ("heading", np.int64), ("rival_odds", np.float64)])
+
+
+class Traced(NamedTuple):
+    #: A `STEP` for each of the scan's rows.
+    steps: np.ndarray
+    score: float
+    #: For so many rows, all paths that are still in the running agree.
+    settled: int
+
+
+class _Lattice(NamedTuple):
+    #: Those of each row follow those of the row before.
+    states: np.ndarray
+    #: By folded place: the last state that reached it forward and backward, and its `row_gains`.
+    reached: np.ndarray
+    gains: np.ndarray
+
+
+@kernel
+def trace(
+    scan: np.ndarray, stored: np.ndarray, row: int, shift: int, spread: int, speed: float, may_reverse: bool
+) -> Traced:
+    """From (rows, 3, columns) slopes, with at least one row in the scan.
+
+    The path begins within `spread` rows of a place. A spread of 0 makes it a trial, of whose speed only the sign counts.
+    """
+    lattice = _Lattice(
+        np.empty((len(scan) + 1) * _MOST_STATES, _STATE),
+        np.full((*_TABLE, 2), -1, np.int32),
+        np.empty((*_TABLE, 3), np.float32),
+    )
+    states, order = lattice.states, np.empty(_MOST_STATES, np.int32)
+    reversal = _BEAM / 2 - _JERK if may_reverse else np.inf  # just within a trial's beam
+    first, end = 0, _seed(states, row, shift, spread, speed)
+    for r in range(len(scan)):
+        count, floor = _rank(states, first, end, _BEAM if spread else _BEAM / 2, order)
+        settled = 1.0 if spread else min(1.0, (r + 1) / SETTLING_ROWS)
+        first, end = end, _advance(lattice, order[:count], end, scan, r, stored, floor, settled, reversal)
+    count, _ = _rank(states, first, end, _BEAM / 2, order)
+    return _backtrack(states, order[:count], len(scan))
+
+
+@inlined
+def _seed(states: np.ndarray, row: int, shift: int, spread: int, speed: float) -> int:
+    """Returns how many states it made."""
+    sway = SAME_ROWS // 2
+    spread = min(spread, _MOST_STATES // (2 * sway + 1) // 2 - 1)
+    count = 0
+    for each_row in range(row - spread, row + spread + 1):
+        for each_shift in range(shift - sway, shift + sway + 1):
+            state = states[count]
+            state.row = each_row
+            state.shift = each_shift
+            state.speed = min(max(speed, _SLACK - _FASTEST), _FASTEST - _SLACK)
+            state.ahead = state.score = 0
+            state.before = state.rival = -1
+            count += 1
+    return count
+
+
+@inlined
+def _rank(states: np.ndarray, first: int, end: int, beam: float, order: np.ndarray) -> tuple[int, float]:
+    """Put the states within the beam into `order`, the best first. Returns their count, and the beam's lowest score."""
+    floor = -np.inf
+    for s in range(first, end):
+        floor = max(floor, states[s].score - beam)
+    count = 0
+    for s in range(first, end):
+        if states[s].score >= floor:
+            at = count
+            while at and states[order[at - 1]].score < states[s].score:  # they come nearly sorted
+                order[at] = order[at - 1]
+                at -= 1
+            order[at] = s
+            count += 1
+    return count, floor
+
+
+@inlined
+def _advance(
+    lattice: _Lattice,
+    sources: np.ndarray,
+    first: int,
+    scan: np.ndarray,
+    r: int,
+    stored: np.ndarray,
+    floor: float,
+    settled: float,
+    reversal: float,
+) -> int:
+    """Add the states of one row, from `first` on. Returns where they end."""
+    states, reached, gains = lattice
+    end = first
+    moving = movement(scan, r)
+    for source in sources:
+        old = states[source]
+        for step in range(int(np.rint(old.ahead)) - 1, int(np.rint(old.ahead)) + 2):
+            jerk, speed, cost = _motion(old, step, settled, reversal)
+            if old.score - cost < floor or abs(speed) > _FASTEST:
+                continue
+            row, backward, stands = old.row + step, int(speed < 0), abs(speed) < STANDING
+            for shift in range(old.shift - 1, old.shift + 2):
+                score = old.score - cost - _JERK * abs(shift - old.shift)
+                if score < floor or end - first == _MOST_STATES:
+                    continue
+                i, j = np.uint64(row & _TABLE[0] - 1), np.uint64(shift & _TABLE[1] - 1)
+                if max(reached[i, j, 0], reached[i, j, 1]) < first:
+                    gains[i, j] = row_gains(scan, r, stored, row, shift)
+                along = gains[i, j, backward]
+                score += gains[i, j, 2] + (max(along, 0.0) - moving if stands and not step else along)
+                if reached[i, j, backward] < first:
+                    reached[i, j, backward] = end
+                    states[end].score = states[end].rival_score = -np.inf
+                    states[end].before = states[end].rival = -1
+                    end += 1
+                new = states[reached[i, j, backward]]
+                if _wins(new, source, score):
+                    new.row, new.shift = row, shift
+                    new.speed = speed
+                    new.ahead = old.ahead + jerk - step + speed
+    return end
+
+
+@inlined
+def _motion(old: Any, step: int, settled: float, reversal: float) -> tuple[float, float, float]:
+    """The jerk of a step of so many rows, the speed after it, and its cost."""
+    jerk = np.copysign(max(abs(step - old.ahead) - _SLACK, 0.0), step - old.ahead)
+    speed = old.speed + jerk * _SPEED_GAIN * (2 - settled)
+    cost = _JERK * settled * abs(jerk) * (1 + _ABRUPT * abs(jerk))
+    if speed * old.speed < 0:
+        cost += reversal
+    return jerk, speed, cost
+
+
+@inlined
+def _wins(state: Any, source: int, score: float) -> bool:
+    """Whether a path to a state is the best so far. The state keeps the best two."""
+    if score > state.score:
+        state.rival, state.rival_score = state.before, state.score
+        state.before, state.score = source, score
+        return True
+    if score > state.rival_score:
+        state.rival, state.rival_score = source, score
+    return False
+
+
+@kernel
+def _backtrack(states: np.ndarray, last: np.ndarray, rows: int) -> Traced:
+    """From the last row's states, the best first. Rivals are those, and the paths that lost where they met the best."""
+    steps = np.zeros(rows, STEP)
+    best = np.empty(rows, np.int32)
+    s = last[0]
+    for r in range(rows - 1, -1, -1):
+        best[r] = s
+        steps[r].row, steps[r].shift = states[s].row, states[s].shift
+        steps[r].heading = -1 if states[s].speed < 0 else 1
+        s = states[s].before
+    for r in range(1, rows):
+        met = states[best[r]]
+        if met.rival >= 0:
+            _note_rival(states, best, met.rival, r - 1, met.score - met.rival_score, steps)
+    score, settled = float(states[last[0]].score), rows
+    for s in last[1:]:
+        settled = min(settled, _note_rival(states, best, s, rows - 1, score - states[s].score, steps))
+    return Traced(steps, score, settled)
+
+
+@inlined
+def _note_rival(states: np.ndarray, best: np.ndarray, s: int, r: int, behind: float, steps: np.ndarray) -> int:
+    """Raise the odds of the rows that the path to a state has elsewhere. Returns the first, or else their count."""
+    odds, first = np.exp(-behind / _JERK), len(steps)
+    while r >= 0 and s != best[r]:
+        if abs(states[s].row - steps[r].row) > SAME_ROWS:
+            steps[r].rival_odds = max(steps[r].rival_odds, odds)
+            first = r
+        s = states[s].before
+        r -= 1
+    return first

@@ -1,0 +1,286 @@
+"""One way in which a window can lie on a reference map: each row's place, and how sure it is. Lengths are in cells."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap
+from boltsight.inspection.registration.registered_scan import RegisteredScan
+from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION, SAME_HEIGHT_MM, Agreement
+from boltsight.inspection.registration.rows import PLACE
+from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
+from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, SETTLING_ROWS, STANDING, Traced, trace
+from boltsight.inspection.registration.tracking.smoother import robust_curve
+from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, MINOR_SHARE, Anchor, Window
+from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
+
+# The slope of 4°. A scan that leans more is of a still part in another pose, which a rigid fit places better.
+_MOST_LEAN = 0.07
+# The same for 2° of yaw.
+_MOST_YAW = 0.035
+# The correlation of mixed derivatives that finds a place. Another unit's reaches it only if that is built alike.
+_SURE_CORRELATION = 0.6
+# The odds that a path comes out of a wide place on the wrong one of some equal or mirrored shapes.
+_SLIPPED_ODDS = 0.1
+# Of Gauss-Newton. The beam's path is within a cell, so that few will do.
+_ROUNDS = 2
+# The standard deviation of a change in speed from row to row, in a vehicle that wavers by a fifth within a metre.
+_SPEED_SIGMA = 0.02
+# The same for its speed sideways, which is some millimetres in a metre.
+_SWAY_SIGMA = 0.006
+
+_NO_INFORMATION = np.finfo(np.float32).eps
+
+
+class Start(NamedTuple):
+    """What is known of a window's first row, from the window before it."""
+
+    y: float
+    y_sigma: float
+    shift: float
+    speed: float
+    yaw: float
+    #: The odds that it has slipped on the way there.
+    slip_odds: float
+
+
+class Path:
+    def __init__(self, window: Window, reference_map: ReferenceMap, traced: Traced, start: Start | None) -> None:
+        self.window, self.reference_map = window, reference_map
+        self._steps = traced.steps
+        self._start = start
+        rows, shifts, headings = (self._steps[name].astype(float) for name in ("row", "shift", "heading"))
+        at = Placement(rows, shifts, headings, start.yaw if start else 0.0)
+        for _ in range(_ROUNDS):
+            at, errors, anchored = self._refined(at)
+        #: For each row: the y of its middle in the map, and how far that moves on.
+        self.ys, self.speeds = at.rows + 0.5, at.speeds
+        #: For each row: what is added to its x.
+        self.shifts = at.shifts - window.first_column
+        #: How y grows with x.
+        self.yaw = at.yaw
+        self.errors = errors
+        #: From this row on, later rows may yet move it.
+        self.settled = min(traced.settled, anchored)
+        sums = row_sums(window.slopes, reference_map.slopes, at)
+        #: For each row.
+        self.agreement = Agreement(sums["both"], sums["scan"], sums["stored"])
+        self._total = Agreement(*(each.sum() for each in self.agreement))
+
+    @property
+    def correlation(self) -> float:
+        scale = math.sqrt(self._total.scan * self._total.stored)
+        return float(self._total.both / scale) if scale else 0.0
+
+    @property
+    def shows_its_place(self) -> bool:
+        return bool(self.correlation > LEAST_CORRELATION and self._total.both > LEAST_CORRELATION * LEAST_DETAIL)
+
+    @property
+    def is_sure(self) -> bool:
+        return self.shows_its_place and self.correlation > _SURE_CORRELATION
+
+    @property
+    def may_hold(self) -> bool:
+        """Also where both it and the map are too plain to tell."""
+        return self.shows_its_place or bool(max(self._total.scan, self._total.stored) < LEAST_DETAIL)
+
+    @property
+    def is_upright(self) -> bool:
+        pitch = _median_slope(self._residuals.T)
+        return abs(self.yaw) < _MOST_YAW and max(abs(self._lean), abs(pitch)) < _MOST_LEAN
+
+    @cached_property
+    def sweeps(self) -> list[np.ndarray]:
+        """The rows of each stretch of travel in one direction, without those that a standing vehicle repeats."""
+        ys = self.ys.tolist()
+        sweeps = [[0]]
+        heading = 0.0
+        for index, y in enumerate(ys):
+            step = y - ys[sweeps[-1][-1]]
+            if heading * step < -SAME_ROWS / 2:
+                heading = -heading
+                sweeps.append([index])
+            elif abs(step) > STANDING and heading * step >= 0:
+                heading = math.copysign(1, step)
+                sweeps[-1].append(index)
+        return list(map(np.array, sweeps))
+
+    @property
+    def worth_keeping(self) -> np.ndarray:
+        """The rows of its sweeps, and of each standstill as many as tell that it was one."""
+        moving, indices = np.concatenate(self.sweeps), np.arange(len(self.ys))
+        stood = indices - moving[np.searchsorted(moving, indices, "right") - 1]
+        return indices[stood <= SIGMAS * SETTLING_ROWS]
+
+    def forks(self, first: int = 0) -> Iterator[tuple[int, "Path"]]:
+        """The paths that go on the other way wherever its speed reaches 0, from a row on, and where each leaves it.
+
+        Amid mirrored shapes they fit as well, and a beam would keep only one.
+        """
+        for run in _runs(np.flatnonzero(abs(self.speeds) < STANDING)):
+            index = int(run[abs(self.speeds[run]).argmin()])
+            if index < first:
+                continue
+            speed = -math.copysign(STANDING / 2, self.speeds[min(run[-1] + 1, len(self.speeds) - 1)])
+            _, reference_map, row, shift, _ = self.anchor_at(index)
+            later = trace(self.window.slopes[index:], reference_map.slopes, row, shift, 1, speed, False)
+            steps = np.concatenate([self._steps[:index], later.steps], dtype=later.steps.dtype)
+            fork = Path(self.window, reference_map, Traced(steps, later.score, index + later.settled), self._start)
+            yield index, fork
+            moves = index + np.flatnonzero(abs(fork.speeds[index:]) >= STANDING)
+            if len(moves) and not first:
+                yield from ((index, each) for _, each in fork.forks(moves[0] + 1))
+
+    @property
+    def fit(self) -> np.ndarray:
+        """For each row, how much of its detail the map explains."""
+        return np.asarray(2 * self.agreement.both - self.agreement.stored)
+
+    def doubts(self) -> Iterator[tuple[range, float]]:
+        """The stretches that may have slipped as a whole, as by one bolt of a row, and the odds of that by their shapes.
+
+        It may slip wherever its place or its direction is in doubt, and nothing after that need show it.
+        """
+        is_wide = (self.errors.along > SAME_ROWS / SIGMAS) | (abs(self.speeds) < STANDING)
+        firsts = [int(run[0]) for run in _runs(np.flatnonzero(is_wide))]
+        ends = [*firsts, len(self.ys)]
+        if self._start and ends[0] and self._start.slip_odds > _SLIPPED_ODDS / 4:
+            yield range(ends[0]), self._start.slip_odds * _SLIPPED_ODDS
+        for first, end in pairwise(ends):
+            yield range(first, end), _SLIPPED_ODDS
+
+    def start_at(self, index: int) -> Start:
+        at_row = self.ys[index], self.errors.along[index], self.shifts[index], self.speeds[index]
+        y, y_sigma, shift, speed = map(float, at_row)
+        return Start(y, y_sigma, shift, speed, self.yaw, float(self.errors.rival_odds[index]))
+
+    def anchor_at(self, index: int) -> Anchor:
+        row, shift, heading, _ = self._steps[index].tolist()
+        return Anchor(index, self.reference_map, row, shift, heading)
+
+    def comes_near(self, anchor: Anchor) -> bool:
+        own = self.anchor_at(anchor.index)
+        is_near = max(abs(own.row - anchor.row), abs(own.shift - anchor.shift)) <= SAME_ROWS
+        return is_near and own.reference_map is anchor.reference_map and own.heading == anchor.heading
+
+    def is_like(self, other: "Path") -> bool:
+        """Wherever the window has detail."""
+        gaps = [abs(self._steps[name] - other._steps[name]) for name in ("row", "shift")]
+        detail_apart = self.window.detail @ (np.maximum(*gaps) > SAME_ROWS)
+        return other.reference_map is self.reference_map and detail_apart <= MINOR_SHARE * self.window.detail.sum()
+
+    def scans(self, own: range, margin: float = np.inf) -> Iterator[RegisteredScan]:
+        """One for each sweep. It owns only what the rows in `own` show, and has at most `margin` rows about those."""
+        for whole in self.sweeps:
+            sweep = whole[(own.start - margin <= whole) & (whole < own.stop + margin)]
+            ys = self.ys[sweep]
+            owned = ys[(own.start <= sweep) & (sweep < own.stop)]
+            if not len(owned) or np.ptp(ys) < SAME_ROWS or ys.max() < 0 or ys.min() > len(self.reference_map.heights):
+                continue
+            first = int(ys.min()) - SAME_ROWS
+            yield RegisteredScan(
+                self.reference_map,
+                self.window.rows.only(sweep),
+                self._places(sweep, first),
+                ys - first,
+                first,
+                self.window.spacing * float(np.median(abs(self.speeds[sweep]))) ** 0.5,
+                self.errors.only(sweep),
+                # Neighbouring windows may place their border a little apart, and nothing may fall between them.
+                own=(owned.min() - first - SAME_ROWS / 2, owned.max() - first + SAME_ROWS / 2),
+            )
+
+    def _places(self, sweep: np.ndarray, first: int) -> np.ndarray:
+        """The lean is turned out about the edges that gave the shifts, so that those stay where they are."""
+        window, shifts = self.window, self.shifts[sweep]
+        middle = window.first_column + window.columns / 2
+        cos, sin = math.cos(math.atan(self._lean)), math.sin(math.atan(self._lean))
+        places = np.empty(len(sweep), PLACE)
+        places["y"] = self.ys[sweep] - first - self.yaw * (middle + shifts)
+        places["length"] = self.speeds[sweep]
+        places["cos"], places["sin"] = cos, sin
+        places["shift"] = shifts + middle * (1 - cos) - window.edge_height * sin
+        places["slide"] = np.gradient(shifts)
+        places["yaw"] = self.yaw
+        places["rise"] = -self._bounce(sweep)
+        return places
+
+    @cached_property
+    def _lean(self) -> float:
+        return _median_slope(self._residuals[::SAME_ROWS])
+
+    @cached_property
+    def _residuals(self) -> np.ndarray:
+        """The window's heights over the map's, at the nearest cells."""
+        stored = self.reference_map.heights
+        rows = np.clip(self._steps["row"], 0, len(stored) - 1)[:, None]
+        columns = np.clip(self._steps["shift"][:, None] + np.arange(self.window.columns), 0, stored.shape[1] - 1)
+        return np.asarray(self.window.heights - stored[rows, columns])  # the map's rim is empty
+
+    def _refined(self, at: Placement) -> tuple[Placement, RowErrors, int]:
+        """One step of Gauss-Newton. Also returns the last row that its own shapes place to within a cell."""
+        sums = row_sums(self.window.slopes, self.reference_map.slopes, at)
+        along, across = sums["along"] + _NO_INFORMATION, sums["across"] + _NO_INFORMATION
+        # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
+        arms = sums["shared"] / along
+        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + _MOST_YAW**-2
+        yaw_step = float((sums["yaw_pull"] - arms * sums["along_pull"]).sum() / yaw_information)
+        measured = at.rows + sums["along_pull"] / along - arms * yaw_step
+        anchored = int(np.flatnonzero(along > 1).max(initial=0))
+        if self._start:
+            measured[0], along[0] = self._start.y - 0.5, self._start.y_sigma**-2
+        rows = robust_curve(self._steps["row"].astype(float), measured, along, _SPEED_SIGMA)
+        shifts = robust_curve(
+            self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across, _SWAY_SIGMA
+        )
+        speeds = np.gradient(rows.values) if len(rows.values) > 1 else at.speeds
+        errors = RowErrors(
+            np.sqrt(rows.variances),
+            np.sqrt(shifts.variances),
+            np.sqrt(rows.slope_variances) / np.maximum(abs(speeds), STANDING),
+            self._steps["rival_odds"].copy(),
+            float(yaw_information**-0.5),
+        )
+        return Placement(rows.values, shifts.values, speeds, at.yaw + yaw_step), errors, anchored
+
+    def _bounce(self, sweep: np.ndarray) -> np.ndarray:
+        """For each of a sweep's rows, how far the vehicle has risen in the standstills that were left out before it."""
+        rises = np.zeros(len(sweep))
+        for gap in np.flatnonzero(np.diff(sweep) > SAME_ROWS):
+            changes = self.window.heights[sweep[gap + 1] - 1] - self.window.heights[sweep[gap]]
+            changes = changes[abs(changes) < SAME_HEIGHT_MM / CELL_MM]
+            rises[gap + 1 :] += np.median(changes) if len(changes) else 0
+        return rises
+
+
+def path_from(window: Window, reference_map: ReferenceMap, start: Start) -> Path:
+    shift = round(start.shift) + window.first_column
+    spread = SAME_ROWS // 2 + int(SIGMAS * start.y_sigma)
+    traced = trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, True)
+    return Path(window, reference_map, traced, start)
+
+
+def search(window: Window, maps: Sequence[ReferenceMap]) -> list[Path]:
+    """All the paths on which a window fits. None, if the best of them is not upright."""
+    paths = list[Path]()
+    for anchor in window.anchors(maps) if window.has_detail else ():
+        if not any(path.comes_near(anchor) for path in paths):
+            paths.append(Path(window, anchor.reference_map, window.through(anchor, len(window)), None))
+    paths = [path for path in paths if path.is_sure]
+    return paths if paths and max(paths, key=lambda path: path.correlation).is_upright else []
+
+
+def _runs(indices: np.ndarray) -> list[np.ndarray]:
+    return np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1) if len(indices) else []
+
+
+def _median_slope(heights: np.ndarray) -> float:
+    """Along the second axis, over a block's length. So edges and sprung parts do not count."""
+    rises = heights[:, BLOCK:] - heights[:, :-BLOCK]
+    rises = rises[np.isfinite(rises)]
+    return float(np.median(rises)) / BLOCK if len(rises) else 0.0

@@ -1,0 +1,342 @@
+"""One scanner's pass, window by window. Lengths are in cells, and evidence is in natural logarithms.
+
+Equal units fit in several places. Each such hypothesis is tracked and measured, and its scans are held back until the
+order of the shapes, or the angles of the heads, leave only one.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, NamedTuple, Self
+
+import numpy as np
+
+from boltsight.geometry.transforms import Transform
+from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap
+from boltsight.inspection.registration.registered_scan import RegisteredScan
+from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION
+from boltsight.inspection.registration.result import Measured, Registration
+from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
+from boltsight.inspection.registration.tracking.paths import Path, path_from, search
+from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
+from boltsight.threads import parallel_map
+
+# So many new rows, 360 mm, make a window: one or two units, which is enough to find a place.
+_WINDOW_ROWS = 120
+# The most rows that are carried into the next window, or filled in for a gap. It bounds a window's time and memory.
+_MOST_CARRIED = 480
+# After so many searches in vain, windows are so many times as long, as searching costs much more than tracking.
+_PATIENCE = 3
+# The relative standard deviation of a speed that was not seen, as over a gap.
+_UNSEEN_SPEED_SIGMA = 0.12
+# A hypothesis that lies this far behind the best one is dropped: odds of 400 to 1.
+_DECISIVE = 6.0
+# Odds of 20 to 1. It is the most that one piece of evidence counts for, as one lost cover must not decide.
+_LIKELY = 3.0
+# The chance that the angles of the heads say nothing, as on another specimen.
+_OTHER_SPECIMEN = 0.2
+
+
+def _if_any_specimen(by_angles: float) -> float:
+    return float(np.logaddexp(math.log(1 - _OTHER_SPECIMEN) + by_angles, math.log(_OTHER_SPECIMEN)))
+
+
+@dataclass(frozen=True, eq=False)
+class Tracked(Registration[Measured]):
+    #: Whether some of these rows fitted beyond doubt.
+    is_sure_somewhere: bool = False
+    #: Whether all with detail did.
+    is_sure_everywhere: bool = False
+
+
+class _Doubt(NamedTuple):
+    """Some rows of a path that may have slipped: the odds of that by their shapes, and their angles' evidence."""
+
+    rows: range
+    odds: float
+    evidence: float
+
+
+class _Held(NamedTuple, Generic[Measured]):
+    scan: RegisteredScan | Measured
+    #: The rows of its reference map that it owns.
+    rows: slice
+
+
+@dataclass(eq=False)
+class _Hypothesis(Generic[Measured]):
+    path: Path
+    by_shapes: float
+    by_angles: float = 0.0
+    held: list[_Held[Measured]] = field(default_factory=list)
+    #: The row of its path that the next window begins with.
+    next_row: int = 0
+    #: Whether the declared y of its path's rows rises or falls.
+    heading: int = 1
+    #: Whether it was found in this window. The end of a unit may fit an equal one better than its own.
+    is_new: bool = True
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.by_shapes + _if_any_specimen(self.by_angles)
+
+    def go_on(self, window: Window, heading: int) -> None:
+        """Into the next window, which may begin after a jump."""
+        path, start = self.path, self.path.start_at(self.next_row)
+        was_at = self.heading * (path.window.rows.numbers[self.next_row] + 0.5)
+        jump = float(heading * (window.rows.numbers[0] + 0.5) - was_at)
+        start = start._replace(
+            y=start.y + self.heading * float(np.median(path.speeds)) * jump,
+            y_sigma=math.hypot(start.y_sigma, _UNSEEN_SPEED_SIGMA * jump),
+            speed=start.speed * self.heading * heading,
+        )
+        self.path = path_from(window, path.reference_map, start)
+        self.is_new = False
+
+    def with_forks(self) -> list[Self]:
+        """Itself and its forks. All wait for later rows to decide, from where the first that may hold leaves it."""
+        forks = [(index, path) for index, path in self.path.forks() if path.may_hold]
+        paths = [self.path, *(path for _, path in forks)]
+        for path in paths:
+            path.settled = min([path.settled, *(index for index, _ in forks)])
+        return [replace(self, path=path, held=list(self.held)) for path in paths]
+
+
+class Tracker(Generic[Measured]):
+    """The first map is the reference as declared, and the second the same turned round.
+
+    `measure` inspects a registered scan, for which it needs `margin_mm` on each side of a place. `precheck` gives only
+    the evidence of a few of its heads.
+    """
+
+    def __init__(
+        self,
+        maps: Sequence[ReferenceMap],
+        measure: Callable[[RegisteredScan], Measured],
+        precheck: Callable[[RegisteredScan], float],
+        margin_mm: float,
+    ) -> None:
+        self._maps, self._measure, self._precheck = maps, measure, precheck
+        self._margin = margin_mm / CELL_MM
+        self._hypotheses = list[_Hypothesis[Measured]]()
+        self._failed_searches = 0
+        # For each row of the first map, whether it has something that no settled scan has shown yet.
+        self._unseen = np.isfinite(maps[0].heights).any(axis=1)
+        # The rows that are not done with; how many of them the last window had too; and how many of those it owned.
+        self._rows = NO_ROWS
+        self._carried = 0
+        self._owned = 0
+        self._heading = 1
+        self._has_jumped = False
+        # The prior for lying where the present frame says that it does, and whether that frame is most of a pass.
+        self._trust = 0.0
+        self._shows_most = False
+        # The evidence of the present window's paths, so far as they were pre-checked.
+        self._prechecks = dict[Path, float]()
+        self._doubts = dict[Path, list[_Doubt]]()
+        # What the present frame has given so far.
+        self._settled = list[RegisteredScan | Measured]()
+        self._is_registered = False
+        self._has_unregistered = False
+        self._are_sure = set[bool]()
+
+    def feed(
+        self, points: np.ndarray, declared: Transform, *, heading: int, goes_on: bool, ends: bool, trusted: bool
+    ) -> Tracked[Measured]:
+        """(N, 3) float32 points, which `declared` takes into the reference, and whose y goes with `heading`.
+
+        `goes_on`: they follow the last ones without overlap. `trusted`: they are near where they are declared to be.
+        """
+        self._settled = []
+        self._are_sure = set()
+        self._is_registered = False
+        self._has_unregistered &= not self._hypotheses
+        mirror = Transform(np.diag([1.0, heading, 1.0]), np.zeros(3))
+        new = CountedPoints.of(points, mirror.after(self._maps[0].to_cells.after(declared)))
+        gap = int(new.numbers[0] - self._rows.numbers[-1]) if len(new.numbers) and len(self._rows) else 0
+        if not (goes_on and heading == self._heading and 0 <= gap < _MOST_CARRIED):
+            self._jump(heading)
+        self._shows_most = ends and 2 * len(new.numbers) > len(self._unseen)
+        self._trust = _DECISIVE + 1 if trusted or self._shows_most else _LIKELY
+        self._rows = self._rows.followed_by(new)
+        self._cut_windows(ends or self._may_have_passed)
+        return Tracked(
+            self._settled,
+            is_registered=self._is_registered or (bool(self._hypotheses) and not self._has_unregistered),
+            has_unregistered=self._has_unregistered,
+            is_ambiguous=len(self._hypotheses) > 1,
+            is_whole=bool(np.count_nonzero(self._unseen) < self._margin),
+            is_sure_somewhere=True in self._are_sure,
+            is_sure_everywhere=self._are_sure == {True} and not self._has_unregistered,
+        )
+
+    @property
+    def _may_have_passed(self) -> bool:
+        """A short part can go by before a window is full, and an empty view adds no rows to fill it."""
+        is_short = len(self._unseen) < _MOST_CARRIED and len(self._rows) - self._carried <= _WINDOW_ROWS
+        return is_short and not (self._hypotheses or self._failed_searches)
+
+    def _jump(self, heading: int) -> None:
+        self._cut_windows(ends=True)
+        self._rows = NO_ROWS
+        self._carried = self._owned = 0
+        self._heading = heading
+        self._has_jumped = True
+        self._has_unregistered = False
+
+    def _cut_windows(self, ends: bool) -> None:
+        """By their number of rows alone, so that a pass gives the same however it is cut into frames."""
+        while waiting := len(self._rows) - self._carried:
+            size = _WINDOW_ROWS * (1 if self._failed_searches < _PATIENCE else _PATIENCE)
+            if waiting <= size and not ends:
+                return
+            count = self._carried + min(size, waiting)
+            window = Window(self._rows.between(0, count), self._maps[0].heights.shape[1])
+            carried = self._track(window, is_last=waiting <= size)
+            self._rows = self._rows.only(np.r_[carried, count : len(self._rows)])
+            self._carried = len(carried)
+
+    def _track(self, window: Window, is_last: bool) -> np.ndarray:
+        """Returns the rows to carry into the next window."""
+        self._prechecks = {}
+        self._doubts = {}
+        self._extend_hypotheses(window)
+        self._has_jumped = False
+        if not self._hypotheses:
+            self._owned = 0
+            self._has_unregistered |= window.has_detail
+            return np.arange(len(window))[-(_MOST_CARRIED if window.has_detail else _WINDOW_ROWS // 2) :]
+        self._weigh_shapes(window)
+        # A place does not win by being the declared one before the angles have had their say.
+        self._prune(spare=self._trust)
+        # Nor before all the shapes have had theirs, where the whole pass is at hand.
+        spare = self._trust if self._shows_most and not is_last else 0.0
+        self._prune_by_precheck(spare)
+        best = self._hypotheses[0]
+        is_on_trial = best.is_new and not is_last and self._precheck_of(best) < _LIKELY
+        carried, waiting = self._rows_to_carry(best.path)
+        for hypothesis in self._hypotheses:
+            self._hold(hypothesis, range(self._owned, len(window) if is_last else waiting[0]))
+            hypothesis.next_row = carried[0]
+            hypothesis.heading = self._heading
+        self._owned = len(carried) - len(waiting)
+        self._prune(spare)
+        self._note(self._hypotheses[0].path)
+        if len(self._hypotheses) == 1 and not is_on_trial:
+            self._settle(self._hypotheses[0])
+        return carried
+
+    def _extend_hypotheses(self, window: Window) -> None:
+        """Each goes on into the window. Unless that leaves one beyond doubt, new ones are searched for."""
+        parallel_map(lambda each: each.go_on(window, self._heading), self._hypotheses)
+        self._hypotheses = [each for old in self._hypotheses for each in old.with_forks()]
+        holding = [each for each in self._hypotheses if each.path.may_hold]
+        if any(self._is_beyond_doubt(each.path) for each in holding) or (holding and not window.has_detail):
+            self._hypotheses = holding
+        else:
+            self._search(window, holding)
+
+    def _is_beyond_doubt(self, path: Path) -> bool:
+        return path.is_sure and all(each.evidence > -_LIKELY / 2 for each in self._doubts_of(path))
+
+    def _doubts_of(self, path: Path) -> list[_Doubt]:
+        if path not in self._doubts:
+            self._doubts[path] = [
+                _Doubt(rows, odds, sum(map(self._precheck, path.scans(rows, margin=0)))) for rows, odds in path.doubts()
+            ]
+        return self._doubts[path]
+
+    def _search(self, window: Window, holding: Sequence[_Hypothesis[Measured]]) -> None:
+        """A path that begins as a hypothesis does is a fork of it. Others count only where there is no such fork."""
+        paths = search(window, self._maps)
+        kept = [each for each in holding if each.path.shows_its_place or not paths]
+        for old in self._hypotheses:
+            kept += [
+                replace(old, path=path, held=list(old.held)) for path in paths if path.comes_near(old.path.anchor_at(0))
+            ]
+        if any(self._is_beyond_doubt(each.path) for each in kept):
+            paths = []
+        self._failed_searches = 0 if paths or kept else self._failed_searches + window.has_detail
+        if paths and not kept:
+            self._has_unregistered &= self._is_registered  # the rows that had no place are part of this window
+        if not kept and any(each.held for each in self._hypotheses):
+            self._has_unregistered = True
+        prior = max((each.log_likelihood - _LIKELY for each in kept), default=0.0)
+        trust = self._trust if self._has_jumped or not self._hypotheses else 0.0
+        found = [_Hypothesis[Measured](path, prior + (trust if self._is_as_declared(path) else 0)) for path in paths]
+        self._hypotheses = kept + found
+
+    def _is_as_declared(self, path: Path) -> bool:
+        offsets = np.array([path.ys - self._heading * path.window.rows.numbers, path.shifts])
+        is_near = np.median(abs(offsets), axis=1).max() < MOST_ASIDE
+        is_steady = abs(self._heading * np.median(path.speeds) - 1) < _UNSEEN_SPEED_SIGMA
+        return bool(path.reference_map is self._maps[0] and is_near and is_steady)
+
+    def _weigh_shapes(self, window: Window) -> None:
+        """Block by block, against the best fit. Even equal units differ by a share of their detail."""
+        starts = np.arange(self._owned, len(window), BLOCK)
+        fits = np.add.reduceat([each.path.fit for each in self._hypotheses], starts, axis=1)
+        slack = LEAST_CORRELATION * (np.add.reduceat(window.detail, starts) + 1)
+        shortfalls = np.clip(fits.max(axis=0) - fits - slack, 0, _LIKELY).sum(axis=1)
+        for hypothesis, shortfall in zip(self._hypotheses, shortfalls, strict=True):
+            hypothesis.by_shapes -= shortfall
+
+    def _prune(self, spare: float) -> None:
+        """Keep the likely ones that differ, the best first."""
+        best, *others = sorted(self._hypotheses, key=lambda each: (-each.log_likelihood, -each.path.fit.sum()))
+        least = best.log_likelihood - _DECISIVE - spare
+        self._hypotheses = [best]
+        for other in others:
+            if other.log_likelihood > least and not any(other.path.is_like(each.path) for each in self._hypotheses):
+                self._hypotheses.append(other)
+
+    def _prune_by_precheck(self, spare: float) -> None:
+        """A few heads' angles rule out most of a train's equal units, for much less than measuring all."""
+        if len(self._hypotheses) == 1:
+            return
+        checked = zip(self._hypotheses, parallel_map(self._precheck_of, self._hypotheses), strict=True)
+        scores = [replace(each, by_angles=each.by_angles + evidence).log_likelihood for each, evidence in checked]
+        least = max(scores) - _DECISIVE - spare
+        self._hypotheses = [each for each, score in zip(self._hypotheses, scores, strict=True) if score > least]
+
+    def _precheck_of(self, hypothesis: _Hypothesis[Measured]) -> float:
+        path = hypothesis.path
+        if path not in self._prechecks:
+            self._prechecks[path] = sum(map(self._precheck, path.scans(range(self._owned, len(path.window)))))
+        return self._prechecks[path]
+
+    def _rows_to_carry(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that the next window begins with, and the last of those, which it is to own."""
+        kept = path.worth_keeping
+        to_the_end = np.append(abs(np.diff(path.ys[kept]))[::-1].cumsum()[::-1], 0)
+        unsettled = to_the_end[kept >= path.settled].max(initial=0)
+        lag = max(self._margin, min(_MOST_CARRIED / 2, unsettled))
+        return kept[to_the_end <= lag + self._margin], kept[to_the_end <= lag]
+
+    def _hold(self, hypothesis: _Hypothesis[Measured], own: range) -> None:
+        """With rivals, its scans are measured at once, for their evidence."""
+        for rows, odds, evidence in self._doubts_of(hypothesis.path):
+            hypothesis.path.errors.rival_odds[rows] += odds * math.exp(-_if_any_specimen(evidence))
+        for scan in hypothesis.path.scans(own):
+            owned = slice(*(max(0, int(scan.first + y)) for y in scan.own))
+            if len(self._hypotheses) == 1:
+                hypothesis.held.append(_Held(scan, owned))
+                continue
+            measured = self._measure(scan)
+            hypothesis.held.append(_Held(measured, owned))
+            hypothesis.by_angles += measured.angle_evidence
+            # Laid mirrored, each cover is two changes.
+            hypothesis.by_shapes -= min(len(measured.changes), _LIKELY)
+
+    def _note(self, best: Path) -> None:
+        self._is_registered |= best.shows_its_place
+        if best.window.has_detail:
+            self._are_sure.add(best.is_sure)
+            self._has_unregistered |= not best.shows_its_place
+
+    def _settle(self, hypothesis: _Hypothesis[Measured]) -> None:
+        unseen = self._unseen if hypothesis.path.reference_map is self._maps[0] else self._unseen[::-1]
+        for scan, rows in hypothesis.held:
+            unseen[rows] = False
+            self._settled.append(scan)
+        hypothesis.held = []
