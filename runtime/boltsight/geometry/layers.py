@@ -36,8 +36,12 @@ def near_rows(local: np.ndarray, radius: float, spacing: float) -> np.ndarray:
 
 def count_hidden(points: np.ndarray, spacing: float) -> int:
     """How many of (N, 3) float32 points about the origin lie more than one spacing under others, along z."""
-    visible = _visible_rows(points, _CELL_SPACINGS * spacing, float(spacing), np.inf)
-    return len(points) - len(visible)
+    return len(points) - len(top_rows(points, spacing))
+
+
+def top_rows(points: np.ndarray, spacing: float) -> np.ndarray:
+    """The int32 rows of those that `count_hidden` does not count."""
+    return _visible_rows(points, _CELL_SPACINGS * spacing, float(spacing), np.inf)
 
 
 @kernel
