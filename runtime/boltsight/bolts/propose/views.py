@@ -3,6 +3,7 @@
 import numpy as np
 
 from boltsight import geometry
+from boltsight.bolts.propose.overhangs import view_under_overhangs
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.surface import patch_normals
@@ -36,7 +37,17 @@ _MOST_VIEWS = 6
 
 
 def find_views(survey: Survey) -> list[LineOfSight]:
-    """At least one view. The first faces the most points."""
+    """At least one view. The first faces the most points. The last may be one that looks under overhangs."""
+    first, *others = _facing_views(survey)
+    views = [LineOfSight(first.axis, None), *others]
+    # A scanner that looks under something stands aslant. It then sees walls too, which have a view of their own.
+    if others and (aslant := view_under_overhangs(survey, [first, *others])):
+        views.append(aslant)
+    return views
+
+
+def _facing_views(survey: Survey) -> list[LineOfSight]:
+    """Views along the commonest normals. Each has as anchors the flat places that it is the first to face."""
     places, normals = _flat_places(survey)
     views = list[LineOfSight]()
     while len(normals) and len(views) < _MOST_VIEWS:
@@ -44,8 +55,7 @@ def find_views(survey: Survey) -> list[LineOfSight]:
         if views and bundle_size < _LEAST_VIEW_SHARE * _SAMPLES:
             break
         is_covered = abs(normals @ axis) > np.cos(np.radians(_COVERED_DEG))
-        anchors = places[is_covered] if views else None
-        views.append(LineOfSight(axis, anchors))
+        views.append(LineOfSight(axis, places[is_covered]))
         places = places[~is_covered]
         normals = normals[~is_covered]
     return views
