@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from boltsight import InputError
-from boltsight.bolts.search import SearchSettings
+from boltsight.bolts.propose.search import SearchSettings
 from boltsight.formats.ply import write_ply
 from boltsight_training import loop
 from boltsight_training.bolts import study
@@ -19,6 +19,7 @@ from boltsight_training.bolts.stages.search import SearchStage
 from boltsight_training.checkpoint import Checkpoint
 from boltsight_training.recipe import load_recipe
 from boltsight_training.simulator import HELD_OUT_FAMILIES, Camera, Part, Scanner, hard_scan, pose, scan
+from boltsight_training.simulator.camera import SPACING_IN_VOXELS
 from boltsight_training.simulator.fasteners import random_fastener
 from boltsight_training.simulator.hard import hard_part
 from boltsight_training.simulator.hard_bodies import HARD_FAMILIES
@@ -97,6 +98,16 @@ def test_a_square_head_is_taught_only_where_a_spanner_could_grip_it(is_pocketed)
     assert marked(part, PERFECT, None, scan(part, PERFECT, rng)).marks["clear"].tolist() == [not is_pocketed]
 
 
+@pytest.mark.parametrize(("across", "kind"), [(6.5, "none"), (12, "socket_cap")])
+def test_a_head_that_is_too_small_for_the_camera_is_taught_as_no_fastener(across, kind):
+    rng = np.random.default_rng(0)
+    head = random_fastener(rng, "socket_cap", "M12", plain=True)
+    part = Part("test", (GROUND,), (head,), (), (50, 50), head.width)
+    camera = Camera(voxel=head.width / across / SPACING_IN_VOXELS)
+    (mark,) = marked(part, PERFECT, camera, scan(part, PERFECT, rng, camera)).marks
+    assert (mark["kind"], mark["clear"]) == (kind, True)
+
+
 @pytest.mark.parametrize("is_overhung", [False, True])
 def test_the_search_is_not_taught_a_fastener_that_its_image_does_not_show(is_overhung):
     rng = np.random.default_rng(0)
@@ -112,8 +123,8 @@ def test_the_search_is_not_taught_a_fastener_that_its_image_does_not_show(is_ove
 
 @pytest.mark.parametrize("family", ["spool", "channel"])
 def test_overhung_fasteners_are_scanned_from_where_they_show(family):
-    scans = [marked(*hard_scan(np.random.default_rng(seed), family, 30_000)) for seed in range(8)]
-    assert sum(each.fasteners["clear"].any() for each in scans) >= 4
+    scans = [marked(*hard_scan(np.random.default_rng(seed), family, 30_000)) for seed in range(24)]
+    assert sum(each.fasteners["clear"].any() for each in scans) >= 12
 
 
 def test_the_study_counts_each_fastener_under_one_sensor(capsys):

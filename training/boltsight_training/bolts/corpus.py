@@ -17,7 +17,7 @@ from boltsight_training.bolts.simulated import simulate
 Arrays = dict[str, np.ndarray]
 
 #: Raise it after a change to the simulator, so that no cache is taken for the new one's.
-FORMAT = 4
+FORMAT = 5
 
 _SCANS_A_SHARD = 8
 _FEWEST_POINTS = 500

@@ -18,6 +18,8 @@ _CLEAR_RECESS = 4.3
 _CLEAR_FLUSH_RECESS = 6.5
 # A camera rounds the corners off a head with fewer points across than this.
 _CLEAR_SMOOTHED_HEAD = 10.5
+# With fewer than this, a camera shows a head as any knob or bush, and it is taught as one.
+_BLURRED_HEAD = 8.0
 # A square that is stretched by more than this is any block.
 _CLEAR_STRETCH = 0.1
 # Of twelve about a cap nut.
@@ -49,6 +51,9 @@ def marked(part: Part, scanner: Scanner, camera: Camera | None, scan: Scan) -> M
         if clear and fastener.kind == "square_head":
             clear = _can_be_gripped(bolt, scan.points)
         radius = fastener.width / 2 * np.sqrt(scanner.stretch)
+        if camera and fastener.width < _BLURRED_HEAD * camera.spacing:
+            marks.append((NONE, bolt.center, bolt.axis, radius, np.nan, np.nan, True, False))
+            continue
         marks.append((fastener.kind, bolt.center, bolt.axis, radius, fastener.height, fastener.shoulder, clear, True))
     for each in part.lookalikes:
         top = scan.T_scan_part @ each.T_part_top

@@ -39,6 +39,8 @@ _KINDS = ("socket_cap", "socket_cap", "nut", None, None, None)
 _LONG_STUD_SHARE = 0.35
 _CAMERA_SHARE = 0.62
 _STEEP_SHARE = 0.5
+# The share of a camera's scans whose heads are too small for it, as the lesser screws of a real machine are.
+_TOO_COARSE_SHARE = 0.12
 # The families whose seats show only from aslant, and only on the scanner's side.
 _OVERHUNG = ("spool", "channel")
 # The share of the parts that are cut out of their surroundings.
@@ -59,8 +61,7 @@ def hard_scan(
     """A hard part in any frame: often at a steep view, and mostly under a smoothing camera."""
     part = hard_part(rng, family)
     if rng.random() < _CAMERA_SHARE:
-        across = rng.uniform(9.5, 14) if rng.random() < 0.5 else log_uniform(rng, 14, 36)
-        camera = random_camera(rng, part.width / across)
+        camera = random_camera(rng, part.width / _points_across(rng))
         scanner = camera_scanner(rng, camera)
     else:
         camera = None
@@ -115,6 +116,16 @@ def camera_scanner(rng: Generator, camera: Camera) -> Scanner:
         strays=log_uniform(rng, 0.00002, 0.001),
         grazing_deg=rng.uniform(62, 86),
     )
+
+
+def _points_across(rng: Generator) -> float:
+    """Of a part's usual fastener, under a camera."""
+    draw = rng.random()
+    if draw < _TOO_COARSE_SHARE:
+        return rng.uniform(5.5, 8)
+    if draw < 0.5:
+        return rng.uniform(9.5, 14)
+    return log_uniform(rng, 14, 36)
 
 
 def _aimed(rng: Generator, part: Part, scanner: Scanner, most_rays: int) -> Scanner:
