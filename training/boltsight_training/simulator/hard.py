@@ -41,6 +41,8 @@ _CAMERA_SHARE = 0.62
 _STEEP_SHARE = 0.5
 # The share of a camera's scans whose heads are too small for it, as the lesser screws of a real machine are.
 _TOO_COARSE_SHARE = 0.12
+# In mm: the detector refuses a frame whose points lie much farther apart.
+_WIDEST_SPACING = 6.2
 # The families whose seats show only from aslant, and only on the scanner's side.
 _OVERHUNG = ("spool", "channel")
 # The share of the parts that are cut out of their surroundings.
@@ -61,7 +63,7 @@ def hard_scan(
     """A hard part in any frame: often at a steep view, and mostly under a smoothing camera."""
     part = hard_part(rng, family)
     if rng.random() < _CAMERA_SHARE:
-        camera = random_camera(rng, part.width / _points_across(rng))
+        camera = random_camera(rng, min(part.width / _points_across(rng), _WIDEST_SPACING))
         scanner = camera_scanner(rng, camera)
     else:
         camera = None
