@@ -97,10 +97,13 @@ def _wrong_type(verdicts: Verdicts, symptoms: Collection[Symptom]) -> _Explanati
     measurements = [each.look.measurement for each in verdicts.observations if each.look]
     there = sum(each.presence == "there" for each in measurements)
     strange = sum(each.presence in ("obscured", "bare", "unexpected") for each in measurements)
-    if sum(map(angle_evidence, measurements)) > (0 if there > strange else _DECISIVE):
+    by_angles = sum(map(angle_evidence, measurements))
+    if by_angles > (0 if there > strange else _DECISIVE):
         return None
     expected = verdicts.counts["expected"]
-    is_mostly_unregistered = "unregistered" in symptoms and len(measurements) - strange < expected / 2
+    # Shapes that fit nowhere are either left unregistered, or show as changes where the two types part.
+    differs = "unregistered" in symptoms or (bool(verdicts.changes) and by_angles < -_DECISIVE)
+    is_mostly_unregistered = differs and len(measurements) - strange < expected / 2
     is_strange = bool(verdicts.changes) and strange >= max(_LEAST_FASTENERS, _STRANGE_SHARE * len(measurements))
     if not (is_mostly_unregistered or is_strange):
         return None
