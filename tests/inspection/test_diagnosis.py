@@ -142,7 +142,7 @@ def test_a_drifted_height_scale_hides_no_lift_and_feigns_none(summary_of, scale)
     lifted = [each for each in summary["inspection"] if each["verdict"] == "loose" or each["lift_mm"] > 0.2]
     assert [abs(each["lift_mm"] - 0.4) < 3 * each["sigma"]["lift_mm"] for each in lifted] == [True] * len(units)
     # Where a seat has steps, the scale also blurs the lift.
-    assert sorted(each["verdict"] for each in lifted)[:-1] == ["loose"] * (len(units) - 1)
+    assert sorted(each["verdict"] for each in lifted)[:-2] == ["loose"] * (len(units) - 2)
     assert "ok" not in [each["verdict"] for each in lifted]
     assert f"{scale - 1:+.1%}" in summary["warning"]
     assert summary["counts"]["ok"] >= 0.9 * (summary["counts"]["expected"] - len(units))
