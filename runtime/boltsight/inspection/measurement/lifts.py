@@ -36,9 +36,9 @@ _CRUST_FACTOR = 1.6
 _SIGMA_PER_MAD = 1.4826
 # No two scans agree better than this, whatever their scatter suggests.
 _LEAST_SIGMA_MM = 0.005
-# The standard deviations of a seat's terms, once its patch is fitted: any height, a tilt in x and y, and in 1/mm the
-# bend along the travel that a bouncing vehicle gives it.
-_SEAT_SIGMAS = (np.inf, 0.02, 0.02, 2e-4)
+# The standard deviations of a seat's terms, once its patch is fitted: any height, a tilt in x and y, in 1/mm the bend
+# along the travel that a bouncing vehicle gives it, and a drifted height scale, which shows where it has steps.
+_SEAT_SIGMAS = (np.inf, 0.02, 0.02, 2e-4, 0.02)
 # A dome that is fitted a little out of place seems to have risen, by this share of its heights' scatter in a cell.
 _SLOPE_SHARE = 0.11
 # In radii: a top lies no deeper than this. A recess's floor does, and the shoulder under a collar.
@@ -48,7 +48,7 @@ _DEEPEST_TOP = 0.55
 class FaceLevel(NamedTuple):
     """How far a face lies over the stored one, block by block. It has no blocks where it was not seen."""
 
-    #: (blocks, 4): the means of 1, x, y and y².
+    #: (blocks, 5): the means of 1, x, y, y² and the stored height.
     places: np.ndarray
     #: The mean of each block's heights over the stored ones.
     errors: np.ndarray
@@ -67,7 +67,7 @@ class FaceLevel(NamedTuple):
 
 
 class Seat(NamedTuple):
-    """The surface through a seat's errors, in the terms of `FaceLevel.places`."""
+    """The surface through a seat's errors, in the terms of `FaceLevel.places` but the last."""
 
     terms: np.ndarray
     covariance: np.ndarray
@@ -90,10 +90,14 @@ def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
     depth = float(template.head.height or 0)
     face = _seat_face(scan, template.coarse, inner, FLANGE_REACH * template.radius, depth, template.tolerance)
     is_solid = face.weights > LEAST_POINTS / 4
-    if np.count_nonzero(is_solid) < len(_SEAT_SIGMAS):
+    if np.count_nonzero(is_solid) < SECTORS / 3:
         return None
     variances = 2 * face.noise**2 / face.weights[is_solid]
-    return Seat(*_fit_seat(face.places[is_solid], face.errors[is_solid], variances), face.height)
+    places = face.places[is_solid]
+    places[:, -1] -= face.height
+    terms, covariance, ripple = _fit_seat(places, face.errors[is_solid], variances)
+    # The scale is left out of the surface. It is taken from all heads together, later on.
+    return Seat(terms[:-1], covariance[:-1, :-1], ripple, face.height)
 
 
 def ripple_over(template: Template, points: np.ndarray, surface: SmoothMap, turn: float) -> float:
@@ -124,8 +128,9 @@ def _crust_sigma(variance: float) -> float:
 def lift_over_seat(top: FaceLevel, seat: Seat, top_change: float) -> Lift:
     """`top_change` is the variance by which patches of the top have changed."""
     shares = top.weights / top.weights.sum()
-    place = shares @ top.places
-    rises = top.errors - top.places @ seat.terms
+    places = top.places[:, :-1]
+    place = shares @ places
+    rises = top.errors - places @ seat.terms
     lift = float(shares @ rises)
     # A top has a scatter of its own where it is dirty or bent.
     of_top = max(_variance_of(top), shares**2 @ (rises - lift) ** 2)
@@ -146,7 +151,7 @@ def lift_over_stud(
         return None
     # Without a seat to tell, the ripple may be as large as the noise. Each face has it in full, as both are small.
     ripple = seat.ripple if seat else top.noise**2
-    _, tilt_sigma, _, _ = _SEAT_SIGMAS
+    _, tilt_sigma, *_ = _SEAT_SIGMAS
     by_tilt = tilt_sigma * math.dist(_middle_of(top), _middle_of(tip))
     variance = _variance_of(top) + _variance_of(tip) + 2 * (ripple + _LEAST_SIGMA_MM**2) + by_tilt**2
     lift = Lift(top.level - tip.level, math.sqrt(variance), top.height - tip.height)
@@ -221,7 +226,7 @@ def _face(
         rows = rows[:0]
     middle, noise = _median_and_sigma(errors, rows)
     gate = 2 * max(tolerance, 2 * noise)
-    sums = np.zeros((2 * SECTORS, 5))
+    sums = np.zeros((2 * SECTORS, 6))
     on_it = 0
     height = roughness = 0.0
     for p in rows:
@@ -229,7 +234,7 @@ def _face(
             x, y = points[p, 0], points[p, 1]
             weight = 1 / (1 + variances[p] / (2 * noise) ** 2)
             block = 2 * sector_of(x, y) + (x * x + y * y > parting * parting)
-            for term, value in enumerate((np.float32(1), x, y, y * y, errors[p])):
+            for term, value in enumerate((np.float32(1), x, y, y * y, points[p, 2] - errors[p], errors[p])):
                 sums[block, term] += weight * value
             on_it += 1
             height += weight * (points[p, 2] - errors[p])
@@ -256,15 +261,15 @@ def _median_and_sigma(errors: np.ndarray, rows: np.ndarray) -> tuple[float, floa
 @kernel
 def _block_means(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The places, errors and weights of those blocks that have points."""
-    places = np.empty((len(sums), 4))
+    places = np.empty((len(sums), 5))
     errors = np.empty(len(sums))
     weights = np.empty(len(sums))
     count = 0
     for block in sums:
         if block[0] > 0:
-            for term in range(4):
+            for term in range(5):
                 places[count, term] = block[term] / block[0]
-            errors[count] = block[4] / block[0]
+            errors[count] = block[5] / block[0]
             weights[count] = block[0]
             count += 1
     return places[:count], errors[:count], weights[:count]
@@ -298,17 +303,18 @@ def _solve_seat(
     places: np.ndarray, errors: np.ndarray, variances: np.ndarray, ripple: float, squares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """`squares` is how far each block was off. One far off lies on something else, as a neighbour that moved."""
-    matrix = np.zeros((4, 4))
-    pull = np.zeros(4)
-    for a in range(4):
+    count = len(_SEAT_SIGMAS)
+    matrix = np.zeros((count, count))
+    pull = np.zeros(count)
+    for a in range(count):
         matrix[a, a] = 1 / _SEAT_SIGMAS[a] ** 2
         for block in range(len(errors)):
             weighted = places[block, a] / (variances[block] + ripple + squares[block] / HALF_WEIGHT_VARIANCES)
             pull[a] += weighted * errors[block]
-            for b in range(4):
+            for b in range(count):
                 matrix[a, b] += weighted * places[block, b]
     invert(matrix)
-    terms = np.empty(4)
-    for a in range(4):
+    terms = np.empty(count)
+    for a in range(count):
         terms[a] = dot(matrix[a], pull)
     return terms, matrix

@@ -1,8 +1,6 @@
 """The zones about a fastener's axis, in its radii, and the bounds that all measurements share."""
 
-import numpy as np
-
-from boltsight.jit import inlined, kernel
+from boltsight.jit import inlined
 from boltsight.reference.heads import MeasuredHead
 
 #: In radii: this far from the axis lies within every hole and on the tip of every stud.
@@ -43,12 +41,3 @@ def sector_of(x: float, y: float) -> int:
     """Under `SECTORS`, in no order. The signs give the quarter, and tan² 30° = 1/3 cuts that in three."""
     third = (3 * x * x < y * y) + (x * x < 3 * y * y)
     return 6 * (x < 0) + 3 * (y < 0) + third
-
-
-@kernel
-def count_by_sector(points: np.ndarray) -> np.ndarray:
-    """(SECTORS,): how many of (N, 3) points lie in each."""
-    counts = np.zeros(SECTORS, np.int64)
-    for p in range(len(points)):
-        counts[sector_of(points[p, 0], points[p, 1])] += 1
-    return counts
