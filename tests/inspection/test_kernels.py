@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import slopes_of
 from boltsight.inspection.registration.rows import CountedPoints, Rows
 from boltsight.inspection.registration.tracking import beam_search, smoother
@@ -36,6 +37,37 @@ def test_a_curve_is_less_sure_where_it_bends_unseen():
     weights = np.where(abs(rows - 60) > 15, 10.0, 0.0)
     steady, halting = (smoother.robust_curve(ys, ys, weights, np.ones(120)) for ys in (rows, np.minimum(rows, 60)))
     assert halting.variances[60] > 10 * steady.variances[60] > 10 * steady.variances[20]
+
+
+def test_a_cruising_curve_does_not_follow_an_excursion_but_follows_a_lasting_change_of_speed():
+    rows = np.arange(200.0)
+    excursion, braking = rows + np.interp(rows, [85, 100, 115], [0, 4, 0]), np.minimum(rows, 60 + 0.4 * rows)
+    cruising, braked = (
+        smoother.robust_curve(ys, ys, np.full(200, 10.0), smoother.freedom_of(ys, np.gradient(ys))).values
+        for ys in (excursion, braking)
+    )
+    assert abs(np.diff(cruising) - 1).max() < 0.15 < abs(np.diff(excursion) - 1).max()
+    assert abs(braked - braking).max() < 0.5
+
+
+def _heads(*places):
+    rows, columns = np.mgrid[:60, :60]
+    return slopes_of(sum(4 * (np.hypot(rows - row, columns - column) < 4) for row, column in places).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("stored", "scanned", "shift"),
+    [
+        ([(30, 30)], [(30, 30)], (0, 0)),
+        ([(30, 30)], [(36, 27)], (6, -3)),
+        ([(30, 30)], [(5, 5)], (0, 0)),
+        ([(30, 30), (30, 44)], [(30, 27), (30, 41)], (0, -3)),
+        # Its own head is lost, and its neighbour has come nearer.
+        ([(30, 30), (30, 42)], [(30, 37)], (0, 0)),
+    ],
+)
+def test_a_head_is_followed_to_where_its_part_has_moved_but_not_onto_a_neighbour(stored, scanned, shift):
+    assert shift_of(_heads(*scanned), _heads(*stored), 30, 30, 6) == shift
 
 
 def test_rows_that_are_parted_anywhere_join_to_the_same():

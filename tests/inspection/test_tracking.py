@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from inspection.vehicles import by_fastener, heights_of, inspected, messages, record, roll, vehicle, worn
+from inspection.vehicles import SCANNER, by_fastener, heights_of, inspected, messages, record, roll, vehicle, worn
 
 from boltsight.formats.heightmap import ScaledFrame, grid_points
 from boltsight.formats.wire.header import STACKED
@@ -13,6 +13,10 @@ from boltsight.frame import Frame
 from boltsight.inspection import Fusion, Inspector, decide, inspect, make_reference
 from boltsight.inspection.inspect import inspect_frame
 from boltsight.reference import save_reference
+from boltsight_training.simulator.bogies import random_flank, random_underside
+from boltsight_training.simulator.conditions import Conditions
+from boltsight_training.simulator.passes import simulate_pass
+from boltsight_training.simulator.rolling import Motion
 
 SOUND = vehicle()
 WORN, VERDICTS, CHANGES = worn(SOUND)
@@ -38,6 +42,30 @@ def test_a_slow_vehicle_that_halts_is_not_slid_on_over_what_follows(pipeline, ca
     said = [each.verdict for each in inspection.all_findings]
     assert (set(said) - {"unseen"}, list(inspection.changes)) == ({"ok"}, [])
     assert said.count("unseen") <= 3
+
+
+@pytest.fixture(scope="module", params=[random_underside, random_flank])
+def on_a_bogie(pipeline, request):
+    """A vehicle, its reference, and the ids of its fasteners that do not spin, in its own order."""
+    sound = request.param(np.random.default_rng(0), 1200, axles=1)
+    first = simulate_pass(np.random.default_rng(0), sound, SCANNER)
+    made = make_reference(pipeline, [first.roll.frame()], with_sites=False)
+    gaps = [np.linalg.norm(made.centers() - each.center, axis=1) for each in first.fasteners if not each.spins]
+    return sound, made, {made.bolts[each.argmin()].id for each in gaps}
+
+
+@pytest.mark.parametrize(("seed", "speed"), [(1, 0.4), (2, 2.0), (4, 1.3)])
+def test_fasteners_on_parts_that_ride_and_swing_are_found_at_any_speed(pipeline, on_a_bogie, seed, speed):
+    sound, made, ids = on_a_bogie
+    conditions = Conditions(bogies=1, axles=1, swing=1, spin=1, shaking=0.25, glints=0.3)
+    motion = Motion(speed, wobble=0.05, lead_mm=50, turned=seed == 2)
+    rolled = simulate_pass(np.random.default_rng(seed), sound, SCANNER, conditions, motion=motion).roll
+    findings = [each for each in inspected(pipeline, made, rolled).all_findings if each.id in ids]
+    assert {each.cause or each.verdict for each in findings} <= {"ok", "imprecise", "hidden", "unaligned"}
+    # Beside a spinning disc, the rows' shapes can fit too badly to vouch for a head.
+    assert sum(each.lift_mm is None for each in findings) <= 2
+    # A thin wire can fall between the profiles of a fast pass, and is then hidden.
+    assert sum(each.verdict == "ok" for each in findings) >= 0.7 * len(ids) > 10
 
 
 def _strip(absent):

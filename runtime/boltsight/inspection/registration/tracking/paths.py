@@ -39,6 +39,8 @@ from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
 
 # The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
 _MOST_TILT = 0.07
+# The correlation at whole cells of a vehicle whose parts are all in place, even with some glare and lost bolts.
+_RIGID_CORRELATION = 0.7
 # The odds that a path has slipped onto other shapes near a wide place.
 _NEAR_SLIP_ODDS = 0.1
 
@@ -67,8 +69,12 @@ class Path:
         self._freedom = freedom_of(rows, speeds)
         at = Placement(rows, shifts, speeds, start.yaw if start else 0.0)
         # The beam's path is within a cell, so two steps of Gauss-Newton will do.
-        at, _, anchored = self._refined(at)
-        at, errors, self._anchored = self._refined(self._with_steady_ends(at, anchored))
+        sums = row_sums(window.slopes, reference_map.slopes, at)
+        # Where nearly all fits, no part has moved, and each bend of the path is the vehicle's own.
+        self._is_rigid = _correlation(Agreement(*(sums[name].sum() for name in Agreement._fields))) > _RIGID_CORRELATION
+        at, _, anchored = self._refined(at, sums)
+        at = self._with_steady_ends(at, anchored)
+        at, errors, self._anchored = self._refined(at, row_sums(window.slopes, reference_map.slopes, at))
         #: For each row: the y of its middle in the map, and how far that moves on.
         self.ys, self.speeds = at.rows + 0.5, at.speeds
         #: For each row: what is added to its x.
@@ -85,8 +91,7 @@ class Path:
 
     @property
     def correlation(self) -> float:
-        scale = math.sqrt(self._total.scan * self._total.stored)
-        return float(self._total.both / scale) if scale else 0.0
+        return _correlation(self._total)
 
     @property
     def shows_its_place(self) -> bool:
@@ -273,9 +278,8 @@ class Path:
         columns = np.clip(self._steps["shift"][:, None] + np.arange(self.window.columns), 0, stored.shape[1] - 1)
         return np.asarray(self.window.heights - stored[rows, columns])  # the map's rim is empty
 
-    def _refined(self, at: Placement) -> tuple[Placement, RowErrors, range]:
+    def _refined(self, at: Placement, sums: np.ndarray) -> tuple[Placement, RowErrors, range]:
         """Also returns the rows from the first to the last that its own shapes place to within a cell."""
-        sums = row_sums(self.window.slopes, self.reference_map.slopes, at)
         along, across = sums["along"] + _NO_INFORMATION, sums["across"] + _NO_INFORMATION
         # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
         arms = sums["shared"] / along
@@ -286,7 +290,9 @@ class Path:
         anchored = range(0 if self._start else placed[0], placed[-1]) if len(placed) else range(0)
         if self._start:
             measured[0], along[0] = self._start.y - 0.5, self._start.y_sigma**-2
-        rows = robust_curve(self._steps["row"].astype(float), measured, along, self._freedom)
+        rows = robust_curve(
+            self._steps["row"].astype(float), measured, along, np.maximum(self._freedom, self._is_rigid)
+        )
         shifts = robust_curve(
             self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across, np.ones(len(across))
         )
@@ -367,6 +373,11 @@ def search(window: Window, maps: Sequence[ReferenceMap]) -> list[Path]:
 
 def _path_through(window: Window, anchor: Anchor, allowed: Speeds) -> Path:
     return Path(window, anchor.reference_map, window.through(anchor, len(window), allowed), None)
+
+
+def _correlation(total: Agreement) -> float:
+    scale = math.sqrt(total.scan * total.stored)
+    return float(total.both / scale) if scale else 0.0
 
 
 def _runs(indices: np.ndarray) -> list[np.ndarray]:
