@@ -140,11 +140,11 @@ class RegisteredScan:
         return bool(len(columns) and columns[0] <= x <= columns[-1] + 1)
 
     def uncertainty_at(self, pose: Pose) -> PlaceUncertainty:
-        """Its rows' errors over the pose's width. It counts as misregistered where it is out by that width."""
+        """Its rows' errors over the pose's width. It is misregistered where it is out by that, or by a head's."""
         y, radius = self.to_cells(pose.center)[1], float(pose.radius / CELL_MM)
         sigma, stretch, rival_odds = errors_about(self.errors, self.ys, y, radius)
         # The tails of Student's t with two degrees of freedom: an unseen halt is rare, but moves a place by any length.
-        odds = (sigma / (2 * radius)) ** 2 + rival_odds
+        odds = (sigma / (2 * min(radius, SAME_CELLS))) ** 2 + rival_odds
         row = min(max(int(y), 0), len(self.residuals.heights) - 1)
         if odds > self.slip_odds and self.residuals.is_at_another_height[row]:
             odds *= _OTHER_HEIGHT_RATIO

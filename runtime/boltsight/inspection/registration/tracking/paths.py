@@ -70,8 +70,9 @@ class Path:
         at = Placement(rows, shifts, speeds, start.yaw if start else 0.0)
         # The beam's path is within a cell, so two steps of Gauss-Newton will do.
         sums = row_sums(window.slopes, reference_map.slopes, at)
-        # Where nearly all fits, no part has moved, and each bend of the path is the vehicle's own.
-        self._is_rigid = _correlation(Agreement(*(sums[name].sum() for name in Agreement._fields))) > _RIGID_CORRELATION
+        # Where nearly all fits, no part has moved, and each bend of a cruising path is the vehicle's own.
+        agreement = Agreement(*(sums[name].sum() for name in Agreement._fields))
+        self._is_rigid = self.cruises() and _correlation(agreement) > _RIGID_CORRELATION
         at, _, anchored = self._refined(at, sums)
         at = self._with_steady_ends(at, anchored)
         at, errors, self._anchored = self._refined(at, row_sums(window.slopes, reference_map.slopes, at))
@@ -331,8 +332,8 @@ class Path:
     def _bounce(self, sweep: np.ndarray) -> np.ndarray:
         """For each of a sweep's rows, how far the vehicle has risen in the standstills that were left out before it."""
         rises = np.zeros(len(sweep))
-        for gap in np.flatnonzero(np.diff(sweep) > SAME_CELLS):
-            changes = self.window.heights[sweep[gap + 1] - 1] - self.window.heights[sweep[gap]]
+        for gap in np.flatnonzero(np.diff(sweep) > 1):
+            changes = self.window.heights[sweep[gap + 1]] - self.window.heights[sweep[gap]]
             changes = changes[abs(changes) < SAME_HEIGHT_MM / CELL_MM]
             rises[gap + 1 :] += np.median(changes) if len(changes) else 0
         return rises
