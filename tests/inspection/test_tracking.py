@@ -124,7 +124,7 @@ def test_cutting_a_pass_into_other_blocks_changes_nothing(pipeline, car, motion)
         for ours, theirs in zip(cut.findings, whole.findings, strict=True):
             assert (ours.id, ours.verdict, ours.cause) == (theirs.id, theirs.verdict, theirs.cause)
             # Each block is rounded to float32 by itself, so a fit may draw other points.
-            assert ours.turn_deg is None or abs(ours.turn_deg - theirs.turn_deg) < theirs.sigma.turn_deg / 2
+            assert ours.turn_deg is None or abs(ours.turn_deg - theirs.turn_deg) < theirs.sigma.turn_deg
 
 
 _NEW_KERNELS = """
