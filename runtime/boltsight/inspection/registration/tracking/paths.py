@@ -8,30 +8,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap
-from boltsight.inspection.registration.registered_scan import RegisteredScan
-from boltsight.inspection.registration.residual_map import BLOCK, LEAST_CORRELATION, SAME_HEIGHT_MM, Agreement
+from boltsight.inspection.registration.reference_map import CELL_MM, MINOR_SHARE, SAME_CELLS, ReferenceMap
+from boltsight.inspection.registration.registered_scan import SLIP_ODDS, RegisteredScan
+from boltsight.inspection.registration.residual_map import (
+    BLOCK,
+    LEAST_CORRELATION,
+    SAME_HEIGHT_MM,
+    SHAPE_ROWS,
+    Agreement,
+)
 from boltsight.inspection.registration.rows import PLACE
+from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, STANDING, Traced, trace
 from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
-from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, SETTLING_ROWS, STANDING, Traced, trace
 from boltsight.inspection.registration.tracking.smoother import robust_curve
-from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, MINOR_SHARE, Anchor, Window
+from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, LEAST_GAIN_SHARE, Anchor, Window
 from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
 
-# The slope of 4°. A scan that leans more is of a still part in another pose, which a rigid fit places better.
-_MOST_LEAN = 0.07
-# The same for 2° of yaw.
-_MOST_YAW = 0.035
+# The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
+_MOST_TILT = 0.07
 # The correlation of mixed derivatives that finds a place. Another unit's reaches it only if that is built alike.
 _SURE_CORRELATION = 0.6
-# The odds that a path comes out of a wide place on the wrong one of some equal or mirrored shapes.
-_SLIPPED_ODDS = 0.1
-# Of Gauss-Newton. The beam's path is within a cell, so that few will do.
-_ROUNDS = 2
-# The standard deviation of a change in speed from row to row, in a vehicle that wavers by a fifth within a metre.
-_SPEED_SIGMA = 0.02
-# The same for its speed sideways, which is some millimetres in a metre.
-_SWAY_SIGMA = 0.006
+# The odds that a path has slipped onto other shapes near a wide place.
+_NEAR_SLIP_ODDS = 0.1
 
 _NO_INFORMATION = np.finfo(np.float32).eps
 
@@ -51,12 +49,13 @@ class Start(NamedTuple):
 class Path:
     def __init__(self, window: Window, reference_map: ReferenceMap, traced: Traced, start: Start | None) -> None:
         self.window, self.reference_map = window, reference_map
-        self._steps = traced.steps
+        self._steps = traced.steps.copy()
         self._start = start
-        rows, shifts, headings = (self._steps[name].astype(float) for name in ("row", "shift", "heading"))
-        at = Placement(rows, shifts, headings, start.yaw if start else 0.0)
-        for _ in range(_ROUNDS):
-            at, errors, anchored = self._refined(at)
+        rows, shifts, speeds = (self._steps[name].astype(float) for name in ("row", "shift", "speed"))
+        at = Placement(rows, shifts, speeds, start.yaw if start else 0.0)
+        # The beam's path is within a cell, so two steps of Gauss-Newton will do.
+        at, _, anchored = self._refined(at)
+        at, errors, self._anchored = self._refined(self._with_steady_ends(at, anchored))
         #: For each row: the y of its middle in the map, and how far that moves on.
         self.ys, self.speeds = at.rows + 0.5, at.speeds
         #: For each row: what is added to its x.
@@ -65,7 +64,7 @@ class Path:
         self.yaw = at.yaw
         self.errors = errors
         #: From this row on, later rows may yet move it.
-        self.settled = min(traced.settled, anchored)
+        self.settled = min(traced.settled, self._anchored.stop)
         sums = row_sums(window.slopes, reference_map.slopes, at)
         #: For each row.
         self.agreement = Agreement(sums["both"], sums["scan"], sums["stored"])
@@ -92,7 +91,7 @@ class Path:
     @property
     def is_upright(self) -> bool:
         pitch = _median_slope(self._residuals.T)
-        return abs(self.yaw) < _MOST_YAW and max(abs(self._lean), abs(pitch)) < _MOST_LEAN
+        return max(abs(self.yaw), abs(self._lean), abs(pitch)) < _MOST_TILT
 
     @cached_property
     def sweeps(self) -> list[np.ndarray]:
@@ -102,7 +101,7 @@ class Path:
         heading = 0.0
         for index, y in enumerate(ys):
             step = y - ys[sweeps[-1][-1]]
-            if heading * step < -SAME_ROWS / 2:
+            if heading * step < -SAME_CELLS / 2:
                 heading = -heading
                 sweeps.append([index])
             elif abs(step) > STANDING and heading * step >= 0:
@@ -142,17 +141,24 @@ class Path:
         return np.asarray(2 * self.agreement.both - self.agreement.stored)
 
     def doubts(self) -> Iterator[tuple[range, float]]:
-        """The stretches that may have slipped as a whole, as by one bolt of a row, and the odds of that by their shapes.
+        """The stretches that may have slipped as a whole, as by one bolt of a row, and the odds of that.
 
-        It may slip wherever its place or its direction is in doubt, and nothing after that need show it.
+        It may slip wherever its place or its direction is in doubt. Other shapes soon bring it back, so what lies
+        farther off has slipped only amid equal or mirrored units.
         """
-        is_wide = (self.errors.along > SAME_ROWS / SIGMAS) | (abs(self.speeds) < STANDING)
-        firsts = [int(run[0]) for run in _runs(np.flatnonzero(is_wide))]
-        ends = [*firsts, len(self.ys)]
-        if self._start and ends[0] and self._start.slip_odds > _SLIPPED_ODDS / 4:
-            yield range(ends[0]), self._start.slip_odds * _SLIPPED_ODDS
-        for first, end in pairwise(ends):
-            yield range(first, end), _SLIPPED_ODDS
+        is_wide = abs(self.speeds) < STANDING
+        is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_CELLS / SIGMAS
+        wide = np.flatnonzero(is_wide)
+        is_near = (abs(np.arange(len(is_wide))[:, None] - wide) <= SHAPE_ROWS).any(axis=1)
+        borders = {len(is_wide), *(int(sweep[0]) for sweep in self.sweeps)}
+        borders.update(int(run[-1]) + 1 for run in _runs(wide))
+        borders.update((np.flatnonzero(np.diff(is_near)) + 1).tolist())
+        is_inherited = self._start is not None and self._start.slip_odds > SLIP_ODDS
+        for first, end in pairwise(sorted(borders)):
+            if is_near[first]:
+                yield range(first, end), _NEAR_SLIP_ODDS
+            elif is_inherited or is_wide[:first].any():
+                yield range(first, end), SLIP_ODDS
 
     def start_at(self, index: int) -> Start:
         at_row = self.ys[index], self.errors.along[index], self.shifts[index], self.speeds[index]
@@ -160,19 +166,25 @@ class Path:
         return Start(y, y_sigma, shift, speed, self.yaw, float(self.errors.rival_odds[index]))
 
     def anchor_at(self, index: int) -> Anchor:
-        row, shift, heading, _ = self._steps[index].tolist()
-        return Anchor(index, self.reference_map, row, shift, heading)
+        row, shift, speed, _ = self._steps[index].tolist()
+        return Anchor(index, self.reference_map, row, shift, -1 if speed < 0 else 1)
 
     def comes_near(self, anchor: Anchor) -> bool:
-        own = self.anchor_at(anchor.index)
-        is_near = max(abs(own.row - anchor.row), abs(own.shift - anchor.shift)) <= SAME_ROWS
+        own = self.anchor_at(anchor.window_row)
+        is_near = max(abs(own.row - anchor.row), abs(own.shift - anchor.shift)) <= SAME_CELLS
         return is_near and own.reference_map is anchor.reference_map and own.heading == anchor.heading
 
     def is_like(self, other: "Path") -> bool:
-        """Wherever the window has detail."""
+        """In nearly all of the window's detail, or else in its last, from where the two have the same future."""
+        detail, is_apart = self.window.detail, self.rows_apart(other)
+        after_meeting = detail[np.flatnonzero(is_apart).max(initial=-1) + 1 :].sum()
+        is_alike = detail @ is_apart <= MINOR_SHARE * detail.sum() or after_meeting > LEAST_DETAIL
+        return bool(is_alike and other.reference_map is self.reference_map)
+
+    def rows_apart(self, other: "Path") -> np.ndarray:
+        """For each row, whether the other path has it elsewhere."""
         gaps = [abs(self._steps[name] - other._steps[name]) for name in ("row", "shift")]
-        detail_apart = self.window.detail @ (np.maximum(*gaps) > SAME_ROWS)
-        return other.reference_map is self.reference_map and detail_apart <= MINOR_SHARE * self.window.detail.sum()
+        return np.asarray((np.maximum(*gaps) > SAME_CELLS) | (other.reference_map is not self.reference_map))
 
     def scans(self, own: range, margin: float = np.inf) -> Iterator[RegisteredScan]:
         """One for each sweep. It owns only what the rows in `own` show, and has at most `margin` rows about those."""
@@ -180,9 +192,9 @@ class Path:
             sweep = whole[(own.start - margin <= whole) & (whole < own.stop + margin)]
             ys = self.ys[sweep]
             owned = ys[(own.start <= sweep) & (sweep < own.stop)]
-            if not len(owned) or np.ptp(ys) < SAME_ROWS or ys.max() < 0 or ys.min() > len(self.reference_map.heights):
+            if not len(owned) or np.ptp(ys) < SAME_CELLS or ys.max() < 0 or ys.min() > len(self.reference_map.heights):
                 continue
-            first = int(ys.min()) - SAME_ROWS
+            first = int(ys.min()) - SAME_CELLS
             yield RegisteredScan(
                 self.reference_map,
                 self.window.rows.only(sweep),
@@ -192,7 +204,7 @@ class Path:
                 self.window.spacing * float(np.median(abs(self.speeds[sweep]))) ** 0.5,
                 self.errors.only(sweep),
                 # Neighbouring windows may place their border a little apart, and nothing may fall between them.
-                own=(owned.min() - first - SAME_ROWS / 2, owned.max() - first + SAME_ROWS / 2),
+                own=(owned.min() - first - SAME_CELLS / 2, owned.max() - first + SAME_CELLS / 2),
             )
 
     def _places(self, sweep: np.ndarray, first: int) -> np.ndarray:
@@ -212,7 +224,7 @@ class Path:
 
     @cached_property
     def _lean(self) -> float:
-        return _median_slope(self._residuals[::SAME_ROWS])
+        return _median_slope(self._residuals[::SAME_CELLS])
 
     @cached_property
     def _residuals(self) -> np.ndarray:
@@ -222,22 +234,21 @@ class Path:
         columns = np.clip(self._steps["shift"][:, None] + np.arange(self.window.columns), 0, stored.shape[1] - 1)
         return np.asarray(self.window.heights - stored[rows, columns])  # the map's rim is empty
 
-    def _refined(self, at: Placement) -> tuple[Placement, RowErrors, int]:
-        """One step of Gauss-Newton. Also returns the last row that its own shapes place to within a cell."""
+    def _refined(self, at: Placement) -> tuple[Placement, RowErrors, range]:
+        """Also returns the rows from the first to the last that its own shapes place to within a cell."""
         sums = row_sums(self.window.slopes, self.reference_map.slopes, at)
         along, across = sums["along"] + _NO_INFORMATION, sums["across"] + _NO_INFORMATION
         # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
         arms = sums["shared"] / along
-        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + _MOST_YAW**-2
+        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + (SIGMAS / _MOST_TILT) ** 2
         yaw_step = float((sums["yaw_pull"] - arms * sums["along_pull"]).sum() / yaw_information)
         measured = at.rows + sums["along_pull"] / along - arms * yaw_step
-        anchored = int(np.flatnonzero(along > 1).max(initial=0))
+        placed = np.flatnonzero(along > 1)
+        anchored = range(0 if self._start else placed[0], placed[-1]) if len(placed) else range(0)
         if self._start:
             measured[0], along[0] = self._start.y - 0.5, self._start.y_sigma**-2
-        rows = robust_curve(self._steps["row"].astype(float), measured, along, _SPEED_SIGMA)
-        shifts = robust_curve(
-            self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across, _SWAY_SIGMA
-        )
+        rows = robust_curve(self._steps["row"].astype(float), measured, along)
+        shifts = robust_curve(self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across)
         speeds = np.gradient(rows.values) if len(rows.values) > 1 else at.speeds
         errors = RowErrors(
             np.sqrt(rows.variances),
@@ -248,10 +259,30 @@ class Path:
         )
         return Placement(rows.values, shifts.values, speeds, at.yaw + yaw_step), errors, anchored
 
+    def _with_steady_ends(self, at: Placement, anchored: range) -> Placement:
+        """Beyond its outermost shapes it keeps its speed, for a short way.
+
+        The beam would stop short of a first or a last row of bolts that is lost, as no later shape speaks against that.
+        """
+        if len(anchored) <= SETTLING_ROWS:
+            return at
+        rows, speeds = at.rows.copy(), at.speeds.copy()
+        leading = anchored.start, anchored.start + SETTLING_ROWS, np.arange(anchored.start)
+        trailing = anchored.stop, anchored.stop - SETTLING_ROWS, np.arange(anchored.stop, len(rows))
+        for outer, inner, end in (leading, trailing):
+            speed = (rows[outer] - rows[inner]) / (outer - inner)
+            steady = rows[outer] + speed * (end - outer)
+            if len(end) <= SHAPE_ROWS and (abs(steady - self._steps["row"][end]) > SAME_CELLS).any():
+                rows[end], speeds[end] = steady, speed
+                self._steps["row"][end] = steady.round()
+                self._steps["speed"][end] = speed
+                self._steps["rival_odds"][end] = _NEAR_SLIP_ODDS
+        return at._replace(rows=rows, speeds=speeds)
+
     def _bounce(self, sweep: np.ndarray) -> np.ndarray:
         """For each of a sweep's rows, how far the vehicle has risen in the standstills that were left out before it."""
         rises = np.zeros(len(sweep))
-        for gap in np.flatnonzero(np.diff(sweep) > SAME_ROWS):
+        for gap in np.flatnonzero(np.diff(sweep) > SAME_CELLS):
             changes = self.window.heights[sweep[gap + 1] - 1] - self.window.heights[sweep[gap]]
             changes = changes[abs(changes) < SAME_HEIGHT_MM / CELL_MM]
             rises[gap + 1 :] += np.median(changes) if len(changes) else 0
@@ -260,7 +291,7 @@ class Path:
 
 def path_from(window: Window, reference_map: ReferenceMap, start: Start) -> Path:
     shift = round(start.shift) + window.first_column
-    spread = SAME_ROWS // 2 + int(SIGMAS * start.y_sigma)
+    spread = SAME_CELLS // 2 + int(SIGMAS * start.y_sigma)
     traced = trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, True)
     return Path(window, reference_map, traced, start)
 
@@ -268,10 +299,15 @@ def path_from(window: Window, reference_map: ReferenceMap, start: Start) -> Path
 def search(window: Window, maps: Sequence[ReferenceMap]) -> list[Path]:
     """All the paths on which a window fits. None, if the best of them is not upright."""
     paths = list[Path]()
+    scores = list[float]()
     for anchor in window.anchors(maps) if window.has_detail else ():
         if not any(path.comes_near(anchor) for path in paths):
-            paths.append(Path(window, anchor.reference_map, window.through(anchor, len(window)), None))
-    paths = [path for path in paths if path.is_sure]
+            traced = window.through(anchor, len(window))
+            paths.append(Path(window, anchor.reference_map, traced, None))
+            scores.append(traced.score)
+    sure = [(path, score) for path, score in zip(paths, scores, strict=True) if path.is_sure]
+    best = max((score for _, score in sure), default=0.0)
+    paths = [path for path, score in sure if score >= min(best, LEAST_GAIN_SHARE * best)]
     return paths if paths and max(paths, key=lambda path: path.correlation).is_upright else []
 
 

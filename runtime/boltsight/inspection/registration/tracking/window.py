@@ -7,9 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry.height_maps import height_image
-from boltsight.inspection.registration.reference_map import ALONG, CELL_MM, NO_SLOPE, ReferenceMap, detail_of, slopes_of
+from boltsight.inspection.registration.reference_map import (
+    ALONG,
+    CELL_MM,
+    MINOR_SHARE,
+    NO_SLOPE,
+    SAME_CELLS,
+    ReferenceMap,
+    detail_of,
+    slopes_of,
+)
 from boltsight.inspection.registration.rows import Rows, sample_of
-from boltsight.inspection.registration.tracking.beam_search import SAME_ROWS, SETTLING_ROWS, Traced, trace
+from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, Traced, trace
 from boltsight.inspection.registration.tracking.gains import gains_anywhere
 from boltsight.threads import parallel_map
 
@@ -17,13 +26,11 @@ from boltsight.threads import parallel_map
 MOST_ASIDE = 22
 #: Two small heads' worth. With less detail, a window can neither find nor lose its place.
 LEAST_DETAIL = 4.0
-#: A smaller share of some detail is too little to go by.
-MINOR_SHARE = 0.15
 
 # So many of a window's rows are searched for, so that one of them lies beside any halt or change.
 _SEARCHED_ROWS = 3
-# A place stays in a search while it has this share of the best one's gain. Glare and a lost bolt take less.
-_LEAST_GAIN_SHARE = 0.65
+#: A place stays in a search while it has this share of the best one's gain. Glare and a lost bolt take less.
+LEAST_GAIN_SHARE = 0.65
 # For one row. It bounds the time on a train of equal units.
 _MOST_PLACES = 5000
 
@@ -31,7 +38,7 @@ _MOST_PLACES = 5000
 class Anchor(NamedTuple):
     """One of a window's rows, at a place in a reference map."""
 
-    index: int
+    window_row: int
     reference_map: ReferenceMap
     row: int
     shift: int
@@ -44,11 +51,11 @@ class Window:
     def __init__(self, rows: Rows, map_columns: int) -> None:
         self.rows = rows
         xs = np.clip(sample_of(rows.points)[:, 0], -2 * MOST_ASIDE, map_columns + 2 * MOST_ASIDE)
-        low, high = (xs.min(), xs.max()) if len(xs) else (0, 0)
+        low, high = (float(xs.min()), float(xs.max())) if len(xs) else (0.0, 0.0)
         #: The declared x of its first column.
         self.first_column = int(low) - 1
         points = max(1, len(rows.points))
-        area = max(1, np.count_nonzero(np.diff(rows.starts))) * (high - low + 1)
+        area = max(1, int(np.count_nonzero(np.diff(rows.starts)))) * (high - low + 1)
         laid = rows.laid(rows.as_they_come(-self.first_column), (area / points) ** 0.5)
         self.heights = height_image(laid, len(rows), int(high) + 3 - self.first_column)
         self.slopes = slopes_of(self.heights)
@@ -87,7 +94,7 @@ class Window:
         backward, forward = self._reversed[len(self) - 1 - index :][:reach], self.slopes[index:][:reach]
         earlier = trace(backward, reference_map.slopes, row, shift, 0, -float(heading), True)
         later = trace(forward, reference_map.slopes, row, shift, 0, float(heading), True)
-        earlier.steps["heading"] *= -1
+        earlier.steps["speed"] *= -1
         steps = np.concatenate([earlier.steps[:0:-1], later.steps], dtype=later.steps.dtype)
         return Traced(steps, earlier.score + later.score, index + later.settled)
 
@@ -101,7 +108,7 @@ class Window:
         anchors = self._row_matches(index, maps)
         for reach in (SETTLING_ROWS // 2, 2 * SETTLING_ROWS):  # a short trial spares most of them the longer one
             scores = [self.through(each, reach).score for each in anchors]
-            least = _LEAST_GAIN_SHARE * max(scores, default=0)
+            least = LEAST_GAIN_SHARE * max(scores, default=0)
             anchors = [each for each, score in zip(anchors, scores, strict=True) if score > least]
         return anchors
 
@@ -112,15 +119,15 @@ class Window:
         for reference_map in maps:
             rows = np.flatnonzero(reference_map.detail > MINOR_SHARE * self.detail[index])
             gains = gains_anywhere(self.slopes, index, reference_map.slopes, rows, shifts)
-            by_row = np.zeros(len(reference_map.heights) + SAME_ROWS)
-            by_row[rows + SAME_ROWS // 2] = best = gains.max(axis=1)
-            is_peak = np.all([best >= by_row[rows + step] for step in range(SAME_ROWS + 1)], axis=0)
+            by_row = np.zeros(len(reference_map.heights) + SAME_CELLS)
+            by_row[rows + SAME_CELLS // 2] = best = gains.max(axis=1)
+            is_peak = np.all([best >= by_row[rows + step] for step in range(SAME_CELLS + 1)], axis=0)
             peaks = zip(best[is_peak], rows[is_peak], shifts[gains[is_peak].argmax(axis=1)], strict=True)
             found += [(gain, reference_map, int(row), int(shift)) for gain, row, shift in peaks]
         found = sorted(found, key=lambda each: -each[0])[:_MOST_PLACES]
         return [
             Anchor(index, reference_map, row, shift, heading)
             for gain, reference_map, row, shift in found
-            if gain > _LEAST_GAIN_SHARE * found[0][0]
+            if gain > LEAST_GAIN_SHARE * found[0][0]
             for heading in (1, -1)
         ]
