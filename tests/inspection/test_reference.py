@@ -168,7 +168,7 @@ def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeli
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda text: text.replace("reference: 2", "reference: 3\nnovelty: 1"), "newer than this release"),
+        (lambda text: text.replace("reference: 3", "reference: 4\nnovelty: 1"), "newer than this release"),
         (lambda text: text.replace('"B2"', '"B1"'), "2 bolts have the id 'B1'"),
         (lambda text: text.replace("lift_mm: 0.3", "lift: 0.3"), "line 6.*did you mean lift_mm"),
         (lambda text: text.replace("lift_mm: 0.3", "lift_mm: 0,3"), "line 6"),
@@ -178,9 +178,10 @@ def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeli
         (lambda text: text[:-3000], "damaged or cut short"),
         (lambda text: text[:-3000] + "A" * 60 + text[-2940:], "damaged|line"),
         (lambda text: "", "boltsight_reference"),
+        (lambda text: text.replace("d: []", "d: [{name: a, center: [0, 0, 0], extent: [9, 0, 9]}]"), "line 8.*extent"),
         (add("{id: far, center: [900, 0, 0]}"), "far is over 68 mm from the part"),
         (add("{id: twin, center: [3, 27, 10]}"), "in the same place"),
-        (add("{id: flat, center: [3, 27]}"), "line 8.*center"),
+        (add("{id: flat, center: [3, 27]}"), "line 10.*center"),
         (add("{id: odd, center: [30, 0, 0], size: M13}"), "must be one of M6"),
     ],
 )

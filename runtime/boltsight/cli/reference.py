@@ -1,6 +1,7 @@
 """`boltsight reference`."""
 
 import json
+import math
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -79,6 +80,7 @@ def _show(made: "Reference", picture: Path) -> None:
     from boltsight.report.tables import reference_view
 
     rich.print(reference_view(made))
+    print(f"{math.floor(100 * _watched_share(made))}% of the surface is watched for changes.")
     print(printable(f"Look at {picture}: a bolt that is not marked there is not inspected."))
 
 
@@ -89,4 +91,12 @@ def _describe(made: "Reference") -> dict[str, Any]:
         for b in made.bolts
     ]
     vacancies = [{"kind": s.kind, "center": made.to_input(s.center)} for s in made.vacancies]
-    return {"units": made.units, "bolts": bolts, "vacancies": vacancies}
+    zones = [{"name": z.name, "center": made.to_input(z.center), "extent": made.extent_of(z)} for z in made.zones]
+    watched = round(_watched_share(made), 5)
+    return {"units": made.units, "bolts": bolts, "vacancies": vacancies, "unwatched": zones, "watched": watched}
+
+
+def _watched_share(made: "Reference") -> float:
+    from boltsight.inspection.registration.coverage import grid_of
+
+    return grid_of(made).share(None, made.zones)

@@ -1,4 +1,9 @@
-"""What was measured of a part, as the bytes of a ZIP archive: the facts in JSON, and the points."""
+"""What was measured of a part, as the bytes of a ZIP archive: the facts in JSON, and the points.
+
+`clouds` holds the patches of the heads, those of the sites, the tiles of the first pass, and those of each later one.
+Version 3 brought `later_passes` and `restless`. Each head, pass and zone is a JSON object, so that a later version can
+add to it, as how well a head repeats. Whatever is added needs a default for the files that lack it.
+"""
 
 import io
 import json
@@ -14,6 +19,7 @@ from boltsight.reference.heads import MeasuredHead, Site
 from boltsight.reference.packed import STEP_MM, Packed
 from boltsight.reference.record import Limits, Reference
 from boltsight.reference.surface import TiledSurface
+from boltsight.reference.zones import Zone
 
 Place = TypeVar("Place", MeasuredHead, Site)
 
@@ -28,15 +34,18 @@ _VERSION_1_BYTES_A_POINT = 24
 def pack(reference: Reference) -> bytes:
     heads = reference.measured_heads
     sites = reference.sites
-    tiles = reference.surface.tiles
-    clouds = [*(head.patch for head in heads), *(site.patch for site in sites), *tiles.values()]
+    surfaces = [reference.surface, *reference.later_passes]
+    clouds = [*(head.patch for head in heads), *(site.patch for site in sites)]
+    clouds += [cloud for surface in surfaces for cloud in surface.tiles.values()]
     facts = {
         "units": reference.units,
         "origin_mm": reference.origin_mm.tolist(),
         "pitch": reference.spacing,
         "heads": list(map(facts_of, heads)),
         "sites": list(map(facts_of, sites)),
-        "tiles": list(tiles),
+        "tiles": list(reference.surface.tiles),
+        "later_passes": [{"tiles": list(surface.tiles)} for surface in reference.later_passes],
+        "restless": [{"bounds": zone.bounds.tolist()} for zone in reference.restless],
         "counts": [len(cloud) for cloud in clouds],
         "bytes": [len(cloud.data) for cloud in clouds],
     }
@@ -59,7 +68,10 @@ def unpack(file: BinaryIO, name: str, limits: Limits) -> Reference:
         heads = [place_of(MeasuredHead, entry, next(patches)) for entry in facts["heads"]]
         sites = [place_of(Site, entry, next(patches)) for entry in facts["sites"]]
         if "tiles" in facts:
-            surface = TiledSurface({(x, y, z): cloud for (x, y, z), cloud in zip(facts["tiles"], patches, strict=True)})
+            surface = _surface(facts["tiles"], patches)
+        later_passes = [_surface(entry["tiles"], patches) for entry in facts.get("later_passes", ())]
+        if next(patches, None) is not None:
+            raise ValueError("there are more clouds than listed")
     return Reference(
         name=name,
         units=facts["units"],
@@ -70,6 +82,8 @@ def unpack(file: BinaryIO, name: str, limits: Limits) -> Reference:
         bolts=(),
         struck_out=heads,
         sites=sites,
+        later_passes=later_passes,
+        restless=[Zone(np.array(entry["bounds"], np.float64).reshape(2, 3)) for entry in facts.get("restless", ())],
     )
 
 
@@ -82,6 +96,10 @@ def facts_of(place: MeasuredHead | Site) -> dict[str, Any]:
 def place_of(kind: type[Place], facts: dict[str, Any], patch: Packed) -> Place:
     values: dict[str, Any] = {name: np.array(fact) if isinstance(fact, list) else fact for name, fact in facts.items()}
     return kind(**values, patch=patch)
+
+
+def _surface(tiles: Sequence[Sequence[int]], clouds: Iterator[Packed]) -> TiledSurface:
+    return TiledSurface({(x, y, z): next(clouds) for x, y, z in tiles})
 
 
 def _clouds(archive: zipfile.ZipFile, sizes: Sequence[int], counts: Sequence[int]) -> Iterator[Packed]:

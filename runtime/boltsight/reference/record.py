@@ -12,6 +12,7 @@ from boltsight.frame import MM_PER_UNIT, Units, Vector
 from boltsight.reference.heads import MeasuredHead, Site
 from boltsight.reference.places import Places
 from boltsight.reference.surface import TiledSurface
+from boltsight.reference.zones import Zone
 from boltsight.result import Change, Finding
 from boltsight.yaml_file import Strict
 
@@ -101,6 +102,13 @@ class Reference:
     #: Other places that could hold a bolt.
     sites: Sequence[Site] = ()
     stretches: Sequence[Stretch] = ()
+    #: `surface` is that of the first sound pass. These are of the others. One may show only a piece, such as the
+    #: close-up of a change that is normal.
+    later_passes: Sequence[TiledSurface] = ()
+    #: Where the sound passes differ from each other by more than a movement, as on what spins.
+    restless: Sequence[Zone] = ()
+    #: The zones that its user has listed.
+    ignored: Sequence[Zone] = ()
     #: Just after a renewal: what had come or gone, and now counts as normal.
     taken_over: Sequence[Change] = ()
     #: Of the file that it was read from.
@@ -109,6 +117,11 @@ class Reference:
     @property
     def measured_heads(self) -> list[MeasuredHead]:
         return [*(bolt.head for bolt in self.bolts if bolt.measured), *self.struck_out]
+
+    @property
+    def zones(self) -> list[Zone]:
+        """All in which no change is looked for."""
+        return [*self.ignored, *self.restless]
 
     @cached_property
     def travel(self) -> int:
@@ -170,6 +183,11 @@ class Reference:
     def to_input(self, position: np.ndarray, units: str | None = None) -> Vector:
         """In the part's frame."""
         return self._to_input([position], units)[0]
+
+    def extent_of(self, zone: Zone) -> Vector:
+        """In the reference's units."""
+        x, y, z = (zone.extent / MM_PER_UNIT[self.units]).round(6).tolist()
+        return x, y, z
 
     def centers(self, units: str | None = None) -> list[Vector]:
         """Each bolt's center, in the part's frame."""

@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Self
@@ -21,9 +21,10 @@ from boltsight.files import replacing
 from boltsight.frame import MM_PER_UNIT, Units
 from boltsight.reference import block
 from boltsight.reference.record import LiftLimit, Limits, Name, Reference, Stretch, TurnLimit
+from boltsight.reference.zones import Zone
 from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
-VERSION = 2
+VERSION = 3
 MARKER = "boltsight_reference"
 
 # No larger file is read. It leaves room for a file of version 1, which held all of its points itself.
@@ -61,11 +62,25 @@ class Entry(Strict):
         return Limits(turn_deg=self.turn_deg or usual.turn_deg, lift_mm=self.lift_mm or usual.lift_mm)
 
 
+class IgnoredEntry(Strict):
+    """An ignored zone's line. Its box is given as a change's is, so that one can be copied."""
+
+    name: Name
+    center: Annotated[Triple, Field(min_length=3, max_length=3)]
+    extent: Annotated[tuple[Annotated[float, Field(gt=0, lt=1e12)], ...], Field(min_length=3, max_length=3)]
+
+    def zone(self, reference: Reference) -> Zone:
+        half_mm = np.array(self.extent) * MM_PER_UNIT[reference.units] / 2
+        center = position_of(self, reference)
+        return Zone(np.array([center - half_mm, center + half_mm]), self.name)
+
+
 class Document(Strict):
     boltsight_reference: Annotated[PositiveInt, version_up_to(VERSION)]
     units: Units
     limits: Limits = Limits()
     stretches: tuple[Stretch, ...] = ()
+    ignored: tuple[IgnoredEntry, ...] = ()
     bolts: Annotated[tuple[Entry, ...], Field(min_length=1)]
     measured: str
 
@@ -99,16 +114,30 @@ def _listing(reference: Reference) -> list[str]:
         lines.append("stretches:" if reference.stretches else "stretches: []")
     for stretch in reference.stretches:
         lines.append(f"  - {{name: {quoted(stretch.name)}, start: {stretch.start:f}, end: {stretch.end:f}}}")
-    lines.append("bolts:")
-    digits = 2 if reference.units == "mm" else 5
+    lines.append('# To ignore changes in a box, list it as {name: "sand pipe", center: [X, Y, Z], extent: [X, Y, Z]}.')
+    lines.append("ignored:" if reference.ignored else "ignored: []")
+    for zone in reference.ignored:
+        center = _numbers(reference.to_input(zone.center), reference.units)
+        extent = _numbers(reference.extent_of(zone), reference.units)
+        lines.append(f"  - {{name: {quoted(zone.name or '')}, center: [{center}], extent: [{extent}]}}")
+    return [*lines, "bolts:", *_bolt_lines(reference)]
+
+
+def _bolt_lines(reference: Reference) -> list[str]:
+    limits = reference.limits
+    lines = []
     for bolt, center in zip(reference.bolts, reference.centers(), strict=True):
-        numbers = ", ".join(f"{value:.{digits}f}" for value in center)
-        words = [f"id: {quoted(bolt.id)}", f"center: [{numbers}]"]
+        words = [f"id: {quoted(bolt.id)}", f"center: [{_numbers(center, reference.units)}]"]
         if bolt.head.size:
             words.append(f"size: {bolt.head.size}")
         words += [f"{name}: {value}" for name, value in bolt.limits if value != getattr(limits, name)]
         lines.append(f"  - {{{', '.join(words)}}}")
     return lines
+
+
+def _numbers(lengths: Iterable[float], units: Units) -> str:
+    digits = 2 if units == "mm" else 5
+    return ", ".join(f"{length:.{digits}f}" for length in lengths)
 
 
 def quoted(text: str) -> str:
@@ -143,8 +172,9 @@ def read(path: Path) -> tuple[Reference, Sequence[Entry]]:
         raise InputError(f"{path}: its `measured` block is damaged or cut short; make the reference again") from error
     if document.units != reference.units:
         raise InputError(f"{path}: it was made in {reference.units}, so `units` cannot be changed to {document.units}")
-    return replace(reference, stretches=document.stretches), document.bolts
+    ignored = [entry.zone(reference) for entry in document.ignored]
+    return replace(reference, stretches=document.stretches, ignored=ignored), document.bolts
 
 
-def position_of(entry: Entry, reference: Reference) -> np.ndarray:
+def position_of(entry: Entry | IgnoredEntry, reference: Reference) -> np.ndarray:
     return np.array(entry.center) * MM_PER_UNIT[reference.units] - reference.origin_mm

@@ -83,6 +83,12 @@ class TiledSurface:
         corners = np.concatenate(boxes or [np.zeros((1, 3))])
         return np.array([corners.min(axis=0), corners.max(axis=0)], np.float64)
 
+    @cached_property
+    def tile_bounds(self) -> np.ndarray:
+        """(2, 3): the box about its tiles, which is known without unpacking them."""
+        keys = self._keys if self.tiles else np.zeros((1, 3))
+        return np.array([keys.min(axis=0), keys.max(axis=0) + 1]) * _TILE_MM
+
     def about(self, points: np.ndarray, margin_mm: float) -> PartSurface:
         """At least all that lies within a margin of the box around some points."""
         low = (points.min(axis=0) - margin_mm) // _TILE_MM

@@ -30,6 +30,7 @@ VERDICT_COLOURS: Mapping[str, Colour] = {
     "unexpected": (206, 130, 255),
 }
 _CHANGE: Colour = (255, 130, 210)
+_ZONE: Colour = (90, 220, 230)
 _MOST_SPREAD = 300_000
 
 
@@ -62,7 +63,7 @@ class _Marked:
 
 def reference_picture(reference: Reference, verdicts: Verdicts | None = None) -> Image.Image:
     """The reference's bolts with their ids: as they were stored, or coloured by a pass's verdicts."""
-    things = list(_findings(reference, verdicts) if verdicts else _contents(reference))
+    things = [*(_findings(reference, verdicts) if verdicts else _contents(reference)), *_zones(reference)]
     if reference.is_long:
         return _in_strips(reference, things)
     surface = reference.surface.about(reference.surface.bounds, 0)
@@ -103,6 +104,13 @@ def _contents(reference: Reference) -> Iterator[_Marked]:
     for bolt, head in ((bolt, bolt.head) for bolt in reference.bolts):
         label = bolt.id if reference.is_long else f"{bolt.id}  {bolt_name(head)}"
         yield _Marked(head.center, Mark(ring_around(head), BOLT, label), "bolt", head)
+
+
+def _zones(reference: Reference) -> Iterator[_Marked]:
+    for zone in reference.zones:
+        low, high = np.clip(zone.bounds, *reference.surface.bounds)
+        middle = (low + high) / 2
+        yield _Marked(middle, Mark(box(middle, np.eye(3), high - low), _ZONE, zone.name or ""), "unwatched zone")
 
 
 def _findings(reference: Reference, verdicts: Verdicts) -> Iterator[_Marked]:
@@ -160,7 +168,7 @@ def _drawn(
     counts, colours = Counter(each.name for each in things), {each.name: each.mark.colour for each in things}
     legend = {
         _counted(counts[name], name): colours[name]
-        for name in ("bolt", "place", *VERDICT_COLOURS, "change")
+        for name in ("bolt", "place", *VERDICT_COLOURS, "change", "unwatched zone")
         if counts[name]
     }
     has_room = not caption or counts["bolt"] <= _STRIPS.most_ids

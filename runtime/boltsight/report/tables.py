@@ -54,7 +54,7 @@ def summary_view(summary: Mapping[str, Any]) -> RenderableType:
 
 
 def reference_view(reference: Reference) -> RenderableType:
-    """The bolts, and the places where one may already have been missing."""
+    """The bolts, the places where one may already have been missing, and the zones that are not watched."""
     units = reference.units
     bolts = Rows(
         ("id", "bolt", f"center ({units})", "note"),
@@ -67,7 +67,18 @@ def reference_view(reference: Reference) -> RenderableType:
         ("no bolt at this", f"center ({units})"),
         [(s.kind, position(reference.to_input(s.center), units)) for s in reference.vacancies],
     )
-    return Group(*(_table(rows) for rows in (bolts, vacancies) if rows.cells))
+    zones = Rows(
+        ("not watched for changes", f"center ({units})", f"extent ({units})"),
+        [
+            (
+                f"ignored: {zone.name}" if zone.name else "the sound passes differ",
+                position(reference.to_input(zone.center), units),
+                position(reference.extent_of(zone), units),
+            )
+            for zone in reference.zones
+        ],
+    )
+    return Group(*(_table(rows) for rows in (bolts, vacancies, zones) if rows.cells))
 
 
 def _table(rows: Rows) -> Table:

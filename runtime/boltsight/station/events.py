@@ -87,7 +87,8 @@ class PassSummary:
             return Coverage()
         counts = self.counts
         fasteners = 1 - counts["unseen"] / max(1, counts["expected"])
-        return Coverage(round(fasteners, 5), round(grid_of(self.reference).share(self.verdicts.covered), 5))
+        surface = grid_of(self.reference).share(self.verdicts.covered, self.reference.zones)
+        return Coverage(round(fasteners, 5), round(surface, 5))
 
     @cached_property
     def uncompared(self) -> list[tuple[float, float]]:

@@ -9,6 +9,7 @@ from boltsight.bolts.propose.proposals import covers
 from boltsight.frame import Units
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.changes.steps import MOST_RIDE_MM
 from boltsight.inspection.measurement import compare
 from boltsight.inspection.measurement.baselines import with_patch
 from boltsight.inspection.measurement.template import thinned
@@ -19,6 +20,7 @@ from boltsight.reference.heads import PATCH_HEIGHT, PATCH_REACH, MeasuredHead, S
 from boltsight.reference.packed import Packed
 from boltsight.reference.places import Places
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
+from boltsight.reference.zones import Zone
 from boltsight.threads import parallel_map
 
 # A later look at a head replaces the first where it has so many times the points.
@@ -33,49 +35,79 @@ _WORTH_FILLING_SHARE = 0.03
 _SAME_TURN_DEG = 3.0
 # A look that reads a larger lift would blur the head's top.
 _SAME_LIFT_MM = 0.12
+# One point in so many is enough to tell how much of a surface another one shows.
+_OVERLAP_SAMPLING = 50
 
 
 class Draft:
     def __init__(self, name: str, units: Units, origin_mm: np.ndarray, limits: Limits, with_sites: bool) -> None:
         self._empty = Reference(name, units, origin_mm, TiledSurface(), 0.0, limits, ())
         self._with_sites = with_sites
-        self._spacing = 0.0
-        self._sites = Places[Site]()
         self.origin_mm = origin_mm
+        self.spacing = 0.0
         self.surface = TiledSurface()
         self.heads = Places[MeasuredHead]()
+        self.sites = Places[Site]()
+        self.restless = list[Zone]()
+        self._later_passes = list[TiledSurface]()
+
+    def empty_copy(self) -> "Draft":
+        empty = self._empty
+        return Draft(empty.name, empty.units, empty.origin_mm, empty.limits, self._with_sites)
 
     def reference(self) -> Reference:
         """As it stands, with each head as a bolt of a number."""
-        bolts = [Expected(str(number), head, self._empty.limits) for number, head in enumerate(self.heads)]
-        return replace(self._empty, surface=self.surface, spacing=self._spacing, bolts=bolts, sites=list(self._sites))
+        return replace(
+            self._empty,
+            surface=self.surface,
+            spacing=self.spacing,
+            bolts=[Expected(str(number), head, self._empty.limits) for number, head in enumerate(self.heads)],
+            sites=list(self.sites),
+            later_passes=list(self._later_passes),
+            restless=list(self.restless),
+        )
 
     def add(self, searched: SearchedFrame, placement: Transform, surface: np.ndarray) -> None:
         """`surface` is the frame's, in the reference's mm."""
-        self._add_heads(searched, placement)
-        if self._with_sites:
-            self._add_sites(searched, placement)
-        self.surface = self.surface.with_points(geometry.voxel_grid(surface, SURFACE_VOXEL_MM).centroids)
 
-    def _add_heads(self, searched: SearchedFrame, placement: Transform) -> None:
         def as_stored(found: MeasuredHead) -> MeasuredHead:
             return with_patch(found.transformed(placement), _offsets(found, searched, placement), searched.spacing)
 
-        for found, head in zip(searched.heads, parallel_map(as_stored, searched.heads), strict=True):
-            self._spacing = max(self._spacing, searched.spacing)
-            twin = next((other for other in self.heads.about(head) if covers(other, head)), None)
-            if twin:
-                self.heads.remove(twin)
-            if twin and len(head.patch) < _CLEARLY_MORE * len(twin.patch):
-                offsets = _offsets(found, searched, placement) + (head.center - twin.center).astype(np.float32)
-                head = _with_shadows_filled(twin, offsets, searched.spacing)
-            self.heads.add(head)
-
-    def _add_sites(self, searched: SearchedFrame, placement: Transform) -> None:
-        for found in find_sites(searched):
+        for head in parallel_map(as_stored, searched.heads):
+            self.spacing = max(self.spacing, searched.spacing)
+            self.add_head(head, searched.spacing)
+        for found in find_sites(searched) if self._with_sites else ():
             site = replace(found, center=placement(found.center), axis=placement.rotation @ found.axis)
-            if not any(other.is_under(site) for other in self._sites.about(site)):
-                self._sites.add(_site_with_patch(site, _offsets(found, searched, placement), searched.spacing))
+            self.add_site(_site_with_patch(site, _offsets(found, searched, placement), searched.spacing))
+        self.surface = self.surface.with_points(geometry.voxel_grid(surface, SURFACE_VOXEL_MM).centroids)
+
+    def add_head(self, head: MeasuredHead, spacing: float) -> None:
+        """Two looks at one place become one head."""
+        twin = next((other for other in self.heads.about(head) if covers(other, head)), None)
+        if twin:
+            self.heads.remove(twin)
+        if twin and len(head.patch) < _CLEARLY_MORE * len(twin.patch):
+            offsets = head.patch.unpacked() + (head.center - twin.center).astype(np.float32)
+            head = with_shadows_filled(twin, offsets, spacing)
+        self.heads.add(head)
+
+    def add_site(self, site: Site) -> None:
+        if not any(other.is_under(site) for other in self.sites.about(site)):
+            self.sites.add(site)
+
+    def add_later_pass(self, surface: TiledSurface) -> None:
+        """One that shows mostly other places than the last one is a further piece of that, as from a second scanner."""
+        if not self._later_passes or _mostly_overlaps(surface, self._later_passes[-1]):
+            self._later_passes.append(surface)
+            return
+        for piece in surface.pieces():
+            self._later_passes[-1] = self._later_passes[-1].with_points(piece)
+
+
+def _mostly_overlaps(surface: TiledSurface, other: TiledSurface) -> bool:
+    samples = (piece[::_OVERLAP_SAMPLING] for piece in surface.pieces())
+    are_near = [other.about(sample, MOST_RIDE_MM).reaches(sample, MOST_RIDE_MM) for sample in samples]
+    return bool(np.concatenate(are_near).mean() > 0.5)
 
 
 def _site_with_patch(site: Site, offsets: np.ndarray, spacing: float) -> Site:
@@ -92,7 +124,7 @@ def _offsets(place: Pose, searched: SearchedFrame, placement: Transform) -> np.n
     return geometry.transform(local, place.basis @ placement.rotation.T)
 
 
-def _with_shadows_filled(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
+def with_shadows_filled(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
     """From a later look's (N, 3) offsets, if that agrees with it."""
     comparison = compare(head, spacing, offsets, spacing)
     turn = comparison.measurement.turn

@@ -36,7 +36,12 @@ def with_earlier_ids(made: Reference, since_earlier: Fusion, accepted: Collectio
     struck_out = [head for struck in earlier.struck_out if (head := take_head(unclaimed, struck))]
     bolts += _numbered(list(unclaimed), made, taken=earlier.by_id)
     return replace(
-        made, bolts=bolts, struck_out=struck_out, stretches=earlier.stretches, taken_over=since_earlier.changes
+        made,
+        bolts=bolts,
+        struck_out=struck_out,
+        stretches=earlier.stretches,
+        ignored=earlier.ignored,
+        taken_over=since_earlier.changes,
     )
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from boltsight.geometry.transforms import Transform
 from boltsight.inspection.building.drafting import Draft
 from boltsight.inspection.building.editing import open_reference
 from boltsight.inspection.building.ids import with_earlier_ids, with_ids
+from boltsight.inspection.building.later_passes import LaterPass
 from boltsight.inspection.building.overlaps import TOUCHING_MM, lies_exactly, with_border
 from boltsight.inspection.fusion import Fusion
 from boltsight.inspection.inspect import inspect_frame
@@ -23,7 +24,6 @@ from boltsight.inspection.inspector import Inspector
 from boltsight.inspection.measurement.angles import angle_evidence
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure, count_unmatched
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
-from boltsight.inspection.results import Inspection
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Limits, Reference, storage
 
@@ -64,7 +64,7 @@ def make_reference(
     with_sites: bool = True,
     poses: Poses | None = None,
 ) -> Reference:
-    """The first pass lies where it is declared to. Later scans and passes are laid on it, and fill its gaps.
+    """The first pass lies where it is declared to. Later ones are laid on it, and show what else is normal.
 
     `earlier` hands on its frame, ids, limits, stretches, and added and struck bolts. A bolt of its takes the state
     that these frames show only if it has not moved, or if its id is `accepted`.
@@ -73,12 +73,12 @@ def make_reference(
         raise InputError(f"{earlier.name if earlier else name}: it has no bolt {unknown[0]!r} to accept")
     maker = None
     for frame in frames:
-        with _naming(frame):
+        with _naming(frame.source):
             prepared = pipeline.prepare(frame)
             if maker is None:
                 draft = _empty_draft(name, prepared, earlier, with_sites, poses or {})
                 maker = _Maker(pipeline, draft, earlier, poses or {})
-            maker.add(prepared)
+        maker.add(prepared)
     if maker is None:
         raise InputError(f"{name}: no bolts were found, so it cannot be a reference")
     made = maker.finished()
@@ -86,11 +86,11 @@ def make_reference(
 
 
 @contextmanager
-def _naming(frame: Frame) -> Iterator[None]:
+def _naming(source: str | None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{frame.source}: {error}" if frame.source else str(error)) from error
+        raise InputError(f"{source}: {error}" if source else str(error)) from error
 
 
 def _empty_draft(name: str, first: PreparedFrame, earlier: Reference | None, with_sites: bool, poses: Poses) -> Draft:
@@ -102,12 +102,14 @@ def _empty_draft(name: str, first: PreparedFrame, earlier: Reference | None, wit
 
 @dataclass
 class _Run:
-    """One scanner's profiles in one pass."""
+    """What one scanner shows of one pass that is laid on what there is."""
 
     source: str | None
-    #: None for a run that lies as it is declared.
-    inspector: Inspector | None
+    inspector: Inspector
+    later_pass: LaterPass
     is_placed: bool = False
+    #: The log-likelihood ratio that its heads are the stored ones.
+    angle_evidence: float = 0.0
 
 
 class _Maker:
@@ -121,26 +123,30 @@ class _Maker:
         self.since_earlier = Fusion(earlier) if earlier else None
         # The pass id of the first run.
         self._first_pass: str | None = None
-        self._runs = list[_Run]()
-        # By sensor.
-        self._present_runs = dict[str | None, _Run]()
+        # By sensor: its present run of profiles, or None while that lies as it is declared.
+        self._runs = dict[str | None, _Run | None]()
+        # By sensor, for scans that are no profiles.
+        self._renewing = dict[str | None, Inspector]()
         self._last_frames = dict[str | None, tuple[PreparedFrame, Transform]]()
         # Why a frame of a run could not be searched.
         self._search_error: InputError | None = None
 
     def add(self, prepared: PreparedFrame) -> None:
-        if STACKED in prepared.frame.header:
-            self._add_profiles(prepared)
-        elif self.since_earlier:
-            self._add_renewing_scan(prepared)
-        else:
-            self._add_scan(prepared)
+        frame = prepared.frame
+        stacked = frame.header.get(STACKED)
+        if stacked and (stacked["first"] or frame.tags.sensor not in self._runs):
+            self._begin_run(frame)
+        with _naming(frame.source):
+            if stacked:
+                self._add_profiles(prepared)
+            elif self.since_earlier:
+                self._add_renewing_scan(prepared)
+            else:
+                self._add_scan(prepared)
 
     def finished(self) -> Reference:
-        for run in self._runs:
-            if run.inspector and not run.is_placed:
-                cause = "a pass does not match the scans before it. Is it of another vehicle?"
-                raise InputError(f"{run.source or 'it'}: {cause}")
+        for sensor in list(self._runs):
+            self._end_run(sensor)
         made = self._draft.reference()
         if not made.bolts:
             cause = f": {self._search_error}" if self._search_error else ""
@@ -148,12 +154,8 @@ class _Maker:
         return made
 
     def _add_profiles(self, prepared: PreparedFrame) -> None:
-        frame = prepared.frame
-        if frame.header[STACKED]["first"] or frame.tags.sensor not in self._present_runs:
-            self._begin_run(frame)
-        run = self._present_runs[frame.tags.sensor]
-        if run.inspector:
-            run.is_placed |= bool(self._add_registered(run.inspector, prepared).scans)
+        if run := self._runs[prepared.frame.tags.sensor]:
+            self._add_to(run, prepared)
             return
         try:
             self._add_as_declared(self._searched(prepared))
@@ -162,21 +164,31 @@ class _Maker:
 
     def _begin_run(self, frame: Frame) -> None:
         """Each scanner's first run of the first pass lies as it is declared."""
-        if self._present_runs:
-            is_first = frame.tags.pass_id == self._first_pass and frame.tags.sensor not in self._present_runs
+        sensor = frame.tags.sensor
+        if self._runs:
+            is_first = frame.tags.pass_id == self._first_pass and sensor not in self._runs
         else:
             self._first_pass = frame.tags.pass_id
             is_first = not self._draft.surface.tiles
-        run = _Run(frame.source, None if is_first and not self.since_earlier else self._new_inspector())
-        self._runs.append(run)
-        self._present_runs[frame.tags.sensor] = run
+        self._end_run(sensor)
+        if self.since_earlier or not is_first:
+            self._runs[sensor] = _Run(frame.source, self._new_inspector(), LaterPass(self._pipeline, self._draft))
+
+    def _end_run(self, sensor: str | None) -> None:
+        run = self._runs.get(sensor)
+        self._runs[sensor] = None
+        if run is None:
+            return
+        with _naming(run.source):
+            if not run.is_placed:
+                raise InputError("a pass does not match the scans before it. Is it of another vehicle?")
+            self._join(run)
 
     def _add_renewing_scan(self, prepared: PreparedFrame) -> None:
         sensor = prepared.frame.tags.sensor
-        run = self._present_runs.get(sensor)
-        inspector = run.inspector if run and run.inspector else self._new_inspector()
-        self._present_runs[sensor] = _Run(prepared.frame.source, inspector)
-        self._add_registered(inspector, prepared)
+        if sensor not in self._renewing:
+            self._renewing[sensor] = self._new_inspector()
+        self._add_registered_scan(self._renewing[sensor], prepared)
 
     def _add_scan(self, prepared: PreparedFrame) -> None:
         """Where it says that it is, unless it shares enough with what there is to be placed better."""
@@ -184,10 +196,11 @@ class _Maker:
         declared = searched.as_declared(self._draft.origin_mm)
         points = declared(searched.surface.points)
         is_touching = self._draft.surface.about(points, TOUCHING_MM).reaches(points, TOUCHING_MM)
-        if is_touching.any() and not lies_exactly(searched, declared, points[is_touching], self._draft):
+        touching = points[is_touching]
+        if len(touching) and (self._repeats(touching) or not lies_exactly(searched, declared, touching, self._draft)):
             inspector = self._new_inspector(alone=True)
             try:
-                self._add_registered(inspector, prepared)
+                self._add_registered_scan(inspector, prepared)
                 return
             except RegistrationFailure as failure:
                 differs = is_touching.mean() > _TOUCHING_SHARE and not failure.apart
@@ -197,6 +210,12 @@ class _Maker:
                         " Is it another part, or in another frame?"
                     ) from None
         self._add_as_declared(self._with_border(searched, declared))
+
+    def _repeats(self, touching: np.ndarray) -> bool:
+        """Whether a scan goes over most of a vehicle again. Its parts may have moved, however exactly the rest lies."""
+        so_far = self._draft.reference()
+        length_mm = np.ptp(so_far.surface.bounds[:, so_far.travel])
+        return so_far.is_long and bool(np.ptp(touching[:, so_far.travel]) > length_mm / 2)
 
     def _with_border(self, searched: SearchedFrame, declared: Transform) -> SearchedFrame:
         sensor = searched.frame.tags.sensor
@@ -212,20 +231,25 @@ class _Maker:
         declared = searched.as_declared(self._draft.origin_mm)
         self._draft.add(searched, declared, declared.moved(searched.solid_points))
 
-    def _add_registered(self, inspector: Inspector, prepared: PreparedFrame) -> Inspection:
-        inspection = inspect_frame(inspector, prepared)
+    def _add_registered_scan(self, inspector: Inspector, prepared: PreparedFrame) -> None:
+        run = _Run(prepared.frame.source, inspector, LaterPass(self._pipeline, self._draft))
+        self._add_to(run, prepared)
+        self._join(run)
+
+    def _add_to(self, run: _Run, prepared: PreparedFrame) -> None:
+        inspection = inspect_frame(run.inspector, prepared)
         if self.since_earlier:
             self.since_earlier.add(inspection.seen)
-        elif sum(angle_evidence(look.measurement) for look in inspection.seen.looks) < _OTHER_ANGLES:
-            # Nothing loosens between the scans of one reference, so bolts at other angles are other bolts.
-            raise RegistrationFailure("its bolts stand at other angles. Is it another part?")
+        run.is_placed |= bool(inspection.scans)
+        run.angle_evidence += sum(angle_evidence(look.measurement) for look in inspection.seen.looks)
         for scan in inspection.scans:
-            with suppress(InputError):  # a piece with too few points to search
-                laid = self._pipeline.prepare(Frame(scan.in_reference(), "mm"))
-                searched = SearchedFrame(self._pipeline, laid, None, {})
-                shift = searched.as_declared(np.zeros(3))
-                self._draft.add(searched, shift, scan.levelled(shift.moved(searched.solid_points)))
-        return inspection
+            run.later_pass.add(scan)
+
+    def _join(self, run: _Run) -> None:
+        # Nothing loosens between the scans of one reference, so bolts at other angles are other bolts.
+        if run.angle_evidence < _OTHER_ANGLES and not self.since_earlier:
+            raise RegistrationFailure("its bolts stand at other angles. Is it another part?")
+        run.later_pass.join()
 
     def _searched(self, prepared: PreparedFrame) -> SearchedFrame:
         return SearchedFrame(self._pipeline, prepared, None, self._poses)

@@ -24,17 +24,17 @@ _SLENDER = 3.0
 
 
 def merged(changes: Sequence[Change], new: Change) -> list[Change]:
-    """With one more, which becomes one with those of its kind that its box meets.
+    """With one more, which becomes one with those of its kind that its box meets, or that make one bar with it.
 
     Past the limit, further changes of a kind become one that counts them, so that none goes untold.
     """
     is_full = len(changes) >= MOST_CHANGES
     kept, met = list[Change](), list[Change]()
     boxes = np.array([(each.center, each.extent) for each in changes]).reshape(-1, 2, 3)
-    are_near = (abs(boxes[:, 0] - new.center) <= (boxes[:, 1] + new.extent) / 2).all(axis=1)
-    for other, is_near in zip(changes, are_near.tolist(), strict=True):
-        is_met = is_near and other.change == new.change and not (other.count or new.count)
-        if is_met:
+    gaps = (abs(boxes[:, 0] - new.center) - (boxes[:, 1] + new.extent) / 2).max(axis=1)
+    for other, gap in zip(changes, gaps.tolist(), strict=True):
+        is_alike = other.change == new.change and not (other.count or new.count)
+        if is_alike and (gap <= 0 or _goes_on_in(other, new, gap) or _goes_on_in(new, other, gap)):
             met.append(other)
         else:
             kept.append(other)
@@ -55,6 +55,17 @@ def is_the_same(change: Change, earlier: Change, mm_per_unit: float) -> bool:
         return True
     is_known = PartSurface(unpacked_cells(earlier.cells)).reaches(unpacked_cells(change.cells), _SAME_SURFACE_MM)
     return bool(np.count_nonzero(~is_known) < LEAST_CELLS)
+
+
+def _goes_on_in(bar: Change, other: Change, gap: float) -> bool:
+    """Whether the other lies on a bar's line. A bar is not seen over a shadow, or a rib as high as itself."""
+    if bar.label != "bar" or gap > max(bar.extent) or not (bar.cells and other.cells):
+        return False
+    own = unpacked_cells(bar.cells)
+    middle = own.mean(axis=0)
+    direction = np.linalg.eigh(np.cov(own.T))[1][:, 2]
+    aside_mm = np.linalg.norm(np.cross(unpacked_cells(other.cells) - middle, direction), axis=1)
+    return bool(np.median(aside_mm) < SAME_BOX_MM)
 
 
 def _united(first: Change, second: Change) -> Change:

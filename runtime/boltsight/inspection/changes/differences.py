@@ -1,31 +1,48 @@
-"""What has come or gone beside the fasteners. A cell without a return says nothing, so no shadow is a change."""
+"""What has come or gone beside the fasteners: what no sound pass explains.
+
+A cell without a return says nothing, so no shadow is a change.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from boltsight import geometry
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.changes.boxes import LEAST_CELLS, packed_cells, shape_label
+from boltsight.inspection.changes.regions import Region, Steps, groups_of, mask_of, region_at
+from boltsight.inspection.changes.sound_maps import heights_mm, in_reference, owned_rows, sound_maps_mm
+from boltsight.inspection.changes.steps import (
+    MOVING,
+    STILL,
+    WINDOW_REACH,
+    HeightRanges,
+    Play,
+    new_steps,
+    unexplained,
+)
 from boltsight.inspection.registration.coverage import Covered, grid_of
 from boltsight.inspection.registration.reference_map import CELL_MM
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
 from boltsight.inspection.registration.uncertainty import SIGMAS
 from boltsight.reference import Reference
-from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.heads import PATCH_HEIGHT, MeasuredHead
 from boltsight.reference.surface import PartSurface
+from boltsight.reference.zones import in_any
 from boltsight.result import Change
 
-# In mm. A cluster is a change where more than one cell differs by this much. A lower one may be a washer or a tab.
+# A region is a change where more than one cell differs by this much. A lower one may be a washer or a tab.
 _CHANGE_MM = 6.0
-# In cells: the least spread across a cluster's narrow way. Two cells abreast have 0.5, and may be an edge or a wire.
+# In cells: the least spread across a region's narrow way. Two cells side by side have 0.5, as an edge or a wire has.
 _LEAST_SPREAD = 0.62
 # In radii: a fastener's own cells reach to the corners of a square head, and one cell farther.
 _OWN_RADII = 1.45
 # A difference is certain where the scan is misregistered with less than this probability.
 _MOST_MISREGISTERED = 0.2
+# In its widths. What lies on a surface, like a stone or a cover, does not stand this high.
+_CLEAR_WIDTHS = 2.0
+_WINDOW_CELLS = (2 * WINDOW_REACH + 1) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,18 +85,38 @@ class SurfaceComparison:
 
 
 def compare_surfaces(scan: RegisteredScan, reference: Reference) -> SurfaceComparison:
+    first = CELL_MM * scan.residuals.stored
+    later = sound_maps_mm(reference.later_passes, scan)
     grid = grid_of(reference)
     differences = list[Difference]()
     unsettled = 0
-    for cells, found in _candidates(scan, reference):
-        is_certain = _is_certain(found, cells, scan)
-        if not (is_certain or found.is_high) or not _hides_what_is_under(found, cells, scan, reference):
-            continue
+    for found, is_certain in differences_from([first, *later], scan, reference):
         if is_certain:
             differences.append(found)
-        else:
+        elif found.is_high:
             unsettled |= grid.bits_of(found.outer)
     return SurfaceComparison(differences, Covered(grid.bits_of(scan.compared()) & ~unsettled, unsettled))
+
+
+def differences_from(
+    sound_maps: Sequence[np.ndarray], scan: RegisteredScan, reference: Reference
+) -> Iterator[tuple[Difference, bool]]:
+    """Those of which the scan owns a part, and whether each is certain. The maps are in mm, with its cells."""
+    now = HeightRanges.of(heights_mm(scan))
+    sound = [HeightRanges.of(heights) for heights in sound_maps]
+    play = MOVING if reference.is_long else STILL
+    is_owned = owned_rows(scan)
+    for region in _regions(now, sound, play):
+        if not (region.is_added or _is_high(region.rises)) or not is_owned[region.cells[:, 0]].any():
+            continue
+        watched = region.only(np.flatnonzero(_is_watched(region, scan, reference)))
+        if not any(_is_wide(watched.cells[group]) for group in groups_of(watched.cells)):
+            continue
+        if play is MOVING and _may_spin(watched):
+            continue
+        found = _difference(watched, scan)
+        if (found.is_added or found.is_high) and _hides_what_is_under(found, watched.cells, scan, reference):
+            yield found, _is_certain(found, watched, scan)
 
 
 def pose_about(found: Difference, scan: RegisteredScan) -> Pose:
@@ -88,70 +125,96 @@ def pose_about(found: Difference, scan: RegisteredScan) -> Pose:
     return Pose((low + high) / 2, CELL_MM * scan.to_cells.linear[2], float(np.linalg.norm(high - low)) / 2 + CELL_MM)
 
 
-def _candidates(scan: RegisteredScan, reference: Reference) -> Iterator[tuple[np.ndarray, Difference]]:
-    """The differences that a scan owns, each with its (N, 2) rows and columns."""
-    excess_mm = CELL_MM * scan.residuals.excess
-    for is_added, rises_mm in ((True, excess_mm), (False, -excess_mm)):
-        for cluster in _clusters(np.argwhere(rises_mm > SAME_HEIGHT_MM), scan, reference):
-            is_high = _is_high(rises_mm[tuple(cluster.T)])
-            if is_high or is_added:
-                found = _difference(cluster, scan, is_added, is_high)
-                if scan.owns(found.outer.mean(axis=0)):
-                    yield cluster, found
+def _regions(now: HeightRanges, sound: Sequence[HeightRanges], play: Play) -> Iterator[Region]:
+    """Each cell is held against the first sound pass that shows it. The other passes may then explain it."""
+    is_asked = np.ones(now.heights.shape, bool)
+    is_told = np.zeros(now.heights.shape, bool)
+    for before in sound:
+        others = [each for each in sound if each is not before]
+        new = new_steps(now, before, is_asked, play)
+        came = unexplained(now, new, [before, *others], play)
+        vanished = new_steps(before, now, is_asked, play)
+        went = _lasting(before, unexplained(before, vanished, [now], play), others, play)
+        for steps in (Steps(new, came, are_in_scan=True), Steps(vanished, went, are_in_scan=False)):
+            for group in groups_of(steps.unexplained):
+                region = region_at(steps.unexplained[group], steps, now, before)
+                if region and not is_told[tuple(region.cells.T)].all():
+                    is_told[tuple(region.cells.T)] = True
+                    yield region
+        is_asked &= np.isnan(before.highs)
+
+
+def _lasting(before: HeightRanges, cells: np.ndarray, others: Sequence[HeightRanges], play: Play) -> np.ndarray:
+    """Those of a sound pass's (N, 2) cells whose step no other sound pass lacks."""
+    shape = before.heights.shape
+    for other in others:
+        if len(cells) < LEAST_CELLS:
+            break
+        lacking = unexplained(before, new_steps(before, other, mask_of(cells, shape), play), [other], play)
+        cells = cells[~mask_of(lacking, shape)[tuple(cells.T)]]
+    return cells
 
 
 def _is_high(rises_mm: np.ndarray) -> bool:
     return bool(np.count_nonzero(rises_mm > _CHANGE_MM) > 1)
 
 
-def _clusters(cells: np.ndarray, scan: RegisteredScan, reference: Reference) -> Iterator[np.ndarray]:
-    """Of cells that touch, also by a corner, and that are no fastener's."""
-    if len(cells) < LEAST_CELLS:
-        return
+def _may_spin(region: Region) -> bool:
+    """A small, narrow thing that stands clear of its background comes and goes as it turns, like a disc's vane."""
+    width_mm = CELL_MM * np.sqrt(12 * _narrow_variance(region.cells) + 1)  # exact for a rectangle
+    return len(region.cells) < _WINDOW_CELLS and bool(np.median(region.rises) > _CLEAR_WIDTHS * width_mm)
+
+
+def _is_wide(cells: np.ndarray) -> bool:
+    return _narrow_variance(cells) > _LEAST_SPREAD**2
+
+
+def _narrow_variance(cells: np.ndarray) -> float:
+    return float(np.linalg.eigvalsh(np.cov(cells.T, bias=True))[0])
+
+
+def _is_watched(region: Region, scan: RegisteredScan, reference: Reference) -> np.ndarray:
+    """Which of its cells are in no zone, and are no fastener's. What only lies close beside a head is watched whole."""
+    found = _difference(region, scan)
+    is_watched = ~in_any(reference.zones, found.outer)
+    around = pose_about(found, scan)
     for heads in (reference.seats, reference.struck):
-        cells = cells[~_at_a_head(cells, scan, scan.within(heads, 2 * _OWN_RADII * heads.largest_radius))]
-    if len(cells) < LEAST_CELLS:
-        return
-    labels = geometry.euclidean_clusters(np.column_stack([cells, np.zeros(len(cells))]), 1.5)
-    for label in np.flatnonzero(np.bincount(labels) >= LEAST_CELLS):
-        cluster = cells[labels == label]
-        if np.linalg.eigvalsh(np.cov(cluster.T, bias=True))[0] > _LEAST_SPREAD**2:
-            yield cluster
+        for head in heads.within(around.center, around.radius + PATCH_HEIGHT * heads.largest_radius):
+            from_axis_mm = _distances_mm(region.cells, head, scan)
+            if from_axis_mm.min() < head.radius:
+                is_watched &= from_axis_mm >= _OWN_RADII * head.radius + CELL_MM
+    return is_watched
 
 
-def _at_a_head(cells: np.ndarray, scan: RegisteredScan, heads: Sequence[MeasuredHead]) -> np.ndarray:
-    """Which cells lie about an axis, from its seat up to its top. A stud may stand a width higher."""
-    plan = (cells[:, ::-1] + 0.5) @ (1, 1j)
-    at_one = np.zeros(len(cells), bool)
-    for head in heads:
-        top = head.width if head.shape.middle == "stud" else 0.0
-        x, y, _ = scan.to_cells(head.center + np.outer(np.arange(top, -head.depth - CELL_MM, -CELL_MM), head.axis)).T
-        at_one |= abs(plan[:, None] - x - 1j * y).min(axis=1) < _OWN_RADII * head.radius / CELL_MM + 1
-    return at_one
+def _distances_mm(cells: np.ndarray, head: MeasuredHead, scan: RegisteredScan) -> np.ndarray:
+    """From (N, 2) cells to a head's axis between its seat and its top. A stud may stand a width higher."""
+    top = head.width if head.shape.middle == "stud" else 0.0
+    on_axis = head.center + np.outer(np.arange(top, -head.depth - CELL_MM, -CELL_MM), head.axis)
+    offsets = cells[:, None, ::-1] + 0.5 - scan.to_cells(on_axis)[:, :2]
+    return np.asarray(CELL_MM * np.linalg.norm(offsets, axis=2).min(axis=1))
 
 
-def _difference(cells: np.ndarray, scan: RegisteredScan, is_added: bool, is_high: bool) -> Difference:
-    residuals, plan = scan.residuals, cells[:, ::-1] + 0.5
-    heights = residuals.heights[tuple(cells.T)] - residuals.level(plan.mean(axis=0))
-    now = scan.to_cells.inverse(np.column_stack([plan, heights]))
-    stored = scan.to_cells.inverse(np.column_stack([plan, residuals.stored[tuple(cells.T)]]))
-    return Difference(now, stored, is_added, is_high) if is_added else Difference(stored, now, is_added, is_high)
+def _difference(region: Region, scan: RegisteredScan) -> Difference:
+    now = in_reference(scan, region.cells, region.now)
+    before = in_reference(scan, region.cells, region.before)
+    outer, inner = (now, before) if region.is_added else (before, now)
+    return Difference(outer, inner, region.is_added, _is_high(region.rises))
 
 
-def _is_certain(found: Difference, cells: np.ndarray, scan: RegisteredScan) -> bool:
+def _is_certain(found: Difference, region: Region, scan: RegisteredScan) -> bool:
     """Whether it stands out wherever the scan may lie, within the uncertainty of its place."""
     place = scan.uncertainty_at(pose_about(found, scan))
     if place.misregistered > _MOST_MISREGISTERED:
         return False
-    residuals, (rows, columns) = scan.residuals, cells.T
+    residuals = scan.residuals
     reach = min(int(SIGMAS * place.sideways_mm / CELL_MM), len(residuals.heights))
-    if reach <= 1:  # the excess allows for as much
+    if reach <= 1:  # the ranges allow for as much
         return True
-    now = residuals.heights - residuals.level(cells.mean(axis=0)[::-1])
-    outer, inner = (now, residuals.stored) if found.is_added else (residuals.stored, now)
-    near = np.clip(rows + np.arange(-reach, reach + 1)[:, None], 0, len(now) - 1)
-    rises_mm = CELL_MM * (outer[rows, columns] - np.fmax.reduce(inner[near, columns]))
-    return _is_high(rises_mm) and int(np.count_nonzero(rises_mm > SAME_HEIGHT_MM)) >= LEAST_CELLS
+    rows, columns = region.cells.T
+    near = np.clip(rows + np.arange(-reach, reach + 1)[:, None], 0, len(residuals.heights) - 1)
+    inner = CELL_MM * (residuals.stored if found.is_added else residuals.heights)
+    rises_mm = abs(region.now - region.before) - (np.fmax.reduce(inner[near, columns]) - inner[rows, columns])
+    return _is_high(rises_mm) and bool(np.count_nonzero(rises_mm > SAME_HEIGHT_MM) >= LEAST_CELLS)
 
 
 def _hides_what_is_under(found: Difference, cells: np.ndarray, scan: RegisteredScan, reference: Reference) -> bool:

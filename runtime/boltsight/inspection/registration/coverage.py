@@ -6,7 +6,7 @@ number, so that frames add up quickly, and a train's are few enough to be stored
 
 import base64
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -16,6 +16,7 @@ import numpy as np
 from boltsight.inspection.registration.reference_map import LONGEST_SHADOW_MM, MINOR_SHARE
 from boltsight.reference import Reference
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
+from boltsight.reference.zones import Zone
 
 # In mm. A row holds points of the surface wherever its voxels' borders lie.
 _ROW_MM = 2 * SURFACE_VOXEL_MM
@@ -71,8 +72,14 @@ class SurfaceGrid:
         is_set = np.bincount(cells - first) > 0
         return int.from_bytes(np.packbits(is_set, bitorder="little").tobytes(), "little") << first
 
-    def share(self, covered: Covered) -> float:
-        return float((self._mask(covered.compared) & self._watched).sum() / max(1, self._watched.sum()))
+    def share(self, covered: Covered | None, zones: Iterable[Zone]) -> float:
+        """A cell that a zone touches counts as not compared. Without `covered`, it is the most that a pass can get."""
+        compared = self._watched & (self._mask(covered.compared) if covered else True)
+        for zone in zones:
+            low, high = (zone.bounds[:, self._axes] - self._low) / self._cell_mm
+            (row, lane), (end_row, end_lane) = np.clip([np.floor(low), np.ceil(high)], 0, compared.shape).astype(int)
+            compared[row:end_row, lane:end_lane] = False
+        return float(compared.sum() / max(1, self._watched.sum()))
 
     def lanes(self, covered: Covered) -> tuple[np.ndarray, np.ndarray]:
         """Their edges, and the share of each that was compared, in the rows that were. NaN for one without surface."""

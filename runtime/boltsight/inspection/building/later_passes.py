@@ -1,0 +1,170 @@
+"""What a further sound pass adds to a reference. It never moves what the first pass has stored."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from boltsight import geometry
+from boltsight.bolts.propose.proposals import covers
+from boltsight.errors import InputError
+from boltsight.frame import Frame
+from boltsight.geometry.transforms import corners_of
+from boltsight.inspection.building.drafting import Draft, with_shadows_filled
+from boltsight.inspection.changes.differences import differences_from
+from boltsight.inspection.changes.sound_maps import sound_maps_mm, sound_points
+from boltsight.inspection.changes.steps import MOST_RIDE_MM
+from boltsight.inspection.registration import RegisteredScan
+from boltsight.inspection.registration.reference_map import CELL_MM, LONGEST_SHADOW_MM
+from boltsight.inspection.registration.rigid.searched import SearchedFrame
+from boltsight.pipeline import Pipeline
+from boltsight.reference import Reference
+from boltsight.reference.heads import PATCH_REACH, MeasuredHead, points_of
+from boltsight.reference.places import Places
+from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
+from boltsight.reference.zones import Zone, bounds_of, in_any, with_zone
+
+# A fastener may be met this far from where the first pass met it: on a lever, or a third of a turn on round an end cap.
+_MOST_MOVED_MM = 80.0
+# Two looks at one head give its width to within this factor, also where it spins under the scanner.
+_SAME_WIDTH_FACTOR = 1.35
+# Where sound passes differ, the next one will differ a little beside that. So a zone is this much wider on each side.
+_ZONE_MARGIN_MM = 12.0
+# A surface shows a head's place where it has this share of the points that a flat plate would have there.
+_SHOWN_SHARE = 0.3
+_TO_PLAN = np.array([1, 1, 0], np.float32)
+
+
+class LaterPass:
+    """It gathers its registered scans by itself, and joins the draft once it is complete."""
+
+    def __init__(self, pipeline: Pipeline, draft: Draft) -> None:
+        self._pipeline = pipeline
+        self._draft = draft
+        # The draft as it was when this pass began.
+        self._before = draft.reference()
+        self._found = draft.empty_copy()
+        self._surface = TiledSurface()
+        self._restless = list[Zone]()
+        # How many of its points there are, and how many of them lie where the draft has nothing.
+        self._points = 0
+        self._new_points = 0
+
+    def add(self, scan: RegisteredScan) -> None:
+        for zone in _restless_zones(scan, self._before):
+            self._restless = with_zone(self._restless, zone)
+        self._surface = self._surface.with_points(sound_points(scan))
+        with suppress(InputError):  # a piece with too few points to search
+            laid = self._pipeline.prepare(Frame(scan.in_reference(), "mm"))
+            searched = SearchedFrame(self._pipeline, laid, None, {})
+            shift = searched.as_declared(np.zeros(3))
+            points = geometry.voxel_grid(scan.levelled(shift.moved(searched.solid_points)), SURFACE_VOXEL_MM).centroids
+            is_new = _in_voids(points, self._before.surface, scan)
+            self._points += len(points)
+            self._new_points += int(is_new.sum())
+            # On a vehicle, a second copy of a part that has moved would mislead the tracking.
+            is_kept = is_new if self._before.is_long else ~in_any(self._restless, points)
+            self._found.add(searched, shift, points[is_kept])
+
+    def join(self) -> None:
+        draft = self._draft
+        is_extension = 2 * self._new_points > self._points
+        if is_extension or not self._before.is_long:
+            draft.spacing = max(draft.spacing, self._found.spacing)
+            for site in self._found.sites:
+                draft.add_site(site)
+        for piece in self._found.surface.pieces():
+            draft.surface = draft.surface.with_points(piece)
+        self._join_heads()
+        for zone in self._restless:
+            draft.restless = with_zone(draft.restless, zone)
+        if self._surface.tiles and not is_extension:
+            draft.add_later_pass(self._surface)
+
+    def _join_heads(self) -> None:
+        draft = self._draft
+        twins = _twins(list(self._found.heads), self._surface, draft.heads, self._before.surface)
+        for head in self._found.heads:
+            twin = twins.get(head)
+            if not self._before.is_long and (twin is None or covers(twin, head)):
+                draft.add_head(head, self._found.spacing)
+            elif twin is None:
+                self._add_new(head)
+            else:
+                draft.heads.remove(twin)
+                draft.heads.add(self._better_of(twin, head))
+
+    def _better_of(self, stored: MeasuredHead, head: MeasuredHead) -> MeasuredHead:
+        if head.shows_turn and not stored.shows_turn:
+            return replace(head, center=stored.center)
+        return with_shadows_filled(stored, head.patch.unpacked(), self._found.spacing)
+
+    def _add_new(self, head: MeasuredHead) -> None:
+        """At the height at which the first pass met its part. Its points fill the gap that hid it there."""
+        draft = self._draft
+        own = head.to_local(geometry.voxel_grid(points_of(head), SURFACE_VOXEL_MM).centroids)
+        stored = head.to_local(draft.surface.about(head.center[None], PATCH_REACH * head.radius + MOST_RIDE_MM).points)
+        stored = stored[abs(stored[:, 2] + head.depth) < MOST_RIDE_MM]
+        is_shown = np.zeros(len(own), bool)
+        if len(stored):
+            nearest = geometry.Index(stored * _TO_PLAN).nearest(own * _TO_PLAN, 1, SURFACE_VOXEL_MM)[0][:, 0]
+            is_shown = nearest >= 0
+        if is_shown.any():
+            ride_mm = np.median(own[is_shown, 2] - stored[nearest[is_shown], 2])
+            head = replace(head, center=head.center - ride_mm * head.axis)
+        draft.add_head(head, self._found.spacing)
+        draft.surface = draft.surface.with_points((own[~is_shown] @ head.basis + head.center).astype(np.float32))
+
+
+def _restless_zones(scan: RegisteredScan, before: Reference) -> Iterator[Zone]:
+    """About what the earlier sound passes do not explain."""
+    sound_maps = sound_maps_mm([before.surface, *before.later_passes], scan)
+    for found, is_certain in differences_from(sound_maps, scan, replace(before, restless=())):
+        if is_certain and found.is_high:
+            yield Zone(bounds_of(found.outer) + np.array([[-_ZONE_MARGIN_MM], [_ZONE_MARGIN_MM]]))
+
+
+def _in_voids(points: np.ndarray, surface: TiledSurface, scan: RegisteredScan) -> np.ndarray:
+    """Which of a scan's (N, 3) points lie where a surface, as the scanner sees it, has a gap too wide for a shadow."""
+    own = CELL_MM * _TO_PLAN * scan.to_cells.moved(points)
+    near = surface.about(corners_of(bounds_of(points)), 2 * LONGEST_SHADOW_MM).points
+    stored = CELL_MM * _TO_PLAN * scan.to_cells.moved(near)
+    far_from_all = own[~_are_within(own, stored, LONGEST_SHADOW_MM)]
+    return _are_within(own, far_from_all, LONGEST_SHADOW_MM)
+
+
+def _are_within(points: np.ndarray, others: np.ndarray, reach_mm: float) -> np.ndarray:
+    return np.asarray((geometry.Index(others).nearest(points, 1, reach_mm)[0] >= 0).any(axis=1))
+
+
+def _twins(
+    heads: Sequence[MeasuredHead], surface: TiledSurface, stored: Places[MeasuredHead], stored_surface: TiledSurface
+) -> dict[MeasuredHead, MeasuredHead]:
+    """For each head the stored one that is the same fastener, if any. The nearest pairs are made first."""
+    pairs = [(head, other) for head in heads for other in stored.within(head.center, _MOST_MOVED_MM)]
+    pairs.sort(key=lambda pair: np.linalg.norm(np.cross(pair[0].center - pair[1].center, pair[1].axis)))
+    twins = dict[MeasuredHead, MeasuredHead]()
+    taken = set[MeasuredHead]()
+    for head, other in pairs:
+        if head in twins or other in taken:
+            continue
+        # Of two that the passes see by turns, neither has been seen to leave its place.
+        if covers(other, head) or (
+            _are_alike(head, other) and (_shows(surface, other) or _shows(stored_surface, head))
+        ):
+            twins[head] = other
+            taken.add(other)
+    return twins
+
+
+def _are_alike(head: MeasuredHead, other: MeasuredHead) -> bool:
+    narrower, wider = sorted((head.width, other.width))
+    return wider < _SAME_WIDTH_FACTOR * narrower and bool(head.axis @ other.axis > 0)
+
+
+def _shows(surface: TiledSurface, head: MeasuredHead) -> bool:
+    """Whether it has anything at a head's place, at any height at which its part may ride."""
+    x, y, z = head.to_local(surface.about(head.center[None], MOST_RIDE_MM + head.radius).points).T
+    count = np.count_nonzero((np.hypot(x, y) < head.radius) & (abs(z) < MOST_RIDE_MM))
+    return bool(count > _SHOWN_SHARE * np.pi * (head.radius / SURFACE_VOXEL_MM) ** 2)

@@ -1,0 +1,285 @@
+"""Steps in one height map that another does not show. Both have the same cells, and heights are in mm.
+
+Whatever comes or goes makes or takes away a step. A part that rides higher or lower keeps its steps, and a part that
+swings takes them with it.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
+from boltsight.jit import inlined, kernel
+
+#: In cells: a window reaches so far to each side of its middle. That is 27 mm across, about a head or a stone.
+WINDOW_REACH = 4
+#: Between two passes, a part may lie this much higher or lower: a bogie's springs and its axle's together.
+MOST_RIDE_MM = 45.0
+
+# So many of a window's cells may misfit, as under raindrops and glints. An edge that is out of place gives 9 or more.
+_MOST_MISFITS = 6
+# A window has changed where so many of its cells have. One row is not enough, as the tracking may be out by a cell.
+_LEAST_CHANGED = 13
+# A cell lies beside a shadow where so many of the nine about it are empty. Fewer are only holes.
+_SHADOW_CELLS = 3
+_SAME_MM = np.float32(SAME_HEIGHT_MM)
+
+
+class Play(NamedTuple):
+    """How the parts of what is scanned can move against each other."""
+
+    #: In cells, sideways.
+    shift: int
+    #: A step that is higher than this may divide two parts, so that its height says nothing.
+    parting_step_mm: float
+
+
+STILL = Play(0, np.inf)
+#: Hoses and levers swing by a few centimetres, and clear what is behind them by at least one.
+MOVING = Play(round(36 / CELL_MM), 10.0)
+
+
+class HeightRanges(NamedTuple):
+    """(rows, columns) float32 images, NaN where nothing was seen."""
+
+    heights: np.ndarray
+    #: The lowest and the highest of each cell and the eight about it, as two scans place an edge only to a cell.
+    #: Beside a shadow the lowest is not known.
+    lows: np.ndarray
+    highs: np.ndarray
+
+    @classmethod
+    def of(cls, heights: np.ndarray) -> Self:
+        heights = np.ascontiguousarray(heights, np.float32)
+        lows = _lowest_near(heights, 1)
+        _forget_beside_shadows(lows, heights)
+        return cls(heights, lows, -_lowest_near(-heights, 1))
+
+
+def widened(is_set: np.ndarray, reach: int) -> np.ndarray:
+    """Which cells of an image have a set one within so many rows and columns."""
+    return _lowest_near((~is_set).astype(np.float32), reach) == 0
+
+
+def new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray, play: Play) -> np.ndarray:
+    """(N, 2) rows and columns: those of the asked cells that stand over their window, and do not in the other map."""
+    # A cell cannot have a new step unless it has risen by more than some cell of its window.
+    least_rises = _lowest_near(own.heights - other.lows, WINDOW_REACH)
+    has_risen = own.heights - other.highs > least_rises + _SAME_MM
+    return _with_new_steps(own, other, is_asked & has_risen, np.float32(play.parting_step_mm))
+
+
+def unexplained(own: HeightRanges, cells: np.ndarray, others: list[HeightRanges], play: Play) -> np.ndarray:
+    """Those of (N, 2) cells whose window none of the other maps shows, in its place or moved."""
+    # Most fit in their place in some map, which spares them the search.
+    for each in (play._replace(shift=0), play) if play.shift else (play,):
+        for other in others:
+            cells = cells[~are_explained(own, cells, other, each)]
+    return cells
+
+
+def are_explained(own: HeightRanges, cells: np.ndarray, other: HeightRanges, play: Play) -> np.ndarray:
+    """For each of (N, 2) cells, whether the other map shows its window, in its place or moved."""
+    return _are_explained(own, np.ascontiguousarray(cells), other, play.shift, np.float32(play.parting_step_mm))
+
+
+@kernel
+def _lowest_near(image: np.ndarray, reach: int) -> np.ndarray:
+    """The least number in the square about each cell. NaN where it has none."""
+    rows, columns = image.shape
+    lowest = np.empty((rows, columns), np.float32)
+    along = np.empty(columns + 2 * reach, np.float32)
+    for row in range(rows):
+        along[:] = np.inf
+        for near in range(max(0, row - reach), min(rows, row + reach + 1)):
+            _lower_to(along[reach : reach + columns], image[near])
+        lowest[row] = np.inf
+        for first in range(2 * reach + 1):
+            _lower_to(lowest[row], along[first : first + columns])
+        for column in range(columns):
+            lowest[row, column] = lowest[row, column] if lowest[row, column] < np.inf else np.nan
+    return lowest
+
+
+@kernel
+def _forget_beside_shadows(lows: np.ndarray, heights: np.ndarray) -> None:
+    rows, columns = heights.shape
+    empty = np.zeros(columns + 2, np.int32)
+    for row in range(rows):
+        empty[:] = 0
+        for near in range(max(0, row - 1), min(rows, row + 2)):
+            for column in range(columns):
+                empty[column + 1] += np.isnan(heights[near, column])
+        for column in range(columns):
+            is_beside = empty[column] + empty[column + 1] + empty[column + 2] >= _SHADOW_CELLS
+            lows[row, column] = np.nan if is_beside else lows[row, column]
+
+
+@inlined
+def _lower_to(lowest: np.ndarray, values: np.ndarray) -> None:
+    for at in range(len(lowest)):
+        lowest[at] = values[at] if values[at] < lowest[at] else lowest[at]
+
+
+@inlined
+def _offsets(first: int, second: int, count: int) -> tuple[int, int]:
+    """From which offset up to which the windows about two indices both lie in the image."""
+    return -min(WINDOW_REACH, first, second), min(WINDOW_REACH + 1, count - first, count - second)
+
+
+@kernel
+def _with_new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray, parting_mm: np.float32) -> np.ndarray:
+    rows, columns = is_asked.shape
+    cells = np.empty((is_asked.size, 2), np.int64)
+    count = 0
+    for row in range(rows):
+        for column in range(columns):
+            if is_asked[row, column] and _count_new_steps(own, other, row, column, parting_mm) >= _LEAST_CHANGED:
+                cells[count, 0] = row
+                cells[count, 1] = column
+                count += 1
+    return cells[:count].copy()
+
+
+@inlined
+def _count_new_steps(own: HeightRanges, other: HeightRanges, row: int, column: int, parting_mm: np.float32) -> int:
+    rows, columns = own.heights.shape
+    first, end = _offsets(column, column, columns)
+    count = 0
+    for i in range(max(0, row - WINDOW_REACH), min(rows, row + WINDOW_REACH + 1)):
+        for j in range(column + first, column + end):
+            depth = own.heights[row, column] - own.heights[i, j]
+            deepest = other.highs[row, column] - other.lows[i, j]
+            count += int((depth > _SAME_MM) & _is_too_shallow(deepest, depth, parting_mm))
+    return count
+
+
+@inlined
+def _is_too_shallow(other_depth: np.float32, depth: np.float32, parting_mm: np.float32) -> np.bool_:
+    """False where either is NaN, and where the other map has another part in front."""
+    reached = other_depth + _SAME_MM
+    return (reached < depth) & (reached < parting_mm) & (other_depth > -parting_mm)
+
+
+@kernel
+def _are_explained(
+    own: HeightRanges, cells: np.ndarray, other: HeightRanges, most_shift: int, parting_mm: np.float32
+) -> np.ndarray:
+    is_explained = np.zeros(len(cells), np.bool_)
+    # Neighbours move together, so the last shift that fitted is tried first.
+    last = (0, 0)
+    for at in range(len(cells)):
+        cell = (cells[at, 0], cells[at, 1])
+        if most_shift == 0:
+            is_explained[at] = _fits(own, cell, other, cell, parting_mm)
+            continue
+        foot = _foot_of(own, cell)
+        is_found = _has_moved(own, cell, foot, other, last, parting_mm)
+        # Every second shift is enough, as a cell is held against a range of three.
+        for along in range(-most_shift, most_shift + 1, 2):
+            for across in range(-most_shift, most_shift + 1, 2):
+                if not is_found and _has_moved(own, cell, foot, other, (along, across), parting_mm):
+                    is_found = True
+                    last = (along, across)
+        is_explained[at] = is_found
+    return is_explained
+
+
+@inlined
+def _foot_of(own: HeightRanges, cell: tuple[int, int]) -> tuple[int, int]:
+    """The cell of a window that lies lowest, with all its neighbours."""
+    rows, columns = own.heights.shape
+    foot = cell
+    for i in range(max(0, cell[0] - WINDOW_REACH), min(rows, cell[0] + WINDOW_REACH + 1)):
+        for j in range(max(0, cell[1] - WINDOW_REACH), min(columns, cell[1] + WINDOW_REACH + 1)):
+            if own.highs[i, j] < own.highs[foot]:
+                foot = (i, j)
+    return foot
+
+
+@inlined
+def _has_moved(
+    own: HeightRanges,
+    cell: tuple[int, int],
+    foot: tuple[int, int],
+    other: HeightRanges,
+    shift: tuple[int, int],
+    parting_mm: np.float32,
+) -> bool:
+    """Whether the other map has a cell's window at a shift, and the own map no longer has it there.
+
+    A part cannot be in two places, so a bolt that is still where it was does not explain a stone beside it.
+    """
+    rows, columns = own.heights.shape
+    source = (cell[0] + shift[0], cell[1] + shift[1])
+    if not (0 <= source[0] < rows and 0 <= source[1] < columns):
+        return False
+    if not abs(own.highs[cell] - other.highs[source]) < MOST_RIDE_MM:
+        return False
+    # One look at the foot rules out a plain source, which most are.
+    source_foot = (foot[0] + shift[0], foot[1] + shift[1])
+    if 0 <= source_foot[0] < rows and 0 <= source_foot[1] < columns:
+        deepest = other.highs[source] - other.lows[source_foot]
+        if _is_too_shallow(deepest, own.highs[cell] - own.highs[foot], parting_mm):
+            return False
+    return _fits(own, cell, other, source, parting_mm) and _has_left(own, cell, other, source, parting_mm)
+
+
+@inlined
+def _is_misfit(
+    depth: np.float32, other: HeightRanges, top: np.float32, cell: tuple[int, int], parting_mm: np.float32
+) -> np.bool_:
+    """Whether a cell of the other map is not as far under `top` as it should be, or farther.
+
+    What stands higher than the window's middle is left out, as it may be another part.
+    """
+    is_too_shallow = _is_too_shallow(top - other.lows[cell], depth, parting_mm)
+    is_too_deep = _is_too_shallow(depth, top - other.highs[cell], parting_mm)
+    return (depth > -_SAME_MM) & (is_too_shallow | is_too_deep)
+
+
+@kernel
+def _fits(
+    own: HeightRanges, cell: tuple[int, int], other: HeightRanges, source: tuple[int, int], parting_mm: np.float32
+) -> bool:
+    """Whether the other map shows most of a cell's window about `source`, and in the same shape."""
+    rows, columns = own.heights.shape
+    top = own.highs[cell]
+    other_top = other.highs[source]
+    first_row, end_row = _offsets(cell[0], source[0], rows)
+    first_column, end_column = _offsets(cell[1], source[1], columns)
+    misfits = 0
+    counted = 0
+    shown = 0
+    for i in range(first_row, end_row):
+        for j in range(first_column, end_column):
+            depth = top - own.heights[cell[0] + i, cell[1] + j]
+            there = (source[0] + i, source[1] + j)
+            counted += depth > -_SAME_MM
+            shown += (depth > -_SAME_MM) & (other_top - other.lows[there] > -parting_mm)
+            misfits += int(_is_misfit(depth, other, other_top, there, parting_mm))
+        if misfits > _MOST_MISFITS:
+            return False
+    return 2 * shown > counted
+
+
+@kernel
+def _has_left(
+    own: HeightRanges, cell: tuple[int, int], other: HeightRanges, source: tuple[int, int], parting_mm: np.float32
+) -> bool:
+    """Whether the own map has a cell's window about `source` clearly less than the other, where that shows it."""
+    if np.isnan(own.highs[source]):
+        return True
+    rows, columns = own.heights.shape
+    first_row, end_row = _offsets(cell[0], source[0], rows)
+    first_column, end_column = _offsets(cell[1], source[1], columns)
+    more_misfits = 0
+    for i in range(first_row, end_row):
+        for j in range(first_column, end_column):
+            depth = own.highs[cell] - own.heights[cell[0] + i, cell[1] + j]
+            there = (source[0] + i, source[1] + j)
+            if not np.isnan(other.lows[there]):
+                more_misfits += int(_is_misfit(depth, own, own.highs[source], there, parting_mm))
+                more_misfits -= int(_is_misfit(depth, other, other.highs[source], there, parting_mm))
+    return more_misfits >= _LEAST_CHANGED
