@@ -155,11 +155,18 @@ class RegisteredScan:
     def compared(self) -> np.ndarray:
         """(N, 3): the reference's surface, in its mm, where this scan owns it, likely lies right, and has returns."""
         heights, stored = self.residuals.heights, self.residuals.stored
-        rows = np.arange(len(heights))
-        is_owned = (self.own[0] <= rows + 0.5) & (rows + 0.5 < self.own[1])
-        counts = is_owned & (self._misregistered(self.slip_odds, rows) < 0.5)
-        rows, columns = np.nonzero(np.isfinite(heights - stored) & counts[:, None])
+        rows, columns = np.nonzero(np.isfinite(heights - stored) & self.placed_rows()[:, None])
         return self.to_cells.inverse(np.column_stack([columns + 0.5, rows + 0.5, stored[rows, columns]]))
+
+    def owned_rows(self) -> np.ndarray:
+        """A mask of the residual map's rows."""
+        middles = np.arange(len(self.residuals.heights)) + 0.5
+        return (self.own[0] <= middles) & (middles < self.own[1])
+
+    def placed_rows(self) -> np.ndarray:
+        """A mask of those that it owns, and that likely lie right."""
+        rows = np.arange(len(self.residuals.heights))
+        return np.asarray(self.owned_rows() & (self._misregistered(self.slip_odds, rows) < 0.5))
 
     def in_reference(self) -> np.ndarray:
         """All its points in the reference's mm, lowered by the one plane that fits."""
