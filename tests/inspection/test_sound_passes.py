@@ -109,3 +109,9 @@ def test_an_ignored_zone_hides_only_what_is_in_it_and_survives_a_renewal(pipelin
 def test_a_released_reference_is_one_of_a_single_pass(pipeline, name):
     stored = load_reference(Path(__file__).parents[1] / "released" / name, pipeline)
     assert (len(stored.surface.tiles) > 0, list(stored.later_passes), stored.zones) == (True, [], [])
+
+
+def test_a_vehicle_that_is_renewed_from_several_passes_keeps_its_ids_and_learns_them(pipeline, frames, of_three):
+    renewed = make_reference(pipeline, frames[::-1], earlier=of_three, with_sites=False)
+    assert (list(renewed.by_id), len(renewed.later_passes)) == (list(of_three.by_id), 2)
+    assert not inspect(pipeline, pipeline.prepare(passed(4).roll.frame()), None, renewed).changes

@@ -54,7 +54,11 @@ def study(vehicles: int = 6, seed: int = 0) -> None:
 def _count(pipeline: Pipeline, rng: Generator, sound: Vehicle, counts: Counts) -> None:
     first, *others = (_everyday_pass(rng, sound, sound, number) for number in range(max(_SOUND_PASSES)))
     frames = [each.roll.frame() for each in (first, *others)]
-    references = {passes: make_reference(pipeline, frames[:passes], with_sites=False) for passes in _SOUND_PASSES}
+    try:
+        references = {passes: make_reference(pipeline, frames[:passes], with_sites=False) for passes in _SOUND_PASSES}
+    except InputError:
+        counts[max(_SOUND_PASSES)]["vehicles left out, as a sound pass did not align"] += 1
+        return
     for number, side_mm in enumerate(_CUBES_MM):
         later = _everyday_pass(rng, sound, _worn(rng, sound, side_mm, has_bar=number % 2 == 1), number)
         prepared = pipeline.prepare(later.roll.frame())

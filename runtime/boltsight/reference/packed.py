@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -35,6 +36,12 @@ class Packed:
 
     def __len__(self) -> int:
         return self.count
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """(2, 3): its lowest and its highest corner. It must have a point."""
+        points = self.unpacked()
+        return np.array([points.min(axis=0), points.max(axis=0)])
 
     def unpacked(self) -> np.ndarray:
         if not self.count:

@@ -79,7 +79,7 @@ class TiledSurface:
     @cached_property
     def bounds(self) -> np.ndarray:
         """(2, 3): its lowest and its highest corner."""
-        boxes = [np.array([piece.min(axis=0), piece.max(axis=0)]) for piece in self.pieces()]
+        boxes = [packed.bounds + _corner(tile) for tile, packed in self.tiles.items()]
         corners = np.concatenate(boxes or [np.zeros((1, 3))])
         return np.array([corners.min(axis=0), corners.max(axis=0)], np.float64)
 

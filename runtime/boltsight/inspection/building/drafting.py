@@ -55,6 +55,9 @@ class Draft:
         empty = self._empty
         return Draft(empty.name, empty.units, empty.origin_mm, empty.limits, self._with_sites)
 
+    def surface_alone(self) -> Reference:
+        return replace(self._empty, surface=self.surface)
+
     def reference(self) -> Reference:
         """As it stands, with each head as a bolt of a number."""
         return replace(

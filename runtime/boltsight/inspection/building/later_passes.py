@@ -1,7 +1,6 @@
 """What a further sound pass adds to a reference. It never moves what the first pass has stored."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.geometry.transforms import corners_of
 from boltsight.inspection.building.drafting import Draft, with_shadows_filled
-from boltsight.inspection.changes.differences import differences_from
+from boltsight.inspection.changes.differences import MOST_MISREGISTERED, differences_from
 from boltsight.inspection.changes.sound_maps import sound_maps_mm, sound_points
 from boltsight.inspection.changes.steps import MOST_RIDE_MM
 from boltsight.inspection.registration import RegisteredScan
@@ -55,17 +54,20 @@ class LaterPass:
         for zone in _restless_zones(scan, self._before):
             self._restless = with_zone(self._restless, zone)
         self._surface = self._surface.with_points(sound_points(scan))
-        with suppress(InputError):  # a piece with too few points to search
+        try:
             laid = self._pipeline.prepare(Frame(scan.in_reference(), "mm"))
             searched = SearchedFrame(self._pipeline, laid, None, {})
-            shift = searched.as_declared(np.zeros(3))
-            points = geometry.voxel_grid(scan.levelled(shift.moved(searched.solid_points)), SURFACE_VOXEL_MM).centroids
-            is_new = _in_voids(points, self._before.surface, scan)
-            self._points += len(points)
-            self._new_points += int(is_new.sum())
-            # On a vehicle, a second copy of a part that has moved would mislead the tracking.
-            is_kept = is_new if self._before.is_long else ~in_any(self._restless, points)
-            self._found.add(searched, shift, points[is_kept])
+        except InputError:  # a piece with too few points to search
+            return
+        shift = searched.as_declared(np.zeros(3))
+        searched.heads = [head for head in searched.heads if _is_placed(head.transformed(shift), scan)]
+        points = geometry.voxel_grid(scan.levelled(shift.moved(searched.solid_points)), SURFACE_VOXEL_MM).centroids
+        is_new = _in_voids(points, self._before.surface, scan)
+        self._points += len(points)
+        self._new_points += int(is_new.sum())
+        # On a vehicle, a second copy of a part that has moved would mislead the tracking.
+        is_kept = is_new if self._before.is_long else ~in_any(self._restless, points)
+        self._found.add(searched, shift, points[is_kept])
 
     def join(self) -> None:
         draft = self._draft
@@ -89,11 +91,12 @@ class LaterPass:
             twin = twins.get(head)
             if not self._before.is_long and (twin is None or covers(twin, head)):
                 draft.add_head(head, self._found.spacing)
-            elif twin is None:
-                self._add_new(head)
-            else:
+            elif twin:
                 draft.heads.remove(twin)
                 draft.heads.add(self._better_of(twin, head))
+            # Where the earlier passes show its place without it, it is not there to stay.
+            elif not any(zone.holds(head.center) for zone in self._restless):
+                self._add_new(head)
 
     def _better_of(self, stored: MeasuredHead, head: MeasuredHead) -> MeasuredHead:
         if head.shows_turn and not stored.shows_turn:
@@ -104,17 +107,18 @@ class LaterPass:
         """At the height at which the first pass met its part. Its points fill the gap that hid it there."""
         draft = self._draft
         own = head.to_local(geometry.voxel_grid(points_of(head), SURFACE_VOXEL_MM).centroids)
-        stored = head.to_local(draft.surface.about(head.center[None], PATCH_REACH * head.radius + MOST_RIDE_MM).points)
-        stored = stored[abs(stored[:, 2] + head.depth) < MOST_RIDE_MM]
-        is_shown = np.zeros(len(own), bool)
-        if len(stored):
-            nearest = geometry.Index(stored * _TO_PLAN).nearest(own * _TO_PLAN, 1, SURFACE_VOXEL_MM)[0][:, 0]
-            is_shown = nearest >= 0
+        stored = _points_about(head, draft.surface, PATCH_REACH * head.radius)
+        nearest = _nearest_in_plan(own, stored, SURFACE_VOXEL_MM)
+        is_shown = nearest >= 0
         if is_shown.any():
             ride_mm = np.median(own[is_shown, 2] - stored[nearest[is_shown], 2])
             head = replace(head, center=head.center - ride_mm * head.axis)
         draft.add_head(head, self._found.spacing)
         draft.surface = draft.surface.with_points((own[~is_shown] @ head.basis + head.center).astype(np.float32))
+
+
+def _is_placed(head: MeasuredHead, scan: RegisteredScan) -> bool:
+    return scan.owns(head.center) and scan.uncertainty_at(head).misregistered <= MOST_MISREGISTERED
 
 
 def _restless_zones(scan: RegisteredScan, before: Reference) -> Iterator[Zone]:
@@ -127,15 +131,17 @@ def _restless_zones(scan: RegisteredScan, before: Reference) -> Iterator[Zone]:
 
 def _in_voids(points: np.ndarray, surface: TiledSurface, scan: RegisteredScan) -> np.ndarray:
     """Which of a scan's (N, 3) points lie where a surface, as the scanner sees it, has a gap too wide for a shadow."""
-    own = CELL_MM * _TO_PLAN * scan.to_cells.moved(points)
     near = surface.about(corners_of(bounds_of(points)), 2 * LONGEST_SHADOW_MM).points
-    stored = CELL_MM * _TO_PLAN * scan.to_cells.moved(near)
-    far_from_all = own[~_are_within(own, stored, LONGEST_SHADOW_MM)]
-    return _are_within(own, far_from_all, LONGEST_SHADOW_MM)
+    own, stored = (CELL_MM * scan.to_cells.moved(each) for each in (points, near))
+    far_from_all = own[_nearest_in_plan(own, stored, LONGEST_SHADOW_MM) < 0]
+    return _nearest_in_plan(own, far_from_all, LONGEST_SHADOW_MM) >= 0
 
 
-def _are_within(points: np.ndarray, others: np.ndarray, reach_mm: float) -> np.ndarray:
-    return np.asarray((geometry.Index(others).nearest(points, 1, reach_mm)[0] >= 0).any(axis=1))
+def _nearest_in_plan(points: np.ndarray, others: np.ndarray, reach_mm: float) -> np.ndarray:
+    """For each of (N, 3) points, the index of the nearest other one in x and y. It is -1 where none is within reach."""
+    if not len(others):
+        return np.full(len(points), -1)
+    return np.asarray(geometry.Index(others * _TO_PLAN).nearest(points * _TO_PLAN, 1, reach_mm)[0][:, 0])
 
 
 def _twins(
@@ -164,7 +170,12 @@ def _are_alike(head: MeasuredHead, other: MeasuredHead) -> bool:
 
 
 def _shows(surface: TiledSurface, head: MeasuredHead) -> bool:
-    """Whether it has anything at a head's place, at any height at which its part may ride."""
-    x, y, z = head.to_local(surface.about(head.center[None], MOST_RIDE_MM + head.radius).points).T
-    count = np.count_nonzero((np.hypot(x, y) < head.radius) & (abs(z) < MOST_RIDE_MM))
-    return bool(count > _SHOWN_SHARE * np.pi * (head.radius / SURFACE_VOXEL_MM) ** 2)
+    count = len(_points_about(head, surface, head.radius))
+    return count > _SHOWN_SHARE * np.pi * (head.radius / SURFACE_VOXEL_MM) ** 2
+
+
+def _points_about(head: MeasuredHead, surface: TiledSurface, reach_mm: float) -> np.ndarray:
+    """In the head's own frame: those near its axis, at any height at which its part may ride."""
+    local = head.to_local(surface.about(head.center[None], reach_mm + MOST_RIDE_MM).points)
+    x, y, z = local.T
+    return np.asarray(local[(np.hypot(x, y) < reach_mm) & (abs(z) < MOST_RIDE_MM)])

@@ -213,7 +213,7 @@ class _Maker:
 
     def _repeats(self, touching: np.ndarray) -> bool:
         """Whether a scan goes over most of a vehicle again. Its parts may have moved, however exactly the rest lies."""
-        so_far = self._draft.reference()
+        so_far = self._draft.surface_alone()
         length_mm = np.ptp(so_far.surface.bounds[:, so_far.travel])
         return so_far.is_long and bool(np.ptp(touching[:, so_far.travel]) > length_mm / 2)
 

@@ -11,7 +11,7 @@ import numpy as np
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.changes.boxes import LEAST_CELLS, packed_cells, shape_label
 from boltsight.inspection.changes.regions import Region, Steps, groups_of, mask_of, region_at
-from boltsight.inspection.changes.sound_maps import heights_mm, in_reference, owned_rows, sound_maps_mm
+from boltsight.inspection.changes.sound_maps import heights_mm, in_reference, sound_maps_mm
 from boltsight.inspection.changes.steps import (
     MOVING,
     STILL,
@@ -38,8 +38,8 @@ _CHANGE_MM = 6.0
 _LEAST_SPREAD = 0.62
 # In radii: a fastener's own cells reach to the corners of a square head, and one cell farther.
 _OWN_RADII = 1.45
-# A difference is certain where the scan is misregistered with less than this probability.
-_MOST_MISREGISTERED = 0.2
+#: A difference is certain where the scan is misregistered with less than this probability.
+MOST_MISREGISTERED = 0.2
 # In its widths. What lies on a surface, like a stone or a cover, does not stand this high.
 _CLEAR_WIDTHS = 2.0
 _WINDOW_CELLS = (2 * WINDOW_REACH + 1) ** 2
@@ -105,7 +105,7 @@ def differences_from(
     now = HeightRanges.of(heights_mm(scan))
     sound = [HeightRanges.of(heights) for heights in sound_maps]
     play = MOVING if reference.is_long else STILL
-    is_owned = owned_rows(scan)
+    is_owned = scan.owned_rows()
     for region in _regions(now, sound, play):
         if not (region.is_added or _is_high(region.rises)) or not is_owned[region.cells[:, 0]].any():
             continue
@@ -204,7 +204,7 @@ def _difference(region: Region, scan: RegisteredScan) -> Difference:
 def _is_certain(found: Difference, region: Region, scan: RegisteredScan) -> bool:
     """Whether it stands out wherever the scan may lie, within the uncertainty of its place."""
     place = scan.uncertainty_at(pose_about(found, scan))
-    if place.misregistered > _MOST_MISREGISTERED:
+    if place.misregistered > MOST_MISREGISTERED:
         return False
     residuals = scan.residuals
     reach = min(int(SIGMAS * place.sideways_mm / CELL_MM), len(residuals.heights))

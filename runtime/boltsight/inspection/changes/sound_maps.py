@@ -32,16 +32,11 @@ def in_reference(scan: RegisteredScan, cells: np.ndarray, heights: np.ndarray) -
 
 
 def sound_points(scan: RegisteredScan) -> np.ndarray:
-    """(N, 3) float32: a point for each cell that it owns."""
+    """(N, 3) float32: a point for each cell that it owns, where it likely lies right."""
     heights = heights_mm(scan)
-    cells = np.argwhere(np.isfinite(heights) & owned_rows(scan)[:, None])
+    cells = np.argwhere(np.isfinite(heights) & scan.placed_rows()[:, None])
     points = in_reference(scan, cells, heights[tuple(cells.T)])
     return (np.round(points / _ROUNDING_MM) * _ROUNDING_MM).astype(np.float32)
-
-
-def owned_rows(scan: RegisteredScan) -> np.ndarray:
-    middles = np.arange(len(scan.residuals.heights)) + 0.5
-    return (scan.own[0] <= middles) & (middles < scan.own[1])
 
 
 def sound_maps_mm(surfaces: Iterable[TiledSurface], scan: RegisteredScan) -> list[np.ndarray]:
