@@ -91,7 +91,7 @@ class Draft:
             self.heads.remove(twin)
         if twin and len(head.patch) < _CLEARLY_MORE * len(twin.patch):
             offsets = head.patch.unpacked() + (head.center - twin.center).astype(np.float32)
-            head = with_shadows_filled(twin, offsets, spacing)
+            head = with_shadows_filled(twin, offsets, spacing, _WORTH_FILLING_SHARE)
         self.heads.add(head)
 
     def add_site(self, site: Site) -> None:
@@ -127,8 +127,8 @@ def _offsets(place: Pose, searched: SearchedFrame, placement: Transform) -> np.n
     return geometry.transform(local, place.basis @ placement.rotation.T)
 
 
-def with_shadows_filled(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
-    """From a later look's (N, 3) offsets, if that agrees with it."""
+def with_shadows_filled(head: MeasuredHead, offsets: np.ndarray, spacing: float, least_share: float) -> MeasuredHead:
+    """From a later look's (N, 3) offsets, if that agrees with it and adds more than a share of its points."""
     comparison = compare(head, spacing, offsets, spacing)
     turn = comparison.measurement.turn
     lift = comparison.measurement.lift
@@ -138,6 +138,6 @@ def with_shadows_filled(head: MeasuredHead, offsets: np.ndarray, spacing: float)
     squared_gaps = geometry.nearest(stored, comparison.offsets, 1)[1][:, 0]
     least_gap_mm = max(_SHADOW_SPACINGS * spacing, _THINNED_RADII * head.radius)
     in_shadows = comparison.offsets[squared_gaps > least_gap_mm**2]
-    if len(in_shadows) <= _WORTH_FILLING_SHARE * len(stored):
+    if len(in_shadows) <= least_share * len(stored):
         return head
     return replace(head, patch=Packed.of(np.concatenate([stored, in_shadows])))

@@ -32,6 +32,8 @@ _SAME_WIDTH_FACTOR = 1.35
 _ZONE_MARGIN_MM = 12.0
 # A surface shows a head's place where it has this share of the points that a flat plate would have there.
 _SHOWN_SHARE = 0.3
+# Another pass has other dirt, and blurs a head. That is worth it only where it adds this share of the head's points.
+_HIDDEN_SHARE = 0.25
 _TO_PLAN = np.array([1, 1, 0], np.float32)
 
 
@@ -101,7 +103,7 @@ class LaterPass:
     def _better_of(self, stored: MeasuredHead, head: MeasuredHead) -> MeasuredHead:
         if head.shows_turn and not stored.shows_turn:
             return replace(head, center=stored.center)
-        return with_shadows_filled(stored, head.patch.unpacked(), self._found.spacing)
+        return with_shadows_filled(stored, head.patch.unpacked(), self._found.spacing, _HIDDEN_SHARE)
 
     def _add_new(self, head: MeasuredHead) -> None:
         """At the height at which the first pass met its part. Its points fill the gap that hid it there."""
