@@ -94,6 +94,8 @@ class Files(Strict):
     offset: Triple | None = None
     intrinsics: Intrinsics | None = None
     invalid: tuple[float, ...] | None = None
+    signed: bool | None = None
+    zero_is_height: bool = False
 
 
 class Bolts(Strict):
@@ -255,6 +257,8 @@ class Config(Strict):
     max_points: Annotated[int, Field(ge=1, le=MAX_POINTS)] = MAX_POINTS
     #: Heights that mean "nothing seen", in place of the vendors' own.
     invalid_markers: tuple[float, ...] | None = None
+    #: Whether detections are given in the part's frame, where a frame has a pose.
+    apply_pose: bool = False
     files: Files = Files()
     bolts: Bolts = Bolts()
     objects: Objects = Objects()
@@ -301,6 +305,14 @@ class Config(Strict):
         """The same, whatever its task, for work that needs only the bolt model."""
         return self.model_copy(update={"task": "bolts"})
 
+    def for_inspection(self, reference: Path | None, *, only_verdicts: bool = False) -> "Config":
+        """To inspect files. A `reference` replaces the config's own, and its parts."""
+        chosen = self.inspection.model_copy(update={"reference": reference, "parts": {}} if reference else {})
+        if not chosen.paths:
+            raise InputError("pass --reference: a file from `boltsight reference`, or an earlier scan")
+        task = "inspect" if only_verdicts or self.task == "inspect" else "bolts"
+        return self.model_copy(update={"task": task, "inspection": chosen})
+
     def pipeline(self) -> "Pipeline":
         """Load the models."""
         from boltsight.cloud import VENDOR_MARKERS
@@ -318,6 +330,8 @@ class Config(Strict):
             up=self.objects.up,
             classes=self.objects.classes,
             invalid_markers=VENDOR_MARKERS if self.invalid_markers is None else self.invalid_markers,
+            apply_pose=self.apply_pose,
+            poses=self.poses,
         )
 
     def read_options(self) -> "ReadOptions":
