@@ -123,3 +123,13 @@ def test_a_close_up_that_joins_the_sound_passes_explains_its_like_and_no_other(p
     assert (changes_of(pipeline, taught, changed), changes_of(pipeline, taught, later)) == ([], [])
     assert len(changes_of(pipeline, taught, with_block(later, spot, (6, 6), 9))) == 1
     assert len(changes_of(pipeline, replace(taught, later_passes=()), changed)) == 1
+
+
+@pytest.mark.parametrize("half_sides", [(90, 110), (90, 330), (200, 60)])
+def test_a_large_sheet_is_not_taken_for_a_part_on_its_springs(pipeline, half_sides):
+    """A plain floor lies beside the vehicle's own shapes, which are what it is tracked by."""
+    first, later = (roll(SOUND, seed).frame().points.reshape(-1, 3) for seed in (0, 1))
+    plain = np.mgrid[112:340:1.0, 0:890:1.0, 0:1].reshape(3, -1).T
+    made = make_reference(pipeline, [Frame(np.concatenate([first, plain]), "mm")], with_sites=False)
+    (change,) = changes_of(pipeline, made, np.concatenate([later, with_block(plain, (226, 440), half_sides, 12)]))
+    assert (change.change, change.extent[1]) == ("added", pytest.approx(2 * half_sides[1], abs=12))

@@ -27,6 +27,8 @@ _LEAST_UNEXPLAINED = 0.5
 _LEAST_OUTLINE = 2.0
 # The same for a pit, whose rim is three cells wide: half of that.
 _LEAST_RIM = 6.0
+# Of the surroundings of a pit, more than this share is level with its rim. Of a large sheet's edge, only half is.
+_AROUND_A_PIT = 0.75
 # In its widths: a scanner whose camera stands 14° from its laser sees no deeper into a pit.
 _DEEPEST_PIT = 4.0
 
@@ -74,21 +76,22 @@ def groups_of(cells: np.ndarray, reach: float = _TOUCHING) -> Iterator[np.ndarra
 
 def region_at(step: np.ndarray, steps: Steps, scan: HeightRanges, sound: HeightRanges) -> Region | None:
     """`step` is (N, 2) unexplained cells that touch. The side that is not level with its surroundings has changed."""
-    differences = scan.heights - sound.heights
-    level = _level_about(step, scan, sound)
-    upper_side = _median(differences[tuple(step.T)]) - level
-    if abs(upper_side) < SAME_HEIGHT_MM:  # as where a flush cover has left a pit
-        region = _region(_cells_about(step, differences.shape), level, scan, sound, is_added=not steps.are_in_scan)
+    shape = scan.heights.shape
+    surroundings = _surroundings(step, scan, sound)
+    upper_level = _median(scan.heights[tuple(step.T)] - sound.heights[tuple(step.T)])
+    is_at_upper_level = abs(surroundings - upper_level) < SAME_HEIGHT_MM
+    if is_at_upper_level.sum() > _AROUND_A_PIT * len(surroundings):  # as where a flush cover is gone
+        region = _region(_cells_about(step, shape), upper_level, scan, sound, is_added=not steps.are_in_scan)
         if not _could_be_seen_into(region):
             return None
         steps_reach = WINDOW_REACH
         least_outline = _LEAST_RIM
     else:
         # Nothing grows where another part has only hidden the step, or laid it bare.
-        region = _region(step, level, scan, sound, is_added=steps.are_in_scan)
+        region = _region(step, _median(surroundings[~is_at_upper_level]), scan, sound, is_added=steps.are_in_scan)
         steps_reach = 1  # the ranges of heights take a cell off its rim
         least_outline = _LEAST_OUTLINE
-    is_at_its_steps = widened(mask_of(region.cells, differences.shape), steps_reach)
+    is_at_its_steps = widened(mask_of(region.cells, shape), steps_reach)
     differing = np.count_nonzero(is_at_its_steps[tuple(steps.differing.T)])
     unexplained = np.count_nonzero(is_at_its_steps[tuple(steps.unexplained.T)])
     least = max(LEAST_CELLS, _LEAST_UNEXPLAINED * differing, least_outline * len(region.cells) ** 0.5)
@@ -120,14 +123,16 @@ def _median(values: np.ndarray) -> float:
     return float(np.median(numbers)) if len(numbers) else np.nan
 
 
-def _level_about(step: np.ndarray, scan: HeightRanges, sound: HeightRanges) -> float:
-    """How far the scan rides over the sound pass, on the part that a step lies on."""
-    low = np.maximum(step.min(axis=0) - _SURROUNDINGS, 0)
-    high = step.max(axis=0) + _SURROUNDINGS + 1
-    box = np.s_[low[0] : high[0], low[1] : high[1]]
+def _surroundings(step: np.ndarray, scan: HeightRanges, sound: HeightRanges) -> np.ndarray:
+    """How far the scan lies over the sound pass in each cell about a step's box, on the part that the step is on."""
+    low, high = step.min(axis=0), step.max(axis=0) + 1
+    differences = scan.heights - sound.heights
+    differences[low[0] : high[0], low[1] : high[1]] = np.nan
+    low, high = np.maximum(low - _SURROUNDINGS, 0), high + _SURROUNDINGS
+    about = np.s_[low[0] : high[0], low[1] : high[1]]
     under = _median(np.fmin(scan.lows[tuple(step.T)], sound.lows[tuple(step.T)]))
-    is_on_the_part = abs(np.fmin(scan.heights[box], sound.heights[box]) - under) < _SAME_PART_MM
-    return _median((scan.heights[box] - sound.heights[box])[is_on_the_part])
+    is_on_the_part = abs(np.fmin(scan.heights[about], sound.heights[about]) - under) < _SAME_PART_MM
+    return np.asarray(differences[about][is_on_the_part & np.isfinite(differences[about])])
 
 
 def _cells_about(step: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
