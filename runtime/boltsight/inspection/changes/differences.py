@@ -126,21 +126,29 @@ def pose_about(found: Difference, scan: RegisteredScan) -> Pose:
 
 
 def _regions(now: HeightRanges, sound: Sequence[HeightRanges], play: Play) -> Iterator[Region]:
-    """Each cell is held against the first sound pass that shows it. The other passes may then explain it."""
-    is_asked = np.ones(now.heights.shape, bool)
     is_told = np.zeros(now.heights.shape, bool)
+    for steps, before in _steps(now, sound, play):
+        for group in groups_of(steps.unexplained):
+            region = region_at(steps.unexplained[group], steps, now, before)
+            if region and not is_told[tuple(region.cells.T)].all():
+                is_told[tuple(region.cells.T)] = True
+                yield region
+
+
+def _steps(now: HeightRanges, sound: Sequence[HeightRanges], play: Play) -> Iterator[tuple[Steps, HeightRanges]]:
+    """Each with the sound pass that it was found against. The other passes may have explained some."""
+    if not sound:
+        return
+    # Only the first pass's steps can go missing. A later one has false steps, where its windows were levelled apart.
+    first, *later = sound
+    is_asked = np.ones(now.heights.shape, bool)
+    vanished = new_steps(first, now, is_asked, play)
+    went = _lasting(first, unexplained(first, vanished, [now], play), later, play)
+    yield Steps(vanished, went, are_in_scan=False), first
+    # A cell of the scan is held against the first pass that shows it.
     for before in sound:
-        others = [each for each in sound if each is not before]
         new = new_steps(now, before, is_asked, play)
-        came = unexplained(now, new, [before, *others], play)
-        vanished = new_steps(before, now, is_asked, play)
-        went = _lasting(before, unexplained(before, vanished, [now], play), others, play)
-        for steps in (Steps(new, came, are_in_scan=True), Steps(vanished, went, are_in_scan=False)):
-            for group in groups_of(steps.unexplained):
-                region = region_at(steps.unexplained[group], steps, now, before)
-                if region and not is_told[tuple(region.cells.T)].all():
-                    is_told[tuple(region.cells.T)] = True
-                    yield region
+        yield Steps(new, unexplained(now, new, sound, play), are_in_scan=True), before
         is_asked &= np.isnan(before.highs)
 
 

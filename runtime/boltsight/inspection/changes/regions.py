@@ -23,10 +23,10 @@ _STEEPEST_MM = 8.0
 _TOUCHING = 1.5
 # Where a smaller share of a region's steps is unexplained, it is a part that has moved and bent a little.
 _LEAST_UNEXPLAINED = 0.5
-# In widths of a region: so many cells must be unexplained, which is half its outline. Else it is a part on its springs.
-_LEAST_OUTLINE = 2.0
-# The same for a pit, whose rim is three cells wide: half of that.
-_LEAST_RIM = 6.0
+# So much of a region's rim must be unexplained. Else it is a slope that lies out of place, or a part on its springs.
+_LEAST_RIM_SHARE = 0.4
+# In cells: a step shows this far from its edge.
+_RIM_WIDTH = WINDOW_REACH - 1
 # Of the surroundings of a pit, more than this share is level with its rim. Of a large sheet's edge, only half is.
 _AROUND_A_PIT = 0.75
 # In its widths: a scanner whose camera stands 14° from its laser sees no deeper into a pit.
@@ -85,16 +85,16 @@ def region_at(step: np.ndarray, steps: Steps, scan: HeightRanges, sound: HeightR
         if not _could_be_seen_into(region):
             return None
         steps_reach = WINDOW_REACH
-        least_outline = _LEAST_RIM
     else:
         # Nothing grows where another part has only hidden the step, or laid it bare.
         region = _region(step, _median(surroundings[~is_at_upper_level]), scan, sound, is_added=steps.are_in_scan)
         steps_reach = 1  # the ranges of heights take a cell off its rim
-        least_outline = _LEAST_OUTLINE
     is_at_its_steps = widened(mask_of(region.cells, shape), steps_reach)
     differing = np.count_nonzero(is_at_its_steps[tuple(steps.differing.T)])
     unexplained = np.count_nonzero(is_at_its_steps[tuple(steps.unexplained.T)])
-    least = max(LEAST_CELLS, _LEAST_UNEXPLAINED * differing, least_outline * len(region.cells) ** 0.5)
+    # As if it were square. A small one is all rim.
+    rim = min(len(region.cells), 4 * _RIM_WIDTH * len(region.cells) ** 0.5)
+    least = max(LEAST_CELLS, _LEAST_UNEXPLAINED * differing, _LEAST_RIM_SHARE * rim)
     return region if unexplained >= least else None
 
 

@@ -4,6 +4,7 @@ Whatever comes or goes makes or takes away a step. A part that rides higher or l
 swings takes them with it.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -70,7 +71,7 @@ def new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray, play
     return _with_new_steps(own, other, is_asked & has_risen, np.float32(play.parting_step_mm))
 
 
-def unexplained(own: HeightRanges, cells: np.ndarray, others: list[HeightRanges], play: Play) -> np.ndarray:
+def unexplained(own: HeightRanges, cells: np.ndarray, others: Sequence[HeightRanges], play: Play) -> np.ndarray:
     """Those of (N, 2) cells whose window none of the other maps shows, in its place or moved."""
     # Most fit in their place in some map, which spares them the search.
     for each in (play._replace(shift=0), play) if play.shift else (play,):
