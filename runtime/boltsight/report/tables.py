@@ -67,7 +67,7 @@ def reference_view(reference: Reference) -> RenderableType:
         ("no bolt at this", f"center ({units})"),
         [(s.kind, position(reference.to_input(s.center), units)) for s in reference.vacancies],
     )
-    zones = Rows(
+    zones = TextRows(
         ("not watched for changes", f"center ({units})", f"extent ({units})"),
         [
             (
