@@ -115,3 +115,10 @@ def test_a_vehicle_that_is_renewed_from_several_passes_keeps_its_ids_and_learns_
     renewed = make_reference(pipeline, frames[::-1], earlier=of_three, with_sites=False)
     assert (list(renewed.by_id), len(renewed.later_passes)) == (list(of_three.by_id), 2)
     assert not inspect(pipeline, pipeline.prepare(passed(4).roll.frame()), None, renewed).changes
+
+
+def test_a_little_that_a_whole_later_pass_shows_beyond_the_end_is_left_out(pipeline, frames):
+    points = frames[0].points.reshape(-1, 3)
+    first = Frame(points[points[:, 1] < np.nanmax(points[:, 1]) - 150], "mm")
+    of_one, of_two = (make_reference(pipeline, each, with_sites=False) for each in ([first], [first, frames[1]]))
+    assert of_two.surface.bounds.tolist() == of_one.surface.bounds.tolist()

@@ -34,6 +34,8 @@ _ZONE_MARGIN_MM = 12.0
 _SHOWN_SHARE = 0.3
 # Another pass has other dirt, and blurs a head. That is worth it only where it adds this share of the head's points.
 _HIDDEN_SHARE = 0.25
+# A scan of a whole vehicle makes its reference longer only if this share is new. One misplaced window is less.
+_LEAST_NEW_SHARE = 0.25
 _TO_PLAN = np.array([1, 1, 0], np.float32)
 
 
@@ -78,13 +80,28 @@ class LaterPass:
             draft.spacing = max(draft.spacing, self._found.spacing)
             for site in self._found.sites:
                 draft.add_site(site)
-        for piece in self._found.surface.pieces():
-            draft.surface = draft.surface.with_points(piece)
+        if self._only_repeats():
+            self._drop_heads_outside()
+        else:
+            for piece in self._found.surface.pieces():
+                draft.surface = draft.surface.with_points(piece)
         self._join_heads()
         for zone in self._restless:
             draft.restless = with_zone(draft.restless, zone)
         if self._surface.tiles and not is_extension:
             draft.add_later_pass(self._surface)
+
+    def _only_repeats(self) -> bool:
+        """Whether it goes over most of a vehicle again. What it then shows beyond that was most likely misplaced."""
+        before = self._before
+        own_mm, before_mm = (np.ptp(each.bounds[:, before.travel]) for each in (self._surface, before.surface))
+        return before.is_long and own_mm > before_mm / 2 and self._new_points < _LEAST_NEW_SHARE * self._points
+
+    def _drop_heads_outside(self) -> None:
+        start, end = self._before.surface.bounds[:, self._before.travel]
+        for head in list(self._found.heads):
+            if not start <= head.center[self._before.travel] <= end:
+                self._found.heads.remove(head)
 
     def _join_heads(self) -> None:
         draft = self._draft
