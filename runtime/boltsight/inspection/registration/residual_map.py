@@ -1,4 +1,4 @@
-"""A scan's coarse heights over its reference's: how it leans and is sprung, and where it differs. All is in cells."""
+"""A scan's coarse heights over its reference's: how it leans and is sprung. All is in cells."""
 
 import math
 from functools import cached_property
@@ -124,20 +124,6 @@ class ResidualMap:
         is_off = np.pad(2 * (gaps > _MOST_SPRING).sum(axis=1) > np.isfinite(gaps).sum(axis=1), 1)
         return np.asarray(is_off[:-2] & is_off[1:-1] & is_off[2:])
 
-    @cached_property
-    def excess(self) -> np.ndarray:
-        """By how much each cell lies over all that the reference has near it, or under, however that is sprung."""
-        ys, xs = np.indices(self.heights.shape, np.float32) + 0.5
-        heights = self.heights - self.plane.at(xs, ys)
-        over = np.maximum(heights - self._envelope(np.fmax), 0)
-        under = np.minimum(heights - self._envelope(np.fmin), 0)
-        return np.where(np.isnan(self.stored), 0, np.nan_to_num(over + under))
-
-    def _envelope(self, extreme: np.ufunc) -> np.ndarray:
-        rows, columns = self.stored.shape
-        springs = np.nan_to_num(_near(self._springs, extreme)).repeat(BLOCK, 0).repeat(BLOCK, 1)
-        return np.asarray(_near(self.stored, extreme) + springs[:rows, :columns])
-
 
 def _at(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.asarray(image[rows.clip(0, len(image) - 1), columns.clip(0, image.shape[1] - 1)])
@@ -159,14 +145,6 @@ def _blocks(image: np.ndarray, padding: float) -> np.ndarray:
     padded = np.full((rows * BLOCK, columns * BLOCK), padding, np.float32)
     padded[: len(image), : image.shape[1]] = image
     return padded.reshape(rows, BLOCK, columns, BLOCK).swapaxes(1, 2).reshape(rows, columns, -1)
-
-
-def _near(image: np.ndarray, extreme: np.ufunc) -> np.ndarray:
-    """The extreme of each cell and the eight about it."""
-    padded = np.full(np.add(image.shape, 2), np.nan, image.dtype)
-    padded[1:-1, 1:-1] = image
-    rows = extreme(extreme(padded[:-2], padded[1:-1]), padded[2:])
-    return np.asarray(extreme(extreme(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:]))
 
 
 def _robust_plane(xs: np.ndarray, ys: np.ndarray, levels: np.ndarray) -> ResidualPlane:
