@@ -108,12 +108,15 @@ def _places(scan: RegisteredScan, inspection: Inspection) -> Iterator[tuple[Pose
     """Where a bolt may stand: the listed seats that are not empty, and the bolts that nobody has listed."""
     reference = inspection.reference
     findings = {finding.id: finding for finding in inspection.findings}
-    for head in scan.within(reference.seats, _WASHER_REACH * reference.seats.largest_radius):
+    for head in scan.within(reference.fixed_seats, _WASHER_REACH * reference.seats.largest_radius):
         finding = findings.get(reference.by_head[head].id)
         if finding and finding.cause == "unaligned":
             raise InputError(finding.reason)
         if not (finding and finding.verdict == "missing"):
             yield head, finding
+    # A spinning screw may stand anywhere on its ring.
+    for cap in reference.caps:
+        yield cap, None
     for seen in inspection.verdicts.observations:
         if seen.finding.verdict == "unexpected":
             yield seen.in_reference, seen.finding

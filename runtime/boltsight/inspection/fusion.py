@@ -105,7 +105,7 @@ def agree(first: Measurement, second: Measurement) -> bool:
 def _kind(measured: Measurement) -> tuple[object, ...]:
     """Looks that differ in this are kept apart, so that the one cannot lend the other what it lacks."""
     candidate = measured.enrolment and measured.enrolment.candidate
-    return measured.sensor, measured.misregistered < SURELY_REGISTERED, candidate and candidate.lacks_lock
+    return measured.sensor, measured.mistaken < SURELY_REGISTERED, candidate and candidate.lacks_lock
 
 
 def _fused_looks(first: Look, second: Look) -> Look:
@@ -120,6 +120,7 @@ def _fused_looks(first: Look, second: Look) -> Look:
         stud_lift=_fused_readings(own.stud_lift, other.stud_lift),
         lock=other.lock if own.lock == "hidden" else own.lock,
         misregistered=max(own.misregistered, other.misregistered),
+        other_screw=max(own.other_screw, other.other_screw),
     )
     return replace(better, measurement=measurement)
 

@@ -100,7 +100,7 @@ class Inspector:
 
     def _with_candidate(self, look: Look) -> Look:
         measured = look.measurement
-        if measured.presence not in ("there", "obscured") or measured.misregistered >= SURELY_REGISTERED:
+        if measured.presence not in ("there", "obscured") or measured.mistaken >= SURELY_REGISTERED:
             return look
         return with_candidate(look, self.reference.by_id[look.id].spacing or self.reference.spacing, self._pipeline)
 

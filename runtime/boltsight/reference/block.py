@@ -1,8 +1,8 @@
 """What was measured of a part, as the bytes of a ZIP archive: the facts in JSON, and the points.
 
 `clouds` holds the patches of the heads, those of the sites, the tiles of the first pass, and those of each later one.
-Version 3 brought `later_passes` and `restless`. Each head, pass and zone is a JSON object, so that a later version can
-add to it, as how well a head repeats. Whatever is added needs a default for the files that lack it.
+Version 3 brought `later_passes`, `restless` and `caps`. Each head, pass, zone and cap is a JSON object, so that a later
+version can add to it, as how well a head repeats. Whatever is added needs a default for the files that lack it.
 """
 
 import io
@@ -15,6 +15,8 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
+from boltsight.geometry.poses import Pose
+from boltsight.reference.caps import EndCap
 from boltsight.reference.heads import MeasuredHead, Site
 from boltsight.reference.packed import STEP_MM, Packed
 from boltsight.reference.record import Limits, Reference
@@ -46,6 +48,7 @@ def pack(reference: Reference) -> bytes:
         "tiles": list(reference.surface.tiles),
         "later_passes": [{"tiles": list(surface.tiles)} for surface in reference.later_passes],
         "restless": [{"bounds": zone.bounds.tolist()} for zone in reference.restless],
+        "caps": list(map(facts_of, reference.caps)),
         "counts": [len(cloud) for cloud in clouds],
         "bytes": [len(cloud.data) for cloud in clouds],
     }
@@ -82,20 +85,24 @@ def unpack(file: BinaryIO, name: str, limits: Limits) -> Reference:
         bolts=(),
         struck_out=heads,
         sites=sites,
+        caps=[EndCap(**_with_arrays(entry)) for entry in facts.get("caps", ())],
         later_passes=later_passes,
         restless=[Zone(np.array(entry["bounds"], np.float64).reshape(2, 3)) for entry in facts.get("restless", ())],
     )
 
 
-def facts_of(place: MeasuredHead | Site) -> dict[str, Any]:
+def facts_of(place: Pose) -> dict[str, Any]:
     """All but its patch, in JSON's types."""
     facts = {entry.name: getattr(place, entry.name) for entry in fields(place) if entry.name != "patch"}
     return {name: fact.tolist() if isinstance(fact, np.ndarray | np.generic) else fact for name, fact in facts.items()}
 
 
 def place_of(kind: type[Place], facts: dict[str, Any], patch: Packed) -> Place:
-    values: dict[str, Any] = {name: np.array(fact) if isinstance(fact, list) else fact for name, fact in facts.items()}
-    return kind(**values, patch=patch)
+    return kind(**_with_arrays(facts), patch=patch)
+
+
+def _with_arrays(facts: dict[str, Any]) -> dict[str, Any]:
+    return {name: np.array(fact) if isinstance(fact, list) else fact for name, fact in facts.items()}
 
 
 def _surface(tiles: Sequence[Sequence[int]], clouds: Iterator[Packed]) -> TiledSurface:

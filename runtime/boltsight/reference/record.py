@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
 from boltsight.frame import MM_PER_UNIT, Units, Vector
+from boltsight.reference.caps import EndCap
 from boltsight.reference.heads import MeasuredHead, Site
 from boltsight.reference.places import Places
 from boltsight.reference.surface import TiledSurface
@@ -102,6 +103,8 @@ class Reference:
     #: Other places that could hold a bolt.
     sites: Sequence[Site] = ()
     stretches: Sequence[Stretch] = ()
+    #: The bolts on the ring of one of these spin with it.
+    caps: Sequence[EndCap] = ()
     #: `surface` is that of the first sound pass. These are of the others. One may show only a piece, such as the
     #: close-up of a change that is normal.
     later_passes: Sequence[TiledSurface] = ()
@@ -121,7 +124,7 @@ class Reference:
     @property
     def zones(self) -> list[Zone]:
         """All in which no change is looked for."""
-        return [*self.ignored, *self.restless]
+        return [*self.ignored, *self.restless, *(cap.zone for cap in self.caps)]
 
     @cached_property
     def travel(self) -> int:
@@ -146,14 +149,28 @@ class Reference:
     def landmarks(self) -> Places[MeasuredHead]:
         """The heads to align by. One that awaits a baseline has no angle, as the stored angle is not its own."""
         awaiting = {bolt.head for bolt in self.bolts if bolt.awaits_baseline}
-        return Places(
-            replace(head.bare, corner=None) if head in awaiting else head.bare for head in self.measured_heads
-        )
+        fixed = (head for head in self.measured_heads if head not in self._spinning)
+        return Places(replace(head.bare, corner=None) if head in awaiting else head.bare for head in fixed)
 
     @cached_property
     def seats(self) -> Places[MeasuredHead]:
         """The heads of `bolts`."""
         return Places(self.by_head)
+
+    @cached_property
+    def screws(self) -> dict[EndCap, list[Expected]]:
+        """The bolts that spin with each end cap."""
+        near = {cap: self.seats.within(cap.center, cap.reach_mm) for cap in self.caps}
+        return {cap: [self.by_head[head] for head in heads if cap.carries(head)] for cap, heads in near.items()}
+
+    @cached_property
+    def fixed_seats(self) -> Places[MeasuredHead]:
+        """The heads of the bolts that do not spin."""
+        return Places(head for head in self.seats if head not in self._spinning) if self.caps else self.seats
+
+    @cached_property
+    def _spinning(self) -> set[MeasuredHead]:
+        return {bolt.head for screws in self.screws.values() for bolt in screws}
 
     @cached_property
     def struck(self) -> Places[MeasuredHead]:

@@ -1,5 +1,6 @@
 """A reference while it is being made. Only what it will store is kept, so a train takes no more memory than that."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +10,16 @@ from boltsight.bolts.propose.proposals import covers
 from boltsight.frame import Units
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.building.caps import end_caps
 from boltsight.inspection.changes.steps import MOST_RIDE_MM
 from boltsight.inspection.measurement import compare
 from boltsight.inspection.measurement.baselines import with_patch
 from boltsight.inspection.measurement.thinning import thinned
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rigid.site_search import find_sites
+from boltsight.pipeline import Pipeline
 from boltsight.reference import Expected, Limits, Reference
+from boltsight.reference.caps import EndCap
 from boltsight.reference.heads import PATCH_HEIGHT, PATCH_REACH, MeasuredHead, Site
 from boltsight.reference.packed import Packed
 from boltsight.reference.places import Places
@@ -49,6 +53,7 @@ class Draft:
         self.heads = Places[MeasuredHead]()
         self.sites = Places[Site]()
         self.restless = list[Zone]()
+        self.caps = list[EndCap]()
         self._later_passes = list[TiledSurface]()
 
     def empty_copy(self) -> "Draft":
@@ -64,8 +69,11 @@ class Draft:
             self._empty,
             surface=self.surface,
             spacing=self.spacing,
-            bolts=[Expected(str(number), head, self._empty.limits) for number, head in enumerate(self.heads)],
-            sites=list(self.sites),
+            bolts=[
+                Expected(str(at), head, self._empty.limits, len(head.patch) > 0) for at, head in enumerate(self.heads)
+            ],
+            sites=[site for site in self.sites if not any(cap.zone.holds(site.center) for cap in self.caps)],
+            caps=list(self.caps),
             later_passes=list(self._later_passes),
             restless=list(self.restless),
         )
@@ -93,6 +101,22 @@ class Draft:
             offsets = head.patch.unpacked() + (head.center - twin.center).astype(np.float32)
             head = with_shadows_filled(twin, offsets, spacing, _WORTH_FILLING_SHARE)
         self.heads.add(head)
+
+    def spins(self, head: MeasuredHead) -> bool:
+        return any(cap.carries(head) for cap in self.caps)
+
+    def add_caps(self, heads: Iterable[MeasuredHead], spacing: float, pipeline: Pipeline) -> None:
+        """Those that the heads of one pass show, and that are new. Their screws replace all else on their rings."""
+        so_far = self.reference()
+        if not (self.surface.tiles and so_far.is_long):
+            return
+        fixed = [head for head in heads if not self.spins(head)]
+        for cap, screws in end_caps(fixed, np.eye(3)[so_far.travel], spacing, pipeline):
+            self.caps.append(cap)
+            for head in filter(cap.carries, self.heads.within(cap.center, cap.reach_mm)):
+                self.heads.remove(head)
+            for screw in screws:
+                self.heads.add(screw)
 
     def add_site(self, site: Site) -> None:
         if not any(other.is_under(site) for other in self.sites.about(site)):

@@ -66,7 +66,7 @@ def _accepted(old: Expected, now: MeasuredHead | None) -> Expected:
 def _numbered(heads: Sequence[MeasuredHead], made: Reference, taken: Collection[str]) -> list[Expected]:
     free_ids = (name for number in count(1) if (name := f"B{number}") not in taken)
     ordered = _along_the_travel(heads, made.travel) if made.is_long else _nearest_first(heads)
-    return [Expected(name, head, made.limits) for head, name in zip(ordered, free_ids, strict=False)]
+    return [replace(made.by_head[head], id=name) for head, name in zip(ordered, free_ids, strict=False)]
 
 
 def _along_the_travel(heads: Sequence[MeasuredHead], travel: int) -> Iterator[MeasuredHead]:

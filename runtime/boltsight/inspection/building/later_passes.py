@@ -1,6 +1,6 @@
 """What a further sound pass adds to a reference. It never moves what the first pass has stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +10,12 @@ from boltsight.bolts.propose.proposals import covers
 from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.geometry.transforms import corners_of
+from boltsight.inspection.building.caps import screw_in
 from boltsight.inspection.building.drafting import Draft, with_shadows_filled
 from boltsight.inspection.changes.differences import MOST_MISREGISTERED, differences_from
 from boltsight.inspection.changes.sound_maps import sound_maps_mm, sound_points
 from boltsight.inspection.changes.steps import MOST_RIDE_MM
+from boltsight.inspection.measurement import Look
 from boltsight.inspection.registration import RegisteredScan
 from boltsight.inspection.registration.reference_map import CELL_MM, LONGEST_SHADOW_MM
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
@@ -24,7 +26,7 @@ from boltsight.reference.places import Places
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 from boltsight.reference.zones import Zone, bounds_of, in_any, with_zone
 
-# A fastener may be met this far from where the first pass met it: on a lever, or a third of a turn on round an end cap.
+# A fastener may be met this far from where the first pass met it: on a lever that has swung.
 _MOST_MOVED_MM = 80.0
 # Two looks at one head give its width to within this factor, also where it spins under the scanner.
 _SAME_WIDTH_FACTOR = 1.35
@@ -73,6 +75,14 @@ class LaterPass:
         is_kept = is_new if self._before.is_long else ~in_any(self._restless, points)
         self._found.add(searched, shift, points[is_kept])
 
+    def add_left_out_screws(self, looks: Iterable[Look]) -> None:
+        """A cap may show only some of its screws in each pass."""
+        heads = self._draft.heads
+        for look in looks:
+            if not len(look.head.patch) and look.head in heads and (screw := screw_in(look, self._pipeline)):
+                heads.remove(look.head)
+                heads.add(screw)
+
     def join(self) -> None:
         draft = self._draft
         is_extension = 2 * self._new_points > self._points
@@ -105,8 +115,11 @@ class LaterPass:
 
     def _join_heads(self) -> None:
         draft = self._draft
-        twins = _twins(list(self._found.heads), self._surface, draft.heads, self._before.surface)
-        for head in self._found.heads:
+        draft.add_caps(self._found.heads, self._found.spacing, self._pipeline)
+        fixed = [head for head in self._found.heads if not draft.spins(head)]
+        stored = Places(head for head in draft.heads if not draft.spins(head))
+        twins = _twins(fixed, self._surface, stored, self._before.surface)
+        for head in fixed:
             twin = twins.get(head)
             if not self._before.is_long and (twin is None or covers(twin, head)):
                 draft.add_head(head, self._found.spacing)

@@ -95,7 +95,9 @@ def _naming(source: str | None) -> Iterator[None]:
 
 def _empty_draft(name: str, first: PreparedFrame, earlier: Reference | None, with_sites: bool, poses: Poses) -> Draft:
     if earlier:
-        return Draft(name, earlier.units, earlier.origin_mm, earlier.limits, with_sites)
+        draft = Draft(name, earlier.units, earlier.origin_mm, earlier.limits, with_sites)
+        draft.caps += earlier.caps
+        return draft
     origin_mm = as_declared(first, np.zeros(3), poses).shift
     return Draft(name, first.frame.units or "mm", origin_mm, Limits(), with_sites)
 
@@ -147,7 +149,7 @@ class _Maker:
     def finished(self) -> Reference:
         for sensor in list(self._runs):
             self._end_run(sensor)
-        made = self._draft.reference()
+        made = self._so_far()
         if not made.bolts:
             cause = f": {self._search_error}" if self._search_error else ""
             raise InputError(f"{made.name}: no bolts were found, so it cannot be a reference{cause}")
@@ -242,6 +244,7 @@ class _Maker:
             self.since_earlier.add(inspection.seen)
         run.is_placed |= bool(inspection.scans)
         run.angle_evidence += sum(angle_evidence(look.measurement) for look in inspection.seen.looks)
+        run.later_pass.add_left_out_screws(inspection.seen.looks)
         for scan in inspection.scans:
             run.later_pass.add(scan)
 
@@ -251,9 +254,13 @@ class _Maker:
             raise RegistrationFailure("its bolts stand at other angles. Is it another part?")
         run.later_pass.join()
 
+    def _so_far(self) -> Reference:
+        self._draft.add_caps(self._draft.heads, self._draft.spacing, self._pipeline)
+        return self._draft.reference()
+
     def _searched(self, prepared: PreparedFrame) -> SearchedFrame:
         return SearchedFrame(self._pipeline, prepared, None, self._poses)
 
     def _new_inspector(self, *, alone: bool = False) -> Inspector:
-        reference = self.since_earlier.reference if self.since_earlier else self._draft.reference()
+        reference = self.since_earlier.reference if self.since_earlier else self._so_far()
         return Inspector(self._pipeline, reference, self._poses, alone=alone, keeps_scans=True)

@@ -79,10 +79,17 @@ class Measurement:
     enrolment: Enrolment | None = None
     #: The scanner, as each has its own height scale.
     sensor: str | None = None
+    #: On an end cap: the probability that it is another screw than this one.
+    other_screw: float = 0.0
 
     @property
     def flat_deg(self) -> float:
         return 360 / self.symmetry
+
+    @property
+    def mistaken(self) -> float:
+        """The probability that it is not this very fastener, for either reason."""
+        return max(self.misregistered, self.other_screw)
 
     @property
     def main_lift(self) -> Lift | None:

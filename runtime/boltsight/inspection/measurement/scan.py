@@ -10,6 +10,7 @@ from boltsight.geometry.poses import Pose
 from boltsight.inspection.changes.differences import Difference, compare_surfaces, pose_about
 from boltsight.inspection.measurement.angles import angle_evidence
 from boltsight.inspection.measurement.baselines import fastener_near
+from boltsight.inspection.measurement.caps import RIDE_MM, laid_on_cap
 from boltsight.inspection.measurement.fastener import compare
 from boltsight.inspection.measurement.looks import Look
 from boltsight.inspection.measurement.readings import Enrolment, Measurement
@@ -19,13 +20,19 @@ from boltsight.inspection.registration.coverage import Covered
 from boltsight.inspection.registration.reference_map import CELL_MM
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Expected, Reference
+from boltsight.reference.caps import EndCap, turned
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
 from boltsight.reference.packed import Packed
+from boltsight.reference.places import Places
 from boltsight.result import Change
 from boltsight.threads import parallel_map
 
 # In degrees: a head whose length along the travel is unevenly wrong by a share seems turned by that share of this.
 _TURN_BY_STRETCH_DEG = 20.0
+# The standard deviation of a screw's turn that comes from its cap's rotation and its wheel's radius.
+_CAP_TURN_DEG = 0.8
+# The odds that a cap's screws are none of the stored ones, as after a change of the wheelset.
+_OTHER_WHEELSET_ODDS = 0.05
 # In widths: a scan that lies this far out shows the metal beside a seat in place of the seat.
 _BESIDE_THE_SEAT = 0.3
 # No fastener is wider than this.
@@ -64,8 +71,10 @@ class MeasuredScan:
 
 
 def measure(pipeline: Pipeline, reference: Reference, scan: RegisteredScan) -> MeasuredScan:
-    bolts = [reference.by_head[head] for head in scan.owned(reference.seats)]
+    bolts = [reference.by_head[head] for head in scan.owned(reference.fixed_seats)]
     looks = [look for look in parallel_map(lambda bolt: _look_at(bolt, reference, scan), bolts) if look]
+    for cap in scan.owned(Places(reference.caps)):
+        looks += _looks_at_cap(cap, reference, scan)
     surfaces = compare_surfaces(scan, reference)
     changes, close_ups = list[Change](), list[MeasuredHead]()
     for difference in surfaces.differences:
@@ -80,7 +89,7 @@ def measure(pipeline: Pipeline, reference: Reference, scan: RegisteredScan) -> M
 
 def precheck(reference: Reference, scan: RegisteredScan) -> float:
     """The log-likelihood ratio of a few heads' angles: that the scan lies right, against on an equal unit."""
-    heads = scan.within(reference.seats)
+    heads = scan.within(reference.fixed_seats)
     evidence = 0.0
     for head in heads[:: math.ceil(len(heads) / _PRECHECKED) or 1]:
         if abs(evidence) < _DECISIVE and (look := _look_at(reference.by_head[head], reference, scan)):
@@ -91,14 +100,46 @@ def precheck(reference: Reference, scan: RegisteredScan) -> float:
 
 def _look_at(bolt: Expected, reference: Reference, scan: RegisteredScan) -> Look | None:
     """None where it lies beside the scan."""
+    look = _look(bolt, reference, _points_about(bolt.head, scan), scan.spacing, scan.uncertainty_at(bolt.head))
+    is_unclear = look.measurement.presence in ("blank", "obscured")
+    return None if is_unclear and bolt.measured and not scan.surrounds(bolt.head) else look
+
+
+def _looks_at_cap(cap: EndCap, reference: Reference, scan: RegisteredScan) -> list[Look]:
+    """Its ring fits at as many rotations as it has screws. The screws' angles tell which is which."""
+    screws = reference.screws[cap]
+    if not any(screw.measured for screw in screws):
+        return []
+    offsets = scan.about(cap, cap.reach_mm + RIDE_MM, cap.reach_mm)
+    points = laid_on_cap(offsets, cap, [screw.head for screw in screws if screw.measured])
+    place = replace(scan.uncertainty_at(cap), sideways_mm=0.0, turn_deg=_CAP_TURN_DEG)
+
+    def looks_at(step: int) -> list[Look]:
+        laid = cap.from_local(turned(points, 2 * math.pi * step / cap.count))
+        return [_look(screw, reference, _near(screw.head, laid), scan.spacing, place) for screw in screws]
+
+    # A vehicle that is new may have its screws numbered from any one.
+    is_new = all(screw.awaits_baseline and not screw.repaired for screw in screws)
+    rotations = parallel_map(looks_at, range(1 if is_new else cap.count))
+    evidence = np.array([sum(angle_evidence(look.measurement) for look in looks) for looks in rotations])
+    odds = np.exp(evidence)
+    doubt = 0.0 if is_new else 1 - odds.max() / (odds.sum() + _OTHER_WHEELSET_ODDS)
+    best = rotations[evidence.argmax()]
+    return [replace(look, measurement=replace(look.measurement, other_screw=float(doubt))) for look in best]
+
+
+def _near(head: MeasuredHead, points: np.ndarray) -> np.ndarray:
+    offsets = (points - head.center).astype(np.float32)
+    return offsets[np.hypot(*(offsets @ head.basis[:2].T).T) < PATCH_REACH * head.radius]
+
+
+def _look(bolt: Expected, reference: Reference, points: np.ndarray, spacing: float, place: PlaceUncertainty) -> Look:
+    """`points` are offsets from where its head should be."""
     head = bolt.head
-    points = _points_about(head, scan)
-    comparison = compare(head, bolt.spacing or reference.spacing, points, scan.spacing)
+    comparison = compare(head, bolt.spacing or reference.spacing, points, spacing)
     presence = comparison.measurement.presence
-    if presence in ("blank", "obscured") and bolt.measured and not scan.surrounds(head):
-        return None
     measurement = replace(
-        _widened(comparison.measurement, scan.uncertainty_at(head), head),
+        _widened(comparison.measurement, place, head),
         symmetry=head.symmetry,
         thread_pitch=head.thread_pitch,
         has_baseline=bolt.measured,
@@ -106,7 +147,7 @@ def _look_at(bolt: Expected, reference: Reference, scan: RegisteredScan) -> Look
     )
     # The fit to a head of another make has only bent its points.
     patch = points if bolt.awaits_baseline and presence == "obscured" else comparison.offsets
-    return Look(bolt.id, head, measurement, patch, scan.spacing)
+    return Look(bolt.id, head, measurement, patch, spacing)
 
 
 def _widened(measured: Measurement, place: PlaceUncertainty, head: MeasuredHead) -> Measurement:

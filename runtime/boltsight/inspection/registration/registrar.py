@@ -133,7 +133,8 @@ class Registrar(Generic[Measured]):
     def _new_tracker(self, frame: Frame, declared: Transform) -> Tracker[Measured]:
         maps = reference_maps(self.reference, declared.rotation if _has_profiles(frame) else None)
         # Windows overlap by a head's patch, and by enough that a change of two blocks is seen whole in one of them.
-        margin_mm = max(BLOCK * CELL_MM, PATCH_REACH * self.reference.seats.largest_radius + 2 * CELL_MM)
+        reaches_mm = [PATCH_REACH * self.reference.seats.largest_radius, *(cap.reach_mm for cap in self.reference.caps)]
+        margin_mm = max(BLOCK * CELL_MM, max(reaches_mm) + 2 * CELL_MM)
         return Tracker(maps, self._measure, self._precheck, margin_mm)
 
 
