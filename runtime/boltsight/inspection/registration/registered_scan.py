@@ -145,6 +145,9 @@ class RegisteredScan:
         sigma, stretch, rival_odds = errors_about(self.errors, self.ys, y, radius)
         # The tails of Student's t with two degrees of freedom: an unseen halt is rare, but moves a place by any length.
         odds = (sigma / (2 * min(radius, SAME_CELLS))) ** 2 + rival_odds
+        if not isinstance(pose, MeasuredHead):
+            # Only a head is fitted. Any other shape may be made by the stretch, at even odds where that is a half.
+            odds += (2 * stretch) ** 2
         row = min(max(int(y), 0), len(self.residuals.heights) - 1)
         if odds > self.slip_odds and self.residuals.is_at_another_height[row]:
             odds *= _OTHER_HEIGHT_RATIO
