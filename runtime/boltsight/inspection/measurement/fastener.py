@@ -88,7 +88,7 @@ def _measure_head(
         "there",
         turn=turn,
         flats=marks.flats if turn else None,
-        lift=lift_over_seat(top, seat, marks.change) if seat else None,
+        lift=lift_over_seat(template, top, seat, marks.change) if seat else None,
         stud_lift=lift_over_stud(template, on_head, pose[TURN], top, seat, marks.change),
         lock=lock_of(template, scan, spacing),
     )

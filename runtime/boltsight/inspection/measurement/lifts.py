@@ -32,6 +32,9 @@ CRUST_MM = 0.04
 
 # A crust's mean thickness on a head is unknown by so many times its relief, since it also varies over longer ways.
 _CRUST_FACTOR = 1.6
+# On a clean top, the points of two scans differ by up to this standard deviation. A stored scan that suggests more
+# was dirty itself.
+_CLEAN_NOISE_MM = 0.08
 # The standard deviation of a normal distribution, in median absolute deviations.
 _SIGMA_PER_MAD = 1.4826
 # No two scans agree better than this, whatever their scatter suggests.
@@ -118,14 +121,16 @@ def _ripple_of(face: FaceLevel) -> float:
     return max(0.0, (scatter - by_noise) / total)
 
 
-def _crust_sigma(variance: float) -> float:
+def _crust_sigma(template: Template, top: FaceLevel, variance: float) -> float:
     """What dirt that has come or gone may add to a lift, by the variance that it leaves on both faces together."""
     # Far under a crust's relief, it is the scanner's own ripple, which averages out.
     share_of_crust = variance / (variance + CRUST_MM**2)
-    return _CRUST_FACTOR * math.sqrt(share_of_crust * variance)
+    # A crust also has a fine grain, which a scanner's ripple has not.
+    grain = max(0.0, top.noise**2 - min(2 * template.noise**2, _CLEAN_NOISE_MM**2))
+    return _CRUST_FACTOR * math.sqrt(min(share_of_crust * variance, grain))
 
 
-def lift_over_seat(top: FaceLevel, seat: Seat, top_change: float) -> Lift:
+def lift_over_seat(template: Template, top: FaceLevel, seat: Seat, top_change: float) -> Lift:
     """`top_change` is the variance by which patches of the top have changed."""
     shares = top.weights / top.weights.sum()
     places = top.places[:, :-1]
@@ -137,7 +142,7 @@ def lift_over_seat(top: FaceLevel, seat: Seat, top_change: float) -> Lift:
     of_seat = place @ seat.covariance @ place
     # A top is as large as three of the seat's blocks.
     sigma = math.sqrt(of_top + of_seat + seat.ripple / 3 + _SLOPE_SHARE**2 * top.roughness + _LEAST_SIGMA_MM**2)
-    return Lift(lift, sigma, top.height - seat.height).widened(_crust_sigma(top_change + seat.ripple))
+    return Lift(lift, sigma, top.height - seat.height).widened(_crust_sigma(template, top, top_change + seat.ripple))
 
 
 def lift_over_stud(
@@ -155,7 +160,7 @@ def lift_over_stud(
     by_tilt = tilt_sigma * math.dist(_middle_of(top), _middle_of(tip))
     variance = _variance_of(top) + _variance_of(tip) + 2 * (ripple + _LEAST_SIGMA_MM**2) + by_tilt**2
     lift = Lift(top.level - tip.level, math.sqrt(variance), top.height - tip.height)
-    return lift.widened(_crust_sigma(top_change + max(ripple, _ripple_of(tip))))
+    return lift.widened(_crust_sigma(template, top, top_change + max(ripple, _ripple_of(tip))))
 
 
 def _variance_of(face: FaceLevel) -> float:
