@@ -86,8 +86,8 @@ def test_each_fault_is_found_however_it_moves(pipeline, car, motion):
     wrong = [
         (said, true) for said, true in zip(verdicts(car, inspection.findings), VERDICTS, strict=True) if said != true
     ]
-    # At a halt, the one or two heads in view may be read too roughly, or twice with different outcomes.
-    assert wrong == [] or ("stop" in motion and len(wrong) <= 2 and all(said == "unseen" for said, _ in wrong))
+    # At a halt, one sound head may be read too roughly, or twice with different outcomes.
+    assert wrong == [] or ("stop" in motion and wrong == [("unseen", "ok")])
     assert len(inspection.findings) == len(VERDICTS)
     assert by_fastener(SOUND, car, inspection.findings)[1].turn_deg == pytest.approx(35, abs=3)
     assert sorted(each.change for each in inspection.changes) == list(CHANGES)
