@@ -110,7 +110,7 @@ def _likeliest_cap(heads: Sequence[MeasuredHead], stretches: np.ndarray, travel:
     frame = EndCap(middle, axis, 0.0, along / np.linalg.norm(along), 0, heads[0].radius, 0.0, 1.0)
     places = frame.to_local(np.array([head.center for head in heads]))
     best, least = None, np.inf
-    for stretch in _STRETCHES:
+    for stretch in _STRETCHES.tolist():
         x, y = places[:, 0], places[:, 1] / stretch
         center_x, center_y, _ = np.linalg.lstsq(np.column_stack([2 * x, 2 * y, np.ones(len(x))]), x**2 + y**2)[0]
         x, y = x - center_x, y - center_y
@@ -129,8 +129,8 @@ def _likeliest_cap(heads: Sequence[MeasuredHead], stretches: np.ndarray, travel:
             if costs[at] < least and by_places[at] < 4 * len(heads):
                 least = costs[at]
                 center = frame.from_local(np.array([center_x, center_y * stretch, 0]))
-                ring = {"center": center, "radius": float(radii.mean()), "count": count}
-                best = replace(frame, **ring, rolling=float(_ROLLINGS[at]), stretch=float(stretch))
+                radius, rolling = float(radii.mean()), float(_ROLLINGS[at])
+                best = replace(frame, center=center, radius=radius, count=count, rolling=rolling, stretch=stretch)
     return best
 
 

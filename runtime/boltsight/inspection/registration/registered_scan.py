@@ -22,7 +22,7 @@ from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowE
 from boltsight.jit import kernel
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
-from boltsight.reference.places import Places
+from boltsight.reference.places import Place, Places
 from boltsight.reference.surface import common_normal
 
 # In cells: the error of an edge in a coarse map. All rows near it share that, so no smoothing lessens it.
@@ -88,7 +88,7 @@ class RegisteredScan:
         points = self.rows.laid(self.places, self.spacing / CELL_MM)
         return ResidualMap(height_image(points, *stored.shape), stored)
 
-    def within(self, heads: Places[MeasuredHead], margin_mm: float = 0.0) -> list[MeasuredHead]:
+    def within(self, heads: Places[Place], margin_mm: float = 0.0) -> list[Place]:
         """Those between its first and its last row, whatever their height."""
         low, high = self.ys.min() - margin_mm / CELL_MM, self.ys.max() + margin_mm / CELL_MM
         bottom, top = self.residuals.height_range
@@ -99,7 +99,7 @@ class RegisteredScan:
         ys = self.to_cells(np.array([head.center for head in near]).reshape(-1, 3))[:, 1]
         return list(compress(near, (low <= ys) & (ys <= high)))
 
-    def owned(self, heads: Places[MeasuredHead]) -> list[MeasuredHead]:
+    def owned(self, heads: Places[Place]) -> list[Place]:
         """Those that are to be measured in this scan."""
         margin_mm = heads.largest_radius if self.alignment else 0.0
         return [head for head in self.within(heads, margin_mm) if self.owns(head.center)]

@@ -23,8 +23,10 @@ _NEIGHBOURS = 24
 _DECISIVE = 14.0
 # From this share on, strange fasteners and shapes make it another type. No damage replaces so many.
 _STRANGE_SHARE = 0.2
-# The share of the fasteners that cannot be measured through a clean window, and one less that through a dirty one.
-_USUALLY_UNMEASURED = 0.15
+# The share of the fasteners that cannot be measured through a clean window, at most.
+_USUALLY_UNMEASURED = 0.12
+# The same through a dirty one, at least.
+_DIRTY_UNMEASURED = 0.6
 # A pass may run this far to the side, so a blind edge that is narrower is no sign of dirt.
 _MOST_ASIDE_MM = 65.0
 # A scale that is off by this share moves a common head by half the limit on its lift.
@@ -152,14 +154,15 @@ def _dirty_window(verdicts: Verdicts, reference: Reference) -> _Explanation | No
 
 
 def _unmeasured_band(observations: Sequence[Observation], across: int) -> tuple[float, float] | None:
-    """From where to where, in mm, nearly all fasteners were in view and not measured, while the others were."""
+    """From where to where, in mm, most fasteners were in view and not measured, while the others were."""
     in_view = [each for each in observations if each.finding.cause in (None, "hidden", "imprecise")]
     in_view.sort(key=lambda each: each.in_reference.center[across])
     is_unmeasured = np.array([each.finding.cause is not None for each in in_view], bool)
     if not is_unmeasured.any():
         return None
-    for_dirt = math.log((1 - _USUALLY_UNMEASURED) / _USUALLY_UNMEASURED)
-    sums = np.r_[0, np.cumsum(np.where(is_unmeasured, for_dirt, -for_dirt))]
+    for_dirt = math.log(_DIRTY_UNMEASURED / _USUALLY_UNMEASURED)
+    against_dirt = math.log((1 - _DIRTY_UNMEASURED) / (1 - _USUALLY_UNMEASURED))
+    sums = np.r_[0, np.cumsum(np.where(is_unmeasured, for_dirt, against_dirt))]
     end = int(np.argmax(sums - np.minimum.accumulate(sums)))
     first = int(np.argmin(sums[: end + 1]))
     others = np.delete(is_unmeasured, slice(first, end))
