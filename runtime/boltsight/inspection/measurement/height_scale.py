@@ -15,6 +15,9 @@ import numpy as np
 from boltsight.inspection.measurement.angles import has_turned
 from boltsight.inspection.measurement.readings import Lift, Measurement
 
+#: Fewer heads than this tell nothing of what they share, as each may be wrong for a reason of its own.
+LEAST_HEADS = 4
+
 # The relative errors that are tried. Beyond them a scan no longer registers.
 _ERRORS = np.linspace(-0.08, 0.08, 401)
 # The standard deviation of a sound scanner's scale from pass to pass. Steel grows by half of it over 40 K.
@@ -27,8 +30,6 @@ _DRIFTED_SHARE = 0.05
 _RISEN_DENSITY = 0.1
 # The same for heads that have sunk, which they seldom can.
 _SUNK_DENSITY = 0.02
-# Fewer heads than this cannot outvote a lifted one.
-_LEAST_HEADS = 4
 # More than this add only time.
 _MOST_HEADS = 400
 
@@ -63,7 +64,7 @@ def height_scales(measurements: Iterable[Measurement]) -> Mapping[str | None, He
     return {
         sensor: _estimate(own[:: math.ceil(len(own) / _MOST_HEADS)])
         for sensor, own in lifts.items()
-        if len(own) >= _LEAST_HEADS
+        if len(own) >= LEAST_HEADS
     }
 
 

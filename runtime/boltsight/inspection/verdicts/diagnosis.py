@@ -8,15 +8,15 @@ import numpy as np
 
 from boltsight.inspection.fusion import Symptom
 from boltsight.inspection.measurement.angles import angle_evidence, has_turned
-from boltsight.inspection.measurement.height_scale import HeightScale
+from boltsight.inspection.measurement.height_scale import LEAST_HEADS, HeightScale
 from boltsight.inspection.registration.coverage import grid_of
+from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.registration.tracking.window import MOST_ASIDE
 from boltsight.inspection.verdicts.fastener import has_loosened
 from boltsight.inspection.verdicts.records import Observation, Verdicts
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Diagnosis, DiagnosisCause, Verdict
 
-# Fewer fasteners than this may be wrong each for a reason of its own.
-_LEAST_FASTENERS = 4
 # On a long part, each so many neighbours are also asked whether they are another specimen's, as one car may be.
 _NEIGHBOURS = 24
 # The log-likelihood ratio from which a pattern is no chance, also in a million passes.
@@ -27,8 +27,6 @@ _STRANGE_SHARE = 0.2
 _USUALLY_UNMEASURED = 0.12
 # The same through a dirty one, at least.
 _DIRTY_UNMEASURED = 0.6
-# A pass may run this far to the side, so a blind edge that is narrower is no sign of dirt.
-_MOST_ASIDE_MM = 65.0
 # A scale that is off by this share moves a common head by half the limit on its lift.
 _DRIFTED_SCALE = 0.01
 
@@ -106,7 +104,7 @@ def _wrong_type(verdicts: Verdicts, symptoms: Collection[Symptom]) -> _Explanati
     # Shapes that fit nowhere are either left unregistered, or show as changes where the two types part.
     differs = "unregistered" in symptoms or (bool(verdicts.changes) and by_angles < -_DECISIVE)
     is_mostly_unregistered = differs and len(measurements) - strange < expected / 2
-    is_strange = bool(verdicts.changes) and strange >= max(_LEAST_FASTENERS, _STRANGE_SHARE * len(measurements))
+    is_strange = bool(verdicts.changes) and strange >= max(LEAST_HEADS, _STRANGE_SHARE * len(measurements))
     if not (is_mostly_unregistered or is_strange):
         return None
     reason = f"only {there} of its reference's {expected} fasteners were found on it: it may be of another type"
@@ -119,7 +117,7 @@ def _other_specimen(observations: Sequence[Observation]) -> _Explanation | None:
     with_angles = [name for name, each in measurements.items() if each.turn and not each.enrolment]
     turned = np.array([has_turned(turn) for name in with_angles if (turn := measurements[name].turn)], np.int64)
     is_doubted = np.zeros(len(turned), bool)
-    if turned.sum() >= _LEAST_FASTENERS and turned.mean() > 0.5:
+    if turned.sum() >= LEAST_HEADS and turned.mean() > 0.5:
         is_doubted[:] = True
     elif len(turned) > _NEIGHBOURS:
         for first in np.flatnonzero(np.convolve(turned, np.ones(_NEIGHBOURS), "valid") > 0.6 * _NEIGHBOURS):
@@ -166,7 +164,7 @@ def _unmeasured_band(observations: Sequence[Observation], across: int) -> tuple[
     end = int(np.argmax(sums - np.minimum.accumulate(sums)))
     first = int(np.argmin(sums[: end + 1]))
     others = np.delete(is_unmeasured, slice(first, end))
-    if sums[end] - sums[first] < _DECISIVE or len(others) < _LEAST_FASTENERS or others.mean() > 2 * _USUALLY_UNMEASURED:
+    if sums[end] - sums[first] < _DECISIVE or len(others) < LEAST_HEADS or others.mean() > 2 * _USUALLY_UNMEASURED:
         return None
     lowest, highest = in_view[first].in_reference, in_view[end - 1].in_reference
     return lowest.center[across] - lowest.radius, highest.center[across] + highest.radius
@@ -174,12 +172,13 @@ def _unmeasured_band(observations: Sequence[Observation], across: int) -> tuple[
 
 def _blind_band(edges: np.ndarray, shares: np.ndarray) -> tuple[float, float] | None:
     """The widest run of lanes that were compared less than half as well as is usual in the others."""
+    # A pass may run to the side, so a narrow blind edge is no sign of dirt.
     is_blind = shares < np.nanmax(shares, initial=0) / 2
     runs = np.flatnonzero(np.diff(is_blind, prepend=False, append=False)).reshape(-1, 2)
     bands = [
         (float(edges[first]), float(edges[end]))
         for first, end in runs
-        if (first > 0 and end < len(shares)) or edges[end] - edges[first] > _MOST_ASIDE_MM
+        if (first > 0 and end < len(shares)) or edges[end] - edges[first] > MOST_ASIDE * CELL_MM
     ]
     return max(bands, key=lambda band: band[1] - band[0], default=None) if np.nanmax(shares, initial=0) > 0.5 else None
 
