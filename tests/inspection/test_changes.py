@@ -10,6 +10,7 @@ from inspection.vehicles import roll, vehicle
 from boltsight import geometry
 from boltsight.frame import Frame
 from boltsight.inspection import Inspector, inspect, inspect_frame, make_reference
+from boltsight.inspection.changes import differences
 from boltsight.inspection.changes.steps import MOVING, STILL, HeightRanges, new_steps, unexplained
 from boltsight.reference.heads import points_of
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
@@ -84,6 +85,15 @@ def test_a_floor_that_was_in_shadow_is_no_step():
     before = now.copy()
     before[30:45] = np.nan
     assert not len(left_over(now, before, play=STILL))
+
+
+def test_a_cover_between_two_beams_is_missed_though_only_its_ends_were_steps():
+    now = floor()
+    now[16:23] = now[32:39] = 25
+    before = now.copy()
+    before[23:32, 20:38] = 12
+    regions = differences._regions(HeightRanges.of(now), [HeightRanges.of(before)], MOVING)
+    assert [(each.is_added, len(each.cells) > 100) for each in regions] == [(False, True)]
 
 
 def test_a_cube_that_nearly_touches_a_head_is_found_whole(pipeline, reference, sound):

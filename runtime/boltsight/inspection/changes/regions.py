@@ -24,7 +24,8 @@ _TOUCHING = 1.5
 # Where a smaller share of a region's steps is unexplained, it is a part that has moved and bent a little.
 _LEAST_UNEXPLAINED = 0.5
 # So much of a region's rim must be unexplained. Else it is a slope that lies out of place, or a part on its springs.
-_LEAST_RIM_SHARE = 0.4
+# It is not more, as a cover between two beams has steps only at its ends.
+_LEAST_RIM_SHARE = 0.25
 # In cells: a step shows this far from its edge.
 _RIM_WIDTH = WINDOW_REACH - 1
 # Of the surroundings of a pit, more than this share is level with its rim. Of a large sheet's edge, only half is.
