@@ -10,7 +10,7 @@ import pytest
 from inspection.vehicles import SCANNER, heights_of, inspected, messages, record, roll, vehicle
 
 from boltsight.cli.main import main
-from boltsight.inspection import load_reference, make_reference
+from boltsight.inspection import inspect, load_reference, make_reference
 from boltsight.reference import save_reference
 from boltsight_training.simulator.bogies import random_flank
 from boltsight_training.simulator.conditions import Conditions
@@ -88,6 +88,13 @@ def test_a_fault_keeps_its_screws_id_at_any_rotation(pipeline, wagon, fault, ver
 def test_another_wheelset_is_never_ok(pipeline, wagon):
     turns = {0: 17, 1: 26, 2: 41, 3: 33}
     assert "ok" not in on_the_cap(wagon, inspected(pipeline, wagon, rolled(flank(), 6, turns)).all_findings).values()
+
+
+def test_a_cap_that_gives_no_return_is_unseen(pipeline, wagon):
+    frame = rolled(flank(), 0).frame()
+    is_beside = np.hypot(*(frame.points[:, :2] - wagon.to_input(wagon.caps[0].center)[:2]).T) > 125
+    findings = inspect(pipeline, pipeline.prepare(replace(frame, points=frame.points[is_beside])), None, wagon)
+    assert list(on_the_cap(wagon, findings.all_findings).values()) == ["unseen"] * 4
 
 
 def test_a_cap_is_whole_however_the_profiles_come(stored, tmp_path, capsys):

@@ -71,7 +71,7 @@ def reference_view(reference: Reference) -> RenderableType:
         ("not watched for changes", f"center ({units})", f"extent ({units})"),
         [
             (
-                f"ignored: {zone.name}" if zone.name else "the sound passes differ",
+                f"ignored: {zone.name}" if zone.name else "it spins, or the sound passes differ",
                 position(reference.to_input(zone.center), units),
                 position(reference.extent_of(zone), units),
             )
