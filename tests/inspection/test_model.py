@@ -67,6 +67,14 @@ def test_a_turn_and_a_lift_that_both_fit_a_fault_better_than_none_are_not_ok():
     assert judge(replace(measured, lift=Lift(0.03, 0.012)), Limits()).verdict == "ok"
 
 
+def test_where_its_place_is_in_doubt_a_risen_head_is_loose_and_a_sunk_one_unseen():
+    said = [
+        judge(Measurement("there", Reading(0, 3), lift=Lift(lift, 0.06), misregistered=doubt), Limits()).verdict
+        for lift, doubt in ((0.5, 0.12), (-0.5, 0.12), (-0.5, 0.003))
+    ]
+    assert said == ["loose", "unseen", "loose"]
+
+
 @pytest.mark.parametrize("hand", [1, -1])
 @pytest.mark.parametrize("degrees", [14, 35, 60, 100, 250])
 def test_a_loosening_reads_as_one_on_a_thread_of_either_hand(hand, degrees):

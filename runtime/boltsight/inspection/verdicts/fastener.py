@@ -67,10 +67,11 @@ def _is_registered(measured: Measurement, chance_elsewhere: float) -> bool:
 
 
 def _chance_on_an_equal_head(judgement: Judgement) -> float:
-    """An equal head stands at any angle, but no higher."""
+    """An equal head stands at any angle, but no higher. One that seems to have sunk is likelier misplaced."""
     if judgement.verdict == "ok":
         return _SAME_ANGLE_CHANCE
-    if judgement.verdict == "unseen" or (judgement.lift and is_significant(judgement.lift)):
+    has_risen = judgement.lift and judgement.lift.value > 0 and is_significant(judgement.lift)
+    if judgement.verdict == "unseen" or has_risen:
         return _SAME_FAULT_CHANCE
     return 1.0
 
