@@ -73,7 +73,7 @@ class MeasuredScan:
 def measure(pipeline: Pipeline, reference: Reference, scan: RegisteredScan) -> MeasuredScan:
     bolts = [reference.by_head[head] for head in scan.owned(reference.fixed_seats)]
     looks = [look for look in parallel_map(lambda bolt: _look_at(bolt, reference, scan), bolts) if look]
-    for cap in scan.owned(Places(reference.caps)) if reference.caps else ():
+    for cap in scan.owned(Places(reference.caps)):
         looks += _looks_at_cap(cap, reference, scan)
     surfaces = compare_surfaces(scan, reference)
     changes, close_ups = list[Change](), list[MeasuredHead]()

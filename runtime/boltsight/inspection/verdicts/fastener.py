@@ -56,7 +56,7 @@ def judge(measured: Measurement, limits: Limits) -> Judgement:
         return _OBSCURED
     judgement = _judge_head(measured, limits)
     # At the likeliest rotation of a ring the fewest screws have turned, so one that is loose there is no false alarm.
-    if measured.other_screw and judgement.verdict != "loose":
+    if judgement.verdict != "loose":
         measured = replace(measured, misregistered=measured.mistaken)
     return judgement if _is_registered(measured, _chance_on_an_equal_head(judgement)) else UNREGISTERED
 

@@ -55,9 +55,7 @@ def _corrected(look: Look, scales: Mapping[str | None, HeightScale]) -> Look:
     measured = look.measurement
     if scale := scales.get(measured.sensor):
         measured = scale.corrected(measured)
-    if measured.sensor is not None:
-        measured = replace(measured, sensor=None)
-    return look if measured is look.measurement else replace(look, measurement=measured)
+    return replace(look, measurement=replace(measured, sensor=None))
 
 
 def _deciding_look(looks: Sequence[Look], limits: Limits) -> tuple[Look, Judgement]:
