@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.tags import Tags
+from boltsight.tags import Tags, declared_pose
 
 Units = Literal["mm", "m"]
 Vector = tuple[float, float, float]
@@ -58,6 +58,13 @@ class Frame:
     def without_points(self) -> "Frame":
         """All that is needed to account for it."""
         return replace(self, points=NO_POINTS)
+
+    def pose(self, of_sensors: Mapping[str, Any]) -> np.ndarray | None:
+        """The 4 x 4 matrix to the part: its header's, or else its sensor's. None where it has neither."""
+        given = self.header.get("pose")
+        if given is None:
+            given = of_sensors.get(self.tags.sensor or "")
+        return None if given is None else declared_pose({"pose": given})
 
 
 def check_shape(array: np.ndarray, for_a_grid: str) -> None:

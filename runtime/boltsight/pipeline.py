@@ -104,12 +104,7 @@ class Pipeline:
 
     def pose_to_apply(self, frame: Frame) -> np.ndarray | None:
         """None where that was not asked for, or the frame has no pose."""
-        if not self._applies_pose:
-            return None
-        pose = frame.header.get("pose")
-        if pose is None:
-            pose = self._poses.get(frame.tags.sensor or "")
-        return None if pose is None else declared_pose({"pose": pose})
+        return frame.pose(self._poses) if self._applies_pose else None
 
     def prepare(self, frame: Frame) -> PreparedFrame:
         """Admit and index a frame, once for all that is then done with it."""

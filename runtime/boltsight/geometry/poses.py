@@ -8,6 +8,9 @@ import numpy as np
 
 from boltsight.geometry.frames import transform
 
+#: In radians. Points that are this angle apart fill a disc or a sphere evenly, as the seeds of a sunflower do.
+GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+
 # In `steps_to`, a change of the radius counts this many times as much as a shift of the same length.
 _RADIUS_WEIGHT = 1.5
 # A cosine. An axis that is nearer to x than this leaves too little of x to count angles from, so y is taken.

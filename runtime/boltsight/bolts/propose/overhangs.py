@@ -9,7 +9,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.geometry.layers import count_hidden, top_rows
-from boltsight.geometry.poses import basis_about
+from boltsight.geometry.poses import GOLDEN_ANGLE, basis_about
 from boltsight.geometry.survey import VOXEL_MM, Survey
 from boltsight.geometry.tiles import LineOfSight
 
@@ -27,8 +27,6 @@ _TRIALS = 48
 _MOST_LEFT_HIDDEN = 0.5
 # As a share of what the view hides: lines of sight that differ by less than this are equally good.
 _TIE_SHARE = 0.05
-# In radians. Steps of this angle spread points evenly over a sphere.
-_GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 
 class _ThinnedFrame:
@@ -83,6 +81,6 @@ def _clearest_axis(frame: _ThinnedFrame, blocked: np.ndarray) -> np.ndarray | No
 def _axes_about(axis: np.ndarray) -> np.ndarray:
     """(_TRIALS, 3) unit vectors, spread evenly up to the steepest angle from an axis."""
     z = np.linspace(1, np.cos(np.radians(_STEEPEST_DEG)), _TRIALS)
-    bearings = _GOLDEN_ANGLE * np.arange(_TRIALS)
+    bearings = GOLDEN_ANGLE * np.arange(_TRIALS)
     radial = np.sqrt(1 - z * z)
     return np.column_stack([radial * np.cos(bearings), radial * np.sin(bearings), z]) @ basis_about(axis)

@@ -15,7 +15,6 @@ from boltsight.reference.heads import HEAD_REACH, PATCH_HEIGHT, PATCH_REACH, Mea
 from boltsight.reference.places import Places
 from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface, common_normal
 from boltsight.result import Result
-from boltsight.tags import declared_pose
 
 #: By sensor, for frames whose header has no pose: 4 x 4, from the frame to the part.
 Poses = Mapping[str, Sequence[Sequence[float]]]
@@ -27,10 +26,9 @@ _SOLID_SHARE = 0.3
 def as_declared(prepared: PreparedFrame, origin_mm: np.ndarray, poses: Poses) -> Transform:
     """From a frame's cloud to its declared pose, relative to `origin_mm` in the part's frame."""
     cloud = prepared.cloud
-    header = prepared.frame.header
-    if header.get("pose") is None:
-        header = {"pose": poses.get(prepared.frame.tags.sensor or "")}
-    pose = declared_pose(header)
+    pose = prepared.frame.pose(poses)
+    if pose is None:
+        pose = np.eye(4)
     linear = pose[:3, :3]
     return Transform(linear, (linear @ cloud.origin + pose[:3, 3]) * cloud.mm_per_unit - origin_mm)
 

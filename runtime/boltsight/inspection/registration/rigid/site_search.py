@@ -13,7 +13,7 @@ from boltsight import geometry
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.height_maps import highest_points
-from boltsight.geometry.poses import Pose
+from boltsight.geometry.poses import GOLDEN_ANGLE, Pose
 from boltsight.geometry.survey import Survey
 from boltsight.geometry.tiles import LineOfSight, Tile, tiles_of
 from boltsight.inspection.registration.rigid.evidence import MAX_ROTATION_RAD
@@ -40,9 +40,6 @@ _TELLING_SAMPLES = 3
 _OFF_LEVEL_SAMPLES = 1
 # The share of a raised disc that has to be seen at its height. The rest may be a chamfer or a recess.
 _RAISED_SHARE = 0.75
-
-# Points that are this angle apart fill a disc evenly, as the seeds of a sunflower do.
-_GOLDEN_ANGLE_RAD = np.pi * (3 - np.sqrt(5))
 
 
 @dataclass(frozen=True)
@@ -142,7 +139,7 @@ def _seat_heights(heights: np.ndarray, shape: _SiteShape, width: float, cell_mm:
     """The ring's height in each cell where the shape fits, and NaN elsewhere."""
     numbers = np.arange(_SAMPLES)
     unit_ring = np.exp(2j * np.pi * numbers / _SAMPLES)
-    unit_disc = np.exp(1j * _GOLDEN_ANGLE_RAD * numbers) * np.sqrt((numbers + 1) / _SAMPLES)
+    unit_disc = np.exp(1j * GOLDEN_ANGLE * numbers) * np.sqrt((numbers + 1) / _SAMPLES)
     ring = _as_cells(unit_ring * shape.ring_radius * width / cell_mm)
     disc = _as_cells(unit_disc * shape.disc_radius * width / cell_mm)
     low, high = np.multiply(shape.heights, width)
