@@ -7,11 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from inspection.plates import SCATTERED, changed, plate, points_of
-from inspection.vehicles import heights_of, messages, record, roll, vehicle, worn
+from inspection.vehicles import heights_of, messages, record, roll, stored, vehicle, worn
 
 from boltsight.cli.main import main
-from boltsight.inspection import make_reference
-from boltsight.reference import save_reference
 from boltsight_training.simulator.vehicles import random_vehicle
 
 SOUND = vehicle(1600)
@@ -19,9 +17,7 @@ SOUND = vehicle(1600)
 
 @pytest.fixture(scope="module")
 def car(pipeline, tmp_path_factory):
-    path = tmp_path_factory.mktemp("car") / "car.yaml"
-    save_reference(make_reference(pipeline, [roll(SOUND).frame()], with_sites=False), path)
-    return path
+    return stored(pipeline, SOUND, tmp_path_factory.mktemp("car"))
 
 
 @pytest.fixture

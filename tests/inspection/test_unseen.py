@@ -7,21 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from inspection.plates import SCATTERED, changed, plate, points_of
-from inspection.vehicles import heights_of, roll, vehicle
+from inspection.vehicles import heights_of, roll, stored, vehicle
 
 from boltsight.cli.main import main
-from boltsight.inspection import Fusion, Seen, decide, make_reference
+from boltsight.inspection import Fusion, Seen, decide
 from boltsight.inspection.measurement import Lift, Look, Measurement, Reading
-from boltsight.reference import save_reference
 
 SOUND = vehicle()
 
 
 @pytest.fixture(scope="module")
 def car(pipeline, tmp_path_factory):
-    path = tmp_path_factory.mktemp("car") / "car.yaml"
-    save_reference(make_reference(pipeline, [roll(SOUND).frame()], with_sites=False), path)
-    return path
+    return stored(pipeline, SOUND, tmp_path_factory.mktemp("car"))
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from boltsight.formats.recording import Recorder
-from boltsight.inspection import inspect
+from boltsight.inspection import inspect, make_reference
+from boltsight.reference import save_reference
 from boltsight_training.simulator import Scanner
 from boltsight_training.simulator.rolling import Motion, Roll
 from boltsight_training.simulator.vehicles import random_vehicle
@@ -36,6 +37,12 @@ def worn(sound):
 
 def roll(vehicle, seed=0, scanner=SCANNER, **motion):
     return Roll(vehicle, Motion(**motion), scanner, np.random.default_rng(seed))
+
+
+def stored(pipeline, vehicle, folder):
+    """The file of its reference, from a pass at the nominal speed."""
+    save_reference(make_reference(pipeline, [roll(vehicle).frame()], with_sites=False), folder / "car.yaml")
+    return folder / "car.yaml"
 
 
 def inspected(pipeline, reference, rolled):
