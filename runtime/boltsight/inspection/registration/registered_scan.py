@@ -52,6 +52,8 @@ class RegisteredScan:
     #: Where it was laid rigidly.
     alignment: Alignment | None = None
     slip_odds: float = SLIP_ODDS
+    #: From where its frames declare a point to be, in the reference's mm, to the cells of `rows`.
+    declared_to_rows: Transform | None = None
 
     @classmethod
     def rigidly(cls, frame: SearchedFrame, reference: Reference, alignment: Alignment) -> Self:
@@ -63,7 +65,8 @@ class RegisteredScan:
         surface = transform(frame.surface.points)
         bounds = np.array([surface.min(axis=0), surface.max(axis=0)])
         reference_map = map_of([reference.surface.about(bounds, CELL_MM).points], bounds, axes)
-        rows = Rows.of(frame.cloud.points, reference_map.to_cells.after(transform))
+        to_rows = reference_map.to_cells.after(transform)
+        rows = Rows.of(frame.cloud.points, to_rows)
         return cls(
             reference_map,
             rows,
@@ -74,6 +77,7 @@ class RegisteredScan:
             RowErrors.none(len(rows)),
             alignment=alignment,
             slip_odds=SLIP_ODDS if reference.is_long else 0.0,
+            declared_to_rows=to_rows.after(frame.as_declared(reference.origin_mm).inverse),
         )
 
     @cached_property
@@ -112,9 +116,7 @@ class RegisteredScan:
 
         About a stored head, it goes with that head's part.
         """
-        center = self.to_cells(pose.center)
-        move = self._move_of(pose)
-        center += (0, 0, self.residuals.level(center)) if move is None else move
+        center = self._center_of(pose)
         axis = CELL_MM * self.to_cells.linear @ pose.axis
         extent = (reach_mm * np.sqrt(np.maximum(1 - axis**2, 0)) + height_mm * abs(axis)) / CELL_MM
         near = np.flatnonzero(abs(self.ys - center[1]) < extent[1] + SAME_CELLS)
@@ -130,6 +132,21 @@ class RegisteredScan:
             float(reach_mm),
             float(height_mm),
         )
+
+    def declared_about(self, pose: Pose, reach_mm: float) -> tuple[np.ndarray, np.ndarray]:
+        """(N, 3) twice, for the rows that pass near a pose: offsets as `about` gives them, and as they were declared.
+
+        Those are in the reference's mm. This is the way back from a stored head to its points in a frame.
+        """
+        assert self.declared_to_rows
+        center = self._center_of(pose)
+        near = np.flatnonzero(abs(self.ys - center[1]) < reach_mm / CELL_MM + 1)
+        first, end = (near[0], near[-1] + 1) if len(near) else (0, 0)
+        rows = self.rows.between(first, end)
+        cells = rows.points.astype(np.float64)
+        cells[:, 1] += np.repeat(rows.numbers, np.diff(rows.starts))
+        offsets = (rows.laid(self.places[first:end]) - center) @ self._to_reference.linear.T
+        return offsets, self.declared_to_rows.inverse(cells)
 
     def surrounds(self, pose: Pose) -> bool:
         """Whether the scan lies on both sides of a pose, across and along."""
@@ -193,6 +210,12 @@ class RegisteredScan:
         cells = self.to_cells.moved(points)
         cells[:, 2] -= self.residuals.springs_at(cells)
         return self.to_cells.inverse.moved(cells)
+
+    def _center_of(self, pose: Pose) -> np.ndarray:
+        """In cells, where the scan shows it."""
+        center = self.to_cells(pose.center)
+        move = self._move_of(pose)
+        return np.asarray(center + ((0, 0, self.residuals.level(center)) if move is None else move))
 
     def _move_of(self, pose: Pose) -> np.ndarray | None:
         """In cells. A still part has no parts that move."""

@@ -142,8 +142,7 @@ class Tracker(Generic[Measured]):
         self._are_sure = set()
         self._is_registered = False
         self._has_unregistered &= not self._hypotheses
-        mirror = Transform(np.diag([1.0, heading, 1.0]), np.zeros(3))
-        new = CountedPoints.of(points, mirror.after(self._maps[0].to_cells.after(declared)))
+        new = CountedPoints.of(points, self._to_rows(heading).after(declared))
         gap = int(new.numbers[0] - self._rows.numbers[-1]) if len(new.numbers) and len(self._rows) else 0
         if not (goes_on and heading == self._heading and 0 <= gap < _MOST_CARRIED):
             self._jump(heading)
@@ -160,6 +159,11 @@ class Tracker(Generic[Measured]):
             is_sure_somewhere=True in self._are_sure,
             is_sure_everywhere=self._are_sure == {True} and not self._has_unregistered,
         )
+
+    def _to_rows(self, heading: int) -> Transform:
+        """From where a point is declared to be."""
+        mirror = Transform(np.diag([1.0, heading, 1.0]), np.zeros(3))
+        return mirror.after(self._maps[0].to_cells)
 
     @property
     def _may_have_passed(self) -> bool:
@@ -346,6 +350,7 @@ class Tracker(Generic[Measured]):
         path = hypothesis.path
         self._weigh_doubts(path, range(own.start - int(self._margin), own.stop + int(self._margin)))
         for scan in path.scans(own):
+            scan = replace(scan, declared_to_rows=self._to_rows(self._heading))
             owned = slice(*(max(0, int(scan.first + y)) for y in scan.own))
             if len(self._hypotheses) == 1:
                 hypothesis.held.append(_Held(scan, owned))
