@@ -13,7 +13,7 @@ from boltsight.geometry.transforms import corners_of
 from boltsight.inspection.building.caps import screw_in
 from boltsight.inspection.building.drafting import Draft, with_shadows_filled
 from boltsight.inspection.changes.differences import MOST_MISREGISTERED, differences_from
-from boltsight.inspection.changes.sound_maps import sound_maps_mm, sound_points
+from boltsight.inspection.changes.sound_maps import sound_points, sound_ranges
 from boltsight.inspection.changes.steps import MOST_RIDE_MM
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.registration import RegisteredScan
@@ -155,8 +155,8 @@ def _is_placed(head: MeasuredHead, scan: RegisteredScan) -> bool:
 
 def _restless_zones(scan: RegisteredScan, before: Reference) -> Iterator[Zone]:
     """About what the earlier sound passes do not explain."""
-    sound_maps = sound_maps_mm([before.surface, *before.later_passes], scan)
-    for found, is_certain in differences_from(sound_maps, scan, replace(before, restless=())):
+    sound = sound_ranges([before.surface, *before.later_passes], scan)
+    for found, is_certain in differences_from(sound, scan, replace(before, restless=())):
         if is_certain and found.is_high:
             yield Zone(bounds_of(found.outer) + np.array([[-_ZONE_MARGIN_MM], [_ZONE_MARGIN_MM]]))
 

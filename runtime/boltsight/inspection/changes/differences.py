@@ -11,7 +11,7 @@ import numpy as np
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.changes.boxes import LEAST_CELLS, packed_cells, shape_label
 from boltsight.inspection.changes.regions import Region, Steps, groups_of, mask_of, region_at
-from boltsight.inspection.changes.sound_maps import heights_mm, in_reference, sound_maps_mm
+from boltsight.inspection.changes.sound_maps import heights_mm, in_reference, sound_ranges
 from boltsight.inspection.changes.steps import (
     MOVING,
     STILL,
@@ -85,8 +85,8 @@ class SurfaceComparison:
 
 
 def compare_surfaces(scan: RegisteredScan, reference: Reference) -> SurfaceComparison:
-    first = CELL_MM * scan.residuals.stored
-    later = sound_maps_mm(reference.later_passes, scan)
+    first = HeightRanges.of(CELL_MM * scan.residuals.stored)
+    later = sound_ranges(reference.later_passes, scan)
     grid = grid_of(reference)
     differences = list[Difference]()
     unsettled = 0
@@ -99,11 +99,10 @@ def compare_surfaces(scan: RegisteredScan, reference: Reference) -> SurfaceCompa
 
 
 def differences_from(
-    sound_maps: Sequence[np.ndarray], scan: RegisteredScan, reference: Reference
+    sound: Sequence[HeightRanges], scan: RegisteredScan, reference: Reference
 ) -> Iterator[tuple[Difference, bool]]:
-    """Those of which the scan owns a part, and whether each is certain. The maps are in mm, with its cells."""
+    """Those of which the scan owns a part, and whether each is certain. The sound passes have its cells."""
     now = HeightRanges.of(heights_mm(scan))
-    sound = [HeightRanges.of(heights) for heights in sound_maps]
     play = MOVING if reference.is_long else STILL
     is_owned = scan.owned_rows()
     for region in _regions(now, sound, play):
@@ -141,15 +140,17 @@ def _steps(now: HeightRanges, sound: Sequence[HeightRanges], play: Play) -> Iter
         return
     # Only the first pass's steps can go missing. A later one has false steps, where its windows were levelled apart.
     first, *later = sound
-    is_asked = np.ones(now.heights.shape, bool)
-    vanished = new_steps(first, now, is_asked, play)
+    vanished = new_steps(first, now, np.isfinite(first.heights), play)
     went = _lasting(first, unexplained(first, vanished, [now], play), later, play)
     yield Steps(vanished, went, are_in_scan=False), first
     # A cell of the scan is held against the first pass that shows it.
+    is_left = np.isfinite(now.heights)
     for before in sound:
-        new = new_steps(now, before, is_asked, play)
-        yield Steps(new, unexplained(now, new, sound, play), are_in_scan=True), before
-        is_asked &= np.isnan(before.highs)
+        is_asked = is_left & np.isfinite(before.highs)
+        if np.count_nonzero(is_asked) >= LEAST_CELLS:
+            new = new_steps(now, before, is_asked, play)
+            yield Steps(new, unexplained(now, new, sound, play), are_in_scan=True), before
+            is_left &= ~is_asked
 
 
 def _lasting(before: HeightRanges, cells: np.ndarray, others: Sequence[HeightRanges], play: Play) -> np.ndarray:

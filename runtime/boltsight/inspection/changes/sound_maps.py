@@ -7,13 +7,14 @@ import numpy as np
 
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform, corners_of
+from boltsight.inspection.changes.steps import HeightRanges
 from boltsight.inspection.registration.reference_map import CELL_MM
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.reference.surface import TiledSurface
 
 # A map is made in blocks of so many rows, 768 mm, as they come into view. A train's whole maps would fill the memory.
 _BLOCK_ROWS = 256
-# So many blocks are kept: about 60 MB, and enough for five passes of a 25 m car.
+# So many blocks are kept: 170 MB at a width of 0.65 m, and enough for five passes of a 25 m car.
 _KEPT_BLOCKS = 256
 # A sound pass's points are rounded to this, far under what counts as a difference. They then take a third of the room.
 _ROUNDING_MM = 0.25
@@ -39,7 +40,7 @@ def sound_points(scan: RegisteredScan) -> np.ndarray:
     return (np.round(points / _ROUNDING_MM) * _ROUNDING_MM).astype(np.float32)
 
 
-def sound_maps_mm(surfaces: Iterable[TiledSurface], scan: RegisteredScan) -> list[np.ndarray]:
+def sound_ranges(surfaces: Iterable[TiledSurface], scan: RegisteredScan) -> list[HeightRanges]:
     """For each surface that reaches the scan's rows: what the scan's height map would be if it showed that."""
     maps = []
     for surface in surfaces:
@@ -49,24 +50,27 @@ def sound_maps_mm(surfaces: Iterable[TiledSurface], scan: RegisteredScan) -> lis
     return maps
 
 
-def _sound_map(surface: TiledSurface, scan: RegisteredScan) -> np.ndarray:
+def _sound_map(surface: TiledSurface, scan: RegisteredScan) -> HeightRanges:
     rows, columns = scan.residuals.heights.shape
     if scan.alignment:  # no other scan has its cells
-        return _map_of(surface, scan.to_cells, rows, columns)
+        return HeightRanges.of(_map_of(surface, scan.to_cells, rows, columns))
     to_cells = scan.reference_map.to_cells
     matrix = np.column_stack([to_cells.linear, to_cells.shift]).tobytes()
     first_block, skipped = divmod(scan.first, _BLOCK_ROWS)
     last_block = (scan.first + rows - 1) // _BLOCK_ROWS
     blocks = [_block(surface, matrix, columns, number) for number in range(first_block, last_block + 1)]
-    return np.concatenate(blocks)[skipped : skipped + rows]
+    images = blocks[0] if len(blocks) == 1 else map(np.concatenate, zip(*blocks, strict=True))
+    return HeightRanges(*(image[skipped : skipped + rows] for image in images))
 
 
 @lru_cache(maxsize=_KEPT_BLOCKS)
-def _block(surface: TiledSurface, matrix: bytes, columns: int, number: int) -> np.ndarray:
+def _block(surface: TiledSurface, matrix: bytes, columns: int, number: int) -> HeightRanges:
     """`matrix` is a (3, 4) transform into a whole map's cells."""
     to_cells = np.frombuffer(matrix).reshape(3, 4)
-    to_block = Transform(to_cells[:, :3], to_cells[:, 3] - (0, number * _BLOCK_ROWS, 0))
-    return _map_of(surface, to_block, _BLOCK_ROWS, columns)
+    to_block = Transform(to_cells[:, :3], to_cells[:, 3] - (0, number * _BLOCK_ROWS - 1, 0))
+    # The ranges of its first and its last row need the rows beside it.
+    ranges = HeightRanges.of(_map_of(surface, to_block, _BLOCK_ROWS + 2, columns))
+    return HeightRanges(*(image[1:-1] for image in ranges))
 
 
 def _map_of(surface: TiledSurface, to_cells: Transform, rows: int, columns: int) -> np.ndarray:

@@ -76,6 +76,8 @@ def unexplained(own: HeightRanges, cells: np.ndarray, others: Sequence[HeightRan
     # Most fit in their place in some map, which spares them the search.
     for each in (play._replace(shift=0), play) if play.shift else (play,):
         for other in others:
+            if not len(cells):
+                return cells
             cells = cells[~are_explained(own, cells, other, each)]
     return cells
 
