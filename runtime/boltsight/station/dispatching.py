@@ -16,7 +16,7 @@ from boltsight.station.events import Event, FrameDone
 from boltsight.station.freezes import Freezes
 from boltsight.station.jobs import FrameJob
 from boltsight.station.numbering import Gap
-from boltsight.station.outcomes import dropped, failed
+from boltsight.station.outcomes import IDLE, dropped, failed
 from boltsight.station.passes import Pass, Passes, ScannerRun
 from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.seams import Seams
@@ -65,7 +65,7 @@ class Dispatcher:
     def _run_of(self, message: Frame, engine: Engine, own: Pass | None) -> ScannerRun:
         """That of its sender in its pass. Where it named none, only frames stacked from profiles go together."""
         if own is None:
-            return ScannerRun(None)
+            return ScannerRun(IDLE)
         part, vehicle = message.tags.part, message.tags.vehicle
         specimen = self.specimens and partial(self.specimens, part, vehicle, own.accumulator.state.start_ns)
         if own.is_made_up and STACKED not in message.header:

@@ -19,11 +19,11 @@ from boltsight.inspection.warm_up import warm_up_inspection
 from boltsight.pipeline import Pipeline, PreparedFrame, timed
 from boltsight.reference import Reference
 from boltsight.result import Result
-from boltsight.station.outcomes import Examined, failed
+from boltsight.station import views
+from boltsight.station.outcomes import IDLE, Examined, failed
 
 BEHIND = "the daemon is behind the scanner"
 NO_REFERENCE = "the header names no part, and there is no default reference"
-IDLE = "nothing is in view"
 UNREGISTERED = "it shows nothing that lies on the reference"
 
 
@@ -71,6 +71,7 @@ class Engine:
     def warm_up(self) -> None:
         self.pipeline.warm_up()
         if self.references:
+            views.warm_up()
             warm_up_inspection(self.pipeline, set(self.references.values()), self.poses)
 
     def knows(self, part: str | None) -> bool:
@@ -97,9 +98,12 @@ class Engine:
         )
 
     def examine(
-        self, frame: Frame, inspector: Inspector | None, behind: bool, in_order: AbstractContextManager[None]
+        self, frame: Frame, inspector: Inspector | str | None, behind: bool, in_order: AbstractContextManager[None]
     ) -> Examined:
-        """Search a frame, register it inside the context `in_order`, and inspect it. Nothing is raised."""
+        """Search a frame, register it inside the context `in_order`, and inspect it. Nothing is raised.
+
+        In place of an inspector it takes the reason why the frame is not inspected.
+        """
         try:
             pose = self.pipeline.pose_to_apply(frame)
             return replace(self._examine(frame.with_points, inspector, behind, in_order), pose=pose)
@@ -110,7 +114,7 @@ class Engine:
             return replace(failed(frame, f"detection failed: {cause}"), crash=traceback.format_exc())
 
     def _examine(
-        self, frame: Frame, inspector: Inspector | None, behind: bool, in_order: AbstractContextManager[None]
+        self, frame: Frame, inspector: Inspector | str | None, behind: bool, in_order: AbstractContextManager[None]
     ) -> Examined:
         skip = {}
         if behind and len(self.pipeline.models) > 1:
@@ -120,8 +124,9 @@ class Engine:
             return Examined(result, prepared=prepared)
         if inspector is None and result.points:
             return Examined(replace(result, status="error", error=NO_REFERENCE))
-        if inspector is None:
-            return Examined(replace(result, skipped={**result.skipped, "inspection": IDLE}), prepared=prepared)
+        if not isinstance(inspector, Inspector):
+            skipped = {**result.skipped, "inspection": inspector or IDLE}
+            return Examined(replace(result, skipped=skipped), prepared=prepared)
         with timed(timings := dict[str, float](), "inspection"):
             examined = _inspect(inspector, prepared, result, in_order)
         timings["total"] = round(result.timings_ms["total"] + timings["inspection"], 2)

@@ -32,6 +32,9 @@ class Grouper:
         own = self._current.get(key)
         if own and (sender in own.finished or (own.ended and is_idle)):
             own = None
+        if own and is_idle and self._has_been_idle_for_long(own, sender, message.stamp_ns):
+            self._passes.end(own, "timeout", now_ns)
+            own = None
         if is_idle:
             return (_in_pass(message, own.id), own) if own else (message, None)
         if own and self._is_over(own, message, engine, now_ns):
@@ -43,6 +46,8 @@ class Grouper:
             message = replace(message, header={**message.header, "vehicle": key[1]})
         if own := self._passes.enter(message, engine, now_ns):
             own.accumulator.state.is_made_up = True
+            if message.stamp_ns is not None:
+                own.stamps_ns[sender] = message.stamp_ns, message.stamp_ns
             self._current.pop(key, None)
             self._current[key] = own
         return message, own
@@ -55,6 +60,13 @@ class Grouper:
             if is_its_part and sender in own.senders - own.finished:
                 return key
         return part, vehicle
+
+    def _has_been_idle_for_long(self, own: Pass, sender: SenderKey, stamp_ns: int | None) -> bool:
+        """By its scanners' clocks, so that a stream which is sent faster than it was scanned has the same passes."""
+        if stamp_ns is None or sender not in own.stamps_ns or own.senders - own.stamps_ns.keys():
+            return False
+        own.stamps_ns[sender] = own.stamps_ns[sender][0], stamp_ns
+        return all(last_ns - busy_ns > self._passes.timeout_ns for busy_ns, last_ns in own.stamps_ns.values())
 
     def _is_over(self, own: Pass, message: Frame, engine: Engine, now_ns: int) -> bool:
         if own.engine is not engine:  # what was reloaded applies from the next frame on

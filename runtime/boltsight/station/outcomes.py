@@ -10,6 +10,8 @@ from boltsight.inspection.fusion import Symptom
 from boltsight.pipeline import PreparedFrame
 from boltsight.result import Result
 
+IDLE = "nothing is in view"
+
 _SENDER_KEYS = ("sensor", "pass", "part", "vehicle")
 
 
@@ -29,8 +31,8 @@ class Examined:
 
     @property
     def is_idle(self) -> bool:
-        """Whether nothing was in the scanner's view."""
-        return self.result.status == "ok" and not self.result.points
+        """Whether nothing was in the scanner's view, but for its background."""
+        return self.result.status == "ok" and (not self.result.points or self.result.skipped.get("inspection") == IDLE)
 
     @property
     def without_points(self) -> "Examined":

@@ -29,7 +29,8 @@ _MAX_OPEN, _MAX_ENDED = 256, 10_000
 class ScannerRun:
     """One scanner's frames over one part."""
 
-    inspector: Inspector | None
+    #: Or why its frames are not inspected.
+    inspector: Inspector | str | None
     last: SequencedWork | None = None
 
 
@@ -53,6 +54,8 @@ class Pass:
     senders: set[SenderKey] = field(default_factory=set)
     finished: set[SenderKey] = field(default_factory=set)
     runs: dict[object, ScannerRun] = field(default_factory=dict)
+    #: By sender, on its own clock: when it last had something in view, and when it was last heard.
+    stamps_ns: dict[SenderKey, tuple[int, int]] = field(default_factory=dict)
 
     @property
     def id(self) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from boltsight.config import Config
@@ -26,6 +26,16 @@ from boltsight.station.senders import Senders, SenderTrack
 _HARMLESS_HOLE_MM = 6.0
 
 
+@dataclass(frozen=True)
+class Heard:
+    """Where a message has gone."""
+
+    #: The pass that it is of. That has `ended` once it is over.
+    own: Pass | None = None
+    #: Whether it named no pass, and showed nothing but its scanner's background.
+    is_idle: bool = False
+
+
 class Station:
     """For one thread. It hands each job to `dispatch`, to be settled by any thread at any time; by default, at once.
 
@@ -40,6 +50,8 @@ class Station:
         self._senders = Senders(self._buffer, self._passes, config.input.gaps)
         self._grouper = None if one_pass else Grouper(self._passes)
         self._dispatcher = Dispatcher(self._buffer, self._passes, dispatch or _work_now)
+        #: Of the last arrival.
+        self.last_heard = Heard()
 
     @property
     def pending_jobs(self) -> int:
@@ -68,22 +80,24 @@ class Station:
         """Returns the job that stands for the message itself. A good profile has none."""
         now_ns, self._dispatcher.file = arrival.received_ns, arrival.file
         self.tick(now_ns)
+        self.last_heard = Heard()
         refusal = arrival.refusal or _fault_of(arrival)
         message = arrival.message.without_points if refusal else arrival.message
         if refusal and message.tags.pass_id is None:
             return self._refuse_nameless(message, refusal, self._passes.enter(message, self.engine, now_ns), now_ns)
         sender, is_nameless = self._senders.of(message), message.tags.pass_id is None and bool(self.engine.references)
-        is_idle = is_nameless and shows_nothing(message)
+        is_idle = is_nameless and self._is_idle(message, sender, now_ns)
         if is_nameless and self._grouper:
             message, own = self._grouper.enter(message, sender.key, self.engine, now_ns, is_idle=is_idle)
         else:
             own = self._passes.enter(message, self.engine, now_ns)
+        self.last_heard = Heard(own, is_idle)
         step = self._number(sender, own, message)
         self._senders.hear(sender, own, step, now_ns)
         if is_nameless:
             sender.left_out_of = [each for each in sender.passes if each.is_named]
         named_its_part = message.tags.part is not None
-        if not is_idle:
+        if not is_idle or (is_profile(message) and own and own.is_made_up):
             message = self._passes.with_names(own, sender.key, message)
         if refusal:
             job: FrameJob | None = self._refuse(
@@ -143,6 +157,9 @@ class Station:
         for sender in stored.senders:
             self._senders.restore(sender, passes)
         self._senders.interrupt(lossy=False)
+
+    def _is_idle(self, message: Frame, sender: SenderTrack, now_ns: int) -> bool:
+        return sender.view.is_idle(message, now_ns) if is_profile(message) else shows_nothing(message)
 
     def _number(self, sender: SenderTrack, own: Pass | None, message: Frame) -> Step:
         step = self._senders.step(sender, message)
