@@ -1,7 +1,7 @@
 """One scan, as it was read from a file or a message."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -22,6 +22,18 @@ NO_POINTS = np.empty((0, 3), np.float32)
 UNKNOWN_UNITS = "the units are not known: pass --units mm or --units m, or send units in the header"
 
 
+@dataclass(frozen=True)
+class RowCounters:
+    """What a scanner tells of each profile in a message. One of the two lists may be empty."""
+
+    counts: Sequence[int]
+    stamps_ns: Sequence[int]
+    #: The travel for each count.
+    encoder_mm: float = 0.0
+    #: The rate at which profiles lie one nominal step apart. None where it is to be learnt from the stamps.
+    rate_hz: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """`points` is (N, 3), a row for each input row, invalid ones included. It may be read-only or strided."""
@@ -34,6 +46,8 @@ class Frame:
     viewpoint: Vector | None = None
     #: The sender's other header keys (`sensor`, `pose`, `pass`, `part`, ...), which pass through to the result.
     header: Mapping[str, Any] = field(default_factory=dict)
+    #: Only in a message of profiles.
+    row_counters: RowCounters | None = field(default=None, kw_only=True)
 
     @cached_property
     def tags(self) -> Tags:

@@ -110,22 +110,27 @@ def test_the_commands_look_for_the_history_where_the_unit_keeps_it(monkeypatch):
     assert load_config(DEPLOY / "boltsight.yaml").history.folder == Path("/var/lib", state)
 
 
-def test_the_bridge_gets_a_height_map_served_and_the_alerts_name_real_metrics(rig, tmp_path):
+def test_the_bridge_gets_profiles_served_and_the_alerts_name_real_metrics(rig, tmp_path):
     np.save(tmp_path / "part.npy", one_bolt())
     inspection = {"parts": {"cover": str(tmp_path / "part.npy")}}
     daemon = rig(task="bolts", units="mm", inspection=inspection).start(scanner=False)
-    bridge = runpy.run_path(DEPLOY / "height_map_bridge.py")["Bridge"](daemon.config.input.endpoint, sensor="left")
     points, scale = one_bolt(), np.array([0.5, 0.6, 0.01])
     column, row, value = np.rint((points - points.min(axis=0)) / scale).astype(int).T
     heights = np.full((row.max() + 1, column.max() + 1), -32768, np.int16)
     heights[row, column] = value
-    until(lambda: bridge.send(heights, scale, points.min(axis=0), car=3) or daemon.status()["messages"])
+    # Its nominal step is wrong, so only the encoder can give the bolt its shape.
+    make = runpy.run_path(DEPLOY / "profile_bridge.py")["Bridge"]
+    bridge = make(daemon.config.input.endpoint, (0.5, 1, 0.01), points.min(axis=0), sensor="left", encoder_mm=0.01)
+    until(lambda: bridge.socket.send(b"") or daemon.status()["messages"])
+    for rows in np.array_split(np.arange(len(heights)), 3):
+        bridge.send(heights[rows], np.int64(10**18 + rows[0]), encoder_counts=60 * rows)
+    mapped = until(lambda: (result := daemon.next()).get("bolts") and result)
     bridge.socket.close(linger=0)
-    mapped = daemon.next()
-    assert (len(mapped["bolts"]), mapped["header"]) == (1, {"sensor": "left", "car": 3})
+    assert (len(mapped["bolts"]), mapped["seq"], mapped["stamp_ns"]) == (1, 0, 10**18)
+    assert mapped["header"].keys() == {"sensor", "stacked_profiles"}
     daemon.connect_scanner()
     daemon.send()
-    direct = until(lambda: (result := daemon.next())["seq"] is None and result)
+    direct = until(lambda: (result := daemon.next())["seq"] is None and result.get("bolts") and result)
     np.testing.assert_allclose(mapped["bolts"][0]["center"], direct["bolts"][0]["center"], atol=0.5)
 
     rules = yaml.safe_load((DEPLOY / "alerts.yaml").read_text())["groups"][0]["rules"]

@@ -87,7 +87,6 @@ def _report(messages: list[list["Part"]], rate: float | None, link: "Input", as_
 def _describe(parts: list["Part"], found: "Guess") -> dict[str, Any]:
     import numpy as np
 
-    from boltsight.formats.heightmap import grid_points
     from boltsight.formats.wire.profiles import ProfileBlock
 
     seen: dict[str, Any] = {"part_bytes": [len(part) for part in parts[:10]]}
@@ -96,7 +95,9 @@ def _describe(parts: list["Part"], found: "Guess") -> dict[str, Any]:
     seen |= {"topic": frame.source, "seq": frame.seq, "units": frame.units, "header_keys": list(frame.header) or None}
     points = frame.points
     if isinstance(frame, ProfileBlock):
-        points = grid_points(points[..., 0], frame.scale, frame.offset, frame.invalid)
+        xs, zs = frame.lines(slice(None))
+        ys = frame.offset[1] + frame.scale[1] * np.arange(len(zs))[:, None]
+        points = np.stack(np.broadcast_arrays(xs, ys, zs), axis=-1).reshape(-1, 3)
     points = points[np.isfinite(points).all(axis=1)]
     seen["points"] = len(points)
     for name, extreme in (("min", np.min), ("max", np.max)) if len(points) else ():

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 from boltsight.yaml_file import Strict
 
 Format = Literal["numpy", "msgpack", "open3d", "pointcloud2", "raw", "custom"]
-Content = Literal["points", "height_map", "profile", "profiles"]
+Content = Literal["points", "height_map", "profile", "profiles", "intensity"]
 Triple = tuple[float, float, float]
 #: A depth image's FX, FY, CX, CY and, if given, the STEP of its z.
 Intrinsics = Annotated[tuple[float, ...], Field(min_length=4, max_length=5)]
@@ -20,6 +20,10 @@ class ProfileOptions(Strict):
 
     #: The travel between profiles, for those whose header has no `y`.
     step_mm: PositiveFloat | None = None
+    #: The travel for each of the `encoder_counts`, unless the header gives it. Under 0, y falls as they rise.
+    encoder_mm: float | None = None
+    #: The rate at which profiles with `stamps_ns` lie one step apart. By default, that at the start of a run.
+    rate_hz: PositiveFloat | None = None
     frame_mm: PositiveFloat = 500.0
     #: An M36 washer is 66 mm wide. With half of this on each side of a seam, one frame holds it and its seat whole.
     overlap_mm: PositiveFloat = 120.0
@@ -52,6 +56,7 @@ class WireOptions(Strict):
     scale: Triple | None = None
     offset: Triple = (0.0, 0.0, 0.0)
     invalid: tuple[float, ...] | None = None
+    channels: tuple[str, ...] | None = None
     intrinsics: Intrinsics | None = None
     profiles: ProfileOptions = ProfileOptions()
 

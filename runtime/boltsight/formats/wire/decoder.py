@@ -1,10 +1,11 @@
 """A message's way to a frame: unpack it, check its header, and turn its array into points."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 import numpy as np
 from pydantic import ValidationError
@@ -16,15 +17,32 @@ from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
 from boltsight.formats.wire.arrays import Packet, unpack_numpy
 from boltsight.formats.wire.bare import unpack_pointcloud2, unpack_raw
+from boltsight.formats.wire.channels import Channels, by_name, heights_among, scaled_pairs
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
-from boltsight.formats.wire.header import Header, Part, check, identify, numbers, plain, topic_of, vector
+from boltsight.formats.wire.header import (
+    ROW_KEYS,
+    Header,
+    Part,
+    channel_names,
+    check,
+    identify,
+    numbers,
+    plain,
+    row_counters,
+    topic_of,
+    vector,
+)
 from boltsight.formats.wire.packed import unpack_msgpack, unpack_open3d
 from boltsight.formats.wire.profiles import ProfileBlock
-from boltsight.formats.wire_options import PICKLE_REFUSED, Triple, WireOptions
+from boltsight.formats.wire_options import PICKLE_REFUSED, Content, Triple, WireOptions
 from boltsight.frame import MAX_POINTS, MOST_COLUMNS, Frame, Units, Vector, check_shape
 from boltsight.yaml_file import Strict
 
+#: Gives the frame of a message from its points, and any further fields.
+_FrameMaker = Callable[..., Frame]
+
 _PICKLE_START = re.compile(rb"\x80([\x04\x05]\x95|[\x02\x03][c}\](])")
+_UNSCALED = (1.0, 1.0, 1.0)
 _FOR_A_GRID = (
     "a height_map or a profile must be declared as the content, with a scale [x, y, z] for heights, "
     "and a depth image needs intrinsics [FX, FY, CX, CY, STEP]"
@@ -76,12 +94,12 @@ class Decoder:
             header = plain(packet.header)
             known = identify(packet.topic, header)
             check(header)
-            array = packet.array()
-            intrinsics = self._intrinsics(array, header)
-            points = self._unprojected(array, header, intrinsics) if intrinsics else self._points(array, header)
-            viewpoint = vector(header, "viewpoint") or (CAMERA if intrinsics else self._viewpoint)
-            frame = replace(known, points=points, units=header.get("units") or self._units, viewpoint=viewpoint)
-            return self._as_block(frame, header) if points.ndim == 3 else frame
+            content = header.get("content") or self._options.content
+            if content == "intensity":
+                return None
+            viewpoint = vector(header, "viewpoint") or self._viewpoint
+            frame_with = partial(replace, known, units=header.get("units") or self._units, viewpoint=viewpoint)
+            return self._from_array(frame_with, packet.array(), content, header)
         except InputError as error:
             known = known or identify(topic_of(parts[0]) if len(parts) > 2 else None, {})
             raise BadMessage(PICKLE_REFUSED if any(map(is_pickle, parts)) else str(error), known) from None
@@ -110,43 +128,50 @@ class Decoder:
                 return unpack_raw(parts, self._options, self._max_points)
         return unpack_numpy(parts)
 
-    def _points(self, array: np.ndarray, header: Header) -> np.ndarray:
-        content = header.get("content") or self._options.content
-        if array.dtype.names and content == "points":
-            check_count(array.size, self._max_points)
-            return xyz({name.lower(): array[name].reshape(-1) for name in array.dtype.names})
-        if array.dtype.kind not in "fiu":
+    def _from_array(self, frame_with: _FrameMaker, array: np.ndarray, content: Any, header: Header) -> Frame:
+        if not array.dtype.names and array.dtype.kind not in "fiu":
             raise InputError(f"the array must hold numbers, not {array.dtype}")
-        if content == "points":
-            return self._table(array)
-        if content == "height_map":
-            return self._scaled(array, header)
+        named = by_name(array, channel_names(header) or self._options.channels)
         if content == "profile":
-            return self._profile(array, header)
+            counters = row_counters(header, 1, self._options.profiles)
+            return frame_with(points=self._profile(array, named, header), row_counters=counters)
         if content == "profiles":
-            return self._profiles(array, header)
-        raise InputError(f"content must be 'points', 'height_map', 'profile' or 'profiles', not {content!r:.40}")
+            return self._block(frame_with, _of_a_grid(array, named), header)
+        if content not in ("points", "height_map"):
+            raise InputError(f"content must be one of {', '.join(get_args(Content))}, not {content!r:.40}")
+        if given := next((key for key in ROW_KEYS if header.get(key) is not None), None):
+            raise InputError(f"{given} is for the content 'profile' or 'profiles', not for {content!r}")
+        if content == "points" and not _may_be_depths(array):
+            return frame_with(points=self._table(array, named))
+        heights, xs = _of_a_grid(array, named)
+        check_count(heights.size, self._max_points)
+        if intrinsics := self._intrinsics(header):
+            points = depth_points(heights, intrinsics, self._invalid(header))
+            return frame_with(points=points, viewpoint=vector(header, "viewpoint") or CAMERA)
+        if content == "points":
+            return frame_with(points=self._table(array, named))
+        if xs is not None:
+            raise InputError("a height map has no x; send (x, z) pairs as the content 'profiles'")
+        return frame_with(points=grid_points(heights, *self._grid(header), self._invalid(header)))
 
-    def _table(self, array: np.ndarray) -> np.ndarray:
+    def _table(self, array: np.ndarray, named: dict[str, np.ndarray] | None) -> np.ndarray:
+        if named is not None:
+            check_count(max((values.size for values in named.values()), default=0), self._max_points)
+            return xyz({name: values.reshape(-1) for name, values in named.items()})
         check_shape(array, _FOR_A_GRID)
         check_count(array.size // array.shape[-1], self._max_points)
         return array.reshape(-1, array.shape[-1])[:, :3]
 
-    def _scaled(self, heights: np.ndarray, header: Header) -> np.ndarray:
+    def _block(self, frame_with: _FrameMaker, channels: Channels, header: Header) -> Frame:
+        (heights, xs), (scale, offset) = channels, self._grid(header)
         check_count(heights.size, self._max_points)
-        return grid_points(heights, *self._grid(header), self._invalid(header))
-
-    def _profiles(self, heights: np.ndarray, header: Header) -> np.ndarray:
-        check_count(heights.size, self._max_points)
-        check_grid(heights, *self._grid(header))
-        # A user's decoder may fill the same array again while this one waits.
-        heights = heights.copy() if self._custom else heights
-        return heights[..., None] if heights.size else np.empty((0, 3))
-
-    def _as_block(self, frame: Frame, header: Header) -> ProfileBlock:
-        scale, offset = self._grid(header)
+        check_grid(heights, scale, offset)
+        if not heights.size:
+            return frame_with(points=np.empty((0, 3)))
+        counters = row_counters(header, len(heights), self._options.profiles)
+        frame = frame_with(points=heights[..., None], row_counters=counters)
         own = {entry.name: getattr(frame, entry.name) for entry in fields(frame)}
-        return ProfileBlock(**own, scale=scale, offset=offset, invalid=self._invalid(header))
+        return ProfileBlock(**own, scale=scale, offset=offset, invalid=self._invalid(header), xs=xs)
 
     def _grid(self, header: Header) -> tuple[Vector, Vector]:
         if (scale := vector(header, "scale") or self._options.scale) is None:
@@ -155,33 +180,54 @@ class Decoder:
             )
         return scale, vector(header, "offset") or self._options.offset
 
-    def _intrinsics(self, array: np.ndarray, header: Header) -> tuple[float, ...] | None:
-        """Only for a grid. Beside points, that key merely describes the camera."""
-        content = header.get("content") or self._options.content
-        is_grid = content == "height_map" or (content == "points" and array.ndim == 2 and array.shape[1] > MOST_COLUMNS)
-        if not is_grid:
-            return None
+    def _intrinsics(self, header: Header) -> tuple[float, ...] | None:
         if (given := numbers(header, "intrinsics")) and header.get("scale") is not None:
             raise InputError("intrinsics are for a depth image, and a scale for a height map: not both")
         return given or (self._options.intrinsics if header.get("scale") is None else None)
 
-    def _unprojected(self, depths: np.ndarray, header: Header, intrinsics: tuple[float, ...]) -> np.ndarray:
-        check_count(depths.size, self._max_points)
-        return depth_points(depths, intrinsics, self._invalid(header))
-
     def _invalid(self, header: Header) -> tuple[float, ...]:
         return numbers(header, "invalid") or self._options.invalid or ()
 
-    def _profile(self, array: np.ndarray, header: Header) -> np.ndarray:
-        if array.ndim == 1:
-            check_count(array.size, self._max_points)
+    def _profile(self, array: np.ndarray, named: dict[str, np.ndarray] | None, header: Header) -> np.ndarray:
+        heights, xs = _of_a_profile(array, named)
+        check_count(len(heights), self._max_points)
+        invalid = self._invalid(header)
+        if xs is None:
             scale, offset = self._grid(header)
-            z = grid_heights(array[None], scale, offset, self._invalid(header))[0]
-            return np.array([grid_places(len(z), scale[0], offset[0]), z]).T
-        if array.ndim != 2 or array.shape[1] != 2:
-            raise InputError(f"a profile is (N, 2) of x and z, or (N,) of heights, not {array.shape}")
-        check_count(len(array), self._max_points)
-        return array
+            zs = grid_heights(heights[None], scale, offset, invalid)[0]
+            return np.array([grid_places(len(zs), scale[0], offset[0]), zs]).T
+        scale = vector(header, "scale") or self._options.scale or _UNSCALED
+        offset = vector(header, "offset") or self._options.offset
+        if named is None and array.dtype.kind == "f" and scale == _UNSCALED and not (any(offset) or invalid):
+            return array
+        return np.concatenate(scaled_pairs(xs[None], heights[None], scale, offset, invalid)).T
+
+
+def _may_be_depths(array: np.ndarray) -> bool:
+    """Beside points, `intrinsics` merely describes the camera."""
+    return array.ndim == 2 and array.shape[1] > MOST_COLUMNS and not array.dtype.names
+
+
+def _of_a_grid(array: np.ndarray, named: dict[str, np.ndarray] | None) -> Channels:
+    if named is not None:
+        return heights_among(named)
+    if array.ndim == 3:
+        raise InputError(
+            f"a grid of {array.shape} needs channels that name its last axis, such as [x, z] or [z, intensity]"
+        )
+    return Channels(array)
+
+
+def _of_a_profile(array: np.ndarray, named: dict[str, np.ndarray] | None) -> Channels:
+    if named is not None:
+        channels = heights_among(named)
+    else:
+        channels = Channels(array[:, 1], array[:, 0]) if array.shape[1:] == (2,) else Channels(array)
+    if channels.heights.ndim != 1:
+        raise InputError(
+            f"a profile is (N, 2) of x and z, (N,) of heights, or (N, C) with its channels named, not {array.shape}"
+        )
+    return channels
 
 
 def is_pickle(part: Part) -> bool:

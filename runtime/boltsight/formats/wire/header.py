@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.frame import MM_PER_UNIT, NO_POINTS, Frame, Vector
+from boltsight.formats.wire_options import ProfileOptions
+from boltsight.frame import MM_PER_UNIT, NO_POINTS, Frame, RowCounters, Vector
 
 Part = bytes | memoryview
 Header = dict[str, Any]
@@ -17,6 +18,8 @@ MAX_HEADER_BYTES = 65_536
 MAX_TOPIC_BYTES = 256
 #: The header key under which a stacked frame describes itself.
 STACKED = "stacked_profiles"
+#: The header keys that have a value for each profile.
+ROW_KEYS = ENCODER_COUNTS, STAMPS = "encoder_counts", "stamps_ns"
 
 _MAX_DEPTH = 16
 # Counters of 16 and 32 bits wrap.
@@ -25,6 +28,9 @@ _COUNTER_SIZES = 1 << 16, 1 << 32
 _MOST_LOST_AT_A_WRAP = 4096
 # These describe the array, or have a field of their own in the result.
 _USED = {"dtype", "shape", "content", "scale", "offset", "invalid", "units", "seq", "stamp_ns", "viewpoint", STACKED}
+_USED |= {*ROW_KEYS, "encoder_mm"}
+# No encoder counts less travel than this, in mm, or more than its inverse.
+_FINEST_ENCODER_MM = 1e-6
 
 
 def parse_header(part: Part) -> Header:
@@ -102,6 +108,34 @@ def numbers(header: Mapping[str, Any], key: str, count: int | None = None) -> tu
 def vector(header: Header, key: str) -> Vector | None:
     found = numbers(header, key, 3)
     return (found[0], found[1], found[2]) if found else None
+
+
+def channel_names(header: Header) -> list[str] | None:
+    """Senders use `channels` for other things too, such as their number."""
+    names = header.get("channels")
+    return names if isinstance(names, list) and all(isinstance(name, str) for name in names) else None
+
+
+def row_counters(header: Header, rows: int, options: ProfileOptions) -> RowCounters | None:
+    counts, stamps = (_for_each_row(header, key, rows) for key in ROW_KEYS)
+    if not (counts or stamps):
+        return None
+    (encoder_mm,) = numbers(header, "encoder_mm", 1) or (options.encoder_mm or 0.0,)
+    if counts and not _FINEST_ENCODER_MM <= abs(encoder_mm) <= 1 / _FINEST_ENCODER_MM:
+        raise InputError(
+            f"{ENCODER_COUNTS} need the travel for each count: encoder_mm, in the header or in wire.profiles"
+        )
+    return RowCounters(counts, stamps, encoder_mm, options.rate_hz)
+
+
+def _for_each_row(header: Header, key: str, rows: int) -> list[int]:
+    """One number counts as a list."""
+    if (value := header.get(key)) is None:
+        return []
+    items = value if isinstance(value, list) else [value]
+    if len(items) != rows or not all(type(item) in (int, float) and abs(item) < 2**64 for item in items):
+        raise InputError(f"{key} must have a number for each of the {rows:,} profiles, not {value!r:.60}")
+    return list(map(round, items))
 
 
 def _whole(value: Any) -> int | None:

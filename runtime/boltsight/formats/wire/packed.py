@@ -1,6 +1,7 @@
 """Arrays inside msgpack: msgpack-numpy's maps, and Open3D's io.rpc. No object is ever built from them."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.formats.wire.arrays import Packet, view
-from boltsight.formats.wire.header import MAX_HEADER_BYTES, Part, plain, text, topic_of
+from boltsight.formats.wire.header import MAX_HEADER_BYTES, ROW_KEYS, Part, plain, text, topic_of
 from boltsight.formats.wire_options import PICKLE_REFUSED
 
 # A pose is the largest array that a header carries. Larger ones beside the points are colours, normals and the like.
@@ -119,8 +120,13 @@ def _header(outer: dict[str, Any]) -> dict[str, Any]:
                 header[name] = value
         elif value.get("type") == "|b1" and not value["nd"]:
             header[name] = value.get("data") == b"\x01"
-        elif isinstance(value.get("data"), bytes) and len(value["data"]) <= 8 * _MAX_HEADER_VALUES:
+        elif isinstance(value.get("data"), bytes) and len(value["data"]) <= _most_bytes(name):
             header[name] = _array(value)
     if len(json.dumps(header := plain(header))) > MAX_HEADER_BYTES:
         raise InputError(f"the map's other values take more than the limit of {MAX_HEADER_BYTES:,} bytes")
     return header
+
+
+def _most_bytes(name: str) -> float:
+    """Of an array that goes into the header. One that places the profiles is never left out."""
+    return math.inf if name in ROW_KEYS else 8 * _MAX_HEADER_VALUES

@@ -11,20 +11,23 @@ import numpy as np
 from boltsight.cloud import VENDOR_MARKERS
 from boltsight.errors import InputError
 from boltsight.formats.heightmap import ScaledFrame, grid_heights, grid_places, is_marker
+from boltsight.formats.wire.channels import scaled_pairs
 from boltsight.formats.wire.header import STACKED, numbers, steps_between
+from boltsight.formats.wire.odometer import REVERSAL_MM, Leg, Odometer
 from boltsight.formats.wire_options import ProfileOptions
-from boltsight.frame import MM_PER_UNIT, NO_POINTS, UNKNOWN_UNITS, Frame, Vector
+from boltsight.frame import MM_PER_UNIT, NO_POINTS, UNKNOWN_UNITS, Frame, RowCounters, Vector
 
 MAX_SENDERS = 64
 
 _MAX_PROFILES = 50_000
-# Travel against the run by more than this starts a new run. Less is an encoder's jitter.
-_REVERSAL_MM = 10.0
 # A number that goes back by more than this starts a new run. Less is a profile that was overtaken.
 _OVERTAKEN_BY = 16
 # Up to here float32 holds a y to 0.01 mm.
 _FLOAT32_MM = 250_000.0
 _BYTES_A_MESSAGE = 1000
+# While an encoder stands, the view has moved if so large a share of its heights has changed by so many mm.
+_MOVED_SHARE = 0.25
+_MOVED_MM = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +37,18 @@ class ProfileBlock(ScaledFrame):
     scale: Vector = (1.0, 1.0, 1.0)
     offset: Vector = (0.0, 0.0, 0.0)
     invalid: Sequence[float] = ()
+    #: The (rows, columns) x as they came, where each point has its own.
+    xs: np.ndarray | None = None
 
-    def lines(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        """The x of its columns, and some rows' z."""
+    @property
+    def held_bytes(self) -> int:
+        """Its heights may be one of several channels, all of which they keep alive."""
+        return self.count * max(self.points.itemsize, min(self.points.strides[:2]))
+
+    def lines(self, rows: slice | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The x of its columns, or of each point where they are uneven; and some rows' z."""
+        if self.xs is not None:
+            return scaled_pairs(self.xs[rows], self.points[rows, :, 0], self.scale, self.offset, self.invalid)
         zs = grid_heights(self.points[rows, :, 0], self.scale, self.offset, self.invalid)
         return grid_places(zs.shape[1], self.scale[0], self.offset[0]), zs
 
@@ -56,7 +68,7 @@ class Stack(Frame):
 
     @property
     def held_bytes(self) -> int:
-        return sum(message.points.nbytes + _BYTES_A_MESSAGE for message in set(self.messages))
+        return sum(message.held_bytes + _BYTES_A_MESSAGE for message in set(self.messages))
 
     @property
     def with_points(self) -> Frame:
@@ -66,7 +78,7 @@ class Stack(Frame):
         for message, same in groupby(self.messages):
             rows, width = len(list(same)), _width(message)
             own = points[start : start + rows * width].reshape(rows, width, 3)
-            own[..., 0], own[..., 2] = _lines(message, slice(self.rows[place], self.rows[place] + rows))
+            own[..., 0], own[..., 2] = _lines(message, _as_index(self.rows[place : place + rows]))
             own[..., 1] = np.array(self.ys[place : place + rows], points.dtype)[:, None]
             start, place = start + rows * width, place + rows
         return self._as_frame(points)
@@ -79,7 +91,12 @@ class Stack(Frame):
         return Frame(points, self.units, self.source, self.seq, self.stamp_ns, self.viewpoint, self.header)
 
 
-def _lines(message: Frame, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+def _as_index(rows: Sequence[int]) -> slice | Sequence[int]:
+    """A slice where none is left out, as that copies nothing."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+
+
+def _lines(message: Frame, rows: slice | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(message, ProfileBlock):
         xs, zs = message.lines(rows)
         return xs.astype(np.float32), zs.astype(np.float32)
@@ -180,23 +197,31 @@ def _rows(message: Frame) -> int:
 
 
 class _Run:
-    """The profiles of one sender while it travels one way."""
+    """The profiles of one sender. Where they turn round within a message, it begins again."""
 
     def __init__(self, first: Frame, options: ProfileOptions, max_points: int) -> None:
-        self._first = self.last = first
+        self.last = first
         self._options, self._max_points, self._mm = options, max_points, MM_PER_UNIT[first.units or "mm"]
+        self._start_y = first.offset[1] if isinstance(first, ProfileBlock) else 0.0
+        self._added = self.idle_ns = 0
+        self._odometer: Odometer | None = None
+        self._standing_view: np.ndarray | None = None
+        self._begin()
+
+    def _begin(self) -> None:
         self._ys: list[float] = []
         self._messages, self._rows = list[Frame](), list[int]()
         self._oldest_new: Frame | None = None
         self._seam: float | None = None
-        self._added = self._new = self._points = self._heading = self.idle_ns = 0
+        self._new = self._points = self._heading = 0
         self._holds_last = self._is_cut_short = False
 
     def goes_on_with(self, profile: Frame, y: float | None) -> bool:
         last = self.last
         restarted = _steps(last, profile) < -_OVERTAKEN_BY
-        turned = y is not None and bool(self._ys) and (self._ys[-1] - y) * self._heading * self._mm > _REVERSAL_MM
+        turned = y is not None and bool(self._ys) and (self._ys[-1] - y) * self._heading * self._mm > REVERSAL_MM
         same = all(getattr(profile.tags, name) == getattr(last.tags, name) for name in ("pass_id", "part", "vehicle"))
+        same &= (profile.row_counters is None) == (last.row_counters is None)
         return same and profile.units == last.units and not restarted and not turned
 
     def hole_mm(self, message: Frame, missing: int) -> float:
@@ -208,26 +233,59 @@ class _Run:
         return (missing * _rows(self.last) + 1) * abs(self._ys[-1] - self._ys[0]) * self._mm / (len(self._ys) - 1)
 
     def add(self, profile: Frame, y: float | None, received_ns: int) -> list[Frame]:
-        is_block, last = isinstance(profile, ProfileBlock), self.last
+        frames = list[Frame]()
+        for leg in self._legs(profile, y):
+            if leg.reverses:
+                frames += self.cut(final=True)
+                self._begin()
+            # A scanner that stands still adds nothing, and counts as being idle.
+            if leg.rows:
+                self.idle_ns = received_ns + int(self._options.idle_s * 1e9)
+                frames += self._stack(profile, leg.rows, leg.ys)
+        return frames
+
+    def _legs(self, profile: Frame, y: float | None) -> list[Leg]:
+        """Its rows' places: from the `y` that it gives, else by its counters, else by its number."""
         step = profile.scale[1] if isinstance(profile, ProfileBlock) else (self._options.step_mm or 0) / self._mm
         # What is missing is taken to have been as long as the message before it.
-        if self._added:
-            self._added += (_steps(last, profile) - 1) * _rows(last)
+        missing = (_steps(self.last, profile) - 1) * _rows(self.last) if self._added else 0
+        first = self._added + missing
+        self.last, self._added = profile, first + _rows(profile)
+        if y is None and profile.row_counters:
+            return self._counted_legs(profile, profile.row_counters, step, missing)
         if y is None:
-            y = self._added * step + (self._first.offset[1] if isinstance(self._first, ProfileBlock) else 0)
-        self.last, self._added = profile, self._added + _rows(profile)
-        # A scanner that stands still repeats one line. That adds nothing, and counts as being idle.
-        if self._ys and y == self._ys[-1] and not is_block:
+            y = first * step + self._start_y
+        if self._ys and y == self._ys[-1] and not isinstance(profile, ProfileBlock):
             return []
-        self.idle_ns, frames = received_ns + int(self._options.idle_s * 1e9), list[Frame]()
-        ys, width, start = [y + row * step for row in range(_rows(profile))], _width(profile), 0
+        rows = list(range(_rows(profile)))
+        return [Leg(rows, [y + row * step for row in rows])]
+
+    def _counted_legs(self, profile: Frame, counters: RowCounters, step: float, missing: int) -> list[Leg]:
+        self._odometer = odometer = self._odometer or Odometer(self._start_y * self._mm)
+        legs = odometer.legs(counters, step * self._mm, missing)
+        if not odometer.stands:
+            self._standing_view = None
+        elif self._has_moved(_lines(profile, slice(-1, None))[1].ravel()):
+            odometer.doubt_the_encoder()
+        return [leg._replace(ys=[y / self._mm for y in leg.ys]) for leg in legs]
+
+    def _has_moved(self, view: np.ndarray) -> bool:
+        """Since the encoder came to a stand."""
+        if self._standing_view is None or len(self._standing_view) != len(view):
+            self._standing_view = view
+        with np.errstate(invalid="ignore"):
+            changes = abs(view - self._standing_view) * self._mm
+        return bool(np.count_nonzero(changes > _MOVED_MM) > _MOVED_SHARE * np.count_nonzero(np.isfinite(view)))
+
+    def _stack(self, profile: Frame, rows: list[int], ys: list[float]) -> list[Frame]:
+        frames, width, start = list[Frame](), _width(profile), 0
         while start < len(ys):
             if self._points + width > self._max_points or len(self._ys) >= _MAX_PROFILES:
                 frames += self.cut(final=False)
             room = max(1, min((self._max_points - self._points) // max(1, width), _MAX_PROFILES - len(self._ys)))
             count, is_full = self._travel(ys[start : start + room])
             self._messages += [profile] * count
-            self._rows += range(start, start + count)
+            self._rows += rows[start : start + count]
             self._ys += ys[start : start + count]
             self._oldest_new, start = self._oldest_new or profile, start + count
             self._new, self._points = self._new + count, self._points + count * width
@@ -239,7 +297,7 @@ class _Run:
         first, frame_mm = (self._ys or ys)[0], self._options.frame_mm
         for count, y in enumerate(ys, 1):
             travel_mm = (y - first) * self._mm
-            if not self._heading and abs(travel_mm) > _REVERSAL_MM:
+            if not self._heading and abs(travel_mm) > REVERSAL_MM:
                 self._heading = 1 if travel_mm > 0 else -1
             if not -frame_mm < travel_mm < frame_mm:
                 return count, True
