@@ -143,14 +143,15 @@ def test_a_hidden_bolt_is_overdue_at_its_fifth_pass_until_it_is_seen(yard):
     assert (yard.causes, [each.action for each in yard.alarms(closed=True)]) == ([], ["seen again"])
 
 
-def test_a_change_is_one_alarm_and_normal_only_once_dismissed_and_while_it_stays(yard):
+def test_a_change_is_one_alarm_and_normal_only_once_accepted_as_it_is_and_while_it_stays(yard):
     for stone in (None, 14, 14):
         yard.roll("A", cover(1, stone=stone))
     assert (yard.causes, list(alarms.snapshots_of(yard.rows, 1))) == (["added"], ["before", "after"])
     yard.act("accept")
     assert (yard.roll("A", cover(1, stone=14))["sound"], yard.causes) == (False, ["added"])
-    yard.act("dismiss")
-    assert (yard.roll("A", cover(1, stone=14))["sound"], yard.causes) == (True, [])
+    assert yard.act("accept-as-is").normal_for == "vehicle"
+    for _ in range(2):
+        assert (yard.roll("A", cover(1, stone=14))["sound"], yard.causes) == (True, [])
     assert counts_of(yard.roll("B", cover(2, stone=14)))["changes"] == 1
     yard.roll("A", cover(1))
     yard.roll("A", cover(1, stone=14))

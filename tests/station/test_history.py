@@ -49,7 +49,7 @@ def test_any_text_in_a_header_is_stored(engine, tmp_path):
 @pytest.mark.parametrize(
     ("statement", "cause"),
     [
-        ("PRAGMA user_version = 4", "its version is 4"),
+        ("PRAGMA user_version = 99", "its version is 99"),
         ("PRAGMA application_id = 1", "not a file that the history wrote"),
     ],
 )

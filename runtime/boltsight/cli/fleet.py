@@ -41,6 +41,7 @@ def history(vehicle: VehicleFlag = None, as_json: AsJson = False, config: Config
 def alarms(
     vehicle: VehicleFlag = None,
     closed: Annotated[bool, Option("--closed", help="The closed ones instead.")] = False,
+    normal: Annotated[bool, Option("--normal", help="Those that have made a change normal instead.")] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
@@ -52,11 +53,11 @@ def alarms(
     with _history(config) as rows:
         if vehicle is not None:  # a slip in the name must not read as a vehicle without faults
             vehicles_named(rows, vehicle)
-        found = list_alarms(rows, AlarmFilter(vehicle, closed=closed))
+        found = list_alarms(rows, AlarmFilter(vehicle, closed=closed, normal=normal))
     for each in map(vars, found):
         print(json.dumps(each) if as_json else printable(alarm_line(each)))
     if not (found or as_json):
-        print(f"No alarm is {'closed' if closed else 'open'}.")
+        print("No change was made normal." if normal else f"No alarm is {'closed' if closed else 'open'}.")
 
 
 def acknowledge(alarm: AlarmName, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
@@ -77,7 +78,7 @@ def accept(
 
 
 def dismiss(alarm: AlarmName, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
-    """Close an alarm as false. The fastener keeps its baseline."""
+    """Close an alarm as false. A change becomes normal on ALL vehicles of the type. A fastener keeps its baseline."""
     _act(alarm, "dismiss", by, note, as_json, config)
 
 
@@ -94,6 +95,9 @@ def _act(alarm: str, action: "Action", by: str, note: str, as_json: bool, config
     with _history(config) as rows, writing(rows):
         done = vars(act(rows, alarm, action, by, note))
     print(json.dumps(done) if as_json else printable(alarm_line(done)))
+    if done["normal_for"] and not as_json:
+        where = "ALL vehicles of this type" if done["normal_for"] == "type" else "this vehicle, for as long as it stays"
+        print(f"It is no longer reported on {where}. To take that back: boltsight reopen {done['id']} --by NAME")
 
 
 def rebaseline(

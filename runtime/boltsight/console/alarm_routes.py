@@ -23,8 +23,10 @@ class AlarmStory:
     pictures: list[str]
 
 
-def _filter(vehicle: str | None = None, vehicle_id: Count | None = None, closed: bool = False) -> AlarmFilter:
-    return AlarmFilter(vehicle, vehicle_id, closed)
+def _filter(
+    vehicle: str | None = None, vehicle_id: Count | None = None, closed: bool = False, normal: bool = False
+) -> AlarmFilter:
+    return AlarmFilter(vehicle, vehicle_id, closed, normal)
 
 
 Which = Annotated[AlarmFilter, Depends(_filter)]
@@ -32,7 +34,10 @@ Which = Annotated[AlarmFilter, Depends(_filter)]
 
 @router.get("/alarms", response_model=list[Alarm])
 def list_alarms(depot: OwnDepot, which: Which, limit: Count = 0, offset: Count = 0) -> Response:
-    """Those that are not closed, worst first. A `limit` of 0 is none. `X-Total-Count` says how many there are."""
+    """Those that are not closed, worst first. A `limit` of 0 is none. `X-Total-Count` says how many there are.
+
+    With `normal`, the closed ones that have made a change normal.
+    """
     with depot.reading() as rows:
         total = {"X-Total-Count": str(alarms.count_alarms(rows, which))}
         return Answer(alarms.list_alarms(rows, which, limit or -1, offset), headers=total)
@@ -64,7 +69,10 @@ def get_close_up(depot: OwnDepot, alarm: str, side: Literal["before", "after"]) 
 
 @router.post("/alarms/{alarm}/{action}", response_model=Alarm)
 def act_on_alarm(depot: OwnDepot, user: User, alarm: str, action: Action, signed: Signed) -> Response:
-    """`accept` closes it after a repair, `accept-as-is` without one, and `dismiss` as false. `reopen` undoes those."""
+    """`accept` closes it after a repair, `accept-as-is` without one, and `dismiss` as false. `reopen` undoes those.
+
+    A dismissed change or unexpected bolt is normal on every vehicle of the type from then on.
+    """
     with depot.changing() as rows:
         return Answer(actions.act(rows, alarm, action, user or signed.by, signed.note))
 

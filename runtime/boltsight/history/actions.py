@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 from typing import Literal
 
 from boltsight.errors import InputError
-from boltsight.history import baselines
+from boltsight.history import baselines, normal_changes
 from boltsight.history.alarms import ActionRecord, Alarm, AlarmFilter, action_by, get_alarm, list_alarms, settle
 from boltsight.history.clock import next_tick
 from boltsight.history.schema import Rows
@@ -63,7 +63,7 @@ def rebaseline(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
 
 
 def undo_rebaseline(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
-    """Its baselines, alarms and dismissed changes as before the last one that stands. Returns how many reopen."""
+    """Its baselines, alarms and normal changes as before the last one that stands. Returns how many reopen."""
     standing = _standing_rebaselines(rows, vehicle)
     if not standing:
         raise InputError(_NOTHING_TO_UNDO)
@@ -116,7 +116,8 @@ def _close(rows: Rows, alarm: Alarm, action: Action, tick: int) -> None:
     if is_repair := action == "accept" and alarm.cause != "overdue":
         rows.execute("UPDATE alarms SET repair = 'awaited' WHERE id = ?", (alarm.id,))
     if seat is None:
-        rows.execute("UPDATE alarms SET tolerated = ? WHERE id = ?", (not is_repair, alarm.id))
+        if not is_repair and alarm.cause != "doubted":
+            normal_changes.make_normal(rows, alarm.id, for_type=action == "dismiss")
     elif is_repair:
         baselines.await_repair(rows, vehicle, seat, tick, alarm.id)
     elif action == "accept-as-is":

@@ -25,10 +25,13 @@ MOST_NAME, MOST_NOTE = 200, 2000
 _LONGEST_ID = 19
 _RANK = f"instr('{' '.join(CAUSES)}', cause)"
 _FROM = "FROM alarms JOIN vehicles ON vehicle = vehicles.id LEFT JOIN seats ON seat = seats.id"
+#: Of an alarm that is joined to its vehicle. A rebaseline puts an end to what was normal for that vehicle alone.
+IS_NORMAL = "is_normal AND (is_for_type OR acted_tick > since_tick)"
+_NORMAL_FOR = f"CASE WHEN {IS_NORMAL} THEN CASE WHEN is_for_type THEN 'type' ELSE 'vehicle' END END"
 _SELECT = (
     "SELECT alarms.id, nullif(vehicles.name, ''), nullif(vehicles.part, ''), seats.name, cause, state, reason, center,"
     " extent, units, stretch, first_pass, first_ns, last_pass, last_ns, action, by, note, acted_ns, vehicle, seat,"
-    f" uid, repair {_FROM}"
+    f" uid, repair, {_NORMAL_FOR} {_FROM}"
 )
 
 
@@ -67,6 +70,8 @@ class Alarm:
     uid: str
     #: Once its repair was accepted: whether a pass has yet to check that, or has.
     repair: Literal["awaited", "measured"] | None
+    #: While its change or its unexpected bolt is not reported: on this vehicle, or on all of its type.
+    normal_for: Literal["vehicle", "type"] | None
 
 
 @dataclass(frozen=True)
@@ -82,17 +87,21 @@ class AlarmFilter:
     vehicle: str | None = None
     vehicle_id: int | None = None
     closed: bool = False
+    #: Only the closed ones that have made something normal.
+    normal: bool = False
 
     @property
     def clause(self) -> tuple[str, Mapping[str, Any]]:
         values = {"name": self.vehicle and as_text(self.vehicle), "id": self.vehicle_id, "closed": self.closed}
         named = "(:name IS NULL OR vehicles.name = :name) AND (:id IS NULL OR vehicle = :id)"
-        return f"WHERE {named} AND (state = 'closed') = :closed", values
+        which = IS_NORMAL if self.normal else "(state = 'closed') = :closed"
+        return f"WHERE {named} AND {which}", values
 
 
 def list_alarms(rows: Rows, which: AlarmFilter, limit: int = -1, offset: int = 0) -> list[Alarm]:
     """Worst first; closed ones, the latest first."""
-    (where, values), order = which.clause, "acted_tick DESC" if which.closed else f"{_RANK}, state = 'acknowledged'"
+    where, values = which.clause
+    order = "acted_tick DESC" if which.closed or which.normal else f"{_RANK}, state = 'acknowledged'"
     query = f"{_SELECT} {where} ORDER BY {order}, alarms.id LIMIT :limit OFFSET :offset"
     return list(map(_parsed, rows.execute(query, {**values, "limit": limit, "offset": offset})))
 
@@ -138,7 +147,7 @@ def settle(rows: Rows, alarm: int, state: AlarmState, record: ActionRecord, tick
     done = "action = :action, by = :by, note = :note, acted_ns = :time_ns, acted_tick = :tick"
     rows.execute(f"UPDATE alarms SET state = :state, {done} WHERE id = :alarm", values)
     if state == "open":
-        rows.execute("UPDATE alarms SET tolerated = 0, repair = NULL WHERE id = ?", (alarm,))
+        rows.execute("UPDATE alarms SET is_normal = 0, is_for_type = 0, repair = NULL WHERE id = ?", (alarm,))
     rows.execute("INSERT INTO actions VALUES (:alarm, :action, :by, :note, :time_ns)", values)
     announce(rows, alarm, "reopened" if state == "open" else state)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from boltsight.database import usable_for
 from boltsight.errors import InputError
 from boltsight.formats.wire.results import parse_finding
+from boltsight.history.normal_changes import normal_alarms, with_normal_changes
 from boltsight.history.schema import FILE, PURPOSE, Rows, as_text, connect
 from boltsight.history.seats import seats_of
 from boltsight.history.snapshots import HEAD_COLUMNS, head_of
@@ -153,10 +154,13 @@ class Specimens:
                     " FROM vehicles WHERE (name, part) = (?, ?)"
                 )
                 row = rows.execute(query, (start_ns, as_text(vehicle), as_text(part))).fetchone() or (0, 0, 0)
-                if vehicle is None and not row[1]:
+                normal = normal_alarms(rows, as_text(part), row[0])
+                if vehicle is None and not (row[1] or normal):
                     return reference
-                key = reference, *row[:2], row[2] and start_ns, vehicle is None
-                own = self._kept.pop(key, None) or self._load(rows, as_text(part), vehicle, row[0], start_ns, reference)
+                key = reference, *row[:2], row[2] and start_ns, vehicle is None, normal
+                if (own := self._kept.pop(key, None)) is None:
+                    own = self._load(rows, as_text(part), vehicle, row[0], start_ns, reference)
+                    own = with_normal_changes(rows, own, normal)
             self._kept = dict([*self._kept.items(), (key, own)][-_KEPT_VEHICLES:])
             return own
 

@@ -4,6 +4,8 @@ from boltsight.history.schema import Rows
 
 HOUR_S = 3600
 
+_HOURS_BEFORE = f"FROM hours, clock WHERE (hour + 1) * {HOUR_S} <= running_s - ?"
+
 
 def next_tick(rows: Rows) -> int:
     """For the start of a pass, or for an action. Call it within a transaction."""
@@ -18,5 +20,9 @@ def add_running_time(rows: Rows, seconds: float) -> None:
 
 def tick_before(rows: Rows, seconds: float) -> int:
     """The last tick since which daemons have run for so long, or -1."""
-    query = "SELECT coalesce(max(hours.tick), -1) FROM hours, clock WHERE (hour + 1) * ? <= running_s - ?"
-    return int(rows.execute(query, (HOUR_S, seconds)).fetchone()[0])
+    return int(rows.execute(f"SELECT coalesce(max(hours.tick), -1) {_HOURS_BEFORE}", (seconds,)).fetchone()[0])
+
+
+def forget_before(rows: Rows, seconds: float) -> None:
+    """The hours that `tick_before` no longer needs for so long a time."""
+    rows.execute(f"DELETE FROM hours WHERE hour < (SELECT max(hour) {_HOURS_BEFORE})", (seconds,))

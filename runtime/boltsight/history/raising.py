@@ -4,32 +4,33 @@ import json
 import math
 import time
 import uuid
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from boltsight.frame import MM_PER_UNIT
 from boltsight.history.actions import reopen
-from boltsight.history.alarms import CAUSES, ActionRecord, AlarmCause, announce, get_alarm, settle
+from boltsight.history.alarms import CAUSES, IS_NORMAL, ActionRecord, AlarmCause, announce, get_alarm, settle
 from boltsight.history.baselines import stored_finding
+from boltsight.history.boxes import stored_box
 from boltsight.history.schema import Rows, as_text
-from boltsight.inspection.changes.boxes import SAME_BOX_MM, is_the_same, unpacked_cells
+from boltsight.inspection.changes.boxes import SAME_BOX_MM, is_the_same
+from boltsight.reference import Reference
 from boltsight.result import Change, Finding, Vector, published
 from boltsight.station import PassSummary
 
-# A rebaseline puts an end to what was dismissed or accepted before it.
-_KNOWN = """
+# A rebaseline puts an end to what was accepted before it.
+_KNOWN = f"""
 SELECT alarms.id, seat, cause, state = 'closed', last_tick, coalesce(acted_tick, 0), finding,
-    tolerated AND acted_tick > since_tick,
+    {IS_NORMAL} AND NOT is_for_type,
     alarms.id IN (SELECT repaired FROM baselines WHERE vehicle = :vehicle AND repaired IS NOT NULL)
         OR seat IS NULL AND repair = 'awaited' AND acted_tick > since_tick AS awaits_check,
     center, extent, cells
 FROM alarms JOIN vehicles ON vehicle = vehicles.id
-WHERE vehicle = :vehicle AND (state != 'closed' OR tolerated OR awaits_check OR acted_tick > :tick)"""
-_DESCRIBING = ("cause", "reason", "center", "extent", "stretch", "cells")
+WHERE vehicle = :vehicle AND (state != 'closed' OR is_normal OR awaits_check OR acted_tick > :tick)"""
+_DESCRIBING = ("cause", "reason", "center", "extent", "stretch", "cells", "origin")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,8 @@ class _Known:
     last_tick: int
     acted_tick: int
     finding: str | None
-    is_tolerated: bool
+    #: Whether its change is normal for this vehicle alone.
+    is_normal: bool
     #: Whether it was accepted as repaired, and no pass has shown that yet.
     awaits_check: bool
     box: Change | None = None
@@ -67,19 +69,15 @@ class _Known:
 class Raiser:
     """For one pass of one vehicle, which began at `tick`."""
 
-    def __init__(self, rows: Rows, vehicle: int, summary: PassSummary, tick: int, mm_per_unit: float) -> None:
+    def __init__(self, rows: Rows, vehicle: int, summary: PassSummary, tick: int, reference: Reference) -> None:
         self._rows, self._vehicle, self._summary = rows, vehicle, summary
-        self._tick, self._mm_per_unit = tick, mm_per_unit
+        self._tick, self._mm_per_unit, self._origin_mm = tick, MM_PER_UNIT[reference.units], reference.origin_mm
         self._by_seat, self._boxes = defaultdict[int | None, list[_Known]](list), list[_Known]()
-        self._still_there = set[_Known]()
         for *facts, center, extent, cells in rows.execute(_KNOWN, {"vehicle": vehicle, "tick": tick}):
             if (known := _Known(*facts)).seat is not None:
                 self._by_seat[known.seat].append(known)
-                continue
-            with suppress(ValueError, TypeError, zlib.error):  # a damaged one must not keep others from being raised
-                if cells:
-                    unpacked_cells(cells)
-                known.box = box_of(known.cause, _vector(center), _vector(extent), cells)
+            elif box := stored_box(known.cause, center, extent, cells):
+                known.box = box
                 self._boxes.append(known)
         self._centers = np.array([each.box.center for each in self._boxes if each.box])
         self._extents = np.array([each.box.extent for each in self._boxes if each.box])
@@ -93,11 +91,6 @@ class Raiser:
     def unchecked_cause(self, seat: int) -> AlarmCause | None:
         """Of the alarm whose repair this seat has yet to show."""
         return next((each.cause for each in self._by_seat.get(seat, ()) if each.awaits_check), None)
-
-    def tolerates(self, fault: Fault) -> bool:
-        same = {each for each in self._about(fault) if each.is_tolerated and self._is_the_same(fault, each)}
-        self._still_there |= same
-        return bool(same)
 
     def report(self, fault: Fault) -> None:
         known = self._about(fault)
@@ -130,11 +123,14 @@ class Raiser:
         """These have new baselines."""
         self._note_checked([each for seat in self._by_seat.keys() & seats for each in self._by_seat[seat]])
 
-    def note_what_has_gone(self) -> None:
-        """After a pass that compared all of the vehicle. Whatever comes to such a place later is new."""
-        gone = [each for each in self._boxes if each not in self._still_there and each.acted_tick < self._tick]
-        ids = [(each.id,) for each in gone if each.is_tolerated]
-        self._rows.executemany("UPDATE alarms SET tolerated = 0 WHERE id = ?", ids)
+    def note_what_has_gone(self, was_seen: Callable[[int], bool]) -> None:
+        """After a pass that compared all of the vehicle. Whatever comes to such a place later is new.
+
+        `was_seen` says whether the pass has shown an alarm's normal change.
+        """
+        gone = [each for each in self._boxes if each.acted_tick < self._tick and not was_seen(each.id)]
+        ids = [(each.id,) for each in gone if each.is_normal]
+        self._rows.executemany("UPDATE alarms SET is_normal = 0 WHERE id = ?", ids)
         self._note_checked(gone)
 
     def _note_checked(self, alarms: list[_Known]) -> None:
@@ -198,22 +194,13 @@ class Raiser:
             "center": json.dumps(fault.center),
             "extent": json.dumps(fault.box and fault.box.extent),
             "cells": fault.box.cells if fault.box else "",
+            "origin": json.dumps(self._origin_mm.tolist()),
             "finding": fault.finding and json.dumps(published(fault.finding)),
             "after": fault.after,
             "pass": json.dumps(self._summary.pass_label),
             "time": self._summary.start_ns,
             "tick": self._tick,
         }
-
-
-def box_of(cause: AlarmCause, center: Vector, extent: Vector, cells: str = "") -> Change:
-    """An unexpected bolt is something added too."""
-    return Change("removed" if cause == "removed" else "added", center, extent, cells=cells)
-
-
-def _vector(text: str) -> Vector:
-    x, y, z = map(float, json.loads(text))
-    return x, y, z
 
 
 def _by_a_pass(action: str) -> ActionRecord:

@@ -12,8 +12,9 @@ from boltsight.frame import MM_PER_UNIT
 from boltsight.history import baselines, readings, seats, snapshots
 from boltsight.history.alarms import AlarmCause
 from boltsight.history.baselines import NO_BASELINE
+from boltsight.history.boxes import box_of
 from boltsight.history.clock import next_tick
-from boltsight.history.raising import Fault, Raiser, box_of
+from boltsight.history.raising import Fault, Raiser
 from boltsight.history.schema import Rows, as_text
 from boltsight.inspection import Observation, Snapshot
 from boltsight.inspection.verdicts import trends
@@ -28,7 +29,7 @@ _BRIEF = ("pass", "revision", "sound", "outcome", "coverage", "uncompared", "cou
 
 
 def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:
-    """Returns it as it is stored: with each turn's total, and without the changes that were dismissed."""
+    """Returns it as it is stored: with each turn's total."""
     names = as_text(summary.vehicle), as_text(name_of(summary.part_label))
     vehicle, since_tick = _vehicle(rows, names, summary.reference)
     own_readings = np.empty(0, trends.READING)
@@ -111,7 +112,7 @@ class _Visit:
         self._reference, self._verdicts, self._is_named = summary.reference, summary.verdicts, bool(summary.vehicle)
         self._bolts, self._snapshots = self._reference.bolts, snapshots.PassSnapshots(rows, summary.key)
         self._tick, self._is_current = tick, since_tick <= tick
-        self._raiser = Raiser(rows, vehicle, summary, tick, MM_PER_UNIT[self._reference.units])
+        self._raiser = Raiser(rows, vehicle, summary, tick, self._reference)
         stored = baselines.baselines_of(rows, vehicle)
         self._states = [stored.get(seat, NO_BASELINE) for seat in self._seats]
         since = np.array([max(since_tick, state.since_tick) for state in self._states], np.int64)
@@ -142,14 +143,15 @@ class _Visit:
         is_ok = self.readings["verdict"] == trends.VERDICTS.index("ok")
         self._raiser.close_overdue(enrolled | set(self.readings["seat"][is_ok].tolist()))
         own = [replace(seen, finding=found) for seen, found in zip(verdicts.observations, self._findings, strict=False)]
-        unexpected = [each for each in verdicts.observations[len(own) :] if self._stands(self._of_bolt(each))]
-        changes = [each for each in verdicts.changes if self._stands(self._of_change(each))]
+        unexpected = verdicts.observations[len(own) :]
+        for fault in (*map(self._of_bolt, unexpected), *map(self._of_change, verdicts.changes)):
+            self._raiser.report(fault)
         if diagnosis and diagnosis.withheld and self._is_current:
             self._raiser.report(self._of_diagnosis(diagnosis))
         if self._summary.is_whole and not (self._summary.uncompared or diagnosis):
             self._raiser.close_doubted()
-            self._raiser.note_what_has_gone()
-        return replace(self._summary, verdicts=replace(verdicts, observations=[*own, *unexpected], changes=changes))
+            self._raiser.note_what_has_gone(self._snapshots.show_normal_change)
+        return replace(self._summary, verdicts=replace(verdicts, observations=[*own, *unexpected]))
 
     def _enrol(self) -> set[int]:
         """Returns the seats that got a baseline."""
@@ -205,13 +207,6 @@ class _Visit:
     def _in_a_box(self, cause: AlarmCause, why: str, box: Change, stretch: str | None) -> Fault:
         after = self._snapshots.nearest(np.multiply(box.center, MM_PER_UNIT[self._reference.units]), cause)
         return Fault(cause, why, box.center, stretch, partial(self._surface_under, after), after, box=box)
-
-    def _stands(self, fault: Fault) -> bool:
-        """Reports it, unless it was dismissed."""
-        if self._raiser.tolerates(fault):
-            return False
-        self._raiser.report(fault)
-        return True
 
     def _surface_under(self, after: int | None) -> int | None:
         if (head := snapshots.load(self._rows, after)) is None:

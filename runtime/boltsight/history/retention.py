@@ -30,7 +30,7 @@ AND (pass, part) NOT IN (
 _IS_OLD = """end_ns < :oldest_ns
 AND coalesce((SELECT tick FROM visits WHERE (pass, part) = (summaries.pass, summaries.part)), 0) <= :oldest_tick"""
 _CLOSED = (
-    "FROM alarms WHERE state = 'closed' AND acted_ns < :oldest_ns AND acted_tick <= :oldest_tick AND NOT tolerated"
+    "FROM alarms WHERE state = 'closed' AND acted_ns < :oldest_ns AND acted_tick <= :oldest_tick AND NOT is_normal"
     " AND id NOT IN (SELECT repaired FROM baselines WHERE repaired IS NOT NULL)"
 )
 _SWEEP = (
@@ -55,7 +55,8 @@ _SWEEP = (
 def prune(rows: Rows, settings: HistorySettings, ran_s: float = 0.0, now_ns: int | None = None) -> bool:
     """One short round, after a daemon has run for `ran_s` more. Returns whether there is more to do.
 
-    A thing is old once the wall clock and the running time both say so. No baseline goes, and no alarm that is open.
+    A thing is old once the wall clock and the running time both say so. No baseline goes, and no alarm that is open
+    or that makes a change normal.
     """
     now_ns, keep_s, most_bytes = now_ns or time.time_ns(), settings.keep_days * 24 * clock.HOUR_S, settings.max_gb * 1e9
     with writing(rows):
@@ -68,6 +69,7 @@ def prune(rows: Rows, settings: HistorySettings, ran_s: float = 0.0, now_ns: int
         }
         for statement in _SWEEP:
             rows.execute(statement, limits)
+        clock.forget_before(rows, keep_s)
         old = rows.execute(f"{_SPARE} AND {_IS_OLD} LIMIT {_AT_ONCE}", limits).fetchall()
         for key in old:
             _delete(rows, key)

@@ -99,6 +99,15 @@ _UNDOING = (
     # Events that a receiver refused. Those marked `again` are to be sent once more.
     "CREATE TABLE parked (receiver TEXT, number INTEGER, error TEXT, again INTEGER, PRIMARY KEY (receiver, number))",
 )
+_TEACHING = (
+    # A closed alarm's change is normal on its vehicle, or with `is_for_type` on all of its part.
+    "ALTER TABLE alarms RENAME tolerated TO is_normal",
+    "UPDATE alarms SET is_normal = 0 WHERE cause = 'doubted'",
+    "ALTER TABLE alarms ADD is_for_type INTEGER DEFAULT 0",
+    "CREATE INDEX normal_alarms ON alarms (vehicle) WHERE is_normal",
+    # In mm in the part's frame: where its `cells` are counted from. Without it, that is the reference's origin.
+    "ALTER TABLE alarms ADD origin TEXT",
+)
 
 
 def connect(folder: Path, *, create: bool = False, patience_s: float = 30.0) -> Rows:
@@ -111,7 +120,7 @@ def connect(folder: Path, *, create: bool = False, patience_s: float = 30.0) -> 
             raise unusable_folder(folder, error) from None
     elif not path.is_file():
         raise InputError(f"{path}: there is no history; pass the daemon's --config, or set history.path")
-    rows = open_database(path, PURPOSE, b"bhis", (_PASSES, _FLEET, _TICKS + _UNDOING))
+    rows = open_database(path, PURPOSE, b"bhis", (_PASSES, _FLEET, _TICKS + _UNDOING, _TEACHING))
     with usable_for(path, PURPOSE):
         rows.executescript(
             f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = {round(1000 * patience_s)};"

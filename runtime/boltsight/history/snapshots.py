@@ -8,7 +8,7 @@ import numpy as np
 
 from boltsight.history.schema import Rows, as_text
 from boltsight.inspection import Snapshot
-from boltsight.inspection.snapshots import BASELINE
+from boltsight.inspection.snapshots import BASELINE, still_there
 from boltsight.inspection.verdicts import WORST_FIRST
 from boltsight.reference.block import facts_of, place_of
 from boltsight.reference.heads import MeasuredHead
@@ -58,6 +58,9 @@ class PassSnapshots:
     def close_up(self, bolt: str, verdict: str) -> int | None:
         """A frame by itself may have given another verdict than its whole pass did."""
         return next(filter(None, (self.of_bolt(bolt, shows) for shows in (verdict, *WORST_FIRST))), None)
+
+    def show_normal_change(self, alarm: int) -> bool:
+        return any(shows == still_there(alarm) for shows, _, _ in self._others)
 
     def nearest(self, center_mm: np.ndarray, shows: str) -> int | None:
         gaps = {i: np.linalg.norm(center_mm - json.loads(center)) for kind, i, center in self._others if kind == shows}

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
+from boltsight.frame import MM_PER_UNIT
 from boltsight.inspection.measurement import MeasuredScan
 from boltsight.inspection.verdicts import Observation, Verdicts
 from boltsight.inspection.verdicts.enrolment import NEW
@@ -21,7 +24,7 @@ class Snapshot:
 
     #: None for what the reference does not list.
     bolt: str | None
-    #: A verdict, a change, or `baseline`.
+    #: A verdict, a change, `baseline`, or what `still_there` gives.
     shows: str
     head: MeasuredHead
     spacing: float
@@ -31,10 +34,19 @@ class Snapshot:
         return cls(bolt, shows, replace(head, center=head.center + reference.origin_mm), spacing)
 
 
+def still_there(alarm: int) -> str:
+    """What a snapshot shows that only says that an alarm's normal change was seen. It has no points."""
+    return f"normal change {alarm}"
+
+
 def snapshots_of(verdicts: Verdicts, scans: Iterable[MeasuredScan], reference: Reference) -> Iterator[Snapshot]:
     for scan in scans:
         for change, close_up in zip(scan.changes, scan.close_ups, strict=True):
             yield Snapshot.of(None, change.change, close_up, reference, scan.spacing)
+        for normal in scan.normal_changes:
+            center_mm = np.multiply(normal.box.center, MM_PER_UNIT[reference.units])
+            place = MeasuredHead(center_mm, np.array([0.0, 0, 1]), 0.0, posed=False)
+            yield Snapshot(None, still_there(normal.alarm), place, scan.spacing)
     for seen in verdicts.observations:
         found, look = seen.finding, seen.look
         if look and look.candidate:

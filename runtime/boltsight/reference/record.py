@@ -11,6 +11,7 @@ from pydantic import Field, FiniteFloat, model_validator
 from boltsight.frame import MM_PER_UNIT, Units, Vector
 from boltsight.reference.caps import EndCap
 from boltsight.reference.heads import MeasuredHead, Site
+from boltsight.reference.normal import NormalChange
 from boltsight.reference.places import Places
 from boltsight.reference.surface import TiledSurface
 from boltsight.reference.zones import Zone
@@ -105,13 +106,14 @@ class Reference:
     stretches: Sequence[Stretch] = ()
     #: The bolts on the ring of one of these spin with it.
     caps: Sequence[EndCap] = ()
-    #: `surface` is that of the first sound pass. These are of the others. One may show only a piece, such as the
-    #: close-up of a change that is normal.
+    #: `surface` is that of the first sound pass. These are of the others. One may show only a piece.
     later_passes: Sequence[TiledSurface] = ()
     #: Where the sound passes differ from each other by more than a movement, as on what spins.
     restless: Sequence[Zone] = ()
     #: The zones that its user has listed.
     ignored: Sequence[Zone] = ()
+    #: For one vehicle: what people have called normal on it, or on its whole type. A history keeps these.
+    normal_changes: Sequence[NormalChange] = ()
     #: Just after a renewal: what had come or gone, and now counts as normal.
     taken_over: Sequence[Change] = ()
     #: Of the file that it was read from.

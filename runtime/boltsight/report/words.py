@@ -102,6 +102,8 @@ def alarm_line(alarm: Mapping[str, Any]) -> str:
     place = alarm["bolt"] or f"at {position(alarm['center'], alarm['units'])}"
     where = ", ".join(filter(None, (pass_name(None, alarm["part"], alarm["vehicle"]), alarm["stretch"], place)))
     done = f", {alarm['action']}{' by ' + alarm['by'] if alarm['by'] else ''}" if alarm["action"] else ""
+    if normal_for := alarm.get("normal_for"):  # the events of an earlier release lack it
+        done += f", normal for the {normal_for}"
     return f"alarm {alarm['id']} ({alarm['state']}{done}): {alarm['cause']}; {where}: {alarm['reason']}"
 
 

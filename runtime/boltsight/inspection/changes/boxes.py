@@ -13,10 +13,10 @@ from boltsight.result import Change
 
 #: A pass with more changes than this is of something else, and to list the rest would only fill the memory.
 MOST_CHANGES = 500
-# In mm. Two passes give one change's surface to within two cells.
-_SAME_SURFACE_MM = 2 * CELL_MM
+#: In mm. Two passes give one change's surface to within two cells.
+SAME_SURFACE_MM = 2 * CELL_MM
 #: In mm. The corners of its box rest on single cells, and differ by twice as much.
-SAME_BOX_MM = 2 * _SAME_SURFACE_MM
+SAME_BOX_MM = 2 * SAME_SURFACE_MM
 #: Fewer cells are no change: glare and strays make as many.
 LEAST_CELLS = 5
 # A bar is so many times as long as it is wide, and a sheet so many times as wide as it is thick.
@@ -53,7 +53,7 @@ def is_the_same(change: Change, earlier: Change, mm_per_unit: float) -> bool:
         return False
     if not earlier.cells:  # as a history of version 2 stored it
         return True
-    is_known = PartSurface(unpacked_cells(earlier.cells)).reaches(unpacked_cells(change.cells), _SAME_SURFACE_MM)
+    is_known = PartSurface(unpacked_cells(earlier.cells)).reaches(unpacked_cells(change.cells), SAME_SURFACE_MM)
     return bool(np.count_nonzero(~is_known) < LEAST_CELLS)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.changes.differences import Difference, compare_surfaces, pose_about
+from boltsight.inspection.changes.normal import NormalChanges
 from boltsight.inspection.measurement.angles import angle_evidence
 from boltsight.inspection.measurement.baselines import fastener_near
 from boltsight.inspection.measurement.caps import RIDE_MM, laid_on_cap
@@ -22,6 +23,7 @@ from boltsight.pipeline import Pipeline
 from boltsight.reference import Expected, Reference
 from boltsight.reference.caps import EndCap, turned
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
+from boltsight.reference.normal import NormalChange
 from boltsight.reference.packed import Packed
 from boltsight.reference.places import Places
 from boltsight.result import Change
@@ -58,6 +60,8 @@ class MeasuredScan:
     covered: Covered
     #: In mm, between the scan's points.
     spacing: float
+    #: Those of the reference that it has shown.
+    normal_changes: Sequence[NormalChange] = ()
     #: Only where it was asked for, as it holds all the points.
     scan: RegisteredScan | None = None
 
@@ -77,14 +81,15 @@ def measure(pipeline: Pipeline, reference: Reference, scan: RegisteredScan) -> M
         looks += _looks_at_cap(cap, reference, scan)
     surfaces = compare_surfaces(scan, reference)
     changes, close_ups = list[Change](), list[MeasuredHead]()
-    for difference in surfaces.differences:
+    normal = NormalChanges(reference, scan)
+    for difference in normal.unexplained(surfaces.differences):
         if difference.is_added and (head := _fastener_in(difference, pipeline, scan)):
-            if not _is_listed(head, reference):
+            if not (_is_listed(head, reference) or normal.explain_bolt(head)):
                 looks.append(Look("", head, Measurement("unexpected"), _points_about(head, scan), scan.spacing))
         elif difference.is_high:
             changes.append(difference.change(reference))
             close_ups.append(_close_up(difference, scan))
-    return MeasuredScan(looks, changes, close_ups, surfaces.covered, scan.spacing)
+    return MeasuredScan(looks, changes, close_ups, surfaces.covered, scan.spacing, normal.seen)
 
 
 def precheck(reference: Reference, scan: RegisteredScan) -> float:
