@@ -1,5 +1,6 @@
 """Each page's jobs, in Chromium, against a real daemon."""
 
+import re
 import subprocess
 from itertools import count
 
@@ -127,6 +128,7 @@ def test_alarms_are_filtered_looked_at_printed_and_closed(visitor):
 
     visitor.open("alarms")
     visitor.press("Tick all shown")
+    page.once("dialog", lambda dialog: dialog.accept())
     visitor.press("Dismiss as false")
     expect(main).to_contain_text("No alarm is open")
     expect(visitor.open("alarms?closed=1").locator("tbody tr")).to_have_count(3)
@@ -198,6 +200,28 @@ def test_a_reference_is_edited_by_tapping_and_the_daemon_takes_it_up(visitor, ow
     visitor.press("Save")
     expect(main).to_contain_text("has changed since this page read it")
     visitor.press("Undo")
+
+
+def test_maps_show_what_is_not_watched_and_what_a_dismissal_has_taught(visitor, own_file):
+    zone = f"ignored:\n  - {{name: '{MARKUP}', center: [-30, 0, 10], extent: [30, 20, 40]}}"
+    own_file.write_text(own_file.read_text().replace("ignored: []", zone))
+    visitor.roll("A", cover(1, stone=14))
+    main, page, questions = visitor.open("alarms/1"), visitor.page, []
+    page.get_by_label("Your name").fill("Kim")
+    page.once("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
+    visitor.press("Dismiss as false")
+    assert "ALL vehicles of the type" in questions[0] and visitor.roll("B", cover(2, stone=14))["changes"]
+    page.once("dialog", lambda dialog: dialog.accept())
+    visitor.press("Dismiss as false")
+    expect(main).to_contain_text("dismissed by Kim; normal on all vehicles of the type")
+
+    legend = re.compile(r"9\d% of the surface is watched for changes.1 zone not watched1 normal change")
+    expect(visitor.open("vehicles/2").locator(".legend")).to_have_text(legend)
+    expect(visitor.open("reference")).to_contain_text(f"Ignored: {MARKUP}")
+    expect(main).to_contain_text("30 by 20 mm")
+    page.get_by_role("link", name="is new there").click()
+    visitor.press("Reopen")
+    expect(main.locator(".legend")).not_to_contain_text("normal change")
 
 
 def test_a_pass_in_doubt_is_a_banner_a_count_and_one_alarm(visitor):

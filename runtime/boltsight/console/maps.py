@@ -13,8 +13,10 @@ from boltsight.frame import MM_PER_UNIT
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import corners_of
 from boltsight.history.alarms import Unknown
+from boltsight.inspection.registration.coverage import grid_of
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
+from boltsight.reference.zones import Zone
 from boltsight.report.part_picture import close_up, flat_axes, plain_picture
 from boltsight.report.render import View
 from boltsight.report.words import bolt_name
@@ -33,6 +35,16 @@ class Tiles:
 
     count: int
     width: float
+
+
+@dataclass(frozen=True)
+class MapZone:
+    """A box in which no change is looked for."""
+
+    #: None for one that the reference has learnt: it spins, or the sound passes differ there.
+    name: str | None
+    #: Left, bottom, right and top.
+    bounds: Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,9 @@ class PartMap:
     stretches: Sequence[tuple[str, float, float]] = ()
     #: Where a bolt could be added: each what is there, and its right, up and radius.
     candidates: Sequence[tuple[str, float, float, float]] = ()
+    zones: Sequence[MapZone] = ()
+    #: The share of the surface that lies outside them.
+    watched: float | None = None
 
 
 def map_of(reference: Reference) -> PartMap:
@@ -75,6 +90,8 @@ def map_of(reference: Reference) -> PartMap:
         [bolt.note for bolt in reference.bolts],
         [(each.name, way * mm * each.start, way * mm * each.end) for each in reference.stretches],
         [(kind, x, y, radius) for (kind, _), (x, y, radius) in zip(others, places[len(heads) :], strict=True)],
+        [_map_zone(zone, reference) for zone in reference.zones],
+        grid_of(reference).share(None, reference.zones),
     )
 
 
@@ -125,6 +142,11 @@ def _candidates(reference: Reference) -> list[tuple[str, Pose]]:
     sites = [site for site in reference.sites if not any(map(site.is_under, reference.seats.about(site)))]
     named = [("may be a bolt" if site.kind == "other" else site.kind, site) for site in sites]
     return [*(("struck out", head) for head in reference.struck_out), *named]
+
+
+def _map_zone(zone: Zone, reference: Reference) -> MapZone:
+    corners = (corners_of(zone.bounds) + reference.origin_mm) @ flat_axes(reference)[:2].T
+    return MapZone(zone.name, np.concatenate([corners.min(axis=0), corners.max(axis=0)]).round(1).tolist())
 
 
 def _places(poses: Sequence[Pose], reference: Reference) -> list[list[float]]:

@@ -8,11 +8,13 @@ import {
 const PAGE_ROWS = 100;
 const ACTIONS = { Acknowledge: "acknowledge", "Accept the repair": "accept", "Accept as it is": "accept-as-is", "Dismiss as false": "dismiss" };
 const REPAIRS = { awaited: "; the next pass checks the repair", measured: "; repair measured" };
+const NORMAL_FOR = { type: "; normal on all vehicles of the type", vehicle: "; normal on this vehicle" };
 
+const isChange = (alarm) => alarm.seat_id == null && alarm.cause !== "doubted";
 const filterOf = (values) => ({ vehicle_id: values.vehicle, closed: Boolean(values.closed) });
 const nameOf = (alarm) => alarm.bolt ?? ({ unexpected: "a bolt", doubted: "the whole pass" }[alarm.cause] ?? "a change");
 const stateOf = (alarm) => {
-  const done = `${alarm.action}${alarm.by ? ` by ${alarm.by}` : ""}${REPAIRS[alarm.repair] ?? ""}`;
+  const done = `${alarm.action}${alarm.by ? ` by ${alarm.by}` : ""}${REPAIRS[alarm.repair] ?? ""}${NORMAL_FOR[alarm.normal_for] ?? ""}`;
   if (alarm.state !== "open") return done;
   return alarm.action === "not repaired" ? "open again: not repaired" : "open";
 };
@@ -24,7 +26,10 @@ function placeOf(alarm) {
 
 function actionForm(alarmsOf, then, actions = ACTIONS) {
   const deed = (action) => async (signed) => {
-    for (const id of alarmsOf()) await api(`alarms/${id}/${action}`, signed);
+    const alarms = alarmsOf(), changes = alarms.filter(isChange).length;
+    const question = `This makes ${count(changes, "change")} normal on ALL vehicles of the type. The same thing at that place will not be reported again. Dismiss?`;
+    if (action === "dismiss" && changes && !confirm(question)) return;
+    for (const { id } of alarms) await api(`alarms/${id}/${action}`, signed);
     await then();
   };
   return signedForm(Object.fromEntries(Object.entries(actions).map(([text, action]) => [text, deed(action)])));
@@ -35,7 +40,7 @@ export async function alarmsPage({ values, again }) {
     request(`alarms${query({ ...filterOf(values), limit: PAGE_ROWS, offset: values.offset })}`), api("vehicles"),
   ]);
   const alarms = await reply.json(), total = Number(reply.headers.get("X-Total-Count")), boxes = new Map();
-  const ticked = () => [...boxes].filter(([, box]) => box.checked).map(([id]) => id);
+  const ticked = () => alarms.filter((alarm) => boxes.get(alarm.id)?.checked);
   const chosen = h("b"), bar = h("div", { class: "panel", hidden: true }, chosen, actionForm(ticked, again));
   const recount = () => ((bar.hidden = !ticked().length), fill(chosen, `${count(ticked().length, "alarm")} ticked`));
   const tick = (alarm) => boxes.set(alarm.id, h("input", { type: "checkbox", "aria-label": `Tick alarm ${alarm.id}`, onchange: recount })).get(alarm.id);
@@ -77,7 +82,7 @@ function filters(values, vehicles) {
 
 export async function alarmPage({ id, again }) {
   const { alarm, actions, pictures } = await api(`alarms/${id}`), isBolt = alarm.seat_id != null;
-  const [map, course] = await Promise.all([loadMap(alarm.part).catch(() => null), isBolt && trend(alarm.vehicle_id, alarm.seat_id)]);
+  const [map, course] = await Promise.all([loadMap(alarm.part, alarm.vehicle_id).catch(() => null), isBolt && trend(alarm.vehicle_id, alarm.seat_id)]);
   const picture = (side, caption) => h("figure", {},
     pictures.includes(side) ? h("img", { src: `api/alarms/${id}/${side}.jpg?${alarm.last_ns}`, alt: `Close-up ${side}` }) : empty("Not seen"),
     h("figcaption", {}, caption));
@@ -92,7 +97,7 @@ export async function alarmPage({ id, again }) {
         "First seen": pass(alarm.first_pass, alarm.first_ns), "Last seen": pass(alarm.last_pass, alarm.last_ns), Alarm: alarm.id,
       }),
       h("div", { class: "pictures" }, picture("before", "Before"), picture("after", "After"))),
-    h("div", { class: "panel" }, actionForm(() => [id], again, isClosed ? { Reopen: "reopen" } : ACTIONS), h("p", { class: "soft" }, meaningOf(alarm))),
+    h("div", { class: "panel" }, actionForm(() => [alarm], again, isClosed ? { Reopen: "reopen" } : ACTIONS), h("p", { class: "soft" }, meaningOf(alarm))),
     actions.length > 0 && [h("h2", {}, "What was done"), actionsTable(actions)],
     map && [h("h2", {}, "Where it is"), whereItIs(alarm, map)],
     isBolt && [h("h2", {}, "Trend"), course],
@@ -102,7 +107,10 @@ export async function alarmPage({ id, again }) {
 function meaningOf(alarm) {
   if (alarm.state === "closed") return "Reopening undoes what closed it.";
   if (alarm.cause === "doubted") return "It closes by itself after a pass that is not in doubt. After an overhaul, give the vehicle a new baseline.";
-  if (alarm.seat_id == null) return "The next pass checks a repair. Either other way of closing it makes it normal for this vehicle, for as long as it stays.";
+  if (isChange(alarm)) {
+    return "The next pass checks a repair. Accepting it as it is makes it normal on this vehicle, for as long as it stays. "
+      + "Dismissing makes it normal on all vehicles of the type, so do not dismiss a stone or a lost cover.";
+  }
   const asItIs = "Accepting it as it is needs a note, and makes its next state its baseline unchecked.";
   if (alarm.cause === "overdue") return `Accepting or dismissing keeps its baseline. ${asItIs}`;
   return `The next pass checks a repair, and makes that state its baseline. ${asItIs} Dismissing keeps its baseline.`;

@@ -1,11 +1,17 @@
 // A part laid flat, to pan and zoom. Places are in mm to the right and up.
-import { KINDS, MM_PER_UNIT, api, button, fill, h, query } from "./ui.js";
+import { KINDS, MM_PER_UNIT, api, button, count, fill, h, percent, query } from "./ui.js";
 
 // In pixels: the most a mm, a sign's radius, how far a finger may slip in a tap, and a key's step.
 const MOST_SCALE = 12, SIGN = 11, SLIP = 6, STEP = 80;
 const MOST_TILES = 8, MOST_LABELS = 80, PLAIN = "#aab4c4";
+const UNWATCHED = "#5adce6", NORMAL = "#b6f05a", HATCH = 9;
 
-export const loadMap = (part) => api(`reference${query({ part })}`);
+/** With the alarms that have made changes normal on its type, and on one vehicle if that is given. */
+export async function loadMap(part, vehicleId) {
+  const [map, normal] = await Promise.all([api(`reference${query({ part })}`), api("alarms?normal=true")]);
+  const holds = (alarm) => (alarm.normal_for === "type" ? alarm.part === (part ?? null) : alarm.vehicle_id === vehicleId);
+  return { ...map, normal: normal.filter(holds) };
+}
 
 /** A mark for each of the map's bolts. `kindOf` gives its verdict by its id, or nothing. */
 export function boltMarks(map, kindOf) {
@@ -17,7 +23,16 @@ export function markAt(map, thing, kind, units = map.units) {
   const mm = MM_PER_UNIT[units] ?? 1, along = (axis, vector) => mm * axis.reduce((sum, each, i) => sum + each * vector[i], 0);
   const [x, y] = map.axes.map((axis) => along(axis, thing.center));
   const sides = thing.extent ? map.axes.map((axis) => along(axis.map(Math.abs), thing.extent)) : [20];
-  return { x, y, radius: Math.max(...sides) / 2, kind, thing };
+  return { x, y, radius: Math.max(...sides) / 2, sides, kind, thing };
+}
+
+/** Says what the boxes on a map are. */
+function legendOf({ watched, zones, normal }) {
+  const key = (kind, text) => h("span", {}, h("span", { class: `key ${kind}`, "aria-hidden": "true" }), text);
+  return h("p", { class: "legend soft" },
+    watched != null && h("span", {}, `${percent(watched)} of the surface is watched for changes.`),
+    zones.length > 0 && key("unwatched", `${count(zones.length, "zone")} not watched`),
+    normal.length > 0 && key("normal", count(normal.length, "normal change")));
 }
 
 /** A pass's verdicts, with the changes and unexpected bolts beside them. */
@@ -27,6 +42,7 @@ export function passMarks(map, pass, units) {
 }
 
 const isFinding = (mark) => mark.kind && mark.kind !== "ok";
+const shortened = (text) => (text.length > 18 ? `${text.slice(0, 17)}…` : text);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 export class MapView {
@@ -45,7 +61,8 @@ export class MapView {
     this.element = h("div", { class: "map" }, this.canvas, this.overview,
       h("form", { class: "row", onsubmit: (event) => (event.preventDefault(), this.#find(search.value)) },
         button("+", () => this.#zoom(1.6), { "aria-label": "Zoom in" }), button("−", () => this.#zoom(1 / 1.6), { "aria-label": "Zoom out" }),
-        button("All", () => this.#zoom(0)), this.steps, search, this.told));
+        button("All", () => this.#zoom(0)), this.steps, search, this.told),
+      legendOf(map));
     this.#listen();
     new ResizeObserver(() => this.draw()).observe(this.canvas);
   }
@@ -169,6 +186,7 @@ export class MapView {
     pen.fillStyle = "#39414f";
     pen.fillRect(X(left), Y(top), (right - left) * view.scale, Math.max(2, (top - bottom) * view.scale));
     this.#paintTiles(pen, X, Y, width);
+    this.#paintBoxes(pen, X, Y);
     this.#paintRuler(pen, X, width, height);
     const seen = this.#marks.filter((mark) => Math.abs(X(mark.x) - width / 2) < width / 2 + 40 + mark.radius * view.scale);
     if (this.chosen) ring(pen, X(this.chosen.x), Y(this.chosen.y), Math.max(1.5 * this.chosen.radius * view.scale, SIGN) + 5, "#fff", 2.5);
@@ -188,6 +206,22 @@ export class MapView {
       if (picture.naturalWidth) pen.drawImage(picture, X(left) + number * size, Y(top), size + 0.5, Y(bottom) - Y(top));
     }
     for (const stale of [...this.#tiles.keys()].slice(0, -4 * MOST_TILES)) this.#tiles.delete(stale);
+  }
+
+  /** The zones that are not watched are hatched, and normal changes are dashed. */
+  #paintBoxes(pen, X, Y) {
+    const [left, bottom, right, top] = this.map.bounds, scale = this.#view.scale;
+    for (const { name, bounds } of this.map.zones) {
+      const [x, y] = [X(clamp(bounds[0], left, right)), Y(clamp(bounds[3], bottom, top))];
+      const [width, height] = [X(clamp(bounds[2], left, right)) - x, Y(clamp(bounds[1], bottom, top)) - y];
+      pen.fillStyle = hatching(pen);
+      pen.fillRect(x, y, width, height);
+      box(pen, [x, y, width, height], UNWATCHED, name);
+    }
+    for (const alarm of this.map.normal) {
+      const { x, y, sides } = markAt(this.map, alarm, null, alarm.units), [width, height] = sides.map((side) => side * scale);
+      box(pen, [X(x) - width / 2, Y(y) - height / 2, width, height], NORMAL, "normal", [6, 4]);
+    }
   }
 
   #paintRuler(pen, X, width, height) {
@@ -227,6 +261,23 @@ function ring(pen, x, y, radius, colour, width, dashes = []) {
   pen.setLineDash([]);
 }
 
+/** It is named only where it is large enough for that. */
+function box(pen, [x, y, width, height], colour, name, dashes = []) {
+  Object.assign(pen, { strokeStyle: colour, lineWidth: 2 });
+  pen.setLineDash(dashes);
+  pen.strokeRect(x, y, width, height);
+  pen.setLineDash([]);
+  if (name && width > 2 * SIGN) label(pen, shortened(name), x + width / 2, y - 9, colour);
+}
+
+function hatching(pen) {
+  const tile = new OffscreenCanvas(HATCH, HATCH), own = Object.assign(tile.getContext("2d"), { strokeStyle: UNWATCHED });
+  own.moveTo(0, HATCH);
+  own.lineTo(HATCH, 0);
+  own.stroke();
+  return pen.createPattern(tile, "repeat");
+}
+
 function label(pen, text, x, y, colour = "#fff") {
   Object.assign(pen, { strokeStyle: "#161a21", lineWidth: 4, fillStyle: colour });
   pen.strokeText(text, x, y);
@@ -253,5 +304,5 @@ function paintMark(pen, mark, x, y, scale, withLabel) {
     pen.fillText(sign, x + aside, y - aside + 1);
   }
   const text = mark.id ?? mark.kind;
-  if (withLabel && text && (isFinding(mark) || radius > 13)) label(pen, text.length > 18 ? `${text.slice(0, 17)}…` : text, x, y + Math.max(radius, SIGN) + 9);
+  if (withLabel && text && (isFinding(mark) || radius > 13)) label(pen, shortened(text), x, y + Math.max(radius, SIGN) + 9);
 }

@@ -1,6 +1,6 @@
 // Checking a reference, and changing its list. Changes gather here until they are saved together.
-import { MapView, boltMarks, loadMap } from "./map.js";
-import { api, button, count, empty, field, fill, h, query, signedForm, table } from "./ui.js";
+import { MapView, boltMarks, loadMap, markAt } from "./map.js";
+import { api, button, count, empty, field, fill, h, link, moment, query, signedForm, table, vehicleName } from "./ui.js";
 
 const LISTED = "#ffba46", NEW = "#46c88c", STRUCK = "#ff5460", MOST_NOTES = 200, USUAL_RADIUS = 9;
 // By part and hash, so that a look at another page loses no change.
@@ -13,7 +13,10 @@ export async function referencePage({ values, again }) {
   if (!own) return [h("h1", {}, "Reference"), empty("The config names no reference. Make one with boltsight reference, and pass it as --reference.")];
   const choice = field("Part", h("select", { onchange: (event) => (location.hash = `#/reference${query({ part: event.target.value })}`) },
     references.map((each) => h("option", { value: each.part ?? "", selected: each === own }, each.part ?? "the default"))));
-  const editor = new Editor(own, await loadMap(own.part), async () => {
+  const map = await loadMap(own.part);
+  // The only reference, if it is the default, also serves every part that frames name.
+  if (references.length === 1 && own.part == null) map.normal = (await api("alarms?normal=true")).filter((each) => each.normal_for === "type");
+  const editor = new Editor(own, map, async () => {
     await again();
     fill(document.querySelector(".done"), "Saved. A running daemon uses it from its next pass on.");
   });
@@ -33,7 +36,7 @@ class Editor {
       : "This is a scan. To edit it, make a reference from it with boltsight reference.";
     this.elements = [
       h("p", { class: "done", role: "status" }), h("p", {}, h("b", {}, `${count(map.bolts.length, "fastener")}. `), help),
-      this.view.element, this.picked, this.saving, this.toCheck(),
+      this.view.element, this.picked, this.saving, this.notWatched(), this.taught(), this.toCheck(),
     ];
     this.redraw();
   }
@@ -90,6 +93,33 @@ class Editor {
     let number = this.map.bolts.length + 1;
     while (taken.has(`B${number}`)) number++;
     return `B${number}`;
+  }
+
+  /** A button that brings a place into view. */
+  placeButton({ x, y }) {
+    return button(`at ${(x / 1000).toFixed(2)} m`, () => (this.view.show({ x, y }, false), this.view.element.scrollIntoView()));
+  }
+
+  notWatched() {
+    const { zones } = this.map, columns = {
+      Place: ({ bounds: [left, bottom, right, top] }) => this.placeButton({ x: (left + right) / 2, y: (bottom + top) / 2 }),
+      Size: ({ bounds: [left, bottom, right, top] }) => `${Math.round(right - left)} by ${Math.round(top - bottom)} mm`,
+      Why: ({ name }) => (name == null ? "It spins, or the sound passes differ" : `Ignored: ${name}`),
+    };
+    const meaning = "No change and no unexpected bolt is reported there. The listed fasteners are still inspected.";
+    return zones.length > 0 && [h("h2", {}, `${count(zones.length, "zone")} not watched`), h("p", { class: "soft" }, meaning), table(columns, zones)];
+  }
+
+  taught() {
+    const { normal } = this.map, columns = {
+      Place: (alarm) => this.placeButton(markAt(this.map, alarm, null, alarm.units)),
+      Alarm: (alarm) => link(`alarms/${alarm.id}`, alarm.reason),
+      "Seen on": (alarm) => vehicleName(alarm.vehicle, alarm.part),
+      Dismissed: (alarm) => h("span", {}, moment(alarm.acted_ns), ` by ${alarm.by}`),
+      Note: (alarm) => alarm.note,
+    };
+    const meaning = "These were dismissed, and are reported on no vehicle of this type. To take one back, reopen its alarm.";
+    return normal.length > 0 && [h("h2", {}, count(normal.length, "normal change")), h("p", { class: "soft" }, meaning), table(columns, normal)];
   }
 
   /** The bolts that can never be ok, and the places where one may be lacking. */

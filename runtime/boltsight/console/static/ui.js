@@ -46,6 +46,7 @@ export const api = async (path, body) => (await request(path, body)).json();
 export const session = { user: null, refresh() {} };
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+export const percent = (share) => `${Math.floor(100 * share)}%`;
 export const empty = (text) => h("p", { class: "empty" }, text);
 export const link = (path, ...children) => h("a", { href: `#/${path}` }, children);
 export const vehicleName = (name, part) => name ?? part ?? "the one specimen";

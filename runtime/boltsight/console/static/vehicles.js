@@ -2,7 +2,7 @@
 import { MapView, loadMap, passMarks } from "./map.js";
 import { trend } from "./trend.js";
 import {
-  actionsTable, api, badge, badges, count, empty, fill, h, link, moment, outcome, pager, query, signedForm, table, vehicleName,
+  actionsTable, api, badge, badges, count, empty, fill, h, link, moment, outcome, pager, percent, query, signedForm, table, vehicleName,
 } from "./ui.js";
 
 const PAGE_ROWS = 50;
@@ -54,7 +54,7 @@ export async function vehiclePage({ id, values, again }) {
 async function passView(vehicle, visit) {
   const heading = [h("h2", {}, visit.label == null ? "Pass of " : `Pass ${visit.label}, `, moment(visit.end_ns)), outcome(visit), h("p", {}, badges(visit.counts)), coverageOf(visit, vehicle.units)];
   if (visit.error) return heading;
-  const [map, pass] = await Promise.all([loadMap(vehicle.part), api(`passes/${visit.id}/verdicts`)]);
+  const [map, pass] = await Promise.all([loadMap(vehicle.part, vehicle.id), api(`passes/${visit.id}/verdicts`)]);
   const details = h("div", { class: "panel", "aria-live": "polite" });
   const view = new MapView(vehicle.part, map, async (mark) => {
     const content = mark && (await detailsOf(mark, vehicle, visit, pass).catch((failure) => h("p", { class: "error" }, failure.message)));
@@ -66,7 +66,7 @@ async function passView(vehicle, visit) {
 
 function coverageOf({ coverage, uncompared, counts }, units) {
   if (!coverage || !counts.frames) return null;
-  const percent = (share) => `${Math.floor(100 * share)}%`, gaps = uncompared.map(([start, end]) => `${start} to ${end} ${units}`).join(", ");
+  const gaps = uncompared.map(([start, end]) => `${start} to ${end} ${units}`).join(", ");
   return h("p", { class: "soft" }, `Checked: ${percent(coverage.fasteners)} of the fasteners, and ${percent(coverage.surface)} of the surface.`, gaps && ` Not compared: ${gaps}.`);
 }
 
