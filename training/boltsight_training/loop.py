@@ -51,13 +51,15 @@ def train(
     *,
     resume: bool = False,
     report: Callable[[Status | str], None] = lambda news: None,
+    job: type[Job] | None = None,
 ) -> Path:
-    """Train into the folder `out`, and return its best checkpoint."""
+    """Train into the folder `out`, and return its best checkpoint. A study may give a `job` in place of the task's."""
     if resume and not (out / LAST).exists():
         raise InputError(f"{out}: there is no {LAST} to resume from")
     if not resume and ((out / LAST).exists() or (out / BEST).exists()):
         raise InputError(f"{out}: already holds a run; pass --resume, or choose another folder")
-    trainer = _Trainer.resumed(recipe, out, device) if resume else _Trainer.fresh(recipe, out, device, report)
+    job = job or job_type(recipe.task)
+    trainer = _Trainer.resumed(job, recipe, out, device) if resume else _Trainer.fresh(job, recipe, out, device, report)
     size = sum(weights.numel() for weights in trainer.network.parameters())
     report(f"training {size:,} parameters on {trainer.device} in {'bf16' if trainer.bf16 else 'fp32'}")
     out.mkdir(parents=True, exist_ok=True)
@@ -73,14 +75,14 @@ def rate_factor(share: float, warmup: float) -> float:
 
 
 class _Trainer:
-    def __init__(self, recipe: Recipe, out: Path, device: Device) -> None:
+    def __init__(self, job: type[Job], recipe: Recipe, out: Path, device: Device) -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise InputError("device is 'cuda', but this PyTorch finds no GPU")
         self.recipe, self.out, self.status = recipe, out, Status()
         self.device = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
         self.bf16 = _has_bf16(self.device) if recipe.precision == "auto" else recipe.precision == "bf16"
         torch.manual_seed(recipe.seed)
-        self.job: Job = job_type(recipe.task)(recipe, self.device)
+        self.job = job(recipe, self.device)
         torch.manual_seed(recipe.seed)
         self.network = self.job.build_network(recipe.network, self.job.classes).to(self.device)
         self.optimizer = build_optimizer(self.network, recipe.optimizer, recipe.weight_decay)
@@ -91,17 +93,19 @@ class _Trainer:
         self._learn: Step = Replayed(self._gradients) if on_gpu and self.job.replayable else self._gradients
 
     @classmethod
-    def fresh(cls, recipe: Recipe, out: Path, device: Device, report: Callable[[str], None]) -> "_Trainer":
+    def fresh(
+        cls, job: type[Job], recipe: Recipe, out: Path, device: Device, report: Callable[[str], None]
+    ) -> "_Trainer":
         if recipe.start_from is None:
-            return cls(recipe, out, device)
+            return cls(job, recipe, out, device)
         start = load_start(recipe.start_from, recipe.task)
-        trainer = cls(_inherit_network(recipe, start), out, device)
+        trainer = cls(job, _inherit_network(recipe, start), out, device)
         if untouched := start.copy_into(trainer.network, recipe.fresh):
             report(f"starting fresh, as they are new or their shapes differ: {', '.join(untouched)}")
         return trainer
 
     @classmethod
-    def resumed(cls, recipe: Recipe, out: Path, device: Device) -> "_Trainer":
+    def resumed(cls, job: type[Job], recipe: Recipe, out: Path, device: Device) -> "_Trainer":
         last = Checkpoint.load(out / LAST)
         if last.run is None:
             raise InputError(f"{out / LAST}: holds only weights, so it cannot be resumed; pass it to --from")
@@ -112,7 +116,7 @@ class _Trainer:
         changed = [key for key, value in recipe if getattr(before, key) != value]
         if changed:
             raise InputError(f"{out}: was started with another {', '.join(changed)}; resume it with the same settings")
-        trainer = cls(recipe, out, device)
+        trainer = cls(job, recipe, out, device)
         if tuple(trainer.job.classes) != last.metadata.classes:
             raise InputError(f"{out}: was started with other classes than the data has now")
         trainer.network.load_state_dict(last.weights)
