@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
 from boltsight_training.simulator.solids import Solid
 
 # Neighbouring rays meet the same few solids, so the solids are culled once for a run of rays.
 _RUN = 32
+
+# Its origin and its direction, in a solid's own frame.
+_Ray = tuple[float, float, float, float, float, float]
 
 
 class Scene(NamedTuple):
@@ -55,7 +58,7 @@ def _cast(
     near, met, spans = np.empty(len(spheres), np.int64), np.empty(len(spheres), np.int64), np.empty((len(spheres), 2))
     for start in range(0, len(rays), _RUN):
         stop = min(start + _RUN, len(rays))
-        nearby = _cull(spheres, rays, start, stop, near)
+        nearby = _cull(transforms, spheres, planes, facts, rays, start, stop, near)
         for i in range(start, stop):
             count = 0
             for k in range(nearby):
@@ -73,14 +76,23 @@ def _cast(
     return distances, hits
 
 
-@kernel
+@inlined
 def _miss_squared(spheres: np.ndarray, s: int, rays: np.ndarray, i: int) -> float:
     x, y, z = spheres[s, 0] - rays[i, 0], spheres[s, 1] - rays[i, 1], spheres[s, 2] - rays[i, 2]
     return x * x + y * y + z * z - (x * rays[i, 3] + y * rays[i, 4] + z * rays[i, 5]) ** 2
 
 
-@kernel
-def _cull(spheres: np.ndarray, rays: np.ndarray, start: int, stop: int, near: np.ndarray) -> int:
+@inlined
+def _cull(
+    transforms: np.ndarray,
+    spheres: np.ndarray,
+    planes: np.ndarray,
+    facts: np.ndarray,
+    rays: np.ndarray,
+    start: int,
+    stop: int,
+    near: np.ndarray,
+) -> int:
     """List the solids that any ray of the run may meet, judged from the middle ray and the run's spread."""
     middle, shift, swing = (start + stop) // 2, 0.0, 0.0
     for i in range(start, stop):
@@ -94,14 +106,17 @@ def _cull(spheres: np.ndarray, rays: np.ndarray, start: int, stop: int, near: np
         away = 0.0
         for axis in range(3):
             away += (spheres[s, axis] - rays[middle, axis]) ** 2
-        slack = spheres[s, 3] + shift + swing * (np.sqrt(away) + shift + spheres[s, 3])
-        if _miss_squared(spheres, s, rays, middle) <= slack**2:
-            near[count] = s
-            count += 1
+        slack = shift + swing * (np.sqrt(away) + shift + spheres[s, 3])
+        if _miss_squared(spheres, s, rays, middle) <= (spheres[s, 3] + slack) ** 2:
+            # A beam or a plate fills little of its sphere.
+            enter, leave = _between_planes(planes, facts, s, _local_ray(transforms, s, rays, middle), slack)
+            if enter <= leave:
+                near[count] = s
+                count += 1
     return count
 
 
-@kernel
+@inlined
 def _span(
     transforms: np.ndarray,
     planes: np.ndarray,
@@ -112,23 +127,10 @@ def _span(
     i: int,
 ) -> tuple[float, float]:
     """Where a ray enters and leaves a solid; the first is not less than the second where it misses."""
-    t, r = transforms, rays
-    x = t[s, 0, 0] * r[i, 0] + t[s, 0, 1] * r[i, 1] + t[s, 0, 2] * r[i, 2] + t[s, 0, 3]
-    y = t[s, 1, 0] * r[i, 0] + t[s, 1, 1] * r[i, 1] + t[s, 1, 2] * r[i, 2] + t[s, 1, 3]
-    z = t[s, 2, 0] * r[i, 0] + t[s, 2, 1] * r[i, 1] + t[s, 2, 2] * r[i, 2] + t[s, 2, 3]
-    dx = t[s, 0, 0] * r[i, 3] + t[s, 0, 1] * r[i, 4] + t[s, 0, 2] * r[i, 5]
-    dy = t[s, 1, 0] * r[i, 3] + t[s, 1, 1] * r[i, 4] + t[s, 1, 2] * r[i, 5]
-    dz = t[s, 2, 0] * r[i, 3] + t[s, 2, 1] * r[i, 4] + t[s, 2, 2] * r[i, 5]
-    enter, leave = 0.0, np.inf
-    for k in range(facts[s, 0]):
-        rate = planes[s, k, 0] * dx + planes[s, k, 1] * dy + planes[s, k, 2] * dz
-        room = planes[s, k, 3] - planes[s, k, 0] * x - planes[s, k, 1] * y - planes[s, k, 2] * z
-        if rate > 0:
-            leave = min(leave, room / rate)
-        elif rate < 0:
-            enter = max(enter, room / rate)
-        elif room < 0:
-            return 1.0, 0.0
+    x, y, z, dx, dy, dz = ray = _local_ray(transforms, s, rays, i)
+    enter, leave = _between_planes(planes, facts, s, ray, 0.0)
+    if enter >= leave:
+        return enter, leave
     for k in range(facts[s, 1]):
         a, b, c = profiles[s, k, 0], profiles[s, k, 1], profiles[s, k, 2]
         square, linear = dx * dx + dy * dy - c * dz * dz, x * dx + y * dy - (b / 2 + c * z) * dz
@@ -136,7 +138,38 @@ def _span(
     return enter, leave
 
 
-@kernel
+@inlined
+def _local_ray(transforms: np.ndarray, s: int, rays: np.ndarray, i: int) -> _Ray:
+    t, r = transforms, rays
+    x = t[s, 0, 0] * r[i, 0] + t[s, 0, 1] * r[i, 1] + t[s, 0, 2] * r[i, 2] + t[s, 0, 3]
+    y = t[s, 1, 0] * r[i, 0] + t[s, 1, 1] * r[i, 1] + t[s, 1, 2] * r[i, 2] + t[s, 1, 3]
+    z = t[s, 2, 0] * r[i, 0] + t[s, 2, 1] * r[i, 1] + t[s, 2, 2] * r[i, 2] + t[s, 2, 3]
+    dx = t[s, 0, 0] * r[i, 3] + t[s, 0, 1] * r[i, 4] + t[s, 0, 2] * r[i, 5]
+    dy = t[s, 1, 0] * r[i, 3] + t[s, 1, 1] * r[i, 4] + t[s, 1, 2] * r[i, 5]
+    dz = t[s, 2, 0] * r[i, 3] + t[s, 2, 1] * r[i, 4] + t[s, 2, 2] * r[i, 5]
+    return x, y, z, dx, dy, dz
+
+
+@inlined
+def _between_planes(planes: np.ndarray, facts: np.ndarray, s: int, ray: _Ray, margin: float) -> tuple[float, float]:
+    """Where a ray enters and leaves a solid's planes, if each lies farther out by a margin."""
+    x, y, z, dx, dy, dz = ray
+    enter, leave = 0.0, np.inf
+    for k in range(facts[s, 0]):
+        rate = planes[s, k, 0] * dx + planes[s, k, 1] * dy + planes[s, k, 2] * dz
+        room = planes[s, k, 3] - planes[s, k, 0] * x - planes[s, k, 1] * y - planes[s, k, 2] * z
+        if margin:
+            room += margin * np.sqrt(planes[s, k, 0] ** 2 + planes[s, k, 1] ** 2 + planes[s, k, 2] ** 2)
+        if rate > 0:
+            leave = min(leave, room / rate)
+        elif rate < 0:
+            enter = max(enter, room / rate)
+        elif room < 0:
+            return 1.0, 0.0
+    return enter, leave
+
+
+@inlined
 def _where_negative(a: float, b: float, c: float, enter: float, leave: float) -> tuple[float, float]:
     """Narrow a span to where at² + 2bt + c <= 0. The span holds only one half of a double cone."""
     if abs(a) < 1e-14:
@@ -150,7 +183,7 @@ def _where_negative(a: float, b: float, c: float, enter: float, leave: float) ->
     return (enter, min(leave, second)) if enter < second else (max(enter, first), leave)
 
 
-@kernel
+@inlined
 def _past_cavities(facts: np.ndarray, met: np.ndarray, spans: np.ndarray, count: int, k: int) -> float:
     enter, moved = spans[k, 0], True
     while moved:
