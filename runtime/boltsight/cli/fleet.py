@@ -4,6 +4,7 @@ import json
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,10 +15,15 @@ from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:
     from boltsight.history.actions import Action
+    from boltsight.history.alarms import AlarmCause
     from boltsight.history.schema import Rows
 
+# What a history's 64-bit times can hold.
+_FIRST_YEAR, _LAST_YEAR = 1970, 2261
+
 VehicleFlag = Annotated[str | None, Option(metavar="NAME", help="Only this vehicle's.")]
-AlarmName = Annotated[str, Argument(metavar="ALARM", help="Its id or its uid.")]
+AlarmNames = Annotated[list[str], Argument(metavar="ALARM...", help="Each one's id or uid.")]
+CauseFlag = Annotated[str | None, Option("--cause", metavar="CAUSE", help="Only those that now have this cause.")]
 By = Annotated[str, Option(metavar="NAME", help="Who does it.")]
 Note = Annotated[str, Option(metavar="TEXT", help="What is kept with it.")]
 
@@ -42,6 +48,9 @@ def alarms(
     vehicle: VehicleFlag = None,
     closed: Annotated[bool, Option("--closed", help="The closed ones instead.")] = False,
     normal: Annotated[bool, Option("--normal", help="Those that have made a change normal instead.")] = False,
+    cause: CauseFlag = None,
+    pass_label: Annotated[str | None, Option("--pass", metavar="ID", help="Only those that stood in it.")] = None,
+    day: Annotated[datetime | None, Option(formats=["%Y-%m-%d"], help="Only those that stood on it.")] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
@@ -50,54 +59,101 @@ def alarms(
     from boltsight.history.fleet import vehicles_named
     from boltsight.report.words import alarm_line
 
+    since_ns, until_ns = _period_of(day) if day else (None, None)
+    which = AlarmFilter(vehicle, None, closed, normal, _known_cause(cause), pass_label, since_ns, until_ns)
     with _history(config) as rows:
         if vehicle is not None:  # a slip in the name must not read as a vehicle without faults
             vehicles_named(rows, vehicle)
-        found = list_alarms(rows, AlarmFilter(vehicle, closed=closed, normal=normal))
+        found = list_alarms(rows, which)
     for each in map(vars, found):
         print(json.dumps(each) if as_json else printable(alarm_line(each)))
     if not (found or as_json):
-        print("No change was made normal." if normal else f"No alarm is {'closed' if closed else 'open'}.")
+        such = " such" if cause or pass_label or day else ""
+        print(f"No{such} change was made normal." if normal else f"No{such} alarm is {'closed' if closed else 'open'}.")
 
 
-def acknowledge(alarm: AlarmName, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
-    """Say that an alarm is being seen to."""
-    _act(alarm, "acknowledge", by, note, as_json, config)
-
-
-def accept(
-    alarm: AlarmName,
+def acknowledge(
+    names: AlarmNames,
     by: By,
     note: Note = "",
-    as_is: Annotated[bool, Option("--as-is", help="Take it as it stands, unchecked. This needs a note.")] = False,
+    cause: CauseFlag = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Close an alarm after a repair, which the next pass checks."""
-    _act(alarm, "accept-as-is" if as_is else "accept", by, note, as_json, config)
+    """Say that alarms are being seen to."""
+    _act(names, cause, "acknowledge", by, note, as_json, config)
 
 
-def dismiss(alarm: AlarmName, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
-    """Close an alarm as false. A change becomes normal on ALL vehicles of the type. A fastener keeps its baseline."""
-    _act(alarm, "dismiss", by, note, as_json, config)
+def accept(
+    names: AlarmNames,
+    by: By,
+    note: Note = "",
+    as_is: Annotated[bool, Option("--as-is", help="Take it as it stands, unchecked. This needs a note.")] = False,
+    cause: CauseFlag = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Close alarms after a repair, which the next pass checks."""
+    _act(names, cause, "accept-as-is" if as_is else "accept", by, note, as_json, config)
 
 
-def reopen(alarm: AlarmName, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
+def dismiss(
+    names: AlarmNames,
+    by: By,
+    note: Note = "",
+    cause: CauseFlag = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Close alarms as false. A change becomes normal on ALL vehicles of the type. A fastener keeps its baseline."""
+    _act(names, cause, "dismiss", by, note, as_json, config)
+
+
+def reopen(names: AlarmNames, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Undo an accept or a dismissal."""
-    _act(alarm, "reopen", by, note, as_json, config)
+    _act(names, None, "reopen", by, note, as_json, config)
 
 
-def _act(alarm: str, action: "Action", by: str, note: str, as_json: bool, config: Path | None) -> None:
+def undo(names: AlarmNames, by: By, note: Note = "", as_json: AsJson = False, config: ConfigFile = None) -> None:
+    """Take back the last action on alarms, whatever it was."""
+    _act(names, None, "undo", by, note, as_json, config)
+
+
+def _act(
+    names: list[str], cause: str | None, action: "Action", by: str, note: str, as_json: bool, config: Path | None
+) -> None:
     from boltsight.database import writing
-    from boltsight.history.actions import act
+    from boltsight.history.actions import Shown, act_on_each
     from boltsight.report.words import alarm_line
 
+    shown = [Shown(name, cause=_known_cause(cause)) for name in names]
     with _history(config) as rows, writing(rows):
-        done = vars(act(rows, alarm, action, by, note))
-    print(json.dumps(done) if as_json else printable(alarm_line(done)))
-    if done["normal_for"] and not as_json:
-        where = "ALL vehicles of this type" if done["normal_for"] == "type" else "this vehicle, for as long as it stays"
-        print(f"It is no longer reported on {where}. To take that back: boltsight reopen {done['id']} --by NAME")
+        acted = act_on_each(rows, shown, action, by, note)
+    for done in acted.done:
+        print(json.dumps(vars(done)) if as_json else printable(alarm_line(vars(done))))
+        if done.normal_for and not as_json:
+            where = (
+                "ALL vehicles of this type" if done.normal_for == "type" else "this vehicle, for as long as it stays"
+            )
+            print(f"It is no longer reported on {where}. To take that back: boltsight reopen {done.id} --by NAME")
+    if acted.skipped:
+        skipped = f"skipped {len(acted.skipped)} of {len(names)}: " if len(names) > 1 else ""
+        raise InputError(skipped + "; ".join(each.reason for each in acted.skipped))
+
+
+def _known_cause(name: str | None) -> "AlarmCause | None":
+    from boltsight.history.alarms import CAUSES
+
+    if name is not None and name not in CAUSES:
+        raise InputError(f"--cause must be one of {', '.join(CAUSES)}")
+    return next((cause for cause in CAUSES if cause == name), None)
+
+
+def _period_of(day: datetime) -> tuple[int, int]:
+    """In this machine's time zone."""
+    if not _FIRST_YEAR <= day.year <= _LAST_YEAR:
+        raise InputError(f"--day must lie in the years {_FIRST_YEAR} to {_LAST_YEAR}")
+    return int(day.timestamp()) * 10**9, int((day + timedelta(days=1)).timestamp()) * 10**9
 
 
 def rebaseline(

@@ -15,7 +15,8 @@ from boltsight.errors import FAILED, FOUND, REFUSED, InputError
 
 _ON_FILES = ("detect", "info", "reference", "inspect", "label", "calibrate", "foxglove")
 _ON_STREAMS = ("serve", "replay", "listen", "record", "probe", "keygen")
-_ON_THE_FLEET = ("history", "alarms", "acknowledge", "accept", "dismiss", "reopen", "rebaseline", "parked", "backup")
+_ON_ALARMS = ("alarms", "acknowledge", "accept", "dismiss", "reopen", "undo")
+_ON_THE_FLEET = ("history", *_ON_ALARMS, "rebaseline", "parked", "backup")
 COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, *_ON_THE_FLEET, "console", "password", "doctor", "compile")
 
 

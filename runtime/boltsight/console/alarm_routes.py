@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Query, Response
+from pydantic import Field
 
 from boltsight.console.maps import close_up_of
-from boltsight.console.requests import Answer, Count, OwnDepot, Picture, Signed, User
+from boltsight.console.requests import Answer, Count, OwnDepot, Picture, ShownAlarm, Signed, User
 from boltsight.history import actions, alarms, outbox
-from boltsight.history.actions import Action
-from boltsight.history.alarms import ActionRecord, Alarm, AlarmFilter
+from boltsight.history.actions import Acted, Action, Shown
+from boltsight.history.alarms import Alarm, AlarmCause, AlarmFilter, AlarmStep
 from boltsight.report.csv import alarms_csv
 
 router = APIRouter(tags=["alarms"])
@@ -18,15 +19,30 @@ router = APIRouter(tags=["alarms"])
 @dataclass(frozen=True)
 class AlarmStory:
     alarm: Alarm
-    actions: list[ActionRecord]
+    actions: list[AlarmStep]
     #: Which of `before` and `after` there are.
     pictures: list[str]
 
 
+class ActionOnOne(Signed):
+    version: int | None = Field(None, description="The alarm's, as it was shown. If it has another, that is a 409.")
+
+
+class ActionOnSeveral(Signed):
+    alarms: list[ShownAlarm]
+
+
 def _filter(
-    vehicle: str | None = None, vehicle_id: Count | None = None, closed: bool = False, normal: bool = False
+    vehicle: str | None = None,
+    vehicle_id: Count | None = None,
+    closed: bool = False,
+    normal: bool = False,
+    cause: AlarmCause | None = None,
+    pass_label: Annotated[str | None, Query(alias="pass")] = None,
+    since_ns: Count | None = None,
+    until_ns: Count | None = None,
 ) -> AlarmFilter:
-    return AlarmFilter(vehicle, vehicle_id, closed, normal)
+    return AlarmFilter(vehicle, vehicle_id, closed, normal, cause, pass_label, since_ns, until_ns)
 
 
 Which = Annotated[AlarmFilter, Depends(_filter)]
@@ -68,13 +84,22 @@ def get_close_up(depot: OwnDepot, alarm: str, side: Literal["before", "after"]) 
 
 
 @router.post("/alarms/{alarm}/{action}", response_model=Alarm)
-def act_on_alarm(depot: OwnDepot, user: User, alarm: str, action: Action, signed: Signed) -> Response:
+def act_on_alarm(depot: OwnDepot, user: User, alarm: str, action: Action, signed: ActionOnOne) -> Response:
     """`accept` closes it after a repair, `accept-as-is` without one, and `dismiss` as false. `reopen` undoes those.
 
+    `undo` takes back the last action, whatever it was.
     A dismissed change or unexpected bolt is normal on every vehicle of the type from then on.
     """
     with depot.changing() as rows:
-        return Answer(actions.act(rows, alarm, action, user or signed.by, signed.note))
+        return Answer(actions.act(rows, Shown(alarm, signed.version), action, user or signed.by, signed.note))
+
+
+@router.post("/actions/{action}", response_model=Acted)
+def act_on_alarms(depot: OwnDepot, user: User, action: Action, signed: ActionOnSeveral) -> Response:
+    """It does what it can, and says why it has skipped the others."""
+    shown = [each.shown for each in signed.alarms]
+    with depot.changing() as rows:
+        return Answer(actions.act_on_each(rows, shown, action, user or signed.by, signed.note))
 
 
 @router.get("/parked", response_model=list[dict[str, Any]])

@@ -12,9 +12,9 @@ from starlette.types import ASGIApp
 from boltsight.console import alarm_routes, reference_routes, vehicle_routes
 from boltsight.console.guard import Guard
 from boltsight.console.requests import Answer
-from boltsight.console.site import Changed, Depot
+from boltsight.console.site import Depot
 from boltsight.errors import InputError
-from boltsight.history.alarms import Unknown
+from boltsight.history.alarms import Changed, Unknown
 
 
 def make_app(depot: Depot) -> ASGIApp:

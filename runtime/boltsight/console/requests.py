@@ -7,6 +7,7 @@ from fastapi import Depends, Path, Query, Request, Response
 from pydantic import Field
 
 from boltsight.console.site import Depot
+from boltsight.history.actions import Shown
 from boltsight.history.alarms import MOST_NAME, MOST_NOTE
 from boltsight.yaml_file import Strict
 
@@ -30,6 +31,15 @@ Count = Annotated[int, Query(ge=0, le=_MOST)]
 class Signed(Strict):
     by: str = Field("", max_length=MOST_NAME, description="Who did it. Where there is a login, that name stands.")
     note: str = Field("", max_length=MOST_NOTE)
+
+
+class ShownAlarm(Strict):
+    id: int | str = Field(description="Its id or its uid.")
+    version: int | None = Field(None, description="If it has another one by now, nothing is done to it.")
+
+    @property
+    def shown(self) -> Shown:
+        return Shown(self.id, self.version)
 
 
 class Answer(Response):

@@ -9,9 +9,8 @@ from typing import Any
 
 from boltsight.config import Config
 from boltsight.database import writing
-from boltsight.errors import InputError
 from boltsight.history import opened, seats, stations
-from boltsight.history.alarms import Unknown, action_by
+from boltsight.history.alarms import Changed, Unknown, action_by
 from boltsight.history.schema import Rows, as_text
 from boltsight.inspection import load_reference
 from boltsight.inspection.building.editing import edit_reference
@@ -83,10 +82,6 @@ class Depot:
             return self.engine.pipeline
         self._pipeline = self._pipeline or self.config.for_bolts.model_copy(update={"device": "cpu"}).pipeline()
         return self._pipeline
-
-
-class Changed(InputError):
-    """Somebody else came first."""
 
 
 def _stamp(path: Path) -> object:

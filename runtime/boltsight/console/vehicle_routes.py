@@ -3,14 +3,32 @@
 from typing import Any
 
 from fastapi import APIRouter, Response
+from pydantic import Field
 
 from boltsight.console.now import Now, now_of
-from boltsight.console.requests import Answer, Count, Id, OwnDepot, Signed, User
+from boltsight.console.requests import Answer, Count, Id, OwnDepot, ShownAlarm, Signed, User
 from boltsight.history import actions, fleet
+from boltsight.history.alarms import Changed
 from boltsight.history.fleet import PassMap, TrendPoint, Vehicle, Visit
+from boltsight.history.schema import Rows
 from boltsight.result import Finding
 
 router = APIRouter(tags=["vehicles"])
+
+
+class Overhaul(Signed):
+    whole: bool = Field(False, description="Also on the other parts that have its name.")
+
+    def parts(self, rows: Rows, vehicle: int) -> list[int]:
+        return fleet.parts_of(rows, vehicle) if self.whole else [fleet.get_vehicle(rows, vehicle).id]
+
+
+class NewBaseline(Overhaul):
+    alarms: list[ShownAlarm] | None = Field(None, description="Those that were shown. Any other is a 409.")
+
+
+class FormerBaseline(Overhaul):
+    listed: int | None = Field(None, description="How many entries were shown under `rebaselines`. Else a 409.")
 
 
 @router.get("/now", response_model=Now)
@@ -45,17 +63,24 @@ def get_trend(depot: OwnDepot, vehicle: Id, seat: Id) -> Response:
 
 
 @router.post("/vehicles/{vehicle}/rebaseline", response_model=Vehicle)
-def rebaseline(depot: OwnDepot, user: User, vehicle: Id, signed: Signed) -> Response:
+def rebaseline(depot: OwnDepot, user: User, vehicle: Id, signed: NewBaseline) -> Response:
     """After an overhaul: closes its alarms, and makes its next pass its baseline."""
     with depot.changing() as rows:
-        actions.rebaseline(rows, fleet.get_vehicle(rows, vehicle).id, user or signed.by, signed.note)
+        parts = signed.parts(rows, vehicle)
+        if signed.alarms is not None:
+            actions.check_all_shown(rows, parts, [each.shown for each in signed.alarms])
+        for part in parts:
+            actions.rebaseline(rows, part, user or signed.by, signed.note)
         return Answer(fleet.get_vehicle(rows, vehicle))
 
 
 @router.post("/vehicles/{vehicle}/undo-rebaseline", response_model=Vehicle)
-def undo_rebaseline(depot: OwnDepot, user: User, vehicle: Id, signed: Signed) -> Response:
+def undo_rebaseline(depot: OwnDepot, user: User, vehicle: Id, signed: FormerBaseline) -> Response:
     with depot.changing() as rows:
-        actions.undo_rebaseline(rows, fleet.get_vehicle(rows, vehicle).id, user or signed.by, signed.note)
+        parts = signed.parts(rows, vehicle)
+        if signed.listed not in (None, sum(len(actions.rebaselines_of(rows, part)) for part in parts)):
+            raise Changed("somebody has changed its baseline meanwhile, so nothing was done")
+        actions.undo_rebaseline_of_parts(rows, parts, user or signed.by, signed.note)
         return Answer(fleet.get_vehicle(rows, vehicle))
 
 

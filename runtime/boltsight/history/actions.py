@@ -1,16 +1,29 @@
 """What people do about alarms and vehicles. Each action can be undone. Call them within a transaction."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
 from dataclasses import astuple, dataclass
 from typing import Literal
 
 from boltsight.errors import InputError
 from boltsight.history import baselines, normal_changes
-from boltsight.history.alarms import ActionRecord, Alarm, AlarmFilter, action_by, get_alarm, list_alarms, settle
+from boltsight.history.alarms import (
+    ActionRecord,
+    Alarm,
+    AlarmCause,
+    AlarmFilter,
+    Changed,
+    action_by,
+    announce,
+    get_alarm,
+    list_alarms,
+    settle,
+    store_step,
+)
 from boltsight.history.clock import next_tick
 from boltsight.history.schema import Rows
 
-Action = Literal["acknowledge", "accept", "accept-as-is", "dismiss", "reopen"]
+Action = Literal["acknowledge", "accept", "accept-as-is", "dismiss", "reopen", "undo"]
 
 _DONE: dict[Action, str] = {
     "acknowledge": "acknowledged",
@@ -18,37 +31,78 @@ _DONE: dict[Action, str] = {
     "accept-as-is": "accepted as it is",
     "dismiss": "dismissed",
     "reopen": "reopened",
+    "undo": "undone",
 }
 _REBASELINED, _UNDONE = "rebaselined", "rebaseline undone"
 _NOTHING_TO_UNDO = "this vehicle has no rebaseline to undo"
 
 
-def act(rows: Rows, alarm: int | str, action: Action, by: str, note: str = "") -> Alarm:
-    found, record = get_alarm(rows, alarm), action_by(by, _DONE[action], note)
-    if action == "reopen":
+@dataclass(frozen=True)
+class Shown:
+    """An alarm's id or uid, and what a person knew of it. An action is refused once that no longer holds."""
+
+    id: int | str
+    version: int | None = None
+    cause: AlarmCause | None = None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    id: int | str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Acted:
+    done: Sequence[Alarm]
+    skipped: Sequence[Skipped]
+
+
+def act(rows: Rows, alarm: int | str | Shown, action: Action, by: str, note: str = "") -> Alarm:
+    """A refusal comes before anything is changed."""
+    record = _record_of(action, by, note)
+    found = _as_shown(rows, alarm if isinstance(alarm, Shown) else Shown(alarm))
+    if action == "undo":
+        _undo(rows, found, record)
+    elif action == "reopen":
         _check_reopening(rows, found)
         reopen(rows, found, record)
     elif found.state == "closed":
-        raise InputError(f"alarm {found.id} is already closed: {found.action}{f' by {found.by}' if found.by else ''}")
+        raise InputError(f"alarm {found.id} is already closed: {_last_step(found)}")
     elif action == "acknowledge":
         settle(rows, found.id, "acknowledged", record)
-    elif action == "accept-as-is" and not note.strip():
-        raise InputError("to accept it as it is, give a note that says why")
     else:
         tick = next_tick(rows)
+        store_step(rows, found, "closed", record, tick)
         _close(rows, found, action, tick)
-        settle(rows, found.id, "closed", record, tick)
+        announce(rows, found.id, "closed")
     return get_alarm(rows, found.id)
+
+
+def act_on_each(rows: Rows, alarms: Sequence[Shown], action: Action, by: str, note: str = "") -> Acted:
+    """One that is refused is skipped."""
+    _record_of(action, by, note)
+    done, skipped = [], []
+    for shown in dict.fromkeys(alarms):
+        try:
+            done.append(act(rows, shown, action, by, note))
+        except InputError as refusal:
+            skipped.append(Skipped(shown.id, str(refusal)))
+    return Acted(done, skipped)
 
 
 def reopen(rows: Rows, alarm: Alarm, record: ActionRecord) -> None:
     """Its fastener gets back the baseline that closing it took away, and its change is no longer normal."""
-    (closed_tick,) = rows.execute("SELECT acted_tick FROM alarms WHERE id = ?", (alarm.id,)).fetchone()
-    tick = next_tick(rows)
-    if alarm.seat_id is not None:
-        baselines.restore(rows, alarm.vehicle_id, alarm.seat_id, closed_tick, tick)
-        baselines.restart_trend(rows, alarm.vehicle_id, alarm.seat_id, tick)
-    settle(rows, alarm.id, "open", record, tick)
+    settle(rows, alarm.id, "open", record, _restore_baseline(rows, alarm))
+
+
+def check_all_shown(rows: Rows, parts: Sequence[int], alarms: Collection[Shown]) -> None:
+    """That these are all the alarms of a vehicle's parts that are not closed."""
+    shown = {_as_shown(rows, each).id for each in alarms}
+    for part in parts:
+        for alarm in list_alarms(rows, AlarmFilter(vehicle_id=part)):
+            if alarm.id not in shown:
+                raise Changed(f"alarm {alarm.id} ({alarm.cause}) was not shown, so nothing was done")
 
 
 def rebaseline(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
@@ -108,6 +162,52 @@ def _standing_rebaselines(rows: Rows, vehicle: int) -> list[tuple[int, int]]:
     for action, tick, since_tick in rows.execute(query, (vehicle,)):
         standing = [*standing, (tick, since_tick)] if action == _REBASELINED else standing[:-1]
     return standing
+
+
+def _record_of(action: Action, by: str, note: str) -> ActionRecord:
+    record = action_by(by, _DONE[action], note)
+    if action == "accept-as-is" and not record.note:
+        raise InputError("to accept it as it is, give a note that says why")
+    return record
+
+
+def _as_shown(rows: Rows, shown: Shown) -> Alarm:
+    alarm = get_alarm(rows, shown.id)
+    if shown.version not in (None, alarm.version) or shown.cause not in (None, alarm.cause):
+        raise Changed(f"alarm {alarm.id} has changed: it is now {alarm.cause}, and {_last_step(alarm)}")
+    return alarm
+
+
+def _last_step(alarm: Alarm) -> str:
+    return f"{alarm.action} by {alarm.by}" if alarm.by else alarm.action or alarm.state
+
+
+def _undo(rows: Rows, alarm: Alarm, record: ActionRecord) -> None:
+    """It becomes what it was before its last step, which may be an undo too. Its notes stay."""
+    (stored,) = rows.execute("SELECT former FROM alarms WHERE id = ?", (alarm.id,)).fetchone()
+    if stored is None:
+        raise InputError(f"alarm {alarm.id} has no action to undo")
+    former = json.loads(stored)
+    if alarm.state == "closed":
+        _check_reopening(rows, alarm)
+    tick = _restore_baseline(rows, alarm) if "closed" in (alarm.state, former["state"]) else None
+    store_step(rows, alarm, former["state"], record, tick)
+    rows.execute(
+        "UPDATE alarms SET action = :action, by = :by, acted_ns = :acted_ns, repair = :repair,"
+        " is_normal = :normal_for IS NOT NULL, is_for_type = :normal_for IS 'type' WHERE id = :id",
+        former | {"id": alarm.id},
+    )
+    announce(rows, alarm.id, "reopened" if alarm.state == "closed" or former["state"] == "open" else former["state"])
+
+
+def _restore_baseline(rows: Rows, alarm: Alarm) -> int:
+    """As it was before the alarm's last step. Returns the tick of doing so."""
+    (former_tick,) = rows.execute("SELECT acted_tick FROM alarms WHERE id = ?", (alarm.id,)).fetchone()
+    tick = next_tick(rows)
+    if alarm.seat_id is not None:
+        baselines.restore(rows, alarm.vehicle_id, alarm.seat_id, former_tick, tick)
+        baselines.restart_trend(rows, alarm.vehicle_id, alarm.seat_id, tick)
+    return tick
 
 
 def _close(rows: Rows, alarm: Alarm, action: Action, tick: int) -> None:

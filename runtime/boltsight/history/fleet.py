@@ -43,6 +43,9 @@ class Visit:
     outcome: Outcome | None = None
     coverage: Mapping[str, float] | None = None
     uncompared: Sequence[Sequence[float]] | None = None
+    #: How many of its `unseen` fasteners it has given a baseline, and how many repairs it has measured.
+    enrolled: int = 0
+    repairs: int = 0
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,12 @@ def vehicles_named(rows: Rows, name: str, part: str | None = None) -> list[int]:
     if not (found := rows.execute(query, (as_text(name), part and as_text(part))).fetchall()):
         raise Unknown(f"the history has no vehicle {name!r}{f' of the part {part!r}' if part else ''}")
     return [vehicle for (vehicle,) in found]
+
+
+def parts_of(rows: Rows, vehicle: int) -> list[int]:
+    """It and the other parts that have its name."""
+    name = get_vehicle(rows, vehicle).name
+    return [vehicle] if name is None else vehicles_named(rows, name)
 
 
 def list_visits(rows: Rows, vehicle: int | None, limit: int, offset: int = 0) -> list[Visit]:

@@ -12,7 +12,16 @@ import numpy as np
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.history.actions import reopen
-from boltsight.history.alarms import CAUSES, IS_NORMAL, ActionRecord, AlarmCause, announce, get_alarm, settle
+from boltsight.history.alarms import (
+    CAUSES,
+    IS_NORMAL,
+    ActionRecord,
+    AlarmCause,
+    announce,
+    get_alarm,
+    settle,
+    store_step,
+)
 from boltsight.history.baselines import stored_finding
 from boltsight.history.boxes import stored_box
 from boltsight.history.schema import Rows, as_text
@@ -119,6 +128,11 @@ class Raiser:
             if known.cause == "doubted" and not known.is_closed and known.last_tick <= self._tick:
                 settle(self._rows, known.id, "closed", _by_a_pass("seen again"))
 
+    def note_ok(self, seats: Collection[int]) -> None:
+        """Call it once all faults are reported. A creeping fastener is `ok` all along."""
+        own = (each for seat in self._by_seat.keys() & seats for each in self._by_seat[seat])
+        self._note_not_shown([each for each in own if each.cause != "creeping"])
+
     def note_repaired(self, seats: Collection[int]) -> None:
         """These have new baselines."""
         self._note_checked([each for seat in self._by_seat.keys() & seats for each in self._by_seat[seat]])
@@ -132,10 +146,16 @@ class Raiser:
         ids = [(each.id,) for each in gone if each.is_normal]
         self._rows.executemany("UPDATE alarms SET is_normal = 0 WHERE id = ?", ids)
         self._note_checked(gone)
+        self._note_not_shown(self._boxes)
 
     def _note_checked(self, alarms: list[_Known]) -> None:
-        ids = [(each.id,) for each in alarms if each.awaits_check]
-        self._rows.executemany("UPDATE alarms SET repair = 'measured' WHERE id = ?", ids)
+        values = [(self._summary.start_ns, each.id) for each in alarms if each.awaits_check]
+        self._rows.executemany("UPDATE alarms SET repair = 'measured', measured_ns = ? WHERE id = ?", values)
+
+    def _note_not_shown(self, alarms: list[_Known]) -> None:
+        values = [(self._summary.start_ns, each.id, self._tick) for each in alarms]
+        statement = "UPDATE alarms SET ok_since_ns = coalesce(ok_since_ns, ?) WHERE id = ? AND last_tick < ?"
+        self._rows.executemany(f"{statement} AND state != 'closed'", values)
 
     def _about(self, fault: Fault) -> list[_Known]:
         """Those of its fastener; or those of its cause whose boxes meet its own, the nearest first."""
@@ -169,19 +189,20 @@ class Raiser:
         is_worse = CAUSES.index(fault.cause) < CAUSES.index(known.cause)
         is_latest, columns = self._tick >= known.last_tick, []
         if is_latest:
-            columns += ["last_pass = :pass", "last_ns = :time", "last_tick = :tick"]
+            columns += ["last_pass = :pass", "last_ns = :time", "last_tick = :tick", "ok_since_ns = NULL"]
         # A repair is checked against how it last read, even if that was less bad.
         if is_latest and fault.cause != "overdue":
             columns.append("finding = :finding")
         if is_worse or known.is_closed or (is_latest and fault.cause == known.cause):
             columns += [*(f"{name} = :{name}" for name in _DESCRIBING), "after = coalesce(:after, after)"]
             known.cause = fault.cause
-        if is_worsened := is_worse and not known.is_closed:
-            columns.append("state = 'open'")
+        if is_latest and fault.box and not (fault.box == known.box or self._is_the_same(fault, known)):
+            columns.append("version = version + 1")
         if columns:
             statement = f"UPDATE alarms SET {', '.join(columns)} WHERE id = :id"
             self._rows.execute(statement, self._values(fault) | {"id": known.id})
-        if is_worsened:
+        if is_worse and not known.is_closed:
+            store_step(self._rows, get_alarm(self._rows, known.id), "open", _by_a_pass("worsened"))
             announce(self._rows, known.id, "worsened")
 
     def _values(self, fault: Fault) -> dict[str, object]:

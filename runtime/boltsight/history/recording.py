@@ -45,6 +45,7 @@ def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:
         own_readings = visit.readings
     body, unexpected = summary.to_dict(), [each for each in summary.findings if each.verdict == "unexpected"]
     brief, others = {key: body.get(key) for key in _BRIEF}, published([*summary.changes, *unexpected])
+    brief |= _taken_from(rows, vehicle, summary.start_ns)
     rows.execute(
         "INSERT INTO visits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (pass, part) DO UPDATE SET"
         " (vehicle, start_ns, end_ns, brief, others, readings) = (excluded.vehicle, excluded.start_ns,"
@@ -80,6 +81,16 @@ def restate(rows: Rows, summary: PassSummary, station: str) -> None:
     save_summary(rows, summary, station)
     statement = "UPDATE visits SET brief = json_set(brief, '$.revision', ?) WHERE (pass, part) = (?, ?)"
     rows.execute(f"{statement} AND json_valid(brief)", (summary.revision, *summary.key))
+
+
+def _taken_from(rows: Rows, vehicle: int, start_ns: int) -> dict[str, int]:
+    """How many baselines a pass has given, and how many repairs it has measured."""
+    query = (
+        "SELECT (SELECT count(*) FROM baselines WHERE (vehicle, enrolled_ns) = (?1, ?2)),"
+        " (SELECT count(*) FROM alarms WHERE (vehicle, measured_ns, repair) = (?1, ?2, 'measured'))"
+    )
+    enrolled, repairs = rows.execute(query, (vehicle, start_ns)).fetchone()
+    return {"enrolled": enrolled, "repairs": repairs}
 
 
 def _tick_of(rows: Rows, vehicle: int, start_ns: int, label: str, key: str) -> int:
@@ -141,7 +152,10 @@ class _Visit:
             if self._is_current or fault.cause != "loose":
                 self._raiser.report(fault)
         is_ok = self.readings["verdict"] == trends.VERDICTS.index("ok")
-        self._raiser.close_overdue(enrolled | set(self.readings["seat"][is_ok].tolist()))
+        ok_seats = set(self.readings["seat"][is_ok].tolist())
+        self._raiser.close_overdue(enrolled | ok_seats)
+        if not diagnosis:
+            self._raiser.note_ok(ok_seats)
         own = [replace(seen, finding=found) for seen, found in zip(verdicts.observations, self._findings, strict=False)]
         unexpected = verdicts.observations[len(own) :]
         for fault in (*map(self._of_bolt, unexpected), *map(self._of_change, verdicts.changes)):

@@ -108,6 +108,16 @@ _TEACHING = (
     # In mm in the part's frame: where its `cells` are counted from. Without it, that is the reference's origin.
     "ALTER TABLE alarms ADD origin TEXT",
 )
+_MEANING = (
+    # `version` counts the changes that a person has to know of before acting. `former` is what an undo gives back.
+    "ALTER TABLE alarms ADD version INTEGER DEFAULT 0",
+    "ALTER TABLE alarms ADD former TEXT",
+    # The starts of the first pass that no longer showed it, and of the one that measured its repair.
+    "ALTER TABLE alarms ADD ok_since_ns INTEGER",
+    "ALTER TABLE alarms ADD measured_ns INTEGER",
+    # The alarm's cause at that time.
+    "ALTER TABLE actions ADD cause TEXT",
+)
 
 
 def connect(folder: Path, *, create: bool = False, patience_s: float = 30.0) -> Rows:
@@ -120,7 +130,7 @@ def connect(folder: Path, *, create: bool = False, patience_s: float = 30.0) -> 
             raise unusable_folder(folder, error) from None
     elif not path.is_file():
         raise InputError(f"{path}: there is no history; pass the daemon's --config, or set history.path")
-    rows = open_database(path, PURPOSE, b"bhis", (_PASSES, _FLEET, _TICKS + _UNDOING, _TEACHING))
+    rows = open_database(path, PURPOSE, b"bhis", (_PASSES, _FLEET, _TICKS + _UNDOING, _TEACHING + _MEANING))
     with usable_for(path, PURPOSE):
         rows.executescript(
             f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = {round(1000 * patience_s)};"

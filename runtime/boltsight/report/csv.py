@@ -35,7 +35,7 @@ _FINDING_COLUMNS = (
 )
 _ALARM_COLUMNS = (
     *("id", "vehicle", "part", "bolt", "cause", "state", "reason", "stretch", "units", "x", "y", "z"),
-    *("first_pass", "first_seen", "last_pass", "last_seen", "action", "by", "note", "uid"),
+    *("first_pass", "first_seen", "last_pass", "last_seen", "action", "by", "note", "uid", "ok_since", "notes"),
 )
 
 
@@ -51,16 +51,28 @@ def write_findings(path: Path, summaries: Iterable[PassSummary]) -> None:
 
 def alarms_csv(alarms: Iterable[Mapping[str, Any]]) -> bytes:
     """Of alarms as they are published."""
-    rows = (
-        {
-            **each,
-            **_spread("", each["center"]),
-            **{f"{end}_seen": moment(each[f"{end}_ns"]) for end in ("first", "last")},
-        }
-        for each in alarms
-    )
-    _write_to(file := io.BytesIO(), _ALARM_COLUMNS, rows)
+    _write_to(file := io.BytesIO(), _ALARM_COLUMNS, map(_alarm_row, alarms))
     return file.getvalue()
+
+
+def _alarm_row(alarm: Mapping[str, Any]) -> Mapping[str, Any]:
+    notes = alarm["notes"]
+    # Without its date, "fit to run" would be read against a cause that has come since.
+    is_outdated = notes and notes[-1]["cause"] not in (None, alarm["cause"])
+    return {
+        **alarm,
+        **_spread("", alarm["center"]),
+        "first_seen": moment(alarm["first_ns"]),
+        "last_seen": moment(alarm["last_ns"]),
+        "ok_since": alarm["ok_since_ns"] and moment(alarm["ok_since_ns"]),
+        "note": _dated(notes[-1]) if is_outdated else alarm["note"],
+        "notes": "\n".join(map(_dated, notes)),
+    }
+
+
+def _dated(step: Mapping[str, Any]) -> str:
+    cause = f", when it was {step['cause']}" if step["cause"] else ""
+    return f"{moment(step['time_ns'])}, {step['by']}{cause}: {step['note']}"
 
 
 def _findings(summary: PassSummary) -> Iterator[Mapping[str, Any]]:
