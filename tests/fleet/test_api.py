@@ -116,11 +116,12 @@ def test_each_path_of_the_description_answers_over_a_history_alone(console):
     paths = json.loads(ask("/api/openapi.json").content)["paths"]
     ids = dict.fromkeys(("alarm", "vehicle", "visit", "seat"), 1) | {"side": "before"}
     statuses = {
-        path: ask(f"{path.format(**ids)}?part=cover&number=0&bolt=B1").status for path in paths if "get" in paths[path]
+        path: ask(f"{path.format(**ids)}?part=cover&number=0&bolt=B1&left=0&bottom=0&right=1&top=1&up=0").status
+        for path in paths
+        if "get" in paths[path]
     }
     assert {path for path, status in statuses.items() if status != 200} == {
-        "/api/reference/tile.jpg",
-        "/api/reference/close-up.jpg",
+        f"/api/reference/{name}" for name in ("tile.jpg", "close-up.jpg", "listing", "center", "box")
     }
     assert len(json.loads(ask("/api/reference?part=cover").content)["places"]) == 6
     refused = [ask(f"/api/{path}").status for path in ("alarms/9", "passes/9", f"vehicles/{10**30}", "alarms?limit=-1")]

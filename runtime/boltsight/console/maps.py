@@ -1,6 +1,7 @@
 """A part laid flat, with the travel from left to right: where its fasteners are, and pictures of it in tiles."""
 
 import io
+import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +10,17 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from boltsight.frame import MM_PER_UNIT
+from boltsight.console.editing import Fastener, StruckOut
+from boltsight.frame import MM_PER_UNIT, Vector
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import corners_of
 from boltsight.history.alarms import Unknown
+from boltsight.history.seats import StoredSeat
 from boltsight.inspection.registration.coverage import grid_of
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
-from boltsight.reference.zones import Zone
+from boltsight.reference.places import Places
+from boltsight.reference.zones import Zone, bounds_of
 from boltsight.report.part_picture import close_up, flat_axes, plain_picture
 from boltsight.report.render import View
 from boltsight.report.words import bolt_name
@@ -25,6 +29,8 @@ _TILE_PIXELS, _MOST_PIXELS_A_MM, _LONG_PIXELS_A_MM = 768, 4.0, 1.25
 _CLOSE_UP_PIXELS = 360
 # A click takes the height of the surface within this.
 _SURFACE_MM = 5.0
+# A zone that is drawn on the map reaches so far over and under all of the surface, for what may hang there.
+_ZONE_MARGIN_MM = 100.0
 # Pictures are drawn one at a time, which leaves the other cores to the frames.
 _DRAWING = threading.Lock()
 
@@ -48,6 +54,29 @@ class MapZone:
 
 
 @dataclass(frozen=True)
+class MapSeat:
+    """A place that once had a listed fastener."""
+
+    seat_id: int
+    id: str
+    #: Right, up and radius.
+    place: Sequence[float]
+
+
+@dataclass(frozen=True)
+class MapCandidate:
+    """A place where a fastener could be added."""
+
+    what: str
+    #: In the reference's units.
+    center: Vector
+    #: Right, up and radius.
+    place: Sequence[float]
+    #: How it was listed, if it was struck out.
+    former: Fastener | None = None
+
+
+@dataclass(frozen=True)
 class PartMap:
     """`axes` takes a position in mm to the map, in mm to the right and up. Each list goes by `bolts`."""
 
@@ -57,6 +86,9 @@ class PartMap:
     bolts: Sequence[str]
     #: Right, up and radius.
     places: Sequence[Sequence[float]]
+    #: What alarms and passes know each by, whatever its id is. -1 until a pass has shown it.
+    seat_ids: Sequence[int]
+    unlisted: Sequence[MapSeat] = ()
     #: The rest needs the reference's file.
     sha256: str | None = None
     units: str | None = None
@@ -72,53 +104,79 @@ class PartMap:
     watched: float | None = None
 
 
-def map_of(reference: Reference) -> PartMap:
+def map_of(
+    reference: Reference, seat_ids: Sequence[int], unlisted: Sequence[StoredSeat], others: Sequence[MapCandidate]
+) -> PartMap:
     axes, heads, mm = flat_axes(reference), [bolt.head for bolt in reference.bolts], MM_PER_UNIT[reference.units]
     (low, high), way = _box(reference) + reference.origin_mm @ axes.T, axes[0, reference.travel]
-    others = _candidates(reference)
-    places = _places([*heads, *(pose for _, pose in others)], reference)
     tile_mm = _TILE_PIXELS / _scale(reference)
     return PartMap(
         axes[:2].tolist(),
         [low[0], low[1], high[0], high[1]],
         [bolt.id for bolt in reference.bolts],
-        places[: len(heads)],
+        _places(heads, reference),
+        seat_ids,
+        [MapSeat(seat.id, seat.name, _place_of(seat, axes)) for seat in unlisted],
         reference.sha256,
         reference.units,
         Tiles(int(np.ceil((high[0] - low[0]) / tile_mm)), tile_mm),
         list(map(bolt_name, heads)),
         [bolt.note for bolt in reference.bolts],
         [(each.name, way * mm * each.start, way * mm * each.end) for each in reference.stretches],
-        [(kind, x, y, radius) for (kind, _), (x, y, radius) in zip(others, places[len(heads) :], strict=True)],
+        [(each.what, each.place[0], each.place[1], each.place[2]) for each in others],
         [_map_zone(zone, reference) for zone in reference.zones],
         grid_of(reference).share(None, reference.zones),
     )
 
 
-def map_of_seats(seats: Sequence[tuple[str, float, float, float, float]]) -> PartMap:
+def map_of_seats(seats: Sequence[StoredSeat]) -> PartMap:
     """From a history alone, along the two axes on which they spread the most."""
     if not seats:
         raise Unknown("nothing is known of this part")
-    table = np.array([seat[1:] for seat in seats])
-    axes = np.eye(3)[np.argsort(-np.ptp(table[:, :3], axis=0))[:2]]
-    flat, margin = table[:, :3] @ axes.T, 3 * table[:, 3].max()
+    axes = np.eye(3)[np.argsort(-np.ptp([seat.center_mm for seat in seats], axis=0))[:2]]
+    places = np.array([_place_of(seat, axes) for seat in seats])
+    flat, margin = places[:, :2], 3 * places[:, 2].max()
     bounds = [*(flat.min(axis=0) - margin), *(flat.max(axis=0) + margin)]
-    places = np.column_stack([flat, table[:, 3]]).round(1).tolist()
-    return PartMap(axes.tolist(), bounds, [seat[0] for seat in seats], places)
+    return PartMap(axes.tolist(), bounds, [seat.name for seat in seats], places.tolist(), [seat.id for seat in seats])
 
 
-def position_at(reference: Reference, right: float, up: float) -> np.ndarray:
-    """For a place on the map: the candidate there, or else the top of the surface. In the reference's mm."""
+def candidates_of(reference: Reference, struck: Sequence[StruckOut]) -> list[MapCandidate]:
+    taken = Places[Pose]([*reference.seats, *(each.pose for each in struck)])
+    sites = [site for site in reference.sites if not any(map(site.is_under, taken.about(site)))]
+    found = [
+        MapCandidate("struck out", each.center, place, each.fastener)
+        for each, place in zip(struck, _places([each.pose for each in struck], reference), strict=True)
+    ]
+    for site, place in zip(sites, _places(sites, reference), strict=True):
+        found.append(
+            MapCandidate("may be a bolt" if site.kind == "other" else site.kind, reference.to_input(site.center), place)
+        )
+    return found
+
+
+def center_at(reference: Reference, candidates: Sequence[MapCandidate], right: float, up: float) -> Vector:
+    """For a place on the map: the candidate there, or else the top of the surface."""
+
+    def gap_radii(each: MapCandidate) -> float:
+        return math.dist(each.place[:2], (right, up)) / each.place[2]
+
+    if candidates and gap_radii(nearest := min(candidates, key=gap_radii)) < 1:
+        return nearest.center
     axes = flat_axes(reference)
     place = np.array([right, up]) - (reference.origin_mm @ axes.T)[:2]
-    gaps = {pose: np.linalg.norm(axes[:2] @ pose.center - place) / pose.radius for _, pose in _candidates(reference)}
-    if gaps and min(gaps.values()) < 1:
-        return min(gaps, key=gaps.__getitem__).center
     column = np.column_stack([[place] * 2, _box(reference)[:, 2]]) @ axes
     flat = reference.surface.about(column, _SURFACE_MM).points @ axes.T
     if not len(heights := flat[np.linalg.norm(flat[:, :2] - place, axis=1) < _SURFACE_MM, 2]):
         raise Unknown("the reference shows no surface there")
-    return np.asarray(np.append(place, heights.max()) @ axes)
+    return reference.to_input(np.append(place, heights.max()) @ axes)
+
+
+def zone_within(reference: Reference, corners: np.ndarray) -> Zone:
+    """All that lies, at any height, between two corners on the map."""
+    axes = flat_axes(reference)
+    heights = np.add(_box(reference)[:, 2], [-_ZONE_MARGIN_MM, _ZONE_MARGIN_MM])
+    window = np.column_stack([corners - (reference.origin_mm @ axes.T)[:2], heights])
+    return Zone(bounds_of(corners_of(window) @ axes))
 
 
 @lru_cache(maxsize=64)
@@ -138,10 +196,8 @@ def close_up_of(head: MeasuredHead, offsets: np.ndarray) -> bytes:
         return _encoded(close_up(offsets, head, _CLOSE_UP_PIXELS))
 
 
-def _candidates(reference: Reference) -> list[tuple[str, Pose]]:
-    sites = [site for site in reference.sites if not any(map(site.is_under, reference.seats.about(site)))]
-    named = [("may be a bolt" if site.kind == "other" else site.kind, site) for site in sites]
-    return [*(("struck out", head) for head in reference.struck_out), *named]
+def _place_of(seat: StoredSeat, axes: np.ndarray) -> list[float]:
+    return list(np.append(axes[:2] @ seat.center_mm, seat.radius_mm).round(1).tolist())
 
 
 def _map_zone(zone: Zone, reference: Reference) -> MapZone:

@@ -41,7 +41,9 @@ def now_of(depot: Depot, user: str | None, with_passes: bool) -> Now:
     with depot.reading() as rows:
         passes = open_passes(rows, _OPEN_PASSES * with_passes), list_visits(rows, None, _LATEST_PASSES * with_passes)
         alarms, parked = count_alarms(rows, AlarmFilter()), count_parked(rows)
-    if not daemons:
+    if depot.is_trial:
+        warnings.append("This is a trial of one reference. It shows no history, and tells no daemon of an edit.")
+    elif not daemons:
         warnings.append("No daemon is running. Nothing is being inspected.")
     if parked:
         warnings.append(f"The webhook's receiver has refused {counted(parked, 'event')}. The page Now lists them.")

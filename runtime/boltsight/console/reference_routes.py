@@ -1,23 +1,28 @@
 """The API of references. An empty `part` is the default reference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
 
+import numpy as np
 from fastapi import APIRouter, Response
 from pydantic import Field
 
 from boltsight.console import maps
-from boltsight.console.maps import PartMap
+from boltsight.console.editing import Coordinate, Edit, Fastener, FastenerEdit, SkippedEdit, fastener_of, ignored_of
+from boltsight.console.maps import MapCandidate, PartMap
 from boltsight.console.requests import Answer, Count, OwnDepot, Picture, Signed, User
+from boltsight.console.site import Depot
+from boltsight.errors import InputError
+from boltsight.frame import Vector
+from boltsight.history import seats
 from boltsight.history.alarms import Unknown
-from boltsight.history.fleet import seat_table
-from boltsight.reference import storage
-from boltsight.reference.edits import Edits
+from boltsight.history.schema import as_text
+from boltsight.history.stations import SavedEdits, list_edits
+from boltsight.reference import Limits, Reference, storage
 from boltsight.reference.record import Name
+from boltsight.reference.storage import IgnoredEntry
 
 router = APIRouter(tags=["references"])
-
-Coordinate = Annotated[float, Field(gt=-1e12, lt=1e12)]
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,40 @@ class ListedReference:
     name: str
     #: False for a scan that stands in for a reference.
     editable: bool
+
+
+@dataclass(frozen=True)
+class EditableList:
+    """All that can be edited. `fasteners` and `centers` go by the map's `bolts`."""
+
+    map: PartMap
+    fasteners: Sequence[Fastener]
+    centers: Sequence[Vector]
+    candidates: Sequence[MapCandidate]
+    limits: Limits
+    ignored: Sequence[IgnoredEntry]
+    #: The centers of the places that were ticked off.
+    checked: Sequence[Vector]
+    #: Who changed what, the latest first.
+    saved: Sequence[SavedEdits]
+
+
+@dataclass(frozen=True)
+class ZoneBox:
+    """In the reference's units."""
+
+    center: Vector
+    extent: Vector
+
+
+@dataclass(frozen=True)
+class Merged:
+    done: Sequence[Edit]
+    skipped: Sequence[SkippedEdit]
+
+
+class MergeRequest(Signed):
+    edits: list[Edit]
 
 
 class EditRequest(Signed):
@@ -47,9 +86,47 @@ def list_references(depot: OwnDepot) -> Response:
 def get_map(depot: OwnDepot, part: str = "") -> Response:
     """Where the part has no reference in the config, it holds what the history knows."""
     if depot.path_for(part):
-        return Answer(maps.map_of(depot.reference(part)))
+        reference = depot.reference(part)
+        return Answer(_map_of(depot, part, reference, _candidates_of(depot, part, reference)))
     with depot.reading() as rows:
-        return Answer(maps.map_of_seats(seat_table(rows, part)))
+        return Answer(maps.map_of_seats(seats.list_seats(rows, part)))
+
+
+@router.get("/reference/listing", response_model=EditableList)
+def get_listing(depot: OwnDepot, part: str = "") -> Response:
+    reference = depot.reference(part)
+    candidates = _candidates_of(depot, part, reference)
+    with depot.reading() as rows:
+        saved = [each for each in list_edits(rows) if depot.path_for(each.part) == depot.path_for(part)]
+    return Answer(
+        EditableList(
+            _map_of(depot, part, reference, candidates),
+            [fastener_of(bolt, reference) for bolt in reference.bolts],
+            reference.centers(),
+            candidates,
+            reference.limits,
+            ignored_of(reference),
+            depot.comments(part).checked,
+            saved,
+        )
+    )
+
+
+@router.get("/reference/center", response_model=list[float])
+def get_center(depot: OwnDepot, right: Coordinate, up: Coordinate, part: str = "") -> Response:
+    """For a fastener that is to be added at a place on the map."""
+    reference = depot.reference(part)
+    return Answer(maps.center_at(reference, _candidates_of(depot, part, reference), right, up))
+
+
+@router.get("/reference/box", response_model=ZoneBox)
+def get_box(
+    depot: OwnDepot, left: Coordinate, bottom: Coordinate, right: Coordinate, top: Coordinate, part: str = ""
+) -> Response:
+    """For a zone that is to be ignored within these bounds on the map, at any height."""
+    reference = depot.reference(part)
+    zone = maps.zone_within(reference, np.array([[left, bottom], [right, top]]))
+    return Answer(ZoneBox(reference.to_input(zone.center), reference.extent_of(zone)))
 
 
 @router.get("/reference/tile.jpg", response_class=Picture)
@@ -67,10 +144,42 @@ def get_stored_close_up(depot: OwnDepot, bolt: str, part: str = "") -> Response:
     return Picture(maps.close_up_of(found.head, reference.points_about(found.head)))
 
 
+@router.post("/reference/listing", response_model=Merged)
+def merge_edits(depot: OwnDepot, user: User, wanted: MergeRequest, part: str = "") -> Response:
+    """An edit is skipped if somebody has changed its subject meanwhile. Daemons on this history take the file up."""
+    merge = depot.edit(part, wanted.edits, user or wanted.by)
+    return Answer(Merged(merge.done, merge.skipped))
+
+
 @router.post("/reference/edits", response_model=PartMap)
 def edit_reference(depot: OwnDepot, user: User, wanted: EditRequest, part: str = "") -> Response:
-    """All of them are made, or none. Daemons on this history take the file up for their next pass."""
+    """By id. All of them are made, or none: any other change to the file since it was read is a 409."""
     reference = depot.reference(part)
-    added = {name: reference.to_input(maps.position_at(reference, *place)) for name, place in wanted.add.items()}
-    depot.edit(part, wanted.sha256, Edits(rename=wanted.rename, strike=wanted.strike, add=added), user or wanted.by)
-    return Answer(maps.map_of(depot.reference(part)))
+    # The ids of another version of the file may mean other fasteners.
+    edits = _by_place(wanted, depot, part, reference) if wanted.sha256 == reference.sha256 else []
+    depot.edit(part, edits, user or wanted.by, wanted.sha256)
+    return get_map(depot, part)
+
+
+def _by_place(wanted: EditRequest, depot: Depot, part: str, reference: Reference) -> list[FastenerEdit]:
+    edits = []
+    for old, new in (wanted.rename | dict.fromkeys(wanted.strike)).items():
+        if (bolt := reference.by_id.get(old)) is None:
+            raise InputError(f"{reference.name} was not changed: it has no bolt {old!r}")
+        was = fastener_of(bolt, reference)
+        now = was.model_copy(update={"id": new}) if new else None
+        edits.append(FastenerEdit(center=reference.to_input(bolt.head.center), was=was, now=now))
+    candidates = _candidates_of(depot, part, reference)
+    for name, place in wanted.add.items():
+        edits.append(FastenerEdit(center=maps.center_at(reference, candidates, *place), now=Fastener(id=name)))
+    return edits
+
+
+def _candidates_of(depot: Depot, part: str, reference: Reference) -> list[MapCandidate]:
+    return maps.candidates_of(reference, depot.struck_out(part, reference))
+
+
+def _map_of(depot: Depot, part: str, reference: Reference, candidates: Sequence[MapCandidate]) -> PartMap:
+    with depot.reading() as rows:
+        seat_ids = seats.seats_of(rows, as_text(part), reference).tolist()
+        return maps.map_of(reference, seat_ids, seats.list_seats(rows, part, but=set(seat_ids)), candidates)

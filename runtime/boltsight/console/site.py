@@ -1,14 +1,19 @@
 """What a console shows: a history, the references beside it, and the daemons that write it."""
 
+import fcntl
+import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from boltsight.config import Config
+from boltsight.console.editing import Edit, Merge, StruckOut, struck_out_of
 from boltsight.database import writing
+from boltsight.errors import InputError
 from boltsight.history import opened, seats, stations
 from boltsight.history.alarms import Changed, Unknown, action_by
 from boltsight.history.schema import Rows, as_text
@@ -16,16 +21,17 @@ from boltsight.inspection import load_reference
 from boltsight.inspection.building.editing import edit_reference
 from boltsight.inspection.building.making import digest_of
 from boltsight.pipeline import Pipeline
-from boltsight.reference import Reference
-from boltsight.reference.edits import Edits
+from boltsight.reference import Reference, storage
+from boltsight.reference.edits import Comments, comments_of
 from boltsight.station import Engine
 
 
 class Depot:
     """A daemon that serves the console keeps `config`, `engine` and `own_status` current."""
 
-    def __init__(self, config: Config) -> None:
-        self.config, self.folder = config, config.history.folder
+    def __init__(self, config: Config, *, is_trial: bool = False) -> None:
+        """A trial shows one reference, over an empty history of its own."""
+        self.config, self.folder, self.is_trial = config, config.history.folder, is_trial
         self.engine: Engine | None = None
         self.own_status: Callable[[], Mapping[str, Mapping[str, Any]]] = dict
         self._pipeline: Pipeline | None = None
@@ -52,8 +58,7 @@ class Depot:
 
     def reference(self, part: str | None) -> Reference:
         """As its file now is."""
-        if (path := self.path_for(part)) is None:
-            raise Unknown(f"no reference is configured for the part {part!r}")
+        path = self._path(part)
         with self._lock:
             stamp = _stamp(path)
             if self._loaded.get(path, (None,))[0] != stamp:
@@ -63,25 +68,74 @@ class Depot:
                 self._loaded[path] = stamp, known or load_reference(path, self._bolt_pipeline(), *options)
             return self._loaded[path][1]
 
-    def edit(self, part: str | None, sha256: str, edits: Edits, by: str) -> None:
-        """Every daemon on this history then loads its references again."""
-        with self._lock:
-            record, path = action_by(by, "edited", ""), self.path_for(part)
-            if self.reference(part).sha256 != sha256 or path is None:
+    def comments(self, part: str | None) -> Comments:
+        path = self._path(part)
+        return _comments_in(path, _stamp(path))
+
+    def struck_out(self, part: str | None, reference: Reference) -> list[StruckOut]:
+        with self.reading() as rows:
+            unlisted = [
+                seat
+                for own in self._parts_like(rows, part)
+                for seat in seats.list_seats(rows, own, but=set(seats.seats_of(rows, own, reference).tolist()))
+            ]
+        return struck_out_of(reference, self.comments(part), unlisted)
+
+    def edit(self, part: str | None, wanted: Sequence[Edit], by: str, sha256: str | None = None) -> Merge:
+        """With the file's `sha256`, all are made or none. Each daemon on this history then loads it again."""
+        record, path = action_by(by, "edited", ""), self._path(part)
+        with _taking_turns(path):
+            reference = self.reference(part)
+            if sha256 not in (None, reference.sha256):
                 raise Changed("the reference has changed since this page read it; load the page again")
-            reference = replace(edit_reference(path, edits, self._bolt_pipeline()), sha256=digest_of(path))
-            self._loaded[path] = _stamp(path), reference
+            merge = Merge(reference, self.struck_out(part, reference), wanted)
+            if sha256 and merge.skipped:
+                raise InputError(f"{path.name} was not changed: {merge.skipped[0].reason}")
+            if not merge.done:
+                return merge
+            reference = edit_reference(path, merge.text_edits(), self._bolt_pipeline())
+            with self._lock:
+                self._loaded[path] = _stamp(path), (reference := replace(reference, sha256=digest_of(path)))
             with self.changing() as rows:
-                for (own,) in rows.execute("SELECT DISTINCT part FROM vehicles").fetchall():
-                    if self.path_for(own) == path:
-                        seats.register(rows, own, reference)
-                stations.note_edit(rows, part, record.by or "", edits.model_dump_json())
+                for own in self._parts_like(rows, part):
+                    seats.register(rows, own, reference)
+                done = [edit.model_dump() for edit in merge.done]
+                stations.note_edits(
+                    rows, stations.SavedEdits(part, record.by or "", record.time_ns, reference.sha256, done)
+                )
+        return merge
+
+    def _path(self, part: str | None) -> Path:
+        if (path := self.path_for(part)) is None:
+            raise Unknown(f"no reference is configured for the part {part!r}")
+        return path
+
+    def _parts_like(self, rows: Rows, part: str | None) -> list[str]:
+        """Those in the history that have the same reference."""
+        stored = rows.execute("SELECT DISTINCT part FROM vehicles").fetchall()
+        return [own for (own,) in stored if self.path_for(own) == self.path_for(part)]
 
     def _bolt_pipeline(self) -> Pipeline:
         if self.engine and self.engine.references:
             return self.engine.pipeline
         self._pipeline = self._pipeline or self.config.for_bolts.model_copy(update={"device": "cpu"}).pipeline()
         return self._pipeline
+
+
+@contextmanager
+def _taking_turns(path: Path) -> Iterator[None]:
+    """Among threads and processes. The lock is on its folder, as each edit replaces the file."""
+    folder = os.open(path.resolve().parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+@lru_cache(maxsize=64)
+def _comments_in(path: Path, _stamp: object) -> Comments:
+    return comments_of(path.read_bytes()) if storage.is_stored(path) else Comments()
 
 
 def _stamp(path: Path) -> object:

@@ -35,7 +35,7 @@ _NOTES = (
 _SELECT = (
     "SELECT alarms.id, nullif(vehicles.name, ''), nullif(vehicles.part, ''), seats.name, cause, state, reason, center,"
     " extent, units, stretch, first_pass, first_ns, last_pass, last_ns, action, by, note, acted_ns, vehicle, seat,"
-    f" uid, repair, {_NORMAL_FOR}, version, ok_since_ns, ({_NOTES}) {_FROM}"
+    f" uid, repair, {_NORMAL_FOR}, version, ok_since_ns, is_listed IS 0, ({_NOTES}) {_FROM}"
 )
 # The places in that row of the values that are stored as JSON.
 _JSON_COLUMNS = (7, 8, 11, 13, -1)
@@ -98,6 +98,8 @@ class Alarm:
     version: int
     #: The start of the first pass in which its fastener was `ok` again, or its change was not reported.
     ok_since_ns: int | None
+    #: Whether its fastener is no longer in the reference. Another may have that id by now.
+    struck_out: bool
     #: The steps that have a note, oldest first.
     notes: Sequence[Mapping[str, Any]]
 
@@ -213,4 +215,5 @@ def _parsed(row: Sequence[Any]) -> Alarm:
             values[column] = json.loads(values[column])
     except (ValueError, TypeError):
         raise InputError(f"alarm {values[0]} is damaged in the history; restore a backup") from None
+    values[-2] = bool(values[-2])
     return Alarm(*values)

@@ -187,11 +187,6 @@ def trend_of(rows: Rows, vehicle: int, seat: int) -> list[TrendPoint]:
     return points[::-1]
 
 
-def seat_table(rows: Rows, part: str | None) -> list[tuple[str, float, float, float, float]]:
-    """Each seat's name, center and radius, in mm."""
-    return rows.execute("SELECT name, x, y, z, radius FROM seats WHERE part = ?", (as_text(part),)).fetchall()
-
-
 def open_passes(rows: Rows, most: int) -> list[OpenPass]:
     """The latest first."""
     query = "SELECT key, state FROM passes WHERE carried_on_until_ns IS NULL ORDER BY tick DESC LIMIT ?"

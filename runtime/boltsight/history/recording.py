@@ -40,7 +40,8 @@ def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:
     rows.execute(f"DELETE FROM summaries WHERE (pass, part) IN (SELECT pass, part {earlier})", same)
     rows.execute(f"DELETE {earlier}", same)
     if summary.reference and summary.verdicts:
-        visit = _Visit(rows, vehicle, tick, since_tick, seats.register(rows, names[1], summary.reference), summary)
+        own_seats = seats.register(rows, names[1], summary.reference, tick)
+        visit = _Visit(rows, vehicle, tick, since_tick, own_seats, summary)
         summary = visit.settle()
         own_readings = visit.readings
     body, unexpected = summary.to_dict(), [each for each in summary.findings if each.verdict == "unexpected"]

@@ -117,6 +117,12 @@ _MEANING = (
     "ALTER TABLE alarms ADD measured_ns INTEGER",
     # The alarm's cause at that time.
     "ALTER TABLE actions ADD cause TEXT",
+    # Whether the reference still lists it, and the limits of its own that it last had there.
+    "ALTER TABLE seats ADD is_listed INTEGER DEFAULT 1",
+    "ALTER TABLE seats ADD own_limits TEXT DEFAULT '{}'",
+    # `sha256` is that of the file as it was saved.
+    "ALTER TABLE edits ADD tick INTEGER",
+    "ALTER TABLE edits ADD sha256 TEXT",
 )
 
 

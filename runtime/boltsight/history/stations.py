@@ -2,12 +2,14 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from boltsight.files import replacing
+from boltsight.history.clock import next_tick
 from boltsight.history.schema import Rows, as_text
 
 # A daemon that has been gone for so long was retired.
@@ -29,8 +31,37 @@ def statuses(folder: Path) -> dict[str, dict[str, Any]]:
     return {station: each for station, each in found.items() if each["stamp_ns"] > time.time_ns() - _FORGOTTEN_NS}
 
 
-def note_edit(rows: Rows, part: str | None, by: str, edit: str) -> None:
-    rows.execute("INSERT INTO edits VALUES (?, ?, ?, ?)", (as_text(part), by, time.time_ns(), edit))
+@dataclass(frozen=True)
+class SavedEdits:
+    part: str | None
+    by: str
+    time_ns: int
+    #: Of the file as it was saved. A history of version 3 did not keep it.
+    sha256: str | None
+    edits: Sequence[Mapping[str, Any]]
+
+
+def note_edits(rows: Rows, saved: SavedEdits) -> None:
+    values = as_text(saved.part), saved.by, saved.time_ns, json.dumps(saved.edits), next_tick(rows), saved.sha256
+    rows.execute("INSERT INTO edits VALUES (?, ?, ?, ?, ?, ?)", values)
+
+
+def list_edits(rows: Rows) -> list[SavedEdits]:
+    """The latest first."""
+    query = "SELECT nullif(part, ''), by, time_ns, sha256, edit FROM edits ORDER BY rowid DESC"
+    return [SavedEdits(part, by, ns, sha256, _edits_in(edit)) for part, by, ns, sha256, edit in rows.execute(query)]
+
+
+def _edits_in(stored: str) -> list[dict[str, Any]]:
+    """A history of version 3 has them by id alone."""
+    if isinstance(edits := json.loads(stored), list):
+        return edits
+    pairs = [
+        *edits["rename"].items(),
+        *((old, None) for old in edits["strike"]),
+        *((None, new) for new in edits["add"]),
+    ]
+    return [{"kind": "fastener", "was": old and {"id": old}, "now": new and {"id": new}} for old, new in pairs]
 
 
 def latest_edit(rows: Rows) -> int | None:
