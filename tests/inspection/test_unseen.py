@@ -69,7 +69,7 @@ def test_a_14_mm_cube_between_the_bolts_is_a_change(inspect, first, sound, place
 
 def test_one_imprecise_reading_is_incomplete_and_a_missing_bolt_is_a_fault(inspect, first):
     np.save("before", first)
-    np.save("lifted", points_of(changed(plate(), {1: (0, 0.17)}), 1))
+    np.save("lifted", points_of(changed(plate(), {1: (0, 0.28)}), 1))
     np.save("lacking", points_of(changed(plate(), {1: None}), 1))
     told = [inspect(name, "before.npy", "--json")[1] for name in ("lifted.npy", "lacking.npy")]
     assert [(each["outcome"], each["coverage"]["fasteners"]) for each in told] == [
