@@ -10,6 +10,8 @@ from inspection.plates import SCATTERED, changed, plate, points_of
 from inspection.vehicles import heights_of, messages, record, roll, stored, vehicle, worn
 
 from boltsight.cli.main import main
+from boltsight.inspection import Seen, decide, load_reference
+from boltsight.inspection.measurement import Lift, Look, Measurement, Reading
 from boltsight_training.simulator.vehicles import random_vehicle
 
 SOUND = vehicle(1600)
@@ -128,6 +130,16 @@ def test_a_window_that_is_dirty_over_part_of_its_width(summary_of, columns, lost
 
     summary = summary_of(SOUND, soil)
     assert (told(summary), summary["counts"]["ok"] > 10) == (("dirty_window", "incomplete", 0), True)
+
+
+def test_lifts_that_a_crust_has_moved_are_no_dirty_window(pipeline, car):
+    reference, rng = load_reference(car, pipeline), np.random.default_rng(0)
+    outermost = sorted(reference.bolts, key=lambda bolt: bolt.head.center[0])[:5]
+    lifts = [0 if bolt in outermost else rng.choice([-0.2, 0.2]) for bolt in reference.bolts]
+    measured = (Measurement("there", Reading(0, 1), 0, Lift(each, 0.1, 0, 0.095), thread_pitch=1.25) for each in lifts)
+    looks = [Look(bolt.id, bolt.head, each) for bolt, each in zip(reference.bolts, measured, strict=True)]
+    verdicts = decide(Seen(looks), reference, "outside")
+    assert (verdicts.diagnosis, verdicts.counts["unseen"] > 0.8 * len(looks)) == (None, True)
 
 
 @pytest.mark.parametrize("scale", [0.96, 0.98, 1.02])

@@ -85,6 +85,13 @@ def test_a_fault_keeps_its_screws_id_at_any_rotation(pipeline, wagon, fault, ver
     assert (said[0], Counter(said[0].values())) == (said[1], {"ok": 3, verdict: 1})
 
 
+def test_one_sound_screw_of_three_is_known_by_its_loose_neighbour(pipeline):
+    three = next(each for each in map(flank, range(20)) if any(u.axle and len(u.fasteners) == 3 for u in each.units))
+    made = made_from(pipeline, three, [0])
+    findings = inspected(pipeline, made, rolled(three, 1, {0: None, 1: 100})).findings
+    assert sorted(on_the_cap(made, findings).values()) == ["loose", "missing", "ok"]
+
+
 def test_another_wheelset_is_never_ok(pipeline, wagon):
     turns = {0: 17, 1: 26, 2: 41, 3: 33}
     assert "ok" not in on_the_cap(wagon, inspected(pipeline, wagon, rolled(flank(), 6, turns)).all_findings).values()
@@ -126,6 +133,6 @@ def test_screws_behind_a_guard_are_listed_learnt_from_further_passes_and_unseen(
     assert (len(first), all(screw.measured for screw in first)) == (6, False)
     made = made_from(pipeline, guarded, range(5))
     assert [screw.measured for screws in made.screws.values() for screw in screws] == [True] * 6
-    passes = (inspected(pipeline, made, rolled(guarded, seed)).all_findings for seed in (6, 7, 8))
+    passes = (inspected(pipeline, made, rolled(guarded, seed)).all_findings for seed in (1, 4, 6, 7, 8, 12))
     said = Counter(verdict for findings in passes for verdict in on_the_cap(made, findings).values())
-    assert (said.keys(), said["ok"] >= 6) == ({"ok", "unseen"}, True)
+    assert (said.keys(), said["ok"] >= 18) == ({"ok", "unseen"}, True)

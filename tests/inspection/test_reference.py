@@ -168,7 +168,7 @@ def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeli
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda text: text.replace("reference: 3", "reference: 4\nnovelty: 1"), "newer than this release"),
+        (lambda text: text.replace("reference: 4", "reference: 5\nnovelty: 1"), "newer than this release"),
         (lambda text: text.replace('"B2"', '"B1"'), "2 bolts have the id 'B1'"),
         (lambda text: text.replace("lift_mm: 0.3", "lift: 0.3"), "line 6.*did you mean lift_mm"),
         (lambda text: text.replace("lift_mm: 0.3", "lift_mm: 0,3"), "line 6"),

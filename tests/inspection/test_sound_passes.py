@@ -39,6 +39,11 @@ def of_three(pipeline, frames):
     return make_reference(pipeline, frames, with_sites=False)
 
 
+def test_a_vehicle_that_is_deeper_than_wide_has_its_lanes_across_it(of_three):
+    deep = replace(of_three, surface=of_three.surface.with_points(np.array([[0, 0, 400], [0, 0, -400]], np.float32)))
+    assert (deep.across, deep.travel, deep.upright) == (0, 1, 2)
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

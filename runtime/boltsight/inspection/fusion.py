@@ -116,6 +116,7 @@ def _fused_looks(first: Look, second: Look) -> Look:
         own,
         turn=_fused_readings(own.turn, _turn_near(other, own)),
         flats=other.flats if own.flats is None else own.flats,
+        marks_lead=max(own.marks_lead, other.marks_lead),
         lift=_fused_readings(own.lift, other.lift),
         stud_lift=_fused_readings(own.stud_lift, other.stud_lift),
         lock=other.lock if own.lock == "hidden" else own.lock,
@@ -142,6 +143,5 @@ def _fused_readings(first: AnyReading | None, second: AnyReading | None) -> AnyR
     if first is None or second is None:
         return first or second
     share = first.sigma**2 / (first.sigma**2 + second.sigma**2)
-    return replace(
-        first, value=first.value + share * (second.value - first.value), sigma=min(first.sigma, second.sigma)
-    )
+    better = first if first.sigma <= second.sigma else second
+    return replace(better, value=first.value + share * (second.value - first.value))

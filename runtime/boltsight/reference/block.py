@@ -1,8 +1,8 @@
 """What was measured of a part, as the bytes of a ZIP archive: the facts in JSON, and the points.
 
 `clouds` holds the patches of the heads, those of the sites, the tiles of the first pass, and those of each later one.
-Version 3 brought `later_passes`, `restless` and `caps`. Each head, pass, zone and cap is a JSON object, so that a later
-version can add to it, as how well a head repeats. Whatever is added needs a default for the files that lack it.
+Version 3 brought `later_passes`, `restless` and `caps`, and version 4 how each head repeats. Whatever is added needs a
+default for the files that lack it.
 """
 
 import io

@@ -60,6 +60,14 @@ class MeasuredHead(Pose):
     repeats: int | None = None
     #: Whether a turn can be measured on the patch at all.
     shows_turn: bool = True
+    #: What the sound passes read against the patch on average. It is the patch's own error, such as that day's dirt.
+    usual_turn_deg: float = 0.0
+    usual_lift_mm: float = 0.0
+    #: The standard deviations by which they differ, beyond what their own uncertainty explains.
+    turn_scatter_deg: float = 0.0
+    lift_scatter_mm: float = 0.0
+    #: False where a sound pass has shown its place empty, as on a part that spins.
+    stays_in_place: bool = True
 
     @classmethod
     def of(cls, bolt: Bolt, cloud: Cloud) -> Self:
@@ -163,16 +171,6 @@ def turn_deg(before: np.ndarray, after: np.ndarray, axis: np.ndarray, symmetry: 
     """From one corner of a head to another's, for (..., 3) unit vectors."""
     angle = np.arctan2(np.vecdot(np.cross(before, after), axis), np.vecdot(before, after))
     return within_a_flat(np.degrees(angle), symmetry)
-
-
-def one_angle_within(sigma: np.ndarray | float) -> np.ndarray:
-    """In degrees: how far two angles of a head that has not turned may differ."""
-    return np.maximum(4.0, 3 * sigma)
-
-
-def chance_of_one_angle(sigma: float, symmetry: int) -> float:
-    """That two heads which have nothing to do with each other agree so well."""
-    return float(one_angle_within(sigma)) * symmetry / 180
 
 
 def within_a_flat(degrees: np.ndarray | float, symmetry: np.ndarray | int) -> np.ndarray:

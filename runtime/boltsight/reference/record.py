@@ -78,8 +78,15 @@ class Expected:
         """What keeps it from ever being `ok`."""
         if not self.measured:
             return "not seen: it can only be missing or unseen"
-        if not self.head.shows_turn and self.limits.turn_deg != "off":
+        head, limits = self.head, self.limits
+        if not head.stays_in_place:
+            return "its place is empty in a sound pass: it can only be unseen"
+        if not head.shows_turn and limits.turn_deg != "off":
             return "no angle: scan it finer, or set turn_deg: off"
+        if limits.turn_deg != "off" and head.turn_scatter_deg > limits.turn_deg / 2:
+            return f"its angle differs by ±{head.turn_scatter_deg:.0f}° in the sound passes: check that it is tight"
+        if head.lift_scatter_mm > limits.lift_mm / 2:
+            return f"its lift differs by ±{head.lift_scatter_mm:.1f} mm in the sound passes: check that it is tight"
         return None
 
     @property
@@ -132,6 +139,18 @@ class Reference:
     def travel(self) -> int:
         """The axis along which it rolls past a scanner."""
         return int(np.argmax(np.ptp(self.surface.bounds, axis=0) * (1, _LONGER_THAN_IN_Y, 1)))
+
+    @cached_property
+    def upright(self) -> int:
+        """Of the other two axes, the one that its bolts face."""
+        facing = np.array([head.axis for head in self.landmarks] or [np.ones(3) + np.eye(3)[2]])
+        return int(np.argmax(np.where(np.arange(3) == self.travel, -1, abs(facing).sum(axis=0))))
+
+    @property
+    def across(self) -> int:
+        """The third axis."""
+        (axis,) = {0, 1, 2} - {self.travel, self.upright}
+        return axis
 
     @property
     def is_long(self) -> bool:

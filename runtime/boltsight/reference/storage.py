@@ -24,7 +24,7 @@ from boltsight.reference.record import LiftLimit, Limits, Name, Reference, Stret
 from boltsight.reference.zones import Zone
 from boltsight.yaml_file import Strict, load_yaml, version_up_to
 
-VERSION = 3
+VERSION = 4
 MARKER = "boltsight_reference"
 
 # No larger file is read. It leaves room for a file of version 1, which held all of its points itself.

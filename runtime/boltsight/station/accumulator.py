@@ -10,7 +10,6 @@ from boltsight.formats.wire.header import STACKED
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.inspection import Fusion, Inspection, Seen, Snapshot, decide
 from boltsight.inspection.measurement import Look
-from boltsight.inspection.measurement.height_scale import height_scales
 from boltsight.inspection.registration.coverage import Covered
 from boltsight.inspection.verdicts import observation_of
 from boltsight.reference import Limits, Reference
@@ -116,10 +115,9 @@ class PassAccumulator:
 
     def _fuse(self, at: int, inspection: Inspection) -> None:
         part, fusion = self.state.parts[at], self._fusions[at]
-        scales = height_scales(look.measurement for look in inspection.seen.looks)
         for name in fusion.add(inspection.seen):
             looks = fusion.looks[name]
-            finding = observation_of(looks, fusion.reference, scales).finding
+            finding = observation_of(looks, fusion.reference).finding
             self._changed.setdefault(at, {})[name] = OpenFinding(finding, [look.measurement for look in looks])
         part.changes = fusion.changes
         part.covered = fusion.covered.packed

@@ -9,6 +9,7 @@ from boltsight.geometry.poses import Pose
 from boltsight.inspection.fusion import SURELY_REGISTERED
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.baselines import fastener_near, with_patch
+from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE
 from boltsight.pipeline import Pipeline
 from boltsight.reference.caps import EndCap, turned
 from boltsight.reference.heads import MeasuredHead, points_of
@@ -149,4 +150,11 @@ def _standing(head: MeasuredHead, cap: EndCap, spacing: float, pipeline: Pipelin
 
 def _identified(offsets: np.ndarray, guess: Pose, spacing: float, pipeline: Pipeline) -> MeasuredHead | None:
     found = fastener_near(offsets, guess, pipeline) if len(offsets) else None
-    return found and with_patch(found, offsets - (found.center - guess.center).astype(np.float32), spacing)
+    return found and with_patch(found, _on_the_cap(offsets - (found.center - guess.center), found), spacing)
+
+
+def _on_the_cap(offsets: np.ndarray, screw: MeasuredHead) -> np.ndarray:
+    """Without what stands over the screw, such as a guard. That does not spin with it."""
+    x, y, z = (offsets @ screw.basis.T).T
+    is_stud = (screw.shape.middle == "stud") & (np.hypot(x, y) < OUTSIDE_MIDDLE * screw.radius)
+    return np.asarray(offsets[is_stud | (z < screw.radius / 2)], np.float32)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +18,11 @@ from boltsight.inspection.building.editing import open_reference
 from boltsight.inspection.building.ids import with_earlier_ids, with_ids
 from boltsight.inspection.building.later_passes import LaterPass
 from boltsight.inspection.building.overlaps import TOUCHING_MM, lies_exactly, with_border
+from boltsight.inspection.building.repeatability import SoundReadings
 from boltsight.inspection.fusion import Fusion
 from boltsight.inspection.inspect import inspect_frame
 from boltsight.inspection.inspector import Inspector
+from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.angles import angle_evidence
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure, count_unmatched
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
@@ -112,6 +114,7 @@ class _Run:
     is_placed: bool = False
     #: The log-likelihood ratio that its heads are the stored ones.
     angle_evidence: float = 0.0
+    looks: list[Look] = field(default_factory=list)
 
 
 class _Maker:
@@ -123,6 +126,7 @@ class _Maker:
         self._poses = poses
         #: In a renewal: what the frames have shown of the earlier reference.
         self.since_earlier = Fusion(earlier) if earlier else None
+        self._readings = SoundReadings()
         # The pass id of the first run.
         self._first_pass: str | None = None
         # By sensor: its present run of profiles, or None while that lies as it is declared.
@@ -153,7 +157,7 @@ class _Maker:
         if not made.bolts:
             cause = f": {self._search_error}" if self._search_error else ""
             raise InputError(f"{made.name}: no bolts were found, so it cannot be a reference{cause}")
-        return made
+        return replace(made, bolts=[replace(bolt, head=self._readings.taught(bolt.head)) for bolt in made.bolts])
 
     def _add_profiles(self, prepared: PreparedFrame) -> None:
         if run := self._runs[prepared.frame.tags.sensor]:
@@ -242,6 +246,12 @@ class _Maker:
         inspection = inspect_frame(run.inspector, prepared)
         if self.since_earlier:
             self.since_earlier.add(inspection.seen)
+        else:
+            run.looks += [
+                each.look.without_points
+                for each in inspection.verdicts.observations
+                if each.look and each.finding.cause != "doubted"
+            ]
         run.is_placed |= bool(inspection.scans)
         run.angle_evidence += sum(angle_evidence(look.measurement) for look in inspection.seen.looks)
         run.later_pass.add_left_out_screws(inspection.seen.looks)
@@ -252,6 +262,7 @@ class _Maker:
         # Nothing loosens between the scans of one reference, so bolts at other angles are other bolts.
         if run.angle_evidence < _OTHER_ANGLES and not self.since_earlier:
             raise RegistrationFailure("its bolts stand at other angles. Is it another part?")
+        self._readings.add(run.looks)
         run.later_pass.join()
 
     def _so_far(self) -> Reference:

@@ -1,12 +1,13 @@
-"""What a head's angle says of whether it is the very head that was stored. Those of its equals are independent."""
+"""What a measurement's turn says of whether it was made on the very head that was stored."""
 
 import math
 
-from boltsight.inspection.measurement.readings import Measurement, Reading
-from boltsight.reference.heads import chance_of_one_angle, one_angle_within
+import numpy as np
 
-# The share of a specimen's heads that stand as they did. It is set low, so that a few loose ones mislead nothing.
-_UNTURNED_SHARE = 0.88
+from boltsight.inspection.angles import one_angle_within, same_head_evidence
+from boltsight.inspection.measurement.readings import Measurement, Reading
+from boltsight.inspection.measurement.zones import OUTLIER_SIGMAS
+from boltsight.reference.heads import within_a_flat
 
 
 def has_turned(turn: Reading) -> bool:
@@ -17,7 +18,14 @@ def angle_evidence(measured: Measurement) -> float:
     """The log-likelihood ratio of its angle: on this very head, against on another of its make."""
     if measured.turn is None or measured.enrolment:
         return 0.0
-    by_chance = min(_UNTURNED_SHARE, chance_of_one_angle(measured.turn.sigma, measured.symmetry))
-    if has_turned(measured.turn):
-        return math.log((1 - _UNTURNED_SHARE) / (1 - by_chance))
-    return math.log(_UNTURNED_SHARE / by_chance)
+    turn, lift = measured.turn, measured.main_lift
+    turns, sigmas = [turn.value], [turn.sigma]
+    if lift and measured.thread_pitch and lift.value > OUTLIER_SIGMAS * lift.sigma:
+        # A head that has risen stands as it did, or where a thread of either hand has taken it.
+        by_lift = lift.as_a_turn(measured.thread_pitch)
+        turns += [turn.value - by_lift.value, turn.value + by_lift.value]
+        sigmas += [math.hypot(turn.sigma, by_lift.sigma)] * 2
+    evidence = same_head_evidence(
+        within_a_flat(np.array(turns), measured.symmetry), np.array(sigmas), measured.symmetry
+    )
+    return math.log(np.exp(evidence).mean())

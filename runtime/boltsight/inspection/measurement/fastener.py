@@ -84,11 +84,15 @@ def _measure_head(
         return Measurement("obscured"), scan
     seat = seat_of(template, scan)
     marks = marks_of(template, on_head, top.level, pose[TURN])
+    lift = lift_over_seat(template, top, seat, marks.change) if seat else None
+    if (lift.value if lift else top.level) < -_MOST_SUNK * template.head.depth:
+        return Measurement("obscured"), scan
     measured = Measurement(
         "there",
         turn=turn,
         flats=marks.flats if turn else None,
-        lift=lift_over_seat(template, top, seat, marks.change) if seat else None,
+        marks_lead=marks.lead,
+        lift=lift,
         stud_lift=lift_over_stud(template, on_head, pose[TURN], top, seat, marks.change),
         lock=lock_of(template, scan, spacing),
     )
@@ -137,8 +141,7 @@ def _is_the_head(template: Template, points: np.ndarray, turn: float, lift: floa
     shaped, in_place = _count_shaped(points, template.folded, turn, lift, template.tolerance, template.step_mm)
     if shaped < LEAST_POINTS:
         return has_turn
-    deepest = _MOST_SUNK * template.head.depth if has_turn else 2 * template.tolerance
-    return in_place > CLEAR_MAJORITY * shaped and lift > -deepest
+    return in_place > CLEAR_MAJORITY * shaped and (has_turn or lift > -2 * template.tolerance)
 
 
 @kernel

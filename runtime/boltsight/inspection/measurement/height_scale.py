@@ -6,8 +6,7 @@ that is weighed against it, and where the two cannot be told apart the lifts bec
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,21 +50,19 @@ class HeightScale:
         if lift is None:
             return None
         sigma = math.hypot(lift.sigma, self.sigma * lift.height_mm)
-        return Lift(lift.value - self.error * lift.height_mm, sigma, lift.height_mm)
+        value = (lift.value - self.error * lift.height_mm) / (1 + self.error)
+        return Lift(value, sigma, lift.height_mm, lift.surface_sigma)
 
 
-def height_scales(measurements: Iterable[Measurement]) -> Mapping[str | None, HeightScale]:
-    """By sensor, for those with enough heads."""
-    lifts = defaultdict[str | None, list[Lift]](list)
-    for each in measurements:
-        # A head that awaits its baseline differs from its type's by how it was made.
-        if each.lift and not each.enrolment and not (each.turn and has_turned(each.turn)):
-            lifts[each.sensor].append(each.lift)
-    return {
-        sensor: _estimate(own[:: math.ceil(len(own) / _MOST_HEADS)])
-        for sensor, own in lifts.items()
-        if len(own) >= LEAST_HEADS
-    }
+def height_scale_of(measurements: Iterable[Measurement]) -> HeightScale | None:
+    """Of one scanner. None where it has too few heads."""
+    lifts = [each.lift for each in measurements if each.lift and is_witness(each)]
+    return _estimate(lifts[:: math.ceil(len(lifts) / _MOST_HEADS)]) if len(lifts) >= LEAST_HEADS else None
+
+
+def is_witness(measured: Measurement) -> bool:
+    """Whether its lift should be 0. A head that awaits its baseline differs from its type's by how it was made."""
+    return not measured.enrolment and not (measured.turn and has_turned(measured.turn))
 
 
 def _estimate(lifts: list[Lift]) -> HeightScale:
@@ -73,9 +70,10 @@ def _estimate(lifts: list[Lift]) -> HeightScale:
     values, sigmas, heights = np.array([(each.value, each.sigma, each.height_mm) for each in lifts]).T
     drifted = _DRIFTED_SHARE * _normal(_ERRORS, _DRIFTED_SIGMA)
     steady = (1 - _DRIFTED_SHARE) * _normal(_ERRORS, _STEADY_SIGMA)
-    by_scale = np.log(steady + drifted) + _log_likelihood(values - np.outer(_ERRORS, heights), sigmas)
+    by_scale = np.log(steady + drifted) + lift_log_likelihoods(values - np.outer(_ERRORS, heights), sigmas).sum(axis=1)
     rises = np.outer(_ERRORS, np.full(len(lifts), heights.mean()))
-    by_rising = np.where(_ERRORS > 0, np.log(drifted) + _log_likelihood(values - rises, sigmas), -np.inf)
+    by_rising = np.log(drifted) + lift_log_likelihoods(values - rises, sigmas).sum(axis=1)
+    by_rising[_ERRORS <= 0] = -np.inf
     weights = np.exp(np.array([by_scale, by_rising]) - max(by_scale.max(), by_rising.max()))
     of_scale, of_rising = weights / weights.sum()
     error = float(of_scale @ _ERRORS)
@@ -83,10 +81,10 @@ def _estimate(lifts: list[Lift]) -> HeightScale:
     return HeightScale(error, math.sqrt(variance), error + float(of_rising @ _ERRORS))
 
 
-def _log_likelihood(residuals: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
-    """For each row of (errors, heads) lifts that are left."""
-    moved = np.where(residuals > 0, _RISEN_DENSITY, _SUNK_DENSITY)
-    return np.asarray(np.log(_normal(residuals, sigmas) + moved).sum(axis=1))
+def lift_log_likelihoods(lifts: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
+    """Of heads that have not turned, of which a few may still have moved."""
+    moved = np.where(lifts > 0, _RISEN_DENSITY, _SUNK_DENSITY)
+    return np.asarray(np.log(_normal(lifts, sigmas) + moved))
 
 
 def _normal(values: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:

@@ -39,9 +39,9 @@ _CLEAN_NOISE_MM = 0.08
 _SIGMA_PER_MAD = 1.4826
 # No two scans agree better than this, whatever their scatter suggests.
 _LEAST_SIGMA_MM = 0.005
-# The standard deviations of a seat's terms, once its patch is fitted: any height, a tilt in x and y, in 1/mm the bend
-# along the travel that a bouncing vehicle gives it, and a drifted height scale, which shows where it has steps.
-_SEAT_SIGMAS = (np.inf, 0.02, 0.02, 2e-4, 0.02)
+# The standard deviations of a seat's terms, once its patch is fitted: any height, a tilt in x and y, in mm the shaking
+# of the profiles that cross the head, and a drifted height scale, which shows where it has steps.
+_SEAT_SIGMAS = (np.inf, 0.02, 0.02, 0.1, 0.02)
 # A dome that is fitted a little out of place seems to have risen, by this share of its heights' scatter in a cell.
 _SLOPE_SHARE = 0.11
 # In radii: a top lies no deeper than this. A recess's floor does, and the shoulder under a collar.
@@ -51,7 +51,7 @@ _DEEPEST_TOP = 0.55
 class FaceLevel(NamedTuple):
     """How far a face lies over the stored one, block by block. It has no blocks where it was not seen."""
 
-    #: (blocks, 5): the means of 1, x, y, y² and the stored height.
+    #: (blocks, 5): the means of 1, x, y, `_band` and the stored height.
     places: np.ndarray
     #: The mean of each block's heights over the stored ones.
     errors: np.ndarray
@@ -82,16 +82,15 @@ class Seat(NamedTuple):
 
 def top_of(template: Template, points: np.ndarray, turn: float) -> FaceLevel:
     """Of the points that turn with the head."""
-    inner = OUTSIDE_MIDDLE * template.radius if template.head.shape.middle == "stud" else 0.0
-    ring = inner, WITHIN_FLATS * template.radius
-    return _ring_face(points, template.folded, turn, ring, _DEEPEST_TOP * template.radius, template.tolerance)
+    ring = OUTSIDE_MIDDLE if template.head.shape.middle == "stud" else 0.0, WITHIN_FLATS
+    return _ring_face(points, template.folded, turn, template.radius, ring, _DEEPEST_TOP, template.tolerance)
 
 
 def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
     """None where too little of it shows."""
     inner = template.reach + template.coarse.cell_mm
     depth = float(template.head.height or 0)
-    face = _seat_face(scan, template.coarse, inner, FLANGE_REACH * template.radius, depth, template.tolerance)
+    face = _seat_face(scan, template.coarse, inner, template.radius, depth, template.tolerance)
     is_solid = face.weights > LEAST_POINTS / 4
     if np.count_nonzero(is_solid) < SECTORS / 3:
         return None
@@ -105,7 +104,7 @@ def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
 
 def ripple_over(template: Template, points: np.ndarray, surface: SmoothMap, turn: float) -> float:
     """The variance that neighbouring points of a top share, over a map. 0 where it is not seen."""
-    return _ripple_of(_ring_face(points, surface, turn, (0.0, np.inf), np.inf, template.tolerance))
+    return _ripple_of(_ring_face(points, surface, turn, template.radius, (0.0, np.inf), np.inf, template.tolerance))
 
 
 @kernel
@@ -121,13 +120,13 @@ def _ripple_of(face: FaceLevel) -> float:
     return max(0.0, (scatter - by_noise) / total)
 
 
-def _crust_sigma(template: Template, top: FaceLevel, variance: float) -> float:
+def _crust_variance(template: Template, top: FaceLevel, variance: float) -> float:
     """What dirt that has come or gone may add to a lift, by the variance that it leaves on both faces together."""
     # Far under a crust's relief, it is the scanner's own ripple, which averages out.
     share_of_crust = variance / (variance + CRUST_MM**2)
     # A crust also has a fine grain, which a scanner's ripple has not.
     grain = max(0.0, top.noise**2 - min(2 * template.noise**2, _CLEAN_NOISE_MM**2))
-    return _CRUST_FACTOR * math.sqrt(min(share_of_crust * variance, grain))
+    return _CRUST_FACTOR**2 * min(share_of_crust * variance, grain)
 
 
 def lift_over_seat(template: Template, top: FaceLevel, seat: Seat, top_change: float) -> Lift:
@@ -137,12 +136,13 @@ def lift_over_seat(template: Template, top: FaceLevel, seat: Seat, top_change: f
     place = shares @ places
     rises = top.errors - places @ seat.terms
     lift = float(shares @ rises)
+    by_noise = _variance_of(top) + _SLOPE_SHARE**2 * top.roughness + _LEAST_SIGMA_MM**2
     # A top has a scatter of its own where it is dirty or bent.
-    of_top = max(_variance_of(top), shares**2 @ (rises - lift) ** 2)
-    of_seat = place @ seat.covariance @ place
+    of_top = max(0.0, shares**2 @ (rises - lift) ** 2 - _variance_of(top))
     # A top is as large as three of the seat's blocks.
-    sigma = math.sqrt(of_top + of_seat + seat.ripple / 3 + _SLOPE_SHARE**2 * top.roughness + _LEAST_SIGMA_MM**2)
-    return Lift(lift, sigma, top.height - seat.height).widened(_crust_sigma(template, top, top_change + seat.ripple))
+    of_seat = place @ seat.covariance @ place + seat.ripple / 3
+    by_surface = of_top + of_seat + _crust_variance(template, top, top_change + seat.ripple)
+    return Lift(lift, math.sqrt(by_noise + by_surface), top.height - seat.height, math.sqrt(by_surface))
 
 
 def lift_over_stud(
@@ -151,16 +151,16 @@ def lift_over_stud(
     """Of a nut's top against the tip of its stud. None for a head that has no stud, or whose stud does not show."""
     if template.head.shape.middle != "stud":
         return None
-    tip = _ring_face(points, template.folded, turn, (0.0, MIDDLE * template.radius), np.inf, template.tolerance)
+    tip = _ring_face(points, template.folded, turn, template.radius, (0.0, MIDDLE), np.inf, template.tolerance)
     if not len(tip.errors):
         return None
     # Without a seat to tell, the ripple may be as large as the noise. Each face has it in full, as both are small.
     ripple = seat.ripple if seat else top.noise**2
     _, tilt_sigma, *_ = _SEAT_SIGMAS
     by_tilt = tilt_sigma * math.dist(_middle_of(top), _middle_of(tip))
-    variance = _variance_of(top) + _variance_of(tip) + 2 * (ripple + _LEAST_SIGMA_MM**2) + by_tilt**2
-    lift = Lift(top.level - tip.level, math.sqrt(variance), top.height - tip.height)
-    return lift.widened(_crust_sigma(template, top, top_change + max(ripple, _ripple_of(tip))))
+    by_noise = _variance_of(top) + _variance_of(tip) + 2 * _LEAST_SIGMA_MM**2 + by_tilt**2
+    by_surface = 2 * ripple + _crust_variance(template, top, top_change + max(ripple, _ripple_of(tip)))
+    return Lift(top.level - tip.level, math.sqrt(by_noise + by_surface), top.height - tip.height, math.sqrt(by_surface))
 
 
 def _variance_of(face: FaceLevel) -> float:
@@ -174,28 +174,35 @@ def _middle_of(face: FaceLevel) -> list[float]:
 
 @kernel
 def _ring_face(
-    points: np.ndarray, surface: SmoothMap, turn: float, ring: tuple[float, float], deepest: float, tolerance: float
+    points: np.ndarray,
+    surface: SmoothMap,
+    turn: float,
+    radius: float,
+    ring: tuple[float, float],
+    deepest: float,
+    tolerance: float,
 ) -> FaceLevel:
-    """Of the points in a ring about the axis, where the stored surface is flat and not too deep."""
+    """Of the points in a ring about the axis, where the stored surface is flat and not too deep. Both are in radii."""
     errors, variances = residuals(points, surface, turn)
     radial = distances_from_axis(points)
-    inner, outer = ring
+    inner, outer = ring[0] * radius, ring[1] * radius
     rows = np.empty(len(points) + 1, np.int32)
     count = 0
     for p in range(len(points)):
         is_in_ring = (inner <= radial[p]) & (radial[p] < outer)
         rows[count] = p
-        count += is_in_ring & _is_flat(variances[p], tolerance) & (abs(points[p, 2] - errors[p]) < deepest)
-    return _face(points, errors, variances, rows[:count], 0.0, tolerance)
+        count += is_in_ring & _is_flat(variances[p], tolerance) & (abs(points[p, 2] - errors[p]) < deepest * radius)
+    return _face(points, errors, variances, rows[:count], radius, tolerance)
 
 
 @kernel
 def _seat_face(
-    scan: np.ndarray, surface: SmoothMap, inner: float, flange_reach: float, depth: float, tolerance: float
+    scan: np.ndarray, surface: SmoothMap, inner: float, radius: float, depth: float, tolerance: float
 ) -> FaceLevel:
     """Of the flat points beyond `inner`, but not of a flange, which lifts with its head. `depth` is 0 if unknown."""
     errors, variances = residuals(scan, surface, 0.0)
     radial = distances_from_axis(scan)
+    flange_reach = FLANGE_REACH * radius
     around = np.empty(len(scan) + 1, np.int32)
     far_heights = np.empty(len(scan) + 1, np.float32)
     count = far_count = 0
@@ -214,7 +221,7 @@ def _seat_face(
         clear_count += (radial[p] > flange_reach) | (scan[p, 2] - errors[p] < seat_z + 2 * tolerance)
     # On a narrow boss with nothing beyond it, all that is about the head has to do.
     rows = clear[:clear_count] if clear_count > (1 - CLEAR_MAJORITY) * count else around[:count]
-    return _face(scan, errors, variances, rows, flange_reach, tolerance)
+    return _face(scan, errors, variances, rows, radius, tolerance)
 
 
 @inlined
@@ -224,9 +231,9 @@ def _is_flat(variance: float, tolerance: float) -> bool:
 
 @kernel
 def _face(
-    points: np.ndarray, errors: np.ndarray, variances: np.ndarray, rows: np.ndarray, parting: float, tolerance: float
+    points: np.ndarray, errors: np.ndarray, variances: np.ndarray, rows: np.ndarray, radius: float, tolerance: float
 ) -> FaceLevel:
-    """Of some rows. `variances` is the stored surface's. The blocks are sectors, cut at `parting` from the axis."""
+    """Of some rows. `variances` is the stored surface's. The blocks are sectors, cut where a flange ends."""
     if len(rows) < LEAST_POINTS:
         rows = rows[:0]
     middle, noise = _median_and_sigma(errors, rows)
@@ -238,8 +245,8 @@ def _face(
         if abs(errors[p] - middle) < gate:
             x, y = points[p, 0], points[p, 1]
             weight = 1 / (1 + variances[p] / (2 * noise) ** 2)
-            block = 2 * sector_of(x, y) + (x * x + y * y > parting * parting)
-            for term, value in enumerate((np.float32(1), x, y, y * y, points[p, 2] - errors[p], errors[p])):
+            block = 2 * sector_of(x, y) + (x * x + y * y > (FLANGE_REACH * radius) ** 2)
+            for term, value in enumerate((np.float32(1), x, y, _band(y, radius), points[p, 2] - errors[p], errors[p])):
                 sums[block, term] += weight * value
             on_it += 1
             height += weight * (points[p, 2] - errors[p])
@@ -250,6 +257,12 @@ def _face(
         total += weight
     level = dot(weights, means) / total
     return FaceLevel(places, means, weights, level, noise, on_it / max(1, len(rows)), height / total, roughness / total)
+
+
+@inlined
+def _band(y: float, radius: float) -> np.float32:
+    """How much of a top lies in the profile at that y. A scanner that shakes lifts the seat beside it just as much."""
+    return np.float32(max(0.0, 1 - (y / radius) ** 2))
 
 
 @kernel
@@ -295,8 +308,8 @@ def _fit_seat(places: np.ndarray, errors: np.ndarray, variances: np.ndarray) -> 
     for _ in range(3):
         terms, _covariance = _solve_seat(places, errors, variances, ripple, squares)
         for block in range(count):
-            # The fit has taken up a plane's worth of the scatter.
-            squares[block] = (errors[block] - dot(places[block], terms)) ** 2 * count / (count - 3)
+            # The fit has taken up four blocks' worth of the scatter.
+            squares[block] = (errors[block] - dot(places[block], terms)) ** 2 * count / max(1, count - 4)
             scratch[block] = squares[block]
         ripple = max(0.0, _SIGMA_PER_MAD**2 * blocks.median(scratch) - by_noise)
     terms, covariance = _solve_seat(places, errors, variances, ripple, squares)

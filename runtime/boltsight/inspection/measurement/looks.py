@@ -45,4 +45,6 @@ class Look:
             corner=None if head.corner is None else rotation @ head.corner,
             height=head.height and head.height + lift.value,
             patch=Packed.of(self.patch - rise),
+            usual_turn_deg=0.0,
+            usual_lift_mm=0.0,
         )

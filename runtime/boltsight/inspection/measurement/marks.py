@@ -28,6 +28,8 @@ _FAINT_LEAD_SIGMAS = 6.0
 class Marks(NamedTuple):
     #: How many whole flats are to be added to the turn, from 0 to the symmetry. None where no mark tells.
     flats: int | None
+    #: By how many standard deviations they fit best without any whole flats. 0 where they do not.
+    lead: float
     #: In mm²: the variance by which patches of the top have changed, even at the flat that fits best.
     change: float
 
@@ -49,17 +51,18 @@ def marks_of(template: Template, points: np.ndarray, level: float, turn: float) 
     agreement = _agreement(marks, stored, turn, symmetry)
     flats = int(agreement.correlations.argmax())
     change = ripple_over(template, marks, stored, turn + 2 * math.pi / symmetry * flats)
-    return Marks(flats if symmetry > 1 and _is_clear(agreement, flats, len(marks)) else None, change)
+    *others, best = sorted(agreement.correlations.tolist())
+    lead = (best - max([0.0, *others])) * math.sqrt(len(marks) / 2)
+    is_clear = symmetry > 1 and _is_clear(agreement, flats, lead)
+    return Marks(flats if is_clear else None, 0.0 if flats else lead, change)
 
 
-def _is_clear(agreement: _Agreement, flats: int, count: int) -> bool:
-    *_, second, best = sorted(agreement.correlations.tolist())
-    if best < _LEAST_CORRELATION:
+def _is_clear(agreement: _Agreement, flats: int, lead: float) -> bool:
+    if agreement.correlations[flats] < _LEAST_CORRELATION:
         return False
-    lead_sigmas = (best - max(second, 0)) * math.sqrt(count / 2)
     if agreement.covariances[flats] > CRUST_MM**2:
-        return lead_sigmas > _CRUST_LEAD_SIGMAS
-    return lead_sigmas > _FAINT_LEAD_SIGMAS and agreement.skews[flats] > _LEAST_SKEW
+        return lead > _CRUST_LEAD_SIGMAS
+    return lead > _FAINT_LEAD_SIGMAS and agreement.skews[flats] > _LEAST_SKEW
 
 
 @lru_cache(maxsize=KEPT_TEMPLATES)

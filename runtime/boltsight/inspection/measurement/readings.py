@@ -19,9 +19,9 @@ class Reading:
     #: One standard deviation.
     sigma: float
 
-    def widened(self, *sigmas: float) -> Self:
-        """With further errors, which are independent."""
-        return replace(self, sigma=math.hypot(self.sigma, *sigmas))
+    def widened(self, *sigmas: float, less: float = 0.0) -> Self:
+        """With further errors, which are independent, and `less` an error that is known."""
+        return replace(self, value=self.value - less, sigma=math.hypot(self.sigma, *sigmas))
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,12 @@ class Lift(Reading):
 
     #: The top's stored height over that face. An error in the height scale adds its share of this to the value.
     height_mm: float = 0.0
+    #: The part of `sigma` that comes from ripples and dirt on the two faces.
+    surface_sigma: float = 0.0
+
+    def as_a_turn(self, thread_pitch: float) -> Reading:
+        """In degrees: the turn along a thread that gives it."""
+        return Reading(360 * self.value / thread_pitch, 360 * self.sigma / thread_pitch)
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,8 @@ class Measurement:
     sensor: str | None = None
     #: On an end cap: the probability that it is another screw than this one.
     other_screw: float = 0.0
+    #: By how many standard deviations its marks fit best without any whole flats, even if too few to set `flats`.
+    marks_lead: float = 0.0
 
     @property
     def flat_deg(self) -> float:

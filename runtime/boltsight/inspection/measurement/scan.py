@@ -143,6 +143,8 @@ def _look(bolt: Expected, reference: Reference, points: np.ndarray, spacing: flo
     head = bolt.head
     comparison = compare(head, bolt.spacing or reference.spacing, points, spacing)
     presence = comparison.measurement.presence
+    if not head.stays_in_place:
+        return Look(bolt.id, head, Measurement("obscured"), points, spacing)
     measurement = replace(
         _widened(comparison.measurement, place, head),
         symmetry=head.symmetry,
@@ -156,12 +158,14 @@ def _look(bolt: Expected, reference: Reference, points: np.ndarray, spacing: flo
 
 
 def _widened(measured: Measurement, place: PlaceUncertainty, head: MeasuredHead) -> Measurement:
-    """With what the registration leaves unknown."""
+    """With what the registration leaves unknown, and what the sound passes have shown of this head."""
     turn, lift, misregistered = measured.turn, measured.lift, place.misregistered
     if turn:
-        turn = turn.widened(place.turn_deg, _TURN_BY_STRETCH_DEG * place.stretch)
+        turn = turn.widened(
+            place.turn_deg, _TURN_BY_STRETCH_DEG * place.stretch, head.turn_scatter_deg, less=head.usual_turn_deg
+        )
     if lift:
-        lift = lift.widened(place.height_scale * lift.height_mm)
+        lift = lift.widened(place.height_scale * lift.height_mm, head.lift_scatter_mm, less=head.usual_lift_mm)
     # A head that is there has been fitted to its place. An empty seat has nothing to be fitted by.
     if measured.presence != "there" and place.sideways_mm:
         beside_the_seat = math.exp(-((_BESIDE_THE_SEAT * head.width / place.sideways_mm) ** 2) / 2)

@@ -50,11 +50,8 @@ class Covered:
 class SurfaceGrid:
     """Positions are in the reference's mm."""
 
-    def __init__(self, surface: TiledSurface, travel: int) -> None:
+    def __init__(self, surface: TiledSurface, travel: int, across: int) -> None:
         low, size = surface.bounds[0], np.ptp(surface.bounds, axis=0) + 1e-3
-        across = int(np.argmax(size * (np.arange(3) != travel)))
-        #: The axis across the travel.
-        self.across = across
         self._axes = [travel, across]
         self._low = low[self._axes]
         self._cell_mm = np.array([max(_ROW_MM, size[travel] / _MOST_ROWS), size[across] / _LANES])
@@ -115,7 +112,7 @@ class SurfaceGrid:
 def grid_of(reference: Reference) -> SurfaceGrid:
     """It is kept for as long as the surface is."""
     if reference.surface not in _grids:
-        _grids[reference.surface] = SurfaceGrid(reference.surface, reference.travel)
+        _grids[reference.surface] = SurfaceGrid(reference.surface, reference.travel, reference.across)
     return _grids[reference.surface]
 
 

@@ -138,22 +138,21 @@ def _dirty_window(verdicts: Verdicts, reference: Reference) -> _Explanation | No
     """It spoils one band across the scanner's line, all along the vehicle."""
     if not reference.is_long:
         return None
-    grid = grid_of(reference)
-    band = _unmeasured_band(verdicts.observations, grid.across) or _blind_band(*grid.lanes(verdicts.covered))
+    across = reference.across
+    band = _unmeasured_band(verdicts.observations, across) or _blind_band(*grid_of(reference).lanes(verdicts.covered))
     if band is None:
         return None
-    low, high = np.add(band, reference.origin_mm[grid.across])
-    where = f"from {'xyz'[grid.across]} = {low:.0f} to {high:.0f} mm"
+    low, high = np.add(band, reference.origin_mm[across])
+    where = f"from {'xyz'[across]} = {low:.0f} to {high:.0f} mm"
     reason = f"little could be measured {where}, all along it: a scanner's window may be dirty there"
-    ids = {
-        each.finding.id for each in verdicts.observations if band[0] <= each.in_reference.center[grid.across] <= band[1]
-    }
+    ids = {each.finding.id for each in verdicts.observations if band[0] <= each.in_reference.center[across] <= band[1]}
     return _Explanation("dirty_window", reason, ("loose", "unlocked"), ids=ids)
 
 
 def _unmeasured_band(observations: Sequence[Observation], across: int) -> tuple[float, float] | None:
     """From where to where, in mm, most fasteners were in view and not measured, while the others were."""
     in_view = [each for each in observations if each.finding.cause in (None, "hidden", "imprecise")]
+    in_view = [each for each in in_view if not _is_lost_to_a_crust(each)]
     in_view.sort(key=lambda each: each.in_reference.center[across])
     is_unmeasured = np.array([each.finding.cause is not None for each in in_view], bool)
     if not is_unmeasured.any():
@@ -168,6 +167,12 @@ def _unmeasured_band(observations: Sequence[Observation], across: int) -> tuple[
         return None
     lowest, highest = in_view[first].in_reference, in_view[end - 1].in_reference
     return lowest.center[across] - lowest.radius, highest.center[across] + highest.radius
+
+
+def _is_lost_to_a_crust(seen: Observation) -> bool:
+    """Dirt on the vehicle changes the surface, where dirt on a window adds noise."""
+    lift = seen.look.measurement.main_lift if seen.look and seen.finding.cause else None
+    return bool(lift and lift.surface_sigma**2 > lift.sigma**2 / 2)
 
 
 def _blind_band(edges: np.ndarray, shares: np.ndarray) -> tuple[float, float] | None:

@@ -2,12 +2,13 @@
 
 import math
 
-from boltsight.inspection.measurement import Candidate, Measurement, Reading
+from boltsight.inspection.angles import one_angle_within
+from boltsight.inspection.measurement import Candidate, Lift, Measurement, Reading
 from boltsight.inspection.verdicts.fastener import LOCK_GONE, UNREGISTERED, judge
 from boltsight.inspection.verdicts.records import Judgement, unseen
 from boltsight.inspection.verdicts.trends import share_of_limit
 from boltsight.reference import Limits
-from boltsight.reference.heads import one_angle_within, within_a_flat
+from boltsight.reference.heads import within_a_flat
 from boltsight.result import Finding
 
 # A head that has backed out by a whole thread reads as at least this share of one.
@@ -34,7 +35,7 @@ def _objection(measured: Measurement, candidate: Candidate, limits: Limits) -> J
     alarm, rise, thread_pitch = measured.enrolment.repaired, candidate.rise, measured.thread_pitch
     if thread_pitch and rise.value >= _THREAD_SHARE * thread_pitch:
         reason = f"it stands {rise.value:.2f} mm higher than it should, which is a thread or more"
-        return Judgement("loose", reason, lift=rise)
+        return Judgement("loose", reason, lift=Lift(rise.value, rise.sigma))
     if alarm and measured.presence == "there":
         now = judge(measured, limits)
         if _is_unrepaired(now, alarm, measured, limits):

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from boltsight.inspection.fusion import SURELY_REGISTERED
-from boltsight.inspection.measurement import Measurement, Reading
+from boltsight.inspection.measurement import Lift, Measurement, Reading
 from boltsight.inspection.measurement.angles import has_turned
-from boltsight.inspection.verdicts.movement import Movement, along_the_thread, as_a_turn, likeliest_movement
+from boltsight.inspection.verdicts.movement import Movement, along_the_thread, likeliest_movement
 from boltsight.inspection.verdicts.records import Judgement, unseen
 from boltsight.reference import Limits
 
@@ -122,7 +122,7 @@ def _may_be_harmless(measured: Measurement, thread_pitch: float | None, limit_de
     assert turn
     sigmas = turn.value / turn.sigma
     if lift and thread_pitch:
-        sigmas = math.hypot(sigmas, lift.value / lift.sigma)
+        sigmas = math.hypot(sigmas, _sigmas_of(lift))
     if abs(sigmas) <= ALARM_SIGMAS:
         return True
     return abs(turn.value) <= limit_deg and any(
@@ -136,13 +136,14 @@ def _doubts_on_the_turn(measured: Measurement, thread_pitch: float | None, limit
     turn, lift = measured.turn, measured.main_lift
     if limits.turn_deg == "off":
         return
+    by_lift = lift.as_a_turn(thread_pitch) if lift and thread_pitch else None
     if turn is None:
         yield "its turn could not be measured"
     elif measured.flats and abs(math.remainder(turn.value + measured.flats * measured.flat_deg, 360)) > limits.turn_deg:
         yield "its marks seem to stand at another flat"
-    elif not _rules_out_a_turn(turn, as_a_turn(lift, thread_pitch) if lift and thread_pitch else None, limits.turn_deg):
+    elif not _rules_out_a_turn(turn, by_lift, limits.turn_deg):
         yield f"its turn, {_in_degrees(turn)}, is too uncertain for a limit of {limits.turn_deg:g}°"
-    elif lift and thread_pitch and not _rules_out_flats(measured, as_a_turn(lift, thread_pitch), limits.turn_deg):
+    elif lift and by_lift and not _rules_out_flats(measured, by_lift, limits.turn_deg):
         yield f"its lift, {_in_mm(lift)}, could be that of a turn by a whole flat"
 
 
@@ -161,25 +162,37 @@ def _rules_out_flats(measured: Measurement, by_lift: Reading, limit_deg: float) 
     """The fewest whole flats that pass the limit. They leave its angle as it was."""
     assert measured.turn
     harmless_deg = measured.flat_deg * (limit_deg // measured.flat_deg)
-    if abs(by_lift.value) > harmless_deg + _FLAT_SHARE * measured.flat_deg:
+    are_marks_unturned = measured.flats == 0
+    if abs(by_lift.value) > harmless_deg + _FLAT_SHARE * (2 if are_marks_unturned else 1) * measured.flat_deg:
         return False
     # Only a flat outward has to be ruled out, as no bolt tightens itself by one.
     faulty_deg = harmless_deg + measured.flat_deg - abs(measured.turn.value)
-    return measured.flats is not None or faulty_deg - by_lift.value >= _OK_SIGMAS * by_lift.sigma
+    by_height = max(0.0, faulty_deg - by_lift.value) / by_lift.sigma
+    # A wire or a pin that is in its place has held it.
+    return (
+        measured.flats is not None
+        or measured.lock == "there"
+        or math.hypot(by_height, measured.marks_lead) >= _OK_SIGMAS
+    )
 
 
 def _doubts_on_the_lift(measured: Measurement, limits: Limits) -> Iterator[str]:
     lift = measured.main_lift
     if lift is None:
         yield "its lift could not be measured"
-    elif abs(lift.value) > min(limits.lift_mm, _FAULTY_LIFT * limits.lift_mm - _OK_SIGMAS * lift.sigma):
+    elif abs(lift.value) > limits.lift_mm or lift.value + _OK_SIGMAS * lift.sigma > _FAULTY_LIFT * limits.lift_mm:
         yield f"its lift, {_in_mm(lift)}, is too uncertain for a limit of {limits.lift_mm:g} mm"
     elif measured.stud_lift and abs(measured.stud_lift.value) > limits.lift_mm:
         yield f"it may have moved {_in_mm(measured.stud_lift)} along its stud"
 
 
-def is_significant(reading: Reading) -> bool:
-    return abs(reading.value) > ALARM_SIGMAS * reading.sigma
+def is_significant(lift: Lift) -> bool:
+    return _sigmas_of(lift) > ALARM_SIGMAS
+
+
+def _sigmas_of(lift: Lift) -> float:
+    """Toward an alarm. Dirt counts twice, since a clod that comes or goes is far outside its usual scatter."""
+    return abs(lift.value) / math.hypot(lift.sigma, lift.surface_sigma)
 
 
 def has_loosened(measured: Measurement) -> bool:

@@ -48,7 +48,7 @@ def along_the_thread(measured: Measurement, thread_pitch: float | None) -> Itera
     turn, lift = measured.turn, measured.main_lift
     if turn is None or lift is None or thread_pitch is None:
         return
-    by_lift = as_a_turn(lift, thread_pitch)
+    by_lift = lift.as_a_turn(thread_pitch)
     for hand in (1, -1):
         nearest = (hand * by_lift.value - turn.value) / measured.flat_deg
         marked = measured.flats or 0
@@ -76,11 +76,6 @@ def _untied(measured: Measurement) -> Iterator[Movement]:
 def _marks_cost(measured: Measurement, flats: int) -> float:
     is_contradicted = measured.flats is not None and (flats - measured.flats) % measured.symmetry
     return _MISREAD_MARKS_COST if is_contradicted else 0.0
-
-
-def as_a_turn(lift: Reading, thread_pitch: float) -> Reading:
-    """In degrees."""
-    return Reading(360 * lift.value / thread_pitch, 360 * lift.sigma / thread_pitch)
 
 
 def weighted_mean(first: Reading, second: Reading) -> Reading:

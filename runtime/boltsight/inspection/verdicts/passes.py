@@ -1,12 +1,13 @@
 """From all that a pass has seen to its verdicts."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from boltsight.inspection.fusion import Seen, agree, fused
 from boltsight.inspection.measurement import Look
-from boltsight.inspection.measurement.height_scale import HeightScale, height_scales
+from boltsight.inspection.measurement.height_scale import HeightScale, height_scale_of
+from boltsight.inspection.measurement.lift_scatter import with_pooled_scatter
 from boltsight.inspection.verdicts.diagnosis import diagnosed
 from boltsight.inspection.verdicts.enrolment import judge_enrolment
 from boltsight.inspection.verdicts.fastener import judge
@@ -20,11 +21,11 @@ _LIKELY_ELSEWHERE = 0.5
 
 def decide(seen: Seen, reference: Reference, if_never_seen: Cause | None = None) -> Verdicts:
     """On the fasteners that were seen. With `if_never_seen` it is the whole pass, and lists the others too."""
-    scales = height_scales(look.measurement for look in seen.looks)
+    corrected, scales = _without_shared_errors(seen.looks, reference)
     looks = defaultdict[str, list[Look]](list)
     for look in seen.looks:
-        looks[look.id].append(look)
-    decided = {name: observation_of(own, reference, scales) for name, own in looks.items()}
+        looks[look.id].append(corrected[look])
+    decided = {name: observation_of(fused(own), reference) for name, own in looks.items()}
     if if_never_seen is None:
         observations = sorted(decided.values(), key=lambda each: each.finding.verdict == "unexpected")
     else:
@@ -40,22 +41,30 @@ def decide(seen: Seen, reference: Reference, if_never_seen: Cause | None = None)
     return diagnosed(verdicts, reference, seen.symptoms, scales, is_whole_pass=if_never_seen is not None)
 
 
-def observation_of(
-    looks: Sequence[Look], reference: Reference, scales: Mapping[str | None, HeightScale] | None = None
-) -> Observation:
-    """From all the looks at one fastener, with each scanner's height scale taken out."""
-    corrected = fused(_corrected(look, scales or {}) for look in looks)
+def _without_shared_errors(
+    looks: Sequence[Look], reference: Reference
+) -> tuple[dict[Look, Look], dict[str | None, HeightScale]]:
+    """Each look with what its scanner's other heads tell of its lift, and each scanner's height scale."""
+    by_sensor = defaultdict[str | None, list[Look]](list)
+    for look in sorted(looks, key=lambda look: look.head.center[reference.travel]):
+        by_sensor[look.measurement.sensor].append(look)
+    corrected, scales = dict[Look, Look](), dict[str | None, HeightScale]()
+    for sensor, own in by_sensor.items():
+        measurements = [look.measurement for look in own]
+        if scale := height_scale_of(measurements):
+            scales[sensor] = scale
+            measurements = [scale.corrected(each) for each in measurements]
+        for look, measured in zip(own, with_pooled_scatter(measurements), strict=True):
+            # It no longer matters which scanner's it is.
+            corrected[look] = replace(look, measurement=replace(measured, sensor=None))
+    return corrected, scales
+
+
+def observation_of(looks: Sequence[Look], reference: Reference) -> Observation:
+    """From the looks at one fastener that could not be fused."""
     bolt = reference.by_id.get(looks[0].id)
-    look, judgement = _deciding_look(corrected, bolt.limits if bolt else reference.limits)
+    look, judgement = _deciding_look(looks, bolt.limits if bolt else reference.limits)
     return Observation(judgement.finding(look.id, look.head, reference), look.head, look)
-
-
-def _corrected(look: Look, scales: Mapping[str | None, HeightScale]) -> Look:
-    """It no longer matters which scanner's it is."""
-    measured = look.measurement
-    if scale := scales.get(measured.sensor):
-        measured = scale.corrected(measured)
-    return replace(look, measurement=replace(measured, sensor=None))
 
 
 def _deciding_look(looks: Sequence[Look], limits: Limits) -> tuple[Look, Judgement]:

@@ -9,7 +9,7 @@ from typing import get_args
 import numpy as np
 
 from boltsight.frame import NO_POINTS
-from boltsight.inspection.measurement import Look, Reading
+from boltsight.inspection.measurement import Lift, Look, Reading
 from boltsight.inspection.registration.coverage import Covered
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
@@ -27,7 +27,7 @@ class Judgement:
     verdict: Verdict
     reason: str
     turn: Reading | None = None
-    lift: Reading | None = None
+    lift: Lift | None = None
     cause: Cause | None = None
 
     def finding(self, name: str, head: MeasuredHead, reference: Reference) -> Finding:

@@ -6,6 +6,7 @@ Each function gives one term of the log-likelihood ratio, in natural logarithms.
 import numpy as np
 
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.angles import UNTURNED_SHARE, same_head_evidence
 
 #: How far a part may lie from where it is declared to be. This is the documented range.
 MAX_OFFSET_MM = 50.0
@@ -26,9 +27,6 @@ _TAIL_POWER = 2.0
 # The odds grow with this power of the share of a scan that lies on the reference. A part of equal units also fits one
 # unit farther on, and often only the unit that then overhangs tells the two poses apart.
 _OVERLAP_POWER = 4.0
-# The probability that a head has its stored angle. It also serves as the probability that any head of a scan has it:
-# the part may be another specimen, or all of its bolts may have been serviced.
-_UNTURNED = 0.85
 # The share of a surface that may differ at the true pose, because of shadows, dirt and things that have come or gone.
 _CHANGED_SHARE = 0.25
 # A thing that has come or gone, such as a stone, seldom covers more than this share of a scan.
@@ -72,15 +70,13 @@ def of_unmatched(count: int) -> float:
     return -2 * DECISIVE * count
 
 
-def of_angles(turns: np.ndarray, sigmas: np.ndarray, periods: np.ndarray) -> float:
-    """For each paired head, in degrees: its turn, the turn's standard deviation, and the angle at which it repeats.
+def of_angles(turns: np.ndarray, sigmas: np.ndarray, symmetries: np.ndarray) -> float:
+    """For each paired head: its turn and that turn's standard deviation in degrees, and how often it repeats.
 
-    The angles of a part's heads are as good as random, so they tell one place in a regular pattern from the next.
+    The part may be another specimen, or all of its bolts may have been serviced. That is as likely as one turned head.
     """
-    density_if_unturned = np.exp(-0.5 * (turns / sigmas) ** 2) / (sigmas * np.sqrt(2 * np.pi))
-    ratios = _UNTURNED * density_if_unturned * periods + (1 - _UNTURNED)
-    same_specimen = np.log(_UNTURNED) + np.log(ratios).sum()
-    return float(np.logaddexp(same_specimen, np.log(1 - _UNTURNED)))
+    same_specimen = np.log(UNTURNED_SHARE) + same_head_evidence(turns, sigmas, symmetries).sum()
+    return float(np.logaddexp(same_specimen, np.log(1 - UNTURNED_SHARE)))
 
 
 def of_shape(conflicts: int, by_chance: int, points: int) -> float:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry.transforms import Transform, rotation_by
+from boltsight.inspection.angles import one_angle_within
 from boltsight.inspection.registration.rigid import evidence
 from boltsight.inspection.registration.rigid.evidence import DECISIVE, MAX_ROTATION_RAD, MAX_STRAIN, strain_sigma
-from boltsight.reference.heads import MeasuredHead, chance_of_one_angle, one_angle_within, turn_deg
+from boltsight.reference.heads import MeasuredHead, turn_deg
 from boltsight.reference.places import Places
 
 #: The largest rotation that is searched: twice the documented one, since a measured axis has its own error.
@@ -134,7 +135,7 @@ def angle_evidence(pairs: Sequence[HeadPair], transform: Transform, rotation_sig
     # A strain turns a head's corners, by up to its own size in radians.
     strain_sigma_deg = np.degrees(strain_sigma(transform))
     sigmas = np.sqrt(sigmas**2 + strain_sigma_deg**2 + rotation_sigma_deg**2)
-    return evidence.of_angles(turn_deg(known, found, axes, symmetries), sigmas, 360 / symmetries)
+    return evidence.of_angles(turn_deg(known, found, axes, symmetries), sigmas, symmetries)
 
 
 def alike(head: MeasuredHead, other: MeasuredHead) -> bool:
@@ -145,10 +146,10 @@ def alike(head: MeasuredHead, other: MeasuredHead) -> bool:
 def same_angle(known: MeasuredHead, found: MeasuredHead) -> bool | None:
     """None where an angle is lacking, or is so rough that it agrees with half of all others."""
     turn = known.turn_to(found)
-    sigma = _turn_sigma(known, found)
-    if turn is None or chance_of_one_angle(sigma, known.shape.symmetry) > 1 / 2:
+    within_deg = float(one_angle_within(_turn_sigma(known, found)))
+    if turn is None or within_deg > 360 / known.shape.symmetry / 4:
         return None
-    return bool(abs(turn) < one_angle_within(sigma))
+    return abs(turn) < within_deg
 
 
 def _turn_sigma(head: MeasuredHead, other: MeasuredHead) -> float:
