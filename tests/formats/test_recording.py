@@ -122,9 +122,9 @@ def test_a_fault_in_a_later_file_of_a_run_is_blamed_on_that_file(tmp_path, fault
 
 def test_a_newer_version_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(recording, "VERSION", 2)
+        patch.setattr(recording, "VERSION", 3)
         (path,) = record(tmp_path / "run.mcap", [message(0)])
-    with pytest.raises(InputError, match=r"version is 2.*upgrade"):
+    with pytest.raises(InputError, match=r"version is 3.*upgrade"):
         list(read_frames(path))
 
 

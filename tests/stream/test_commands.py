@@ -14,7 +14,7 @@ from stream.rig import message, one_bolt, until
 
 from boltsight.cli.main import main
 from boltsight.config import load_config
-from boltsight.formats.recording import Recorder, read_messages
+from boltsight.formats.recording import Recorder, numbered_files, read_messages
 from boltsight.stream.playlist import Cue, Pacer
 
 
@@ -37,9 +37,10 @@ def test_replay_into_record_loses_and_changes_nothing(rig, tmp_path, socket):
         replay = thread.submit(
             run, "replay", recording(tmp_path / "in.mcap", sent), "--config", config, "--timeout", 60
         )
-        limits = ("--count", 201, "--seconds", 60, "--max-mb", 1)
+        limits = ("--count", 201, "--seconds", 60, "--max-mb", 0.5)
         assert run("record", "-o", tmp_path / "out/run.mcap", "--config", config, *limits) == replay.result() == 0
-    files = [tmp_path / f"out/run{number}.mcap" for number in ("", ".0001", ".0002")]
+    files = list(numbered_files(tmp_path / "out/run.mcap").values())
+    assert len(files) > 2
     assert [stored.parts for file in files for stored in read_messages(file)] == sent
 
 

@@ -17,6 +17,10 @@ class Arrival:
     stacking: ProfileOptions = ProfileOptions()  # noqa: RUF009
     #: The file that it was read from.
     file: str | None = None
+    #: Whether it showed only its scanner's background when it was recorded. Others like it may be left out before it.
+    was_idle: bool = False
+    #: Whether other passes of its recording were passed over before it, so that no sender's numbers go on.
+    follows_skip: bool = False
 
 
 @dataclass(frozen=True)

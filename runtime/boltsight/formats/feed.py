@@ -18,14 +18,19 @@ if TYPE_CHECKING:
     from boltsight.formats.playback import Playback
 
 
-def read_arrivals(paths: Iterable[Path], options: ReadOptions) -> Iterator[Arrival | Cut | Stop]:
-    """Nothing is raised, and every file gives at least one arrival. A plain scan arrives when it was last written."""
+def read_arrivals(
+    paths: Iterable[Path], options: ReadOptions, one_pass: str | None = None
+) -> Iterator[Arrival | Cut | Stop]:
+    """Nothing is raised, and every file gives at least one arrival. A plain scan arrives when it was last written.
+
+    `one_pass` is as for a `Playback`.
+    """
     playback = None
     for path in paths:
         if _is_recording(path, options):
             from boltsight.formats.playback import Playback  # which spares other files a tenth of a second
 
-            playback = playback or Playback(options)
+            playback = playback or Playback(options, one_pass)
             entries: Iterable[Arrival | Cut | Stop] = _recorded(path, options, playback)
         else:
             entries = (_saved(path, entry) for entry in read_entries(path, options))

@@ -84,6 +84,11 @@ class Senders:
     def step(self, sender: SenderTrack, message: Frame) -> Step:
         return sender.numbering.step(None if self._by == "off" else message.seq, message.tags.pass_id)
 
+    def forget_numbers(self) -> None:
+        """Messages were left out on purpose, so the next ones leave no gap."""
+        for track in self._tracks.values():
+            track.numbering = Numbering()
+
     def lose_gap(self, sender: SenderTrack, own: Pass | None, gap: Gap | None, frames: int, excused: bool) -> None:
         """What went missing since a sender's last frame counts against all that it was in, passed by, or is in now."""
         suspects = [each for each in dict.fromkeys((*sender.passes, *sender.bypassed, own)) if each]

@@ -16,7 +16,7 @@ from boltsight.station.engine import Engine, is_end_mark
 from boltsight.station.events import Event, Progress, SenderRestarted
 from boltsight.station.grouping import Grouper
 from boltsight.station.jobs import FrameJob
-from boltsight.station.numbering import Step
+from boltsight.station.numbering import Numbering, Step
 from boltsight.station.passes import Pass, Passes
 from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.senders import Senders, SenderTrack
@@ -32,7 +32,7 @@ class Heard:
 
     #: The pass that it is of. That has `ended` once it is over.
     own: Pass | None = None
-    #: Whether it named no pass, and showed nothing but its scanner's background.
+    #: Whether it named no pass, showed nothing but its scanner's background, and came in its turn.
     is_idle: bool = False
 
 
@@ -81,18 +81,23 @@ class Station:
         now_ns, self._dispatcher.file = arrival.received_ns, arrival.file
         self.tick(now_ns)
         self.last_heard = Heard()
+        if arrival.follows_skip:
+            self._senders.forget_numbers()
         refusal = arrival.refusal or _fault_of(arrival)
         message = arrival.message.without_points if refusal else arrival.message
         if refusal and message.tags.pass_id is None:
             return self._refuse_nameless(message, refusal, self._passes.enter(message, self.engine, now_ns), now_ns)
         sender, is_nameless = self._senders.of(message), message.tags.pass_id is None and bool(self.engine.references)
+        if arrival.was_idle and is_profile(message):
+            sender.view.take_as_background(message)
+            sender.numbering = Numbering()
         is_idle = is_nameless and self._is_idle(message, sender, now_ns)
         if is_nameless and self._grouper:
             message, own = self._grouper.enter(message, sender.key, self.engine, now_ns, is_idle=is_idle)
         else:
             own = self._passes.enter(message, self.engine, now_ns)
-        self.last_heard = Heard(own, is_idle)
         step = self._number(sender, own, message)
+        self.last_heard = Heard(own, is_idle and not (step.opens or step.late) and step.restarted_from is None)
         self._senders.hear(sender, own, step, now_ns)
         if is_nameless:
             sender.left_out_of = [each for each in sender.passes if each.is_named]

@@ -41,7 +41,9 @@ class _StillView:
 
     @classmethod
     def of(cls, xs: np.ndarray, zs: np.ndarray) -> Self:
-        """From one profile with some height."""
+        """From the fullest of some profiles, which has some height."""
+        fullest = np.isfinite(xs + zs).sum(axis=1).argmax()
+        xs, zs = xs[fullest], zs[fullest]
         is_there = np.isfinite(xs) & np.isfinite(zs)
         xs, zs = xs[is_there], zs[is_there]
         first_x = float(max(xs.min(), np.median(xs) - _LANE_MM * _MOST_LANES / 2)) - _LANE_MM
@@ -71,14 +73,13 @@ class View:
     def is_idle(self, message: Frame, now_ns: int, *, may_learn: bool = True) -> bool:
         """For each message of profiles, in order. `may_learn` is false while a vehicle is known to be there."""
         xs, zs = lines_mm(message, slice(None, None, -_SAMPLED_ROWS))
-        if any(each.explains(xs, zs) for each in (_EMPTY, *self._backgrounds)):
+        if self._is_background(xs, zs):
             self._still, self._has_changed = None, True
             return True
         time_ns = now_ns if message.stamp_ns is None else message.stamp_ns
         if self._still is None or not self._still.explains(xs, zs):
             self._has_changed |= self._still is not None
-            richest = np.isfinite(xs + zs).sum(axis=1).argmax()
-            self._still, self._still_since_ns = _StillView.of(xs[richest], zs[richest]), time_ns
+            self._still, self._still_since_ns = _StillView.of(xs, zs), time_ns
             return False
         if not may_learn or time_ns < self._still_since_ns:
             self._still_since_ns = time_ns
@@ -86,6 +87,15 @@ class View:
             return False
         self._backgrounds.append(self._still)
         return True
+
+    def take_as_background(self, message: Frame) -> None:
+        """What a recording says was idle."""
+        xs, zs = lines_mm(message, slice(None, None, -_SAMPLED_ROWS))
+        if not self._is_background(xs, zs):
+            self._backgrounds.append(_StillView.of(xs, zs))
+
+    def _is_background(self, xs: np.ndarray, zs: np.ndarray) -> bool:
+        return any(each.explains(xs, zs) for each in (_EMPTY, *self._backgrounds))
 
 
 def warm_up() -> None:

@@ -21,6 +21,7 @@ from boltsight.formats.wire.channels import Channels, by_name, heights_among, sc
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
 from boltsight.formats.wire.header import (
     ROW_KEYS,
+    WAS_IDLE,
     Header,
     Part,
     channel_names,
@@ -81,7 +82,11 @@ class Decoder:
             frame = self.read(parts)
         except BadMessage as refusal:
             return Arrival(refusal.frame, received_ns, str(refusal))
-        return Arrival(frame, received_ns, stacking=self._options.profiles) if frame else None
+        if frame is None:
+            return None
+        if was_idle := frame.header.get(WAS_IDLE) is True:
+            frame = replace(frame, header={key: value for key, value in frame.header.items() if key != WAS_IDLE})
+        return Arrival(frame, received_ns, stacking=self._options.profiles, was_idle=was_idle)
 
     def read(self, parts: Sequence[Part]) -> Frame | None:
         """Points, or the (N, 2) of a profile. None where it is sound but not meant as a frame. Raises BadMessage."""

@@ -18,6 +18,8 @@ MAX_HEADER_BYTES = 65_536
 MAX_TOPIC_BYTES = 256
 #: The header key under which a stacked frame describes itself.
 STACKED = "stacked_profiles"
+#: The header key with which `replay` marks a recording's idle profiles.
+WAS_IDLE = "was_idle"
 #: The header keys that have a value for each profile.
 ROW_KEYS = ENCODER_COUNTS, STAMPS = "encoder_counts", "stamps_ns"
 
