@@ -222,7 +222,10 @@ class JournalSettings(Strict):
 
 class Record(Strict):
     path: File | None = None
+    #: Of one file, and of all together.
     max_mb: PositiveFloat = 1000.0
+    max_gb: PositiveFloat | None = None
+    keep_idle: bool = False
 
 
 class Health(Strict):

@@ -15,6 +15,7 @@ from boltsight.history.recording import recorded
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Result
 from boltsight.station import Engine, Event, FrameDone, FrameJob, PassSummary, Station
+from boltsight.tags import name_of
 
 #: `read` holds named vehicles against their baselines, and `write` also stores the passes, as a daemon does.
 HistoryUse = Literal["none", "read", "write"]
@@ -29,7 +30,10 @@ def history_use(reference: Path | None, vehicle: str | None, *, stores: bool) ->
 
 
 class InspectionRun:
-    """`with_patches` keeps each bolt's points, which a report's close-ups need. `vehicle` is for frames without one."""
+    """`with_patches` keeps each bolt's points, which a report's close-ups need. `vehicle` is for frames without one.
+
+    With `only_pass`, frames are grouped into passes as a daemon does, and only that one's summaries count.
+    """
 
     def __init__(
         self,
@@ -39,9 +43,10 @@ class InspectionRun:
         with_patches: bool = False,
         history: HistoryUse = "none",
         vehicle: str | None = None,
+        only_pass: str | None = None,
     ) -> None:
         self._engine, self._config, self._with_patches = engine, config, with_patches
-        self._history, self._vehicle = history, vehicle
+        self._history, self._vehicle, self._only_pass = history, vehicle, only_pass
         self._latest: dict[tuple[str, int], PassSummary] = {}
         #: Each frame's result, without what is large; and what the recordings lack.
         self.results: list[Result] = []
@@ -70,7 +75,7 @@ class InspectionRun:
         """A lone frame's result lists every bolt. So the first one waits until there is a second, or none."""
         first = None
         for event in self._events(feed):
-            if isinstance(event, PassSummary):
+            if isinstance(event, PassSummary) and self._only_pass in (None, name_of(event.pass_label)):
                 self._latest[event.key] = event
             elif isinstance(event, FrameDone):
                 self.results.append(replace(event.examined.result.without_rows, inspection=None))
@@ -107,7 +112,8 @@ class InspectionRun:
             write_inspection_page(report, summaries, self.results, self.cuts, models)
 
     def _events(self, feed: Feed) -> Iterator[Event]:
-        station, folder = Station(self._engine, self._config, self._work, one_pass=True), self._config.history.folder
+        station = Station(self._engine, self._config, self._work, one_pass=self._only_pass is None)
+        folder = self._config.history.folder
         with ExitStack() as resources:
             rows = resources.enter_context(opened(folder, create=True)) if self._history == "write" else None
             if self._history != "none":

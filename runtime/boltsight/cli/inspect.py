@@ -12,10 +12,14 @@ from boltsight.cli.terminal import complain, showing_compiles
 from boltsight.errors import FOUND, REFUSED, InputError
 
 if TYPE_CHECKING:
-    from boltsight.archive.inspecting import InspectionRun
+    from boltsight.archive.inspecting import Feed, InspectionRun
     from boltsight.config import Config
     from boltsight.result import Result
     from boltsight.station import Engine, PassSummary
+
+ReportFile = Annotated[Path | None, Option(metavar="FILE", help="Write one HTML page about the passes.")]
+CsvFile = Annotated[Path | None, Option(metavar="FILE", help="Write a row for each bolt.")]
+PictureFile = Annotated[Path | None, Option(metavar="FILE", help="Draw the worst pass with its verdicts.")]
 
 
 @settings("pipeline", "read")
@@ -29,40 +33,51 @@ def inspect(
     history: Annotated[bool, Option("--history", help="Store the passes in the history, as the daemon does.")] = False,
     vehicle: Annotated[str | None, Option(metavar="NAME", help="The vehicle, for frames that name none.")] = None,
     as_json: AsJson = False,
-    report: Annotated[Path | None, Option(metavar="FILE", help="Write one HTML page about the passes.")] = None,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for each bolt.")] = None,
-    picture: Annotated[Path | None, Option(metavar="FILE", help="Draw the worst pass with its verdicts.")] = None,
+    report: ReportFile = None,
+    csv: CsvFile = None,
+    picture: PictureFile = None,
 ) -> None:
     """Say which bolts are loose or missing since a reference.
 
     A recording's passes are those of its live run. Frames that name no pass make up one together.
     """
     from boltsight.archive.inspecting import InspectionRun, history_use
-    from boltsight.archive.outputs import check_targets
     from boltsight.formats import find_scans
     from boltsight.formats.feed import read_arrivals
-    from boltsight.report.picture import check_picture_path
 
     config = config.for_inspection(reference, only_verdicts=only)
     options = config.read_options()
     scans = find_scans(paths, options)
-    if picture:
-        check_picture_path(picture)
-    check_targets([path for path in (report, csv, picture) if path], [*scans, *config.inspection.paths.values()])
+    check_outputs(report, csv, picture, [*scans, *config.inspection.paths.values()])
     with showing_compiles(inspecting=True):
         use = history_use(reference, vehicle, stores=history)
         run = InspectionRun(
             _load(config, scans, as_json), config, with_patches=bool(report), history=use, vehicle=vehicle
         )
-        for result in run.results_of(read_arrivals(scans, options)):
-            _print_result(result, as_json)
-        for cut in run.cuts:
-            complain(cut)
-        # The one result of a lone scan says all that its summary would.
-        for summary in () if as_json and run.is_one_result else run.summaries:
-            _print_summary(summary, as_json)
+        status = tell_of(run, read_arrivals(scans, options), as_json)
         run.write(report, csv, picture)
-    raise Exit(_status(run))
+    raise Exit(status)
+
+
+def check_outputs(report: Path | None, csv: Path | None, picture: Path | None, inputs: Sequence[Path]) -> None:
+    from boltsight.archive.outputs import check_targets
+    from boltsight.report.picture import check_picture_path
+
+    if picture:
+        check_picture_path(picture)
+    check_targets([path for path in (report, csv, picture) if path], inputs)
+
+
+def tell_of(run: "InspectionRun", feed: "Feed", as_json: bool) -> int:
+    """Print its results and its summaries. Returns the exit status."""
+    for result in run.results_of(feed):
+        _print_result(result, as_json)
+    for cut in run.cuts:
+        complain(cut)
+    # The one result of a lone scan says all that its summary would.
+    for summary in () if as_json and run.is_one_result else run.summaries:
+        _print_summary(summary, as_json)
+    return _status(run)
 
 
 def _load(config: "Config", scans: Sequence[Path], as_json: bool) -> "Engine":

@@ -24,33 +24,44 @@ def record(
     socket: InputSocket = None,
     bind: Bind = None,
     max_mb: Annotated[float | None, Option(metavar="MB", min=0.001, help="A file's size. [default: 1000]")] = None,
+    keep_idle: Annotated[bool, Option("--keep-idle", help="Store a line scanner's idle time too.")] = False,
     count: Count = None,
     seconds: Seconds = None,
     key: Key = None,
     peer_key: PeerKey = None,
     allow_unencrypted: Unencrypted = None,
 ) -> None:
-    """Store a scanner's messages, unchanged, in MCAP."""
+    """Store a scanner's messages, without loss, in MCAP."""
     from boltsight.config import MB
     from boltsight.formats.recording import Recorder
+    from boltsight.report.words import counted
+    from boltsight.station import views
     from boltsight.stream.clients import Tap
-    from boltsight.stream.intake import make_decoder
+    from boltsight.stream.intake import arrival_of, make_decoder
+    from boltsight.stream.recording import PassRecording
     from boltsight.stream.sockets import Network
 
     config = as_input(config, {"endpoint": endpoint, "socket": socket, "bind": bind}, key, peer_key, allow_unencrypted)
-    decoding, max_bytes = make_decoder(config).settings(), int((max_mb or config.record.max_mb) * MB)
+    decoder, max_bytes = make_decoder(config), int((max_mb or config.record.max_mb) * MB)
+    views.warm_up()
     with Network(config.security, config.input) as network, until_stopped(seconds) as going:
-        tap, stored, flush_at = Tap(network, config), 0, float("inf")
-        with Recorder(output, max_bytes=max_bytes, settings=decoding) as recorder:
+        tap, received, flush_at = Tap(network, config), 0, float("inf")
+        with Recorder(output, max_bytes=max_bytes, settings=decoder.settings()) as recorder:
+            timeout_s, keep_idle = config.inspection.pass_timeout_s, keep_idle or config.record.keep_idle
+            recording = PassRecording(recorder.write, recorder.cut, timeout_s, keeps_idle=keep_idle)
             complain(f"recording {config.input.endpoint} into {recorder.paths[0]}")
             try:
-                while going() and stored != count:
-                    if parts := tap.next():
-                        recorder.write(parts, time.time_ns())
-                        stored, flush_at = stored + 1, min(flush_at, time.monotonic() + _FLUSH_S)
+                while going() and received != count:
+                    parts, now_ns = tap.next(), time.time_ns()
+                    if parts:
+                        recording.add(parts, now_ns, arrival_of(decoder, parts, now_ns))
+                        received, flush_at = received + 1, min(flush_at, time.monotonic() + _FLUSH_S)
+                    recording.tick(now_ns)
                     if time.monotonic() >= flush_at:
                         recorder.flush()
                         flush_at = float("inf")
             except OSError as error:
-                raise OSError(error.errno, f"{error.strerror}; {stored:,} messages are stored", str(output)) from None
-    complain(f"stored {stored:,} messages in {len(recorder.paths):,} file{'s' * (len(recorder.paths) != 1)}")
+                cause = f"{error.strerror}; {recorder.stored:,} messages are stored"
+                raise OSError(error.errno, cause, str(output)) from None
+    idle = f", and left out {received - recorder.stored:,} idle ones" if received > recorder.stored else ""
+    complain(f"stored {recorder.stored:,} messages in {counted(len(recorder.paths), 'file')}{idle}")

@@ -12,7 +12,7 @@ from boltsight.errors import InputError
 if TYPE_CHECKING:
     from boltsight.config import Config
     from boltsight.stream.clients import Sender
-    from boltsight.stream.playlist import Playlist
+    from boltsight.stream.playlist import Pacer, Playlist
 
 
 @settings("read")
@@ -33,27 +33,25 @@ def replay(
     from boltsight.config import Security
     from boltsight.formats.folders import list_scans
     from boltsight.stream.clients import Sender
-    from boltsight.stream.playlist import Playlist
+    from boltsight.stream.playlist import Pacer, Playlist, with_their_runs
     from boltsight.stream.sockets import Network, counterpart
 
     given = {"endpoint": endpoint, "socket": socket, "bind": bind}
     link, security = resolve(counterpart(config.input), Security(), given, key, peer_key, allow_unencrypted)
     options = config.read_options()
     scans = [scan for path in paths for scan in list_scans([path], options).scans]  # one given twice is sent twice
-    playlist = Playlist(scans, options, (*config.input.topics, "scan")[0])
+    playlist = Playlist(with_their_runs(scans), options, (*config.input.topics, "scan")[0])
     with Network(security, link) as network:
         sender = Sender(network, link, timeout)
-        faults = _play(playlist, sender, rate, loop)
+        faults = _play(playlist, sender, Pacer(rate, sender.idle, config.inspection.pass_timeout_s), loop)
         sender.finish()
     if faults:
         raise Exit(2)
 
 
-def _play(playlist: "Playlist", sender: "Sender", rate: float | None, loop: bool) -> int:
+def _play(playlist: "Playlist", sender: "Sender", pacer: "Pacer", loop: bool) -> int:
     """Returns how many files or frames could not be read."""
-    from boltsight.stream.playlist import Pacer
-
-    pacer, sent, faults = Pacer(rate, sender.idle), 0, set[str]()
+    sent, faults = 0, set[str]()
     while True:
         before = sent
         for cue in playlist:

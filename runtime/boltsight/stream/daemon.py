@@ -24,9 +24,10 @@ from boltsight.history.schema import PURPOSE
 from boltsight.station import Engine, FrameJob, Station
 from boltsight.stream import logs
 from boltsight.stream.backlog import MAX_JOBS, Backlog
-from boltsight.stream.disk import Journal, Spool, check_writable, spool_recording
+from boltsight.stream.disk import Journal, Spool, check_writable
+from boltsight.stream.evidence import EvidenceKeeper
 from boltsight.stream.health import COUNTS, Vitals, check_address, notify, serving
-from boltsight.stream.intake import Intake, make_decoder, receipt
+from boltsight.stream.intake import Incoming, Intake, make_decoder, receipt
 from boltsight.stream.outlet import Outlet
 from boltsight.stream.publisher import Publisher
 from boltsight.stream.reloading import load_engine, needing_a_restart, reread_config
@@ -70,6 +71,7 @@ class Daemon:
         self._workers = Workers(self._backlog, self._wake_up, config.queue)
         self._station: Station | None = None
         self._intake: Intake | None = None
+        self._evidence: EvidenceKeeper | None = None
         self._loading: Future[tuple[Config, Engine]] | None = None
         self._spools: dict[str, Spool] = {}
         self._state, self._started, self._status_due = "starting", time.monotonic(), 0.0
@@ -106,8 +108,9 @@ class Daemon:
         if path := config.journal.path:
             journal = Journal(path, config.journal.max_mb * MB, config.journal.keep)
             self._spools["journal"] = resources.enter_context(closing(Spool("journal", lambda: journal)))
-        if recording := spool_recording(config.record, self._decoder.settings()):
-            self._spools["record"] = resources.enter_context(closing(recording))
+        if path := config.record.path:
+            self._evidence = resources.enter_context(closing(EvidenceKeeper(path, config, self._decoder.settings())))
+            self._spools |= self._evidence.spools
         self._outlet = Outlet(self._network, config.output, self._spools.get("journal"))
         self._publisher = Publisher(self._outlet, self._vitals, self._counts)
         if config.health.address:
@@ -136,8 +139,10 @@ class Daemon:
             while self._accepting and time.monotonic() < deadline and self._read(intake, self._station):
                 pass
             if cut_off := intake.watch():
-                self._station.arrive(cut_off)
-            self._station.tick(time.time_ns())
+                self._arrive(cut_off, self._station)
+            self._station.tick(now_ns := time.time_ns())
+            if self._evidence:
+                self._evidence.tick(now_ns)
         self._workers.watch()
         self._publish()
 
@@ -145,13 +150,19 @@ class Daemon:
         """Take one message, if one waits. A request is answered at once unless its result is to be the reply."""
         if (message := intake.next_message()) is None:
             return False
-        (arrival, route), config = message, self._config
-        own = station.arrive(arrival) if arrival else None
+        own, route, config = self._arrive(message, station), message.route, self._config
         if route and own and config.input.reply == "result" and config.wire.format != "open3d":
             self._publisher.replies[own] = partial(intake.receiver.reply, route)
         elif route:
             intake.receiver.reply(route, receipt(config, own.refusal if own else None))
         return True
+
+    def _arrive(self, message: Incoming, station: Station) -> FrameJob | None:
+        own = station.arrive(message.arrival) if message.arrival else None
+        if self._evidence and message.parts:
+            heard = station.last_heard if station.engine.references else None
+            self._evidence.recording.add(message.parts, message.received_ns, message.arrival, heard)
+        return own
 
     def _dispatch(self, job: FrameJob) -> None:
         self._counts["arrived"] += job.received
@@ -224,6 +235,8 @@ class Daemon:
             self._reload_error = str(error)
             return logs.error("reload failed: the old models and references stay in use", error=str(error))
         self._station.reload(engine, config)
+        if self._evidence:
+            self._evidence.use(engine, config)
         self._attach_storage(self._station, storage)
         self._depot.config, self._depot.engine, self._reload_error = config, engine, None
         self._counts["reloads"] += 1
@@ -245,14 +258,16 @@ class Daemon:
 
     def _attach_storage(self, station: Station, storage: Storage | None) -> None:
         if storage:
-            storage.hand_to(station)
+            storage.hand_to(station, self._evidence)
             self._publisher.keep(storage)
             logs.info("history opened", path=storage.history.path, open_passes=station.open_passes)
 
     def _start(self, engine: Engine) -> None:
         """Everything is warm, so frames may come."""
         config = self._config
-        self._intake = Intake(self._network, config, self._decoder, self._spools.get("record"), self._counts)
+        self._intake = Intake(self._network, config, self._decoder, self._counts)
+        if self._evidence:
+            self._evidence.use(engine, config)
         self._station = Station(engine, config, self._dispatch)
         self._depot.engine = engine
         self._attach_storage(self._station, self._storage_for(engine))
@@ -304,7 +319,7 @@ class Daemon:
         while time.monotonic() < deadline and connection.socket.poll(TICK_MS // 2):
             self._read(intake, station)
         station.stop(now_ns := time.time_ns())
-        if recording := self._spools.get("record"):
-            recording.end(now_ns)
+        if self._evidence:
+            self._evidence.end(now_ns)
         if self._config.input.socket != "rep":  # which still owes replies
             connection.close()

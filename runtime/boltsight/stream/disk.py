@@ -6,14 +6,13 @@ import queue
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from boltsight.config import MB, Record
 from boltsight.errors import InputError
-from boltsight.formats.recording import Recorder
 from boltsight.stream import logs
 
 _MAX_WAITING_BYTES = 256_000_000
@@ -40,12 +39,6 @@ def check_writable(path: Path, advice: str = "") -> None:
         raise InputError(f"{path}: {folder} is not a folder that can be written to{advice}")
 
 
-def spool_recording(settings: Record, decoder_settings: Mapping[str, Any]) -> "Spool | None":
-    if (path := settings.path) is None:
-        return None
-    return Spool("record", lambda: Recorder(path, max_bytes=int(settings.max_mb * MB), settings=decoder_settings))
-
-
 class Spool:
     """Feeds a store from its own thread. What a full or slow disk does not take is counted in `unwritten`."""
 
@@ -53,7 +46,7 @@ class Spool:
         self.name, self._open_store = name, open_store
         self.error: str | None = None
         self._store: Store | None = None
-        self._queue: queue.SimpleQueue[tuple[int, int, tuple[Any, ...]] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         # Each of these has one writing thread, so none needs a lock.
         self._bytes_in = self._bytes_out = self._turned_away = self._failed = 0
         # How many items were put, and how many of them the store knows of.
@@ -74,8 +67,12 @@ class Spool:
             logs.warning("the disk is too slow", where=self.name)
         else:
             self._bytes_in += size + _OVERHEAD_BYTES
-            self._queue.put((size + _OVERHEAD_BYTES, self._offered, arguments))
+            self._queue.put(partial(self._write, size + _OVERHEAD_BYTES, self._offered, arguments))
         self._offered += 1
+
+    def call(self, action: Callable[[Any], None]) -> None:
+        """It is given the store, if that is open, after all that was put so far."""
+        self._queue.put(partial(self._call, self._offered, action))
 
     def end(self, *arguments: Any) -> None:
         """Nothing more will be put. `arguments` are for the store's `close`."""
@@ -96,17 +93,21 @@ class Spool:
             with suppress(queue.Empty):
                 if (item := self._queue.get(timeout=_FLUSH_S)) is None:
                     break
-                self._write(*item)
+                item()
                 del item
                 flush_at = min(flush_at, time.monotonic() + _FLUSH_S)
             if self._store and time.monotonic() >= flush_at:
                 flush_at = math.inf
                 with self._surviving():
                     self._store.flush()
+        self._call(self._offered, lambda store: store.close(*self._last_words or ()))
+
+    def _call(self, place: int, action: Callable[[Any], None]) -> None:
         if self._store:
             with self._surviving():
-                self._store.skip(self._offered - self._told)
-                self._store.close(*self._last_words or ())
+                self._store.skip(place - self._told)
+                self._told = place
+                action(self._store)
 
     def _write(self, size: int, place: int, arguments: tuple[Any, ...]) -> None:
         written = False

@@ -1,4 +1,4 @@
-"""From the input socket to arrivals: receive, record and decode."""
+"""From the input socket to arrivals: receive and decode."""
 
 import json
 import math
@@ -6,7 +6,7 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from boltsight.config import MB, Config
 from boltsight.formats.arrivals import Arrival
@@ -16,7 +16,6 @@ from boltsight.formats.wire.packed import open3d_reply
 from boltsight.formats.wire.profiles import MAX_SENDERS
 from boltsight.formats.wire.results import RECEIPT
 from boltsight.stream import logs
-from boltsight.stream.disk import Spool
 from boltsight.stream.sockets import Network, Receiver
 
 #: The way back to the sender of a request.
@@ -40,28 +39,35 @@ def receipt(config: Config, error: str | None = None) -> list[bytes]:
     return open3d_reply(error) if config.wire.format == "open3d" else [RECEIPT, json.dumps({"error": error}).encode()]
 
 
+class Incoming(NamedTuple):
+    #: What a recording is to hold. Nothing, for a topic that is not listened to.
+    parts: Sequence[Part]
+    received_ns: int
+    #: None where it is ignored.
+    arrival: Arrival | None
+    route: Route | None = None
+
+
 class Intake:
-    def __init__(
-        self, network: Network, config: Config, decoder: Decoder, recording: Spool | None, counts: Counter[str]
-    ) -> None:
+    def __init__(self, network: Network, config: Config, decoder: Decoder, counts: Counter[str]) -> None:
         self.receiver = open_receiver(network, config)
         self.last_arrival: float | None = None
         # By topic and sensor, the latest last: when it was heard, and its points a second then.
         self._scanners: dict[tuple[str | None, str | None], tuple[float, float]] = {}
-        self._config, self._decoder, self._recording, self._counts = config, decoder, recording, counts
+        self._config, self._decoder, self._counts = config, decoder, counts
 
-    def next_message(self) -> tuple[Arrival | None, Route | None] | None:
-        """What one waiting message comes to, which is no arrival if it is ignored. None when there is no message."""
+    def next_message(self) -> Incoming | None:
+        """None when no message waits."""
         if (message := self.receiver.receive()) is None:
             return None
-        parts, route = message
-        arrival = self._arrival(parts, time.time_ns()) if self.receiver.wants(parts) else None
+        (parts, route), now_ns = message, time.time_ns()
+        kept, arrival = self._decoded(parts, now_ns) if self.receiver.wants(parts) else ((), None)
         self._counts["messages"] += 1
         self._counts["ignored"] += arrival is None
         if arrival:
             self.last_arrival = now = time.monotonic()
             self._hear(arrival, now)
-        return arrival, route
+        return Incoming(kept, now_ns, arrival, route)
 
     @property
     def scanners(self) -> list[dict[str, Any]]:
@@ -81,27 +87,27 @@ class Intake:
         if len(self._scanners) > MAX_SENDERS:
             del self._scanners[next(iter(self._scanners))]
 
-    def watch(self) -> Arrival | None:
+    def watch(self) -> Incoming | None:
         """Word of a message that was cut off."""
         if not self.receiver.connection.watch():
             return None
-        self._record([b""], now_ns := time.time_ns())
-        limit_mb = self.receiver.cut_off_bytes // MB
-        return Arrival(_UNKNOWN, now_ns, f"a message was cut off unread: it is over {limit_mb:,} MB, or not ZMTP")
+        now_ns, limit_mb = time.time_ns(), self.receiver.cut_off_bytes // MB
+        cause = f"a message was cut off unread: it is over {limit_mb:,} MB, or not ZMTP"
+        return Incoming([b""], now_ns, Arrival(_UNKNOWN, now_ns, cause))
 
-    def _arrival(self, parts: Sequence[Part], received_ns: int) -> Arrival | None:
+    def _decoded(self, parts: Sequence[Part], received_ns: int) -> tuple[Sequence[Part], Arrival | None]:
+        """With the parts to record."""
         if (size := sum(map(len, parts))) > (limit_mb := self._config.input.max_message_mb) * MB:
             # Its topic and header stand in for it, so that the recording loses the same frame.
-            self._record([*(bytes(part[:MAX_HEADER_BYTES]) for part in parts[:-1][:2]), b""], received_ns)
+            stand_in = [*(bytes(part[:MAX_HEADER_BYTES]) for part in parts[:-1][:2]), b""]
             cause = f"the message has {size / MB:,.1f} MB, more than input.max_message_mb ({limit_mb:g})"
-            return Arrival(self._decoder.identify(parts), received_ns, cause)
-        self._record(parts, received_ns)
-        try:
-            return self._decoder.arrival(parts, received_ns)
-        except Exception as error:  # no message may end the daemon
-            logs.warning("decoding failed", traceback=traceback.format_exc())
-            return Arrival(_UNKNOWN, received_ns, f"decoding failed: {error!r}")
+            return stand_in, Arrival(self._decoder.identify(parts), received_ns, cause)
+        return parts, arrival_of(self._decoder, parts, received_ns)
 
-    def _record(self, parts: Sequence[Part], received_ns: int) -> None:
-        if self._recording:
-            self._recording.put(sum(map(len, parts)), parts, received_ns)
+
+def arrival_of(decoder: Decoder, parts: Sequence[Part], received_ns: int) -> Arrival | None:
+    try:
+        return decoder.arrival(parts, received_ns)
+    except Exception as error:  # no message may end the daemon
+        logs.warning("decoding failed", traceback=traceback.format_exc())
+        return Arrival(_UNKNOWN, received_ns, f"decoding failed: {error!r}")

@@ -1,7 +1,9 @@
 """Files as the messages that a scanner would send, at the pace that it would send them."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -9,9 +11,9 @@ from typing import NamedTuple
 
 from boltsight.errors import InputError
 from boltsight.formats import ReadOptions, read_entries
-from boltsight.formats.recording import is_recording, read_messages
+from boltsight.formats.recording import describe, is_recording, read_messages, rest_of_run
 from boltsight.formats.wire.arrays import pack_numpy
-from boltsight.formats.wire.header import Part
+from boltsight.formats.wire.header import WAS_IDLE, Part, parse_header
 
 #: Between messages whose times do not say: plain scans, separate runs, and the rounds of a loop.
 PAUSE_S = 1.0
@@ -24,10 +26,23 @@ class Cue(NamedTuple):
     parts: Sequence[Part]
     path: Path
     time_ns: int | None
+    #: That of its recording.
+    run: str | None = None
+
+
+def with_their_runs(paths: Sequence[Path]) -> list[Path]:
+    """The first file of a run that is cut by pass brings its others, unless some are listed themselves."""
+    listed, all_paths = set(paths), []
+    for path in paths:
+        all_paths.append(path)
+        with suppress(InputError, OSError):  # playing it will report that
+            rest = rest_of_run(path) if is_recording(path) else []
+            all_paths += rest if listed.isdisjoint(rest) else []
+    return all_paths
 
 
 class Playlist:
-    """A recording's messages go out unchanged. Any other file's frames go out in the wire format, numbered."""
+    """A recording's messages go out as they came. Any other file's frames go out in the wire format, numbered."""
 
     def __init__(self, paths: Sequence[Path], options: ReadOptions, topic: str) -> None:
         self._paths, self._options, self._topic, self._numbers = paths, options, topic, count()
@@ -40,10 +55,11 @@ class Playlist:
                 yield InputError(f"{path}: {getattr(error, 'strerror', None) or error}")
 
     def _recorded(self, path: Path) -> Iterator[Cue]:
-        topic = (self._options.topic or "").encode()
+        topic, run = (self._options.topic or "").encode(), describe(path).run
         for message in read_messages(path):
             if message.parts and message.parts[0].startswith(topic):
-                yield Cue(message.parts, path, message.received_ns)
+                parts = _marked_as_idle(message.parts) if message.was_idle else message.parts
+                yield Cue(parts, path, message.received_ns, run)
 
     def _packed(self, path: Path) -> Iterator[Cue | InputError]:
         for frame in read_entries(path, self._options):
@@ -54,10 +70,21 @@ class Playlist:
                 yield Cue(pack_numpy(numbered, self._topic), path, frame.stamp_ns)
 
 
-class Pacer:
-    """Pauses add up from the first message, so that reading and sending do not slow the stream."""
+def _marked_as_idle(parts: Sequence[Part]) -> Sequence[Part]:
+    """So that a daemon does not take the idle time that was left out for a loss. Only a JSON header can say it."""
+    with suppress(InputError, IndexError):
+        return [*parts[:-2], json.dumps(parse_header(parts[-2]) | {WAS_IDLE: True}).encode(), parts[-1]]
+    return parts
 
-    def __init__(self, rate: float | None, sleep: Callable[[float], None]) -> None:
+
+class Pacer:
+    """Pauses add up from the first message, so that reading and sending do not slow the stream.
+
+    Between two files of a run it pauses no longer than it takes a pass to time out.
+    """
+
+    def __init__(self, rate: float | None, sleep: Callable[[float], None], pass_timeout_s: float = 0.0) -> None:
+        self._longest_s = pass_timeout_s + PAUSE_S
         self._rate, self._sleep, self._due = rate, sleep, 0.0
         self._last: Cue | None = None
 
@@ -74,4 +101,6 @@ class Pacer:
         if last.time_ns is None or cue.time_ns is None:
             return PAUSE_S
         pause_s = (cue.time_ns - last.time_ns) / 1e9
-        return PAUSE_S if pause_s < 0 or (cue.path != last.path and pause_s > _SAME_RUN_S) else pause_s
+        if pause_s < 0 or (cue.path != last.path and pause_s > _SAME_RUN_S):
+            return min(pause_s, self._longest_s) if pause_s > 0 and cue.run and cue.run == last.run else PAUSE_S
+        return pause_s

@@ -8,6 +8,7 @@ from boltsight.config import Config
 from boltsight.history import History
 from boltsight.history.baselines import Specimens
 from boltsight.station import Station
+from boltsight.stream.evidence import EvidenceKeeper
 from boltsight.stream.history_writer import HistoryWriter
 from boltsight.stream.webhook import Webhook
 
@@ -33,10 +34,10 @@ class Storage:
     def status(self) -> dict[str, Any]:
         return {"open_alarms": self.writer.open_alarms, "webhook": self._webhook and self._webhook.status}
 
-    def hand_to(self, station: Station) -> None:
+    def hand_to(self, station: Station, evidence: EvidenceKeeper | None) -> None:
         """It goes on with the passes that were open, and holds each vehicle against its own baselines."""
         station.restore(self._progress)
-        station.tell_vehicles_apart(self._specimens)
+        station.tell_vehicles_apart(evidence.noting(self._specimens) if evidence else self._specimens)
 
     def close(self) -> None:
         if self._webhook:
