@@ -83,3 +83,13 @@ def test_a_top_map_has_the_highest_point_of_each_cell_and_of_those_about_it():
     for image, reach in ((tops.own, 0), (tops.near, 1)):
         highest = np.where(cells_apart <= reach, points[:, 2], -np.inf).max(axis=1)
         assert tops_at(image, 1.5, points, turning_moves(np.zeros(1)))[0].tolist() == highest.tolist()
+
+
+def test_a_head_that_has_swung_with_its_lever_has_not_surely_turned():
+    def on_a_lever(seed, swing_deg, turn_deg):
+        across = (STEPS[:, None] + 1j * STEPS) * np.exp(-1j * np.radians(swing_deg))
+        return hexagon(seed, turn_deg, on_seat=np.where(abs(across.real) < 14, 0, -10))
+
+    swung, turned = (measured(on_a_lever(0, 0, 0), on_a_lever(1, swing, 12)).turn for swing in (12, 0))
+    assert abs(swung.value) < 2 * swung.sigma
+    assert (turned.value, turned.sigma < 2) == (pytest.approx(12, abs=1.5), True)

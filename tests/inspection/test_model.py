@@ -67,6 +67,11 @@ def test_a_turn_and_a_lift_that_both_fit_a_fault_better_than_none_are_not_ok():
     assert judge(replace(measured, lift=Lift(0.03, 0.012)), Limits()).verdict == "ok"
 
 
+def test_a_rough_turn_is_no_alarm_without_a_lift():
+    rough = Measurement("there", Reading(27, 4.2), lift=Lift(0.0, 0.02), thread_pitch=2.0)
+    assert [judge(replace(rough, lift=Lift(lift, 0.02)), Limits()).verdict for lift in (0, 0.15)] == ["unseen", "loose"]
+
+
 def test_where_its_place_is_in_doubt_a_risen_head_is_loose_and_a_sunk_one_unseen():
     said = [
         judge(Measurement("there", Reading(0, 3), lift=Lift(lift, 0.06), misregistered=doubt), Limits()).verdict

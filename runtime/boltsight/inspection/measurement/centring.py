@@ -7,7 +7,7 @@ import numpy as np
 from boltsight.fasteners import KINDS
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.height_maps import turning_moves
-from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, X, Y, freedom
+from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, X, Y, freedom, sigmas_worse
 from boltsight.inspection.measurement.template import Template
 from boltsight.inspection.measurement.thinning import thinned
 from boltsight.inspection.measurement.zones import MIDDLE
@@ -60,14 +60,8 @@ def _repeats(template: Template) -> int:
     # Heights that differ by less than a step say nothing of the drive: a stretched dome fits a half turn best too.
     sixth, third, quarter, half = surface_fit.losses(points, unfolded, moves, template.step_mm)
     hexagon = (sixth + third) / 2
-    is_cross = _sigmas_worse(hexagon, quarter) > _OTHER_DRIVE_SIGMAS
+    is_cross = sigmas_worse(hexagon, quarter) > _OTHER_DRIVE_SIGMAS
     # Every drive fits a half turn, so a slot needs twice the evidence.
-    if _sigmas_worse(quarter if is_cross else hexagon, half) > 2 * _OTHER_DRIVE_SIGMAS:
+    if sigmas_worse(quarter if is_cross else hexagon, half) > 2 * _OTHER_DRIVE_SIGMAS:
         return 2
     return 4 if is_cross else 6
-
-
-def _sigmas_worse(worse: np.ndarray, better: np.ndarray) -> float:
-    """Of two rows of losses. Half a point's loss is added to their scatter, so that equal rows differ by nothing."""
-    differences = worse - better
-    return float(differences.sum() / (np.sqrt(differences @ differences) + 0.5))

@@ -8,7 +8,8 @@ from boltsight import geometry
 from boltsight.geometry import blocks
 from boltsight.geometry.rings import distances_from_axis
 from boltsight.inspection.measurement import surface_fit
-from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, shifting_moves
+from boltsight.inspection.measurement.angles import has_turned
+from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, shifting_moves, turning_moves
 from boltsight.inspection.measurement.lifts import (
     FaceLevel,
     lift_over_seat,
@@ -87,6 +88,8 @@ def _measure_head(
     lift = lift_over_seat(template, top, seat, marks.change) if seat else None
     if (lift.value if lift else top.level) < -_MOST_SUNK * template.head.depth:
         return Measurement("obscured"), scan
+    if turn and has_turned(turn) and _has_swung(template, scan, pose[TURN]):
+        turn = turn.widened(turn.value / 2, less=turn.value / 2)
     measured = Measurement(
         "there",
         turn=turn,
@@ -128,6 +131,13 @@ def _median_error_beyond(points: np.ndarray, surface: SmoothMap, reach: float) -
         errors[count] = errors[p]
         count += np.isfinite(errors[p]) & (radial[p] > reach)
     return blocks.median(errors[:count])
+
+
+def _has_swung(template: Template, scan: np.ndarray, turn: float) -> bool:
+    """Whether what lies about the head has made over half of its turn with it, as on a lever."""
+    about = scan[distances_from_axis(scan) > template.reach + template.coarse.cell_mm]
+    still, turned = surface_fit.losses(about, template.coarse, turning_moves(np.array([0, turn])), template.outlier_mm)
+    return surface_fit.sigmas_worse(still, turned) > OUTLIER_SIGMAS
 
 
 def _is_seen(template: Template, top: FaceLevel) -> bool:

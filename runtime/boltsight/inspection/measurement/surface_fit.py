@@ -91,6 +91,12 @@ def losses(points: np.ndarray, surface: SmoothMap, moves: np.ndarray, tolerance:
     return found
 
 
+def sigmas_worse(worse: np.ndarray, better: np.ndarray) -> float:
+    """Of two rows of `losses`. Half a point's loss is added to their scatter, so that equal rows differ by nothing."""
+    differences = worse - better
+    return float(differences.sum() / (np.sqrt(differences @ differences) + 0.5))
+
+
 @kernel
 def fit(points: np.ndarray, surface: SmoothMap, pose: np.ndarray, sigmas: np.ndarray, tolerance: float) -> Fit:
     """Improves `pose` in place, within the `freedom` of `sigmas` about where it was."""

@@ -21,6 +21,8 @@ ALARM_SIGMAS = 4.5
 _OK_SIGMAS = 2.5
 # But only so many from a turn without any lift. That is rare, and a small recess could never rule it out by more.
 _SPUN_SIGMAS = 1.3
+# A turn with a larger standard deviation is now and then half a flat out, as on a recess ten points across.
+_ROUGH_TURN_DEG = 3.5
 # The least turn that is never `ok`, in limits: 10° beside the usual 8°.
 _FAULTY_TURN = 1.25
 # The least lift that is never `ok`, in limits: 0.4 mm beside the usual 0.3 mm.
@@ -120,7 +122,7 @@ def _may_be_harmless(measured: Measurement, thread_pitch: float | None, limit_de
     """Whether it could have stood still, or gone along its thread by less than the limit. Marks may be misread."""
     turn, lift = measured.turn, measured.main_lift
     assert turn
-    sigmas = turn.value / turn.sigma
+    sigmas = turn.value / turn.sigma if turn.sigma < _ROUGH_TURN_DEG else 0.0
     if lift and thread_pitch:
         sigmas = math.hypot(sigmas, _sigmas_of(lift))
     if abs(sigmas) <= ALARM_SIGMAS:
