@@ -1,3 +1,6 @@
+import tempfile
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import yaml
@@ -122,3 +125,16 @@ def test_a_compressed_message_is_refused_by_the_size_that_it_claims(tmp_path):
         bag.write(connection, 1, zstandard.compress(bytes(5_000_000)))
     with pytest.raises(InputError, match="would unpack to 5,000,000"):
         list(read_frames(tmp_path / "run", ReadOptions(max_points=100)))
+
+
+@pytest.mark.parametrize("name", ["run.mcap.zstd", "run.db3.zstd"])
+def test_a_bag_that_unpacks_to_too_much_is_refused_and_leaves_nothing(tmp_path, monkeypatch, name):
+    (tmp_path / name).write_bytes(zstandard.compress(bytes(10**7)) * 2)
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    with pytest.raises(InputError, match="unpack to more than the limit of 16,000,000 bytes"):
+        list(read_frames(tmp_path / name, ReadOptions(max_points=500_000)))
+    monkeypatch.setattr("boltsight.formats.ros.disk_usage", lambda _: SimpleNamespace(free=10**7))
+    with pytest.raises(InputError, match="set TMPDIR"):
+        list(read_frames(tmp_path / name))
+    assert not any(scratch.iterdir())

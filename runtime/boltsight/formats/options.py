@@ -64,9 +64,14 @@ def check_count(count: int, max_points: int = MAX_POINTS) -> int:
 
 def check_unpacked(size: int, count: int | None, max_points: int = MAX_POINTS) -> None:
     """Refuse compressed data of `count` points, if that is known, by the bytes that it claims to unpack to."""
-    limit = min(_BYTES_A_POINT * max_points, _MOST_BYTES_A_POINT * (max_points if count is None else count))
-    if size > (limit := max(limit, _SMALL_BYTES)):
+    if size > (limit := most_unpacked(count, max_points)):
         raise InputError(f"it would unpack to {size:,} bytes, more than the limit of {limit:,}")
+
+
+def most_unpacked(count: int | None, max_points: int) -> int:
+    """In bytes, for a frame of `count` points if that is known."""
+    limit = min(_BYTES_A_POINT * max_points, _MOST_BYTES_A_POINT * (max_points if count is None else count))
+    return max(limit, _SMALL_BYTES)
 
 
 def one_viewpoint(positions: Sequence[np.ndarray]) -> Vector | None:

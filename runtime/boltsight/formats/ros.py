@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from shutil import disk_usage
+from tempfile import TemporaryDirectory, gettempdir
+from typing import BinaryIO
 
 import yaml
 import zstandard
@@ -13,11 +15,14 @@ from mcap.reader import make_reader
 
 from boltsight.errors import InputError
 from boltsight.formats.mcap_records import mcap_records
-from boltsight.formats.options import PlacedError, ReadOptions, check_unpacked, library
+from boltsight.formats.options import PlacedError, ReadOptions, check_unpacked, library, most_unpacked
 from boltsight.formats.pointcloud2 import decode_pointcloud2
 from boltsight.frame import Frame
 
 _TYPES = ("sensor_msgs/PointCloud2", "sensor_msgs/msg/PointCloud2")
+# Even clouds that are mostly holes shrink by far less than this.
+_MOST_RATIO = 100
+_BYTES_AT_ONCE = 1 << 20
 
 
 def read_bag(path: Path, options: ReadOptions) -> Iterator[Frame | InputError]:
@@ -41,7 +46,7 @@ def read_bag(path: Path, options: ReadOptions) -> Iterator[Frame | InputError]:
 
 def _read_file(path: Path, options: ReadOptions, topic: str | None = None) -> Iterator[Frame | InputError]:
     """`topic` is what was chosen for a whole bag, of which this file need not hold any message."""
-    with _unpacked(path) as plain, library("a ROS bag", extra="ros"):
+    with _unpacked(path, options) as plain, library("a ROS bag", extra="ros"):
         from rosbags import rosbag1, rosbag2
 
         with rosbag1.Reader(plain) if plain.suffix.lower() == ".bag" else rosbag2.Reader(plain) as bag:
@@ -53,25 +58,38 @@ def _read_file(path: Path, options: ReadOptions, topic: str | None = None) -> It
 
 
 @contextmanager
-def _unpacked(path: Path) -> Iterator[Path]:
+def _unpacked(path: Path, options: ReadOptions) -> Iterator[Path]:
     """The file itself; or a temporary copy, where ROS 2 compressed it as a whole."""
-    path.stat()  # so that a missing file is not called damaged
+    size = path.stat().st_size  # so that a missing file is not called damaged
     if path.suffix.lower() != ".zstd":
         yield path
         return
     with TemporaryDirectory() as folder:
         plain = Path(folder, path.stem.lower())
+        limit = max(_MOST_RATIO * size, most_unpacked(None, options.max_points))
+        room = disk_usage(folder).free // 2
         with path.open("rb") as packed, plain.open("wb") as file:
-            try:
-                zstandard.ZstdDecompressor().copy_stream(packed, file)
-            except zstandard.ZstdError as error:
-                raise InputError(f"it is damaged or not zstd ({error})") from error
+            for block in _blocks_of(packed):
+                if file.tell() + len(block) > limit:
+                    raise InputError(f"it would unpack to more than the limit of {limit:,} bytes")
+                if file.tell() + len(block) > room:
+                    raise InputError(f"it would fill over half of the room in {gettempdir()}; set TMPDIR")
+                file.write(block)
         yield plain
+
+
+def _blocks_of(packed: BinaryIO) -> Iterator[bytes]:
+    reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+    try:
+        while block := reader.read(_BYTES_AT_ONCE):
+            yield block
+    except zstandard.ZstdError as error:
+        raise InputError(f"it is damaged or not zstd ({error})") from error
 
 
 def read_mcap(path: Path, options: ReadOptions) -> Iterator[Frame | InputError]:
     """In file order, which needs no index. A file that was cut off gives its whole messages, and then an error."""
-    with _unpacked(path) as plain, plain.open("rb") as file, library("MCAP"):
+    with _unpacked(path, options) as plain, plain.open("rb") as file, library("MCAP"):
         topic = options.topic
         if (topics := _indexed_topics(plain)) is not None:
             topic = _choose(topics, topic)
