@@ -18,7 +18,7 @@ class Bridge:
     def __init__(self, endpoint: str, scale: Sequence[float], offset: Sequence[float], **more: object) -> None:
         """`scale` and `offset` are x, y, z in mm. The y of `scale` is the travel between profiles at the usual speed.
 
-        `more` goes into each header: `sensor`, `invalid`, `encoder_mm`, or `channels` for (x, z) pairs.
+        `more` goes into each header: `sensor`, `invalid`, `encoder_mm`, or `channels` for (x, z) pairs in one array.
         """
         self.socket = zmq.Context.instance().socket(zmq.PUB)
         # The mark counts blocks. Past it a PUB drops, and boltsight reports the gap in `seq`.
@@ -29,13 +29,18 @@ class Bridge:
         # An SDK may call from several threads, and a socket must not be used by two at once.
         self._lock = threading.Lock()
 
-    def send(self, profiles: np.ndarray, stamp_ns: int, **for_each_row: Sequence[int]) -> None:
+    def send(
+        self, profiles: np.ndarray, stamp_ns: int, xs: np.ndarray | None = None, **for_each_row: Sequence[int]
+    ) -> None:
         """`profiles` has a raw row for each, and `stamp_ns` is the time of the first. It never blocks.
 
-        Add `encoder_counts` or `stamps_ns` where the SDK has them. Blocks of about 200 profiles are best.
+        Add `xs` where the SDK gives each point's x in an array of its own, and `encoder_counts` or `stamps_ns` where it
+        has them. Blocks of about 200 profiles are best.
         """
-        data = profiles.tobytes()  # a copy, since an SDK reuses its buffer once the callback returns
-        header = self._header | {"dtype": profiles.dtype.str, "shape": profiles.shape, "stamp_ns": stamp_ns}
+        block = np.atleast_2d(profiles if xs is None else np.rec.fromarrays([xs, profiles], names="x,z"))
+        data = block.tobytes()  # a copy, since an SDK reuses its buffer once the callback returns
+        dtype = block.dtype.descr if block.dtype.names else block.dtype.str
+        header = self._header | {"dtype": dtype, "shape": block.shape, "stamp_ns": stamp_ns}
         with self._lock:
             text = json.dumps(header | for_each_row | {"seq": self._seq}, default=lambda values: values.tolist())
             self.socket.send_multipart([b"scan", text.encode(), data], copy=False)

@@ -1,10 +1,14 @@
 """What scanners' SDKs hand over beside a grid of heights."""
 
 import json
+import runpy
+from itertools import islice
+from pathlib import Path
 
 import msgpack
 import numpy as np
 import pytest
+import zmq
 from formats.stacking import Stacking
 
 from boltsight.formats.wire.decoder import BadMessage, Decoder
@@ -93,7 +97,7 @@ def test_single_profiles_and_msgpack_carry_counts_too():
 
 @pytest.mark.parametrize("where", ["header", "config"])
 def test_pairs_honour_their_scale_offset_and_markers(where):
-    pairs = np.int16([[-100, 40], [0, 7], [-32768, 3], [5, -32768], [0, 0], [30, 99], [70, 0]])
+    pairs = np.int16([[-100, 40], [0, 7], [-32768, 3], [32767, 3], [5, -32768], [0, 0], [30, 99], [70, 0]])
     grid = {"scale": (0.1, 1, 0.5), "offset": (2, 0, 10), "invalid": [99]}
     header, options = (grid, {}) if where == "header" else ({}, grid)
     single = message(pairs, content="profile", y=0, **header)
@@ -132,3 +136,25 @@ def test_intensities_are_never_heights(content):
 def test_what_would_need_a_guess_is_refused(shape, header, cause):
     with pytest.raises(BadMessage, match=cause):
         Decoder(WireOptions()).read(message(np.ones(shape), **header))
+
+
+def test_a_message_without_a_stamp_has_that_of_its_first_profile():
+    decoder, heights = Decoder(WireOptions()), np.ones((2, 3))
+    assert decoder.read(message(heights, **BLOCK, stamps_ns=[70, 80])).stamp_ns == 70
+    assert decoder.read(message(heights, **BLOCK, stamps_ns=[70, 80], stamp_ns=5)).stamp_ns == 5
+
+
+def test_the_bridge_forwards_a_profile_a_record_and_a_separate_x():
+    make = runpy.run_path(Path(__file__).parents[2] / "deploy/profile_bridge.py")["Bridge"]
+    bridge, heights = make("inproc://bridge", (2, 1, 1), (0, 0, 0)), np.uint16([5, 6])
+    with bridge.socket, zmq.Context.instance().socket(zmq.SUB) as daemon:
+        daemon.subscribe(b"")
+        daemon.connect("inproc://bridge")
+        while bridge.socket.send(b"") or not daemon.poll(10):
+            pass
+        bridge.send(heights, 1)
+        bridge.send(np.rec.fromarrays([heights[None], np.uint8([[200, 200]])], names="z,intensity"), 2)
+        bridge.send(heights[None], 3, xs=np.int16([[-4, 9]]))
+        received = (parts for parts in iter(daemon.recv_multipart, None) if len(parts) > 1)
+        (frame,) = stacked(islice(received, 3))
+    assert frame.points.tolist() == [[0, 0, 5], [2, 0, 6], [0, 1, 5], [2, 1, 6], [-8, 2, 5], [18, 2, 6]]

@@ -44,6 +44,8 @@ def scaled_pairs(
     is_hole = (xs == 0) & (heights == 0)
     if xs.dtype.kind == "i":  # Gocator marks a hole in its x
         is_hole |= xs == np.iinfo(xs.dtype).min
+    if xs.dtype.kind in "iu":  # as for a height, this stands for anything beyond the range
+        is_hole |= xs == np.iinfo(xs.dtype).max
     np.copyto(zs, np.nan, where=is_hole)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.multiply(xs, scale[0], dtype=np.float64) + offset[0], zs

@@ -145,5 +145,8 @@ def _whole(value: Any) -> int | None:
 
 
 def _stamp(header: Header) -> int | None:
+    """A message that has only its profiles' own times has that of the first."""
     value = header.get("stamp_ns")
+    if value is None and (stamps := header.get(STAMPS)) is not None:
+        value = stamps[0] if stamps and isinstance(stamps, list) else stamps
     return _whole(round(value) if type(value) is float else value)
