@@ -210,7 +210,8 @@ def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):
         # A rough turn and the lift count together, unless they disagree.
         ((0, 7), (0, 0.02), {}, "ok"),
         ((14, 4), (0.06, 0.02), {}, "loose"),
-        ((20, 4), (0, 0.02), {}, "loose"),
+        ((20, 3), (0, 0.02), {}, "loose"),
+        ((20, 4), (0, 0.02), {}, "unseen"),
         ((0, 1), (0, 0.3), {}, "unseen"),
         ((0, 1), (0.4, 0.2), {}, "unseen"),
         ((0, 1), (-0.5, 0.02), {}, "loose"),
