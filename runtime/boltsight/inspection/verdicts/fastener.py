@@ -122,10 +122,12 @@ def _may_be_harmless(measured: Measurement, thread_pitch: float | None, limit_de
     """Whether it could have stood still, or gone along its thread by less than the limit. Marks may be misread."""
     turn, lift = measured.turn, measured.main_lift
     assert turn
-    sigmas = turn.value / turn.sigma if turn.sigma < _ROUGH_TURN_DEG else 0.0
+    sigmas = abs(turn.value) / turn.sigma
+    if turn.sigma >= _ROUGH_TURN_DEG:
+        sigmas = min(sigmas, ALARM_SIGMAS - 1)
     if lift and thread_pitch:
         sigmas = math.hypot(sigmas, _sigmas_of(lift))
-    if abs(sigmas) <= ALARM_SIGMAS:
+    if sigmas <= ALARM_SIGMAS:
         return True
     return abs(turn.value) <= limit_deg and any(
         each.cost <= ALARM_SIGMAS**2 and abs(each.turn.value) <= limit_deg
