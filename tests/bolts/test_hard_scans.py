@@ -23,6 +23,8 @@ from boltsight_training.simulator.camera import SPACING_IN_VOXELS
 from boltsight_training.simulator.fasteners import random_fastener
 from boltsight_training.simulator.hard import hard_part
 from boltsight_training.simulator.hard_bodies import HARD_FAMILIES
+from boltsight_training.simulator.heads import Form
+from boltsight_training.simulator.rare import rare_scan
 from boltsight_training.simulator.solids import box, cylinder
 
 PERFECT = Scanner(
@@ -86,6 +88,25 @@ def test_hard_parts_are_of_no_held_out_family():
     families = {hard_part(rng).family for _ in range(150)}
     assert families >= set(HARD_FAMILIES)
     assert not families & set(HELD_OUT_FAMILIES)
+
+
+def test_rare_scans_show_several_fasteners_to_a_stereo_camera_or_have_bare_heads():
+    scans = [rare_scan(np.random.default_rng(seed), 30_000) for seed in range(30)]
+    stereo = [seen for _, scanner, seen in scans if scanner.ragged]
+    others = [fastener for part, scanner, _ in scans if not scanner.ragged for fastener in part.fasteners]
+    assert sum(bolt.seen > 0.5 for seen in stereo for bolt in seen.bolts) > len(stereo) > 20
+    assert {each.form.bare for each in others} == {True}
+    assert not {part.family for part, _, _ in scans} & set(HELD_OUT_FAMILIES)
+
+
+def test_a_bare_head_has_a_flat_top_out_to_its_corners():
+    rng = np.random.default_rng(0)
+    head = replace(random_fastener(rng, "hex_head", "M12", plain=True), form=Form(bare=True))
+    part = Part("test", (GROUND,), (head,), (), (50, 50), head.width)
+    x, y, z = scan(part, PERFECT, rng).points.T
+    on_top = abs(z - head.height) < 0.02
+    assert on_top[np.hypot(x, y) < head.width / 2].all()
+    assert np.hypot(x, y)[on_top].max() > 0.56 * head.width
 
 
 @pytest.mark.parametrize("is_pocketed", [False, True])
@@ -177,14 +198,14 @@ def test_backgrounds_that_cannot_be_used_are_refused(backgrounds):
         split_backgrounds(backgrounds, "mm", 0.2)
 
 
-def test_a_recipe_trains_on_hard_scans_and_backgrounds(backgrounds, tmp_path):
+def test_a_recipe_trains_on_hard_scans_rare_scans_and_backgrounds(backgrounds, tmp_path):
     data = {"backgrounds": str(backgrounds), "units": "mm", "cache": str(tmp_path / "cache"), "miner": "none"}
-    data |= {"simulated_scans": 0, "hard_scans": 1, "background_scans": 1, "validation_scans": 1}
+    data |= {"simulated_scans": 0, "hard_scans": 1, "rare_scans": 1, "background_scans": 1, "validation_scans": 1}
     settings = {"steps": 1, "batch_size": 2, "validations": 1, "learning_rate": 1e-6}
     settings |= {f"data.{key}": value for key, value in data.items()}
     best = loop.train(load_recipe("bolts-sensors", settings), tmp_path / "run", "cpu")
     assert Checkpoint.load(best).metadata.scores["validation"]["patch_recall"] > 0.75
-    assert len(list((tmp_path / "cache").iterdir())) == 5
+    assert len(list((tmp_path / "cache").iterdir())) == 7
 
 
 def test_the_identifying_network_has_the_same_gradients_in_training_as_in_use():

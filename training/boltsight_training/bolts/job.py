@@ -23,7 +23,7 @@ from boltsight_training.bolts.marked import NONE
 from boltsight_training.bolts.networks.identify import IdentifyNetwork
 from boltsight_training.bolts.networks.search import SearchNetwork
 from boltsight_training.bolts.networks.segment import BoltNetwork, PointNet
-from boltsight_training.bolts.simulated import simulate, simulate_hard
+from boltsight_training.bolts.simulated import simulate, simulate_hard, simulate_rare
 from boltsight_training.bolts.stages.identify import IdentifyStage
 from boltsight_training.bolts.stages.search import SearchStage
 from boltsight_training.bolts.stages.segment import SegmentStage
@@ -53,10 +53,10 @@ class NetworkSection(Section):
             return Preprocessing(centers=(), radii=(), filter=self.filter, sampler=self.sampler)
         return Preprocessing(filter=self.filter, sampler=self.sampler)
 
-    def segmenter(self, judged: int = 0) -> nn.Module:
+    def segmenter(self, judged: int = 0, raw: bool = False) -> nn.Module:
         if self.architecture == "pointnet":
-            return PointNet(self.width, judged)
-        return BoltNetwork(self.width, self.preprocessing().radii, self.attention, judged)
+            return PointNet(self.width, judged, raw)
+        return BoltNetwork(self.width, self.preprocessing().radii, self.attention, judged, raw)
 
 
 class DataSection(Section):
@@ -73,6 +73,8 @@ class DataSection(Section):
     first_scan: int = Field(0, ge=0)
     #: How many hard scans to simulate besides: under smoothing cameras, among tiles and bosses, on narrow seats.
     hard_scans: int = Field(0, ge=0)
+    #: How many scans to simulate of what the others seldom show: a stereo camera's noise, and bare prisms as heads.
+    rare_scans: int = Field(0, ge=0)
     #: A folder of real scans without a fastener, in `units`, and how many training scans to make of them.
     backgrounds: Path | None = None
     background_scans: int = Field(2400, gt=0)
@@ -93,6 +95,9 @@ class DataSection(Section):
         if self.hard_scans:
             training.append(Corpus(self.cache, (5, seed), self.hard_scans, self.first_scan, simulate_hard))
             validation.append(Corpus(self.cache, (6,), self.validation_scans, source=simulate_hard))
+        if self.rare_scans:
+            training.append(Corpus(self.cache, (11, seed), self.rare_scans, self.first_scan, simulate_rare))
+            validation.append(Corpus(self.cache, (12,), self.validation_scans, source=simulate_rare))
         if self.backgrounds:
             # The file readers are not needed on a machine that only simulates.
             from boltsight_training.bolts.backgrounds import split_backgrounds
@@ -110,7 +115,7 @@ class BoltJob:
 
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         network, data = NetworkSection.parse(recipe.network, "network"), DataSection.parse(recipe.data, "data")
-        if not (data.path or data.simulated_scans or data.hard_scans or data.backgrounds):
+        if not (data.path or data.simulated_scans or data.hard_scans or data.rare_scans or data.backgrounds):
             raise InputError("there is nothing to train on: pass --data, or set data.simulated_scans")
         self.classes: Sequence[str] = tuple(dict.fromkeys((NONE, *KINDS, *data.kinds)))
         self.preprocessing: Mapping[str, Any] = {
@@ -141,9 +146,9 @@ class BoltJob:
                 training, held = ([each for scan in scans for each in stage.records(rng, scan)] for scans in own)
                 drawers.append(stage.drawer(training, simulated=False))
             else:
-                held = _simulated(stage, held_corpora)
+                held = simulated_records(stage, held_corpora)
             if corpora:
-                drawers.append(stage.drawer(_simulated(stage, corpora), simulated=True))
+                drawers.append(stage.drawer(simulated_records(stage, corpora), simulated=True))
             draw, count = stage.drawer(held, simulated=not data.path), min(_VALIDATION * stage.per_crop, 4 * len(held))
             self._drawers[name], self._validation[name] = drawers, stack([draw(rng) for _ in range(count)])
 
@@ -189,7 +194,7 @@ class BoltJob:
         return module(**{key: batch[key] for key in self._stages[name].inputs})
 
 
-def _simulated(stage: Stage, corpora: Sequence[Corpus]) -> list[Arrays]:
+def simulated_records(stage: Stage, corpora: Sequence[Corpus]) -> list[Arrays]:
     name = hashlib.sha256(stage.key.encode()).hexdigest()[:12]
     return [record for corpus in corpora for shard in corpus.derived(name, stage.records) for record in shard]
 

@@ -6,6 +6,7 @@ from numpy.random import Generator
 from boltsight.fasteners import KINDS
 from boltsight_training.bolts.marked import MARK, NONE, MarkedScan
 from boltsight_training.simulator import Camera, Fastener, Part, Scan, Scanner, TrueBolt, hard_scan, random_scan
+from boltsight_training.simulator.rare import rare_scan
 
 _RAYS_A_SCAN = 56_000
 # A fastener is taught where this share of its top was seen.
@@ -39,6 +40,11 @@ def simulate(rng: Generator) -> MarkedScan:
 
 def simulate_hard(rng: Generator) -> MarkedScan:
     return marked(*hard_scan(rng, most_rays=_RAYS_A_SCAN))
+
+
+def simulate_rare(rng: Generator) -> MarkedScan:
+    part, scanner, scan = rare_scan(rng, most_rays=_RAYS_A_SCAN)
+    return marked(part, scanner, None, scan)
 
 
 def marked(part: Part, scanner: Scanner, camera: Camera | None, scan: Scan) -> MarkedScan:

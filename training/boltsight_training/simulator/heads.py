@@ -26,6 +26,8 @@ class Form:
     crown: float = 0.0
     #: By how much a round head narrows from its base to its shoulder, as a share of its width.
     draft: float = 0.0
+    #: A head that is a perfect prism, with no chamfer, wear or marks.
+    bare: bool = False
 
     @classmethod
     def usual(cls, kind: str) -> Self:
@@ -63,6 +65,8 @@ def head_solids(rng: Generator, kind: str, size: Size, width: float, height: flo
         flats = form.recess * width or size.socket_flats * rng.uniform(1.0, 1.03)
         depth = width * rng.uniform(0.14, 0.3) if kind == "countersunk" else height * rng.uniform(0.45, 0.7)
         return solids + drive_recess(rng, form.drive, flats, depth, width)
+    if form.bare:
+        return [prism(shape.sides, width, -height, 0)]
     solids = _flats(rng, shape.sides, width, height, form)
     if kind == "cap_nut":
         solids += _cap(rng, width, form.crown * height)

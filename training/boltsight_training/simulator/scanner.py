@@ -7,6 +7,9 @@ from numpy.random import Generator
 
 from boltsight_training.simulator.solids import pose
 
+#: A stereo camera is chosen only for wider heads than this.
+NARROWEST_STEREO_MM = 14
+
 
 @dataclass(frozen=True)
 class Scanner:
@@ -49,7 +52,7 @@ class Scanner:
 
 def random_scanner(rng: Generator, width: float, pitch: float | None = None, noise: float | None = None) -> Scanner:
     """Any scanner that could be chosen for bolts of this width: mostly laser profilers, some stereo cameras."""
-    stereo = pitch is None and noise is None and width > 14 and rng.random() < 0.22
+    stereo = pitch is None and noise is None and width > NARROWEST_STEREO_MM and rng.random() < 0.22
     coarsest = width / 50 if stereo else width / 9 if rng.random() < 0.25 else min(1.2, width / 12)
     coarse = pitch or log_uniform(rng, max(0.1, width / (150 if stereo else 100)), coarsest)
     fine = max(0.1, coarse * (1 if stereo else rng.uniform(0.5, 1)))

@@ -165,10 +165,16 @@ def random_scan(rng: Generator, family: str | None = None, most_rays: int = 250_
         scanner = replace(scanner, jumps=rng.uniform(3, 20))
     if not scanner.snapshot and rng.random() < 0.12:
         scanner = replace(scanner, stretch=log_uniform(rng, 1 / _MOST_STRETCH, _MOST_STRETCH))
+    scanner = windowed(rng, part, scanner, most_rays)
+    return part, scanner, scan(part, scanner, rng).moved(random_pose(rng))
+
+
+def windowed(rng: Generator, part: Part, scanner: Scanner, most_rays: int) -> Scanner:
+    """Where the whole part takes too many rays, the scanner with a window of it."""
     side = np.sqrt(most_rays * np.prod(scanner.pitch))
     if side**2 < 1.5 * np.prod(part.extent):
         aim = rng.uniform(-0.5, 0.5, 2) * np.maximum(np.subtract(part.extent, 0.7 * side), 0)
         if part.fasteners and side < _WINDOW_WIDTHS * part.width:
             aim = part.fasteners[rng.integers(len(part.fasteners))].T_part_top[:2, 3] + side * rng.uniform(-0.3, 0.3, 2)
         scanner = replace(scanner, field=(side, side), aim=tuple(aim))
-    return part, scanner, scan(part, scanner, rng).moved(random_pose(rng))
+    return scanner

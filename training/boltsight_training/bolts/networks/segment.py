@@ -14,6 +14,8 @@ from torch.nn import functional
 from boltsight.bolts.format1 import EVIDENCE
 
 _POINT_FEATURES = 14
+# Of a raw crop: each point's place and normal.
+_RAW_FEATURES = 6
 
 
 class Layer(nn.Module):
@@ -84,8 +86,10 @@ def interpolate(coarse: Tensor, features: Tensor, fine: Tensor, nearest: Tensor)
     return first + second + third
 
 
-def describe(points: Tensor, normals: Tensor, evidence: Tensor) -> Tensor:
-    """Each point's input features, in which a normal's sign cancels."""
+def describe(points: Tensor, normals: Tensor, evidence: Tensor | None) -> Tensor:
+    """Each point's input features, in which a normal's sign cancels. Without `evidence` they are left raw."""
+    if evidence is None:
+        return torch.cat([points, normals], -1)
     (x, y, z), (nx, ny, up) = points.transpose(1, 2).unbind(1), normals.transpose(1, 2).unbind(1)
     out = (x * x + y * y + 1e-4).sqrt()
     away, around = (nx * x + ny * y) / out, (ny * x - nx * y) / out
@@ -108,7 +112,7 @@ class Heads(nn.Module):
             self.whole, self.evidence = nn.Linear(whole, 64), nn.Linear(EVIDENCE, 64)
             self.kind = nn.Sequential(nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, judged))
 
-    def forward(self, features: Tensor, whole: Tensor, evidence: Tensor) -> dict[str, Tensor]:
+    def forward(self, features: Tensor, whole: Tensor, evidence: Tensor | None) -> dict[str, Tensor]:
         said = {"labels": self.labels(features)[..., 0]}
         if self.judges:
             said["kind"] = self.kind(0.25 * self.whole(whole) + 2 * self.evidence(evidence))
@@ -118,10 +122,10 @@ class Heads(nn.Module):
 class BoltNetwork(nn.Module):
     """Three levels down, and interpolation back up, with self-attention on the skip connections."""
 
-    def __init__(self, width: int, radii: Sequence[float], attention: bool, judged: int = 0) -> None:
+    def __init__(self, width: int, radii: Sequence[float], attention: bool, judged: int = 0, raw: bool = False) -> None:
         super().__init__()
         widths = [width, 2 * width, 4 * width, 6 * width]
-        self.stem = layers(_POINT_FEATURES, width)
+        self.stem = layers(_RAW_FEATURES if raw else _POINT_FEATURES, width)
         self.down = nn.ModuleList(Grouping(widths[i], width << i, widths[i + 1], radii[i]) for i in range(3))
         # The full 2,048 points are left out: attention among them would cost more than all the rest.
         self.skips = nn.ModuleList(Attention(each) if attention else nn.Identity() for each in widths[1:])
@@ -134,7 +138,7 @@ class BoltNetwork(nn.Module):
         self,
         points: Tensor,
         normals: Tensor,
-        evidence: Tensor,
+        evidence: Tensor | None,
         centers1: Tensor,
         balls1: Tensor,
         nearest1: Tensor,
@@ -162,13 +166,14 @@ class BoltNetwork(nn.Module):
 class PointNet(nn.Module):
     """A shared MLP, one max-pool over the crop, and each point's features joined with the pooled ones."""
 
-    def __init__(self, width: int, judged: int = 0) -> None:
+    def __init__(self, width: int, judged: int = 0, raw: bool = False) -> None:
         super().__init__()
-        self.local, self.deep = layers(_POINT_FEATURES, 2 * width, 2 * width), layers(2 * width, 4 * width, 10 * width)
+        self.local = layers(_RAW_FEATURES if raw else _POINT_FEATURES, 2 * width, 2 * width)
+        self.deep = layers(2 * width, 4 * width, 10 * width)
         self.context, self.joined = layers(10 * width, 4 * width), layers(6 * width, 4 * width, width)
         self.heads = Heads(width, 10 * width, judged)
 
-    def forward(self, points: Tensor, normals: Tensor, evidence: Tensor) -> dict[str, Tensor]:
+    def forward(self, points: Tensor, normals: Tensor, evidence: Tensor | None) -> dict[str, Tensor]:
         local = self.local(describe(points, normals, evidence))
         whole = self.deep(local).amax(1)
         context = self.context(whole)[:, None].expand(-1, local.shape[1], -1)
