@@ -32,7 +32,9 @@ class Packed:
         steps = np.diff(np.rint(points / STEP_MM).astype("<i4"), axis=0, prepend=np.int32(0))
         # Zigzag coding makes the small negative steps small positive numbers.
         folded = np.ascontiguousarray((steps << 1) ^ (steps >> 31), "<i4")
-        return cls(zlib.compress(folded.view(np.uint8).T.tobytes(), 3), len(points))
+        # Such bytes are noise or runs of zeros, so a search for longer matches would only take time.
+        packer = zlib.compressobj(strategy=zlib.Z_RLE)
+        return cls(packer.compress(folded.view(np.uint8).T.tobytes()) + packer.flush(), len(points))
 
     def __len__(self) -> int:
         return self.count

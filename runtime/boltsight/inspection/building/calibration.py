@@ -11,6 +11,7 @@ from boltsight.errors import InputError
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.geometry.transforms import Transform, rotation_by
 from boltsight.inspection.building.making import make_reference
+from boltsight.inspection.measurement.height_scale import LEAST_HEADS
 from boltsight.inspection.registration.rigid.evidence import DECISIVE
 from boltsight.inspection.registration.rigid.matching import (
     CANDIDATES,
@@ -31,8 +32,6 @@ from boltsight.tags import declared_pose
 _MOST_POINTS = 20_000_000
 # So many heads of each scanner are used. The search takes time in proportion to the square of this.
 _MOST_HEADS = 200
-# So many shared heads must stand at the same angle. Three give a pose, and the fourth checks it.
-_LEAST_SHARED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +82,7 @@ def calibrate(pipeline: Pipeline, read: Callable[[], Iterable[Frame]], poses: Po
                 break
         else:
             raise InputError(
-                f"{', '.join(waiting)}: fewer than {_LEAST_SHARED} fasteners are shared with {', '.join(placed)}."
+                f"{', '.join(waiting)}: fewer than {LEAST_HEADS} fasteners are shared with {', '.join(placed)}."
                 " Record one slow, steady pass of a part that has more where the views overlap"
             )
         shared = {pair.found for pair in fit.pairs}
@@ -135,7 +134,7 @@ def _fit(found: Sequence[MeasuredHead], known: Sequence[MeasuredHead]) -> _Scann
     best = max(fits, key=lambda fit: fit.log_likelihood_ratio)
     rival = max((fit.log_likelihood_ratio for fit in fits if set(fit.pairs).isdisjoint(best.pairs)), default=0.0)
     angles = [same_angle(partner, head.transformed(best.transform)) for head, partner in best.pairs]
-    is_shared = angles.count(True) - angles.count(False) >= _LEAST_SHARED
+    is_shared = angles.count(True) - angles.count(False) >= LEAST_HEADS
     return best if is_shared and best.log_likelihood_ratio > max(rival, 0.0) + DECISIVE else None
 
 

@@ -9,6 +9,7 @@ from boltsight.geometry.poses import Pose
 from boltsight.inspection.fusion import SURELY_REGISTERED
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.baselines import fastener_near, with_patch
+from boltsight.inspection.measurement.centring import MOST_STRETCH
 from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE
 from boltsight.pipeline import Pipeline
 from boltsight.reference.caps import EndCap, turned
@@ -21,8 +22,8 @@ _WIDEST_MM = 200.0
 _MOST_SCREWS = 12
 # In radians a mm: wheels with a radius from 250 to 650 mm, rolling either way.
 _ROLLINGS = np.outer([-1, 1], np.linspace(1 / 650, 1 / 250, 50)).ravel()
-# The stretches that are tried, for a reference that was recorded up to 15% off its nominal speed.
-_STRETCHES = np.linspace(0.85, 1.15, 61)
+# The stretches that are tried, for a reference that was recorded off its nominal speed.
+_STRETCHES = 1 + np.linspace(-MOST_STRETCH, MOST_STRETCH, 61)
 # The standard deviation of a head's place on its ring, in a scan that sways and wavers.
 _PLACE_SIGMA_MM = 0.7
 # The standard deviation of a head's own stretch.

@@ -13,6 +13,7 @@ from boltsight.geometry.transforms import Transform
 from boltsight.inspection.building.caps import end_caps
 from boltsight.inspection.changes.steps import MOST_RIDE_MM
 from boltsight.inspection.measurement import compare
+from boltsight.inspection.measurement.angles import has_turned
 from boltsight.inspection.measurement.baselines import with_patch
 from boltsight.inspection.measurement.thinning import thinned
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
@@ -35,8 +36,6 @@ _SHADOW_SPACINGS = 2.0
 _THINNED_RADII = 1 / 6
 # Shadows that hold a smaller share of a patch's points are not worth a second scan's errors.
 _WORTH_FILLING_SHARE = 0.03
-# A look that reads a larger turn would blur the head's outline.
-_SAME_TURN_DEG = 3.0
 # A look that reads a larger lift would blur the head's top.
 _SAME_LIFT_MM = 0.12
 # One point in so many is enough to tell how much of a surface another one shows.
@@ -156,7 +155,7 @@ def with_shadows_filled(head: MeasuredHead, offsets: np.ndarray, spacing: float,
     comparison = compare(head, spacing, offsets, spacing)
     turn = comparison.measurement.turn
     lift = comparison.measurement.lift
-    if not (turn and lift and abs(turn.value) < _SAME_TURN_DEG and abs(lift.value) < _SAME_LIFT_MM):
+    if not (turn and lift) or has_turned(turn) or abs(lift.value) > _SAME_LIFT_MM:
         return head
     stored = head.patch.unpacked()
     squared_gaps = geometry.nearest(stored, comparison.offsets, 1)[1][:, 0]

@@ -11,17 +11,14 @@ from boltsight.fasteners import SIZES
 from boltsight.frame import Frame
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.measurement.baselines import with_patch
+from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE
+from boltsight.inspection.registration.rigid.evidence import MAX_OFFSET_MM
 from boltsight.pipeline import Pipeline
 from boltsight.reference import storage
 from boltsight.reference.edits import Edits, edited
 from boltsight.reference.heads import MeasuredHead, Site, points_of
 from boltsight.reference.places import Places
 from boltsight.reference.record import Expected, Reference
-
-# A typed position that lies farther than this from any stored surface is a mistake, such as of the units.
-_OFF_THE_PART_MM = 50.0
-# In a head's radii: within this distance from its axis, the points are on its top face and not on its chamfer.
-_TOP_FACE_RADII = 0.8
 
 
 def open_reference(path: Path, pipeline: Pipeline) -> Reference:
@@ -82,7 +79,7 @@ def _as_typed(entry: storage.Entry, position: np.ndarray, neighbour: MeasuredHea
 
 
 def _check_is_on_the_part(typed: MeasuredHead, stored: Reference, name: str) -> None:
-    reach_mm = _OFF_THE_PART_MM + typed.width
+    reach_mm = MAX_OFFSET_MM + typed.width
     positions = typed.center[None]
     if not stored.surface.about(positions, reach_mm).reaches(positions, reach_mm)[0]:
         raise InputError(f"{name} is over {reach_mm:.0f} mm from the part; is its center in {stored.units}?")
@@ -116,5 +113,5 @@ def _measured(typed: MeasuredHead, site: Site, points: np.ndarray, pipeline: Pip
     if bolt := pipeline.measure(prepared, guess):
         return replace(MeasuredHead.of(bolt, prepared.cloud), center=np.array(bolt.center))
     x, y, z = site.to_local(points).T
-    height = float(np.median(z[np.hypot(x, y) < _TOP_FACE_RADII * typed.radius]))
+    height = float(np.median(z[np.hypot(x, y) < OUTSIDE_MIDDLE * typed.radius]))
     return replace(typed, center=site.center + height * site.axis, height=height)

@@ -16,6 +16,7 @@ from boltsight.inspection.changes.differences import MOST_MISREGISTERED, differe
 from boltsight.inspection.changes.sound_maps import sound_points, sound_ranges
 from boltsight.inspection.changes.steps import MOST_RIDE_MM
 from boltsight.inspection.measurement import Look
+from boltsight.inspection.measurement.zones import SEEN_SHARE
 from boltsight.inspection.registration import RegisteredScan
 from boltsight.inspection.registration.reference_map import CELL_MM, LONGEST_SHADOW_MM
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
@@ -32,8 +33,6 @@ _MOST_MOVED_MM = 80.0
 _SAME_WIDTH_FACTOR = 1.35
 # Where sound passes differ, the next one will differ a little beside that. So a zone is this much wider on each side.
 _ZONE_MARGIN_MM = 12.0
-# A surface shows a head's place where it has this share of the points that a flat plate would have there.
-_SHOWN_SHARE = 0.3
 # Another pass has other dirt, and blurs a head. That is worth it only where it adds this share of the head's points.
 _HIDDEN_SHARE = 0.25
 # A scan of a whole vehicle makes its reference longer only if this share is new. One misplaced window is less.
@@ -203,7 +202,7 @@ def _are_alike(head: MeasuredHead, other: MeasuredHead) -> bool:
 
 def _shows(surface: TiledSurface, head: MeasuredHead) -> bool:
     count = len(_points_about(head, surface, head.radius))
-    return count > _SHOWN_SHARE * np.pi * (head.radius / SURFACE_VOXEL_MM) ** 2
+    return count > SEEN_SHARE * np.pi * (head.radius / SURFACE_VOXEL_MM) ** 2
 
 
 def _points_about(head: MeasuredHead, surface: TiledSurface, reach_mm: float) -> np.ndarray:

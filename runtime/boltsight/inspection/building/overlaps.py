@@ -7,6 +7,7 @@ import numpy as np
 from boltsight.frame import Frame
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.building.drafting import Draft
+from boltsight.inspection.registration.rigid.icp import FACE_DIAGONAL_MM
 from boltsight.inspection.registration.rigid.matching import same_angle
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.pipeline import PreparedFrame
@@ -15,14 +16,10 @@ from boltsight.reference.heads import MeasuredHead
 #: A point this close to the earlier scans touches them. A declared pose is seldom out by more.
 TOUCHING_MM = 10.0
 
-# A point lies over the earlier scans where one of their points is this near sideways: half a voxel's diagonal.
-_OVER_MM = 2.0
 # A point this near to the earlier scans' surface lies on it, as far as their voxels can tell.
 _EXACT_MM = 0.8
 # In a scan that lies exactly, this share of the points does. The rest are on edges.
 _EXACT_SHARE = 0.85
-# Two scans that lie exactly give one head's center to within this.
-_SAME_CENTER_MM = 2 * _EXACT_MM
 # So much of a scanner's last frame is searched again with its next, so that no head is lost between the two.
 _BORDER_MM = 70.0
 
@@ -39,12 +36,12 @@ def lies_exactly(searched: SearchedFrame, declared: Transform, touching: np.ndar
             return False
     nearest, squared_distances = (each[:, 0] for each in surface.index.nearest(touching, 1))
     heights = abs(np.vecdot(touching - surface.points[nearest], surface.normals[nearest]))
-    is_over = squared_distances - heights**2 < _OVER_MM**2
+    is_over = squared_distances - heights**2 < (FACE_DIAGONAL_MM / 2) ** 2
     return not is_over.any() or bool(np.mean(heights[is_over] < _EXACT_MM) > _EXACT_SHARE)
 
 
 def _is_unmoved(stored: MeasuredHead, head: MeasuredHead) -> bool:
-    is_in_place = np.linalg.norm(stored.center - head.center) <= _SAME_CENTER_MM
+    is_in_place = np.linalg.norm(stored.center - head.center) <= 2 * _EXACT_MM
     return bool(is_in_place) and same_angle(stored, head) is not False
 
 

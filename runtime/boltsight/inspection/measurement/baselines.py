@@ -6,7 +6,7 @@ import numpy as np
 
 from boltsight.frame import Frame
 from boltsight.geometry.poses import Pose
-from boltsight.inspection.measurement.centring import centred
+from boltsight.inspection.measurement.centring import MOST_STRETCH, centred
 from boltsight.inspection.measurement.fastener import compare
 from boltsight.inspection.measurement.locks import has_lock
 from boltsight.inspection.measurement.looks import Look
@@ -14,8 +14,6 @@ from boltsight.inspection.measurement.readings import Candidate, Reading
 from boltsight.pipeline import Pipeline
 from boltsight.reference.heads import MeasuredHead
 
-# A head whose length differs from its type's by more than this share was tracked at a wrong speed.
-_MOST_STRETCH = 0.15
 # The standard deviation of the difference between the heights of two heads that were each fitted by themselves.
 _HEIGHT_SIGMA_MM = 0.05
 
@@ -64,7 +62,7 @@ def _as_it_is(look: Look, pipeline: Pipeline) -> MeasuredHead | None:
     else:
         return None
     head = with_patch(head, offsets.astype(np.float32), look.spacing)
-    is_distorted = abs(head.stretch / of_type.stretch - 1) >= _MOST_STRETCH
+    is_distorted = abs(head.stretch / of_type.stretch - 1) >= MOST_STRETCH
     has_lost_its_turn = of_type.shows_turn and not head.shows_turn
     return None if is_distorted or has_lost_its_turn else head
 

@@ -14,8 +14,11 @@ from boltsight.inspection.measurement.zones import MIDDLE
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
 
-# A detection's center is good to a millimetre. A scan at a misjudged speed may be drawn out by twice this stretch.
-_FREEDOM = freedom(shift_mm=1.0, stretch=0.15)
+#: A head whose length along the travel is out by more than this share was tracked at a wrong speed.
+MOST_STRETCH = 0.15
+
+# A detection's center is good to a millimetre.
+_FREEDOM = freedom(shift_mm=1.0, stretch=MOST_STRETCH)
 # A recess is taken for a cross where that fits better by so many standard deviations. Most recesses are hexagons.
 _OTHER_DRIVE_SIGMAS = 3.5
 

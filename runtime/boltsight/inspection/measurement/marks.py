@@ -19,10 +19,6 @@ from boltsight.jit import kernel
 _LEAST_SKEW = 0.35
 # A weaker correlation than this can come from the scanner's own pattern.
 _LEAST_CORRELATION = 0.3
-# By how many standard deviations the right flat has to beat every other, where the marks are as deep as a crust.
-_CRUST_LEAD_SIGMAS = 3.0
-# The same for fainter marks. It is more, since ripples that neighbouring points share are then a large part of them.
-_FAINT_LEAD_SIGMAS = 6.0
 
 
 class Marks(NamedTuple):
@@ -61,8 +57,9 @@ def _is_clear(agreement: _Agreement, flats: int, lead: float) -> bool:
     if agreement.correlations[flats] < _LEAST_CORRELATION:
         return False
     if agreement.covariances[flats] > CRUST_MM**2:
-        return lead > _CRUST_LEAD_SIGMAS
-    return lead > _FAINT_LEAD_SIGMAS and agreement.skews[flats] > _LEAST_SKEW
+        return lead > OUTLIER_SIGMAS
+    # Ripples that neighbouring points share are a large part of fainter marks, so those need twice the lead.
+    return lead > 2 * OUTLIER_SIGMAS and agreement.skews[flats] > _LEAST_SKEW
 
 
 @lru_cache(maxsize=KEPT_TEMPLATES)

@@ -16,14 +16,13 @@ from boltsight.inspection.measurement.zones import (
     MIDDLE,
     OUTSIDE_MIDDLE,
     SECTORS,
+    SEEN_SHARE,
     WITHIN_FLATS,
     reach_of,
 )
 from boltsight.jit import kernel
 from boltsight.reference.heads import MeasuredHead
 
-# A sector is seen with this share of the points that it would have in full view. Shadow and glare take the others.
-_SEEN_SHARE = 0.25
 # In radii: no head is lower than this, unless it is flush.
 _LOWEST_HEAD = 0.5
 # In radii: no drive's recess is as deep as this, and no head that is as narrow as a stud is as high.
@@ -57,7 +56,7 @@ def _stands_beside(template: Template, scan: np.ndarray, spacing: float) -> bool
     is_new = (errors > depth / 2) & (variances < template.tolerance**2)
     _, seat_spacing = thinned_spacings(template.head)
     points_on_a_top = math.pi * (template.radius / max(spacing, seat_spacing)) ** 2
-    return bool(np.count_nonzero(is_new) > _SEEN_SHARE * points_on_a_top)
+    return bool(np.count_nonzero(is_new) > SEEN_SHARE * points_on_a_top)
 
 
 @kernel
@@ -128,5 +127,5 @@ def _is_seen_through(head: MeasuredHead, under: np.ndarray, standing: int, spaci
     rim_spacing, _ = thinned_spacings(head)
     in_full_view = math.pi * (WITHIN_FLATS**2 - OUTSIDE_MIDDLE**2) * (head.radius / max(spacing, rim_spacing)) ** 2
     sectors = (np.arctan2(under[:, 1], under[:, 0]) / (2 * np.pi) % 1 * SECTORS).astype(int)
-    is_seen = np.bincount(sectors) >= max(1, _SEEN_SHARE * in_full_view / SECTORS)
+    is_seen = np.bincount(sectors) >= max(1, SEEN_SHARE * in_full_view / SECTORS)
     return bool(is_seen.sum() >= SECTORS / 2 and standing < (1 - CLEAR_MAJORITY) * len(under))

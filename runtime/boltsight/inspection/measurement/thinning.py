@@ -27,7 +27,7 @@ _FINEST_SHARE = 0.8
 def frame_of(head: MeasuredHead) -> np.ndarray:
     """Takes offsets from its center into its frame, in which y is as near to the travel as can be."""
     along, back, up = basis_about(head.axis[[1, 2, 0]])[:, [2, 0, 1]]
-    return np.column_stack([-back, along / head.stretch, up])
+    return np.array([-back, along / head.stretch, up]).T
 
 
 def thinned(offsets: np.ndarray, head: MeasuredHead, spacing: float) -> tuple[np.ndarray, np.ndarray]:

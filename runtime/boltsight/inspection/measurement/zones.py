@@ -20,6 +20,8 @@ LEAST_STEP = 0.1
 SECTORS = 12
 #: Fewer points than this may all be strays.
 LEAST_POINTS = 10
+#: A place is seen with this share of the points that it would have in full view. Shadow and glare take the others.
+SEEN_SHARE = 0.25
 #: The share of a zone's points that has to agree. The others may lie on a wire, a glint or an edge.
 CLEAR_MAJORITY = 0.7
 #: A height that is so many standard deviations off belongs to something else.
