@@ -51,6 +51,13 @@ def fit_plane(points: np.ndarray, tolerance: float, seed: int = 0) -> Plane | No
     return Plane(plane.normal, float(plane.offset + plane.normal @ origin))
 
 
+def least_squares_plane(points: np.ndarray) -> Plane:
+    """Through all of (N, 3) points, of which there are three or more."""
+    center = points.mean(0, dtype=np.float64)
+    normal = np.linalg.eigh((points - center).T @ (points - center))[1][:, 0]
+    return Plane(normal, float(normal @ center))
+
+
 def remove_plane(points: np.ndarray, tolerance: float, seed: int = 0) -> np.ndarray:
     """The indices of the points farther than `tolerance` from the plane of `fit_plane`; all, where it finds none."""
     plane = fit_plane(points, tolerance, seed)

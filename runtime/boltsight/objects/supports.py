@@ -6,6 +6,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.geometry import Plane
+from boltsight.geometry.planes import least_squares_plane
 from boltsight.jit import kernel
 
 #: How far a point on a plane may lie from it.
@@ -56,7 +57,7 @@ def _flat_surfaces(points: np.ndarray, tolerance: float, up: np.ndarray | None) 
         if members.sum() < max(8, 0.5 * _LEAST_SHARE * len(points)):
             break
         for band in (2, 2, 1.5, 1):
-            plane = _least_squares(points[members])
+            plane = least_squares_plane(points[members])
             distances = abs(plane.distances(points))
             near = free & (distances < band * tolerance) & (abs(normals @ plane.normal) > _SAME_SLOPE)
             members = near if near.sum() >= 3 else members
@@ -80,12 +81,6 @@ def _vote(points: np.ndarray, normals: np.ndarray, trials: np.ndarray, band: np.
         for i in range(points.shape[1]):
             near = abs(x * points[0, i] + y * points[1, i] + z * points[2, i] - offset) < band
             votes[trial, i] = near & (abs(x * normals[0, i] + y * normals[1, i] + z * normals[2, i]) > _SAME_SLOPE)
-
-
-def _least_squares(points: np.ndarray) -> Plane:
-    center = points.mean(0, dtype=np.float64)
-    normal = np.linalg.eigh((points - center).T @ (points - center))[1][:, 0]
-    return Plane(normal, float(normal @ center))
 
 
 def _width(points: np.ndarray) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from boltsight import geometry
+from boltsight.geometry.planes import least_squares_plane
 from boltsight.geometry.poses import basis_about
 from boltsight_training.simulator.bodies import Body
 from boltsight_training.simulator.camera import Camera
@@ -73,7 +74,7 @@ def _seat(rng: Generator, points: np.ndarray, place: np.ndarray, radius: float) 
     near = points[np.linalg.norm(points - place, axis=1) < radius] - place
     if len(near) < _FEWEST_POINTS:
         return None
-    normal = np.linalg.eigh(np.cov(near.T))[1][:, 0]
+    normal = least_squares_plane(near).normal
     facing = -normal @ place / np.linalg.norm(place)
     if abs(facing) < _LEAST_FACING:
         return None
