@@ -1,10 +1,12 @@
 """A scanner that has frozen sends the same data again. A working one never does, as its noise is always new."""
 
+import hashlib
 from collections import Counter
 
 import numpy as np
 
 from boltsight.jit import kernel
+from boltsight.pipeline import PreparedFrame
 
 # So many heights tell one profile or frame from any other.
 _SAMPLES = 64
@@ -24,6 +26,11 @@ def fingerprint(points: np.ndarray) -> bytes:
     """Of a whole frame. Each row's last value is its height."""
     heights = points.reshape(-1, points.shape[-1])[:, -1]
     return heights[:: 1 + len(heights) // _SAMPLES**2].tobytes()
+
+
+def frame_digest(prepared: PreparedFrame) -> str:
+    """Short enough to store, and the same whatever the frame's file is called."""
+    return hashlib.sha256(fingerprint(prepared.cloud.points)).hexdigest()[:16]
 
 
 @kernel

@@ -1,8 +1,8 @@
 """What was measured of a part, as the bytes of a ZIP archive: the facts in JSON, and the points.
 
 `clouds` holds the patches of the heads, those of the sites, the tiles of the first pass, and those of each later one.
-Version 3 brought `later_passes`, `restless` and `caps`, and version 4 how each head repeats. Whatever is added needs a
-default for the files that lack it.
+Version 3 brought `later_passes`, `restless` and `caps`, and version 4 `made_from` and how each head repeats. Whatever
+is added needs a default for the files that lack it.
 """
 
 import io
@@ -49,6 +49,7 @@ def pack(reference: Reference) -> bytes:
         "later_passes": [{"tiles": list(surface.tiles)} for surface in reference.later_passes],
         "restless": [{"bounds": zone.bounds.tolist()} for zone in reference.restless],
         "caps": list(map(facts_of, reference.caps)),
+        "made_from": sorted(reference.made_from),
         "counts": [len(cloud) for cloud in clouds],
         "bytes": [len(cloud.data) for cloud in clouds],
     }
@@ -88,6 +89,7 @@ def unpack(file: BinaryIO, name: str, limits: Limits) -> Reference:
         caps=[EndCap(**_with_arrays(entry)) for entry in facts.get("caps", ())],
         later_passes=later_passes,
         restless=[Zone(np.array(entry["bounds"], np.float64).reshape(2, 3)) for entry in facts.get("restless", ())],
+        made_from=frozenset(facts.get("made_from", ())),
     )
 
 

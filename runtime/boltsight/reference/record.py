@@ -123,6 +123,8 @@ class Reference:
     normal_changes: Sequence[NormalChange] = ()
     #: Just after a renewal: what had come or gone, and now counts as normal.
     taken_over: Sequence[Change] = ()
+    #: The digest of each frame that it was made from. A file from before version 4 has none.
+    made_from: frozenset[str] = frozenset()
     #: Of the file that it was read from.
     sha256: str | None = None
 

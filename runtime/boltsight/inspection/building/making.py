@@ -26,6 +26,7 @@ from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.angles import angle_evidence
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure, count_unmatched
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
+from boltsight.inspection.repeats import frame_digest
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Limits, Reference, storage
 
@@ -74,6 +75,7 @@ def make_reference(
     if unknown := [each for each in accepted if not earlier or each not in earlier.by_id]:
         raise InputError(f"{earlier.name if earlier else name}: it has no bolt {unknown[0]!r} to accept")
     maker = None
+    digests = set(earlier.made_from if earlier else ())
     for frame in frames:
         with _naming(frame.source):
             prepared = pipeline.prepare(frame)
@@ -81,9 +83,10 @@ def make_reference(
                 draft = _empty_draft(name, prepared, earlier, with_sites, poses or {})
                 maker = _Maker(pipeline, draft, earlier, poses or {})
         maker.add(prepared)
+        digests.add(frame_digest(prepared))
     if maker is None:
         raise InputError(f"{name}: no bolts were found, so it cannot be a reference")
-    made = maker.finished()
+    made = replace(maker.finished(), made_from=frozenset(digests))
     return with_earlier_ids(made, maker.since_earlier, accepted) if maker.since_earlier else with_ids(made)
 
 
