@@ -55,7 +55,7 @@ def describe_models(models: Mapping[str, Model]) -> dict[str, str]:
 
 
 def scan_section(cloud: Cloud | None, result: Result) -> ScanSection:
-    picture = _embedded(scan_picture(cloud, result)) if cloud and result.status == "ok" else None
+    picture = embedded(scan_picture(cloud, result)) if cloud and result.status == "ok" else None
     frames, done = result.frames or 1, result.status == "ok"
     not_searched = done and any(reason != "not requested" for reason in result.skipped.values())
     values = {"result": result, "picture": picture, "tables": detection_rows(result)}
@@ -69,7 +69,7 @@ def write_detection_page(path: Path, sections: Sequence[ScanSection], models: Ma
     names = [*models, "frames", "frames_not_searched", "frames_lost"]
     counts = {name: sum(getattr(section, name) for section in sections) for name in names}
     ordered = sorted(sections, key=lambda section: (not section.frames_lost, not section.frames_not_searched))
-    _write(path, "detection.html", counts=counts, sections=ordered, models=models)
+    write_page(path, "detection.html", counts=counts, sections=ordered, models=models)
 
 
 def write_inspection_page(
@@ -89,18 +89,20 @@ def write_inspection_page(
             "overview": None,
         }
         if summary.reference and summary.verdicts:
-            shown["overview"] = _embedded(reference_picture(summary.reference, summary.verdicts))
+            shown["overview"] = embedded(reference_picture(summary.reference, summary.verdicts))
             shown["bolts"] = _bolts(summary.reference, summary.verdicts, _MOST_SOUND_CLOSE_UPS // len(summaries))
         passes.append(shown)
     references = list(dict.fromkeys(summary.reference for summary in summaries if summary.reference))
     values = {"whole": not cuts and all(summary.is_whole for summary in summaries), "results": results, "cuts": cuts}
-    _write(path, "inspection.html", **values, counts=dict(counts), passes=passes, references=references, models=models)
+    write_page(
+        path, "inspection.html", **values, counts=dict(counts), passes=passes, references=references, models=models
+    )
 
 
 def _bolts(reference: Reference, verdicts: Verdicts, most_sound: int) -> list[dict[str, Any]]:
     def close_ups(seen: Observation) -> list[str | None]:
         both = reference.points_about(head := seen.in_reference), seen.patch
-        return [_embedded(close_up(points, head)) if len(points) else None for points in both]
+        return [embedded(close_up(points, head)) if len(points) else None for points in both]
 
     observations = verdicts.worst_first
     sound = accumulate(seen.finding.verdict == "ok" for seen in observations)
@@ -113,7 +115,7 @@ def _bolts(reference: Reference, verdicts: Verdicts, most_sound: int) -> list[di
     return bolts
 
 
-def _embedded(picture: Image.Image) -> str:
+def embedded(picture: Image.Image) -> str:
     picture.save(buffer := io.BytesIO(), "JPEG", quality=86, subsampling=0)
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
@@ -122,6 +124,7 @@ def _fill(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(words=words, **values)
 
 
-def _write(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """From a template that extends `base.html`."""
     made = f"boltsight {version('boltsight')}, {datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
     path.write_text(_fill(template, made=made, **values), encoding="utf-8", errors="backslashreplace")
