@@ -15,7 +15,9 @@ Verdict = Literal["ok", "loose", "missing", "unseen", "unexpected", "unlocked"]
 #: Why a bolt is `unseen`.
 Cause = Literal["outside", "hidden", "imprecise", "unaligned", "doubted", "no_baseline", "conflict"]
 #: What can be wrong with a whole pass.
-DiagnosisCause = Literal["upside_down", "wrong_type", "other_specimen", "frozen", "dirty_window", "height_scale"]
+DiagnosisCause = Literal[
+    "upside_down", "wrong_type", "other_specimen", "frozen", "dirty_window", "height_scale", "identity"
+]
 #: `faults`: an alarming verdict or a change. `incomplete`: neither, but not all was seen.
 Outcome = Literal["sound", "faults", "incomplete"]
 

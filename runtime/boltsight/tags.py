@@ -1,5 +1,6 @@
 """The header keys that say where a frame belongs. They are typed here, and nowhere else."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ Label = str | int | float
 # A pose that was printed with three decimals is still taken for a rotation.
 _RIGID_WITHIN = 1e-2
 _FARTHEST = 1e12
+# A vehicle has a tag on each side. EN 17230 puts a 1 or a 2 before its 12 digits, and AAR S-918 adds left or right.
+_SIDE_TAGS = re.compile(r"[12][ -]?(\d(?:[ -]?\d){11})"), re.compile(r"([A-Z]{2,4} ?\d{1,6})[ -][LR]")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,24 @@ class Tags:
         fault = next((f"{key} must be {kind}, not {header[key]!r:.40}" for key, kind in wrong), None)
         sensor = None if sensor is None else str(sensor)
         return cls(names["pass"], names["part"], sensor, flag in (True,), fault, names["vehicle"] or None)
+
+
+@dataclass(frozen=True)
+class VehicleTag:
+    """What a tag reader has read. It names the vehicle that was over the scanner at that time, on its clock."""
+
+    vehicle: str
+    stamp_ns: int
+    sensor: str | None = None
+
+    @classmethod
+    def of(cls, header: Mapping[str, Any], stamp_ns: int | None) -> "VehicleTag":
+        """The two side tags of one vehicle give one name."""
+        tags = Tags.of(header)
+        if not (name := (tags.vehicle or "").strip()) or stamp_ns is None:
+            raise InputError(tags.fault or "a tag needs a vehicle, and a stamp_ns on the scanner's clock")
+        sides = (each.fullmatch(name) for each in _SIDE_TAGS)
+        return cls(next((each[1] for each in sides if each), name), stamp_ns, tags.sensor)
 
 
 def declared_pose(header: Mapping[str, Any]) -> np.ndarray:

@@ -11,6 +11,7 @@ from boltsight.config import Config
 from boltsight.formats.arrivals import Arrival, Cut, Stop
 from boltsight.history import opened
 from boltsight.history.baselines import Specimens
+from boltsight.history.identities import StoredFleet
 from boltsight.history.recording import recorded
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Result
@@ -117,9 +118,9 @@ class InspectionRun:
         with ExitStack() as resources:
             rows = resources.enter_context(opened(folder, create=True)) if self._history == "write" else None
             if self._history != "none":
-                station.tell_vehicles_apart(
-                    partial(self._specimen, cache(lambda: resources.enter_context(closing(Specimens(folder)))))
-                )
+                specimens = cache(lambda: resources.enter_context(closing(Specimens(folder))))
+                fleet = resources.enter_context(closing(StoredFleet(folder)))
+                station.tell_vehicles_apart(partial(self._specimen, specimens), fleet)
             events = station.run(self._noted(feed))
             yield from recorded(rows, events) if rows else events
 

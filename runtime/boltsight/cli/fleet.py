@@ -35,7 +35,7 @@ def history(vehicle: VehicleFlag = None, as_json: AsJson = False, config: Config
     from boltsight.report.words import moment, pass_line
     from boltsight.result import SCHEMA
 
-    with _history(config) as rows:
+    with open_history(config) as rows:
         own = None if vehicle is None else vehicles_named(rows, vehicle)
         for each in summaries(rows, own):
             line = json.dumps({"schema": SCHEMA, **each}) if as_json else f"{moment(each['end_ns'])}  {pass_line(each)}"
@@ -61,7 +61,7 @@ def alarms(
 
     since_ns, until_ns = _period_of(day) if day else (None, None)
     which = AlarmFilter(vehicle, None, closed, normal, _known_cause(cause), pass_label, since_ns, until_ns)
-    with _history(config) as rows:
+    with open_history(config) as rows:
         if vehicle is not None:  # a slip in the name must not read as a vehicle without faults
             vehicles_named(rows, vehicle)
         found = list_alarms(rows, which)
@@ -127,7 +127,7 @@ def _act(
     from boltsight.report.words import alarm_line
 
     shown = [Shown(name, cause=_known_cause(cause)) for name in names]
-    with _history(config) as rows, writing(rows):
+    with open_history(config) as rows, writing(rows):
         acted = act_on_each(rows, shown, action, by, note)
     for done in acted.done:
         print(json.dumps(vars(done)) if as_json else printable(alarm_line(vars(done))))
@@ -169,7 +169,7 @@ def rebaseline(
     from boltsight.history import actions, fleet
     from boltsight.report.words import counted
 
-    with _history(config) as rows, writing(rows):
+    with open_history(config) as rows, writing(rows):
         parts = fleet.vehicles_named(rows, vehicle, part)
         if undo:
             count = actions.undo_rebaseline_of_parts(rows, parts, by, note)
@@ -192,7 +192,7 @@ def parked(
     from boltsight.history import outbox
     from boltsight.report.words import alarm_line
 
-    with _history(config) as rows:
+    with open_history(config) as rows:
         found = [each for each in outbox.parked(rows) if not events or each["event_id"] in events]
         if unknown := set(events or ()) - {each["event_id"] for each in found}:
             raise InputError(f"no event {min(unknown)!r} is parked")
@@ -214,13 +214,13 @@ def backup(target: Annotated[Path, Argument(metavar="FILE")], config: ConfigFile
 
     # By default this signal ends the process at once, which would leave half a copy behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _history(config) as rows:
+    with open_history(config) as rows:
         back_up(rows, target)
     print(printable(f"Wrote {target} ({target.stat().st_size / 1e6:,.1f} MB)."))
 
 
 @contextmanager
-def _history(config: Path | None) -> Iterator["Rows"]:
+def open_history(config: Path | None) -> Iterator["Rows"]:
     from boltsight.config import load_config
     from boltsight.history import opened
 

@@ -17,7 +17,9 @@ _ON_FILES = ("detect", "info", "reference", "inspect", "reinspect", "trial", "la
 _ON_STREAMS = ("serve", "replay", "listen", "record", "probe", "keygen")
 _ON_ALARMS = ("alarms", "acknowledge", "accept", "dismiss", "reopen", "undo")
 _ON_THE_FLEET = ("history", *_ON_ALARMS, "rebaseline", "parked", "backup")
-COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, *_ON_THE_FLEET, "console", "password", "doctor", "compile")
+_ON_VEHICLES = ("rename", "merge", "retire")
+_ON_THE_SITE = ("console", "password", "doctor", "compile")
+COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, *_ON_THE_FLEET, *_ON_VEHICLES, *_ON_THE_SITE)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,7 +57,8 @@ def _run(words: list[str]) -> int:
 
 def _commands(wanted: str | None) -> dict[str, Callable[..., None]]:
     names = [wanted] if wanted in COMMANDS else COMMANDS
-    modules = {name: "fleet" if name in _ON_THE_FLEET else name for name in names}
+    shared = dict.fromkeys(_ON_THE_FLEET, "fleet") | dict.fromkeys(_ON_VEHICLES, "vehicles")
+    modules = {name: shared.get(name, name) for name in names}
     commands = {name: getattr(importlib.import_module(f"boltsight.cli.{each}"), name) for name, each in modules.items()}
     if wanted not in commands:
         from importlib.metadata import entry_points

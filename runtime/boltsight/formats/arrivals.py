@@ -37,6 +37,15 @@ class Stop:
     time_ns: int
 
 
+@dataclass(frozen=True, eq=False)
+class TagMessage(Frame):
+    """A tag reader's. It has no points."""
+
+
+def is_tag(message: Frame) -> bool:
+    return isinstance(message, TagMessage)
+
+
 def in_file(frame: Frame, file: str) -> Frame:
     """With the file as its source. A topic goes into the header."""
     topic = {} if frame.source in (None, file) else {"topic": frame.source}

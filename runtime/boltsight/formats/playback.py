@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from boltsight.errors import InputError
-from boltsight.formats.arrivals import Arrival, Cut, Stop, in_file
+from boltsight.formats.arrivals import Arrival, Cut, Stop, in_file, is_tag
 from boltsight.formats.options import PlacedError, ReadOptions
 from boltsight.formats.recording import (
     SEQUENCE_WRAP,
@@ -151,6 +151,8 @@ def stacked(arrival: Arrival, stacker: Stacker) -> Iterator[Frame | InputError]:
     """The frames that are finished once a message has arrived, or why it is refused."""
     message = arrival.message
     yield from stacker.flush(arrival.received_ns)
+    if is_tag(message):
+        return
     if cause := arrival.refusal or (is_profile(message) and fault_of(message, arrival.stacking)):
         yield InputError(cause)
         return

@@ -13,6 +13,7 @@ from pathlib import Path
 from boltsight.database import usable_for
 from boltsight.errors import InputError
 from boltsight.formats.wire.results import parse_finding
+from boltsight.history.aliases import current_name
 from boltsight.history.normal_changes import normal_alarms, with_normal_changes
 from boltsight.history.schema import FILE, PURPOSE, Rows, as_text, connect
 from boltsight.history.seats import seats_of
@@ -149,6 +150,7 @@ class Specimens:
                 return _with_own_heads(reference, {}, {}, {}, vehicle is not None)
             with self._rows as rows:
                 rows.execute("BEGIN")
+                vehicle = current_name(rows, vehicle, part)
                 query = (
                     "SELECT id, edition, (SELECT count(*) FROM baselines WHERE vehicle = id AND enrolled_ns = ?)"
                     " FROM vehicles WHERE (name, part) = (?, ?)"

@@ -98,12 +98,15 @@ class OpenPass:
 
 
 def list_vehicles(rows: Rows, only: int | None = None) -> list[Vehicle]:
-    """Those with the worst alarms first."""
+    """Those with the worst alarms first. One that is retired, or merged into another, is there `only` by its id."""
     alarms, vehicles = dict[int, Counter[AlarmCause]](), []
     query = "SELECT vehicle, cause, count(*) FROM alarms WHERE state != 'closed' GROUP BY 1, 2"
     for vehicle, cause, count in rows.execute(query):
         alarms.setdefault(vehicle, Counter())[cause] = count
-    query = "SELECT id, nullif(name, ''), nullif(part, ''), units FROM vehicles WHERE ?1 IS NULL OR id = ?1"
+    query = (
+        "SELECT id, nullif(name, ''), nullif(part, ''), units FROM vehicles"
+        " WHERE id = ?1 OR ?1 IS NULL AND NOT is_retired AND merged_into IS NULL"
+    )
     for row in rows.execute(f"{query} ORDER BY name, part", (only,)).fetchall():
         own, last = alarms.get(row[0], Counter()), next(iter(list_visits(rows, row[0], 1)), None)
         vehicles.append(Vehicle(*row[:4], own.total(), min(own, key=CAUSES.index, default=None), last))  # type: ignore[call-arg]

@@ -9,7 +9,7 @@ import numpy as np
 
 from boltsight.database import writing
 from boltsight.frame import MM_PER_UNIT
-from boltsight.history import baselines, readings, seats, snapshots
+from boltsight.history import baselines, identities, naming, readings, seats, signatures, snapshots
 from boltsight.history.alarms import AlarmCause
 from boltsight.history.baselines import NO_BASELINE
 from boltsight.history.boxes import box_of
@@ -29,12 +29,14 @@ _BRIEF = ("pass", "revision", "sound", "outcome", "coverage", "uncompared", "cou
 
 
 def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:
-    """Returns it as it is stored: with each turn's total."""
+    """Returns it as it is stored: with its vehicle's present name, and each turn's total."""
+    summary = identities.named(rows, summary)
     names = as_text(summary.vehicle), as_text(name_of(summary.part_label))
     vehicle, since_tick = _vehicle(rows, names, summary.reference)
     own_readings = np.empty(0, trends.READING)
     same = vehicle, summary.start_ns, (label := json.dumps(summary.pass_label)), summary.key[0]
     tick = _tick_of(rows, *same)
+    naming.note_passing(rows, vehicle, tick)
     # A recording that is read in again has a new key, and replaces what it gave before.
     earlier = "FROM visits WHERE (vehicle, start_ns, label) = (?, ?, ?) AND pass != ?"
     rows.execute(f"DELETE FROM summaries WHERE (pass, part) IN (SELECT pass, part {earlier})", same)
@@ -130,6 +132,9 @@ class _Visit:
         since = np.array([max(since_tick, state.since_tick) for state in self._states], np.int64)
         # The other seats have begun a new trend since this pass began.
         self._in_trend = since <= tick
+        # The vehicles of trains that are in doubt share one entry, but no past.
+        self._is_in_doubt = summary.position is not None and not self._is_named
+        self._in_trend &= not self._is_in_doubt
         query = (
             "SELECT tick, readings FROM visits WHERE vehicle = ? AND tick <= ? AND (pass, part) != (?, ?)"
             " AND length(readings) ORDER BY tick DESC, id DESC LIMIT ?"
@@ -163,7 +168,7 @@ class _Visit:
             self._raiser.report(fault)
         if diagnosis and diagnosis.withheld and self._is_current:
             self._raiser.report(self._of_diagnosis(diagnosis))
-        if self._summary.is_whole and not (self._summary.uncompared or diagnosis):
+        if self._summary.is_whole and not (self._summary.uncompared or diagnosis or self._is_in_doubt):
             self._raiser.close_doubted()
             self._raiser.note_what_has_gone(self._snapshots.show_normal_change)
         return replace(self._summary, verdicts=replace(verdicts, observations=[*own, *unexpected]))
@@ -176,6 +181,8 @@ class _Visit:
             if is_wanted and (snapshot := self._snapshots.baseline(self._bolts[at].id)):
                 heads.append((self._seats[at], self._bolts[at], snapshot))
         baselines.enrol(self._rows, self._vehicle, self._tick, self._summary.start_ns, heads)
+        if heads and self._is_named:
+            signatures.update(self._rows, self._vehicle)
         return {seat for seat, _, _ in heads}
 
     def _faults(self, enrolled: set[int]) -> Iterator[Fault]:

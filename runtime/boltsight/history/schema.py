@@ -124,6 +124,17 @@ _MEANING = (
     "ALTER TABLE edits ADD tick INTEGER",
     "ALTER TABLE edits ADD sha256 TEXT",
 )
+_NAMING = (
+    # A name that `is_made_up` gives way to a tag. One that was `merged_into` another keeps its name and its baselines.
+    "ALTER TABLE vehicles ADD is_made_up INTEGER DEFAULT 0",
+    "ALTER TABLE vehicles ADD is_retired INTEGER DEFAULT 0",
+    "ALTER TABLE vehicles ADD merged_into INTEGER",
+    "CREATE TABLE signatures (vehicle INTEGER PRIMARY KEY, corners BLOB)",
+    "CREATE TABLE aliases (alias TEXT, vehicle INTEGER, PRIMARY KEY (alias, vehicle)) WITHOUT ROWID",
+    "CREATE TABLE namings (tick INTEGER PRIMARY KEY, vehicle INTEGER, action TEXT, by TEXT, note TEXT,"
+    " time_ns INTEGER, former TEXT, stands INTEGER)",
+    "CREATE INDEX namings_by_vehicle ON namings (vehicle)",
+)
 
 
 def connect(folder: Path, *, create: bool = False, patience_s: float = 30.0) -> Rows:
@@ -136,7 +147,7 @@ def connect(folder: Path, *, create: bool = False, patience_s: float = 30.0) -> 
             raise unusable_folder(folder, error) from None
     elif not path.is_file():
         raise InputError(f"{path}: there is no history; pass the daemon's --config, or set history.path")
-    rows = open_database(path, PURPOSE, b"bhis", (_PASSES, _FLEET, _TICKS + _UNDOING, _TEACHING + _MEANING))
+    rows = open_database(path, PURPOSE, b"bhis", (_PASSES, _FLEET, _TICKS + _UNDOING, _TEACHING + _MEANING + _NAMING))
     with usable_for(path, PURPOSE):
         rows.executescript(
             f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA busy_timeout = {round(1000 * patience_s)};"

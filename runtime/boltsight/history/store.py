@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 
 from boltsight.database import usable_for, writing
 from boltsight.errors import InputError
-from boltsight.history import open_findings, snapshots
+from boltsight.history import open_findings, signatures, snapshots
 from boltsight.history.clock import next_tick
 from boltsight.history.recording import record, restate, save_summary
 from boltsight.history.reserve import Reserve
@@ -105,6 +105,8 @@ class History:
             if not self._reserve.left:
                 with suppress(sqlite3.OperationalError):  # a full disk must not keep it from starting
                     self._forget()
+                    with writing(self.rows):
+                        signatures.complete(self.rows)
             states = dict(self._own("SELECT key, state FROM passes", "tick"))
             query = "SELECT pass, part, id, finding FROM findings JOIN passes ON pass = key"
             stored = {tuple(place): finding for *place, finding in self._own(query, "findings.rowid")}

@@ -35,6 +35,7 @@ class Inspector:
     """For the frames of one scanner in one pass, in their order.
 
     A frame that is `alone` has no others to tell equal units apart, so it is trusted to be where it says.
+    `turned` is which way round the part lies, where that is known.
     `specimen` turns a type's reference into one vehicle's; that may take a while, so the first frame does it.
     """
 
@@ -45,6 +46,7 @@ class Inspector:
         poses: Poses,
         *,
         alone: bool = False,
+        turned: bool | None = None,
         keeps_scans: bool = False,
         takes_snapshots: bool = False,
         specimen: Callable[[Reference], Reference] | None = None,
@@ -54,6 +56,7 @@ class Inspector:
         self.reference = reference
         self._poses = poses
         self._alone = alone
+        self._turned = turned
         self._keeps_scans = keeps_scans
         self._specimen = specimen
         self._has_fitted = False
@@ -106,7 +109,9 @@ class Inspector:
 
     def _new_registrar(self) -> Registrar[MeasuredScan]:
         callbacks = self.measure, partial(precheck, self.reference)
-        return Registrar(self._pipeline, self.reference, self._poses, *callbacks, alone=self._alone)
+        return Registrar(
+            self._pipeline, self.reference, self._poses, *callbacks, alone=self._alone, turned=self._turned
+        )
 
     def _fits_upside_down(self, prepared: PreparedFrame) -> bool:
         """It is asked only until something has fitted the right way up."""

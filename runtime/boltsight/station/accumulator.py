@@ -10,6 +10,7 @@ from boltsight.formats.wire.header import STACKED
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.inspection import Fusion, Inspection, Seen, Snapshot, decide
 from boltsight.inspection.measurement import Look
+from boltsight.inspection.recognition.recognise import Recognition
 from boltsight.inspection.registration.coverage import Covered
 from boltsight.inspection.verdicts import observation_of
 from boltsight.reference import Limits, Reference
@@ -19,13 +20,17 @@ from boltsight.result import ALARMS, Cause, Finding
 from boltsight.station.engine import NO_REFERENCE, Engine
 from boltsight.station.events import OpenFinding, PassSummary
 from boltsight.station.outcomes import Examined
-from boltsight.station.state import Ended, PartState, PassState, SenderKey
+from boltsight.station.state import Ended, PartState, PassageState, PassState, SenderKey, TrainState
 from boltsight.tags import Label
 
 # These have a field of their own in a summary, or describe only one frame.
 _NOT_OF_THE_PASS = {"pass", "part", "pass_end", "pose", "sensor", "y", STACKED}
 _MOST_HEADER_KEYS = 256
 _NOT_THE_PART = "none of its frames could be laid on the reference"
+_NOT_RECOGNISED = "all of the vehicle's frames were lost"
+_NO_VEHICLE = "its profiles name no part, and show no vehicle"
+_LOST_IN_A_TRAIN = "frames were lost between a train's vehicles, so one may have passed unseen"
+_TRAIN_CUT_OFF = "the daemon died while it held some of a train's profiles, so a vehicle may have passed unseen"
 
 
 class PassAccumulator:
@@ -82,14 +87,26 @@ class PassAccumulator:
         state.parts.append(PartState(label, name, *described, lost=lost, vehicle=vehicle))
         self._fusions.append(Fusion(reference))
 
+    def hold_train(self, *, is_held: bool) -> None:
+        self.state.train = replace(self.state.train or TrainState(), is_held=is_held)
+
+    def count_vehicle(self, lost: int) -> None:
+        assert self.state.train
+        self.state.train.vehicles += 1
+        self.state.train.lost_in_vehicles += lost
+
+    def add_tag(self, name: str) -> None:
+        assert self.state.passage
+        if name not in self.state.passage.tags:
+            self.state.passage.tags.append(name)
+            self._is_news = True
+
     def add(self, frame: Frame, examined: Examined, named_its_part: bool) -> None:
         """A frame of this pass, whatever became of it."""
-        at, sender = (
-            self._place(frame.tags.part, frame.tags.vehicle),
-            (frame.source if STACKED in frame.header else None, frame.tags.sensor),
-        )
+        at = self._place(*self._names_of(frame, examined.recognition))
+        sender = frame.source if STACKED in frame.header else None, frame.tags.sensor
         held = self._to_retry.pop(sender, 0) * frame.header.get(STACKED, {}).get("holds_last", False)
-        if at is None and examined.is_idle:
+        if at is None and (examined.is_idle or examined.recognition):
             return
         if at is None or not (examined.inspection or named_its_part):
             self.lose(1)
@@ -112,6 +129,16 @@ class PassAccumulator:
             fusion.symptoms |= examined.symptoms
             part.symptoms = sorted(fusion.symptoms)
         self._is_news = True
+
+    def _names_of(self, frame: Frame, recognition: Recognition | None) -> tuple[str | None, str | None]:
+        """Its part and its vehicle. In a train, the first frame with a result brings those of all."""
+        if (passage := self.state.passage) is None:
+            return frame.tags.part, frame.tags.vehicle
+        if passage.recognition is None and recognition:
+            passage.recognition = recognition
+            self.name_part(recognition.part, recognition.part, recognition.identity.name)
+        known = passage.recognition or Recognition()
+        return known.part, known.identity.name
 
     def _fuse(self, at: int, inspection: Inspection) -> None:
         part, fusion = self.state.parts[at], self._fusions[at]
@@ -190,6 +217,10 @@ class PassAccumulator:
         )
         error = NO_REFERENCE if state.unknown_part is None else unknown_part(state.unknown_part)
         parts = [self._of_part(whole, at) for at, part in enumerate(state.parts) if not part.superseded]
+        if state.passage:
+            return [_in_its_train(parts[0] if parts else whole, state.passage)]
+        if state.train and not parts:
+            return _of_a_train(whole, state.train, state.is_made_up)
         if state.is_made_up and parts and not any(each.frames for each in parts):
             # Nothing says that the part has passed, so its fasteners did not go unseen. Strays are not worth a word.
             return [replace(each, verdicts=None, error=_NOT_THE_PART) for each in parts if not _saw_only_strays(each)]
@@ -231,6 +262,29 @@ class PassAccumulator:
             for measurement in each.measurements
         ]
         return Fusion(reference, Seen(looks, part.changes, Covered.unpacked(part.covered), frozenset(part.symptoms)))
+
+
+def _of_a_train(whole: PassSummary, train: TrainState, is_made_up: bool) -> list[PassSummary]:
+    """Its vehicles have their own summaries. It has one only for what those do not tell."""
+    if train.is_held:
+        return [replace(whole, error=_TRAIN_CUT_OFF)]
+    if (lost := whole.frames_lost - train.lost_in_vehicles) > 0:
+        return [replace(whole, frames_lost=lost, error=_LOST_IN_A_TRAIN)]
+    return [] if train.vehicles or is_made_up else [replace(whole, error=_NO_VEHICLE)]
+
+
+def _in_its_train(summary: PassSummary, passage: PassageState) -> PassSummary:
+    """A history has the last word on its name."""
+    recognition, tags = passage.recognition or Recognition(error=_NOT_RECOGNISED), passage.tags
+    return replace(
+        summary,
+        error=recognition.error,
+        vehicle=recognition.identity.name or (tags[0] if len(tags) == 1 else None),
+        position=passage.position,
+        turned=recognition.turned,
+        identity=recognition.identity,
+        tags=list(tags),
+    )
 
 
 def _saw_only_strays(summary: PassSummary) -> bool:

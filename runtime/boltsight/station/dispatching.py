@@ -8,8 +8,8 @@ from boltsight.formats.arrivals import in_file
 from boltsight.formats.wire.header import STACKED
 from boltsight.formats.wire.profiles import MAX_SENDERS
 from boltsight.frame import Frame
+from boltsight.inspection.recognition.recognise import Fleet
 from boltsight.posing import posed
-from boltsight.reference import Reference
 from boltsight.station.accumulator import PassAccumulator, unknown_part
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event, FrameDone
@@ -17,15 +17,15 @@ from boltsight.station.freezes import Freezes
 from boltsight.station.jobs import FrameJob
 from boltsight.station.numbering import Gap
 from boltsight.station.outcomes import IDLE, dropped, failed
+from boltsight.station.passages import Passage, Specimens
 from boltsight.station.passes import Pass, Passes, ScannerRun
 from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.seams import Seams
-from boltsight.station.sequencer import SequencedWork
+from boltsight.station.sequencer import SequencedWork, Work
+from boltsight.station.vehicle_scans import VehicleScan
 
 NEVER_ARRIVED = "never arrived"
-
-#: From a part, a vehicle, when its pass began, and the part's reference, to the vehicle's own.
-Specimens = Callable[[str | None, str | None, int | None, Reference], Reference]
+NO_VEHICLE = "it shows no vehicle, or one that stands still"
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Dispatcher:
         #: The file that is being read, which results and errors then name.
         self.file: str | None = None
         self.specimens: Specimens | None = None
+        self.fleet: Fleet | None = None
         self._freezes = Freezes()
 
     def frame(self, message: Frame, engine: Engine, affected: AffectedPasses) -> FrameJob:
@@ -55,11 +56,26 @@ class Dispatcher:
             return self.refusal(message, unknown_part(message.header["part"]), affected)
         if affected.own and self._freezes.is_frozen(message, affected.own.accumulator.state.key):
             affected = replace(affected, is_frozen=True)
-        frame = self._as_read(message, affected.own)
         run = self._run_of(message, engine, affected.own)
-        run.last = SequencedWork(
-            partial(engine.examine, frame, run.inspector), run.last, failed(frame, "it was given up")
-        )
+        return self._in_turn(message, run, lambda frame: partial(engine.examine, frame, run.inspector), affected)
+
+    def vehicle(self, scans: Sequence[VehicleScan], own: Pass, position: int, tags: Sequence[str]) -> None:
+        """All frames of a vehicle in a train."""
+        passage = Passage(scans, position, tags, own.engine, self.specimens, self.fleet)
+        for at, scan in enumerate(scans):
+            run = ScannerRun(None)
+            for message in scan.frames:
+                self._in_turn(message, run, partial(passage.work_on, at), AffectedPasses(own))
+
+    def between_vehicles(self, message: Frame, own: Pass) -> None:
+        run, affected = ScannerRun(NO_VEHICLE), AffectedPasses(own, counts=False)
+        self._in_turn(message, run, lambda frame: partial(own.engine.examine, frame, NO_VEHICLE), affected)
+
+    def _in_turn(
+        self, message: Frame, run: ScannerRun, work_on: Callable[[Frame], Work], affected: AffectedPasses
+    ) -> FrameJob:
+        frame = self._as_read(message, affected.own)
+        run.last = SequencedWork(work_on(frame), run.last, failed(frame, "it was given up"))
         return self._put(FrameJob(frame, run.last), message, affected)
 
     def _run_of(self, message: Frame, engine: Engine, own: Pass | None) -> ScannerRun:
@@ -110,7 +126,13 @@ class Dispatcher:
         for other in affected.others:
             self._passes.changing(other).suspect(message.tags.part, examined)
         result = self._seams.once((message.source, message.tags.sensor), examined.result)
-        if examined.inspection and result.inspection is not None and own and own.is_made_up:
+        if (
+            examined.inspection
+            and result.inspection is not None
+            and own
+            and own.is_made_up
+            and not examined.recognition
+        ):
             result = replace(result, inspection=examined.inspection.in_units(result.units, listing_all=True)[0])
         if file and result.error:
             result = replace(result, error=f"{file}: {result.error}")

@@ -6,13 +6,19 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+
 from boltsight.config import Config
 from boltsight.errors import NO_MEMORY, InputError
-from boltsight.frame import Frame
+from boltsight.formats.wire.profiles import MAX_SENDERS
+from boltsight.frame import MM_PER_UNIT, NO_POINTS, Frame
+from boltsight.geometry.transforms import Transform
 from boltsight.inference.driver import NO_DRIVER
 from boltsight.inspection import Inspector, inspect_frame, load_reference
 from boltsight.inspection.fusion import Symptom
 from boltsight.inspection.inspector import UpsideDown
+from boltsight.inspection.recognition import cutting
+from boltsight.inspection.recognition.outlines import Atlas
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure
 from boltsight.inspection.registration.rigid.searched import Poses
 from boltsight.inspection.warm_up import warm_up_inspection
@@ -35,6 +41,8 @@ class Engine:
     poses: Poses = field(default_factory=dict)
     #: Whether each inspection keeps its registered scans, with all their points.
     keeps_scans: bool = False
+    # By a scanner's pose, in mm.
+    _atlases: dict[bytes, Atlas] = field(default_factory=dict, init=False)
 
     @classmethod
     def load(cls, config: Config) -> Self:
@@ -73,6 +81,31 @@ class Engine:
         if self.references:
             views.warm_up()
             warm_up_inspection(self.pipeline, set(self.references.values()), self.poses)
+        for sensor in self.poses or [None] if self.cuts_trains else ():
+            cutting.warm_up(self.atlas_for(Frame(NO_POINTS, "mm", header={"sensor": sensor})))
+
+    @property
+    def types(self) -> dict[str, Reference]:
+        """The references that have a part's name."""
+        return {part: each for part, each in self.references.items() if part is not None}
+
+    @property
+    def cuts_trains(self) -> bool:
+        """Whether profiles that name no part are a train's. A default reference takes them for itself."""
+        return bool(self.references) and None not in self.references
+
+    def atlas_for(self, frame: Frame) -> Atlas:
+        """All types as that frame's scanner sees them. Without any type, it needs the frame's points."""
+        mm = MM_PER_UNIT[frame.units or "mm"]
+        if not self.types:
+            return Atlas.empty(mm * float(np.nanmedian(frame.with_points.points[:, 0])))
+        pose = frame.pose(self.poses)
+        pose = np.eye(4) if pose is None else pose * (1, 1, 1, mm)
+        if (key := pose[:3].tobytes()) not in self._atlases:
+            if len(self._atlases) >= MAX_SENDERS:
+                self._atlases.clear()
+            self._atlases[key] = Atlas.of(self.types, Transform(pose[:3, :3], pose[:3, 3]))
+        return self._atlases[key]
 
     def knows(self, part: str | None) -> bool:
         """Once parts are listed, an unknown one is refused: the default might fit it well enough to mislead."""
@@ -82,7 +115,12 @@ class Engine:
         return self.references.get(part, self.references.get(None)) if self.knows(part) else None
 
     def inspector(
-        self, part: str | None, specimen: Callable[[Reference], Reference] | None, *, alone: bool = False
+        self,
+        part: str | None,
+        specimen: Callable[[Reference], Reference] | None,
+        *,
+        alone: bool = False,
+        turned: bool | None = None,
     ) -> Inspector | None:
         reference = self.reference_for(part)
         if reference is None:
@@ -92,6 +130,7 @@ class Engine:
             reference,
             self.poses,
             alone=alone,
+            turned=turned,
             keeps_scans=self.keeps_scans,
             takes_snapshots=True,
             specimen=specimen,
@@ -104,14 +143,12 @@ class Engine:
 
         In place of an inspector it takes the reason why the frame is not inspected.
         """
-        try:
+
+        def work() -> Examined:
             pose = self.pipeline.pose_to_apply(frame)
             return replace(self._examine(frame.with_points, inspector, behind, in_order), pose=pose)
-        except InputError as error:
-            return failed(frame, str(error))
-        except Exception as error:
-            cause = NO_MEMORY if isinstance(error, MemoryError) else repr(error)
-            return replace(failed(frame, f"detection failed: {cause}"), crash=traceback.format_exc())
+
+        return caught(frame, work)
 
     def _examine(
         self, frame: Frame, inspector: Inspector | str | None, behind: bool, in_order: AbstractContextManager[None]
@@ -131,6 +168,17 @@ class Engine:
             examined = _inspect(inspector, prepared, result, in_order)
         timings["total"] = round(result.timings_ms["total"] + timings["inspection"], 2)
         return replace(examined, result=replace(examined.result, timings_ms={**result.timings_ms, **timings}))
+
+
+def caught(frame: Frame, work: Callable[[], Examined]) -> Examined:
+    """Whatever the work raises becomes the frame's error."""
+    try:
+        return work()
+    except InputError as error:
+        return failed(frame, str(error))
+    except Exception as error:
+        cause = NO_MEMORY if isinstance(error, MemoryError) else repr(error)
+        return replace(failed(frame, f"detection failed: {cause}"), crash=traceback.format_exc())
 
 
 def _inspect(

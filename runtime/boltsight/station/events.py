@@ -10,6 +10,7 @@ import numpy as np
 from boltsight.frame import MM_PER_UNIT
 from boltsight.inspection import Snapshot, Verdicts
 from boltsight.inspection.measurement import Measurement
+from boltsight.inspection.recognition.recognise import VehicleIdentity
 from boltsight.inspection.registration.coverage import grid_of
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Change, Coverage, Diagnosis, Finding, Outcome, published
@@ -59,6 +60,11 @@ class PassSummary:
     vehicle: str | None = None
     #: Whether it goes out before the history has taken it. A revision then follows.
     pending: bool = False
+    #: These are set for a vehicle in a train.
+    position: int | None = None
+    turned: bool | None = None
+    identity: VehicleIdentity | None = None
+    tags: Sequence[str] = ()
 
     @property
     def findings(self) -> list[Finding]:
@@ -70,7 +76,9 @@ class PassSummary:
 
     @property
     def diagnosis(self) -> Diagnosis | None:
-        return self.verdicts.diagnosis if self.verdicts else None
+        if self.verdicts and self.verdicts.diagnosis:
+            return self.verdicts.diagnosis
+        return Diagnosis("identity", self.identity.doubt) if self.identity and self.identity.doubt else None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -115,6 +123,14 @@ class PassSummary:
     def to_dict(self) -> dict[str, Any]:
         return dict(self._published)
 
+    @property
+    def _in_its_train(self) -> dict[str, Any]:
+        if self.identity is None:
+            return {}
+        certainty = self.identity.certainty
+        identity = {"by": self.identity.by, "certainty": certainty and round(certainty, 9)}
+        return {"position": self.position, "turned": self.turned, "identity": identity, "tags": list(self.tags)}
+
     @cached_property
     def _published(self) -> dict[str, Any]:
         reference, diagnosis = self.reference, self.diagnosis
@@ -122,6 +138,7 @@ class PassSummary:
             "pass": self.pass_label,
             "part": self.part_label,
             "vehicle": self.vehicle,
+            **self._in_its_train,
             "revision": self.revision,
             "ended": self.ended,
             "start_ns": self.start_ns,

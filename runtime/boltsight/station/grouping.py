@@ -69,6 +69,8 @@ class Grouper:
         return all(last_ns - busy_ns > self._passes.timeout_ns for busy_ns, last_ns in own.stamps_ns.values())
 
     def _is_over(self, own: Pass, message: Frame, engine: Engine, now_ns: int) -> bool:
+        if own.train:  # its vehicles get their summaries as they pass, and none may be cut in two
+            return False
         if own.engine is not engine:  # what was reloaded applies from the next frame on
             return True
         # The few scans of a still part come within the time-out.

@@ -7,6 +7,7 @@ import numpy as np
 from boltsight.frame import Frame
 from boltsight.inspection import Inspection
 from boltsight.inspection.fusion import Symptom
+from boltsight.inspection.recognition.recognise import Recognition
 from boltsight.pipeline import PreparedFrame
 from boltsight.result import Result
 
@@ -28,6 +29,8 @@ class Examined:
     crash: str | None = None
     #: What to apply to the detections as they are reported. Until then, seams need them in the scanner's frame.
     pose: np.ndarray | None = None
+    #: In a train: what its vehicle was taken for.
+    recognition: Recognition | None = None
 
     @property
     def is_idle(self) -> bool:

@@ -12,7 +12,8 @@ from boltsight.station.engine import Engine
 from boltsight.station.events import Event
 from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.sequencer import SequencedWork
-from boltsight.station.state import Ended, PassState, SenderKey
+from boltsight.station.state import Ended, PassageState, PassState, SenderKey
+from boltsight.station.train import Train
 from boltsight.tags import Label
 
 Arguments = ParamSpec("Arguments")
@@ -56,6 +57,9 @@ class Pass:
     runs: dict[object, ScannerRun] = field(default_factory=dict)
     #: By sender, on its own clock: when it last had something in view, and when it was last heard.
     stamps_ns: dict[SenderKey, tuple[int, int]] = field(default_factory=dict)
+    #: Where its profiles name no part: what cuts them, and how many vehicles that has given.
+    train: Train | None = None
+    vehicles: int = 0
 
     @property
     def id(self) -> str | None:
@@ -132,6 +136,16 @@ class Passes:
         own.due_ns = now_ns + self._patience_ns(own)
         return own
 
+    def begin_vehicle(self, of_train: Pass, start_ns: int, heard_ns: int) -> Pass:
+        """The next one of a train. It has the train's label, and an id that no sender is likely to use."""
+        of_train.vehicles += 1
+        train, pass_id = of_train.accumulator.state, f"{of_train.id}\0{of_train.vehicles}"
+        own = self.open[pass_id] = _begin(train.label, pass_id, of_train.engine, start_ns)
+        own.accumulator.state.passage = PassageState(of_train.vehicles)
+        own.accumulator.state.is_made_up = train.is_made_up
+        own.heard_ns = heard_ns
+        return own
+
     def with_names(self, own: Pass | None, sender: SenderKey, message: Frame) -> Frame:
         """A frame that names no part, or no vehicle, takes its sender's last one in the pass, or else any sender's."""
         if own is None:
@@ -184,7 +198,9 @@ class Passes:
             # The clock may also have been set back, or the time-out shortened.
             own.due_ns = min(now_ns + self.timeout_ns, own.due_ns or now_ns + self.timeout_ns)
         for own in sorted((each for each in self.open.values() if (each.due_ns or 0) < now_ns), key=_due):
-            self._time_out(own)
+            # A scanner that an encoder triggers is silent while a vehicle stands over it.
+            if not (own.train and own.train.stands_over_a_scanner and now_ns - own.heard_ns < CARRIED_ON_NS):
+                self._time_out(own)
         while self._ended:
             pass_id, oldest = next(iter(self._ended.items()))
             if len(self._ended) <= _MAX_ENDED and oldest.takes_frames_at(now_ns):
@@ -215,6 +231,7 @@ class Passes:
         for part in state.parts:
             for key, label in (("part", part.label), ("vehicle", part.vehicle)):
                 own.labels[key] |= {} if label is None else {None: label}
+        own.vehicles = state.train.vehicles if state.train else 0
         assert own.id is not None
         (self._ended if state.ended else self.open)[own.id] = own
         self._latest_ns = max(self._latest_ns, state.end_ns)

@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 from boltsight.frame import Units
 from boltsight.inspection.fusion import Symptom
+from boltsight.inspection.recognition.recognise import Recognition
 from boltsight.result import Change
 from boltsight.tags import Label
 
 #: A topic and a sensor. Either is None where it does not tell senders apart.
 SenderKey = tuple[str | None, str | None]
-Ended = Literal["flag", "timeout", "shutdown", "restart", "too many open passes", "end of input"]
+Ended = Literal["flag", "passed", "timeout", "shutdown", "restart", "too many open passes", "end of input"]
 
 
 @dataclass
@@ -46,6 +47,28 @@ class PartState:
 
 
 @dataclass
+class PassageState:
+    """Of one vehicle in a train."""
+
+    #: From 1, in the order of passing.
+    position: int
+    #: None until one of its frames has a result.
+    recognition: Recognition | None = None
+    tags: list[str] = field(default_factory=list)
+
+
+@dataclass
+class TrainState:
+    """Of a pass whose profiles are cut into vehicles. Those have passes of their own."""
+
+    vehicles: int = 0
+    #: How many of its lost frames count against those.
+    lost_in_vehicles: int = 0
+    #: Whether some of its profiles wait to be cut. They do not outlive the process.
+    is_held: bool = True
+
+
+@dataclass
 class PassState:
     key: str
     #: None for the pass that frames without an id make up.
@@ -75,6 +98,8 @@ class PassState:
     unstored: bool = False
     #: Whether its frames named no pass, and the station gave them this one.
     is_made_up: bool = False
+    train: TrainState | None = None
+    passage: PassageState | None = None
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,26 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from boltsight.config import Config
-from boltsight.formats.arrivals import Arrival, Cut, Stop
+from boltsight.errors import InputError
+from boltsight.formats.arrivals import Arrival, Cut, Stop, is_tag
 from boltsight.formats.wire.profiles import Stacker, fault_of, is_profile, shows_nothing
 from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import UNKNOWN_UNITS, Frame
+from boltsight.inspection.recognition.recognise import Fleet
 from boltsight.station.accumulator import PassAccumulator
-from boltsight.station.dispatching import AffectedPasses, Dispatcher, Specimens
+from boltsight.station.dispatching import AffectedPasses, Dispatcher
 from boltsight.station.engine import Engine, is_end_mark
 from boltsight.station.events import Event, Progress, SenderRestarted
 from boltsight.station.grouping import Grouper
 from boltsight.station.jobs import FrameJob
 from boltsight.station.numbering import Numbering, Step
+from boltsight.station.passages import Specimens
 from boltsight.station.passes import Pass, Passes
 from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.senders import Senders, SenderTrack
+from boltsight.station.trains import Trains
+from boltsight.station.vehicle_scans import MessageNote
+from boltsight.tags import VehicleTag, declared_pose
 
 # Missing profiles are excused where they leave a strip this narrow: about half of the smallest head. No bolt can hide
 # in it, and one that it crosses is judged on the points that are left.
@@ -39,7 +45,7 @@ class Heard:
 class Station:
     """For one thread. It hands each job to `dispatch`, to be settled by any thread at any time; by default, at once.
 
-    With `one_pass`, frames that name no pass make up one. Without it they are grouped into passes as they come.
+    Frames that name no pass are grouped into passes as they come. With `one_pass` they make up one, but for a train's.
     """
 
     def __init__(
@@ -48,8 +54,10 @@ class Station:
         self.engine, self._buffer, self._stacker = engine, ReorderBuffer(), Stacker(config.max_points)
         self._passes = Passes(self._buffer, config.inspection.pass_timeout_s, one_pass, self._flush_pass)
         self._senders = Senders(self._buffer, self._passes, config.input.gaps)
-        self._grouper = None if one_pass else Grouper(self._passes)
+        self._grouper = Grouper(self._passes)
+        self._one_pass = one_pass
         self._dispatcher = Dispatcher(self._buffer, self._passes, dispatch or _work_now)
+        self._trains = Trains(self._passes, self._dispatcher)
         #: Of the last arrival.
         self.last_heard = Heard()
 
@@ -83,7 +91,9 @@ class Station:
         self.last_heard = Heard()
         if arrival.follows_skip:
             self._senders.forget_numbers()
-        refusal = arrival.refusal or _fault_of(arrival)
+        if is_tag(arrival.message):
+            return self._hear_tag(arrival)
+        refusal = arrival.refusal or _fault_of(arrival, self.engine)
         message = arrival.message.without_points if refusal else arrival.message
         if refusal and message.tags.pass_id is None:
             return self._refuse_nameless(message, refusal, self._passes.enter(message, self.engine, now_ns), now_ns)
@@ -91,8 +101,12 @@ class Station:
         if arrival.was_idle and is_profile(message):
             sender.view.take_as_background(message)
             sender.numbering = Numbering()
-        is_idle = is_nameless and self._is_idle(message, sender, now_ns)
-        if is_nameless and self._grouper:
+        is_train = self._is_of_a_train(message, sender)
+        is_empty = (is_nameless or is_train) and self._is_idle(message, sender, now_ns)
+        is_idle = is_nameless and is_empty
+        if is_train and message.tags.vehicle:  # it must not cut the profiles, as it may come early or late
+            message = replace(message, header={**message.header, "vehicle": None})
+        if is_nameless and (is_train or not self._one_pass):
             message, own = self._grouper.enter(message, sender.key, self.engine, now_ns, is_idle=is_idle)
         else:
             own = self._passes.enter(message, self.engine, now_ns)
@@ -102,12 +116,14 @@ class Station:
         if is_nameless:
             sender.left_out_of = [each for each in sender.passes if each.is_named]
         named_its_part = message.tags.part is not None
-        if not is_idle or (is_profile(message) and own and own.is_made_up):
+        if is_train and own and is_profile(message):
+            note = MessageNote(now_ns, is_empty, sender.view.is_still, vehicle=arrival.message.tags.vehicle)
+            self._trains.note(own, message, sender.view, note)
+        elif not (is_idle or is_train) or (is_profile(message) and own and own.is_made_up):
             message = self._passes.with_names(own, sender.key, message)
         if refusal:
-            job: FrameJob | None = self._refuse(
-                message, refusal, sender, AffectedPasses(own, named_its_part=named_its_part)
-            )
+            affected = AffectedPasses(own, named_its_part=named_its_part)
+            job: FrameJob | None = self._refuse(message, refusal, sender, affected)
         else:
             job = self._accept(replace(arrival, message=message), sender, own, named_its_part)
         if step.fills:
@@ -149,9 +165,9 @@ class Station:
         """For passes that begin from now on."""
         self.engine, self._passes.timeout_s = engine, config.inspection.pass_timeout_s
 
-    def tell_vehicles_apart(self, specimens: Specimens) -> None:
-        """Without this, every vehicle is held against its part's reference as it is."""
-        self._dispatcher.specimens = specimens
+    def tell_vehicles_apart(self, specimens: Specimens, fleet: Fleet | None = None) -> None:
+        """Without this, every vehicle is held against its part's reference as it is, and none is known again."""
+        self._dispatcher.specimens, self._dispatcher.fleet = specimens, fleet
 
     def restore(self, stored: Progress) -> None:
         """Go on from where an earlier process had come to."""
@@ -164,7 +180,25 @@ class Station:
         self._senders.interrupt(lossy=False)
 
     def _is_idle(self, message: Frame, sender: SenderTrack, now_ns: int) -> bool:
-        return sender.view.is_idle(message, now_ns) if is_profile(message) else shows_nothing(message)
+        if not is_profile(message):
+            return shows_nothing(message)
+        may_learn = not any(each.train and each.train.stands_over_a_scanner for each in sender.passes)
+        return sender.view.is_idle(message, now_ns, may_learn=may_learn)
+
+    def _is_of_a_train(self, message: Frame, sender: SenderTrack) -> bool:
+        """Profiles are, and the empty frames among them, unless they or their pass name a part."""
+        own = self._passes.open.get(message.tags.pass_id) if message.tags.pass_id else None
+        names_a_part = message.tags.part is not None or bool(own and own.labels["part"])
+        is_among_profiles = is_profile(message) or (sender.sends_profiles and not len(message.points))
+        return (own.engine if own else self.engine).cuts_trains and is_among_profiles and not names_a_part
+
+    def _hear_tag(self, arrival: Arrival) -> FrameJob | None:
+        """One that cannot be read is no lost frame."""
+        try:
+            self._trains.hear(VehicleTag.of(arrival.message.header, arrival.message.stamp_ns), arrival.received_ns)
+        except InputError as error:
+            return self._dispatcher.refusal(arrival.message, arrival.refusal or str(error), AffectedPasses(None))
+        return None
 
     def _number(self, sender: SenderTrack, own: Pass | None, message: Frame) -> Step:
         step = self._senders.step(sender, message)
@@ -176,6 +210,7 @@ class Station:
         if (missing := len(step.opens.missing) if step.opens else 0) or (sender.excused and len(message.points)):
             lost = self._not_excused(sender, own, message, missing)
             self._senders.lose_gap(sender, own, step.opens, lost or missing, excused=not lost)
+            self._trains.lose(own, lost)
         return step
 
     def _not_excused(self, sender: SenderTrack, own: Pass | None, message: Frame, missing: int) -> int:
@@ -204,6 +239,7 @@ class Station:
 
     def _refuse(self, message: Frame, cause: str, sender: SenderTrack, affected: AffectedPasses) -> FrameJob:
         is_lost = bool(self._not_excused(sender, affected.own, message, 1))
+        self._trains.lose(affected.own, is_lost)
         if affected.own and not is_lost:
             self._passes.tell(affected.own, PassAccumulator.lose_profiles, 1)
         return self._dispatcher.refusal(message, cause, replace(affected, counts=is_lost))
@@ -213,6 +249,7 @@ class Station:
             self._number(self._senders.of(message), None, message)
         job = self._dispatcher.refusal(message, cause, AffectedPasses(None))
         self._senders.lose_nameless(message, now_ns, unnamed)
+        self._trains.lose(None, 1)
         return job
 
     def _end(self, message: Frame, sender: SenderTrack, own: Pass | None, now_ns: int) -> None:
@@ -224,10 +261,15 @@ class Station:
 
     def _flush_pass(self, pass_id: str) -> None:
         self._dispatch_stacked(self._stacker.flush_pass(pass_id))
+        self._trains.finish(self._passes.open[pass_id])
 
     def _dispatch_stacked(self, frames: Iterable[Frame]) -> None:
         for frame in frames:
-            self._dispatch(frame, self._passes.of(frame), named_its_part=True)
+            own = self._passes.of(frame)
+            if own and own.train and own.train.has(frame):
+                self._trains.add(own, frame)
+            else:
+                self._dispatch(frame, own, named_its_part=True)
 
     def _dispatch(self, frame: Frame, own: Pass | None, named_its_part: bool) -> FrameJob:
         left_out_of = () if own and own.is_named else self._senders.of(frame).left_out_of
@@ -241,13 +283,23 @@ def _without_overlap(stacking: ProfileOptions) -> ProfileOptions:
     return stacking.model_copy(update={"overlap_mm": 0.0})
 
 
-def _fault_of(arrival: Arrival) -> str | None:
+def _fault_of(arrival: Arrival, engine: Engine) -> str | None:
     message = arrival.message
     if message.tags.fault:
         return message.tags.fault
     if is_profile(message) and not is_end_mark(message):
-        return fault_of(message, arrival.stacking)
+        return fault_of(message, arrival.stacking) or _fault_of_pose(message, engine)
     return None if message.units else UNKNOWN_UNITS
+
+
+def _fault_of_pose(profile: Frame, engine: Engine) -> str | None:
+    """A train's profiles need it before any worker has them."""
+    try:
+        if engine.cuts_trains and profile.tags.part is None:
+            declared_pose(profile.header)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _work_now(job: FrameJob) -> None:

@@ -69,15 +69,18 @@ class View:
         self._still: _StillView | None = None
         self._still_since_ns = 0
         self._has_changed = False
+        #: Whether the last message was idle, or showed nothing that the one before it did not.
+        self.is_still = False
 
     def is_idle(self, message: Frame, now_ns: int, *, may_learn: bool = True) -> bool:
         """For each message of profiles, in order. `may_learn` is false while a vehicle is known to be there."""
         xs, zs = lines_mm(message, slice(None, None, -_SAMPLED_ROWS))
         if self._is_background(xs, zs):
-            self._still, self._has_changed = None, True
+            self._still, self._has_changed, self.is_still = None, True, True
             return True
         time_ns = now_ns if message.stamp_ns is None else message.stamp_ns
-        if self._still is None or not self._still.explains(xs, zs):
+        self.is_still = self._still is not None and self._still.explains(xs, zs)
+        if self._still is None or not self.is_still:
             self._has_changed |= self._still is not None
             self._still, self._still_since_ns = _StillView.of(xs, zs), time_ns
             return False
@@ -96,6 +99,14 @@ class View:
 
     def _is_background(self, xs: np.ndarray, zs: np.ndarray) -> bool:
         return any(each.explains(xs, zs) for each in (_EMPTY, *self._backgrounds))
+
+    def is_foreground(self, xs: np.ndarray, zs: np.ndarray) -> np.ndarray:
+        """For each point: whether it has a height, and lies on no background."""
+        is_shown = np.isfinite(xs + zs)
+        for each in self._backgrounds:
+            lanes = np.nan_to_num((xs - each.first_x) / _LANE_MM).clip(0, len(each.lows) - 1).astype(np.int64)
+            is_shown &= ~((zs >= each.lows[lanes] - _SAME_HEIGHT_MM) & (zs <= each.highs[lanes] + _SAME_HEIGHT_MM))
+        return is_shown
 
 
 def warm_up() -> None:

@@ -19,7 +19,7 @@ from boltsight.history.extracts import Extract, extract, size_of
 from boltsight.history.schema import Rows, connect
 from boltsight.reference import Reference
 from boltsight.station import Engine, views
-from boltsight.station.dispatching import Specimens
+from boltsight.station.passages import Specimens
 from boltsight.stream import logs
 from boltsight.stream.disk import Spool
 from boltsight.stream.recording import PassRecording

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from boltsight.config import MB, Config
-from boltsight.formats.arrivals import Arrival
+from boltsight.formats.arrivals import Arrival, is_tag
 from boltsight.formats.wire.decoder import Decoder
 from boltsight.formats.wire.header import MAX_HEADER_BYTES, Part, identify
 from boltsight.formats.wire.packed import open3d_reply
@@ -64,7 +64,7 @@ class Intake:
         kept, arrival = self._decoded(parts, now_ns) if self.receiver.wants(parts) else ((), None)
         self._counts["messages"] += 1
         self._counts["ignored"] += arrival is None
-        if arrival:
+        if arrival and not is_tag(arrival.message):
             self.last_arrival = now = time.monotonic()
             self._hear(arrival, now)
         return Incoming(kept, now_ns, arrival, route)

@@ -7,6 +7,7 @@ from typing import Any
 from boltsight.config import Config
 from boltsight.history import History
 from boltsight.history.baselines import Specimens
+from boltsight.history.identities import StoredFleet
 from boltsight.station import Station
 from boltsight.stream.evidence import EvidenceKeeper
 from boltsight.stream.history_writer import HistoryWriter
@@ -25,6 +26,7 @@ class Storage:
             self._progress, self.unsent = self.history.progress(), self.history.unsent()
             self.writer = HistoryWriter(self.history, config.history, wake, on_edit)
             self._specimens = unowned.enter_context(closing(Specimens(folder)))
+            self._identifier = unowned.enter_context(closing(StoredFleet(folder)))
             if webhook:
                 webhook.start(folder, self.history.station)
             unowned.pop_all()
@@ -37,10 +39,12 @@ class Storage:
     def hand_to(self, station: Station, evidence: EvidenceKeeper | None) -> None:
         """It goes on with the passes that were open, and holds each vehicle against its own baselines."""
         station.restore(self._progress)
-        station.tell_vehicles_apart(evidence.noting(self._specimens) if evidence else self._specimens)
+        specimens = evidence.noting(self._specimens) if evidence else self._specimens
+        station.tell_vehicles_apart(specimens, self._identifier)
 
     def close(self) -> None:
         if self._webhook:
             self._webhook.close()
         self.writer.close()
         self._specimens.close()
+        self._identifier.close()

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from boltsight.errors import InputError
-from boltsight.formats.arrivals import Arrival
+from boltsight.formats.arrivals import Arrival, TagMessage
 from boltsight.formats.heightmap import CAMERA, check_grid, depth_points, grid_heights, grid_places, grid_points
 from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
@@ -21,6 +21,7 @@ from boltsight.formats.wire.channels import Channels, by_name, heights_among, sc
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
 from boltsight.formats.wire.header import (
     ROW_KEYS,
+    TAG_TOPIC,
     WAS_IDLE,
     Header,
     Part,
@@ -28,6 +29,7 @@ from boltsight.formats.wire.header import (
     check,
     identify,
     numbers,
+    parse_header,
     plain,
     row_counters,
     topic_of,
@@ -36,7 +38,7 @@ from boltsight.formats.wire.header import (
 from boltsight.formats.wire.packed import unpack_msgpack, unpack_open3d
 from boltsight.formats.wire.profiles import ProfileBlock
 from boltsight.formats.wire_options import PICKLE_REFUSED, Content, Triple, WireOptions
-from boltsight.frame import MAX_POINTS, MOST_COLUMNS, Frame, Units, Vector, check_shape
+from boltsight.frame import MAX_POINTS, MOST_COLUMNS, NO_POINTS, Frame, Units, Vector, check_shape
 from boltsight.yaml_file import Strict
 
 #: Gives the frame of a message from its points, and any further fields.
@@ -78,6 +80,8 @@ class Decoder:
 
     def arrival(self, parts: Sequence[Part], received_ns: int) -> Arrival | None:
         """`read`, for a station: a message that cannot be decoded arrives too, with the cause."""
+        if _is_from_a_tag_reader(parts):
+            return _tag_arrival(parts[1], received_ns)
         try:
             frame = self.read(parts)
         except BadMessage as refusal:
@@ -94,7 +98,7 @@ class Decoder:
         try:
             if not parts:
                 raise InputError("the message has no parts")
-            if (packet := self._unpack(parts)) is None:
+            if _is_from_a_tag_reader(parts) or (packet := self._unpack(parts)) is None:
                 return None
             header = plain(packet.header)
             known = identify(packet.topic, header)
@@ -206,6 +210,19 @@ class Decoder:
         if named is None and array.dtype.kind == "f" and scale == _UNSCALED and not (any(offset) or invalid):
             return array
         return np.concatenate(scaled_pairs(xs[None], heights[None], scale, offset, invalid)).T
+
+
+def _is_from_a_tag_reader(parts: Sequence[Part]) -> bool:
+    return len(parts) == 2 and parts[0] == TAG_TOPIC
+
+
+def _tag_arrival(body: Part, received_ns: int) -> Arrival:
+    topic = TAG_TOPIC.decode()
+    try:
+        known = identify(topic, plain(parse_header(body)))
+    except InputError as error:
+        return Arrival(TagMessage(NO_POINTS, source=topic), received_ns, f"a tag is a JSON object: {error}")
+    return Arrival(TagMessage(NO_POINTS, source=topic, stamp_ns=known.stamp_ns, header=known.header), received_ns)
 
 
 def _may_be_depths(array: np.ndarray) -> bool:

@@ -16,6 +16,8 @@ Header = dict[str, Any]
 
 MAX_HEADER_BYTES = 65_536
 MAX_TOPIC_BYTES = 256
+#: The first of the two parts of a tag reader's message.
+TAG_TOPIC = b"tag"
 #: The header key under which a stacked frame describes itself.
 STACKED = "stacked_profiles"
 #: The header key with which `replay` marks a recording's idle profiles.

@@ -75,8 +75,7 @@ class MeasuredScan:
 
 
 def measure(pipeline: Pipeline, reference: Reference, scan: RegisteredScan) -> MeasuredScan:
-    bolts = [reference.by_head[head] for head in scan.owned(reference.fixed_seats)]
-    looks = [look for look in parallel_map(lambda bolt: _look_at(bolt, reference, scan), bolts) if look]
+    looks = looks_at_fixed_heads(reference, scan)
     for cap in scan.owned(Places(reference.caps)):
         looks += _looks_at_cap(cap, reference, scan)
     surfaces = compare_surfaces(scan, reference)
@@ -90,6 +89,11 @@ def measure(pipeline: Pipeline, reference: Reference, scan: RegisteredScan) -> M
             changes.append(difference.change(reference))
             close_ups.append(_close_up(difference, scan))
     return MeasuredScan(looks, changes, close_ups, surfaces.covered, scan.spacing, normal.seen)
+
+
+def looks_at_fixed_heads(reference: Reference, scan: RegisteredScan) -> list[Look]:
+    bolts = [reference.by_head[head] for head in scan.owned(reference.fixed_seats)]
+    return [look for look in parallel_map(lambda bolt: _look_at(bolt, reference, scan), bolts) if look]
 
 
 def precheck(reference: Reference, scan: RegisteredScan) -> float:

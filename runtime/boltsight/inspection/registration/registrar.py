@@ -50,10 +50,12 @@ class Registrar(Generic[Measured]):
         precheck: Callable[[RegisteredScan], float],
         *,
         alone: bool = False,
+        turned: bool | None = None,
     ) -> None:
         self.reference = reference
         self._pipeline, self._poses, self._alone = pipeline, poses, alone
         self._measure, self._precheck = measure, precheck
+        self._turned = turned
         self._tracker: Tracker[Measured] | None = None
         # Of the present run of profiles: whether its y rises or falls, and in mm how far it has come.
         self._heading = 1
@@ -135,7 +137,7 @@ class Registrar(Generic[Measured]):
         # Windows overlap by a head's patch, and by enough that a change of two blocks is seen whole in one of them.
         reaches_mm = [PATCH_REACH * self.reference.seats.largest_radius, *(cap.reach_mm for cap in self.reference.caps)]
         margin_mm = max(BLOCK * CELL_MM, max(reaches_mm) + 2 * CELL_MM)
-        return Tracker(maps, self._measure, self._precheck, margin_mm)
+        return Tracker(maps, self._measure, self._precheck, margin_mm, self._turned)
 
 
 def warm_up(reference: Reference, poses: Poses) -> None:

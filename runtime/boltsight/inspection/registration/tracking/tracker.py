@@ -95,7 +95,7 @@ class _Hypothesis(Generic[Measured]):
 
 
 class Tracker(Generic[Measured]):
-    """The first map is the reference as declared, and the second the same turned round.
+    """The first map is the reference as declared, and the second the same turned round. `turned` may say which it is.
 
     `measure` inspects a registered scan, for which it needs `margin_mm` on each side of a place. `precheck` gives only
     the evidence of a few of its heads.
@@ -107,8 +107,10 @@ class Tracker(Generic[Measured]):
         measure: Callable[[RegisteredScan], Measured],
         precheck: Callable[[RegisteredScan], float],
         margin_mm: float,
+        turned: bool | None = None,
     ) -> None:
         self._maps, self._measure, self._precheck = maps, measure, precheck
+        self._searched_maps = maps if turned is None else [maps[turned]]
         self._margin = margin_mm / CELL_MM
         self._hypotheses = list[_Hypothesis[Measured]]()
         self._failed_searches = 0
@@ -243,7 +245,7 @@ class Tracker(Generic[Measured]):
 
     def _search(self, window: Window, holding: Sequence[_Hypothesis[Measured]]) -> None:
         """A path that begins or ends as a hypothesis does is a fork of it. Others count only where there is none."""
-        paths = search(window, self._maps)
+        paths = search(window, self._searched_maps)
         kept = [each for each in holding if each.path.shows_its_place or not paths]
         for old in self._hypotheses:
             for path in paths:

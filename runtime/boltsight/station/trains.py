@@ -1,0 +1,92 @@
+"""Profiles that name no part are a train's. Each of its vehicles gets a pass of its own, and the tags of its time."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from boltsight.frame import Frame
+from boltsight.station.accumulator import PassAccumulator
+from boltsight.station.dispatching import Dispatcher
+from boltsight.station.passages import start_of
+from boltsight.station.passes import Pass, Passes
+from boltsight.station.train import Train
+from boltsight.station.vehicle_scans import MessageNote, VehicleScan
+from boltsight.station.views import View
+from boltsight.tags import VehicleTag
+
+# So many tags wait for their vehicles, and so many vehicles for late tags: those of several trains.
+_MOST_REMEMBERED = 512
+# A tag that arrived so long before a vehicle's first profile is not its own, but from before a clock was set back.
+_EARLIEST_TAG_NS = 60 * 10**9
+
+
+@dataclass(frozen=True, eq=False)
+class _PassedVehicle:
+    own: Pass
+    #: By sensor: when it was over that scanner, on its clock.
+    stamps_ns: dict[str | None, range]
+
+    def has(self, tag: VehicleTag, received_ns: int) -> bool:
+        """A tag that names no sensor is on the clock of the first by name."""
+        sensor = min(self.stamps_ns, key=lambda name: name or "") if tag.sensor is None else tag.sensor
+        is_in_time = received_ns > self.own.accumulator.state.start_ns - _EARLIEST_TAG_NS
+        return is_in_time and tag.stamp_ns in self.stamps_ns.get(sensor, ())
+
+
+class Trains:
+    def __init__(self, passes: Passes, dispatcher: Dispatcher) -> None:
+        self._passes, self._dispatcher = passes, dispatcher
+        self._tags = deque[tuple[VehicleTag, int]](maxlen=_MOST_REMEMBERED)
+        self._passed = deque[_PassedVehicle](maxlen=_MOST_REMEMBERED)
+
+    def note(self, own: Pass, message: Frame, view: View, note: MessageNote) -> None:
+        """For each of a train's messages, before it is stacked."""
+        if own.train is None:
+            own.train = Train(own.engine.atlas_for)
+            self._passes.tell(own, PassAccumulator.hold_train, is_held=True)
+        own.train.note(message, view, note)
+
+    def lose(self, own: Pass | None, frames: int) -> None:
+        """Without a pass, they may have been any train's."""
+        for each in [own] if own else self._passes.open.values():
+            if each.train:
+                each.train.lost += frames
+
+    def add(self, own: Pass, frame: Frame) -> None:
+        assert own.train
+        self._give_out(own, own.train, own.train.add(frame))
+
+    def finish(self, own: Pass) -> None:
+        """Its pass is about to end, and all its profiles are stacked."""
+        if train := own.train:
+            self._give_out(own, train, train.finish())
+            self._passes.tell(own, PassAccumulator.hold_train, is_held=False)
+            own.train = None
+
+    def hear(self, tag: VehicleTag, now_ns: int) -> None:
+        """A vehicle that has passed gets a revised summary."""
+        self._tags.append((tag, now_ns))
+        for vehicle in reversed(self._passed):
+            if vehicle.own.takes_frames_at(now_ns) and vehicle.has(tag, now_ns):
+                self._passes.tell(vehicle.own, PassAccumulator.add_tag, tag.vehicle)
+                self._passes.revise(vehicle.own)
+                self._tags.pop()
+                return
+
+    def _give_out(self, of_train: Pass, train: Train, vehicles: Sequence[Sequence[VehicleScan]]) -> None:
+        for frame in train.take_skipped():
+            self._dispatcher.between_vehicles(frame, of_train)
+        for scans in vehicles:
+            own = self._passes.begin_vehicle(
+                of_train, start_of(scans), max(each.notes[-1].received_ns for each in scans)
+            )
+            self._passed.append(vehicle := _PassedVehicle(own, {each.sensor: each.stamps_ns for each in scans}))
+            tags = [tag.vehicle for tag, received_ns in self._tags if vehicle.has(tag, received_ns)]
+            tags = list(dict.fromkeys([*filter(None, (each.given_name for each in scans)), *tags]))
+            for name in tags:
+                self._passes.tell(own, PassAccumulator.add_tag, name)
+            lost = sum(each.lost for each in scans)
+            self._passes.tell(own, PassAccumulator.lose, lost)
+            self._passes.tell(of_train, PassAccumulator.count_vehicle, lost)
+            self._dispatcher.vehicle(scans, own, of_train.vehicles, tags)
+            self._passes.end(own, "passed", own.heard_ns)
