@@ -158,3 +158,33 @@ def test_the_bridge_forwards_a_profile_a_record_and_a_separate_x():
         received = (parts for parts in iter(daemon.recv_multipart, None) if len(parts) > 1)
         (frame,) = stacked(islice(received, 3))
     assert frame.points.tolist() == [[0, 0, 5], [2, 0, 6], [0, 1, 5], [2, 1, 6], [-8, 2, 5], [18, 2, 6]]
+
+
+@pytest.mark.parametrize(
+    ("line", "described"),
+    [
+        (np.uint16([5, 0, 7]), {"scale": (1, 1, 2)}),
+        (np.float32([[1, 5], [2, 6]]), {}),
+        (np.int16([[1, 9, 5], [2, 9, 6]]), {"channels": ["x", "intensity", "z"], "offset": (1, 0, 1)}),
+    ],
+)
+def test_a_profile_is_read_alike_whatever_came_before_it(line, described):
+    def read(decoder, parts):
+        arrival = decoder.arrival(parts, 0)
+        frame = arrival.message
+        numbers = frame.seq, frame.stamp_ns, frame.header, frame.tags, frame.row_counters, frame.units
+        return arrival.refusal, type(frame), numbers, frame.points.tolist(), str(getattr(frame, "xs", None))
+
+    usual = {"content": "profile", "seq": 1, "stamp_ns": 5, "y": 0.5, "stamps_ns": 8} | described
+    others = [{"seq": 2, "stamp_ns": 6, "y": 1, "stamps_ns": 9}, {"stamp_ns": None}, {"stamps_ns": [9]}, {"pass": "B"}]
+    others += [{key: value} for key in ("seq", "stamp_ns", "y", "stamps_ns") for value in (-1, 2.5, "3", None, np.nan)]
+    sent = [message(line + 1, **usual | other) for other in others] + [[message(line, **usual)[0], b"short"]]
+    for parts in sent:
+        (warm := Decoder(WireOptions())).read(message(line, **usual))
+        assert read(warm, parts) == read(Decoder(WireOptions()), parts)
+
+
+def test_single_profiles_whose_scale_changes_keep_their_own():
+    line = np.uint16([5, 6])
+    (frame,) = stacked(message(line, content="profile", y=y, scale=(1, 1, z)) for y, z in enumerate((1, 1, 2)))
+    assert frame.points[:, 2].tolist() == [5, 6, 5, 6, 10, 12]

@@ -12,12 +12,12 @@ from pydantic import ValidationError
 
 from boltsight.errors import InputError
 from boltsight.formats.arrivals import Arrival, TagMessage
-from boltsight.formats.heightmap import CAMERA, check_grid, depth_points, grid_heights, grid_places, grid_points
+from boltsight.formats.heightmap import CAMERA, check_grid, depth_points, grid_points
 from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
 from boltsight.formats.wire.arrays import Packet, unpack_numpy
 from boltsight.formats.wire.bare import unpack_pointcloud2, unpack_raw
-from boltsight.formats.wire.channels import Channels, by_name, heights_among, scaled_pairs
+from boltsight.formats.wire.channels import Channels, by_name, heights_among
 from boltsight.formats.wire.custom import load_decoder, unpack_custom
 from boltsight.formats.wire.header import (
     ROW_KEYS,
@@ -36,7 +36,8 @@ from boltsight.formats.wire.header import (
     vector,
 )
 from boltsight.formats.wire.packed import unpack_msgpack, unpack_open3d
-from boltsight.formats.wire.profiles import ProfileBlock
+from boltsight.formats.wire.profiles import ProfileBlock, ProfileLine
+from boltsight.formats.wire.repeats import Repeats
 from boltsight.formats.wire_options import PICKLE_REFUSED, Content, Triple, WireOptions
 from boltsight.frame import MAX_POINTS, MOST_COLUMNS, NO_POINTS, Frame, Units, Vector, check_shape
 from boltsight.yaml_file import Strict
@@ -70,6 +71,7 @@ class Decoder:
     ) -> None:
         self._options, self._units, self._viewpoint, self._max_points = options, units, viewpoint, max_points
         self._custom = load_decoder(options.decoder) if options.decoder else None
+        self._repeats = Repeats()
         if options.layout:
             RawLayout.parse(options.layout)
 
@@ -93,13 +95,15 @@ class Decoder:
         return Arrival(frame, received_ns, stacking=self._options.profiles, was_idle=was_idle)
 
     def read(self, parts: Sequence[Part]) -> Frame | None:
-        """Points, or the (N, 2) of a profile. None where it is sound but not meant as a frame. Raises BadMessage."""
+        """Points, or profiles. None where it is sound but not meant as a frame. Raises BadMessage."""
         known = None
         try:
             if not parts:
                 raise InputError("the message has no parts")
             if _is_from_a_tag_reader(parts) or (packet := self._unpack(parts)) is None:
                 return None
+            if repeated := self._repeated_profile(packet):
+                return repeated
             header = plain(packet.header)
             known = identify(packet.topic, header)
             check(header)
@@ -108,7 +112,10 @@ class Decoder:
                 return None
             viewpoint = vector(header, "viewpoint") or self._viewpoint
             frame_with = partial(replace, known, units=header.get("units") or self._units, viewpoint=viewpoint)
-            return self._from_array(frame_with, packet.array(), content, header)
+            frame = self._from_array(frame_with, packet.array(), content, header)
+            if content == "profile" and frame.count and self._options.format == "numpy":
+                self._repeats.note(packet, frame)
+            return frame
         except InputError as error:
             known = known or identify(topic_of(parts[0]) if len(parts) > 2 else None, {})
             raise BadMessage(PICKLE_REFUSED if any(map(is_pickle, parts)) else str(error), known) from None
@@ -120,6 +127,20 @@ class Decoder:
                 packet = unpack_numpy(parts)
                 return identify(packet.topic, plain(packet.header))
         return identify(topic_of(parts[0]) if len(parts) > 1 else None, {})
+
+    def _repeated_profile(self, packet: Packet) -> Frame | None:
+        """None where its header is new, and also where something is wrong, which the usual checks then name."""
+        if not (known := self._repeats.like_the_last(packet)):
+            return None
+        last, own = known
+        try:
+            array, counters = packet.array(), row_counters(packet.header, 1, self._options.profiles)
+        except InputError:
+            return None
+        if not isinstance(last, ProfileLine):
+            return last.but(**own, row_counters=counters, points=array)
+        named = by_name(array, channel_names(packet.header) or self._options.channels)
+        return last.but(**own, row_counters=counters, **_as_a_row(_of_a_profile(array, named)))
 
     def _unpack(self, parts: Sequence[Part]) -> Packet | None:
         if self._custom:
@@ -142,8 +163,7 @@ class Decoder:
             raise InputError(f"the array must hold numbers, not {array.dtype}")
         named = by_name(array, channel_names(header) or self._options.channels)
         if content == "profile":
-            counters = row_counters(header, 1, self._options.profiles)
-            return frame_with(points=self._profile(array, named, header), row_counters=counters)
+            return self._profile(frame_with, array, named, header)
         if content == "profiles":
             return self._block(frame_with, _of_a_grid(array, named), header)
         if content not in ("points", "height_map"):
@@ -178,8 +198,7 @@ class Decoder:
         if not heights.size:
             return frame_with(points=np.empty((0, 3)))
         counters = row_counters(header, len(heights), self._options.profiles)
-        frame = frame_with(points=heights[..., None], row_counters=counters)
-        own = {entry.name: getattr(frame, entry.name) for entry in fields(frame)}
+        own = _fields_of(frame_with(points=heights[..., None], row_counters=counters))
         return ProfileBlock(**own, scale=scale, offset=offset, invalid=self._invalid(header), xs=xs)
 
     def _grid(self, header: Header) -> tuple[Vector, Vector]:
@@ -197,19 +216,33 @@ class Decoder:
     def _invalid(self, header: Header) -> tuple[float, ...]:
         return numbers(header, "invalid") or self._options.invalid or ()
 
-    def _profile(self, array: np.ndarray, named: dict[str, np.ndarray] | None, header: Header) -> np.ndarray:
-        heights, xs = _of_a_profile(array, named)
-        check_count(len(heights), self._max_points)
-        invalid = self._invalid(header)
-        if xs is None:
+    def _profile(
+        self, frame_with: _FrameMaker, array: np.ndarray, named: dict[str, np.ndarray] | None, header: Header
+    ) -> Frame:
+        """It stays as it came: (N, 2) where those are its x and z, and else a row with its scale."""
+        frame = frame_with(points=array, row_counters=row_counters(header, 1, self._options.profiles))
+        channels, invalid = _of_a_profile(array, named), self._invalid(header)
+        check_count(len(channels.heights), self._max_points)
+        if channels.xs is None:
             scale, offset = self._grid(header)
-            zs = grid_heights(heights[None], scale, offset, invalid)[0]
-            return np.array([grid_places(len(zs), scale[0], offset[0]), zs]).T
-        scale = vector(header, "scale") or self._options.scale or _UNSCALED
-        offset = vector(header, "offset") or self._options.offset
-        if named is None and array.dtype.kind == "f" and scale == _UNSCALED and not (any(offset) or invalid):
-            return array
-        return np.concatenate(scaled_pairs(xs[None], heights[None], scale, offset, invalid)).T
+        else:
+            scale = vector(header, "scale") or self._options.scale or _UNSCALED
+            offset = vector(header, "offset") or self._options.offset
+            if named is None and array.dtype.kind == "f" and scale == _UNSCALED and not (any(offset) or invalid):
+                return frame
+        check_grid(channels.heights[None], scale, offset)
+        if not len(channels.heights):
+            return frame.but(points=np.empty((0, 2)))
+        return ProfileLine(**_fields_of(frame) | _as_a_row(channels), scale=scale, offset=offset, invalid=invalid)
+
+
+def _fields_of(frame: Frame) -> dict[str, Any]:
+    return {entry.name: getattr(frame, entry.name) for entry in fields(frame)}
+
+
+def _as_a_row(channels: Channels) -> dict[str, Any]:
+    """The fields of a `ProfileLine`."""
+    return {"points": channels.heights[None, :, None], "xs": None if channels.xs is None else channels.xs[None]}
 
 
 def _is_from_a_tag_reader(parts: Sequence[Part]) -> bool:

@@ -18,6 +18,8 @@ MAX_HEADER_BYTES = 65_536
 MAX_TOPIC_BYTES = 256
 #: The first of the two parts of a tag reader's message.
 TAG_TOPIC = b"tag"
+#: A larger one might not fit a float.
+LARGEST_NUMBER = 1e300
 #: The header key under which a stacked frame describes itself.
 STACKED = "stacked_profiles"
 #: The header key with which `replay` marks a recording's idle profiles.
@@ -91,7 +93,8 @@ def check(header: Header) -> None:
 
 def steps_between(before: int, after: int) -> int:
     """From one `seq` to another, also where the sender's counter wraps between the two."""
-    steps = after - before
+    if (steps := after - before) == 1:
+        return steps
     for size in _COUNTER_SIZES:
         if max(before, after) < size and abs(steps) > size - _MOST_LOST_AT_A_WRAP:
             return steps + size if steps < 0 else steps - size
@@ -103,7 +106,7 @@ def numbers(header: Mapping[str, Any], key: str, count: int | None = None) -> tu
     if (value := header.get(key)) is None:
         return None
     items = value if isinstance(value, list) else [value]
-    are_numbers = {int, float}.issuperset(map(type, items)) and max(map(abs, items), default=0) < 1e300
+    are_numbers = {int, float}.issuperset(map(type, items)) and max(map(abs, items), default=0) < LARGEST_NUMBER
     if count not in (None, len(items)) or not are_numbers:
         raise InputError(f"{key} must be {count or 'a list of'} finite number{'s' * (count != 1)}, not {value!r:.60}")
     return tuple(map(float, items))

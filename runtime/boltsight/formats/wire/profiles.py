@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -12,10 +12,11 @@ from boltsight.cloud import VENDOR_MARKERS
 from boltsight.errors import InputError
 from boltsight.formats.heightmap import ScaledFrame, grid_heights, grid_places, is_marker
 from boltsight.formats.wire.channels import scaled_pairs
-from boltsight.formats.wire.header import STACKED, numbers, steps_between
+from boltsight.formats.wire.header import LARGEST_NUMBER, STACKED, numbers, steps_between
 from boltsight.formats.wire.odometer import REVERSAL_MM, Leg, Odometer
 from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import MM_PER_UNIT, NO_POINTS, UNKNOWN_UNITS, Frame, RowCounters, Vector
+from boltsight.tags import Tags
 
 MAX_SENDERS = 64
 
@@ -53,6 +54,10 @@ class ProfileBlock(ScaledFrame):
         return grid_places(zs.shape[1], self.scale[0], self.offset[0]), zs
 
 
+class ProfileLine(ProfileBlock):
+    """A single profile, as a block of one row. The y of its scale and its offset say nothing."""
+
+
 @dataclass(frozen=True, eq=False)
 class Stack(Frame):
     """Profiles that make a frame. They wait as they came, in a fraction of the room, until `with_points` is asked."""
@@ -75,10 +80,10 @@ class Stack(Frame):
         is_small = max(map(abs, self.ys)) * MM_PER_UNIT[self.units or "mm"] < _FLOAT32_MM
         is_small &= all(isinstance(message, ProfileBlock) for message in set(self.messages))
         points, start, place = np.empty((self.count, 3), np.float32 if is_small else np.float64), 0, 0
-        for message, same in groupby(self.messages):
-            rows, width = len(list(same)), _width(message)
+        for message, own_rows in self._blocks():
+            rows, width = len(own_rows), _width(message)
             own = points[start : start + rows * width].reshape(rows, width, 3)
-            own[..., 0], own[..., 2] = _lines(message, _as_index(self.rows[place : place + rows]))
+            own[..., 0], own[..., 2] = _lines(message, _as_index(own_rows))
             own[..., 1] = np.array(self.ys[place : place + rows], points.dtype)[:, None]
             start, place = start + rows * width, place + rows
         return self._as_frame(points)
@@ -87,8 +92,25 @@ class Stack(Frame):
     def without_points(self) -> Frame:
         return self._as_frame(self.points)
 
+    def _blocks(self) -> Iterator[tuple[Frame, Sequence[int]]]:
+        """Each with the rows that it has of it. Single profiles of one kind are joined, to be scaled at once."""
+        for _, pairs in groupby(zip(self.messages, self.rows, strict=True), lambda pair: _kind_of(pair[0])):
+            messages, rows = zip(*pairs, strict=True)
+            if isinstance(first := messages[0], ProfileLine):
+                xs = None if first.xs is None else np.concatenate([each.xs for each in messages])
+                yield first.but(points=np.concatenate([each.points for each in messages]), xs=xs), range(len(rows))
+            else:
+                yield first, rows
+
     def _as_frame(self, points: np.ndarray) -> Frame:
         return Frame(points, self.units, self.source, self.seq, self.stamp_ns, self.viewpoint, self.header)
+
+
+def _kind_of(message: Frame) -> object:
+    if not isinstance(message, ProfileLine):
+        return message
+    xs_type = None if message.xs is None else message.xs.dtype.str
+    return message.points.shape, message.points.dtype, xs_type, message.scale, message.offset, message.invalid
 
 
 def _as_index(rows: Sequence[int]) -> slice | Sequence[int]:
@@ -135,7 +157,7 @@ def _has_a_height(heights: np.ndarray) -> bool:
 def fault_of(profile: Frame, options: ProfileOptions) -> str | None:
     """What keeps a profile from being stacked."""
     try:
-        if _given_y(profile) is None and options.step_mm is None and not isinstance(profile, ProfileBlock):
+        if _given_y(profile) is None and options.step_mm is None and type(profile) is not ProfileBlock:
             return "a profile needs a y in its header, or wire.profiles.step_mm in the config"
     except InputError as error:
         return str(error)
@@ -183,8 +205,14 @@ class Stacker:
 
 
 def _given_y(profile: Frame) -> float | None:
+    if type(y := profile.header.get("y")) is float and abs(y) < LARGEST_NUMBER:  # as most are, and much quicker
+        return y
     given = numbers(profile.header, "y", 1)
     return given[0] if given else None
+
+
+def _names_of(tags: Tags) -> tuple[str | None, ...]:
+    return tags.pass_id, tags.part, tags.vehicle
 
 
 def _steps(before: Frame, after: Frame) -> int:
@@ -202,7 +230,7 @@ class _Run:
     def __init__(self, first: Frame, options: ProfileOptions, max_points: int) -> None:
         self.last = first
         self._options, self._max_points, self._mm = options, max_points, MM_PER_UNIT[first.units or "mm"]
-        self._start_y = first.offset[1] if isinstance(first, ProfileBlock) else 0.0
+        self._start_y = first.offset[1] if type(first) is ProfileBlock else 0.0
         self._added = self.idle_ns = 0
         self._odometer: Odometer | None = None
         self._standing_view: np.ndarray | None = None
@@ -220,7 +248,7 @@ class _Run:
         last = self.last
         restarted = _steps(last, profile) < -_OVERTAKEN_BY
         turned = y is not None and bool(self._ys) and (self._ys[-1] - y) * self._heading * self._mm > REVERSAL_MM
-        same = all(getattr(profile.tags, name) == getattr(last.tags, name) for name in ("pass_id", "part", "vehicle"))
+        same = profile.tags is last.tags or _names_of(profile.tags) == _names_of(last.tags)
         same &= (profile.row_counters is None) == (last.row_counters is None)
         return same and profile.units == last.units and not restarted and not turned
 
@@ -246,7 +274,7 @@ class _Run:
 
     def _legs(self, profile: Frame, y: float | None) -> list[Leg]:
         """Its rows' places: from the `y` that it gives, else by its counters, else by its number."""
-        step = profile.scale[1] if isinstance(profile, ProfileBlock) else (self._options.step_mm or 0) / self._mm
+        step = profile.scale[1] if type(profile) is ProfileBlock else (self._options.step_mm or 0) / self._mm
         # What is missing is taken to have been as long as the message before it.
         missing = (_steps(self.last, profile) - 1) * _rows(self.last) if self._added else 0
         first = self._added + missing
@@ -255,7 +283,7 @@ class _Run:
             return self._counted_legs(profile, profile.row_counters, step, missing)
         if y is None:
             y = first * step + self._start_y
-        if self._ys and y == self._ys[-1] and not isinstance(profile, ProfileBlock):
+        if self._ys and y == self._ys[-1] and type(profile) is not ProfileBlock:
             return []
         rows = list(range(_rows(profile)))
         return [Leg(rows, [y + row * step for row in rows])]
