@@ -22,6 +22,7 @@ SECTIONS = (
     "readers",
     "inspection",
     "passes",
+    "profiles",
     "trains",
     "fleet",
     "daemon",

@@ -34,6 +34,8 @@ def message(array: np.ndarray, header: Mapping[str, object]) -> list[bytes]:
 class Client:
     scanner: zmq.Socket
     results: zmq.Socket
+    #: The daemon's.
+    pid: int
 
     def send(self, parts: list[bytes]) -> None:
         self.scanner.send_multipart(parts, copy=False)
@@ -64,6 +66,6 @@ def serving(**settings: object) -> Iterator[Client]:
                     while not (scanner.poll(200) and results.poll(200)):  # its subscription, and a first status
                         if daemon.poll() is not None:
                             raise RuntimeError(f"the daemon ended with status {daemon.returncode}")
-                    yield Client(scanner, results)
+                    yield Client(scanner, results, daemon.pid)
                 finally:
                     daemon.terminate()
