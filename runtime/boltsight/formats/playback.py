@@ -22,6 +22,7 @@ from boltsight.formats.recording import (
     rest_of_run,
 )
 from boltsight.formats.wire.decoder import Decoder, recorded_decoder
+from boltsight.formats.wire.header import is_from_a_tag_reader
 from boltsight.formats.wire.profiles import Stacker, fault_of, is_profile
 from boltsight.frame import Frame
 
@@ -58,6 +59,7 @@ class Playback:
                     yield entry
                     continue
                 is_wanted = not topic or (entry.parts and entry.parts[0].startswith(topic))
+                is_wanted = is_wanted or is_from_a_tag_reader(entry.parts)
                 if is_wanted and (arrival := decoder.arrival(entry.parts, entry.received_ns)):
                     yield replace(arrival, was_idle=arrival.was_idle or entry.was_idle, follows_skip=self._follows_skip)
                     self._follows_skip = False

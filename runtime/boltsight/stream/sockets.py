@@ -16,7 +16,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from boltsight.config import MB, Input, Link, Security
 from boltsight.errors import InputError
-from boltsight.formats.wire.header import Part
+from boltsight.formats.wire.header import TAG_TOPIC, Part, is_from_a_tag_reader
 from boltsight.stream import logs
 from boltsight.stream.security import Keys
 
@@ -187,7 +187,7 @@ class Receiver:
         self.connection = network.open(settings, linger=1000 if settings.socket == "rep" else 0, **limits)
         self._socket, self._topics = self.connection.socket, [topic.encode() for topic in settings.topics] or [b""]
         if settings.socket == "sub":
-            for topic in self._topics:
+            for topic in {*self._topics, TAG_TOPIC} if settings.topics else self._topics:
                 self._socket.subscribe(topic)
 
     def receive(self) -> tuple[list[Part], list[bytes] | None] | None:
@@ -204,7 +204,8 @@ class Receiver:
         return parts[body:], list(map(bytes, parts[:body]))
 
     def wants(self, parts: Sequence[Part]) -> bool:
-        return any(parts[0][: len(topic)] == topic for topic in self._topics)
+        """Tags are taken whatever the topics are."""
+        return any(parts[0][: len(topic)] == topic for topic in self._topics) or is_from_a_tag_reader(parts)
 
     def reply(self, route: list[bytes] | None, parts: Sequence[bytes]) -> None:
         if route:

@@ -28,6 +28,7 @@ from boltsight.formats.wire.header import (
     channel_names,
     check,
     identify,
+    is_from_a_tag_reader,
     numbers,
     parse_header,
     plain,
@@ -82,7 +83,7 @@ class Decoder:
 
     def arrival(self, parts: Sequence[Part], received_ns: int) -> Arrival | None:
         """`read`, for a station: a message that cannot be decoded arrives too, with the cause."""
-        if _is_from_a_tag_reader(parts):
+        if is_from_a_tag_reader(parts):
             return _tag_arrival(parts[1], received_ns)
         try:
             frame = self.read(parts)
@@ -100,7 +101,7 @@ class Decoder:
         try:
             if not parts:
                 raise InputError("the message has no parts")
-            if _is_from_a_tag_reader(parts) or (packet := self._unpack(parts)) is None:
+            if is_from_a_tag_reader(parts) or (packet := self._unpack(parts)) is None:
                 return None
             if repeated := self._repeated_profile(packet):
                 return repeated
@@ -243,10 +244,6 @@ def _fields_of(frame: Frame) -> dict[str, Any]:
 def _as_a_row(channels: Channels) -> dict[str, Any]:
     """The fields of a `ProfileLine`."""
     return {"points": channels.heights[None, :, None], "xs": None if channels.xs is None else channels.xs[None]}
-
-
-def _is_from_a_tag_reader(parts: Sequence[Part]) -> bool:
-    return len(parts) == 2 and parts[0] == TAG_TOPIC
 
 
 def _tag_arrival(body: Part, received_ns: int) -> Arrival:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,10 @@ def text(value: object) -> str:
 
 def topic_of(part: Part) -> str | None:
     return text(part[:MAX_TOPIC_BYTES]) or None
+
+
+def is_from_a_tag_reader(parts: Sequence[Part]) -> bool:
+    return len(parts) == 2 and parts[0] == TAG_TOPIC
 
 
 def identify(topic: str | None, header: Header) -> Frame:
