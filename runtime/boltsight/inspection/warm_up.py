@@ -12,6 +12,7 @@ from boltsight.inspection.inspector import Inspector
 from boltsight.inspection.measurement import compare
 from boltsight.inspection.measurement.baselines import with_patch
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES
+from boltsight.inspection.recognition import cutting
 from boltsight.inspection.registration import warm_up
 from boltsight.inspection.registration.rigid import site_search
 from boltsight.inspection.registration.rigid.searched import Poses
@@ -26,6 +27,7 @@ _CENTERS = np.array([(30.0, 30, 13), (90, 42, 13), (40, 100, 13)])
 def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], poses: Poses) -> None:
     """It also builds these references' indices, and their maps for each scanner."""
     site_search.warm_up()
+    cutting.warm_up()
     for reference in references:
         _ = reference.landmarks, reference.seats, reference.by_id
         warm_up(reference, poses)

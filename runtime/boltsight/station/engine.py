@@ -17,7 +17,6 @@ from boltsight.inference.driver import NO_DRIVER
 from boltsight.inspection import Inspector, inspect_frame, load_reference
 from boltsight.inspection.fusion import Symptom
 from boltsight.inspection.inspector import UpsideDown
-from boltsight.inspection.recognition import cutting
 from boltsight.inspection.recognition.outlines import Atlas
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure
 from boltsight.inspection.registration.rigid.searched import Poses
@@ -82,7 +81,7 @@ class Engine:
             views.warm_up()
             warm_up_inspection(self.pipeline, set(self.references.values()), self.poses)
         for sensor in self.poses or [None] if self.cuts_trains else ():
-            cutting.warm_up(self.atlas_for(Frame(NO_POINTS, "mm", header={"sensor": sensor})))
+            _ = self.atlas_for(Frame(NO_POINTS, "mm", header={"sensor": sensor})).longest_plain_mm
 
     @property
     def types(self) -> dict[str, Reference]:

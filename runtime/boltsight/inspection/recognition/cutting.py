@@ -318,12 +318,11 @@ class Cutter:
                 yield Segment(range(max(start, first - _MARGIN), min(stop, last + 1 + _MARGIN)))
 
 
-def warm_up(atlas: Atlas) -> None:
+def warm_up() -> None:
     """So that no live profile waits for a compiler."""
-    ys, cutter = np.arange(2 * _CONTEXT) * STEP_MM, Cutter(atlas)
-    cutter.add(np.column_stack([ys, ys, ys]), np.ones(len(ys), bool))
+    ys, atlas = np.arange(2 * _CONTEXT) * STEP_MM, Atlas.empty(0.0)
+    Cutter(atlas).add(np.column_stack([ys, ys, ys]), np.ones(len(ys), bool))
     agreements(first_states()[:0], np.empty((0, 2), np.int8), 0, 0, atlas.pages)
-    _ = atlas.longest_plain_mm
 
 
 def _reach(plain_rows: int) -> int:
