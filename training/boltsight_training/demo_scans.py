@@ -1,31 +1,62 @@
-"""Simulates the two scans that `boltsight demo` ships. To make them again: python -m boltsight_training.demo_scans"""
+"""Simulates the scans that `boltsight demo` ships. To make them again: python -m boltsight_training.demo_scans"""
 
 from dataclasses import replace
 
 import numpy as np
+from numpy.random import Generator
 
-from boltsight.stream.demo import SCALE, store_scans
+from boltsight.stream.demo import COACH, SCALE, VAN, DemoVehicle, store_scans
 from boltsight_training.simulator import Scanner
+from boltsight_training.simulator.bogies import random_underside
+from boltsight_training.simulator.conditions import EVERYDAY
+from boltsight_training.simulator.passes import simulate_pass
 from boltsight_training.simulator.rolling import Motion, Roll
-from boltsight_training.simulator.vehicles import random_vehicle
+from boltsight_training.simulator.trains import heights_of
+from boltsight_training.simulator.vehicles import Vehicle, random_vehicle
 
-# No height is under minus this many mm, and a value of 0 stands for none.
-_UNDER_MM = 50.0
+_SCANNER = Scanner(SCALE[:2], triangulation_deg=14, noise=0.025, dropout=0.002)
+_WIDTH_MM = 220
+_LATER = Motion(1.2, wobble=0.2, lead_mm=120, backward=True, aside_mm=3, sway_mm=2, bounce_mm=1, lean_deg=0.4)
+# More would teach its reference better how its parts move, but make the package larger.
+_SOUND_PASSES = 2
 
 
-def simulate() -> tuple[np.ndarray, np.ndarray]:
-    rng, scanner = np.random.default_rng(3), Scanner(SCALE[:2], triangulation_deg=14, noise=0.025, dropout=0.002)
-    sound = random_vehicle(rng, 800, 220, kinds={"hex_head": 0.6, "nut": 0.2, "socket_cap": 0.2}, sizes=("M12", "M16"))
+def simulate_van() -> DemoVehicle:
+    rng = np.random.default_rng(3)
+    kinds = {"hex_head": 0.6, "nut": 0.2, "socket_cap": 0.2}
+    sound = random_vehicle(rng, 800, _WIDTH_MM, kinds=kinds, sizes=("M12", "M16"))
+    worn = _worn(rng, sound, stone_at=-2)
+    before, after = (
+        _steps(each, 50) for each in (Roll(sound, Motion(), _SCANNER, rng), Roll(worn, _LATER, _SCANNER, rng))
+    )
+    return DemoVehicle([before], after)
+
+
+def simulate_coach() -> DemoVehicle:
+    """Its later pass is turned round."""
+    rng = np.random.default_rng(102)
+    sound, everyday = random_underside(rng, 900, _WIDTH_MM, axles=1), replace(EVERYDAY, dirt=0.3, speed=0)
+    passes = [simulate_pass(rng, sound, _SCANNER, everyday) for _ in range(_SOUND_PASSES)]
+    worn = _worn(rng, sound, stone_at=0)
+    passes.append(simulate_pass(rng, sound, _SCANNER, everyday, worn=worn, motion=replace(_LATER, turned=True)))
+    *before, after = (_steps(each.roll, 400) for each in passes)
+    return DemoVehicle(before, after)
+
+
+def _worn(rng: Generator, sound: Vehicle, stone_at: int) -> Vehicle:
     units = list(sound.units)
-    wired, plain = (next(at for at, unit in enumerate(units) if bool(unit.locks) == has) for has in (True, False))
+    wired = next(at for at, unit in enumerate(units) if unit.locks)
+    plain = next(at for at, unit in enumerate(units) if unit.fasteners and not unit.locks)
     units[wired] = units[wired].without_lock(next(iter(units[wired].locks)))
     units[plain] = units[plain].with_fastener(1, units[plain].fasteners[1].loosened(80))
-    units[-2] = units[-2].with_stone(rng)
-    later = Motion(1.2, wobble=0.2, lead_mm=120, backward=True, aside_mm=3, sway_mm=2, bounce_mm=1, lean_deg=0.4)
-    rolls = Roll(sound, Motion(), scanner, rng), Roll(replace(sound, units=units), later, scanner, rng)
-    before, after = (np.nan_to_num((np.concatenate(list(each.blocks())) + _UNDER_MM) / SCALE[2]) for each in rolls)
-    return np.rint(before.clip(0)).astype(np.uint16), np.rint(after.clip(0)).astype(np.uint16)
+    units[stone_at] = units[stone_at].with_stone(rng)
+    return replace(sound, units=units)
+
+
+def _steps(roll: Roll, lowest_mm: float) -> np.ndarray:
+    """No height is under minus `lowest_mm`, and a value of 0 stands for none."""
+    return np.rint(np.nan_to_num((heights_of(roll) + lowest_mm) / SCALE[2]).clip(0)).astype(np.uint16)
 
 
 if __name__ == "__main__":
-    store_scans(*simulate())
+    store_scans({VAN: simulate_van(), COACH: simulate_coach()})

@@ -22,7 +22,7 @@ def demo(
     device: DeviceFlag = None,
     as_json: AsJson = False,
 ) -> None:
-    """Inspect a simulated vehicle through a real daemon."""
+    """Inspect a simulated train through a real daemon."""
     from rich.console import Console
 
     from boltsight.report.picture import check_picture_path
@@ -33,15 +33,19 @@ def demo(
         return _fleet(address, device, seconds)
     check_picture_path(picture)
     console = Console(quiet=as_json, markup=False, highlight=False)
-    console.print("A simulated vehicle rolls past a scanner. A daemon on loopback holds it against an earlier pass.")
+    console.print(
+        "A simulated train rolls past a scanner, with no labels and no tags. A daemon on loopback cuts it into "
+        "vehicles, knows each again by its bolts' angles, and holds it against its earlier pass."
+    )
     with showing_compiles(inspecting=True):
-        summary = run_demo(picture, device)
+        summaries = run_demo(picture, device)
     if as_json:
-        print(json.dumps(summary))
-    console.print(summary_view(summary))
-    console.print(f"The picture is {picture}", soft_wrap=True)
+        print(json.dumps(summaries[-1]))
+    for summary in summaries:
+        console.print(summary_view(summary))
+    console.print(f"The picture of the coach is {picture}", soft_wrap=True)
     console.print(f"To open the web console on a small simulated fleet: {_command()} demo --fleet", soft_wrap=True)
-    if not summary["counts"]["frames"]:
+    if not all(summary["counts"]["frames"] for summary in summaries):
         raise Exit(2)
 
 

@@ -1,11 +1,12 @@
-"""Two simulated passes of a vehicle, and the later one's way through a real daemon on loopback."""
+"""A simulated train, and its way through a real daemon on loopback."""
 
+import json
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
-from itertools import count
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -15,31 +16,63 @@ import numpy as np
 from boltsight.config import Config, Security, load_config
 from boltsight.formats.heightmap import ScaledFrame, grid_points
 from boltsight.formats.wire.arrays import pack_numpy
+from boltsight.formats.wire.header import TAG_TOPIC
 from boltsight.formats.wire.results import PASS, STATUS, parse_verdicts
-from boltsight.frame import Frame
+from boltsight.frame import NO_POINTS, Frame
 
 #: In mm: between columns, between rows at the nominal speed, and of a step in height.
 SCALE = (0.55, 0.55, 0.025)
+#: The coach has a bogie, parts that move, and dirt. The van is rigid and clean.
+COACH, VAN = "coach", "van"
 
 _SCANS = Path(__file__).with_name("demo_scans.npz")
 _BLOCK_ROWS = 200
+# On the scanner's clock, which runs with its blocks.
+_BLOCK_NS = 10**8
+# The view is empty for so many profiles at a coupling.
+_COUPLING_ROWS = 800
 
 
-def store_scans(before: np.ndarray, after: np.ndarray) -> None:
-    """Height maps of uint16, as the steps along each row, which is what compresses."""
-    steps = [np.diff(each, prepend=np.uint16(0)) for each in (before, after)]
-    np.savez_compressed(_SCANS, before=steps[0], after=steps[1])
+@dataclass(frozen=True)
+class DemoVehicle:
+    """Height maps of uint16."""
+
+    #: Passes while it was sound.
+    sound: Sequence[np.ndarray]
+    #: A later pass from the other side, with a loose bolt, a lost wire and a stone.
+    worn: np.ndarray
 
 
-def load_scans() -> tuple[np.ndarray, np.ndarray]:
-    """The sound vehicle; and a later pass at an uneven speed, with a loose bolt, a lost wire and a stone."""
+def store_scans(vehicles: Mapping[str, DemoVehicle]) -> None:
+    """By part."""
+    maps = {f"{part} {at}": each for part, own in vehicles.items() for at, each in enumerate([*own.sound, own.worn])}
+    packed: dict[str, Any] = {name: _packed(each) for name, each in maps.items()}
+    np.savez_compressed(_SCANS, **packed)
+
+
+def load_scans(part: str) -> DemoVehicle:
     with np.load(_SCANS) as stored:
-        before, after = (stored[name].cumsum(axis=1, dtype=np.uint16) for name in ("before", "after"))
-    return before, after
+        *sound, worn = (_unpacked(stored[name]) for name in stored if name.startswith(part))
+    return DemoVehicle(sound, worn)
+
+
+def _packed(heights: np.ndarray) -> np.ndarray:
+    """The low and the high bytes of the steps along each row, which compress well: few steps have a high one."""
+    steps = np.diff(heights, prepend=np.uint16(0)) + np.uint16(128)
+    return np.array([steps % 256, steps // 256], np.uint8)
+
+
+def _unpacked(packed: np.ndarray) -> np.ndarray:
+    low, high = packed.astype(np.uint16)
+    return np.asarray((256 * high + low - np.uint16(128)).cumsum(axis=1, dtype=np.uint16))
+
+
+def frame_of(heights: np.ndarray) -> Frame:
+    return ScaledFrame(grid_points(heights, SCALE, (0, 0, 0), ()), "mm", "the bundled scan")
 
 
 def sound_scan() -> Frame:
-    return ScaledFrame(grid_points(load_scans()[0], SCALE, (0, 0, 0), ()), "mm", "the bundled scan")
+    return frame_of(load_scans(VAN).sound[0])
 
 
 def free_endpoints(count: int) -> list[str]:
@@ -58,28 +91,37 @@ def demo_config(folder: Path, device: str | None, inspection: Mapping[str, Any],
     return load_config(None, {"units": "mm", "task": "inspect", "device": device, **stored, **links, **more})
 
 
-def run_demo(picture: Path, device: str | None = None) -> dict[str, Any]:
-    """The daemon's summary of the later pass, with the earlier one as its reference."""
+def run_demo(picture: Path, device: str | None = None) -> list[dict[str, Any]]:
+    """The daemon's summaries of a train that has no labels. Its last vehicle, the coach, is drawn.
+
+    Its vehicles have passed once before, in the other order and with tags.
+    """
     from boltsight.inspection import Observation, Verdicts, make_reference
     from boltsight.reference import save_reference
     from boltsight.report.part_picture import reference_picture
 
+    vehicles = {part: load_scans(part) for part in (VAN, COACH)}
     with TemporaryDirectory() as folder:
-        config = demo_config(Path(folder), device, {"reference": (path := Path(folder, "car.yaml"))})
-        save_reference(reference := make_reference(config.pipeline(), [sound_scan()], with_sites=False), path)
+        paths = {part: Path(folder, f"{part}.yaml") for part in vehicles}
+        config = demo_config(Path(folder), device, {"parts": paths})
+        pipeline = config.pipeline()
+        for part, own in vehicles.items():
+            reference = make_reference(pipeline, map(frame_of, own.sound), with_sites=False)
+            save_reference(reference, paths[part])
         with DemoStation(config) as station:
-            for block in blocks_of(load_scans()[1], {"pass": "demo"}):
-                station.send(block)
-            summary = station.next(PASS)
-    findings, changes = parse_verdicts(summary)
+            station.send_train([vehicles[COACH].sound[-1], vehicles[VAN].sound[-1]], tags=["car 101", "car 102"])
+            summaries = station.send_train([each.worn for each in vehicles.values()])
+    findings, changes = parse_verdicts(summaries[-1])
     seen = [Observation(finding, bolt.head) for finding, bolt in zip(findings, reference.bolts, strict=False)]
     reference_picture(reference, Verdicts(seen, changes)).save(picture)
-    return summary
+    return summaries
 
 
 def blocks_of(heights: np.ndarray, names: Mapping[str, Any]) -> Iterator[Frame]:
+    """With a `pass` among the names, the last one ends it."""
     for row in range(0, len(heights), _BLOCK_ROWS):
-        header = {"content": "profiles", "scale": SCALE, **names, "pass_end": row + _BLOCK_ROWS >= len(heights)}
+        end = {"pass_end": row + _BLOCK_ROWS >= len(heights)} if "pass" in names else {}
+        header = {"content": "profiles", "scale": SCALE, **names, **end}
         yield Frame(heights[row : row + _BLOCK_ROWS], "mm", header=header)
 
 
@@ -87,7 +129,7 @@ class DemoStation:
     """A daemon in a thread, with a scanner and a subscriber. It is ready once it has been entered."""
 
     def __init__(self, config: Config) -> None:
-        self._config, self._numbers = config, count()
+        self._config, self._seq = config, 0
 
     def __enter__(self) -> Self:
         from boltsight.stream.clients import Listener, Sender
@@ -110,7 +152,19 @@ class DemoStation:
         self._resources.close()
 
     def send(self, block: Frame) -> None:
-        self._scanner.send(pack_numpy(replace(block, seq=next(self._numbers)), "underside"))
+        self._scanner.send(pack_numpy(replace(block, seq=self._seq, stamp_ns=self._seq * _BLOCK_NS), "underside"))
+        self._seq += 1
+
+    def send_train(self, scans: Sequence[np.ndarray], tags: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """Only profiles, and a tag for each vehicle if there are any. Returns the vehicles' summaries."""
+        for heights, tag in zip_longest(scans, tags):
+            if tag:
+                halfway_ns = (self._seq + len(heights) // _BLOCK_ROWS // 2) * _BLOCK_NS
+                self._scanner.send([TAG_TOPIC, json.dumps({"vehicle": tag, "stamp_ns": halfway_ns}).encode()])
+            for block in blocks_of(np.pad(heights, [(0, _COUPLING_ROWS), (0, 0)]), {}):
+                self.send(block)
+        self.send(Frame(NO_POINTS, "mm", header={"pass_end": True}))
+        return [self.next(PASS) for _ in scans]
 
     def next(self, wanted: bytes) -> dict[str, Any]:
         while not self._running.done():

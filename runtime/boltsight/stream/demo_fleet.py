@@ -1,4 +1,4 @@
-"""A small simulated fleet behind a real daemon and its console. Its passes are all made from the demo's two scans."""
+"""A small simulated fleet behind a real daemon and its console. Its passes are made from two of the demo's scans."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from boltsight.console.server import url_of
 from boltsight.formats.wire.results import PASS
 from boltsight.inspection import make_reference
 from boltsight.reference import Reference, save_reference
-from boltsight.stream.demo import SCALE, DemoStation, blocks_of, demo_config, load_scans, sound_scan
+from boltsight.stream.demo import SCALE, VAN, DemoStation, blocks_of, demo_config, load_scans, sound_scan
 
 _PART, _PASSES = "coach", 7
 # In each pass, one bolt rises by this much more.
@@ -43,13 +43,14 @@ def run_fleet(address: str, device: str | None, going: Callable[[], bool], when_
             for vehicle in cycle(("car 103", "car 104")):
                 if not going():
                     return
-                roll(vehicle, load_scans()[0], _BLOCK_S)
+                roll(vehicle, load_scans(VAN).sound[0], _BLOCK_S)
                 _wait(_PAUSE_S, going)
 
 
 def _past(reference: Reference) -> Iterator[tuple[str, np.ndarray]]:
     """One vehicle gets the demo's faults. Another has a bolt that creeps, and one that stays hidden."""
-    sound, worn = load_scans()
+    van = load_scans(VAN)
+    sound, worn = van.sound[0], van.worn
     y, x = np.indices(sound.shape) * np.reshape(SCALE[1::-1], (2, 1, 1))
     heads = [bolt.head for bolt in reference.bolts if bolt.head.shape.middle != "stud" and bolt.head.height]
     creeper, hidden = (
