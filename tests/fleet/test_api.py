@@ -83,7 +83,7 @@ def test_with_a_login_nothing_is_shown_without_it_and_its_name_signs(console, ca
     (tmp_path / "site.yaml").write_text(f"console:\n  users:\n    {capsys.readouterr().out}")
     ask = console(users=load_config(tmp_path / "site.yaml").console.users, hosts=["Depot.example"])
     for wrong in ("", "Basic ?", basic("Jürgen:grüne"), basic("Kim:grüne Achse")):
-        assert [ask(path, Authorization=wrong).status for path in ("/", "/api/alarms")] == [401, 401]
+        assert [ask(path, Authorization=wrong).status for path in ("/api/openapi.json", "/api/alarms")] == [401, 401]
     reply = ask("/api/alarms/1/dismiss", SIGNED, Authorization=basic("Jürgen:grüne Achse"), Host="depot.example")
     assert json.loads(reply.content)["by"] == "Jürgen"
 
