@@ -33,15 +33,22 @@ from boltsight.stream.demo import free_endpoints, sound_scan
 
 _VEHICLES, _FASTENERS, _PASSES, _LOOSE = 50, 2000, 100, 10
 _DAY_NS = 24 * 3600 * 10**9
+_MAP = "reference?part=car", "alarms?normal=true"
 _PAGES = {
-    "Now": ["now"],
-    "Alarms": ["alarms?limit=100", "vehicles"],
-    "Work list, of all": ["alarms"],
-    "An alarm": ["alarms/1", "reference?part=car", "vehicles/1/trends/1"],
+    "Each second, on any page": ["now?passes=false"],
+    "Now": ["trains"],
+    "Alarms": ["alarms?limit=100", "vehicles", *_MAP],
+    "Alarms of one pass": ["alarms?limit=100&pass=1", "vehicles", *_MAP],
+    "Work list, of all": ["alarms", *_MAP],
+    "An alarm": ["alarms/1", *_MAP, "vehicles/1/trends/1"],
     "Vehicles": ["vehicles"],
-    "A vehicle": ["vehicles/1", "vehicles/1/passes?limit=51", "reference?part=car", "passes/2/verdicts"],
+    "A vehicle": [
+        *("vehicles/1/parts", "vehicles/1/passes?whole=true&limit=51", "vehicles/1/rebaselines"),
+        *("alarms?vehicle=car+0", *_MAP, "passes/2/verdicts"),
+    ],
     "One of its fasteners": ["passes/2/findings/9", "vehicles/1/trends/9"],
-    "Reference": ["references", "reference?part=car"],
+    "Report, on all passes": ["report?since_ns=0"],
+    "Reference": ["references", "reference/listing?part=car", "alarms?normal=true"],
     "Two close-ups": ["alarms/1/before.jpg", "alarms/1/after.jpg"],
 }
 
@@ -114,7 +121,9 @@ class Fleet:
             zip(reference.bolts, self._rng.normal(0, (0.7, 0.015), (len(reference.bolts), 2)), strict=True)
         ):
             measured = Measurement("there", Reading(turn, 0.7), lift=Lift(lift + (at in faulty), 0.015))
-            judgement = judge(measured, bolt.limits) if day else unseen("no_baseline", "it is new")
+            # One stays unseen, so the report has to read every pass.
+            is_seen = day and bolt is not reference.bolts[-1]
+            judgement = judge(measured, bolt.limits) if is_seen else unseen("no_baseline", "it is new")
             seen.append(Observation(judgement.finding(bolt.id, bolt.head, reference), bolt.head))
             if judgement.verdict != "ok":
                 shows = judgement.verdict if day else BASELINE

@@ -5,8 +5,10 @@ import csv
 import http.client
 import io
 import json
+import os
 import ssl
 import subprocess
+import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -17,6 +19,7 @@ from boltsight.cli.main import main
 from boltsight.config import load_config
 from boltsight.console.logins import hashed
 from boltsight.console.server import check_console, serving_console
+from boltsight.console.sessions import IDLE_S, Sessions
 from boltsight.console.site import Depot
 from boltsight.errors import InputError
 from boltsight.stream.demo import free_endpoints
@@ -44,7 +47,8 @@ def console(yard):
                     headers = {"Content-Type": "application/json"} | {
                         k.replace("_", "-"): v for k, v in headers.items()
                     }
-                    connection.request("GET" if body is None else "POST", path, body and json.dumps(body), headers)
+                    content = json.dumps(body) if isinstance(body, dict) else body
+                    connection.request("GET" if body is None else "POST", path, content, headers)
                     reply = connection.getresponse()
                     reply.content = reply.read()
                     return reply
@@ -77,6 +81,40 @@ def test_a_page_from_elsewhere_can_neither_accept_an_alarm_nor_read_one(console,
     assert (ask("/api/alarms/1/accept", SIGNED, Origin=f"http://{ask.address}").status, yard.causes) == (200, [])
 
 
+def test_a_body_may_come_in_chunks_and_a_host_without_its_port(console, yard):
+    ask = console()
+    assert ask("/api/alarms/1/accept", iter([b'{"by": "Kim"', b" " * (1 << 20), b"}"])).status == 413
+    assert ask("/api/alarms/1/accept", SIGNED, Host="127.0.0.1", Origin="http://127.0.0.1.example:80").status == 403
+    reply = ask(
+        "/api/alarms/1/accept", iter([b'{"by": ', b'"Kim"}']), Host="127.0.0.1", Origin="https://127.0.0.1:8443"
+    )
+    assert (reply.status, yard.causes) == (200, [])
+
+
+def test_an_action_on_what_is_no_longer_so_is_a_conflict(console, yard):
+    ask = console()
+    assert ask("/api/vehicles/1/rebaseline", SIGNED | {"alarms": []}).status == 409
+    assert [
+        ask(f"/api/alarms/1/{action}", SIGNED | {"version": 0}).status for action in ("acknowledge", "dismiss")
+    ] == [200, 409]
+    assert ask("/api/vehicles/1/rebaseline", SIGNED | {"alarms": [{"id": 1, "version": 0}]}).status == 409
+    assert yard.causes == ["missing"]
+    assert ask("/api/vehicles/1/rebaseline", SIGNED | {"alarms": [{"id": 1, "version": 1}]}).status == 200
+    assert [ask("/api/vehicles/1/undo-rebaseline", SIGNED | {"listed": listed}).status for listed in (0, 1)] == [
+        409,
+        200,
+    ]
+
+
+def test_a_session_outlives_a_restart_but_not_its_password_or_a_month(tmp_path):
+    users = {"Kim": hashed("a password"), "Lee": hashed("another one")}
+    token = Sessions(tmp_path, users).begin("Lee")
+    assert [Sessions(tmp_path, users).user_of(each) for each in (token, token[1:])] == ["Lee", None]
+    assert Sessions(tmp_path, users | {"Lee": users["Kim"]}).user_of(token) is None
+    os.utime(next(tmp_path.glob("sessions/*")), (0, time.time() - IDLE_S - 1))
+    assert Sessions(tmp_path, users).user_of(token) is None
+
+
 def test_with_a_login_nothing_is_shown_without_it_and_its_name_signs(console, capsys, monkeypatch, tmp_path):
     monkeypatch.setattr("sys.stdin", io.StringIO("grüne Achse\r\n"))
     assert main(["password", "Jürgen"]) == 0
@@ -86,6 +124,11 @@ def test_with_a_login_nothing_is_shown_without_it_and_its_name_signs(console, ca
         assert [ask(path, Authorization=wrong).status for path in ("/api/openapi.json", "/api/alarms")] == [401, 401]
     reply = ask("/api/alarms/1/dismiss", SIGNED, Authorization=basic("Jürgen:grüne Achse"), Host="depot.example")
     assert json.loads(reply.content)["by"] == "Jürgen"
+    described = json.loads(ask("/api/openapi.json", Authorization=basic("Jürgen:grüne Achse")).content)
+    (login,) = described["security"][0]
+    assert described["components"]["securitySchemes"][login] == {"type": "http", "scheme": "basic"}
+    refusals = described["paths"]["/api/alarms/{alarm}/{action}"]["post"]["responses"]
+    assert {"401", "404", "409"} < refusals.keys() and "schemas/Refusal" in str(refusals["422"])
 
 
 def test_a_certificate_encrypts_it(console, tmp_path):

@@ -101,13 +101,13 @@ def test_renaming_merging_and_retiring_can_each_be_undone(line, enrolled, comman
     assert command("rename", "car 1", "car 9")[0] == command("merge", "car 9", other)[0] == 0
     assert [each.vehicle for each in list_alarms(line.rows, AlarmFilter())] == ["car 9"]
     (own,) = fleet.vehicles_named(line.rows, "car 9")
-    assert len(fleet.list_visits(line.rows, own, 9)) == 4
+    assert len(fleet.list_visits(line.rows, [own], 9)) == 4
     assert "Closed 1 alarm" in command("retire", "car 9")[1]
     assert set(before) - set(names(line)) == {"car 1", other}
     assert not {"car 9", other} & (alarmed(line) | set(names(line)))
     assert [command(each, "car 9", "--undo")[0] for each in ("retire", "merge", "rename")] == [0, 0, 0]
     assert (names(line), alarmed(line)) == (before, {"car 1", other})
-    assert len(fleet.list_visits(line.rows, own, 9)) == 2
+    assert len(fleet.list_visits(line.rows, [own], 9)) == 2
     assert not any(each.stands for each in naming.namings_of(line.rows, own))
 
 

@@ -3,15 +3,19 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from fastapi import APIRouter, Depends, Query, Response
 from pydantic import Field
 
-from boltsight.console.maps import close_up_of
-from boltsight.console.requests import Answer, Count, OwnDepot, Picture, ShownAlarm, Signed, User
-from boltsight.history import actions, alarms, outbox
+from boltsight.console.maps import axes_of_seats, close_up_of
+from boltsight.console.requests import Answer, Count, OwnDepot, Picture, ShownAlarm, Signed, Spreadsheet, User
+from boltsight.console.site import Depot
+from boltsight.history import actions, alarms, fleet, outbox
 from boltsight.history.actions import Acted, Action, Shown
 from boltsight.history.alarms import Alarm, AlarmCause, AlarmFilter, AlarmStep
+from boltsight.history.seats import list_seats
 from boltsight.report.csv import alarms_csv
+from boltsight.report.part_picture import flat_axes
 
 router = APIRouter(tags=["alarms"])
 
@@ -20,8 +24,12 @@ router = APIRouter(tags=["alarms"])
 class AlarmStory:
     alarm: Alarm
     actions: list[AlarmStep]
+    can_undo: bool
     #: Which of `before` and `after` there are.
     pictures: list[str]
+    #: The stored passes that first and last showed it, for the API's paths.
+    first_visit: int | None
+    last_visit: int | None
 
 
 class ActionOnOne(Signed):
@@ -59,11 +67,10 @@ def list_alarms(depot: OwnDepot, which: Which, limit: Count = 0, offset: Count =
         return Answer(alarms.list_alarms(rows, which, limit or -1, offset), headers=total)
 
 
-@router.get("/alarms.csv", response_class=Response)
+@router.get("/alarms.csv", response_class=Spreadsheet)
 def list_alarms_as_csv(depot: OwnDepot, which: Which) -> Response:
     with depot.reading() as rows:
-        text = alarms_csv(map(vars, alarms.list_alarms(rows, which)))
-    return Response(text, media_type="text/csv", headers={"Content-Disposition": 'attachment; filename="alarms.csv"'})
+        return Spreadsheet.named("alarms.csv", alarms_csv(map(vars, alarms.list_alarms(rows, which))))
 
 
 @router.get("/alarms/{alarm}", response_model=AlarmStory)
@@ -71,16 +78,29 @@ def get_alarm(depot: OwnDepot, alarm: str) -> Response:
     """By its id or its uid, as in all paths."""
     with depot.reading() as rows:
         found = alarms.get_alarm(rows, alarm)
-        return Answer(AlarmStory(found, alarms.actions_on(rows, found.id), list(alarms.snapshots_of(rows, found.id))))
+        steps, pictures = alarms.actions_on(rows, found.id), list(alarms.snapshots_of(rows, found.id))
+        first, last = (fleet.visit_at(rows, found.vehicle_id, ns) for ns in (found.first_ns, found.last_ns))
+        return Answer(AlarmStory(found, steps, actions.can_undo(rows, found), pictures, first, last))
 
 
 @router.get("/alarms/{alarm}/{side}.jpg", response_class=Picture)
 def get_close_up(depot: OwnDepot, alarm: str, side: Literal["before", "after"]) -> Response:
+    """It lies as its part's map does."""
     with depot.reading() as rows:
-        heads = alarms.snapshots_of(rows, alarms.get_alarm(rows, alarm).id)
+        found = alarms.get_alarm(rows, alarm)
+        heads = alarms.snapshots_of(rows, found.id)
     if side not in heads:
         raise alarms.Unknown(f"alarm {alarm} has no such picture")
-    return Picture(close_up_of(heads.get("before", heads[side]), heads[side].patch.unpacked()))
+    return Picture(
+        close_up_of(heads.get("before", heads[side]), heads[side].patch.unpacked(), _axes_of(depot, found.part))
+    )
+
+
+def _axes_of(depot: Depot, part: str | None) -> np.ndarray:
+    if depot.path_for(part):
+        return flat_axes(depot.reference(part))
+    with depot.reading() as rows:
+        return axes_of_seats(list_seats(rows, part))
 
 
 @router.post("/alarms/{alarm}/{action}", response_model=Alarm)

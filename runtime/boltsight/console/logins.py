@@ -12,7 +12,7 @@ LEAST_LETTERS = 8
 def hashed(password: str, salt: bytes | None = None) -> str:
     """`scrypt1` stands for these parameters."""
     salt = salt or secrets.token_bytes(16)
-    key = hashlib.scrypt(password.encode(), salt=salt, n=1 << 14, r=8, p=5, dklen=32)
+    key = hashlib.scrypt(password.encode(errors="backslashreplace"), salt=salt, n=1 << 14, r=8, p=5, dklen=32)
     return f"scrypt1${salt.hex()}${key.hex()}"
 
 
@@ -32,13 +32,17 @@ class Logins:
             name, _, password = base64.b64decode(encoded, validate=True).decode().partition(":")
         except ValueError:
             return None
-        # A name that is not known takes as long as one that is.
-        stored = self._users.get(name, next(iter(self._users.values())))
-        is_right = hmac.compare_digest(hashed(password, bytes.fromhex(stored.split("$")[1])), stored)
-        if not (is_right and name in self._users and scheme.lower() == "basic"):
+        if not (scheme.lower() == "basic" and self.is_right(name, password)):
             return None
         self._known[self._digest(authorization)] = name
         return name
+
+    def is_right(self, name: str, password: str) -> bool:
+        # A name that is not known takes as long as one that is.
+        stored = self._users.get(name, next(iter(self._users.values())))
+        return (
+            hmac.compare_digest(hashed(password, bytes.fromhex(stored.split("$")[1])), stored) and name in self._users
+        )
 
     def _digest(self, authorization: str) -> str:
         return hmac.new(self._secret, authorization.encode(), "sha256").hexdigest()

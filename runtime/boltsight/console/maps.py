@@ -130,14 +130,20 @@ def map_of(
 
 
 def map_of_seats(seats: Sequence[StoredSeat]) -> PartMap:
-    """From a history alone, along the two axes on which they spread the most."""
-    if not seats:
-        raise Unknown("nothing is known of this part")
-    axes = np.eye(3)[np.argsort(-np.ptp([seat.center_mm for seat in seats], axis=0))[:2]]
+    """From a history alone."""
+    axes = axes_of_seats(seats)[:2]
     places = np.array([_place_of(seat, axes) for seat in seats])
     flat, margin = places[:, :2], 3 * places[:, 2].max()
     bounds = [*(flat.min(axis=0) - margin), *(flat.max(axis=0) + margin)]
     return PartMap(axes.tolist(), bounds, [seat.name for seat in seats], places.tolist(), [seat.id for seat in seats])
+
+
+def axes_of_seats(seats: Sequence[StoredSeat]) -> np.ndarray:
+    """Right and up are the two along which they spread the most. The third points to the viewer."""
+    if not seats:
+        raise Unknown("nothing is known of this part")
+    right, _, facing = np.eye(3)[np.argsort(-np.ptp([seat.center_mm for seat in seats], axis=0))]
+    return np.array([right, np.cross(facing, right), facing])
 
 
 def candidates_of(reference: Reference, struck: Sequence[StruckOut]) -> list[MapCandidate]:
@@ -191,9 +197,12 @@ def tile(reference: Reference, number: int) -> bytes:
         return _encoded(plain_picture(reference, view, corners_of(window) @ axes))
 
 
-def close_up_of(head: MeasuredHead, offsets: np.ndarray) -> bytes:
+def close_up_of(head: MeasuredHead, offsets: np.ndarray, axes: np.ndarray) -> bytes:
+    """What is up on a map with these axes is up in it. For a head that points that way, what is nearer is up."""
+    _, up, nearer = axes
+    upright = up if abs(up @ head.axis) <= abs(nearer @ head.axis) else nearer
     with _DRAWING:
-        return _encoded(close_up(offsets, head, _CLOSE_UP_PIXELS))
+        return _encoded(close_up(offsets, head, _CLOSE_UP_PIXELS, upright))
 
 
 def _place_of(seat: StoredSeat, axes: np.ndarray) -> list[float]:

@@ -1,5 +1,6 @@
 """What is going on, and what a person should be told about it."""
 
+import hashlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,8 +8,9 @@ from typing import Any
 
 from boltsight.console.site import Depot
 from boltsight.history.alarms import AlarmFilter, count_alarms
-from boltsight.history.fleet import OpenPass, Visit, list_visits, open_passes
+from boltsight.history.fleet import Visit, list_visits
 from boltsight.history.outbox import count_parked
+from boltsight.history.passing import OpenPass, open_passes
 from boltsight.report.words import counted
 
 # A daemon tells its status every second.
@@ -16,6 +18,10 @@ _DAEMON_SILENT_S = 15.0
 # A frame that failed is told of for so long, and after that until one has not.
 _RECENT_S = 600.0
 _OPEN_PASSES, _LATEST_PASSES = 4, 12
+_REVISION = (
+    "SELECT tick, (SELECT max(rowid) FROM summaries), (SELECT max(number) FROM events),"
+    " (SELECT sum(again) FROM parked), (SELECT sum(seq) FROM sqlite_sequence WHERE name = 'visits') FROM clock"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,10 @@ class Now:
     parked: int
     #: Whoever is logged in.
     user: str | None
+    #: It changes with each stored pass, each action, and each version of a reference that is saved or taken up.
+    revision: str
+    #: Whether it only shows a reference, with no history.
+    is_trial: bool
 
 
 def now_of(depot: Depot, user: str | None, with_passes: bool) -> Now:
@@ -41,13 +51,18 @@ def now_of(depot: Depot, user: str | None, with_passes: bool) -> Now:
     with depot.reading() as rows:
         passes = open_passes(rows, _OPEN_PASSES * with_passes), list_visits(rows, None, _LATEST_PASSES * with_passes)
         alarms, parked = count_alarms(rows, AlarmFilter()), count_parked(rows)
+        stored = rows.execute(_REVISION).fetchone()
+    in_use = [each["references"] for each in daemons if each["is_live"]]
+    revision = ascii((stored, parked, depot.reference_stamps(), in_use))
     if depot.is_trial:
         warnings.append("This is a trial of one reference. It shows no history, and tells no daemon of an edit.")
     elif not daemons:
         warnings.append("No daemon is running. Nothing is being inspected.")
     if parked:
         warnings.append(f"The webhook's receiver has refused {counted(parked, 'event')}. The page Now lists them.")
-    return Now(warnings, daemons, *passes, alarms, parked, user)
+    return Now(
+        warnings, daemons, *passes, alarms, parked, user, hashlib.sha256(revision.encode()).hexdigest(), depot.is_trial
+    )
 
 
 def _warnings(status: Mapping[str, Any], silent_s: float) -> Iterator[str]:

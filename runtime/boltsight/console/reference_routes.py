@@ -21,6 +21,7 @@ from boltsight.history.stations import SavedEdits, list_edits
 from boltsight.reference import Limits, Reference, storage
 from boltsight.reference.record import Name
 from boltsight.reference.storage import IgnoredEntry
+from boltsight.report.part_picture import flat_axes
 
 router = APIRouter(tags=["references"])
 
@@ -141,7 +142,7 @@ def get_tile(depot: OwnDepot, number: Count, part: str = "", sha256: str = "") -
 def get_stored_close_up(depot: OwnDepot, bolt: str, part: str = "") -> Response:
     if (found := (reference := depot.reference(part)).by_id.get(bolt)) is None:
         raise Unknown(f"{reference.name} has no bolt {bolt!r}")
-    return Picture(maps.close_up_of(found.head, reference.points_about(found.head)))
+    return Picture(maps.close_up_of(found.head, reference.points_about(found.head), flat_axes(reference)))
 
 
 @router.post("/reference/listing", response_model=Merged)

@@ -1,7 +1,7 @@
 """What the API's routes share."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from fastapi import Depends, Path, Query, Request, Response
 from pydantic import Field
@@ -53,3 +53,11 @@ class Answer(Response):
 
 class Picture(Response):
     media_type = "image/jpeg"
+
+
+class Spreadsheet(Response):
+    media_type = "text/csv"
+
+    @classmethod
+    def named(cls, name: str, content: bytes) -> Self:
+        return cls(content, headers={"Content-Disposition": f'attachment; filename="{name}"'})

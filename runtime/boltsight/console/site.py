@@ -68,6 +68,10 @@ class Depot:
                 self._loaded[path] = stamp, known or load_reference(path, self._bolt_pipeline(), *options)
             return self._loaded[path][1]
 
+    def reference_stamps(self) -> list[object]:
+        """They change when the files do."""
+        return [path.exists() and _stamp(path) for path in self.config.inspection.paths.values()]
+
     def comments(self, part: str | None) -> Comments:
         path = self._path(part)
         return _comments_in(path, _stamp(path))

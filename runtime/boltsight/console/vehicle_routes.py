@@ -10,6 +10,7 @@ from boltsight.console.requests import Answer, Count, Id, OwnDepot, ShownAlarm, 
 from boltsight.history import actions, fleet
 from boltsight.history.alarms import Changed
 from boltsight.history.fleet import PassMap, TrendPoint, Vehicle, Visit
+from boltsight.history.passing import ListedTrain, latest_trains
 from boltsight.history.schema import Rows
 from boltsight.result import Finding
 
@@ -36,6 +37,13 @@ def get_now(depot: OwnDepot, user: User, passes: bool = True) -> Response:
     return Answer(now_of(depot, user, passes))
 
 
+@router.get("/trains", response_model=list[ListedTrain])
+def list_trains(depot: OwnDepot, limit: Count = 12) -> Response:
+    """The passes that are under way, and then the latest ones. Each has its vehicles in the order of passing."""
+    with depot.reading() as rows:
+        return Answer(latest_trains(rows, limit))
+
+
 @router.get("/vehicles", response_model=list[Vehicle])
 def list_vehicles(depot: OwnDepot) -> Response:
     with depot.reading() as rows:
@@ -48,11 +56,18 @@ def get_vehicle(depot: OwnDepot, vehicle: Id) -> Response:
         return Answer(fleet.get_vehicle(rows, vehicle))
 
 
-@router.get("/vehicles/{vehicle}/passes", response_model=list[Visit])
-def list_passes(depot: OwnDepot, vehicle: Id, limit: Count = 100, offset: Count = 0) -> Response:
-    """The latest first."""
+@router.get("/vehicles/{vehicle}/parts", response_model=list[Vehicle])
+def list_parts(depot: OwnDepot, vehicle: Id) -> Response:
+    """It and the other parts that have its name."""
     with depot.reading() as rows:
-        return Answer(fleet.list_visits(rows, vehicle, limit, offset))
+        return Answer([fleet.get_vehicle(rows, part) for part in fleet.parts_of(rows, vehicle)])
+
+
+@router.get("/vehicles/{vehicle}/passes", response_model=list[Visit])
+def list_passes(depot: OwnDepot, vehicle: Id, limit: Count = 100, offset: Count = 0, whole: bool = False) -> Response:
+    """The latest first. With `whole`, those of all the parts that have its name."""
+    with depot.reading() as rows:
+        return Answer(fleet.list_visits(rows, fleet.parts_of(rows, vehicle) if whole else [vehicle], limit, offset))
 
 
 @router.get("/vehicles/{vehicle}/trends/{seat}", response_model=list[TrendPoint])
@@ -96,6 +111,12 @@ def get_summary(depot: OwnDepot, visit: Id) -> Response:
     """As it was published."""
     with depot.reading() as rows:
         return Response(fleet.summary_text(rows, visit), media_type=Answer.media_type)
+
+
+@router.get("/passes/{visit}/brief", response_model=Visit)
+def get_brief(depot: OwnDepot, visit: Id) -> Response:
+    with depot.reading() as rows:
+        return Answer(fleet.get_visit(rows, visit))
 
 
 @router.get("/passes/{visit}/verdicts", response_model=PassMap)

@@ -96,6 +96,11 @@ def reopen(rows: Rows, alarm: Alarm, record: ActionRecord) -> None:
     settle(rows, alarm.id, "open", record, _restore_baseline(rows, alarm))
 
 
+def can_undo(rows: Rows, alarm: Alarm) -> bool:
+    """Whether its last step was a person's."""
+    return _former(rows, alarm) is not None
+
+
 def check_all_shown(rows: Rows, parts: Sequence[int], alarms: Collection[Shown]) -> None:
     """That these are all the alarms of a vehicle's parts that are not closed."""
     shown = {_as_shown(rows, each).id for each in alarms}
@@ -184,8 +189,7 @@ def _last_step(alarm: Alarm) -> str:
 
 def _undo(rows: Rows, alarm: Alarm, record: ActionRecord) -> None:
     """It becomes what it was before its last step, which may be an undo too. Its notes stay."""
-    (stored,) = rows.execute("SELECT former FROM alarms WHERE id = ?", (alarm.id,)).fetchone()
-    if stored is None:
+    if (stored := _former(rows, alarm)) is None:
         raise InputError(f"alarm {alarm.id} has no action to undo")
     former = json.loads(stored)
     if alarm.state == "closed":
@@ -198,6 +202,10 @@ def _undo(rows: Rows, alarm: Alarm, record: ActionRecord) -> None:
         former | {"id": alarm.id},
     )
     announce(rows, alarm.id, "reopened" if alarm.state == "closed" or former["state"] == "open" else former["state"])
+
+
+def _former(rows: Rows, alarm: Alarm) -> str | None:
+    return rows.execute("SELECT former FROM alarms WHERE id = ?", (alarm.id,)).fetchone()[0]
 
 
 def _restore_baseline(rows: Rows, alarm: Alarm) -> int:

@@ -46,6 +46,9 @@ class Visit:
     #: How many of its `unseen` fasteners it has given a baseline, and how many repairs it has measured.
     enrolled: int = 0
     repairs: int = 0
+    #: For a vehicle of a train that the station has cut.
+    position: int | None = None
+    turned: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,8 @@ class TrendPoint:
     verdict: Verdict
     total_turn_deg: float | None
     lift_mm: float | None
+    #: Whether this pass gave the fastener a baseline.
+    is_baseline: bool
 
 
 @dataclass(frozen=True)
@@ -77,22 +82,6 @@ class PassMap:
 
     bolts: Sequence[str]
     seat_ids: Sequence[int]
-    verdicts: Sequence[Verdict]
-    others: Sequence[Mapping[str, Any]]
-
-
-@dataclass(frozen=True)
-class OpenPass:
-    """A part of a pass that is under way, with the verdicts so far."""
-
-    label: Label | None
-    vehicle: str | None
-    part: str | None
-    start_ns: int
-    frames: int
-    frames_lost: int
-    counts: Mapping[str, int]
-    bolts: Sequence[str]
     verdicts: Sequence[Verdict]
     others: Sequence[Mapping[str, Any]]
 
@@ -108,7 +97,7 @@ def list_vehicles(rows: Rows, only: int | None = None) -> list[Vehicle]:
         " WHERE id = ?1 OR ?1 IS NULL AND NOT is_retired AND merged_into IS NULL"
     )
     for row in rows.execute(f"{query} ORDER BY name, part", (only,)).fetchall():
-        own, last = alarms.get(row[0], Counter()), next(iter(list_visits(rows, row[0], 1)), None)
+        own, last = alarms.get(row[0], Counter()), next(iter(list_visits(rows, row[:1], 1)), None)
         vehicles.append(Vehicle(*row[:4], own.total(), min(own, key=CAUSES.index, default=None), last))  # type: ignore[call-arg]
     return sorted(vehicles, key=lambda each: CAUSES.index(each.worst) if each.worst else len(CAUSES))
 
@@ -133,15 +122,20 @@ def parts_of(rows: Rows, vehicle: int) -> list[int]:
     return [vehicle] if name is None else vehicles_named(rows, name)
 
 
-def list_visits(rows: Rows, vehicle: int | None, limit: int, offset: int = 0) -> list[Visit]:
+def list_visits(rows: Rows, vehicles: Sequence[int] | None, limit: int, offset: int = 0) -> list[Visit]:
     """The latest first."""
-    which = "ORDER BY visits.id DESC" if vehicle is None else "WHERE vehicle = :vehicle ORDER BY tick DESC"
-    values = {"vehicle": vehicle, "limit": limit, "offset": offset}
-    visits = []
-    for *row, brief in rows.execute(f"{_VISITS} {which} LIMIT :limit OFFSET :offset", values):
-        told = json.loads(brief)
-        visits.append(Visit(*row, label=told.pop("pass"), **told))  # type: ignore[misc]
-    return visits
+    which = f"WHERE vehicle IN ({', '.join(map(str, vehicles or ()))}) ORDER BY tick DESC"
+    query = f"{_VISITS} {'ORDER BY visits.id DESC' if vehicles is None else which} LIMIT ? OFFSET ?"
+    return list(map(_visit, rows.execute(query, (limit, offset))))
+
+
+def get_visit(rows: Rows, visit: int) -> Visit:
+    return _visit(_one(rows, f"{_VISITS} WHERE visits.id = ?", visit))
+
+
+def visit_at(rows: Rows, vehicle: int, start_ns: int) -> int | None:
+    query = "SELECT max(id) FROM visits WHERE (vehicle, start_ns) = (?, ?)"
+    return rows.execute(query, (vehicle, start_ns)).fetchone()[0]
 
 
 def summaries(rows: Rows, vehicles: Sequence[int] | None = None) -> Iterator[dict[str, Any]]:
@@ -181,29 +175,22 @@ def finding_of(rows: Rows, visit: int, seat: int) -> dict[str, Any]:
 
 def trend_of(rows: Rows, vehicle: int, seat: int) -> list[TrendPoint]:
     """Oldest first."""
+    query = "SELECT enrolled_ns FROM {} WHERE (vehicle, seat) = (?1, ?2)"
+    both = f"{query.format('baselines')} UNION {query.format('former_baselines')}"
+    enrolled = {start_ns for (start_ns,) in rows.execute(both, (vehicle, seat))}
     query = "SELECT id, label, start_ns, readings FROM visits WHERE vehicle = ? ORDER BY tick DESC LIMIT ?"
     points = []
     for visit, label, start_ns, stored in rows.execute(query, (vehicle, _TREND_PASSES)):
         for reading in (readings := stored_readings(stored))[readings["seat"] == seat]:
             turn, lift = (_number(reading[name]) for name in ("total_turn_deg", "lift_mm"))
-            points.append(TrendPoint(visit, json.loads(label), start_ns, VERDICTS[reading["verdict"]], turn, lift))
+            verdict = VERDICTS[reading["verdict"]]
+            points.append(TrendPoint(visit, json.loads(label), start_ns, verdict, turn, lift, start_ns in enrolled))
     return points[::-1]
 
 
-def open_passes(rows: Rows, most: int) -> list[OpenPass]:
-    """The latest first."""
-    query = "SELECT key, state FROM passes WHERE carried_on_until_ns IS NULL ORDER BY tick DESC LIMIT ?"
-    of_bolts = "SELECT id, json_extract(finding, '$.verdict'), finding FROM findings WHERE (pass, part) = (?, ?)"
-    found = []
-    for key, state in ((key, json.loads(state)) for key, state in rows.execute(query, (most,)).fetchall()):
-        for at, part in ((at, part) for at, part in enumerate(state["parts"]) if not part.get("superseded")):
-            seen = rows.execute(of_bolts, (key, at)).fetchall()
-            names, verdicts = [row[0] for row in seen], [row[1] for row in seen]
-            others = [*part["changes"], *(json.loads(row[2]) for row in seen if row[1] == "unexpected")]
-            head = state["label"], part.get("vehicle"), part["name"], state["start_ns"]
-            counts = Counter(verdicts) + Counter(changes=len(part["changes"]))
-            found.append(OpenPass(*head, part["frames"], state["lost"] + part["lost"], counts, names, verdicts, others))
-    return found[:most]
+def _visit(row: Sequence[Any]) -> Visit:
+    told = json.loads(row[-1])
+    return Visit(*row[:-1], label=told.pop("pass"), **told)  # type: ignore[misc]
 
 
 def _one(rows: Rows, query: str, visit: int) -> tuple[Any, ...]:

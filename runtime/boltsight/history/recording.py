@@ -25,7 +25,10 @@ from boltsight.result import Change, Diagnosis, Finding, published
 from boltsight.station import Event, PassSummary, Progress
 from boltsight.tags import name_of
 
-_BRIEF = ("pass", "revision", "sound", "outcome", "coverage", "uncompared", "counts", "interrupted", "warning", "error")
+_BRIEF = (
+    *("pass", "revision", "sound", "outcome", "coverage", "uncompared", "counts", "interrupted", "warning", "error"),
+    *("position", "turned"),
+)
 
 
 def record(rows: Rows, summary: PassSummary, station: str = "") -> PassSummary:

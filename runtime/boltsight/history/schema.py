@@ -123,6 +123,7 @@ _MEANING = (
     # `sha256` is that of the file as it was saved.
     "ALTER TABLE edits ADD tick INTEGER",
     "ALTER TABLE edits ADD sha256 TEXT",
+    "CREATE INDEX former_baselines_by_seat ON former_baselines (vehicle, seat)",
 )
 _NAMING = (
     # A name that `is_made_up` gives way to a tag. One that was `merged_into` another keeps its name and its baselines.

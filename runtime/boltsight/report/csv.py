@@ -51,7 +51,11 @@ def write_findings(path: Path, summaries: Iterable[PassSummary]) -> None:
 
 def alarms_csv(alarms: Iterable[Mapping[str, Any]]) -> bytes:
     """Of alarms as they are published."""
-    _write_to(file := io.BytesIO(), _ALARM_COLUMNS, map(_alarm_row, alarms))
+    return as_csv(_ALARM_COLUMNS, map(_alarm_row, alarms))
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
+    _write_to(file := io.BytesIO(), columns, rows)
     return file.getvalue()
 
 

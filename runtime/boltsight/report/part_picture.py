@@ -72,9 +72,9 @@ def reference_picture(reference: Reference, verdicts: Verdicts | None = None) ->
     return _drawn(reference, surface, view_of(body, axes, [each.mark for each in things]), things)
 
 
-def close_up(offsets: np.ndarray, head: MeasuredHead, size: int = 260) -> Image.Image:
-    """Points about a head's center, nearly from above. The same `head` always gives the same view."""
-    _, up, axis = basis_about(head.axis)
+def close_up(offsets: np.ndarray, head: MeasuredHead, size: int = 260, up: np.ndarray | None = None) -> Image.Image:
+    """Points about a head's center, nearly from above. The same `head` and `up` always give the same view."""
+    _, up, axis = basis_about(head.axis) if up is None else look_along(head.axis, up)
     view = View(-0.3 * head.depth * axis, look_along(axis - 0.25 * up, up), size / 2.3 / head.width, (size, size))
     # Lighter with height, so that the hexagon's outline stands out from a seat that faces the same way.
     rise = np.clip(1 + offsets @ axis / head.depth, 0, 1)[:, None]

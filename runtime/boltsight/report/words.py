@@ -100,6 +100,8 @@ def _outcome_of(summary: Mapping[str, Any]) -> str:
 def alarm_line(alarm: Mapping[str, Any]) -> str:
     """Of an alarm as it is published."""
     place = alarm["bolt"] or f"at {position(alarm['center'], alarm['units'])}"
+    if alarm.get("struck_out"):  # its id may be another fastener's by now
+        place += f" (struck out), at {position(alarm['center'], alarm['units'])}"
     where = ", ".join(filter(None, (pass_name(None, alarm["part"], alarm["vehicle"]), alarm["stretch"], place)))
     done = f", {alarm['action']}{' by ' + alarm['by'] if alarm['by'] else ''}" if alarm["action"] else ""
     if normal_for := alarm.get("normal_for"):  # the events of an earlier release lack it
