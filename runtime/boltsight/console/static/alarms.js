@@ -1,107 +1,157 @@
-// What needs a person: the list, one alarm, and the list on paper.
-import { MapView, boltMarks, loadMap, markAt } from "./map.js";
+// What needs a person: the list, and one alarm.
+import { actionBar, actionsTable, signedForm } from "./acting.js";
+import { fastenerOf, isChange, nameOf, notesOf, okSince, placeOf, stateOf } from "./alarm_words.js";
+import { get, getPage, post, query, session } from "./api.js";
+import { h } from "./dom.js";
+import { mapIn } from "./map.js";
+import { alarmMark, loadMap, loadMaps, seatMarks, withAlarms } from "./marks.js";
 import { trend } from "./trend.js";
-import {
-  actionsTable, api, badge, button, count, empty, facts, field, fill, h, link, moment, pager, query, request, signedForm, table, vehicleName,
-} from "./ui.js";
+import { KINDS, badge, button, count, empty, facts, filtersOf, link, linkButton, moment, pager, soft, startOf, table, tickBox, vehicleName } from "./ui.js";
 
 const PAGE_ROWS = 100;
-const ACTIONS = { Acknowledge: "acknowledge", "Accept the repair": "accept", "Accept as it is": "accept-as-is", "Dismiss as false": "dismiss" };
-const REPAIRS = { awaited: "; the next pass checks the repair", measured: "; repair measured" };
-const NORMAL_FOR = { type: "; normal on all vehicles of the type", vehicle: "; normal on this vehicle" };
+const ON_OPEN = { Acknowledge: "acknowledge", "Accept the repair": "accept", "Accept as it is": "accept-as-is", "Dismiss as false": "dismiss" };
+const ON_CLOSED = { Reopen: "reopen" };
+const DONE = { acknowledge: "Acknowledged", accept: "Accepted", "accept-as-is": "Accepted", dismiss: "Dismissed", reopen: "Reopened", undo: "Undone for" };
+const CAUSES = Object.keys(KINDS).filter((kind) => kind !== "ok" && kind !== "unseen");
 
-const isChange = (alarm) => alarm.seat_id == null && alarm.cause !== "doubted";
-const filterOf = (values) => ({ vehicle_id: values.vehicle, closed: Boolean(values.closed) });
-const nameOf = (alarm) => alarm.bolt ?? ({ unexpected: "a bolt", doubted: "the whole pass" }[alarm.cause] ?? "a change");
-const stateOf = (alarm) => {
-  const done = `${alarm.action}${alarm.by ? ` by ${alarm.by}` : ""}${REPAIRS[alarm.repair] ?? ""}${NORMAL_FOR[alarm.normal_for] ?? ""}`;
-  if (alarm.state !== "open") return done;
-  return alarm.action === "not repaired" ? "open again: not repaired" : "open";
-};
+/** An alarm as the API is told that it was shown. */
+export const asShown = ({ id, version }) => ({ id, version });
 
-function placeOf(alarm) {
-  const numbers = alarm.center.map((value) => value.toFixed(alarm.units === "m" ? 3 : 0)).join(", ");
-  return [alarm.stretch, `${numbers} ${alarm.units}`].filter(Boolean).join(": ");
+/** The API's filter for the values in a page's address. */
+export function filterOf({ name, vehicle, closed, cause, pass, day }) {
+  return { vehicle: name, vehicle_id: vehicle, closed: Boolean(closed), cause, pass, since_ns: startOf(day), until_ns: startOf(day, 1) };
 }
 
-function actionForm(alarmsOf, then, actions = ACTIONS) {
-  const deed = (action) => async (signed) => {
-    const alarms = alarmsOf(), changes = alarms.filter(isChange).length;
+/** The page of a vehicle's alarms: of all its parts. */
+export const alarmsOfVehicle = ({ id, name }) => (name == null ? { vehicle: id } : { name });
+
+/** `alarms` are as they were shown. `onDone` gets those that were acted on, as they are now. */
+function actionOn(alarms, action, onDone) {
+  return async (signed) => {
+    const changes = alarms.filter(isChange).length;
     const question = `This makes ${count(changes, "change")} normal on ALL vehicles of the type. The same thing at that place will not be reported again. Dismiss?`;
-    if (action === "dismiss" && changes && !confirm(question)) return;
-    for (const { id } of alarms) await api(`alarms/${id}/${action}`, signed);
-    await then();
+    if (action === "dismiss" && changes && !confirm(question)) return null;
+    const { done, skipped } = await post(`actions/${action}`, { ...signed, alarms: alarms.map(asShown) });
+    onDone(done);
+    return {
+      text: done.length > 0 && `${DONE[action]} ${count(done.length, "alarm")}.`,
+      skipped: skipped.map((each) => each.reason),
+      undo: action !== "undo" && actionOn(done, "undo", onDone),
+    };
   };
-  return signedForm(Object.fromEntries(Object.entries(actions).map(([text, action]) => [text, deed(action)])));
 }
 
-export async function alarmsPage({ values, again }) {
-  const [reply, vehicles] = await Promise.all([
-    request(`alarms${query({ ...filterOf(values), limit: PAGE_ROWS, offset: values.offset })}`), api("vehicles"),
+function actionForm(state, alarms, actions, onDone) {
+  return signedForm(state, Object.fromEntries(Object.entries(actions).map(([text, action]) => [text, actionOn(alarms, action, onDone)])));
+}
+
+export async function alarmsPage({ values, state, isFirst }) {
+  const [{ body: alarms, total }, vehicles] = await Promise.all([
+    getPage("alarms", { ...filterOf(values), limit: PAGE_ROWS, offset: values.offset }), get("vehicles"),
   ]);
-  const alarms = await reply.json(), total = Number(reply.headers.get("X-Total-Count")), boxes = new Map();
-  const ticked = () => alarms.filter((alarm) => boxes.get(alarm.id)?.checked);
-  const chosen = h("b"), bar = h("div", { class: "panel", hidden: true }, chosen, actionForm(ticked, again));
-  const recount = () => ((bar.hidden = !ticked().length), fill(chosen, `${count(ticked().length, "alarm")} ticked`));
-  const tick = (alarm) => boxes.set(alarm.id, h("input", { type: "checkbox", "aria-label": `Tick alarm ${alarm.id}`, onchange: recount })).get(alarm.id);
-  const tickAll = () => {
-    const wanted = ticked().length < boxes.size;
-    boxes.forEach((box) => (box.checked = wanted));
-    recount();
-  };
+  const maps = await loadMaps(alarms.map((each) => each.part));
+  // By id: each alarm as it was when it was ticked.
+  const ticks = (state.ticks ??= new Map());
+  const gone = [...ticks.keys()].filter((id) => !alarms.some((alarm) => alarm.id === id));
+  gone.forEach((id) => ticks.delete(id));
+  if (gone.length && !isFirst && !state.isBusy) state.outcome = { ...state.outcome, refusal: `${count(gone.length, "ticked alarm")} left this list.` };
+
+  const tick = (alarm, isTicked) => (isTicked ? ticks.set(alarm.id, alarm) : ticks.delete(alarm.id));
+  const hasChanged = (alarm) => ticks.has(alarm.id) && ticks.get(alarm.id).version !== alarm.version;
+  function tickAll() {
+    const isWanted = ticks.size < alarms.length;
+    alarms.filter((alarm) => ticks.has(alarm.id) !== isWanted).forEach((alarm) => tick(alarm, isWanted));
+    session.redraw();
+  }
   const columns = {
-    ...(values.closed ? {} : { Tick: tick }),
-    Cause: (each) => badge(each.cause),
-    Vehicle: (each) => vehicleName(each.vehicle, each.part),
-    Fastener: (each) => link(`alarms/${each.id}`, nameOf(each)),
-    Why: (each) => each.reason,
-    Where: placeOf,
-    Since: (each) => moment(each.first_ns),
-    State: stateOf,
+    Tick: (each) => tickBox(`Tick alarm ${each.id}`, ticks.has(each.id), (isTicked) => tick(each, isTicked)),
+    Alarm: (each) => h("div", {}, badge(each.cause), " ", link(`alarms/${each.id}`, `${vehicleName(each.vehicle, each.part)}, ${nameOf(each)}`),
+      h("div", { class: "soft" }, [fastenerOf(each, maps.get(each.part)), placeOf(each, maps.get(each.part))].filter(Boolean).join(", "))),
+    Why: (each) => h("div", {}, each.reason, notesOf(each)),
+    State: (each) => h("div", {}, stateOf(each), h("div", { class: "soft" }, "first seen ", moment(each.first_ns)), okSince(each),
+      hasChanged(each) && h("div", { class: "changed" }, "Changed since it was ticked")),
   };
-  const none = vehicles.length ? `No alarm is ${values.closed ? "closed" : "open"}.` : "No pass has been stored yet, so nothing is known.";
-  return [
-    h("h1", {}, `${count(total, values.closed ? "closed alarm" : "alarm")}`),
-    h("div", { class: "row" }, filters(values, vehicles), !values.closed && total > 1 && button("Tick all shown", tickAll),
-      h("a", { class: "button", href: `#/work-list${query({ vehicle: values.vehicle })}` }, "Work list"),
-      h("a", { class: "button", href: `api/alarms.csv${query(filterOf(values))}` }, "CSV")),
-    bar,
-    alarms.length ? table(columns, alarms) : empty(total ? "There are no more." : none),
-    pager("alarms", values, alarms.length, PAGE_ROWS, Number(values.offset ?? 0) + alarms.length < total),
+  const isFiltered = ["name", "vehicle", "cause", "pass", "day"].some((name) => values[name]);
+  const none = vehicles.length ? `No${isFiltered ? " such" : ""} alarm is ${values.closed ? "closed" : "open"}.` : "No pass has been stored yet, so nothing is known.";
+  return () => [
+    h("h1", {}, count(total, values.closed ? "closed alarm" : "alarm")),
+    h("div", { class: "row" }, alarmFilters(values, vehicles), total > 1 && button("Tick all shown", tickAll),
+      linkButton(`#/work-list${query({ ...values, closed: null, offset: null })}`, "Work list"), linkButton(`api/alarms.csv${query(filterOf(values))}`, "CSV")),
+    alarms.length ? table(columns, alarms, (each) => ({ key: each.id })) : empty(total ? "There are no more." : none),
+    pager("alarms", values, PAGE_ROWS, Number(values.offset ?? 0) + alarms.length < total),
+    actionBar(state, ticks.size > 0 && [
+      h("b", {}, `${count(ticks.size, "alarm")} ticked`),
+      actionForm(state, [...ticks.values()], values.closed ? ON_CLOSED : ON_OPEN, (done) => done.forEach((each) => tick(each, false))),
+    ]),
   ];
 }
 
-function filters(values, vehicles) {
-  const choice = (text, key, options) => field(text, h("select",
-    { id: `choose-${key}`, onchange: (event) => (location.hash = `#/alarms${query({ ...values, offset: null, [key]: event.target.value })}`) },
-    options.map(([value, name]) => h("option", { value, selected: String(value) === values[key] }, name))));
-  const named = vehicles.map((each) => [each.id, [each.name, each.part].filter(Boolean).join(", ") || vehicleName()]);
-  named.sort((a, b) => a[1].localeCompare(b[1], undefined, { numeric: true }));
-  return [choice("Vehicle", "vehicle", [["", "All"], ...named]), choice("State", "closed", [["", "Not closed"], ["1", "Closed"]])];
+function alarmFilters(values, vehicles) {
+  const { choice, input } = filtersOf("alarms", values);
+  const names = [...new Set([values.name, ...vehicles.map((each) => each.name)].filter(Boolean))];
+  names.sort(new Intl.Collator([], { numeric: true }).compare);
+  const specimens = vehicles.filter((each) => each.name == null || String(each.id) === values.vehicle);
+  return [
+    names.length > 0 && choice("Vehicle", "name", [["", "All"], ...names.map((name) => [name, name])]),
+    specimens.length > 0 && choice("Specimen", "vehicle", [["", "All"], ...specimens.map((each) => [each.id, vehicleName(each.name, each.part)])]),
+    choice("Cause", "cause", [["", "All"], ...CAUSES.map((cause) => [cause, cause])]),
+    input("Day", "day", { type: "date" }),
+    input("Pass", "pass", { size: 6 }),
+    choice("State", "closed", [["", "Not closed"], ["1", "Closed"]]),
+  ];
 }
 
-export async function alarmPage({ id, again }) {
-  const { alarm, actions, pictures } = await api(`alarms/${id}`), isBolt = alarm.seat_id != null;
-  const [map, course] = await Promise.all([loadMap(alarm.part, alarm.vehicle_id).catch(() => null), isBolt && trend(alarm.vehicle_id, alarm.seat_id)]);
-  const picture = (side, caption) => h("figure", {},
-    pictures.includes(side) ? h("img", { src: `api/alarms/${id}/${side}.jpg?${alarm.last_ns}`, alt: `Close-up ${side}` }) : empty("Not seen"),
-    h("figcaption", {}, caption));
-  const pass = (label, ns) => [label != null && `pass ${label}, `, moment(ns)];
-  const isClosed = alarm.state === "closed";
-  return [
+export async function alarmPage({ id, state, isFirst }) {
+  const story = await get(`alarms/${encodeURIComponent(id)}`), { alarm, actions } = story;
+  const [map, course] = await Promise.all([
+    loadMap(alarm.part, alarm.vehicle_id).catch(() => null), alarm.seat_id != null && trend(alarm.vehicle_id, alarm.seat_id),
+  ]);
+  // The version that the person has read. A page that changes under a finger must not change what the tap means.
+  if (isFirst) state.read = alarm.version;
+  const view = map && mapIn(state, alarm.part, map, withAlarms(seatMarks(map), map, [alarm]));
+  if (view && isFirst) view.show(alarmMark(map, alarm));
+  const steps = { "It was": (each) => each.cause && badge(each.cause) };
+  return () => [
     h("h1", {}, `${vehicleName(alarm.vehicle, alarm.part)}, ${nameOf(alarm)} `, badge(alarm.cause)),
-    h("div", { class: "columns" },
-      facts({
-        Why: alarm.reason, State: stateOf(alarm), Where: placeOf(alarm),
-        Vehicle: link(`vehicles/${alarm.vehicle_id}`, vehicleName(alarm.vehicle, alarm.part)), Part: alarm.part,
-        "First seen": pass(alarm.first_pass, alarm.first_ns), "Last seen": pass(alarm.last_pass, alarm.last_ns), Alarm: alarm.id,
-      }),
-      h("div", { class: "pictures" }, picture("before", "Before"), picture("after", "After"))),
-    h("div", { class: "panel" }, actionForm(() => [alarm], again, isClosed ? { Reopen: "reopen" } : ACTIONS), h("p", { class: "soft" }, meaningOf(alarm))),
-    actions.length > 0 && [h("h2", {}, "What was done"), actionsTable(actions)],
-    map && [h("h2", {}, "Where it is"), whereItIs(alarm, map)],
-    isBolt && [h("h2", {}, "Trend"), course],
+    h("div", { class: "columns" }, factsOf(story, map), h("div", { class: "pictures" }, closeUp(story, "before", "Before"), closeUp(story, "after", "After"))),
+    view && [h("h2", {}, "Where it is"), view.element],
+    actions.length > 0 && [h("h2", {}, "What was done"), actionsTable(actions, steps)],
+    course && [h("h2", {}, "Trend"), course],
+    h("h2", {}, "What the actions do"), soft(meaningOf(alarm)),
+    actionBar(state, state.read === alarm.version || state.isBusy ? ownActions(state, story) : changeNotice(state, alarm)),
   ];
+}
+
+function ownActions(state, { alarm, can_undo }) {
+  const actions = { ...(alarm.state === "closed" ? ON_CLOSED : ON_OPEN), ...(can_undo && !state.outcome?.undo && { "Undo the last action": "undo" }) };
+  return actionForm(state, [alarm], actions, (done) => done.forEach((each) => (state.read = each.version)));
+}
+
+function changeNotice(state, alarm) {
+  function read() {
+    Object.assign(state, { read: alarm.version, outcome: null });
+    session.redraw();
+  }
+  return h("div", { class: "row", role: "alert" }, button("I have read this", read),
+    h("span", { class: "changed grow" }, `This alarm has changed while the page was open. It is now ${alarm.cause}, and ${stateOf(alarm)}.`));
+}
+
+function factsOf({ alarm, first_visit, last_visit }, map) {
+  function pass(visit, label, ns) {
+    const words = [label != null && `pass ${label}, `, moment(ns)];
+    return visit == null ? words : link(`vehicles/${alarm.vehicle_id}?pass=${visit}`, words);
+  }
+  return facts({
+    Fastener: fastenerOf(alarm, map), Why: alarm.reason, State: [stateOf(alarm), okSince(alarm)], Where: placeOf(alarm, map),
+    Vehicle: link(`vehicles/${alarm.vehicle_id}`, vehicleName(alarm.vehicle, alarm.part)), Part: alarm.part,
+    "First seen": pass(first_visit, alarm.first_pass, alarm.first_ns), "Last seen": pass(last_visit, alarm.last_pass, alarm.last_ns),
+    Alarm: alarm.id, Notes: alarm.notes.length > 0 && notesOf(alarm),
+  });
+}
+
+function closeUp({ alarm, pictures }, side, caption) {
+  const source = `api/alarms/${alarm.id}/${side}.jpg?${alarm.last_ns}`;
+  return h("figure", {}, pictures.includes(side) ? h("img", { src: source, alt: `Close-up ${side}` }) : empty("Not seen"), h("figcaption", {}, caption));
 }
 
 function meaningOf(alarm) {
@@ -114,31 +164,4 @@ function meaningOf(alarm) {
   const asItIs = "Accepting it as it is needs a note, and makes its next state its baseline unchecked.";
   if (alarm.cause === "overdue") return `Accepting or dismissing keeps its baseline. ${asItIs}`;
   return `The next pass checks a repair, and makes that state its baseline. ${asItIs} Dismissing keeps its baseline.`;
-}
-
-function whereItIs(alarm, map) {
-  const view = new MapView(alarm.part, map), bolts = boltMarks(map, (id) => (id === alarm.bolt ? alarm.cause : null));
-  const listed = bolts.find((mark) => mark.kind), own = listed ?? markAt(map, alarm, alarm.cause, alarm.units);
-  view.marks = listed ? bolts : [...bolts, own];
-  view.show(own);
-  return view.element;
-}
-
-export async function workListPage({ values }) {
-  const alarms = await api(`alarms${query({ vehicle_id: values.vehicle })}`);
-  const columns = {
-    Alarm: (each) => each.id,
-    Cause: (each) => badge(each.cause),
-    Fastener: nameOf,
-    Where: placeOf,
-    Why: (each) => [each.reason, each.note && h("div", { class: "soft" }, `${each.by}: ${each.note}`)].filter(Boolean),
-    "Done by, date": () => null,
-  };
-  const section = (own) => [h("h2", {}, [own[0].vehicle, own[0].part].filter(Boolean).join(", ") || vehicleName()), table(columns, own)];
-  return [
-    h("h1", {}, "Work list"),
-    h("p", { class: "soft" }, `${count(alarms.length, "alarm")}, as of `, moment(Date.now() * 1e6)),
-    h("div", { class: "row" }, button("Print", () => print(), { class: "first" })),
-    alarms.length ? [...Map.groupBy(alarms, (each) => each.vehicle_id).values()].map(section) : empty("No alarm is open."),
-  ];
 }

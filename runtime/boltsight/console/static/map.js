@@ -1,29 +1,21 @@
 // A part laid flat, to pan and zoom. Places are in mm to the right and up.
-import { KINDS, MM_PER_UNIT, api, button, count, fill, h, percent, query } from "./ui.js";
+import { query } from "./api.js";
+import { h, made, render } from "./dom.js";
+import { ENDS, SIDES, markAt } from "./marks.js";
+import { KINDS, button, count, percent } from "./ui.js";
 
 // In pixels: the most a mm, a sign's radius, how far a finger may slip in a tap, and a key's step.
 const MOST_SCALE = 12, SIGN = 11, SLIP = 6, STEP = 80;
 const MOST_TILES = 8, MOST_LABELS = 80, PLAIN = "#aab4c4";
 const UNWATCHED = "#5adce6", NORMAL = "#b6f05a", HATCH = 9;
+const KEYS = "Arrow keys pan, plus and minus zoom, N and P go through the findings, and Enter picks what is in the middle.";
 
-/** With the alarms that have made changes normal on its type, and on one vehicle if that is given. */
-export async function loadMap(part, vehicleId) {
-  const [map, normal] = await Promise.all([api(`reference${query({ part })}`), api("alarms?normal=true")]);
-  const holds = (alarm) => (alarm.normal_for === "type" ? alarm.part === (part ?? null) : alarm.vehicle_id === vehicleId);
-  return { ...map, normal: normal.filter(holds) };
-}
+export const tileAddress = (part, { sha256 }, number) => `api/reference/tile.jpg${query({ part, number, sha256 })}`;
 
-/** A mark for each of the map's bolts. `kindOf` gives its verdict by its id, or nothing. */
-export function boltMarks(map, kindOf) {
-  return map.bolts.map((id, at) => ({ id, at, x: map.places[at][0], y: map.places[at][1], radius: map.places[at][2], kind: kindOf(id) }));
-}
-
-/** For a change, an unexpected bolt or an alarm, which has a center in the reference's units. */
-export function markAt(map, thing, kind, units = map.units) {
-  const mm = MM_PER_UNIT[units] ?? 1, along = (axis, vector) => mm * axis.reduce((sum, each, i) => sum + each * vector[i], 0);
-  const [x, y] = map.axes.map((axis) => along(axis, thing.center));
-  const sides = thing.extent ? map.axes.map((axis) => along(axis.map(Math.abs), thing.extent)) : [20];
-  return { x, y, radius: Math.max(...sides) / 2, sides, kind, thing };
+/** The view that a page's state keeps, with these marks. `onPick` gets the mark that was clicked, or null, and the place. */
+export function mapIn(state, part, map, marks, onPick = () => {}) {
+  if (!state.mapView || state.mapView.part !== part) state.mapView = new MapView(part);
+  return state.mapView.update(map, marks, onPick);
 }
 
 /** Says what the boxes on a map are. */
@@ -35,51 +27,52 @@ function legendOf({ watched, zones, normal }) {
     normal.length > 0 && key("normal", count(normal.length, "normal change")));
 }
 
-/** A pass's verdicts, with the changes and unexpected bolts beside them. */
-export function passMarks(map, pass, units) {
-  const verdicts = new Map(pass.bolts.map((id, at) => [id, pass.verdicts[at]]));
-  return [...boltMarks(map, (id) => verdicts.get(id)), ...pass.others.map((each) => markAt(map, each, each.change ?? each.verdict, units))];
-}
-
 const isFinding = (mark) => mark.kind && mark.kind !== "ok";
 const shortened = (text) => (text.length > 18 ? `${text.slice(0, 17)}…` : text);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-export class MapView {
+class MapView {
   #marks = []; #tiles = new Map(); #pointers = new Map(); #view = null; #asked = false; #slipped = 0;
-  chosen = null;
+  #chosenKey = null; #isKeyed = false;
+  /** How often a person has picked something. */
+  picks = 0;
 
-  /** `onPick` gets the mark that was clicked, or null and the place. */
-  constructor(part, map, onPick = () => {}) {
-    Object.assign(this, { part, map, onPick });
-    const keys = "Arrow keys pan, plus and minus zoom, N and P go through the findings, and Enter picks what is in the middle.";
-    this.canvas = h("canvas", { class: "view", tabindex: 0, role: "application", "aria-label": `Map. ${keys}`, title: keys });
-    this.overview = h("canvas", { class: "overview", "aria-hidden": "true" });
-    this.told = h("span", { class: "soft", role: "status" });
-    this.steps = [button("Previous finding", () => this.step(-1)), button("Next finding", () => this.step(1))];
-    const search = h("input", { type: "search", size: 10, "aria-label": "Find a fastener by its id", placeholder: "Find an id" });
-    this.element = h("div", { class: "map" }, this.canvas, this.overview,
-      h("form", { class: "row", onsubmit: (event) => (event.preventDefault(), this.#find(search.value)) },
-        button("+", () => this.#zoom(1.6), { "aria-label": "Zoom in" }), button("−", () => this.#zoom(1 / 1.6), { "aria-label": "Zoom out" }),
-        button("All", () => this.#zoom(0)), this.steps, search, this.told),
-      legendOf(map));
+  constructor(part) {
+    this.part = part;
+    this.canvas = made(h("canvas", { class: "view", tabindex: 0, role: "application", "aria-label": `Map. ${KEYS}`, title: KEYS }));
+    this.overview = made(h("canvas", { class: "overview", "aria-hidden": "true" }));
+    this.search = made(h("input", { type: "search", size: 10, "aria-label": "Find a fastener by its id", placeholder: "Find an id" }));
+    this.told = made(h("span", { class: "soft", role: "status" }));
+    this.element = made(h("div", { class: "map" }));
     this.#listen();
     new ResizeObserver(() => this.draw()).observe(this.canvas);
   }
 
-  set marks(marks) {
+  /** The zoom and the chosen mark stay. */
+  update(map, marks, onPick) {
+    if (map.sha256 !== this.map?.sha256) this.#tiles.clear();
+    Object.assign(this, { map, onPick, findings: marks.filter(isFinding).sort((a, b) => a.x - b.x) });
     // The worst are drawn last, on top.
     const order = Object.keys(KINDS).reverse();
-    this.#marks = marks.toSorted((a, b) => order.indexOf(a.kind) - order.indexOf(b.kind));
-    this.findings = marks.filter(isFinding).sort((a, b) => a.x - b.x);
-    this.steps.forEach((each) => (each.hidden = this.findings.length < 2));
+    this.#marks = [...marks].sort((a, b) => order.indexOf(a.kind) - order.indexOf(b.kind));
+    const steps = this.findings.length > 1 && [button("Previous finding", () => this.step(-1)), button("Next finding", () => this.step(1))];
+    render(this.element, this.canvas, this.overview,
+      h("form", { class: "row", onsubmit: (event) => (event.preventDefault(), this.#find(this.search.value)) },
+        button("+", () => this.#zoom(1.6), { "aria-label": "Zoom in" }), button("−", () => this.#zoom(1 / 1.6), { "aria-label": "Zoom out" }),
+        button("All", () => this.#zoom(0)), steps, this.search, this.told),
+      legendOf(map));
     this.draw();
+    return this;
   }
 
-  /** Bring a mark to the middle, near enough to see it. */
-  show(mark, choose = true) {
-    this.chosen = choose ? mark : this.chosen;
-    this.#view = { x: mark.x, y: mark.y, scale: this.#view?.scale ?? 0, nearer: true };
+  get chosen() {
+    return this.#marks.find((mark) => mark.key === this.#chosenKey) ?? null;
+  }
+
+  /** Bring a place to the middle, near enough to see it. If it is a mark, that is chosen. */
+  show({ x, y, key }) {
+    this.#chosenKey = key ?? this.#chosenKey;
+    this.#view = { x, y, scale: this.#view?.scale ?? 0, nearer: true, isCentred: true };
     this.draw();
   }
 
@@ -95,21 +88,27 @@ export class MapView {
 
   #choose(mark) {
     this.show(mark);
-    fill(this.told, [mark.id, mark.kind].filter(Boolean).join(": "));
-    this.onPick(mark);
+    this.#tell(mark);
+  }
+
+  #tell(mark, place) {
+    this.picks++;
+    render(this.told, mark?.id);
+    this.onPick(mark, place);
   }
 
   #find(text) {
     const named = this.#marks.filter((mark) => mark.id), wanted = text.trim().toLowerCase();
     const found = named.find((mark) => mark.id.toLowerCase() === wanted) ?? named.find((mark) => mark.id.toLowerCase().includes(wanted));
     if (found) this.#choose(found);
-    else fill(this.told, "No fastener has that id.");
+    else render(this.told, "No fastener has that id.");
   }
 
   #listen() {
     const canvas = this.canvas, fromMiddle = (event) => [event.offsetX - canvas.clientWidth / 2, event.offsetY - canvas.clientHeight / 2];
     canvas.onpointerdown = (event) => {
       canvas.setPointerCapture(event.pointerId);
+      this.#isKeyed = false;
       this.#slipped = this.#pointers.size ? Infinity : 0;
       this.#pointers.set(event.pointerId, fromMiddle(event));
     };
@@ -118,6 +117,7 @@ export class MapView {
     canvas.onpointerup = (event) => this.#pointers.delete(event.pointerId) && this.#slipped < SLIP && this.#pick(...fromMiddle(event));
     canvas.onwheel = (event) => (event.preventDefault(), this.#zoom(Math.exp(-Math.sign(event.deltaY) / 4), ...fromMiddle(event)));
     canvas.onfocus = canvas.onblur = () => this.draw();
+    canvas.onkeyup = () => ((this.#isKeyed = true), this.draw());
     canvas.onkeydown = (event) => {
       const deed = {
         ArrowLeft: () => this.#pan(STEP, 0), ArrowRight: () => this.#pan(-STEP, 0), ArrowUp: () => this.#pan(0, STEP / 4),
@@ -128,7 +128,7 @@ export class MapView {
     };
     this.overview.onpointerdown = this.overview.onpointermove = (event) => {
       const [left, , right] = this.map.bounds;
-      if (event.buttons) this.show({ x: left + ((right - left) * event.offsetX) / this.overview.clientWidth, y: this.#view.y }, false);
+      if (event.buttons) this.show({ x: left + ((right - left) * event.offsetX) / this.overview.clientWidth, y: this.#view.y });
     };
   }
 
@@ -150,6 +150,7 @@ export class MapView {
   /** About a pixel, counted from the middle. */
   #zoom(factor, right = 0, down = 0) {
     this.#pan(-right, -down);
+    this.#view.isCentred &&= factor >= 1;
     this.#view.scale = clamp(this.#view.scale * factor, this.#scales().whole, MOST_SCALE);
     this.#pan(right, down);
   }
@@ -159,8 +160,8 @@ export class MapView {
     // From afar, a finding's sign covers many sound bolts, and is what is meant.
     const beyond = (mark) => Math.hypot(mark.x - place.x, mark.y - place.y) * scale - Math.max(1.5 * mark.radius * scale, isFinding(mark) ? 2 * SIGN : SLIP);
     const nearest = this.#marks.reduce((best, mark) => (!best || beyond(mark) < beyond(best) ? mark : best), null);
-    this.chosen = nearest && beyond(nearest) < 0 ? nearest : null;
-    this.onPick(this.chosen, place);
+    this.#chosenKey = nearest && beyond(nearest) < 0 ? nearest.key : null;
+    this.#tell(this.chosen, place);
     this.draw();
   }
 
@@ -176,9 +177,9 @@ export class MapView {
     const view = (this.#view ??= { x: 0, y: 0, scale: 0 }), { clientWidth: width, clientHeight: height } = this.canvas;
     view.scale = Math.max(view.scale, whole, view.nearer ? near : 0);
     delete view.nearer;
-    // The part fills the view. Only when zoomed in further can any place come under the cross.
+    // The part fills the view, unless it is zoomed in further, or a place was brought to the middle.
     const within = (at, low, high, pixels) => {
-      const margin = view.scale > Math.max(whole, near) ? 0 : Math.min((0.46 * pixels) / view.scale, (high - low) / 2);
+      const margin = view.isCentred || view.scale > Math.max(whole, near) ? 0 : Math.min((0.46 * pixels) / view.scale, (high - low) / 2);
       return clamp(at, low + margin, high - margin);
     };
     [view.x, view.y] = [within(view.x, left, right, width), within(view.y, bottom, top, height)];
@@ -189,23 +190,30 @@ export class MapView {
     this.#paintBoxes(pen, X, Y);
     this.#paintRuler(pen, X, width, height);
     const seen = this.#marks.filter((mark) => Math.abs(X(mark.x) - width / 2) < width / 2 + 40 + mark.radius * view.scale);
-    if (this.chosen) ring(pen, X(this.chosen.x), Y(this.chosen.y), Math.max(1.5 * this.chosen.radius * view.scale, SIGN) + 5, "#fff", 2.5);
+    const { chosen } = this;
+    if (chosen) ring(pen, X(chosen.x), Y(chosen.y), Math.max(1.5 * chosen.radius * view.scale, SIGN) + 5, "#fff", 2.5);
     for (const mark of seen) paintMark(pen, mark, X(mark.x), Y(mark.y), view.scale, seen.length <= MOST_LABELS && view.scale >= 0.6);
-    if (this.canvas.matches(":focus-visible")) label(pen, "┼", width / 2, height / 2);
+    if (this.map.tiles) paintBearings(pen, width, height);
+    if (this.#isKeyed && document.activeElement === this.canvas) label(pen, "┼", width / 2, height / 2);
     this.#paintOverview(view.x - width / 2 / view.scale, width / view.scale);
     Object.assign(this.canvas.dataset, { x: view.x, y: view.y, scale: view.scale });
   }
 
   #paintTiles(pen, X, Y, width) {
-    const { tiles, bounds: [left, bottom, , top], sha256 } = this.map, size = tiles?.width * this.#view.scale;
+    const { tiles, bounds: [left, bottom, , top] } = this.map, size = tiles?.width * this.#view.scale;
     if (!tiles || Math.min(tiles.count, width / size) > MOST_TILES) return;
     for (let number = Math.max(0, Math.floor(-X(left) / size)); number < tiles.count && X(left) + number * size < width; number++) {
-      const picture = this.#tiles.get(number) ?? h("img", { src: `api/reference/tile.jpg${query({ part: this.part, number, sha256 })}`, onload: () => this.draw() });
+      const picture = this.#tiles.get(number) ?? this.#loadTile(number);
       this.#tiles.delete(number);
       this.#tiles.set(number, picture);
       if (picture.naturalWidth) pen.drawImage(picture, X(left) + number * size, Y(top), size + 0.5, Y(bottom) - Y(top));
     }
     for (const stale of [...this.#tiles.keys()].slice(0, -4 * MOST_TILES)) this.#tiles.delete(stale);
+  }
+
+  /** One that fails is asked for again at the next drawing. */
+  #loadTile(number) {
+    return made(h("img", { src: tileAddress(this.part, this.map, number), onload: () => this.draw(), onerror: () => this.#tiles.delete(number) }));
   }
 
   /** The zones that are not watched are hatched, and normal changes are dashed. */
@@ -218,22 +226,25 @@ export class MapView {
       pen.fillRect(x, y, width, height);
       box(pen, [x, y, width, height], UNWATCHED, name);
     }
-    for (const alarm of this.map.normal) {
-      const { x, y, sides } = markAt(this.map, alarm, null, alarm.units), [width, height] = sides.map((side) => side * scale);
-      box(pen, [X(x) - width / 2, Y(y) - height / 2, width, height], NORMAL, "normal", [6, 4]);
-    }
+    const dashed = (thing, colour, name) => {
+      const { x, y, sides } = markAt(this.map, thing, null, thing.units), [width, height] = sides.map((side) => side * scale);
+      box(pen, [X(x) - width / 2, Y(y) - height / 2, width, height], colour, name, [6, 4]);
+    };
+    for (const alarm of this.map.normal) dashed(alarm, NORMAL, "normal");
+    for (const zone of this.map.drafted ?? []) dashed(zone, UNWATCHED, zone.name);
   }
 
   #paintRuler(pen, X, width, height) {
     const { x, scale } = this.#view, rough = 110 / scale, power = 10 ** Math.floor(Math.log10(rough));
-    const step = power * [1, 2, 5, 10].find((each) => each * power >= rough);
-    for (let at = Math.floor((x - width / 2 / scale) / step) * step; X(at) < width; at += step) {
+    const step = power * [1, 2, 5, 10].find((each) => each * power >= rough), [left, , right] = this.map.bounds;
+    // It counts from the left end.
+    for (let along = Math.max(0, Math.floor(-X(left) / scale / step)) * step; along <= right - left && X(left + along) < width; along += step) {
       pen.fillStyle = PLAIN;
-      pen.fillRect(X(at), height - 5, 1, 5);
-      label(pen, `${+(at / 1000).toFixed(3)} m`, X(at), height - 14, PLAIN);
+      pen.fillRect(X(left + along), height - 5, 1, 5);
+      label(pen, `${+(along / 1000).toFixed(3)} m`, X(left + along), height - 14, PLAIN);
     }
     const here = this.map.stretches.filter(([, start, end]) => start <= x && x < end).map(([name]) => name);
-    label(pen, here.join(", "), width / 2, 14);
+    label(pen, here.join(", "), width / 2, 32);
   }
 
   #paintOverview(start, length) {
@@ -243,6 +254,13 @@ export class MapView {
     pen.fillRect(X(start), 0, Math.max(3, X(start + length) - X(start)), height);
     for (const mark of this.#marks.filter(isFinding)) label(pen, KINDS[mark.kind]?.[0] ?? "•", X(mark.x), height / 2, KINDS[mark.kind]?.[1]);
   }
+}
+
+function paintBearings(pen, width, height) {
+  label(pen, `◂ ${ENDS[0]}`, 32, height / 2);
+  label(pen, `${ENDS[1]} ▸`, width - 32, height / 2);
+  label(pen, SIDES[0], width / 2, 12);
+  label(pen, SIDES[1], width / 2, height - 34);
 }
 
 function penOf(canvas) {
@@ -271,7 +289,7 @@ function box(pen, [x, y, width, height], colour, name, dashes = []) {
 }
 
 function hatching(pen) {
-  const tile = new OffscreenCanvas(HATCH, HATCH), own = Object.assign(tile.getContext("2d"), { strokeStyle: UNWATCHED });
+  const tile = made(h("canvas", { width: HATCH, height: HATCH })), own = Object.assign(tile.getContext("2d"), { strokeStyle: UNWATCHED });
   own.moveTo(0, HATCH);
   own.lineTo(HATCH, 0);
   own.stroke();

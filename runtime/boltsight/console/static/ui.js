@@ -1,57 +1,56 @@
-// What the pages share. Text only ever becomes text nodes and attributes, so nobody's can become markup.
+// What the pages share: words, badges, tables and fields.
+import { query, session } from "./api.js";
+import { h } from "./dom.js";
 
-/** A verdict's or cause's sign, and its colour on the dark map. The signs differ, so colour is never needed. */
+/** A verdict's or cause's sign, and its colour on the dark map, worst first. The signs differ, so colour is never needed. */
 export const KINDS = {
   missing: ["✕", "#ff5460"], loose: ["↺", "#ffb02e"], removed: ["−", "#ff82d2"], unlocked: ["U", "#fae86e"],
-  added: ["+", "#ff82d2"], unexpected: ["!", "#ce82ff"], creeping: ["↗", "#5fd6e6"], overdue: ["…", "#6eaaff"], doubted: ["?", "#6eaaff"],
+  added: ["+", "#ff82d2"], unexpected: ["!", "#ce82ff"], doubted: ["?", "#6eaaff"], creeping: ["↗", "#5fd6e6"], overdue: ["…", "#6eaaff"],
   unseen: ["?", "#6eaaff"], ok: ["✓", "#46c88c"],
 };
 export const MM_PER_UNIT = { mm: 1, m: 1000 };
-
-export function h(tag, attributes = {}, ...children) {
-  const isSvg = ["svg", "line", "polyline", "text", "title"].includes(tag);
-  const element = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
-  }
-  return fill(element, children);
-}
-
-/** Children that are null or false are left out. */
-export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
-  return element;
-}
-
-export function query(values) {
-  const given = Object.entries(values).filter(([, value]) => value != null && value !== "" && value !== false);
-  return given.length ? `?${new URLSearchParams(given)}` : "";
-}
-
-export async function request(path, body) {
-  const posted = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  // A login in the page's own address would make fetch refuse a relative one.
-  const url = new URL(`api/${path}`, location.origin + location.pathname);
-  const reply = await fetch(url, posted ?? { signal: AbortSignal.timeout(60_000) }).catch(() => {
-    throw new Error("The console's server does not answer.");
-  });
-  if (!reply.ok) throw new Error((await reply.json().catch(() => ({}))).detail ?? `The server answered ${reply.status}.`);
-  return reply;
-}
-
-export const api = async (path, body) => (await request(path, body)).json();
-
-/** What all pages know from the last look at the server. */
-export const session = { user: null, refresh() {} };
+const NS_PER_MS = 1e6;
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 export const percent = (share) => `${Math.floor(100 * share)}%`;
 export const empty = (text) => h("p", { class: "empty" }, text);
+export const soft = (...children) => h("p", { class: "soft" }, children);
+export const error = (text) => h("p", { class: "error", role: "alert" }, text);
 export const link = (path, ...children) => h("a", { href: `#/${path}` }, children);
+export const linkButton = (href, text) => h("a", { class: "button", href }, text);
 export const vehicleName = (name, part) => name ?? part ?? "the one specimen";
 export const button = (text, onclick, more = {}) => h("button", { type: "button", onclick, ...more }, text);
 export const field = (text, input, more = {}) => h("label", more, text, input);
+export const reversed = (list) => [...list].reverse();
+export const intoView = (element) => element.scrollIntoView({ block: "nearest" });
+
+/** Lists of the things that have one key, in the order of their first. */
+export function grouped(things, keyOf) {
+  const groups = new Map();
+  for (const thing of things) (groups.get(keyOf(thing)) ?? groups.set(keyOf(thing), []).get(keyOf(thing))).push(thing);
+  return [...groups.values()];
+}
+
+/** What is typed goes into `record[name]`. */
+export function textInput(record, name, more = {}) {
+  return h("input", { autocomplete: "off", ...more, value: record[name] ?? "", oninput: (event) => (record[name] = event.target.value) });
+}
+
+/** `options` are pairs of a value and its text. */
+export function select(options, value, onchange) {
+  return h("select", { value: String(value ?? ""), onchange }, options.map(([own, text]) => h("option", { key: own, value: own }, text)));
+}
+
+/** Fields that keep their values in the page's address. */
+export function filtersOf(path, values) {
+  const go = (name) => (event) => (location.hash = `#/${path}${query({ ...values, offset: null, [name]: event.target.value })}`);
+  // A redrawing must not undo what is half typed, so these get their value only once.
+  const typed = (name, more) => h("input", { ...more, onchange: go(name), onshown: (input) => (input.value = values[name] ?? "") });
+  return {
+    choice: (text, name, options) => field(text, select(options, values[name], go(name))),
+    input: (text, name, more) => field(text, typed(name, more), { key: `${name} ${more.type === "date" ? "" : values[name]}` }),
+  };
+}
 
 export function badge(kind, text = kind) {
   return h("span", { class: `badge ${kind}` }, h("span", { "aria-hidden": "true" }, KINDS[kind]?.[0] ?? "±", " "), text);
@@ -63,63 +62,59 @@ export function badges(counts) {
   return h("span", { class: "badges" }, told.map((kind) => badge(kind, words(kind))));
 }
 
-export function moment(ns) {
-  const date = new Date(ns / 1e6);
-  return h("time", { datetime: date.toISOString() }, date.toLocaleString([], { dateStyle: "medium", timeStyle: "short" }));
+// Making a format takes far longer than using it.
+const MOMENT = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short" });
+const DAY = new Intl.DateTimeFormat([], { dateStyle: "medium" });
+
+export const day = (ns) => DAY.format(ns / NS_PER_MS);
+export const moment = (ns) => h("time", { datetime: new Date(ns / NS_PER_MS).toISOString() }, MOMENT.format(ns / NS_PER_MS));
+
+/** For the API: the start of a day such as 2027-01-31 in the browser's time zone, or of one so many days later. */
+export function startOf(date, daysLater = 0) {
+  if (!date) return null;
+  const start = new Date(`${date}T00:00`);
+  return BigInt(Math.max(0, start.setDate(start.getDate() + daysLater) || 0)) * BigInt(NS_PER_MS);
 }
 
-/** What a stored pass says against itself, beside its verdicts. */
+/** What a stored pass comes to, and what it says against itself beside its verdicts. */
 export function outcome(visit) {
   const lost = visit.counts.frames_lost;
   const gaps = visit.counts.frames && visit.uncompared?.length && `${count(visit.uncompared.length, "place")} not compared`;
-  const faults = [lost && `${count(lost, "frame")} lost`, visit.interrupted && "interrupted", gaps, visit.warning, visit.error];
+  const faults = [lost && `${count(lost, "frame")} lost`, visit.interrupted && "interrupted", gaps, visit.warning, visit.error].filter(Boolean);
+  // A fastener has no verdict in the pass that gives it its baseline. If that is all, nothing went wrong.
+  const hasOnlyEnrolled = visit.outcome === "incomplete" && !faults.length && visit.enrolled > 0 && visit.enrolled >= visit.counts.unseen;
+  if (hasOnlyEnrolled) return h("div", {}, h("b", {}, visit.repairs ? "Repair measured" : "Baseline taken"));
   const word = visit.sound ? "Sound" : { faults: "Faults", incomplete: "Incomplete" }[visit.outcome] ?? "Not sound";
-  return h("div", {}, h("b", {}, word), faults.filter(Boolean).map((text) => `; ${text}`));
-}
-
-export function actionsTable(actions) {
-  return table({ When: (each) => moment(each.time_ns), What: (each) => each.action, Who: (each) => each.by, Note: (each) => each.note }, actions);
+  return h("div", {}, h("b", {}, word), [visit.repairs && `${count(visit.repairs, "repair")} measured`, ...faults].filter(Boolean).map((text) => `; ${text}`));
 }
 
 /** `columns` maps each heading to a function of a row. A narrow screen shows each row as a card. */
 export function table(columns, rows, attributesOf = () => ({})) {
-  const entries = Object.entries(columns);
+  const entries = Object.entries(columns).filter(([, cell]) => cell);
   const line = (row) => h("tr", attributesOf(row), entries.map(([name, cell]) => h("td", { "data-heading": name }, cell(row))));
   return h("table", {}, h("thead", {}, h("tr", {}, entries.map(([name]) => h("th", { scope: "col" }, name)))), h("tbody", {}, rows.map(line)));
 }
 
 export function facts(entries) {
-  const told = Object.entries(entries).filter(([, value]) => value != null && value !== "");
+  const told = Object.entries(entries).filter(([, value]) => value != null && value !== "" && value !== false);
   return h("dl", {}, told.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
 }
 
-/** Links to the pages before and after, where there are any. */
-export function pager(path, values, shown, size, more) {
-  const offset = Number(values.offset ?? 0), to = (start) => `#/${path}${query({ ...values, offset: start || null })}`;
-  return h("div", { class: "row" },
-    offset > 0 && h("a", { class: "button", href: to(Math.max(0, offset - size)) }, "Previous"),
-    more && h("a", { class: "button", href: to(offset + shown) }, "Next"));
+export function tiles(pairs) {
+  return h("ul", { class: "tiles" }, pairs.map(([value, name]) => h("li", {}, h("b", {}, value.toLocaleString("en")), name)));
 }
 
-/** Asks who does it, and why. `deeds` maps each button's text to what it does with those. Enter presses none. */
-export function signedForm(deeds, { withNote = true } = {}) {
-  const by = h("input", { required: true, maxlength: 200, autocomplete: "name", value: localStorage.by });
-  const note = h("input", { maxlength: 2000, autocomplete: "off" }), error = h("p", { class: "error", role: "alert" });
-  const perform = (deed) => async () => {
-    if (!form.reportValidity()) return;
-    buttons.forEach((each) => (each.disabled = true));
-    try {
-      localStorage.by = by.value;
-      fill(error);
-      await deed({ by: by.value, note: note.value });
-    } catch (failure) {
-      fill(error, failure.message);
-    }
-    buttons.forEach((each) => (each.disabled = false));
-    session.refresh();
+/** A box that changes the page's state. */
+export function tickBox(label, isTicked, onTick) {
+  const onchange = (event) => {
+    onTick(event.target.checked);
+    session.redraw();
   };
-  const buttons = Object.entries(deeds).map(([text, deed], place) => button(text, perform(deed), { class: !place && "first" }));
-  const form = h("form", { onsubmit: (event) => event.preventDefault() },
-    h("div", { class: "row" }, !session.user && field("Your name", by), withNote && field("Note", note, { class: "grow" }), buttons), error);
-  return form;
+  return h("label", { class: "tick" }, h("input", { type: "checkbox", "aria-label": label, checked: isTicked, onchange }));
+}
+
+/** Links to the pages before and after, where there are any. */
+export function pager(path, values, size, hasMore) {
+  const offset = Number(values.offset ?? 0), to = (start) => `#/${path}${query({ ...values, offset: start || null })}`;
+  return h("div", { class: "row" }, offset > 0 && linkButton(to(Math.max(0, offset - size)), "Previous"), hasMore && linkButton(to(offset + size), "Next"));
 }
