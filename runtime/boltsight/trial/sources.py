@@ -113,7 +113,7 @@ class Replayer:
         return {each.name: each for each in _passes(source, self._run(source, before=before))}
 
     def _run(self, source: PassSource, **settings: Any) -> InspectionRun:
-        own = {each.name: getattr(self.engine, each.name) for each in fields(Engine)}
+        own = {each.name: getattr(self.engine, each.name) for each in fields(Engine) if each.init}
         run = InspectionRun(_HookedEngine(**own | settings), self.config, history="none")
         for _ in run.results_of(source.read()):
             pass
