@@ -317,6 +317,32 @@ def test_maps_show_what_is_not_watched_and_what_a_dismissal_has_taught(track, ki
     expect(main.locator(".legend")).to_have_text("100% of the surface is watched for changes.")
 
 
+def test_a_vehicle_is_renamed_merged_and_retired_and_each_is_undone(track, kim):
+    track.roll("A", same_cover(1))
+    track.roll("B", cover(1, {0: None}))
+    main, page = kim.open("vehicles/1"), kim.page
+    page.get_by_text("Rename, merge or retire").click()
+    kim.fill("New name", MARKUP)
+    kim.press("Rename")
+    expect(main.locator("h1")).to_have_text(MARKUP)
+    page.get_by_label("The other entry").select_option("B")
+    kim.press("Merge it into this one")
+    expect(main).to_contain_text(re.compile("1 alarm.*B is now a part"))
+    kim.press("Undo")
+    expect(main).to_contain_text(re.compile("0 alarms.*no longer merged"))
+    assert page.request.post(f"{kim.url}api/vehicles/1/retire", data={"by": "Lee", "listed": 0}).status == 409
+    kim.agree()
+    kim.press("Retire")
+    expect(main).to_contain_text("It is retired")
+    expect(kim.open("vehicles?retired=1").locator("tbody a")).to_have_text([MARKUP])
+    kim.follow(MARKUP)
+    page.get_by_text("Rename, merge or retire").click()
+    kim.press("Undo the retiring")
+    kim.press("Undo the renaming")
+    expect(main.locator("h1")).to_have_text("A")
+    expect(main).not_to_contain_text("It is retired")
+
+
 def test_a_pass_in_doubt_is_a_banner_a_count_and_one_alarm(track, kim):
     for specimen in (1, 2):
         track.roll("A", cover(specimen))

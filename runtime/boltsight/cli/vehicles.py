@@ -59,11 +59,7 @@ def merge(
     if other is None:
         return _undo(config, vehicle, part, "merged", by, note)
     with _parts_of(config, vehicle, part) as (rows, parts):
-        own = {fleet.get_vehicle(rows, each).part: each for each in parts}
-        for each in fleet.vehicles_named(rows, other, part):
-            if (into := own.get(fleet.get_vehicle(rows, each).part)) is None:
-                raise InputError(f"{other} has a part that {vehicle} has not; choose one with --part, or rename it")
-            naming.merge(rows, each, into, by, note)
+        naming.merge_parts(rows, fleet.vehicles_named(rows, other, part), parts, by, note)
     print(printable(f"{other} is now a part of the past of {vehicle}."))
 
 
@@ -85,9 +81,7 @@ def _undo(config: Path | None, vehicle: str, part: str | None, action: "NamingAc
     from boltsight.history import aliases, naming
 
     with _parts_of(config, vehicle, part) as (rows, parts):
-        done = [each for each in parts if any(n.stands and n.action == action for n in naming.namings_of(rows, each))]
-        for each in done or parts:
-            naming.undo(rows, each, action, by, note)
+        done = naming.undo_on_parts(rows, parts, action, by, note)
         name = aliases.name_of_vehicle(rows, done[0])
     print(printable(f"{name} is no longer {action}."))
 

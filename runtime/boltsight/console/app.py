@@ -10,7 +10,14 @@ from fastapi.responses import Response
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from boltsight.console import alarm_routes, reference_routes, report_routes, session_routes, vehicle_routes
+from boltsight.console import (
+    alarm_routes,
+    naming_routes,
+    reference_routes,
+    report_routes,
+    session_routes,
+    vehicle_routes,
+)
 from boltsight.console.guard import Guard
 from boltsight.console.requests import Answer
 from boltsight.console.site import Depot
@@ -52,7 +59,7 @@ def make_app(depot: Depot) -> ASGIApp:
         separate_input_output_schemas=False,
     )
     app.state.depot = depot
-    for routes in (alarm_routes, vehicle_routes, reference_routes, report_routes, session_routes):
+    for routes in (alarm_routes, vehicle_routes, naming_routes, reference_routes, report_routes, session_routes):
         app.include_router(routes.router, prefix="/api")
     for kind in (InputError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _refuse)

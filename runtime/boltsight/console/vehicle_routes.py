@@ -45,9 +45,10 @@ def list_trains(depot: OwnDepot, limit: Count = 12) -> Response:
 
 
 @router.get("/vehicles", response_model=list[Vehicle])
-def list_vehicles(depot: OwnDepot) -> Response:
+def list_vehicles(depot: OwnDepot, retired: bool = False) -> Response:
+    """An entry for each part. Those in service, or else the `retired` ones."""
     with depot.reading() as rows:
-        return Answer(fleet.list_vehicles(rows))
+        return Answer(fleet.list_vehicles(rows, retired=retired))
 
 
 @router.get("/vehicles/{vehicle}", response_model=Vehicle)

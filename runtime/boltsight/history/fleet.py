@@ -62,6 +62,10 @@ class Vehicle:
     alarms: int
     worst: AlarmCause | None
     last: Visit | None
+    #: Whether the station gave it its name.
+    is_made_up: bool
+    is_retired: bool
+    merged_into: int | None
 
 
 @dataclass(frozen=True)
@@ -86,19 +90,22 @@ class PassMap:
     others: Sequence[Mapping[str, Any]]
 
 
-def list_vehicles(rows: Rows, only: int | None = None) -> list[Vehicle]:
-    """Those with the worst alarms first. One that is retired, or merged into another, is there `only` by its id."""
+def list_vehicles(rows: Rows, only: int | None = None, *, retired: bool = False) -> list[Vehicle]:
+    """Those with the worst alarms first. One that was merged into another is there `only` by its id."""
     alarms, vehicles = dict[int, Counter[AlarmCause]](), []
     query = "SELECT vehicle, cause, count(*) FROM alarms WHERE state != 'closed' GROUP BY 1, 2"
     for vehicle, cause, count in rows.execute(query):
         alarms.setdefault(vehicle, Counter())[cause] = count
     query = (
-        "SELECT id, nullif(name, ''), nullif(part, ''), units FROM vehicles"
-        " WHERE id = ?1 OR ?1 IS NULL AND NOT is_retired AND merged_into IS NULL"
+        "SELECT id, nullif(name, ''), nullif(part, ''), units, is_made_up, is_retired, merged_into FROM vehicles"
+        " WHERE id = ?1 OR ?1 IS NULL AND is_retired = ?2 AND merged_into IS NULL ORDER BY name, part"
     )
-    for row in rows.execute(f"{query} ORDER BY name, part", (only,)).fetchall():
-        own, last = alarms.get(row[0], Counter()), next(iter(list_visits(rows, row[:1], 1)), None)
-        vehicles.append(Vehicle(*row[:4], own.total(), min(own, key=CAUSES.index, default=None), last))  # type: ignore[call-arg]
+    for vehicle, name, part, units, is_made_up, is_retired, into in rows.execute(query, (only, retired)).fetchall():
+        own, last = alarms.get(vehicle, Counter()), next(iter(list_visits(rows, [vehicle], 1)), None)
+        worst = min(own, key=CAUSES.index, default=None)
+        vehicles.append(
+            Vehicle(vehicle, name, part, units, own.total(), worst, last, bool(is_made_up), bool(is_retired), into)
+        )
     return sorted(vehicles, key=lambda each: CAUSES.index(each.worst) if each.worst else len(CAUSES))
 
 
@@ -118,8 +125,11 @@ def vehicles_named(rows: Rows, name: str, part: str | None = None) -> list[int]:
 
 def parts_of(rows: Rows, vehicle: int) -> list[int]:
     """It and the other parts that have its name."""
-    name = get_vehicle(rows, vehicle).name
-    return [vehicle] if name is None else vehicles_named(rows, name)
+    own = get_vehicle(rows, vehicle)
+    if own.name is None or own.merged_into:
+        return [vehicle]
+    query = "SELECT id FROM vehicles WHERE name = ? AND merged_into IS NULL ORDER BY id"
+    return [part for (part,) in rows.execute(query, (own.name,))]
 
 
 def list_visits(rows: Rows, vehicles: Sequence[int] | None, limit: int, offset: int = 0) -> list[Visit]:

@@ -1,6 +1,7 @@
 """Vehicles are renamed, merged and retired. Each action can be undone. Call them within a transaction."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -70,6 +71,15 @@ def merge(rows: Rows, vehicle: int, into: int, by: str, note: str = "") -> None:
     _note(rows, into, record, tick, former)
 
 
+def merge_parts(rows: Rows, parts: Sequence[int], into: Sequence[int], by: str, note: str = "") -> None:
+    """Each part of one vehicle goes into the other vehicle's part of its type."""
+    by_type = {_entry(rows, each).part: each for each in into}
+    for part in parts:
+        if (own := _entry(rows, part)).part not in by_type:
+            raise InputError(f"{own.name} has a part that {_entry(rows, into[0]).name} has not, so rename it instead")
+        merge(rows, part, by_type[own.part], by, note)
+
+
 def retire(rows: Rows, vehicle: int, by: str, note: str = "") -> int:
     """It leaves the list until it passes again. Returns how many alarms that closes."""
     record, tick = action_by(by, "retired", note), next_tick(rows)
@@ -101,6 +111,14 @@ def undo(rows: Rows, vehicle: int, action: NamingAction, by: str, note: str = ""
         settle(rows, alarm, "open", record, tick)
     rows.execute("UPDATE namings SET stands = 0 WHERE tick = ?", (former_tick,))
     _note(rows, vehicle, record, tick, None)
+
+
+def undo_on_parts(rows: Rows, parts: Sequence[int], action: NamingAction, by: str, note: str = "") -> list[int]:
+    """On those parts of one vehicle on which such an action stands, which it returns. There must be one."""
+    done = [part for part in parts if any(each.stands and each.action == action for each in namings_of(rows, part))]
+    for part in done or parts:
+        undo(rows, part, action, by, note)
+    return done
 
 
 def note_passing(rows: Rows, vehicle: int, tick: int) -> None:

@@ -25,8 +25,9 @@ _ALARMS = f"""
 SELECT first_ns >= :since, state != 'closed',
     CASE WHEN state = 'closed' AND acted_ns >= :since AND acted_ns < :until THEN {_ENDING} END
 FROM alarms WHERE vehicle = :vehicle AND first_ns < :until"""
+_VISITS = "FROM visits WHERE vehicle = :vehicle AND start_ns < :until"
 # A pass without readings has inspected nothing.
-_INSPECTED = "FROM visits WHERE vehicle = :vehicle AND start_ns < :until AND length(readings)"
+_INSPECTED = f"{_VISITS} AND length(readings)"
 _UNSEEN = VERDICTS.index("unseen")
 
 
@@ -85,12 +86,14 @@ class _Checks(NamedTuple):
 
 
 def report_of(rows: Rows, since_ns: int, until_ns: int) -> PeriodReport:
-    """Of the vehicles that had passed by its end."""
+    """Of the vehicles that had passed by its end. A retired one counts only if it passed, or had alarms, in it."""
     by_name = dict[str | int, list[VehicleFigures]]()
-    for part in list_vehicles(rows):
+    for part in (*list_vehicles(rows), *list_vehicles(rows, retired=True)):
         period = {"vehicle": part.id, "since": since_ns, "until": until_ns}
-        if rows.execute("SELECT 1 FROM visits WHERE vehicle = :vehicle AND start_ns < :until", period).fetchone():
-            by_name.setdefault(part.name or part.id, []).append(_of_part(rows, part, period))
+        if rows.execute(f"SELECT 1 {_VISITS}", period).fetchone():
+            figures = _of_part(rows, part, period)
+            if not part.is_retired or figures.passes or any(figures.ended.values()):
+                by_name.setdefault(part.name or part.id, []).append(figures)
     vehicles = sorted(map(_of_vehicle, by_name.values()), key=lambda each: each.checked / max(1, each.fasteners))
     return PeriodReport(since_ns, until_ns, _summed(vehicles), vehicles)
 

@@ -163,7 +163,7 @@ class _Visit:
         is_ok = self.readings["verdict"] == trends.VERDICTS.index("ok")
         ok_seats = set(self.readings["seat"][is_ok].tolist())
         self._raiser.close_overdue(enrolled | ok_seats)
-        if not diagnosis:
+        if not (diagnosis or self._is_in_doubt):
             self._raiser.note_ok(ok_seats)
         own = [replace(seen, finding=found) for seen, found in zip(verdicts.observations, self._findings, strict=False)]
         unexpected = verdicts.observations[len(own) :]

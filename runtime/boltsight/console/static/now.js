@@ -4,7 +4,7 @@ import { get, post, query, request, session } from "./api.js";
 import { h } from "./dom.js";
 import { mapIn } from "./map.js";
 import { loadMap, passingMarks } from "./marks.js";
-import { badge, badges, button, count, empty, link, moment, outcome, soft, table, tiles, vehicleName } from "./ui.js";
+import { badge, badges, button, count, empty, link, moment, outcome, soft, table, tiles, vehicleName, visitName } from "./ui.js";
 
 export async function nowPage({ state }) {
   const [{ body: trains }, parked] = await Promise.all([request("trains"), session.now?.parked ? get("parked") : []]);
@@ -67,13 +67,11 @@ function trainView(train, map) {
   const hasFaults = train.label != null && train.passed.some((visit) => visit.outcome === "faults");
   const car = (each, name, state, tone) => h("li", { class: tone },
     h("div", {}, name, each.turned && h("span", { class: "soft" }, " (turned)")), h("div", { class: "soft" }, each.vehicle && each.part), state, badges(each.counts));
-  const passed = (visit) => car(visit, link(`vehicles/${visit.vehicle_id}?pass=${visit.id}`, nameInTrain(visit)), outcome(visit), visit.outcome);
+  const passed = (visit) => car(visit, link(`vehicles/${visit.vehicle_id}?pass=${visit.id}`, visitName(visit)), outcome(visit), visit.outcome);
   return h("section", { class: "train", key: keyOf(train) },
     h("h3", {}, train.label == null ? "Pass" : `Pass ${train.label}`, vehicles.size > 1 && `, ${count(vehicles.size, "vehicle")}`,
       hasFaults && [" ", link(`alarms${query({ pass: train.label })}`, "Its alarms")]),
     soft(moment(train.start_ns)),
-    h("ol", {}, train.passed.map(passed), train.passing.map((each) => car(each, nameInTrain(each), h("div", {}, h("b", {}, "Under way")), "passing"))),
+    h("ol", {}, train.passed.map(passed), train.passing.map((each) => car(each, each.position && !each.part ? "a vehicle" : vehicleName(each.vehicle, each.part), h("div", {}, h("b", {}, "Under way")), "passing"))),
     map);
 }
-
-const nameInTrain = ({ vehicle, part, position }) => (position && vehicle == null && part == null ? "of no known type" : vehicleName(vehicle, part));

@@ -19,6 +19,11 @@ export const error = (text) => h("p", { class: "error", role: "alert" }, text);
 export const link = (path, ...children) => h("a", { href: `#/${path}` }, children);
 export const linkButton = (href, text) => h("a", { class: "button", href }, text);
 export const vehicleName = (name, part) => name ?? part ?? "the one specimen";
+/** A train's vehicles that have no name share an entry. */
+export function visitName({ vehicle, part, position }) {
+  if (vehicle != null || !position) return vehicleName(vehicle, part);
+  return part == null ? "of no known type" : `${part} in doubt`;
+}
 export const button = (text, onclick, more = {}) => h("button", { type: "button", onclick, ...more }, text);
 export const field = (text, input, more = {}) => h("label", more, text, input);
 export const reversed = (list) => [...list].reverse();
@@ -37,8 +42,8 @@ export function textInput(record, name, more = {}) {
 }
 
 /** `options` are pairs of a value and its text. */
-export function select(options, value, onchange) {
-  return h("select", { value: String(value ?? ""), onchange }, options.map(([own, text]) => h("option", { key: own, value: own }, text)));
+export function select(options, value, onchange, more = {}) {
+  return h("select", { ...more, value: String(value ?? ""), onchange }, options.map(([own, text]) => h("option", { key: own, value: own }, text)));
 }
 
 /** Fields that keep their values in the page's address. */

@@ -6,31 +6,36 @@ import { get, post, query, session } from "./api.js";
 import { h } from "./dom.js";
 import { mapIn } from "./map.js";
 import { loadMap, passMarks, seatMarks, withAlarms } from "./marks.js";
+import { entryNotice, namingView } from "./naming.js";
 import { trend } from "./trend.js";
-import { badge, badges, count, empty, error, field, grouped, intoView, link, moment, outcome, pager, percent, select, soft, table, vehicleName } from "./ui.js";
+import {
+  badge, badges, count, empty, error, field, filtersOf, grouped, intoView, link, moment, outcome, pager, percent, select, soft, table, visitName,
+} from "./ui.js";
 
 const PAGE_ROWS = 50;
 
+const entryName = ({ name, part, last }) => visitName({ vehicle: name, part, position: last?.position });
 const alarmsLink = (vehicle, number) => link(`alarms${query(alarmsOfVehicle(vehicle))}`, count(number, "alarm"));
 
-export async function vehiclesPage() {
+export async function vehiclesPage({ values }) {
   // They come with the worst first, so a vehicle's first part has its worst cause.
-  const vehicles = grouped(await get("vehicles"), (each) => each.name ?? each.id);
+  const vehicles = grouped(await get("vehicles", { retired: Boolean(values.retired) }), (each) => each.name ?? each.id);
   const ofLast = (cell) => (parts) => h("div", {}, parts.map((each) => h("div", {}, each.last && cell(each.last))));
   function alarms(parts) {
     const number = parts.reduce((sum, each) => sum + each.alarms, 0);
     return number ? h("span", {}, alarmsLink(parts[0], number), " ", badge(parts[0].worst)) : "None";
   }
   const columns = {
-    Vehicle: ([first]) => link(`vehicles/${first.id}`, vehicleName(first.name, first.part)),
+    Vehicle: ([first]) => link(`vehicles/${first.id}`, entryName(first)),
     Part: (parts) => h("div", {}, parts.map((each) => h("div", {}, each.part))),
     Alarms: alarms,
     "Last pass": ofLast((visit) => moment(visit.end_ns)),
     Outcome: ofLast(outcome),
     Verdicts: ofLast((visit) => badges(visit.counts)),
   };
-  const list = vehicles.length ? table(columns, vehicles, ([first]) => ({ key: first.id })) : empty("No vehicle has passed yet.");
-  return () => [h("h1", {}, count(vehicles.length, "vehicle")), list];
+  const list = vehicles.length ? table(columns, vehicles, ([first]) => ({ key: first.id })) : empty(values.retired ? "No vehicle is retired." : "No vehicle has passed yet.");
+  const choice = filtersOf("vehicles", values).choice("State", "retired", [["", "In service"], ["1", "Retired"]]);
+  return () => [h("h1", {}, count(vehicles.length, values.retired ? "retired vehicle" : "vehicle")), h("div", { class: "row" }, choice), list];
 }
 
 export async function vehiclePage({ id, values, state }) {
@@ -45,6 +50,7 @@ export async function vehiclePage({ id, values, state }) {
     const own = ((state.parts ??= {})[part.id] ??= {});
     return passView(own, part, visit, alarms.filter((alarm) => alarm.vehicle_id === part.id && alarm.cause !== "doubted"));
   }));
+  const naming = await namingView(state, parts, alarms);
   const ofPart = (cell) => parts.length > 1 && cell, visits = found.slice(0, PAGE_ROWS);
   const columns = {
     When: (each) => link(`${path}${query({ ...values, pass: each.id })}`, moment(each.end_ns)),
@@ -56,14 +62,14 @@ export async function vehiclePage({ id, values, state }) {
   const isShown = (visit) => sections.some(([, shown]) => shown.id === visit.id);
   const baselines = rebaselines.flat().sort((a, b) => a.time_ns - b.time_ns);
   return () => [
-    h("h1", {}, vehicleName(first.name, first.part)),
+    h("h1", {}, entryName(first)), entryNotice(first),
     h("p", {}, first.name && first.part && `${parts.length > 1 ? "Parts" : "Part"} ${parts.map((each) => each.part).join(", ")}. `, alarmsLink(first, alarms.length)),
     views.map((view) => view()),
     !views.length && empty(values.pass ? "That pass of this vehicle is not stored, or no longer." : "No pass is stored."),
     visits.length > 0 && [h("h2", {}, "Passes"), table(columns, visits, (each) => ({ key: each.id, "aria-current": isShown(each) && "true" }))],
     pager(path, values, PAGE_ROWS, found.length > PAGE_ROWS),
     baselines.length > 0 && [h("h2", {}, "New baselines"), actionsTable(baselines, { Part: ofPart((each) => each.part.part) })],
-    overhaul(state, parts, alarms, baselines),
+    naming(), overhaul(state, parts, alarms, baselines),
     actionBar(state),
   ];
 }
