@@ -59,6 +59,24 @@ def test_planted_faults_read_like_ray_cast_ones_in_any_pose(pipeline, kind, unit
     assert [each.lift_mm for each in planted] == pytest.approx([each.lift_mm for each in real], abs=0.03)
 
 
+def test_a_twelve_point_head_is_taken_out_with_its_flange(pipeline):
+    part = plate(kind="twelve_point", size="M16")
+    reference = make_reference(pipeline, [Frame(points_of(part, 0), "mm")])
+    replayer, bolts = replayer_of(pipeline, reference), [bolt for bolt in reference.bolts if bolt.head.height]
+    run = replayer.as_it_is(source_of(points_of(part, 1)), [])
+    passes, _ = replayer.with_faults(run, {bolt.head: PlantedFault("missing") for bolt in bolts})
+    assert {passes["scan"].by_id[bolt.id].finding.verdict for bolt in bolts} == {"missing"}
+
+
+def test_no_stone_is_laid_where_a_pass_shows_only_part_of_it(pipeline, reference, sound):
+    spots = Schedule(reference).spots
+    last = max(spots, key=lambda spot: spot.center[0])
+    border = reference.to_input(last.center)[0] + last.radius / 2
+    replayer = replayer_of(pipeline, reference)
+    assert last in replayer.as_it_is(source_of(sound), spots).placements
+    assert last not in replayer.as_it_is(source_of(sound[sound[:, 0] < border]), spots).placements
+
+
 def test_a_round_leaves_most_fasteners_sound_and_all_get_each_fault(reference):
     schedule = Schedule(reference)
     rounds = [schedule.faults(number) for number in range(20)]

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from boltsight.fasteners import KINDS, SIZES, nearest_size
 from boltsight.geometry.height_maps import highest_points
 from boltsight.geometry.poses import Pose
-from boltsight.inspection.measurement.zones import LOCK_REACH
+from boltsight.inspection.measurement.zones import FLANGE_REACH, LOCK_REACH
 from boltsight.reference.caps import turned
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
 
@@ -76,7 +76,9 @@ def _removed(points: np.ndarray, head: MeasuredHead) -> np.ndarray:
     radial = _radial(points)
     countersink = radial - head.radius
     levels = countersink if head.kind == "countersunk" else np.full(len(points), -_own_height(head))
-    after = _lowered(points, _is_on(head, points) & (points[:, 2] > levels), levels)
+    # A twelve-point head is no wider than its hole, and bears on a flange.
+    is_on = radial < FLANGE_REACH * head.radius if head.kind == "twelve_point" else _is_on(head, points)
+    after = _lowered(points, is_on & (points[:, 2] > levels), levels)
     if head.shape.middle != "stud":
         after[radial < _HOLE_RADIUS * _thread_diameter(head)] = np.nan
     return after

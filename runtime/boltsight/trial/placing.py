@@ -31,6 +31,8 @@ _OTHER_FACE_MM = 1.0
 _FOUND_SHARE = 0.7
 # In mm: how far a spot's points may lie from its level, with the lean of a pass and its dirt.
 _ROUGHEST_SPOT_MM = 2.5
+# In radii: the middle of a spot's points lies farther out where a twentieth of it is outside the scan.
+_WHOLE_SPOT = 0.05
 # In spacings: the narrowest cell that always has a point.
 _CELL_SPACINGS = 1.25
 # So many points tell a frame from any other, also where it has only a part of them.
@@ -74,19 +76,24 @@ def head_placement(look: Look, candidates: Sequence[TracedPoints]) -> PlaceInSca
 
 
 def spot_placement(spot: Pose, traced: TracedPoints) -> PlaceInScan | None:
-    """At the height at which this pass meets it. None where a shadow or a moving part has come over it."""
+    """At the height at which this pass meets it. None where it is not all in view, or a part has come over it."""
     if len(traced.local) < _ANCHORS:
         return None
     to_declared = _fitted(traced)
     x, y, z = to_declared.inverse(traced.declared).T
     is_near = (np.hypot(x, y) < spot.radius) & (abs(z) < MOST_RIDE_MM)
-    if is_near.sum() < _ANCHORS:
+    if is_near.sum() < _ANCHORS or not is_whole(np.column_stack([x, y])[is_near], spot.radius):
         return None
     level = np.median(z[is_near])
     if np.mean(abs(z[is_near] - level) < _ROUGHEST_SPOT_MM) < _FOUND_SHARE:
         return None
     to_level = Transform(np.eye(3), np.array([0, 0, level]))
     return PlaceInScan(spot, to_declared.after(to_level), _few(traced.declared[is_near], _ANCHORS))
+
+
+def is_whole(offsets: np.ndarray, radius: float) -> bool:
+    """Whether the points of a disc, as offsets from its center, lie all round it."""
+    return bool(np.linalg.norm(offsets.mean(axis=0)) < _WHOLE_SPOT * radius)
 
 
 def with_faults(

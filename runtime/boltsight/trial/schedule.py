@@ -13,6 +13,7 @@ from boltsight.reference.heads import PATCH_REACH
 from boltsight.reference.places import Places
 from boltsight.reference.surface import SURFACE_VOXEL_MM
 from boltsight.trial.faults import FaultKind, PlantedFault
+from boltsight.trial.placing import is_whole
 
 #: One in so many neighbours has a fault in a round. Many more would look like another specimen, or a drifted scanner.
 APART = 4
@@ -109,6 +110,8 @@ def _spot_at(center: np.ndarray, reference: Reference) -> Iterator[Pose]:
     points = reference.surface.about(center[None], radius).points
     points = points[np.linalg.norm(points - center, axis=1) < radius]
     if len(points) < _WHOLE_SHARE * math.pi * (radius / SURFACE_VOXEL_MM) ** 2:
+        return
+    if not is_whole(points - center, radius):
         return
     plane = least_squares_plane(points)
     facing = plane.normal @ seats.nearest(center, 1)[0].axis
