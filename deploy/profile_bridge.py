@@ -45,3 +45,8 @@ class Bridge:
             text = json.dumps(header | for_each_row | {"seq": self._seq}, default=lambda values: values.tolist())
             self.socket.send_multipart([b"scan", text.encode(), data], copy=False)
             self._seq += 1
+
+    def send_tag(self, vehicle: str, stamp_ns: int) -> None:
+        """From a tag reader, if there is one. `stamp_ns` is when it read the tag, on the scanner's clock."""
+        with self._lock:
+            self.socket.send_multipart([b"tag", json.dumps({"vehicle": vehicle, "stamp_ns": int(stamp_ns)}).encode()])

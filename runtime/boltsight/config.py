@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 VERSION = 1
 MB = 1_000_000
+#: A part whose name begins so is recognised in a train, but not inspected.
+NOT_OURS = "not-ours/"
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -118,12 +120,29 @@ class InspectionSettings(Strict):
     reference: File | None = None
     #: References by the header's `part`.
     parts: dict[str, File] = Field(default_factory=dict)
+    #: Each NAME.yaml in it, and in its `not-ours`, is the reference of a part.
+    folder: File | None = None
     pass_timeout_s: PositiveFloat = 30.0
 
     @property
     def paths(self) -> dict[str | None, Path]:
-        """By part, with the default reference under None."""
-        return {part: path for part, path in ((None, self.reference), *self.parts.items()) if path}
+        """By part, with the default reference under None. The folder is read anew each time."""
+        in_folder = {
+            f"{below}{path.stem}": path
+            for below in (("", NOT_OURS) if self.folder else ())
+            for path in sorted(Path(self.folder or "").glob(f"{below}[!.]*.yaml"))
+        }
+        return {part: path for part, path in ((None, self.reference), *(in_folder | self.parts).items()) if path}
+
+    def path_of_type(self, name: str, *, is_ours: bool = True) -> Path:
+        """Where the reference of a new type goes."""
+        if self.folder is None:
+            raise InputError("the config has no inspection.folder for new types")
+        if not re.fullmatch(r"\w[\w .+-]{0,79}", name):
+            raise InputError(f"a type's name has up to 80 letters, digits, spaces and . + - _, unlike {name!r:.90}")
+        if name in self.parts:
+            raise InputError(f"the type {name!r} is listed under inspection.parts already")
+        return self.folder / f"{'' if is_ours else NOT_OURS}{name}.yaml"
 
 
 class Sensor(Strict):
@@ -310,7 +329,8 @@ class Config(Strict):
 
     def for_inspection(self, reference: Path | None, *, only_verdicts: bool = False) -> "Config":
         """To inspect files. A `reference` replaces the config's own, and its parts."""
-        chosen = self.inspection.model_copy(update={"reference": reference, "parts": {}} if reference else {})
+        alone: dict[str, Any] = {"reference": reference, "parts": {}, "folder": None}
+        chosen = self.inspection.model_copy(update=alone if reference else {})
         if not chosen.paths:
             raise InputError("pass --reference: a file from `boltsight reference`, or an earlier scan")
         task = "inspect" if only_verdicts or self.task == "inspect" else "bolts"

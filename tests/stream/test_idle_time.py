@@ -11,12 +11,12 @@ from boltsight.config import load_config
 from boltsight.formats import ReadOptions, find_scans
 from boltsight.formats.arrivals import Cut
 from boltsight.formats.feed import read_arrivals
-from boltsight.formats.recording import Recorder, describe, read_messages
+from boltsight.formats.recording import Recorder, describe, read_messages, with_their_runs
 from boltsight.formats.wire.decoder import Decoder
 from boltsight.formats.wire_options import WireOptions
 from boltsight.inspection import load_reference
 from boltsight.station import Engine, PassSummary, Station
-from boltsight.stream.playlist import Playlist, with_their_runs
+from boltsight.stream.playlist import Playlist
 from boltsight.stream.recording import PassRecording
 
 ROWS, BLOCK_NS, EPOCH_NS = 200, 2 * 10**8, 18 * 10**17

@@ -11,6 +11,7 @@ import pytest
 import zmq
 from formats.stacking import Stacking
 
+from boltsight.formats.arrivals import is_tag
 from boltsight.formats.wire.decoder import BadMessage, Decoder
 from boltsight.formats.wire_options import WireOptions
 
@@ -144,7 +145,7 @@ def test_a_message_without_a_stamp_has_that_of_its_first_profile():
     assert decoder.read(message(heights, **BLOCK, stamps_ns=[70, 80], stamp_ns=5)).stamp_ns == 5
 
 
-def test_the_bridge_forwards_a_profile_a_record_and_a_separate_x():
+def test_the_bridge_forwards_a_profile_a_record_a_separate_x_and_a_tag():
     make = runpy.run_path(Path(__file__).parents[2] / "deploy/profile_bridge.py")["Bridge"]
     bridge, heights = make("inproc://bridge", (2, 1, 1), (0, 0, 0)), np.uint16([5, 6])
     with bridge.socket, zmq.Context.instance().socket(zmq.SUB) as daemon:
@@ -155,8 +156,11 @@ def test_the_bridge_forwards_a_profile_a_record_and_a_separate_x():
         bridge.send(heights, 1)
         bridge.send(np.rec.fromarrays([heights[None], np.uint8([[200, 200]])], names="z,intensity"), 2)
         bridge.send(heights[None], 3, xs=np.int16([[-4, 9]]))
+        bridge.send_tag("car 1", np.int64(2))
         received = (parts for parts in iter(daemon.recv_multipart, None) if len(parts) > 1)
         (frame,) = stacked(islice(received, 3))
+        tag = Decoder(WireOptions()).arrival(next(received), 0).message
+    assert (is_tag(tag), tag.tags.vehicle, tag.stamp_ns) == (True, "car 1", 2)
     assert frame.points.tolist() == [[0, 0, 5], [2, 0, 6], [0, 1, 5], [2, 1, 6], [-8, 2, 5], [18, 2, 6]]
 
 

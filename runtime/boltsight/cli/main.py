@@ -13,7 +13,7 @@ import typer
 from boltsight.cli.terminal import complain, describe
 from boltsight.errors import FAILED, FOUND, REFUSED, InputError
 
-_ON_FILES = ("detect", "info", "reference", "inspect", "reinspect", "trial", "label", "calibrate", "foxglove")
+_ON_FILES = ("detect", "info", "passes", "reference", "inspect", "reinspect", "trial", "label", "calibrate", "foxglove")
 _ON_STREAMS = ("serve", "replay", "listen", "record", "probe", "keygen")
 _ON_ALARMS = ("alarms", "acknowledge", "accept", "dismiss", "reopen", "undo")
 _ON_THE_FLEET = ("history", *_ON_ALARMS, "rebaseline", "parked", "backup")

@@ -3,25 +3,32 @@
 import json
 import math
 import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-from boltsight.cli.options import AsJson, Scans, settings
+from boltsight.cli.options import AsJson, settings
 from boltsight.cli.terminal import complain, showing_compiles
 from boltsight.errors import InputError, printable
 
 if TYPE_CHECKING:
     from boltsight.config import Config
+    from boltsight.frame import Frame
     from boltsight.reference import Reference
 
 
 @settings("pipeline", "read")
 def reference(
-    paths: Scans,
     config: "Config",
-    out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The reference to write, in YAML.")],
+    paths: Annotated[list[Path] | None, Argument(metavar="PATH", help="Scans, recordings, or folders of them.")] = None,
+    out: Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="The reference to write, in YAML.")] = None,
+    vehicle: Annotated[
+        list[str] | None, Option(metavar="PASS:POSITION", help="Only this one of those that `passes` lists.")
+    ] = None,
+    name: Annotated[str | None, Option("--type", metavar="NAME", help="Write it into inspection.folder.")] = None,
+    not_ours: Annotated[bool, Option("--not-ours", help="With --type: recognise it, but do not inspect it.")] = False,
     expect: Annotated[int | None, Option(metavar="N", min=1, help="Refuse unless N bolts are found.")] = None,
     keep: Annotated[Path | None, Option(metavar="REF", help="Carry over this reference's ids and edits.")] = None,
     accept: Annotated[list[str] | None, Option(metavar="ID", help="With --keep: take this bolt as it is now.")] = None,
@@ -32,15 +39,15 @@ def reference(
 ) -> None:
     """Store the scans of a sound part, to inspect against."""
     from boltsight.archive.outputs import check_targets, real_path
-    from boltsight.formats import find_scans, read_frames
     from boltsight.inspection import load_reference, make_reference
     from boltsight.reference import save_reference
     from boltsight.report.part_picture import reference_picture
     from boltsight.report.picture import check_picture_path
     from boltsight.report.words import position
 
-    options = config.read_options()
-    scans, picture = find_scans(paths, options), picture or out.with_name(f"{out.name}.png")
+    options, out = config.read_options(), _target(out, name, not_ours, config)
+    scans, frames = _chosen(paths or (), vehicle, config) if vehicle else _whole(paths or (), config)
+    picture = picture or out.with_name(f"{out.name}.png")
     check_picture_path(picture)
     check_targets([out, picture], scans)
     if out.exists() and not force and not (keep and real_path(keep) == real_path(out)):
@@ -50,7 +57,6 @@ def reference(
     with showing_compiles(inspecting=True):
         pipeline = config.for_bolts.pipeline()
         earlier = load_reference(keep, pipeline, options, config.poses) if keep else None
-        frames = (frame for scan in scans for frame in read_frames(scan, options))
         made = make_reference(
             pipeline,
             frames,
@@ -72,6 +78,35 @@ def reference(
     save_reference(made, out)
     summary = {"reference": str(out), "picture": str(picture), **_describe(made)}
     print(json.dumps(summary) if as_json else printable(f"Wrote {out}. Its first lines say how to edit it."))
+    if name and not as_json:
+        print("Reload the daemon, and it knows this type.")
+
+
+def _target(out: Path | None, name: str | None, not_ours: bool, config: "Config") -> Path:
+    if out and name is None and not not_ours:
+        return out
+    if name is not None and not out:
+        return config.inspection.path_of_type(name, is_ours=not not_ours)
+    raise InputError("pass either --out FILE, or --type NAME with or without --not-ours")
+
+
+def _whole(paths: Sequence[Path], config: "Config") -> tuple[list[Path], Iterator["Frame"]]:
+    """The files, and their frames."""
+    from boltsight.formats import find_scans, read_frames
+
+    if not paths:
+        raise InputError("name the scans, or choose a recorded --vehicle")
+    options = config.read_options()
+    scans = find_scans(paths, options)
+    return scans, (frame for scan in scans for frame in read_frames(scan, options))
+
+
+def _chosen(paths: Sequence[Path], vehicles: Sequence[str], config: "Config") -> tuple[list[Path], Iterator["Frame"]]:
+    from boltsight.commissioning.choices import Choice, frames_of
+    from boltsight.commissioning.passes import recordings_in
+
+    files = recordings_in(paths, config)
+    return files, frames_of(list(map(Choice.parse, vehicles)), files, config)
 
 
 def _show(made: "Reference", picture: Path) -> None:

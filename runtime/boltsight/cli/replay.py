@@ -32,8 +32,9 @@ def replay(
     """Send scans or recordings as a scanner would."""
     from boltsight.config import Security
     from boltsight.formats.folders import list_scans
+    from boltsight.formats.recording import with_their_runs
     from boltsight.stream.clients import Sender
-    from boltsight.stream.playlist import Pacer, Playlist, with_their_runs
+    from boltsight.stream.playlist import Pacer, Playlist
     from boltsight.stream.sockets import Network, counterpart
 
     given = {"endpoint": endpoint, "socket": socket, "bind": bind}

@@ -285,6 +285,17 @@ def rest_of_run(path: Path) -> list[Path]:
     return list(rest) if any(each.section for each in rest.values()) else []
 
 
+def with_their_runs(paths: Sequence[Path]) -> list[Path]:
+    """The first file of a run that is cut by pass brings its others, unless some are listed themselves."""
+    listed, all_paths = set(paths), []
+    for path in paths:
+        all_paths.append(path)
+        with suppress(InputError, OSError):  # reading it will report that
+            rest = rest_of_run(path) if is_recording(path) else []
+            all_paths += rest if listed.isdisjoint(rest) else []
+    return all_paths
+
+
 def _names_of(path: Path) -> list[tuple[Path, int]]:
     """The names that its run may have been given, each with the next file's number.
 

@@ -20,7 +20,6 @@ from boltsight.station import Engine
 Basis = Mapping[str, Any]
 
 _SETTINGS: Any = {
-    "task": True,
     "sensors": True,
     "invalid_markers": True,
     "apply_pose": True,
@@ -30,8 +29,9 @@ _SETTINGS: Any = {
 
 
 def basis_of(engine: Engine, config: Config) -> Basis:
+    task = "inspect" if config.task == "inspect" else "bolts"
     return {
-        "settings": config.for_inspection(None).model_dump(mode="json", include=_SETTINGS),
+        "settings": config.model_dump(mode="json", include=_SETTINGS) | {"task": task},
         "models": {task: model["sha256"] for task, model in engine.models.items()},
         "references": engine.described_references,
     }

@@ -1,10 +1,10 @@
 """The way from an alarm to the recordings of its passes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 from boltsight.errors import InputError
 from boltsight.formats.recording import Description, RecordedPass, describe, numbered_files
@@ -23,8 +23,16 @@ _FILE_TIME_NS = 5 * 10**9
 class RecordedFile:
     path: Path
     description: Description
+    inode: int
     size: int
     written_ns: int
+
+    @classmethod
+    def of(cls, path: Path, known: Mapping[tuple[Path, int], Description] | None = None) -> Self:
+        """`known` has descriptions by path and inode."""
+        status = path.stat()
+        description = (known or {}).get((path, status.st_ino)) or describe(path)
+        return cls(path, description, status.st_ino, status.st_size, status.st_mtime_ns)
 
     @property
     def passes(self) -> Sequence[RecordedPass]:
@@ -66,14 +74,11 @@ class Recordings:
 
     def files(self) -> list[RecordedFile]:
         """The oldest first."""
-        found, described = [], {}
+        found = []
         for path in numbered_files(self._path).values():
             with suppress(InputError, OSError):  # it is being made or deleted, or is no recording
-                status = path.stat()
-                key = path, status.st_ino
-                described[key] = self._described.get(key) or describe(path)
-                found.append(RecordedFile(path, described[key], status.st_size, status.st_mtime_ns))
-        self._described = described
+                found.append(RecordedFile.of(path, self._described))
+        self._described = {(each.path, each.inode): each.description for each in found}
         return found
 
 

@@ -99,6 +99,12 @@ def write_inspection_page(
     )
 
 
+def write_passes_page(path: Path, passes: Sequence[Any]) -> None:
+    """Of `ListedPass`es with their pictures."""
+    counts = {"passes": len(passes), "vehicles": sum(len(each.vehicles) for each in passes)}
+    write_page(path, "passes.html", counts=counts, passes=passes, models={})
+
+
 def _bolts(reference: Reference, verdicts: Verdicts, most_sound: int) -> list[dict[str, Any]]:
     def close_ups(seen: Observation) -> list[str | None]:
         both = reference.points_about(head := seen.in_reference), seen.patch

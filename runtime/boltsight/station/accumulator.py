@@ -282,6 +282,7 @@ def _in_its_train(summary: PassSummary, passage: PassageState) -> PassSummary:
         vehicle=recognition.identity.name or (tags[0] if len(tags) == 1 else None),
         position=passage.position,
         turned=recognition.turned,
+        not_ours=recognition.not_ours,
         identity=recognition.identity,
         tags=list(tags),
     )

@@ -48,7 +48,9 @@ class Engine:
         paths = config.inspection.paths
         if paths and config.task == "objects":
             raise InputError("an inspection needs bolts, but the task is objects")
-        if not paths and config.task == "inspect":
+        if (folder := config.inspection.folder) and not folder.is_dir():
+            raise InputError(f"{folder}: inspection.folder must be a folder, which may be empty")
+        if not (paths or folder) and config.task == "inspect":
             raise InputError("the task is inspect, but there is no inspection.reference and no inspection.parts")
         pipeline, options = config.pipeline(), config.read_options()
         loaded = {path: load_reference(path, pipeline, options, config.poses) for path in dict.fromkeys(paths.values())}

@@ -65,6 +65,7 @@ class PassSummary:
     turned: bool | None = None
     identity: VehicleIdentity | None = None
     tags: Sequence[str] = ()
+    not_ours: str | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -139,6 +140,7 @@ class PassSummary:
             "part": self.part_label,
             "vehicle": self.vehicle,
             **self._in_its_train,
+            **({"not_ours": self.not_ours} if self.not_ours else {}),
             "revision": self.revision,
             "ended": self.ended,
             "start_ns": self.start_ns,

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
+from boltsight.config import NOT_OURS
 from boltsight.frame import Frame
 from boltsight.inspection import Inspector
 from boltsight.inspection.recognition.recognise import Fleet, Recognition, recognise
@@ -21,6 +22,7 @@ Specimens = Callable[[str | None, str | None, int | None, Reference], Reference]
 
 # No vehicle has this name, so it has no baseline. Without a name, a vehicle would be taken for its reference's.
 _NOT_KNOWN = "\0"
+_NOT_INSPECTED = "the vehicle is not ours, and is not inspected"
 
 
 class Passage:
@@ -58,6 +60,8 @@ class Passage:
             if self._recognition is None:
                 engine, scans = self._engine, self._scans
                 found = recognise(scans, self._tags, engine.types, engine.pipeline, engine.poses, self._fleet)
+                if found.part and found.part.startswith(NOT_OURS):
+                    found = Recognition(error=_NOT_INSPECTED, not_ours=found.part.removeprefix(NOT_OURS))
                 self._inspectors = [self._inspector(found, start_of(scans)) for _ in scans]
                 # From here on, each frame keeps only its own profiles alive.
                 self._recognition, self._scans = found, ()

@@ -27,9 +27,9 @@ from boltsight.station.trains import Trains
 from boltsight.station.vehicle_scans import MessageNote
 from boltsight.tags import VehicleTag, declared_pose
 
-# Missing profiles are excused where they leave a strip this narrow: about half of the smallest head. No bolt can hide
-# in it, and one that it crosses is judged on the points that are left.
-_HARMLESS_HOLE_MM = 6.0
+#: Missing profiles are excused where they leave a strip this narrow: about half of the smallest head. No bolt can
+#: hide in it, and one that it crosses is judged on the points that are left.
+HARMLESS_HOLE_MM = 6.0
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class Station:
     def _not_excused(self, sender: SenderTrack, own: Pass | None, message: Frame, missing: int) -> int:
         """How many count as lost, now that so many more of a sender's messages are missing."""
         sender.excused += missing
-        if sender.sends_profiles and self._stacker.hole_mm(message, sender.excused) <= _HARMLESS_HOLE_MM:
+        if sender.sends_profiles and self._stacker.hole_mm(message, sender.excused) <= HARMLESS_HOLE_MM:
             return 0
         lost, sender.excused = sender.excused, 0
         if own:

@@ -108,6 +108,8 @@ def vehicles_in(arrivals: Iterable[Arrival], atlas_for: Callable[[Frame], Atlas]
         if arrival.refusal or not is_profile(message) or fault_of(message, arrival.stacking):
             continue
         view = views.setdefault((message.source, message.tags.sensor), View())
+        if arrival.was_idle:
+            view.take_as_background(message)
         is_idle = view.is_idle(message, received_ns)
         train.note(message, view, MessageNote(received_ns, is_idle, view.is_still, vehicle=message.tags.vehicle))
         for frame in filter(train.has, stacker.add(message, received_ns, arrival.stacking)):

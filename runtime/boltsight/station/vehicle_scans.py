@@ -180,13 +180,9 @@ def _piece_of(held: _HeldFrame, first: int, end: int, *, is_first: bool, is_last
         stacked |= {"first": True, "holds_last": False}
     if is_last:
         stacked |= {"last": True}
-    piece = _rows_of(frame, slice(old + first if is_first else 0, old + end))
+    piece = frame.of_rows(slice(old + first if is_first else 0, old + end))
     oldest = frame.messages[old + first]
     return replace(piece, seq=oldest.seq, stamp_ns=oldest.stamp_ns, header={**frame.header, STACKED: stacked})
-
-
-def _rows_of(frame: Stack, rows: slice) -> Stack:
-    return replace(frame, messages=frame.messages[rows], rows=frame.rows[rows], ys=frame.ys[rows])
 
 
 def _sample(frame: Stack, new: slice, travels_mm: np.ndarray) -> np.ndarray:

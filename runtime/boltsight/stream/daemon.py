@@ -59,7 +59,7 @@ class Daemon:
         for path in filter(None, (config.journal.path, config.record.path)):
             check_writable(path)
         check_console(config)
-        if config.inspection.paths or config.console.address:
+        if config.inspection.paths or config.inspection.folder or config.console.address:
             check_sqlite(PURPOSE)
             check_writable(config.history.folder / FILE, "; set history.path")
         self._webhook, self._depot = Webhook(config) if config.webhook.url else None, Depot(config)
@@ -276,6 +276,8 @@ class Daemon:
         self._vitals.update(self._status())
         loaded = {"models": engine.models, "references": engine.described_references}
         logs.info("ready", input=config.input.endpoint, **loaded, not_on_the_gpu=engine.fallback)
+        if config.inspection.folder and not engine.references:
+            logs.warning("no type is known yet, so nothing is inspected", folder=config.inspection.folder)
         notify("READY=1")
 
     def _wind_down(self) -> int:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from boltsight.errors import InputError
 from boltsight.formats import ReadOptions, read_entries
-from boltsight.formats.recording import describe, is_recording, read_messages, rest_of_run
+from boltsight.formats.recording import describe, is_recording, read_messages
 from boltsight.formats.wire.arrays import pack_numpy
 from boltsight.formats.wire.header import WAS_IDLE, Part, parse_header
 
@@ -28,17 +28,6 @@ class Cue(NamedTuple):
     time_ns: int | None
     #: That of its recording.
     run: str | None = None
-
-
-def with_their_runs(paths: Sequence[Path]) -> list[Path]:
-    """The first file of a run that is cut by pass brings its others, unless some are listed themselves."""
-    listed, all_paths = set(paths), []
-    for path in paths:
-        all_paths.append(path)
-        with suppress(InputError, OSError):  # playing it will report that
-            rest = rest_of_run(path) if is_recording(path) else []
-            all_paths += rest if listed.isdisjoint(rest) else []
-    return all_paths
 
 
 class Playlist:

@@ -123,6 +123,8 @@ class Publisher:
             self._has_recovered = True
 
     def _count_summary(self, summary: PassSummary) -> None:
+        if summary.not_ours:  # it is not sound, but neither is anything amiss
+            return logs.info("pass ended", **logs.of_a_pass(summary))
         self._outcomes[summary.outcome] += 1
         if summary.verdicts:
             self._last_diagnosis = summary.diagnosis

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from boltsight.config import Config
+from boltsight.config import NOT_OURS, Config
 from boltsight.errors import InputError
 from boltsight.station import Engine
 
@@ -43,7 +43,8 @@ def load_engine(get_config: Callable[[], Config], when_done: Callable[[], None])
 def reread_config(reread: Callable[[], Config], in_use: Engine) -> Config:
     """A file that is empty, or half saved, is still a valid config. It must not end an inspection unnoticed."""
     config = reread()
-    for part in in_use.references.keys() - config.inspection.paths.keys():
+    gone = in_use.references.keys() - config.inspection.paths.keys()
+    for part in (each for each in gone if not (each and each.startswith(NOT_OURS))):
         what = "the default reference" if part is None else f"the part {part!r}"
         raise InputError(f"the config no longer has {what}. Is it cut short? If that is meant, restart the daemon")
     return config

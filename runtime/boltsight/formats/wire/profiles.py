@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -91,6 +91,10 @@ class Stack(Frame):
     @property
     def without_points(self) -> Frame:
         return self._as_frame(self.points)
+
+    def of_rows(self, rows: slice) -> "Stack":
+        """With only some of its profiles."""
+        return replace(self, messages=self.messages[rows], rows=self.rows[rows], ys=self.ys[rows])
 
     def _blocks(self) -> Iterator[tuple[Frame, Sequence[int]]]:
         """Each with the rows that it has of it. Single profiles of one kind are joined, to be scaled at once."""

@@ -66,6 +66,8 @@ class Recognition:
     turned: bool | None = None
     identity: VehicleIdentity = field(default_factory=VehicleIdentity)
     error: str | None = None
+    #: Its type, where that is not to be inspected.
+    not_ours: str | None = None
 
 
 class ScannerEvidence(Protocol):
