@@ -147,8 +147,12 @@ def axes_of_seats(seats: Sequence[StoredSeat]) -> np.ndarray:
 
 
 def candidates_of(reference: Reference, struck: Sequence[StruckOut]) -> list[MapCandidate]:
-    taken = Places[Pose]([*reference.seats, *(each.pose for each in struck)])
-    sites = [site for site in reference.sites if not any(map(site.is_under, taken.about(site)))]
+    gone = Places(each.pose for each in struck)
+    sites = [
+        site
+        for site in reference.sites
+        if not any(map(site.is_under, [*reference.seats.about(site), *gone.about(site)]))
+    ]
     found = [
         MapCandidate("struck out", each.center, place, each.fastener)
         for each, place in zip(struck, _places([each.pose for each in struck], reference), strict=True)

@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from boltsight.history.fleet import Vehicle, list_vehicles
-from boltsight.history.readings import stored_readings
+from boltsight.history.readings import UNSEEN, are_unseen, stored_readings
 from boltsight.history.schema import Rows
-from boltsight.inspection.verdicts.trends import VERDICTS
 
 Ending = Literal[
     "repair_measured", "repair_awaited", "accepted_as_is", "dismissed", "seen_again", "rebaselined", "other"
@@ -25,10 +24,10 @@ _ALARMS = f"""
 SELECT first_ns >= :since, state != 'closed',
     CASE WHEN state = 'closed' AND acted_ns >= :since AND acted_ns < :until THEN {_ENDING} END
 FROM alarms WHERE vehicle = :vehicle AND first_ns < :until"""
-_VISITS = "FROM visits WHERE vehicle = :vehicle AND start_ns < :until"
+# With the index by time, SQLite would read and sort all of a vehicle's readings.
+_VISITS = "FROM visits INDEXED BY visits_in_order WHERE vehicle = :vehicle AND start_ns < :until"
 # A pass without readings has inspected nothing.
 _INSPECTED = f"{_VISITS} AND length(readings)"
-_UNSEEN = VERDICTS.index("unseen")
 
 
 @dataclass(frozen=True)
@@ -122,11 +121,13 @@ def _checks(rows: Rows, period: Mapping[str, int]) -> _Checks:
     """It goes back only as far as it has to."""
     seats = since_ns = left = np.empty(0, np.int64)
     for start_ns, stored in rows.execute(f"SELECT start_ns, readings {_INSPECTED} ORDER BY tick DESC", period):
-        readings = stored_readings(stored)
         if not len(seats):
-            seats, since_ns, left = readings["seat"], np.zeros(len(readings), np.int64), np.arange(len(readings))
+            seats = stored_readings(stored)["seat"]
+            since_ns, left = np.zeros(len(seats), np.int64), np.arange(len(seats))
         since_ns[left] = start_ns
-        left = left[~np.isin(seats[left], readings["seat"][readings["verdict"] != _UNSEEN])]
+        if not are_unseen(stored, left, seats[left]):
+            readings = stored_readings(stored)
+            left = left[~np.isin(seats[left], readings["seat"][readings["verdict"] != UNSEEN])]
         if len(seats) and not len(left):
             break
     return _Checks(seats, since_ns, ~np.isin(np.arange(len(seats)), left))

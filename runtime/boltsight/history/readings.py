@@ -10,6 +10,8 @@ from boltsight.result import Finding
 #: So many earlier passes are looked at.
 WINDOW = 30
 
+UNSEEN = VERDICTS.index("unseen")
+
 _NOT_READ = np.array((-1, 255, *[np.nan] * 5), READING)
 
 
@@ -20,6 +22,14 @@ def stored_readings(stored: object) -> np.ndarray:
         if (readings["verdict"] < len(VERDICTS)).all() and np.diff(np.sort(readings["seat"])).all():
             return readings
     return np.empty(0, READING)
+
+
+def are_unseen(stored: object, places: np.ndarray, seats: np.ndarray) -> bool:
+    """Whether a row has these seats at these rising places, and all are `unseen`. It looks at no others."""
+    if not (isinstance(stored, bytes) and len(places) and len(stored) >= (places[-1] + 1) * READING.itemsize):
+        return False
+    readings = np.frombuffer(stored, READING, places[-1] + 1)
+    return bool(((readings["seat"][places] == seats) & (readings["verdict"][places] == UNSEEN)).all())
 
 
 def lined_up(visits: Sequence[tuple[int, bytes]], seats: np.ndarray, since_ticks: np.ndarray) -> np.ndarray:
