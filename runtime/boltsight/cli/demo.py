@@ -12,6 +12,7 @@ from boltsight.cli.console import DEFAULT_ADDRESS
 from boltsight.cli.links import Seconds, until_stopped
 from boltsight.cli.options import AsJson, DeviceFlag
 from boltsight.cli.terminal import showing_compiles
+from boltsight.errors import printable
 
 
 def demo(
@@ -19,6 +20,9 @@ def demo(
     fleet: Annotated[bool, Option("--fleet", help="Serve the web console on a small simulated fleet instead.")] = False,
     address: Annotated[str, Option("--console", metavar="HOST:PORT", help="With --fleet.")] = DEFAULT_ADDRESS,
     seconds: Seconds = None,
+    folder: Annotated[
+        Path | None, Option("--write", metavar="DIR", help="Only write the simulated scans that the guides use.")
+    ] = None,
     device: DeviceFlag = None,
     as_json: AsJson = False,
 ) -> None:
@@ -28,7 +32,11 @@ def demo(
     from boltsight.report.picture import check_picture_path
     from boltsight.report.tables import summary_view
     from boltsight.stream.demo import run_demo
+    from boltsight.stream.demo_files import write_samples
 
+    if folder:
+        print(printable(f"Wrote {', '.join(path.name for path in write_samples(folder))} into {folder}"))
+        return None
     if fleet:
         return _fleet(address, device, seconds)
     check_picture_path(picture)

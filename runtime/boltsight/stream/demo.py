@@ -16,7 +16,7 @@ import numpy as np
 from boltsight.config import Config, Security, load_config
 from boltsight.formats.heightmap import ScaledFrame, grid_points
 from boltsight.formats.wire.arrays import pack_numpy
-from boltsight.formats.wire.header import TAG_TOPIC
+from boltsight.formats.wire.header import TAG_TOPIC, Part
 from boltsight.formats.wire.results import PASS, STATUS, parse_verdicts
 from boltsight.frame import NO_POINTS, Frame
 
@@ -69,6 +69,11 @@ def _unpacked(packed: np.ndarray) -> np.ndarray:
 
 def frame_of(heights: np.ndarray) -> Frame:
     return ScaledFrame(grid_points(heights, SCALE, (0, 0, 0), ()), "mm", "the bundled scan")
+
+
+def with_new_noise(heights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A scan that comes again unchanged would be diagnosed as a frozen scanner."""
+    return np.where(heights, heights + rng.integers(-1, 2, heights.shape), 0).astype(np.uint16)
 
 
 def sound_scan() -> Frame:
@@ -125,11 +130,40 @@ def blocks_of(heights: np.ndarray, names: Mapping[str, Any]) -> Iterator[Frame]:
         yield Frame(heights[row : row + _BLOCK_ROWS], "mm", header=header)
 
 
+class DemoScanner:
+    """Makes the messages of a bridge and a tag reader."""
+
+    def __init__(self, start_ns: int = 0) -> None:
+        self._start_ns, self._seq = start_ns, 0
+
+    @property
+    def now_ns(self) -> int:
+        return self._start_ns + self._seq * _BLOCK_NS
+
+    def message(self, block: Frame) -> list[Part]:
+        parts = pack_numpy(replace(block, seq=self._seq, stamp_ns=self.now_ns), "underside")
+        self._seq += 1
+        return parts
+
+    def train(
+        self, scans: Sequence[np.ndarray], tags: Sequence[str] = (), pass_id: str | None = None
+    ) -> Iterator[list[Part]]:
+        """Only profiles, and a tag for each vehicle if there are any."""
+        named = {"pass": pass_id} if pass_id else {}
+        for heights, tag in zip_longest(scans, tags):
+            if tag:
+                halfway_ns = self.now_ns + len(heights) // _BLOCK_ROWS // 2 * _BLOCK_NS
+                yield [TAG_TOPIC, json.dumps({"vehicle": tag, "stamp_ns": halfway_ns}).encode()]
+            for block in blocks_of(np.pad(heights, [(0, _COUPLING_ROWS), (0, 0)]), {}):
+                yield self.message(replace(block, header={**block.header, **named}))
+        yield self.message(Frame(NO_POINTS, "mm", header={**named, "pass_end": True}))
+
+
 class DemoStation:
     """A daemon in a thread, with a scanner and a subscriber. It is ready once it has been entered."""
 
     def __init__(self, config: Config) -> None:
-        self._config, self._seq = config, 0
+        self._config, self._source = config, DemoScanner()
 
     def __enter__(self) -> Self:
         from boltsight.stream.clients import Listener, Sender
@@ -152,18 +186,12 @@ class DemoStation:
         self._resources.close()
 
     def send(self, block: Frame) -> None:
-        self._scanner.send(pack_numpy(replace(block, seq=self._seq, stamp_ns=self._seq * _BLOCK_NS), "underside"))
-        self._seq += 1
+        self._scanner.send(self._source.message(block))
 
     def send_train(self, scans: Sequence[np.ndarray], tags: Sequence[str] = ()) -> list[dict[str, Any]]:
-        """Only profiles, and a tag for each vehicle if there are any. Returns the vehicles' summaries."""
-        for heights, tag in zip_longest(scans, tags):
-            if tag:
-                halfway_ns = (self._seq + len(heights) // _BLOCK_ROWS // 2) * _BLOCK_NS
-                self._scanner.send([TAG_TOPIC, json.dumps({"vehicle": tag, "stamp_ns": halfway_ns}).encode()])
-            for block in blocks_of(np.pad(heights, [(0, _COUPLING_ROWS), (0, 0)]), {}):
-                self.send(block)
-        self.send(Frame(NO_POINTS, "mm", header={"pass_end": True}))
+        """Returns the vehicles' summaries."""
+        for parts in self._source.train(scans, tags):
+            self._scanner.send(parts)
         return [self.next(PASS) for _ in scans]
 
     def next(self, wanted: bytes) -> dict[str, Any]:

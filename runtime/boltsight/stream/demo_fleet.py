@@ -12,7 +12,16 @@ from boltsight.console.server import url_of
 from boltsight.formats.wire.results import PASS
 from boltsight.inspection import make_reference
 from boltsight.reference import Reference, save_reference
-from boltsight.stream.demo import SCALE, VAN, DemoStation, blocks_of, demo_config, load_scans, sound_scan
+from boltsight.stream.demo import (
+    SCALE,
+    VAN,
+    DemoStation,
+    blocks_of,
+    demo_config,
+    load_scans,
+    sound_scan,
+    with_new_noise,
+)
 
 _PART, _PASSES = "coach", 7
 # In each pass, one bolt rises by this much more.
@@ -30,7 +39,7 @@ def run_fleet(address: str, device: str | None, going: Callable[[], bool], when_
         with DemoStation(config) as station:
 
             def roll(vehicle: str, heights: np.ndarray, pause_s: float) -> None:
-                noisy = np.where(heights, heights + rng.integers(-1, 2, heights.shape), 0).astype(np.uint16)
+                noisy = with_new_noise(heights, rng)
                 for block in blocks_of(noisy, {"pass": next(numbers), "part": _PART, "vehicle": vehicle}):
                     station.send(block)
                     _wait(pause_s, going)
