@@ -1,5 +1,7 @@
 """Passes open and end by what a line scanner has in view."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from station.depot import Depot
@@ -58,3 +60,10 @@ def test_passes_follow_the_scanners_clock_however_fast_it_is_sent(engine):
     assert (passes[30].ended, passes[60].ended) == ("timeout", None)
     assert [each.is_idle for each in heard[43:47]] == [False, False, True, True]
     assert {each.status for each in depot.results} == {"ok"}
+
+
+def test_single_profiles_are_never_idle_in_error_though_few_are_looked_at():
+    view, shown = View(), [False] * 20 + [True] * 20 + [False] * 20
+    lines = (block(seq, thing=-50 if is_shown else None) for seq, is_shown in enumerate(shown))
+    said = [view.is_idle(replace(each, points=each.points[:1]), 0) for each in lines]
+    assert said == [True] * 20 + [False] * 32 + [True] * 8

@@ -56,6 +56,8 @@ class Dispatcher:
             return self.refusal(message, unknown_part(message.header["part"]), affected)
         if affected.own and self._freezes.is_frozen(message, affected.own.accumulator.state.key):
             affected = replace(affected, is_frozen=True)
+        if affected.own is None and engine.references:
+            message = _as_idle(message, engine)
         run = self._run_of(message, engine, affected.own)
         return self._in_turn(message, run, lambda frame: partial(engine.examine, frame, run.inspector), affected)
 
@@ -69,6 +71,7 @@ class Dispatcher:
 
     def between_vehicles(self, message: Frame, own: Pass) -> None:
         run, affected = ScannerRun(NO_VEHICLE), AffectedPasses(own, counts=False)
+        message = _as_idle(message, own.engine)
         self._in_turn(message, run, lambda frame: partial(own.engine.examine, frame, NO_VEHICLE), affected)
 
     def _in_turn(
@@ -137,3 +140,8 @@ class Dispatcher:
         if file and result.error:
             result = replace(result, error=f"{file}: {result.error}")
         return [FrameDone(job, replace(examined, result=posed(result, examined.pose)))]
+
+
+def _as_idle(message: Frame, engine: Engine) -> Frame:
+    """Where nothing is searched for either, its profiles need not be turned into points."""
+    return message.without_points if STACKED in message.header and engine.pipeline.task == "inspect" else message

@@ -1,12 +1,14 @@
 """Frames that name no pass are given one, so that they reach the history and raise alarms."""
 
 from dataclasses import replace
+from functools import lru_cache
 
-from boltsight.formats.wire.profiles import is_profile
+from boltsight.formats.wire.profiles import MAX_SENDERS, is_profile
 from boltsight.frame import Frame
 from boltsight.station.engine import Engine, is_end_mark
 from boltsight.station.passes import Pass, Passes
 from boltsight.station.state import SenderKey
+from boltsight.tags import Tags
 
 # A vehicle has passed within this. A scanner that never pauses must not hold its alarms back for longer.
 _LONGEST_NS = 600 * 10**9
@@ -90,4 +92,9 @@ def _takes_frames(own: Pass, now_ns: int) -> bool:
 
 
 def _in_pass(message: Frame, pass_id: str | None) -> Frame:
-    return replace(message, header={**message.header, "pass": pass_id})
+    return message.but(header={**message.header, "pass": pass_id}, tags=_with_pass(message.tags, pass_id))
+
+
+@lru_cache(maxsize=MAX_SENDERS)
+def _with_pass(tags: Tags, pass_id: str | None) -> Tags:
+    return replace(tags, pass_id=pass_id)

@@ -39,6 +39,7 @@ class SenderTrack:
     excused: int = 0
     #: As it was last queued to be stored.
     noted: SenderState | None = None
+    noted_from: tuple[object, ...] = ()
 
     def may_have_sent(self, origin: SenderKey) -> bool:
         return all(None in pair or pair[0] == pair[1] for pair in zip(self.key, origin, strict=True))
@@ -141,7 +142,11 @@ class Senders:
         seq = None if sender.sends_profiles else sender.numbering.highest
         if not accounted_for:
             seq = sender.noted.seq if sender.noted else None if seq is None else seq - 1
-        state = sender.state_at(seq)
+        # Most profiles change nothing, which this tells in a fraction of the time.
+        basis = seq, *sender.passes, None, *sender.bypassed, len(sender.companions)
+        if basis == sender.noted_from:
+            return
+        state, sender.noted_from = sender.state_at(seq), basis
         if state != (sender.noted or replace(state, passes=())):
             sender.noted = state
             self._buffer.then(lambda: self._changed.update({state.key: state}))

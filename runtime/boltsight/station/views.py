@@ -18,7 +18,7 @@ FIRST_STILL_NS = 10**9
 _LATER_STILL_NS = 600 * 10**9
 # A door may be open or shut, and snow may come and go.
 _MOST_BACKGROUNDS = 4
-# One in so many of a block's profiles is looked at: about one in every 10 mm.
+# One in so many profiles is looked at: about one in every 10 mm.
 _SAMPLED_ROWS = 16
 # A view is kept in lanes of this width. A sway of the scanner's mount stays within one.
 _LANE_MM = 4.0
@@ -43,7 +43,7 @@ class _StillView:
     def of(cls, xs: np.ndarray, zs: np.ndarray) -> Self:
         """From the fullest of some profiles, which has some height."""
         fullest = np.isfinite(xs + zs).sum(axis=1).argmax()
-        xs, zs = xs[fullest], zs[fullest]
+        xs, zs = xs[fullest % len(xs)], zs[fullest]
         is_there = np.isfinite(xs) & np.isfinite(zs)
         xs, zs = xs[is_there], zs[is_there]
         first_x = float(max(xs.min(), np.median(xs) - _LANE_MM * _MOST_LANES / 2)) - _LANE_MM
@@ -69,11 +69,23 @@ class View:
         self._still: _StillView | None = None
         self._still_since_ns = 0
         self._has_changed = False
+        # So many more profiles are taken to show what the last one that was looked at did.
+        self._rows_to_skip = 0
         #: Whether the last message was idle, or showed nothing that the one before it did not.
         self.is_still = False
 
     def is_idle(self, message: Frame, now_ns: int, *, may_learn: bool = True) -> bool:
         """For each message of profiles, in order. `may_learn` is false while a vehicle is known to be there."""
+        is_single = message.points.ndim == 2 or len(message.points) == 1
+        if is_single and self._rows_to_skip:
+            self._rows_to_skip -= 1
+            return False
+        is_idle = self._look_at(message, now_ns, may_learn)
+        # After an idle one, none is skipped: it may be a vehicle's first.
+        self._rows_to_skip = _SAMPLED_ROWS - 1 if is_single and not is_idle else 0
+        return is_idle
+
+    def _look_at(self, message: Frame, now_ns: int, may_learn: bool) -> bool:
         xs, zs = lines_mm(message, slice(None, None, -_SAMPLED_ROWS))
         if self._is_background(xs, zs):
             self._still, self._has_changed, self.is_still = None, True, True
@@ -93,12 +105,13 @@ class View:
 
     def take_as_background(self, message: Frame) -> None:
         """What a recording says was idle."""
+        self._rows_to_skip = 0
         xs, zs = lines_mm(message, slice(None, None, -_SAMPLED_ROWS))
         if not self._is_background(xs, zs):
             self._backgrounds.append(_StillView.of(xs, zs))
 
     def _is_background(self, xs: np.ndarray, zs: np.ndarray) -> bool:
-        return any(each.explains(xs, zs) for each in (_EMPTY, *self._backgrounds))
+        return any(each.explains(xs, zs) for each in (*self._backgrounds, _EMPTY))
 
     def is_foreground(self, xs: np.ndarray, zs: np.ndarray) -> np.ndarray:
         """For each point: whether it has a height, and lies on no background."""
@@ -114,7 +127,10 @@ def warm_up() -> None:
 
 
 def lines_mm(message: Frame, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-    """The (rows, columns) float32 x and z of some of a message's profiles. z is NaN where nothing returns."""
+    """The (rows, columns) float32 x and z of some of a message's profiles. z is NaN where nothing returns.
+
+    x has one row where that is the same for all.
+    """
     if isinstance(message, ProfileBlock):
         xs, zs = message.lines(rows)
     else:
@@ -122,8 +138,8 @@ def lines_mm(message: Frame, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         zs = np.where(np.logical_or(xs, zs) & ~is_marker(zs, VENDOR_MARKERS), zs, np.nan)
     mm = MM_PER_UNIT[message.units or "mm"]
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.array(np.broadcast_to(xs * mm, zs.shape), np.float32, order="C"), np.array(
-            zs * mm, np.float32, order="C"
+        return np.multiply(np.atleast_2d(xs), mm, dtype=np.float32, order="C"), np.multiply(
+            zs, mm, dtype=np.float32, order="C"
         )
 
 
@@ -134,9 +150,9 @@ def _shows_a_thing(xs: np.ndarray, zs: np.ndarray, first_x: float, lows: np.ndar
     neighbours = min(_NEIGHBOURS, columns)
     is_off = np.zeros(columns, np.int64)
     for i in range(rows):
-        count = 0
+        count, own_row = 0, i % len(xs)
         for j in range(columns):
-            z, lane = zs[i, j], (xs[i, j] - first_x) / _LANE_MM
+            z, lane = zs[i, j], (xs[own_row, j] - first_x) / _LANE_MM
             is_off[j] = np.isfinite(z) and np.isfinite(lane)
             if 0 <= lane < len(lows) and lows[int(lane)] - _SAME_HEIGHT_MM <= z <= highs[int(lane)] + _SAME_HEIGHT_MM:
                 is_off[j] = 0
