@@ -13,6 +13,7 @@ from boltsight.console.site import Depot
 from boltsight.history import actions, alarms, fleet, outbox
 from boltsight.history.actions import Acted, Action, Shown
 from boltsight.history.alarms import Alarm, AlarmCause, AlarmFilter, AlarmStep
+from boltsight.history.evidence import AlarmPass, PassIndex
 from boltsight.history.seats import list_seats
 from boltsight.report.csv import alarms_csv
 from boltsight.report.part_picture import flat_axes
@@ -81,6 +82,14 @@ def get_alarm(depot: OwnDepot, alarm: str) -> Response:
         steps, pictures = alarms.actions_on(rows, found.id), list(alarms.snapshots_of(rows, found.id))
         first, last = (fleet.visit_at(rows, found.vehicle_id, ns) for ns in (found.first_ns, found.last_ns))
         return Answer(AlarmStory(found, steps, actions.can_undo(rows, found), pictures, first, last))
+
+
+@router.get("/alarms/{alarm}/recordings", response_model=list[AlarmPass])
+def list_recordings(depot: OwnDepot, alarm: str) -> Response:
+    """Of the first and the last pass that showed it. Empty where the config records nothing."""
+    with depot.reading() as rows:
+        found = alarms.get_alarm(rows, alarm)
+    return Answer(PassIndex(depot.recordings.files()).evidence(found) if depot.recordings else [])
 
 
 @router.get("/alarms/{alarm}/{side}.jpg", response_class=Picture)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from boltsight.console.new_types import NewType
 from boltsight.console.site import Depot
 from boltsight.history.alarms import AlarmFilter, count_alarms
 from boltsight.history.fleet import Visit, list_visits
@@ -40,6 +41,8 @@ class Now:
     revision: str
     #: Whether it only shows a reference, with no history.
     is_trial: bool
+    #: The last one that this console was asked to make.
+    new_type: NewType | None
 
 
 def now_of(depot: Depot, user: str | None, with_passes: bool) -> Now:
@@ -53,16 +56,15 @@ def now_of(depot: Depot, user: str | None, with_passes: bool) -> Now:
         alarms, parked = count_alarms(rows, AlarmFilter()), count_parked(rows)
         stored = rows.execute(_REVISION).fetchone()
     in_use = [each["references"] for each in daemons if each["is_live"]]
-    revision = ascii((stored, parked, depot.reference_stamps(), in_use))
+    new_type = depot.type_maker.latest
+    revision = hashlib.sha256(ascii((stored, parked, depot.reference_stamps(), in_use, new_type)).encode()).hexdigest()
     if depot.is_trial:
         warnings.append("This is a trial of one reference. It shows no history, and tells no daemon of an edit.")
     elif not daemons:
         warnings.append("No daemon is running. Nothing is being inspected.")
     if parked:
         warnings.append(f"The webhook's receiver has refused {counted(parked, 'event')}. The page Now lists them.")
-    return Now(
-        warnings, daemons, *passes, alarms, parked, user, hashlib.sha256(revision.encode()).hexdigest(), depot.is_trial
-    )
+    return Now(warnings, daemons, *passes, alarms, parked, user, revision, depot.is_trial, new_type)
 
 
 def _warnings(status: Mapping[str, Any], silent_s: float) -> Iterator[str]:

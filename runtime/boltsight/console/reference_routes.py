@@ -10,7 +10,8 @@ from pydantic import Field
 from boltsight.console import maps
 from boltsight.console.editing import Coordinate, Edit, Fastener, FastenerEdit, SkippedEdit, fastener_of, ignored_of
 from boltsight.console.maps import MapCandidate, PartMap
-from boltsight.console.requests import Answer, Count, OwnDepot, Picture, Signed, User
+from boltsight.console.new_types import NewType
+from boltsight.console.requests import Answer, Count, Id, OwnDepot, Picture, Signed, User
 from boltsight.console.site import Depot
 from boltsight.errors import InputError
 from boltsight.frame import Vector
@@ -66,6 +67,11 @@ class Merged:
 
 class MergeRequest(Signed):
     edits: list[Edit]
+
+
+class TypeRequest(Signed):
+    name: str
+    is_ours: bool = Field(True, description="Otherwise its vehicles are recognised, but not inspected.")
 
 
 class EditRequest(Signed):
@@ -160,6 +166,13 @@ def edit_reference(depot: OwnDepot, user: User, wanted: EditRequest, part: str =
     edits = _by_place(wanted, depot, part, reference) if wanted.sha256 == reference.sha256 else []
     depot.edit(part, edits, user or wanted.by, wanted.sha256)
     return get_map(depot, part)
+
+
+@router.post("/passes/{visit}/type", response_model=NewType)
+def make_type(depot: OwnDepot, user: User, visit: Id, wanted: TypeRequest) -> Response:
+    """Begins to make a reference from the recording of a train's vehicle. `new_type` in `/now` says how that goes."""
+    depot.make_type(begun := NewType(wanted.name, wanted.is_ours, visit), user or wanted.by)
+    return Answer(begun)
 
 
 def _by_place(wanted: EditRequest, depot: Depot, part: str, reference: Reference) -> list[FastenerEdit]:

@@ -87,4 +87,5 @@ def serving_console(depot: "Depot") -> Iterator[None]:
             yield
         finally:
             stop.set()
+            depot.type_maker.stop()
             thread.join(_CLOSE_S)

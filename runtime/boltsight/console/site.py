@@ -10,12 +10,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from boltsight.config import Config
+from boltsight.config import NOT_OURS, Config
 from boltsight.console.editing import Edit, Merge, StruckOut, struck_out_of
+from boltsight.console.new_types import NewType, TypeMaker
 from boltsight.database import writing
 from boltsight.errors import InputError
-from boltsight.history import opened, seats, stations
+from boltsight.history import fleet, opened, seats, stations
 from boltsight.history.alarms import Changed, Unknown, action_by
+from boltsight.history.evidence import Recordings
 from boltsight.history.schema import Rows, as_text
 from boltsight.inspection import load_reference
 from boltsight.inspection.building.editing import edit_reference
@@ -34,6 +36,8 @@ class Depot:
         self.config, self.folder, self.is_trial = config, config.history.folder, is_trial
         self.engine: Engine | None = None
         self.own_status: Callable[[], Mapping[str, Mapping[str, Any]]] = dict
+        self.type_maker = TypeMaker()
+        self.recordings = Recordings(config.record.path) if config.record.path else None
         self._pipeline: Pipeline | None = None
         self._loaded, self._lock = dict[Path, tuple[object, Reference]](), threading.RLock()
 
@@ -108,6 +112,21 @@ class Depot:
                     rows, stations.SavedEdits(part, record.by or "", record.time_ns, reference.sha256, done)
                 )
         return merge
+
+    def make_type(self, wanted: NewType, by: str) -> None:
+        """In the background. Each daemon on this history then loads its references again."""
+        record, part = action_by(by, "made", ""), wanted.name if wanted.is_ours else NOT_OURS + wanted.name
+        with self.reading() as rows:
+            visit = fleet.get_visit(rows, wanted.visit_id)
+        if visit.position is None:
+            raise InputError("only a vehicle that the station has cut out of a train can become a type")
+
+        def note(vehicle: str) -> None:
+            sha256, edits = digest_of(self._path(part)), [{"kind": "type", "now": vehicle}]
+            with self.changing() as rows:
+                stations.note_edits(rows, stations.SavedEdits(part, record.by or "", record.time_ns, sha256, edits))
+
+        self.type_maker.start(self.config, wanted, visit, note)
 
     def _path(self, part: str | None) -> Path:
         if (path := self.path_for(part)) is None:

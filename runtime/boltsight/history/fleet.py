@@ -49,6 +49,8 @@ class Visit:
     #: For a vehicle of a train that the station has cut.
     position: int | None = None
     turned: bool | None = None
+    #: The name of its type, if that is recognised but not inspected.
+    not_ours: str | None = None
 
 
 @dataclass(frozen=True)

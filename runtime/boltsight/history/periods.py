@@ -89,12 +89,17 @@ def report_of(rows: Rows, since_ns: int, until_ns: int) -> PeriodReport:
     by_name = dict[str | int, list[VehicleFigures]]()
     for part in (*list_vehicles(rows), *list_vehicles(rows, retired=True)):
         period = {"vehicle": part.id, "since": since_ns, "until": until_ns}
-        if rows.execute(f"SELECT 1 {_VISITS}", period).fetchone():
+        if _is_of_the_fleet(part) and rows.execute(f"SELECT 1 {_VISITS}", period).fetchone():
             figures = _of_part(rows, part, period)
             if not part.is_retired or figures.passes or any(figures.ended.values()):
                 by_name.setdefault(part.name or part.id, []).append(figures)
     vehicles = sorted(map(_of_vehicle, by_name.values()), key=lambda each: each.checked / max(1, each.fasteners))
     return PeriodReport(since_ns, until_ns, _summed(vehicles), vehicles)
+
+
+def _is_of_the_fleet(part: Vehicle) -> bool:
+    """Neither a vehicle that is not ours, nor the entry of those that have no name and no known type."""
+    return bool(part.name or part.units) and not (part.last and part.last.not_ours)
 
 
 def _of_part(rows: Rows, part: Vehicle, period: Mapping[str, int]) -> VehicleFigures:

@@ -27,7 +27,7 @@ from boltsight.tags import name_of
 
 _BRIEF = (
     *("pass", "revision", "sound", "outcome", "coverage", "uncompared", "counts", "interrupted", "warning", "error"),
-    *("position", "turned"),
+    *("position", "turned", "not_ours"),
 )
 
 

@@ -103,8 +103,9 @@ function alarmFilters(values, vehicles) {
 
 export async function alarmPage({ id, state, isFirst }) {
   const story = await get(`alarms/${encodeURIComponent(id)}`), { alarm, actions } = story;
-  const [map, course] = await Promise.all([
+  const [map, course, recordings] = await Promise.all([
     loadMap(alarm.part, alarm.vehicle_id).catch(() => null), alarm.seat_id != null && trend(alarm.vehicle_id, alarm.seat_id),
+    get(`alarms/${alarm.id}/recordings`).catch(() => []),
   ]);
   // The version that the person has read. A page that changes under a finger must not change what the tap means.
   if (isFirst) state.read = alarm.version;
@@ -113,7 +114,7 @@ export async function alarmPage({ id, state, isFirst }) {
   const steps = { "It was": (each) => each.cause && badge(each.cause) };
   return () => [
     h("h1", {}, `${vehicleName(alarm.vehicle, alarm.part)}, ${nameOf(alarm)} `, badge(alarm.cause)),
-    h("div", { class: "columns" }, factsOf(story, map), h("div", { class: "pictures" }, closeUp(story, "before", "Before"), closeUp(story, "after", "After"))),
+    h("div", { class: "columns" }, factsOf(story, map, recordings), h("div", { class: "pictures" }, closeUp(story, "before", "Before"), closeUp(story, "after", "After"))),
     view && [h("h2", {}, "Where it is"), view.element],
     actions.length > 0 && [h("h2", {}, "What was done"), actionsTable(actions, steps)],
     course && [h("h2", {}, "Trend"), course],
@@ -136,15 +137,17 @@ function changeNotice(state, alarm) {
     h("span", { class: "changed grow" }, `This alarm has changed while the page was open. It is now ${alarm.cause}, and ${stateOf(alarm)}.`));
 }
 
-function factsOf({ alarm, first_visit, last_visit }, map) {
+function factsOf({ alarm, first_visit, last_visit }, map, recordings) {
   function pass(visit, label, ns) {
     const words = [label != null && `pass ${label}, `, moment(ns)];
     return visit == null ? words : link(`vehicles/${alarm.vehicle_id}?pass=${visit}`, words);
   }
+  const recorded = recordings.find((each) => each.files.length);
   return facts({
     Fastener: fastenerOf(alarm, map), Why: alarm.reason, State: [stateOf(alarm), okSince(alarm)], Where: placeOf(alarm, map),
     Vehicle: link(`vehicles/${alarm.vehicle_id}`, vehicleName(alarm.vehicle, alarm.part)), Part: alarm.part,
     "First seen": pass(first_visit, alarm.first_pass, alarm.first_ns), "Last seen": pass(last_visit, alarm.last_pass, alarm.last_ns),
+    Recorded: recorded && h("code", {}, `boltsight reinspect ${alarm.id}${recorded.which === "last" ? " --last" : ""}`),
     Alarm: alarm.id, Notes: alarm.notes.length > 0 && notesOf(alarm),
   });
 }

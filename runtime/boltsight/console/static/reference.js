@@ -231,7 +231,7 @@ class Editor {
       Who: (each) => each.by,
       What: (each) => h("div", {}, each.edits.map((edit) => h("div", {}, editWords(edit)))),
       Version: (each) => version(each.sha256),
-      " ": (each) => each.sha256 && button("Undo these", undo(each), { disabled: this.state.isBusy }),
+      " ": (each) => each.sha256 && each.edits[0].kind !== "type" && button("Undo these", undo(each), { disabled: this.state.isBusy }),
     };
     return saved.length > 0 && [h("h2", {}, "Who changed what"), this.longTable("shownSaves", columns, saved, (each) => each.time_ns)];
   }

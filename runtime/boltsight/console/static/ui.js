@@ -20,7 +20,8 @@ export const link = (path, ...children) => h("a", { href: `#/${path}` }, childre
 export const linkButton = (href, text) => h("a", { class: "button", href }, text);
 export const vehicleName = (name, part) => name ?? part ?? "the one specimen";
 /** A train's vehicles that have no name share an entry. */
-export function visitName({ vehicle, part, position }) {
+export function visitName({ vehicle, part, position, not_ours }) {
+  if (not_ours != null) return `${vehicle ?? not_ours}, not ours`;
   if (vehicle != null || !position) return vehicleName(vehicle, part);
   return part == null ? "of no known type" : `${part} in doubt`;
 }
@@ -83,6 +84,7 @@ export function startOf(date, daysLater = 0) {
 
 /** What a stored pass comes to, and what it says against itself beside its verdicts. */
 export function outcome(visit) {
+  if (visit.not_ours != null) return h("div", {}, h("b", {}, "Not inspected"));
   const lost = visit.counts.frames_lost;
   const gaps = visit.counts.frames && visit.uncompared?.length && `${count(visit.uncompared.length, "place")} not compared`;
   const faults = [lost && `${count(lost, "frame")} lost`, visit.interrupted && "interrupted", gaps, visit.warning, visit.error].filter(Boolean);

@@ -7,6 +7,7 @@ import { h } from "./dom.js";
 import { mapIn } from "./map.js";
 import { loadMap, passMarks, seatMarks, withAlarms } from "./marks.js";
 import { entryNotice, namingView } from "./naming.js";
+import { isOfNoKnownType, newTypeView } from "./new_type.js";
 import { trend } from "./trend.js";
 import {
   badge, badges, count, empty, error, field, filtersOf, grouped, intoView, link, moment, outcome, pager, percent, select, soft, table, visitName,
@@ -54,7 +55,7 @@ export async function vehiclePage({ id, values, state }) {
   const ofPart = (cell) => parts.length > 1 && cell, visits = found.slice(0, PAGE_ROWS);
   const columns = {
     When: (each) => link(`${path}${query({ ...values, pass: each.id })}`, moment(each.end_ns)),
-    Pass: (each) => each.label,
+    Pass: (each) => [each.label, each.position && `, vehicle ${each.position}`],
     Part: ofPart((each) => each.part),
     Outcome: outcome,
     Verdicts: (each) => badges(each.counts),
@@ -65,6 +66,7 @@ export async function vehiclePage({ id, values, state }) {
     h("h1", {}, entryName(first)), entryNotice(first),
     h("p", {}, first.name && first.part && `${parts.length > 1 ? "Parts" : "Part"} ${parts.map((each) => each.part).join(", ")}. `, alarmsLink(first, alarms.length)),
     views.map((view) => view()),
+    sections.map(([, visit]) => isOfNoKnownType(visit) && newTypeView(state, visit)),
     !views.length && empty(values.pass ? "That pass of this vehicle is not stored, or no longer." : "No pass is stored."),
     visits.length > 0 && [h("h2", {}, "Passes"), table(columns, visits, (each) => ({ key: each.id, "aria-current": isShown(each) && "true" }))],
     pager(path, values, PAGE_ROWS, found.length > PAGE_ROWS),
@@ -105,11 +107,11 @@ function overhaul(state, parts, alarms, baselines) {
 async function passView(state, part, visit, alarms) {
   const isLast = visit.id === part.last.id;
   const heading = [
-    h("h2", {}, visit.label == null ? "Pass of " : `Pass ${visit.label}, `, moment(visit.end_ns), part.name && part.part && `, ${part.part}`),
+    h("h2", {}, visit.label == null ? "Pass of " : `Pass ${visit.label}, `, visit.position && `vehicle ${visit.position}, `, moment(visit.end_ns), part.name && part.part && `, ${part.part}`),
     !isLast && h("p", { class: "changed" }, "This is an earlier pass. ", link(`vehicles/${part.id}`, "Show the last one")),
     outcome(visit), h("p", {}, badges(visit.counts)), coverageOf(visit, part.units),
   ];
-  const [map, pass] = await Promise.all([loadMap(part.part, part.id).catch(() => null), !visit.error && get(`passes/${visit.id}/verdicts`)]);
+  const [map, pass] = await Promise.all([part.units && loadMap(part.part, part.id).catch(() => null), !(visit.error || visit.not_ours) && get(`passes/${visit.id}/verdicts`)]);
   if (!map) return () => h("section", { key: part.id }, heading);
   const marks = withAlarms(pass ? passMarks(map, pass, part.units) : seatMarks(map), map, isLast ? alarms : []);
   const view = mapIn(state, part.part, map, marks, session.load), { chosen: mark, picks } = view;
