@@ -16,6 +16,8 @@ from boltsight_training.simulator.vehicles import Vehicle, random_vehicle
 
 _SCANNER = Scanner(SCALE[:2], triangulation_deg=14, noise=0.025, dropout=0.002)
 _WIDTH_MM = 220
+# Over a metre, or it would not count as a vehicle until its type is known.
+_VAN_MM = 1100
 _LATER = Motion(1.2, wobble=0.2, lead_mm=120, backward=True, aside_mm=3, sway_mm=2, bounce_mm=1, lean_deg=0.4)
 # More would teach its reference better how its parts move, but make the package larger.
 _SOUND_PASSES = 2
@@ -24,7 +26,7 @@ _SOUND_PASSES = 2
 def simulate_van() -> DemoVehicle:
     rng = np.random.default_rng(3)
     kinds = {"hex_head": 0.6, "nut": 0.2, "socket_cap": 0.2}
-    sound = random_vehicle(rng, 800, _WIDTH_MM, kinds=kinds, sizes=("M12", "M16"))
+    sound = random_vehicle(rng, _VAN_MM, _WIDTH_MM, kinds=kinds, sizes=("M12", "M16"))
     worn = _worn(rng, sound, stone_at=-2)
     before, after = (
         _steps(each, 50) for each in (Roll(sound, Motion(), _SCANNER, rng), Roll(worn, _LATER, _SCANNER, rng))

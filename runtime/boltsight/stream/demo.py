@@ -151,10 +151,9 @@ class DemoScanner:
         """Only profiles, and a tag for each vehicle if there are any."""
         named = {"pass": pass_id} if pass_id else {}
         for heights, tag in zip_longest(scans, tags):
-            if tag:
-                halfway_ns = self.now_ns + len(heights) // _BLOCK_ROWS // 2 * _BLOCK_NS
-                yield [TAG_TOPIC, json.dumps({"vehicle": tag, "stamp_ns": halfway_ns}).encode()]
-            for block in blocks_of(np.pad(heights, [(0, _COUPLING_ROWS), (0, 0)]), {}):
+            for number, block in enumerate(blocks_of(np.pad(heights, [(0, _COUPLING_ROWS), (0, 0)]), {})):
+                if tag and number == len(heights) // _BLOCK_ROWS // 2:
+                    yield [TAG_TOPIC, json.dumps({"vehicle": tag, "stamp_ns": self.now_ns}).encode()]
                 yield self.message(replace(block, header={**block.header, **named}))
         yield self.message(Frame(NO_POINTS, "mm", header={**named, "pass_end": True}))
 
