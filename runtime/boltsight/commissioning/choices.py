@@ -45,10 +45,16 @@ def frames_of(
 ) -> Iterator[Frame]:
     """Each vehicle as a pass of its own, in the order of choice. `engine` has the types by which they were listed."""
     engine = engine or Engine.load(config.for_bolts)
-    chosen = {choice: _frames_of(choice, files, config, engine) for choice in choices}
-    for choice, frames in chosen.items():
-        for frame in frames:
-            yield replace(frame.with_points, source=str(choice), header={**frame.header, "pass": str(choice)})
+    chosen = {choice: pass_of(choice, files, config, engine) for choice in choices}
+    for frames in chosen.values():
+        yield from (frame.with_points for frame in frames)
+
+
+def pass_of(choice: Choice, files: Sequence[Path], config: Config, engine: Engine) -> list[Frame]:
+    """One vehicle as a pass of its own. Its profiles stay as small as they came, until `with_points`."""
+    frames, name = _frames_of(choice, files, config, engine), str(choice)
+    # Their numbers count the messages, so they would show gaps.
+    return [replace(frame, source=name, seq=None, header={**frame.header, "pass": name}) for frame in frames]
 
 
 def _frames_of(choice: Choice, files: Sequence[Path], config: Config, engine: Engine) -> Sequence[Frame]:
