@@ -1,4 +1,4 @@
-"""What a wide scanner's profiles cost a daemon: while nothing passes, and where they come one by one."""
+"""What a wide scanner's profiles cost a daemon: while nothing passes, where they come one by one, and on disk."""
 
 import tempfile
 import time
@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import zstandard
 from PIL import Image
 
 from benchmarks.scenes import HeightMap, Scene
 from benchmarks.serving import Client, message, run, serving
 from benchmarks.timing import table
+from boltsight.formats.compression import Packer
 
 _COLUMNS, _RATE_HZ, _BLOCK_ROWS = 3200, 5000, 200
 _GRID = {"units": "mm", "scale": (0.4, 0.5, 0.01), "offset": (-640, 0, 0)}
@@ -40,6 +42,17 @@ def measure(_: Scene) -> Iterator[str]:
                 rows.append([columns, "yes" if record else "no", *_singles_a_second(client, roof[0, :columns])])
         header = ["columns", "recorded", "profiles/s", "for each second of the daemon's CPU time"]
         yield table("Single profiles through the socket, in a pass of a part that has no reference", header, rows)
+    header = ["bytes a point", "times smaller", "by zstd alone", "million points for each second of CPU time"]
+    yield table("A vehicle's blocks in a recording", header, [_compression(HeightMap.of_vehicle(4).steps)])
+
+
+def _compression(heights: np.ndarray) -> list[float]:
+    blocks = [heights[row : row + _BLOCK_ROWS].tobytes() for row in range(0, len(heights), _BLOCK_ROWS)]
+    packer, start_s = Packer(), time.process_time()
+    size = sum(len(packer.pack([block])) for block in blocks)
+    rate = heights.size / (time.process_time() - start_s) / 1e6
+    alone = sum(len(zstandard.compress(block, 1)) for block in blocks)
+    return [size / heights.size, heights.nbytes / size, heights.nbytes / alone, rate]
 
 
 def _reference(folder: Path) -> Path:
