@@ -155,3 +155,10 @@ def test_profiles_stack_across_rotated_files_as_they_did_live(tmp_path):
     frames = [frame for path in find_scans([tmp_path]) for frame in read_frames(path)]
     assert [frame.seq for frame in frames] == [frame.seq for frame in expected]
     assert_array_equal(np.vstack([frame.points for frame in frames]), np.vstack([frame.points for frame in expected]))
+
+
+def test_a_stored_recording_of_version_2_still_opens():
+    path = Path(__file__).with_name("version-2.mcap")
+    heights = (1000 + np.arange(2000) // 7).astype("<u2").tobytes()
+    assert [(each.parts[2], each.was_idle) for each in read_messages(path)] == [(heights, True), (heights, False)]
+    assert [each.id for each in recording.describe(path).section.passes] == ["A"]
