@@ -14,7 +14,12 @@ from boltsight.history.schema import FILE, PURPOSE, Rows, as_text, opened
 #: In msgpack's types. It has its own tables' definitions and version, and is migrated as any history is.
 Extract = Mapping[str, Any]
 
-_OWN = "(SELECT id FROM vehicles WHERE (name, part) = (:name, :part))"
+# The vehicle, and those that were merged into it, by whose angles it may be known.
+_OWN = """(
+WITH RECURSIVE own(id) AS (
+    SELECT id FROM vehicles WHERE (name, part) = (:name, :part)
+    UNION SELECT vehicles.id FROM vehicles JOIN own ON merged_into = own.id
+) SELECT id FROM own)"""
 _ALARMS = f"""
 vehicle IN {_OWN} AND (state != 'closed' OR repair = 'awaited')
 OR id IN (SELECT repaired FROM baselines WHERE vehicle IN {_OWN})
