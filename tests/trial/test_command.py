@@ -59,6 +59,7 @@ def test_seeded_faults_are_answered_and_are_no_false_alarms(run, ids):
         (6, [], []),
         (1, [], []),
     ]
+    assert [each["id"] for each in trial["fasteners"] if each["weakness"] == "missed_seeded"] == [ids[4]]
     assert not Path(os.environ["STATE_DIRECTORY"]).exists()
 
 
@@ -77,7 +78,7 @@ def test_bad_input_is_refused_with_its_cause(run):
 
 def test_the_page_has_the_figures_and_keeps_names_as_text(run, browser, sound):
     np.save(HOSTILE, sound)
-    status, text = run("--rounds 8 --report trial.html", f"{HOSTILE}.npy")
+    status, text = run("--rounds 16 --report trial.html", f"{HOSTILE}.npy")
     assert (status, "0 false alarms in 6 readings" in text, "no new shadows" in text) == (0, True, True)
     page, counts = opened(browser, "trial.html")
     assert (counts["passes"], counts["fasteners"], counts["guarded"], counts["false_alarms"]) == (1, 6, 6, 0)

@@ -58,6 +58,7 @@ def test_each_form_reads_like_the_plain_one(read, content):
     [
         ("id,fault\nB1,loose\nB9,loose", "line 3: .* has no bolt 'B9'"),
         ("id,fault\nB1,bent", "line 2: the fault is 'bent', and not one of loose"),
+        ("id,fault\nB1,loose\nTotal,", "line 3: it names no fault"),
         ("id,fault\n,loose", "line 2: it has no id"),
         ("id,fault,x,y\n,added,1,2", "needs its x, y and z"),
         ("id,fault,lift_mm\nB1,loose,0,4", "line 2: it has more cells than the header"),

@@ -10,6 +10,7 @@ from boltsight.reference import Expected, Reference
 from boltsight.report.words import bolt_name
 from boltsight.result import ALARMS, Finding
 from boltsight.trial.plantings import Planting, is_measured
+from boltsight.trial.seeded import SeededAnswer
 
 # In limits: a movement this large lies clear of the band in which either verdict may be given.
 _PLAIN_FAULT = 1.5
@@ -48,6 +49,10 @@ WEAKNESSES: Mapping[str, tuple[str, str]] = {
     "doubted": (
         "Most passes are in doubt there, or their looks at it disagree.",
         "See the notes on the passes. Use the vehicle that the reference was made from, and calibrate the scanners.",
+    ),
+    "missed_seeded": (
+        "A fault that people put on it was called ok.",
+        "Check it by hand at each visit. Make sure of its id in the list, scan it finer, and seed it again.",
     ),
     "missed": (
         "A plain fault that was planted on it was called ok.",
@@ -96,11 +101,16 @@ class FastenerRecord:
 
 
 def fastener_record(
-    bolt: Expected, findings: Sequence[Finding], plantings: Sequence[Planting], reference: Reference
+    bolt: Expected,
+    findings: Sequence[Finding],
+    seeded: Sequence[SeededAnswer],
+    plantings: Sequence[Planting],
+    reference: Reference,
 ) -> FastenerRecord:
-    """From its findings in the passes in which it was sound."""
+    """From its findings in the passes in which it was sound, and from its own faults."""
     verdicts = Counter(each.verdict for each in findings)
-    weakness, evidence = _by_sound_passes(bolt, findings) or _by_plantings(bolt, plantings) or (None, None)
+    found = _by_seeded(seeded) or _by_sound_passes(bolt, findings) or _by_plantings(bolt, plantings)
+    weakness, evidence = found or (None, None)
     return FastenerRecord(
         bolt.id,
         bolt_name(bolt.head),
@@ -121,6 +131,12 @@ def _repeatability(readings: Sequence[float]) -> Repeatability | None:
         return None
     spread = round(float(np.std(readings, ddof=1)), 4) if len(readings) > 1 else None
     return Repeatability(len(readings), round(float(np.mean(readings)), 4), spread, min(readings), max(readings))
+
+
+def _by_seeded(answers: Sequence[SeededAnswer]) -> tuple[str, str] | None:
+    if missed := [each for each in answers if each.answer == "wrongly_ok"]:
+        return "missed_seeded", f"ok in {missed[0].pass_name}, though it was {missed[0].seeded.fault}"
+    return None
 
 
 def _by_sound_passes(bolt: Expected, findings: Sequence[Finding]) -> tuple[str, str] | None:

@@ -106,10 +106,11 @@ def figures_of(
     by_id = defaultdict[str, list[Planting]](list)
     for each in (each for each in plantings if each.fault.kind != "stone"):
         by_id[each.id].append(each)
-    records = []
+    answers, records = seeding.answers, []
     for bolt in reference.bolts:
         findings = [own.by_id[bolt.id].finding for own in passes if not seeding.has(own, bolt.id)]
-        records.append(fastener_record(bolt, findings, by_id[bolt.id], reference))
+        seeded = [each for each in answers if each.seeded.id == bolt.id]
+        records.append(fastener_record(bolt, findings, seeded, by_id[bolt.id], reference))
     names = Counter(each.group for each in records).most_common()
     groups = {ALL_FASTENERS: records} | {name: [each for each in records if each.group == name] for name, _ in names}
     return Trial(
@@ -125,7 +126,7 @@ def figures_of(
         [_group_figures(name, members, by_id, reference) for name, members in groups.items()],
         _detectability(stones, stones) if stones else None,
         _unguarded(records),
-        seeding.answers,
+        answers,
         records,
         plantings,
     )

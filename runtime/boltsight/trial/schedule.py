@@ -83,7 +83,8 @@ class Schedule:
             bolt = self._reference.bolts[at]
             faults[bolt.head] = self._fault(_CYCLE[(self._starts[at] + visit) % len(_CYCLE)], bolt, rng)
         heads = Places(faults)
-        for spot in self.spots[turn::APART]:
+        # A spot meets other heads at each visit, as it gets no stone beside a head that has a fault.
+        for spot in self.spots[(turn + visit) % APART :: APART]:
             if not heads.within(spot.center, spot.radius + PATCH_REACH * heads.largest_radius):
                 faults[spot] = PlantedFault("stone", round(float(rng.choice(_STONE_WIDTHS_MM)), 1))
         return faults

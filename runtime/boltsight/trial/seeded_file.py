@@ -113,14 +113,14 @@ def _column(name: str) -> str | None:
 
 
 def _fault(row: Mapping[str, str], where: str, reference: Reference, decimal_mark: str) -> SeededFault:
-    word = row.get("fault", "").lower()
+    if "fault" not in row:
+        raise InputError("it names no fault. List only the faults, one in each line")
+    word = row["fault"].lower()
     fault = _SYNONYMS.get(word, word)
     if fault == "removed" and "x" not in row:
         fault = "missing"
     if fault not in (*ON_FASTENERS, *BESIDE_THEM):
-        raise InputError(
-            f"the fault is {row.get('fault', '')!r}, and not one of {', '.join(ON_FASTENERS + BESIDE_THEM)}"
-        )
+        raise InputError(f"the fault is {row['fault']!r}, and not one of {', '.join(ON_FASTENERS + BESIDE_THEM)}")
     if fault in BESIDE_THEM:
         if not row.keys() >= set("xyz"):
             raise InputError(f"a thing that was {fault} needs its x, y and z in the reference")
