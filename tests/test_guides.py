@@ -108,4 +108,4 @@ def test_the_guide_to_a_first_alarm_leads_to_one(reader):
         still_open = {(alarm["part"], alarm["cause"]) for alarm in json.load(answer)}
     faults = set(product(("coach", "van"), ("loose", "unlocked", "added")))
     assert still_open == faults - {("coach", "loose")}
-    assert all(Path(name).exists() for name in ("passes.html", "types/coach.yaml.png", "trial.html"))
+    assert all(Path(name).exists() for name in ("passes.html", "types/coach.yaml.png", "train.yaml", "trial.html"))

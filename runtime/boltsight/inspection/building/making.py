@@ -77,6 +77,8 @@ def make_reference(
     maker = None
     digests = set(earlier.made_from if earlier else ())
     for frame in frames:
+        if frame.tags.ends_pass and not frame.count:
+            continue
         with _naming(frame.source):
             prepared = pipeline.prepare(frame)
             if maker is None:
