@@ -11,17 +11,22 @@ import subprocess
 import time
 from contextlib import ExitStack, closing
 
+import numpy as np
 import pytest
 from fleet.yard import cover
+from PIL import Image
 from stream.rig import PATIENCE_S
 
 from boltsight.cli.main import main
 from boltsight.config import load_config
 from boltsight.console.logins import hashed
+from boltsight.console.maps import close_up_of
 from boltsight.console.server import check_console, serving_console
 from boltsight.console.sessions import IDLE_S, Sessions
 from boltsight.console.site import Depot
 from boltsight.errors import InputError
+from boltsight.reference.heads import MeasuredHead
+from boltsight.report.render import look_along
 from boltsight.stream.demo import free_endpoints
 
 SIGNED = {"by": "Kim"}
@@ -174,6 +179,16 @@ def test_each_path_of_the_description_answers_over_a_history_alone(console):
         422,
         422,
     ]
+
+
+@pytest.mark.parametrize("up", [(1, 0, 0), (0, 1, 0), (-1, 0, 0)])
+def test_a_close_up_lies_as_its_map_does(up):
+    axes = look_along(facing := np.array([0.0, 0, 1]), np.array(up, float))
+    patch = np.mgrid[5:10:0.2, 5:10:0.2, 0:1].reshape(3, -1).T @ axes
+    picture = close_up_of(MeasuredHead(np.zeros(3), facing, 9.0), patch.astype(np.float32), axes)
+    pixels = np.asarray(Image.open(io.BytesIO(picture)).convert("L"))
+    row, column = np.argwhere(pixels > 100).mean(axis=0) / len(pixels)
+    assert row < 0.4 and column > 0.6
 
 
 def test_the_csv_holds_no_formula(console):

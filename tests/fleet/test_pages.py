@@ -74,6 +74,7 @@ def test_now_shows_a_train_in_order_and_a_page_outlives_its_server(track, kim, l
         ("alarms", "nothing is known"),
     ):
         expect(lee.open(path)).to_contain_text(text)
+    kim.page.route("**/now.js", lambda route: route.abort(), times=1)
     main, warnings, names = kim.open("now"), kim.page.locator("#warnings"), [*"FBDAE", MARKUP]
     expect(main).to_contain_text("No pass is under way")
     for name in names:
@@ -121,7 +122,7 @@ def test_two_people_work_on_a_live_list_and_act_only_on_what_they_saw(track, kim
     expect(lee.bar).to_contain_text("has changed while the page was open. It is now missing")
     expect(lee.bar.get_by_role("button", name="Dismiss")).to_have_count(0)
     expect(kim.main.locator("tbody tr").first).to_contain_text(
-        re.compile("missing.*Lee, when it was only loose: fit to run")
+        re.compile("missing.*Lee, when it was loose: fit to run")
     )
     expect(kim.page.get_by_label("Note")).to_be_focused()
     kim.press("Dismiss as false")
@@ -168,8 +169,8 @@ def test_alarms_are_filtered_and_printed_with_the_way_to_each(track, lee):
     expect(job.locator("svg.near image")).to_have_count(1)
     page.emulate_media(media="print")
     expect(page.locator("header")).to_be_hidden()
-    page.emulate_media(media="screen")
     assert page.pdf().count(b"/Type /Page\n") == 2
+    page.emulate_media(media="screen")
 
     lee.open("alarms").get_by_label("Vehicle").select_option(label="A")
     expect(main.locator("h1")).to_have_text("2 alarms")
@@ -184,6 +185,7 @@ def test_alarms_are_filtered_and_printed_with_the_way_to_each(track, lee):
     until(lambda: main.locator("figure img").evaluate_all("(all) => all.filter((one) => one.naturalWidth).length") == 2)
     expect(page.get_by_role("button", name="Acknowledge")).to_be_in_viewport()
     lee.fill("Note", MARKUP)
+    assert page.evaluate("scrollY") == 0
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(main.locator("td", has_text=MARKUP)).to_be_visible()
@@ -278,15 +280,15 @@ def test_two_people_edit_a_reference_and_the_daemon_takes_it_up(track, kim, lee)
     lee.tap(*SCATTERED[1])
     expect(lee.page.locator(".panel h3")).to_have_text(f"{old} (struck out) ✕ missing")
 
-    expect(kim.main).to_contain_text("2 of 2 places to check")
+    expect(kim.main).to_contain_text("Places to check: 2 of 2")
     kim.page.get_by_role("checkbox").first.check()
     kim.page.get_by_role("form", name="Limits").get_by_label("Lift").fill("0.2")
     kim.press("Set the limits")
     kim.press("Save")
     expect(kim.bar).to_contain_text("Saved 2 changes")
-    expect(lee.open("reference")).to_contain_text(re.compile("1 of 2 places to check.*is loose: turn 8°, lift 0.2 mm"))
+    expect(lee.open("reference")).to_contain_text(re.compile("to check: 1 of 2.*is loose: turn 8°, lift 0.2 mm"))
     kim.press("Undo")
-    expect(lee.main).to_contain_text(re.compile("2 of 2 places to check.*is loose: turn 8°, lift 0.3 mm"))
+    expect(lee.main).to_contain_text(re.compile("to check: 2 of 2.*is loose: turn 8°, lift 0.3 mm"))
 
 
 def test_maps_show_what_is_not_watched_and_what_a_dismissal_has_taught(track, kim):

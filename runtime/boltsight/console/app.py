@@ -79,6 +79,11 @@ def _completed(description: dict[str, Any], *, has_login: bool) -> dict[str, Any
     for operations in description["paths"].values():
         for status in _ONLY_OF_A_POST if "get" in operations else ():
             operations["get"]["responses"].pop(status, None)
+    # Some generators cannot read a choice of a number or a constant, as a turn's limit is.
+    for schema in description["components"]["schemas"].values():
+        for choice in (each for field in schema.get("properties", {}).values() for each in field.get("anyOf", ())):
+            if "const" in choice:
+                choice["enum"] = [choice.pop("const")]
     return description
 
 

@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from boltsight.console.requests import Answer, Id, OwnDepot, ShownAlarm, Signed, User
-from boltsight.history import actions, fleet, naming
+from boltsight.console.requests import Answer, ClosingAll, Id, OwnDepot, Signed, User
+from boltsight.history import fleet, naming
 from boltsight.history.alarms import Changed
 from boltsight.history.fleet import Vehicle
 from boltsight.history.naming import Naming, NamingAction
@@ -31,8 +31,8 @@ class Merging(OnANamed):
     other: str = Field(description="The name of the vehicle that it takes in.")
 
 
-class Retiring(OnANamed):
-    alarms: list[ShownAlarm] | None = Field(None, description="Those that were shown. Any other is a 409.")
+class Retiring(OnANamed, ClosingAll):
+    pass
 
 
 class UndoingOfNaming(OnANamed):
@@ -69,8 +69,7 @@ def retire_vehicle(depot: OwnDepot, user: User, vehicle: Id, signed: Retiring) -
     """Closes its alarms, and takes it off the list until it passes again."""
     with depot.changing() as rows:
         parts = signed.parts(rows, vehicle)
-        if signed.alarms is not None:
-            actions.check_all_shown(rows, parts, [each.shown for each in signed.alarms])
+        signed.check_alarms(rows, parts)
         for part in parts:
             naming.retire(rows, part, user or signed.by, signed.note)
         return Answer(fleet.get_vehicle(rows, vehicle))

@@ -104,7 +104,8 @@ def get_listing(depot: OwnDepot, part: str = "") -> Response:
     reference = depot.reference(part)
     candidates = _candidates_of(depot, part, reference)
     with depot.reading() as rows:
-        saved = [each for each in list_edits(rows) if depot.path_for(each.part) == depot.path_for(part)]
+        of_all = list_edits(rows)
+    own = depot.sharing_reference(part, {each.part for each in of_all})
     return Answer(
         EditableList(
             _map_of(depot, part, reference, candidates),
@@ -114,7 +115,7 @@ def get_listing(depot: OwnDepot, part: str = "") -> Response:
             reference.limits,
             ignored_of(reference),
             depot.comments(part).checked,
-            saved,
+            [each for each in of_all if each.part in own],
         )
     )
 

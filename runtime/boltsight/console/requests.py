@@ -7,8 +7,9 @@ from fastapi import Depends, Path, Query, Request, Response
 from pydantic import Field
 
 from boltsight.console.site import Depot
-from boltsight.history.actions import Shown
+from boltsight.history.actions import Shown, check_all_shown
 from boltsight.history.alarms import MOST_NAME, MOST_NOTE
+from boltsight.history.schema import Rows
 from boltsight.yaml_file import Strict
 
 _MOST = (1 << 63) - 1
@@ -40,6 +41,16 @@ class ShownAlarm(Strict):
     @property
     def shown(self) -> Shown:
         return Shown(self.id, self.version)
+
+
+class ClosingAll(Signed):
+    """An action that closes all alarms of a vehicle."""
+
+    alarms: list[ShownAlarm] | None = Field(None, description="Those that were shown. Any other is a 409.")
+
+    def check_alarms(self, rows: Rows, parts: list[int]) -> None:
+        if self.alarms is not None:
+            check_all_shown(rows, parts, [each.shown for each in self.alarms])
 
 
 class Answer(Response):

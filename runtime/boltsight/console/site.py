@@ -3,12 +3,12 @@
 import fcntl
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from boltsight.config import NOT_OURS, Config
 from boltsight.console.editing import Edit, Merge, StruckOut, struck_out_of
@@ -26,6 +26,8 @@ from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference, storage
 from boltsight.reference.edits import Comments, comments_of
 from boltsight.station import Engine
+
+Part = TypeVar("Part", str, str | None)
 
 
 class Depot:
@@ -57,8 +59,12 @@ class Depot:
         return list({**stations.statuses(self.folder), **self.own_status()}.values())
 
     def path_for(self, part: str | None) -> Path | None:
-        paths = {name and as_text(name): path for name, path in self.config.inspection.paths.items()}
-        return paths.get(part or None, paths.get(None) if paths.keys() == {None} else None)
+        return _path_in(self._paths(), part)
+
+    def sharing_reference(self, part: str | None, others: Iterable[Part]) -> list[Part]:
+        """Those of the other parts that have its reference."""
+        paths = self._paths()
+        return [other for other in others if _path_in(paths, other) == _path_in(paths, part)]
 
     def reference(self, part: str | None) -> Reference:
         """As its file now is."""
@@ -74,7 +80,11 @@ class Depot:
 
     def reference_stamps(self) -> list[object]:
         """They change when the files do."""
-        return [path.exists() and _stamp(path) for path in self.config.inspection.paths.values()]
+        stamps = []
+        for path in self.config.inspection.paths.values():
+            with suppress(OSError):
+                stamps.append(_stamp(path))
+        return stamps
 
     def comments(self, part: str | None) -> Comments:
         path = self._path(part)
@@ -128,6 +138,9 @@ class Depot:
 
         self.type_maker.start(self.config, wanted, visit, note)
 
+    def _paths(self) -> dict[str | None, Path]:
+        return {name and as_text(name): path for name, path in self.config.inspection.paths.items()}
+
     def _path(self, part: str | None) -> Path:
         if (path := self.path_for(part)) is None:
             raise Unknown(f"no reference is configured for the part {part!r}")
@@ -135,14 +148,19 @@ class Depot:
 
     def _parts_like(self, rows: Rows, part: str | None) -> list[str]:
         """Those in the history that have the same reference."""
-        stored = rows.execute("SELECT DISTINCT part FROM vehicles").fetchall()
-        return [own for (own,) in stored if self.path_for(own) == self.path_for(part)]
+        stored: list[str] = [own for (own,) in rows.execute("SELECT DISTINCT part FROM vehicles")]
+        return self.sharing_reference(part, stored)
 
     def _bolt_pipeline(self) -> Pipeline:
         if self.engine and self.engine.references:
             return self.engine.pipeline
         self._pipeline = self._pipeline or self.config.for_bolts.model_copy(update={"device": "cpu"}).pipeline()
         return self._pipeline
+
+
+def _path_in(paths: Mapping[str | None, Path], part: str | None) -> Path | None:
+    """The default reference, if it is the only one, serves every part."""
+    return paths.get(part or None, paths.get(None) if paths.keys() == {None} else None)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from boltsight.console.now import Now, now_of
-from boltsight.console.requests import Answer, Count, Id, OwnDepot, ShownAlarm, Signed, User
+from boltsight.console.requests import Answer, ClosingAll, Count, Id, OwnDepot, Signed, User
 from boltsight.history import actions, fleet
 from boltsight.history.alarms import Changed
 from boltsight.history.fleet import PassMap, TrendPoint, Vehicle, Visit
@@ -24,8 +24,8 @@ class Overhaul(Signed):
         return fleet.parts_of(rows, vehicle) if self.whole else [fleet.get_vehicle(rows, vehicle).id]
 
 
-class NewBaseline(Overhaul):
-    alarms: list[ShownAlarm] | None = Field(None, description="Those that were shown. Any other is a 409.")
+class NewBaseline(Overhaul, ClosingAll):
+    pass
 
 
 class FormerBaseline(Overhaul):
@@ -83,8 +83,7 @@ def rebaseline(depot: OwnDepot, user: User, vehicle: Id, signed: NewBaseline) ->
     """After an overhaul: closes its alarms, and makes its next pass its baseline."""
     with depot.changing() as rows:
         parts = signed.parts(rows, vehicle)
-        if signed.alarms is not None:
-            actions.check_all_shown(rows, parts, [each.shown for each in signed.alarms])
+        signed.check_alarms(rows, parts)
         for part in parts:
             actions.rebaseline(rows, part, user or signed.by, signed.note)
         return Answer(fleet.get_vehicle(rows, vehicle))

@@ -33,8 +33,8 @@ export function placeOf(alarm, map) {
   return [alarm.stretch, map?.tiles ? placeWords(map, alarm, alarm.units) : `${numbers} ${alarm.units}`].filter(Boolean).join(": ");
 }
 
-/** Each with its date. One that was written for a lesser fault says so. */
+/** Each with its date. One that was written for another cause says so. */
 export function notesOf(alarm) {
   return alarm.notes.map(({ by, note, time_ns, cause }) => h("div", { class: "note" },
-    h("span", { class: "soft" }, moment(time_ns), `, ${by}`, cause && cause !== alarm.cause && h("b", {}, `, when it was only ${cause}`), ": "), note));
+    h("span", { class: "soft" }, moment(time_ns), `, ${by}`, cause && cause !== alarm.cause && h("b", {}, `, when it was ${cause}`), ": "), note));
 }

@@ -69,8 +69,7 @@ function redraw() {
   else if (shown.view) render(main, h("div", { key: shown.path }, shown.view()));
   else if (shown.failure) render(main, h("h1", {}, "This page cannot be shown"), error(shown.failure.message));
   document.title = [main.querySelector("h1")?.textContent, "boltsight"].filter(Boolean).join(" - ");
-  // What is brought into view must not end up under the action bar.
-  document.documentElement.style.scrollPaddingBottom = `${main.querySelector(".bar")?.offsetHeight ?? 0}px`;
+  main.style.setProperty("--bar-height", `${main.querySelector(".bar")?.offsetHeight ?? 0}px`);
 }
 
 function redrawFrame() {
@@ -90,6 +89,7 @@ function tabLink(tab) {
 async function look() {
   try {
     Object.assign(session, { now: (await request("now?passes=false")).body, isSignedOut: false });
+    if (silence) askForPicturesAgain();
     silence = null;
   } catch (failure) {
     session.isSignedOut = failure.status === 401;
@@ -98,6 +98,10 @@ async function look() {
     if (session.now) session.now.daemons = [];
   }
   answeredAt = Date.now();
+}
+
+function askForPicturesAgain() {
+  for (const picture of document.images) if (!picture.naturalWidth) picture.setAttribute("src", picture.getAttribute("src"));
 }
 
 async function poll() {

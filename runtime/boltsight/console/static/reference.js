@@ -151,7 +151,7 @@ class Editor {
       Why: (mark) => mark.why,
     };
     const left = places.filter((mark) => !isChecked(mark)).length;
-    return places.length > 0 && [h("h2", {}, `${left} of ${count(places.length, "place")} to check`), this.longTable("shownPlaces", columns, places, (mark) => mark.key)];
+    return places.length > 0 && [h("h2", {}, `Places to check: ${left} of ${places.length} left`), this.longTable("shownPlaces", columns, places, (mark) => mark.key)];
   }
 
   limits() {

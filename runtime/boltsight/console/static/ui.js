@@ -50,11 +50,11 @@ export function select(options, value, onchange, more = {}) {
 /** Fields that keep their values in the page's address. */
 export function filtersOf(path, values) {
   const go = (name) => (event) => (location.hash = `#/${path}${query({ ...values, offset: null, [name]: event.target.value })}`);
-  // A redrawing must not undo what is half typed, so these get their value only once.
-  const typed = (name, more) => h("input", { ...more, onchange: go(name), onshown: (input) => (input.value = values[name] ?? "") });
+  // A redrawing must not undo what is half typed.
+  const valueOf = (name) => (document.activeElement?.name === name ? document.activeElement.value : values[name] ?? "");
   return {
     choice: (text, name, options) => field(text, select(options, values[name], go(name))),
-    input: (text, name, more) => field(text, typed(name, more), { key: `${name} ${more.type === "date" ? "" : values[name]}` }),
+    input: (text, name, more) => field(text, h("input", { ...more, name, value: valueOf(name), onchange: go(name) })),
   };
 }
 

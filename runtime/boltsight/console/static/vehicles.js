@@ -71,7 +71,7 @@ export async function vehiclePage({ id, values, state }) {
     visits.length > 0 && [h("h2", {}, "Passes"), table(columns, visits, (each) => ({ key: each.id, "aria-current": isShown(each) && "true" }))],
     pager(path, values, PAGE_ROWS, found.length > PAGE_ROWS),
     baselines.length > 0 && [h("h2", {}, "New baselines"), actionsTable(baselines, { Part: ofPart((each) => each.part.part) })],
-    naming(), overhaul(state, parts, alarms, baselines),
+    naming(), first.units && !first.merged_into && overhaul(state, parts, alarms, baselines),
     actionBar(state),
   ];
 }

@@ -57,8 +57,10 @@ function job(alarm, map) {
 
 /** One that is hidden has only its picture from before. */
 function closeUp(alarm) {
-  const side = alarm.cause === "overdue" ? "before" : "after", onerror = (event) => (event.target.parentNode.hidden = true);
-  const picture = h("img", { loading: "lazy", src: `api/alarms/${alarm.id}/${side}.jpg?${alarm.last_ns}`, alt: "Its close-up", onerror });
+  const side = alarm.cause === "overdue" ? "before" : "after";
+  const hideIfAbsent = (event) => (event.target.parentNode.hidden = event.type === "error");
+  const source = `api/alarms/${alarm.id}/${side}.jpg?${alarm.last_ns}`;
+  const picture = h("img", { loading: "lazy", src: source, alt: "Its close-up", onerror: hideIfAbsent, onload: hideIfAbsent });
   return alarm.cause !== "doubted" && h("figure", { key: alarm.last_ns }, picture, h("figcaption", {}, side === "after" ? "As found" : "As it was"));
 }
 
