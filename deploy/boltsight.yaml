@@ -25,6 +25,11 @@ history:
 #   path: /var/lib/boltsight/results.jsonl
 #   keep: 50
 
+# Each pass, so that an alarm leads to its scans. The oldest go first, but none of an open alarm.
+# record:
+#   path: /var/lib/boltsight/scans/run.mcap
+#   max_gb: 200
+
 # inspection:
 #   parts:
 #     axle-cover: references/axle-cover.yaml
