@@ -7,7 +7,7 @@ import pytest
 from station.depot import Depot
 
 from boltsight.formats.wire.profiles import ProfileBlock
-from boltsight.station.views import View
+from boltsight.station.views import ScannerView
 
 ROWS, COLUMNS, BLOCK_NS = 50, 200, 10**8
 
@@ -31,12 +31,12 @@ def idle(view, first, count, **shown):
 
 
 def test_an_empty_view_is_idle_in_rain_too():
-    assert idle(View(), 0, 3, rain=True) == [True] * 3
-    assert idle(View(), 0, 3, thing=-50) == [False] * 3
+    assert idle(ScannerView(), 0, 3, rain=True) == [True] * 3
+    assert idle(ScannerView(), 0, 3, thing=-50) == [False] * 3
 
 
 def test_the_first_view_becomes_the_background_and_a_standing_vehicle_does_not():
-    view = View()
+    view = ScannerView()
     assert idle(view, 0, 12, roof=True) == [False] * 10 + [True] * 2
     assert not any(idle(view, 12, 3, roof=True, thing=-50) + idle(view, 3000, 3, roof=True, thing=-50))
     assert all(idle(view, 3003, 3, roof=True, rain=True))
@@ -44,7 +44,7 @@ def test_the_first_view_becomes_the_background_and_a_standing_vehicle_does_not()
 
 @pytest.mark.parametrize("may_learn", [True, False])
 def test_a_later_view_becomes_a_background_after_ten_minutes_unless_it_is_a_vehicle(may_learn):
-    view = View()
+    view = ScannerView()
     assert idle(view, 0, 1) + idle(view, 1, 1, roof=True) + idle(view, 5000, 1, roof=True) == [True, False, False]
     assert view.is_idle(block(6100, roof=True), 0, may_learn=may_learn) is may_learn
 
@@ -63,7 +63,7 @@ def test_passes_follow_the_scanners_clock_however_fast_it_is_sent(engine):
 
 
 def test_single_profiles_are_never_idle_in_error_though_few_are_looked_at():
-    view, shown = View(), [False] * 20 + [True] * 20 + [False] * 20
+    view, shown = ScannerView(), [False] * 20 + [True] * 20 + [False] * 20
     lines = (block(seq, thing=-50 if is_shown else None) for seq, is_shown in enumerate(shown))
     said = [view.is_idle(replace(each, points=each.points[:1]), 0) for each in lines]
     assert said == [True] * 20 + [False] * 32 + [True] * 8

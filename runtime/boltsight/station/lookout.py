@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from boltsight.formats.arrivals import Arrival
 from boltsight.formats.wire.profiles import MAX_SENDERS, is_profile
 from boltsight.station.state import SenderKey
-from boltsight.station.views import View
+from boltsight.station.views import ScannerView
 
 
 @dataclass(eq=False)
@@ -23,7 +23,7 @@ class Sighting:
 
 @dataclass(eq=False)
 class _Scanner:
-    view: View
+    view: ScannerView
     #: On its own clock: when it last had something in view in this pass, and when it was last heard.
     busy_ns: int | None = None
     heard_ns: int | None = None
@@ -45,7 +45,7 @@ class Lookout:
         if arrival.refusal or message.tags.pass_id is not None or not is_profile(message):
             return False
         key = message.source, message.tags.sensor
-        scanner = self._scanners.pop(key) if key in self._scanners else _Scanner(View())
+        scanner = self._scanners.pop(key) if key in self._scanners else _Scanner(ScannerView())
         self._scanners[key] = scanner
         if len(self._scanners) > MAX_SENDERS:
             del self._scanners[next(iter(self._scanners))]

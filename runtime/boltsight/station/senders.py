@@ -13,7 +13,7 @@ from boltsight.station.numbering import Gap, Numbering, Step
 from boltsight.station.passes import Pass, Passes
 from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.state import SenderKey, SenderState
-from boltsight.station.views import View
+from boltsight.station.views import ScannerView
 
 _MAX_SENDERS, _MAX_NAMELESS, _MAX_BYPASSED = 1024, 64, 64
 
@@ -34,7 +34,7 @@ class SenderTrack:
     #: The place of its last frame among all arrivals.
     heard: int = -1
     sends_profiles: bool = False
-    view: View = field(default_factory=View)
+    view: ScannerView = field(default_factory=ScannerView)
     #: Profiles that are missing since its last good one, and that hide nothing so far.
     excused: int = 0
     #: As it was last queued to be stored.

@@ -11,7 +11,7 @@ from boltsight.frame import MAX_POINTS, Frame
 from boltsight.inspection.recognition.outlines import Atlas
 from boltsight.station.state import SenderKey
 from boltsight.station.vehicle_scans import MessageNote, ScannerCutter, VehicleScan
-from boltsight.station.views import View
+from boltsight.station.views import ScannerView
 
 # A scanner that lags by so many vehicles is not waited for. It may have failed, or see nothing of this train.
 _MOST_WAITING = 3
@@ -47,7 +47,7 @@ class Train:
     def stands_over_a_scanner(self) -> bool:
         return any(each.cutter.is_within_a_vehicle and not each.is_idle for each in self._scanners.values())
 
-    def note(self, message: Frame, view: View, note: MessageNote) -> None:
+    def note(self, message: Frame, view: ScannerView, note: MessageNote) -> None:
         """For each message, before it is stacked."""
         self._notes[message], self.lost = replace(note, lost=self.lost), 0
         sender = message.source, message.tags.sensor
@@ -102,12 +102,12 @@ def _mostly_overlap(first: tuple[float, float], second: tuple[float, float]) -> 
 
 def vehicles_in(arrivals: Iterable[Arrival], atlas_for: Callable[[Frame], Atlas]) -> Iterator[list[VehicleScan]]:
     """The vehicles among the profiles of one pass, as a station cuts them. Nothing is inspected."""
-    train, stacker, views = Train(atlas_for), Stacker(MAX_POINTS), dict[SenderKey, View]()
+    train, stacker, views = Train(atlas_for), Stacker(MAX_POINTS), dict[SenderKey, ScannerView]()
     for arrival in arrivals:
         message, received_ns = arrival.message, arrival.received_ns
         if arrival.refusal or not is_profile(message) or fault_of(message, arrival.stacking):
             continue
-        view = views.setdefault((message.source, message.tags.sensor), View())
+        view = views.setdefault((message.source, message.tags.sensor), ScannerView())
         if arrival.was_idle:
             view.take_as_background(message)
         is_idle = view.is_idle(message, received_ns)

@@ -11,7 +11,7 @@ from boltsight.station.passages import start_of
 from boltsight.station.passes import Pass, Passes
 from boltsight.station.train import Train
 from boltsight.station.vehicle_scans import MessageNote, VehicleScan
-from boltsight.station.views import View
+from boltsight.station.views import ScannerView
 from boltsight.tags import VehicleTag
 
 # So many tags wait for their vehicles, and so many vehicles for late tags: those of several trains.
@@ -39,7 +39,7 @@ class Trains:
         self._tags = deque[tuple[VehicleTag, int]](maxlen=_MOST_REMEMBERED)
         self._passed = deque[_PassedVehicle](maxlen=_MOST_REMEMBERED)
 
-    def note(self, own: Pass, message: Frame, view: View, note: MessageNote) -> None:
+    def note(self, own: Pass, message: Frame, view: ScannerView, note: MessageNote) -> None:
         """For each of a train's messages, before it is stacked."""
         if own.train is None:
             own.train = Train(own.engine.atlas_for)

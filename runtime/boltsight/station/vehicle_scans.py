@@ -13,7 +13,7 @@ from boltsight.formats.wire.profiles import Stack
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.inspection.recognition.cutting import Cutter, Segment, TypeFit
 from boltsight.inspection.recognition.outlines import STEP_MM, Atlas
-from boltsight.station.views import View
+from boltsight.station.views import ScannerView
 
 # Profiles are sampled about this far apart, along them and between them. That puts nine points in a coarse cell.
 _SAMPLED_MM = STEP_MM / 3
@@ -78,7 +78,9 @@ class _HeldFrame:
 class ScannerCutter:
     """`notes` has one for each message of the frames that are added. `atlas_for` is asked with the first."""
 
-    def __init__(self, view: View, notes: Mapping[Frame, MessageNote], atlas_for: Callable[[Frame], Atlas]) -> None:
+    def __init__(
+        self, view: ScannerView, notes: Mapping[Frame, MessageNote], atlas_for: Callable[[Frame], Atlas]
+    ) -> None:
         self._view, self._notes, self._atlas_for = view, notes, atlas_for
         self._cutter: Cutter | None = None
         self._held = list[_HeldFrame]()

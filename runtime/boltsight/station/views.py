@@ -61,7 +61,7 @@ class _StillView:
 _EMPTY = _StillView(0.0, np.empty(0, np.float32), np.empty(0, np.float32))
 
 
-class View:
+class ScannerView:
     """Of one scanner. Time is that of its own clock, where it has one."""
 
     def __init__(self) -> None:
@@ -123,7 +123,7 @@ class View:
 
 
 def warm_up() -> None:
-    View().is_idle(Frame(np.ones((_NEIGHBOURS, 2), np.float32), "mm"), 0)
+    ScannerView().is_idle(Frame(np.ones((_NEIGHBOURS, 2), np.float32), "mm"), 0)
 
 
 def lines_mm(message: Frame, rows: slice) -> tuple[np.ndarray, np.ndarray]:
