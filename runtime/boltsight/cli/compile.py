@@ -21,14 +21,16 @@ def compile() -> None:
 
 
 def _warm_up_the_rest() -> None:
-    """The kernels that are no part of a daemon's warm-up."""
+    """The kernels that no pipeline and no inspection warms up."""
     import numpy as np
 
     from boltsight import geometry
     from boltsight.formats.mesh_scan import scan_mesh
     from boltsight.report.render import View, render
+    from boltsight.station import views
 
     points = np.random.default_rng(0).uniform(-9, 9, (20_000, 3)).astype(np.float32)
     render(points, View(np.zeros(3), np.eye(3), 1.0, (32, 32)))
     scan_mesh(np.eye(3)[None], 0.1, 1000)
+    views.warm_up()
     geometry.fit_plane(points, geometry.spacing(points))
