@@ -139,19 +139,22 @@ def _filtered(image: np.ndarray, half: int, choose: np.ufunc) -> np.ndarray:
 
 
 def _is_on(head: MeasuredHead, points: np.ndarray) -> np.ndarray:
-    is_high = points[:, 2] > -_CORNER_DEPTH * _own_height(head)
-    return np.asarray(_is_within_corners(head, points) & ((_radial(points) < head.radius) | is_high))
+    return np.asarray(_is_within_corners(head, points) & ((_radial(points) < head.radius) | _is_high(head, points)))
 
 
 def _is_within_flats(head: MeasuredHead, points: np.ndarray) -> np.ndarray:
-    """Seen from above. Where its flats are not known, that is all within its corners."""
-    sides = head.shape.sides
-    if head.corner is None or sides not in (4, 6):
+    """Seen from above. The outline is turned to cover the most high points, as a reference may not know its angle."""
+    if head.shape.sides not in (4, 6):
         return _radial(points) < _corners_mm(head)
-    x, y, _ = head.basis @ head.corner
-    flat = 2 * math.pi / sides
-    from_middle = (np.arctan2(points[:, 1], points[:, 0]) - math.atan2(y, x)) % flat - flat / 2
-    return np.asarray(_radial(points) * np.cos(from_middle) < (1 + _SLACK) * head.radius)
+    flat = 2 * math.pi / head.shape.sides
+    corners = np.arange(0, flat, _SLACK / 2)[:, None]
+    from_middle = (np.arctan2(points[:, 1], points[:, 0]) - corners) % flat - flat / 2
+    are_within = _radial(points) * np.cos(from_middle) < (1 + _SLACK) * head.radius
+    return np.asarray(are_within[np.count_nonzero(are_within & _is_high(head, points), axis=1).argmax()])
+
+
+def _is_high(head: MeasuredHead, points: np.ndarray) -> np.ndarray:
+    return points[:, 2] > -_CORNER_DEPTH * _own_height(head)
 
 
 def _is_within_corners(head: MeasuredHead, points: np.ndarray) -> np.ndarray:
