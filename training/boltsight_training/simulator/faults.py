@@ -19,6 +19,8 @@ _LOOSENED_DEG = (15.0, 200.0)
 _MISSING_SHARE = 0.3
 # A cube keeps this far from all that stands up, so that it is a thing by itself.
 _CUBE_CLEAR_MM = 1.0
+# And this far from the middle of any other thing, or of the spot for one, so that a change is of only one of them.
+_THINGS_APART_MM = 30.0
 # At a strength of 1.
 _CLUMPS_A_METRE = 6
 _ICICLES_A_METRE = 4
@@ -58,6 +60,8 @@ def with_cube(rng: Generator, vehicle: Vehicle, side_mm: float) -> Vehicle:
         # Flat all over, lower than a head's top, and under no other unit.
         is_free = np.isclose(levels, levels[:, :1], atol=0.01) & np.isfinite(levels)
         is_free &= levels < max(each.T_part_top[2, 3] for each in unit.fasteners) - _CUBE_CLEAR_MM
+        for taken in (unit.free_spot, *(thing.T_part_solid[:3, 3] for thing in unit.things)):
+            is_free &= np.linalg.norm(under - taken[:2], axis=2) > _THINGS_APART_MM
         for other in vehicle.units:
             if other is not unit and other.start < unit.end and unit.start < other.end:
                 is_free &= _levels(other, under) <= levels
@@ -79,6 +83,17 @@ def with_bar(rng: Generator, vehicle: Vehicle, length_mm: float = 250.0, diamete
     level = _levels(unit, line).max() + diameter_mm / 2
     bar = rod(np.append(line[0], level), np.append(line[-1], level), diameter_mm)
     return vehicle.with_unit(place, replace(unit.with_thing(bar, "bar"), margin_mm=unit.margin_mm + length_mm / 2))
+
+
+def with_dropped_cover(rng: Generator, vehicle: Vehicle, drop_mm: float) -> Vehicle:
+    """With any one cover that has come straight toward the scanner, and hides the place where it was."""
+    covers = [(at, each) for at, unit in enumerate(vehicle.units) for each in unit.things if each.what == "cover"]
+    if not covers:
+        return vehicle
+    place, cover = covers[rng.integers(len(covers))]
+    dropped = replace(cover, T_part_solid=pose(z=drop_mm) @ cover.T_part_solid, what="dropped cover")
+    unit = vehicle.units[place]
+    return vehicle.with_unit(place, replace(unit, things=(*unit.things, dropped)))
 
 
 def with_snow(rng: Generator, vehicle: Vehicle, strength: float) -> Vehicle:

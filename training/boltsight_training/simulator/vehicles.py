@@ -35,7 +35,7 @@ _UNCUT = 2
 class Thing(Solid):
     """A solid that can come or go."""
 
-    #: "cover", "stone", "cube", "bar", "snow" or "ice".
+    #: "cover", "dropped cover", "stone", "cube", "bar", "snow" or "ice".
     what: str = ""
 
     @classmethod
