@@ -143,3 +143,31 @@ def test_a_large_sheet_is_not_taken_for_a_part_on_its_springs(pipeline, half_sid
     made = make_reference(pipeline, [Frame(np.concatenate([first, plain]), "mm")], with_sites=False)
     (change,) = changes_of(pipeline, made, np.concatenate([later, with_block(plain, (226, 440), half_sides, 12)]))
     assert (change.change, change.extent[1]) == ("added", pytest.approx(2 * half_sides[1], abs=12))
+
+
+def regions_of(now, *sound):
+    return list(differences._regions(HeightRanges.of(now), list(map(HeightRanges.of, sound)), MOVING))
+
+
+def test_the_corner_of_a_tall_part_nearby_does_not_explain_a_cube():
+    before = floor((10, 10, 12, 40))
+    now = floor((10, 4, 12, 40), (30, 20, 5, 14))
+    assert [(each.is_added, len(each.cells)) for each in regions_of(now, before)] == [(True, 25)]
+
+
+@pytest.mark.parametrize(("heights", "count"), [([20] * 5, 1), ([20, 26, 17, 23, 20], 0), ([20] * 4, 0)])
+def test_a_box_that_drops_is_a_change_where_five_sound_passes_show_it_fixed(heights, count):
+    regions = regions_of(floor((20, 20, 14, 50)), *(floor((20, 20, 14, each)) for each in heights))
+    assert [(each.is_added, round(np.median(each.rises))) for each in regions] == [(True, 30)] * count
+
+
+def test_a_part_across_the_whole_view_may_drop_under_a_new_load():
+    before, now = floor(), floor()
+    before[20:34] += 20
+    now[20:34] += 50
+    assert regions_of(now, *[before] * 5) == []
+
+
+@pytest.mark.parametrize(("heights", "count"), [([0, 0, 0], 1), ([0, 3, 5], 0)])
+def test_a_rise_counts_only_beyond_the_range_of_the_sound_passes(heights, count):
+    assert len(regions_of(floor((20, 20, 7, 12)), *(floor((20, 20, 7, each)) for each in heights))) == count

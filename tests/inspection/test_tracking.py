@@ -12,9 +12,11 @@ from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
 from boltsight.inspection import Fusion, Inspector, decide, inspect, make_reference
 from boltsight.inspection.inspect import inspect_frame
+from boltsight.inspection.registration.coverage import grid_of
 from boltsight.reference import save_reference
 from boltsight_training.simulator.bogies import random_flank, random_underside
 from boltsight_training.simulator.conditions import Conditions
+from boltsight_training.simulator.everyday import EverydayVehicle
 from boltsight_training.simulator.passes import simulate_pass
 from boltsight_training.simulator.rolling import Motion
 
@@ -161,3 +163,17 @@ def test_after_the_warm_up_a_pass_needs_no_further_kernel(car, tmp_path):
     record(tmp_path / "run.mcap", messages(heights_of(rolled), rolled))
     done = subprocess.run([sys.executable, "-c", _NEW_KERNELS], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.parametrize(("number", "index"), [(3, 18), (8, 15)])
+def test_an_everyday_pass_is_laid_on_its_own_bay_and_its_beams_stay_straight(pipeline, number, index):
+    """Both axles of a bogie are built alike, and a lever's nuts outweigh the beams beside it."""
+    everyday = EverydayVehicle(100, number)
+    made = make_reference(pipeline, [everyday.sound_passes[0].roll.frame()], with_sites=False)
+    inspection = inspected(pipeline, made, everyday.passing("everyday", index).roll)
+    grid = grid_of(made)
+    assert grid.share(inspection.verdicts.covered, made.zones) > 0.85 * grid.share(None, made.zones)
+    assert all(each.extent[1] < 150 for each in inspection.changes)
+    assert sum(each.turn_deg is not None and abs(each.turn_deg) < 6 for each in inspection.findings) > 0.8 * len(
+        made.bolts
+    )

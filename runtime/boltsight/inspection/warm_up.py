@@ -1,6 +1,7 @@
 """Takes a made-up part through every kernel of the inspection, so that no live frame waits for a compiler."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,6 +44,7 @@ def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], pose
     bolts = [
         Expected(f"{h.center}", with_patch(h, (points - h.center).astype(np.float32), 0.6), Limits()) for h in heads
     ]
+    with_patch(replace(heads[0], kind=None), (points - _CENTERS[0]).astype(np.float32), 0.6)  # its drive is fitted too
     surface = TiledSurface().with_points(geometry.voxel_grid(points, SURFACE_VOXEL_MM).centroids)
     points[np.hypot(x - 95, y - 105) < 12, 2] += 15
     part = Reference("", "mm", np.zeros(3), surface, 0.6, Limits(), bolts)

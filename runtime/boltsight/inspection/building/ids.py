@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 
 from boltsight.inspection.building.editing import take_head
+from boltsight.inspection.building.later_passes import MOST_MOVED_MM, are_alike
 from boltsight.inspection.fusion import Fusion
 from boltsight.inspection.verdicts import Observation, decide
 from boltsight.inspection.verdicts.trends import is_creeping
@@ -30,8 +31,11 @@ def with_earlier_ids(made: Reference, since_earlier: Fusion, accepted: Collectio
     unclaimed = Places(made.by_head)
     observations = decide(since_earlier.seen, earlier, "outside").observations
     bolts = []
-    for old, seen in zip(earlier.bolts, observations, strict=False):
-        now = take_head(unclaimed, old.head) or (seen.look.head_as_measured if seen.look else None)
+    in_place = [take_head(unclaimed, old.head) for old in earlier.bolts]
+    for old, now, seen in zip(earlier.bolts, in_place, observations, strict=False):
+        if seen.look and earlier.is_long and seen.look.measurement.presence == "there":
+            now = now or _take_swung(unclaimed, old.head)
+        now = now or (seen.look.head_as_measured if seen.look else None)
         bolts.append(_accepted(old, now) if old.id in accepted else _renewed(old, now, seen))
     struck_out = [head for struck in earlier.struck_out if (head := take_head(unclaimed, struck))]
     bolts += _numbered(list(unclaimed), made, taken=earlier.by_id)
@@ -43,6 +47,15 @@ def with_earlier_ids(made: Reference, since_earlier: Fusion, accepted: Collectio
         ignored=earlier.ignored,
         taken_over=since_earlier.changes,
     )
+
+
+def _take_swung(unclaimed: Places[MeasuredHead], old: MeasuredHead) -> MeasuredHead | None:
+    """The nearest of its make, as on a lever that now lies elsewhere."""
+    alike = (head for head in unclaimed.within(old.center, MOST_MOVED_MM) if are_alike(head, old))
+    nearest = min(alike, key=lambda head: float(np.linalg.norm(head.center - old.center)), default=None)
+    if nearest:
+        unclaimed.remove(nearest)
+    return nearest
 
 
 def _renewed(old: Expected, now: MeasuredHead | None, seen: Observation) -> Expected:

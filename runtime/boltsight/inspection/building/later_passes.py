@@ -27,8 +27,8 @@ from boltsight.reference.places import Places
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 from boltsight.reference.zones import Zone, bounds_of, in_any, with_zone
 
-# A fastener may be met this far from where the first pass met it: on a lever that has swung.
-_MOST_MOVED_MM = 80.0
+#: A fastener may be met this far from where the first pass met it: on a lever that has swung.
+MOST_MOVED_MM = 80.0
 # Two looks at one head give its width to within this factor, also where it spins under the scanner.
 _SAME_WIDTH_FACTOR = 1.35
 # Where sound passes differ, the next one will differ a little beside that. So a zone is this much wider on each side.
@@ -179,7 +179,7 @@ def _twins(
     heads: Sequence[MeasuredHead], surface: TiledSurface, stored: Places[MeasuredHead], stored_surface: TiledSurface
 ) -> dict[MeasuredHead, MeasuredHead]:
     """For each head the stored one that is the same fastener, if any. The nearest pairs are made first."""
-    pairs = [(head, other) for head in heads for other in stored.within(head.center, _MOST_MOVED_MM)]
+    pairs = [(head, other) for head in heads for other in stored.within(head.center, MOST_MOVED_MM)]
     pairs.sort(key=lambda pair: np.linalg.norm(np.cross(pair[0].center - pair[1].center, pair[1].axis)))
     twins = dict[MeasuredHead, MeasuredHead]()
     taken = set[MeasuredHead]()
@@ -187,15 +187,13 @@ def _twins(
         if head in twins or other in taken:
             continue
         # Of two that the passes see by turns, neither has been seen to leave its place.
-        if covers(other, head) or (
-            _are_alike(head, other) and (_shows(surface, other) or _shows(stored_surface, head))
-        ):
+        if covers(other, head) or (are_alike(head, other) and (_shows(surface, other) or _shows(stored_surface, head))):
             twins[head] = other
             taken.add(other)
     return twins
 
 
-def _are_alike(head: MeasuredHead, other: MeasuredHead) -> bool:
+def are_alike(head: MeasuredHead, other: MeasuredHead) -> bool:
     narrower, wider = sorted((head.width, other.width))
     return wider < _SAME_WIDTH_FACTOR * narrower and bool(head.axis @ other.axis > 0)
 

@@ -8,19 +8,18 @@ import numpy as np
 
 from boltsight.inspection.registration.coverage import from_text, to_text
 from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.registration.residual_map import APART_MM
 from boltsight.reference.surface import PartSurface
 from boltsight.result import Change
 
 #: A pass with more changes than this is of something else, and to list the rest would only fill the memory.
 MOST_CHANGES = 500
-#: In mm. Two passes give one change's surface to within two cells.
-SAME_SURFACE_MM = 2 * CELL_MM
-#: In mm. The corners of its box rest on single cells, and differ by twice as much.
-SAME_BOX_MM = 2 * SAME_SURFACE_MM
+#: In mm. The corners of a change's box rest on single cells, so two passes give them only this well.
+SAME_BOX_MM = 2 * APART_MM
 #: Fewer cells are no change: glare and strays make as many.
 LEAST_CELLS = 5
-# A bar is so many times as long as it is wide, and a sheet so many times as wide as it is thick.
-_SLENDER = 3.0
+#: A bar is so many times as long as it is wide, a sheet as wide as it is thick, and a shaft as deep as it is wide.
+SLENDER = 3.0
 
 
 def merged(changes: Sequence[Change], new: Change) -> list[Change]:
@@ -53,7 +52,7 @@ def is_the_same(change: Change, earlier: Change, mm_per_unit: float) -> bool:
         return False
     if not earlier.cells:  # as a history of version 2 stored it
         return True
-    is_known = PartSurface(unpacked_cells(earlier.cells)).reaches(unpacked_cells(change.cells), SAME_SURFACE_MM)
+    is_known = PartSurface(unpacked_cells(earlier.cells)).reaches(unpacked_cells(change.cells), APART_MM)
     return bool(np.count_nonzero(~is_known) < LEAST_CELLS)
 
 
@@ -83,10 +82,10 @@ def _united(first: Change, second: Change) -> Change:
 def shape_label(surface: np.ndarray, extent: np.ndarray) -> str:
     """A `bar`, a `sheet` or a `lump`, by the (N, 3) points of its outer surface and by its box."""
     _, width, length = np.sqrt(np.linalg.eigvalsh(np.cov(surface.T)).clip(0))
-    if length > _SLENDER * width:
+    if length > SLENDER * width:
         return "bar"
     thickness, breadth, _ = np.sort(extent)
-    return "sheet" if breadth > _SLENDER * thickness else "lump"
+    return "sheet" if breadth > SLENDER * thickness else "lump"
 
 
 def packed_cells(points_mm: np.ndarray) -> str:

@@ -3,28 +3,32 @@
 A cell without a return says nothing, so no shadow is a change.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from boltsight.geometry.poses import Pose
-from boltsight.inspection.changes.boxes import LEAST_CELLS, packed_cells, shape_label
+from boltsight.inspection.changes.boxes import LEAST_CELLS, SLENDER, packed_cells, shape_label
+from boltsight.inspection.changes.drops import dropped_cells
 from boltsight.inspection.changes.regions import Region, Steps, groups_of, mask_of, region_at
 from boltsight.inspection.changes.sound_maps import heights_mm, in_reference, sound_ranges
 from boltsight.inspection.changes.steps import (
+    MOST_RIDE_MM,
     MOVING,
     STILL,
-    WINDOW_REACH,
+    WINDOW_CELLS,
     HeightRanges,
     Play,
     new_steps,
     unexplained,
 )
 from boltsight.inspection.registration.coverage import Covered, grid_of
-from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.registration.filters import median
+from boltsight.inspection.registration.reference_map import CELL_MM, MOST_SWING
 from boltsight.inspection.registration.registered_scan import RegisteredScan
-from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
+from boltsight.inspection.registration.residual_map import APART_MM, SAME_HEIGHT_MM
 from boltsight.inspection.registration.uncertainty import SIGMAS
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_HEIGHT, MeasuredHead
@@ -32,17 +36,10 @@ from boltsight.reference.surface import PartSurface
 from boltsight.reference.zones import in_any
 from boltsight.result import Change
 
-# A region is a change where more than one cell differs by this much. A lower one may be a washer or a tab.
-_CHANGE_MM = 6.0
-# In cells: the least spread across a region's narrow way. Two cells side by side have 0.5, as an edge or a wire has.
-_LEAST_SPREAD = 0.62
-# In radii: a fastener's own cells reach to the corners of a square head, and one cell farther.
-_OWN_RADII = 1.45
 #: A difference is certain where the scan is misregistered with less than this probability.
 MOST_MISREGISTERED = 0.2
 # In its widths. What lies on a surface, like a stone or a cover, does not stand this high.
 _CLEAR_WIDTHS = 2.0
-_WINDOW_CELLS = (2 * WINDOW_REACH + 1) ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,10 +108,12 @@ def differences_from(
         watched = region.only(np.flatnonzero(_is_watched(region, scan, reference)))
         if not any(_is_wide(watched.cells[group]) for group in groups_of(watched.cells)):
             continue
-        if play is MOVING and _may_spin(watched):
+        if play is MOVING and (_may_spin(watched) or _may_cross_the_side(watched, now.heights.shape[1])):
             continue
         found = _difference(watched, scan)
-        if (found.is_added or found.is_high) and _hides_what_is_under(found, watched.cells, scan, reference):
+        if watched.is_flush and _is_on_a_wheel(found, reference):
+            continue
+        if (found.is_added or found.is_high) and _hides_what_is_under(found, watched, scan, reference):
             yield found, _is_certain(found, watched, scan)
 
 
@@ -128,7 +127,7 @@ def _regions(now: HeightRanges, sound: Sequence[HeightRanges], play: Play) -> It
     is_told = np.zeros(now.heights.shape, bool)
     for steps, before in _steps(now, sound, play):
         for group in groups_of(steps.unexplained):
-            region = region_at(steps.unexplained[group], steps, now, before)
+            region = region_at(steps.unexplained[group], steps, now, before, sound)
             if region and not is_told[tuple(region.cells.T)].all():
                 is_told[tuple(region.cells.T)] = True
                 yield region
@@ -151,6 +150,9 @@ def _steps(now: HeightRanges, sound: Sequence[HeightRanges], play: Play) -> Iter
             new = new_steps(now, before, is_asked, play)
             yield Steps(new, unexplained(now, new, sound, play), are_in_scan=True), before
             is_left &= ~is_asked
+    if play is MOVING:
+        dropped = dropped_cells(now, sound)
+        yield Steps(dropped, dropped, are_in_scan=True), first
 
 
 def _lasting(before: HeightRanges, cells: np.ndarray, others: Sequence[HeightRanges], play: Play) -> np.ndarray:
@@ -165,21 +167,36 @@ def _lasting(before: HeightRanges, cells: np.ndarray, others: Sequence[HeightRan
 
 
 def _is_high(rises_mm: np.ndarray) -> bool:
-    return bool(np.count_nonzero(rises_mm > _CHANGE_MM) > 1)
+    """A lower one may be a washer or a tab."""
+    return bool(np.count_nonzero(rises_mm > APART_MM) > 1)
 
 
 def _may_spin(region: Region) -> bool:
     """A small, narrow thing that stands clear of its background comes and goes as it turns, like a disc's vane."""
-    width_mm = CELL_MM * np.sqrt(12 * _narrow_variance(region.cells) + 1)  # exact for a rectangle
-    return len(region.cells) < _WINDOW_CELLS and bool(np.median(region.rises) > _CLEAR_WIDTHS * width_mm)
+    return len(region.cells) < WINDOW_CELLS and median(region.rises) > _CLEAR_WIDTHS * CELL_MM * _width(region.cells)
+
+
+def _may_cross_the_side(region: Region, columns: int) -> bool:
+    """A beam that runs along the side of the view comes and goes with the play of its bogie."""
+    rows, own = region.cells.T
+    is_at_the_side = np.minimum(own, columns - 1 - own).max() <= MOST_SWING
+    return bool(is_at_the_side and np.ptp(rows) > SLENDER * _width(region.cells))
+
+
+def _is_on_a_wheel(found: Difference, reference: Reference) -> bool:
+    """The holes in its web are met anywhere."""
+    middle = found.outer.mean(axis=0)
+    return any(np.hypot(*cap.to_local(middle)[:2]) * abs(cap.rolling) < 1 for cap in reference.caps)
 
 
 def _is_wide(cells: np.ndarray) -> bool:
-    return _narrow_variance(cells) > _LEAST_SPREAD**2
+    """An edge or a wire is two cells wide."""
+    return round(_width(cells)) > 2
 
 
-def _narrow_variance(cells: np.ndarray) -> float:
-    return float(np.linalg.eigvalsh(np.cov(cells.T, bias=True))[0])
+def _width(cells: np.ndarray) -> float:
+    """In cells, across its narrow way. It is exact for a rectangle."""
+    return math.sqrt(12 * np.linalg.eigvalsh(np.cov(cells.T, bias=True))[0] + 1)
 
 
 def _is_watched(region: Region, scan: RegisteredScan, reference: Reference) -> np.ndarray:
@@ -191,7 +208,8 @@ def _is_watched(region: Region, scan: RegisteredScan, reference: Reference) -> n
         for head in heads.within(around.center, around.radius + PATCH_HEIGHT * heads.largest_radius):
             from_axis_mm = _distances_mm(region.cells, head, scan)
             if from_axis_mm.min() < head.radius:
-                is_watched &= from_axis_mm >= _OWN_RADII * head.radius + CELL_MM
+                # Its own cells reach to the corners of a square head, and one cell farther.
+                is_watched &= from_axis_mm >= math.sqrt(2) * head.radius + CELL_MM
     return is_watched
 
 
@@ -226,14 +244,17 @@ def _is_certain(found: Difference, region: Region, scan: RegisteredScan) -> bool
     return _is_high(rises_mm) and bool(np.count_nonzero(rises_mm > SAME_HEIGHT_MM) >= LEAST_CELLS)
 
 
-def _hides_what_is_under(found: Difference, cells: np.ndarray, scan: RegisteredScan, reference: Reference) -> bool:
+def _hides_what_is_under(found: Difference, region: Region, scan: RegisteredScan, reference: Reference) -> bool:
     """For most of it. Else it was always there, and a scanner has only seen under it from another angle."""
     # The cells of its rim are only partly covered, and make up half of a small thing.
-    is_inside = _is_inside(cells)
+    is_inside = _is_inside(region.cells)
     under = found.inner[is_inside] if is_inside.any() else found.inner
     if found.is_added:
         around = pose_about(found, scan)
-        points = scan.about(around, around.radius, around.radius) + around.center
+        # The scan brings its points down by a block's level, which may not be that of this part.
+        too_high_mm = region.level - CELL_MM * scan.residuals.springs_at(scan.to_cells(around.center[None]))
+        points = scan.about(around, around.radius, around.radius + MOST_RIDE_MM)
+        points = points + (around.center - too_high_mm * around.axis)
     else:
         points = reference.surface.about(under, CELL_MM).points
     is_near = (points > under.min(axis=0) - SAME_HEIGHT_MM) & (points < under.max(axis=0) + SAME_HEIGHT_MM)

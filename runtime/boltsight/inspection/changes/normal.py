@@ -12,35 +12,24 @@ import numpy as np
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.geometry.height_maps import highest_points
-from boltsight.inspection.changes.boxes import SAME_BOX_MM, SAME_SURFACE_MM, is_the_same
+from boltsight.inspection.changes.boxes import SAME_BOX_MM, is_the_same
 from boltsight.inspection.changes.differences import Difference
 from boltsight.inspection.changes.regions import groups_of
 from boltsight.inspection.changes.sound_maps import heights_mm
-from boltsight.inspection.changes.steps import MOST_RIDE_MM, MOVING, HeightRanges
-from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.changes.steps import MOST_RIDE_MM, WINDOW_CELLS, HeightRanges
+from boltsight.inspection.registration.reference_map import CELL_MM, MINOR_SHARE, MOST_SWING
 from boltsight.inspection.registration.registered_scan import RegisteredScan
+from boltsight.inspection.registration.residual_map import APART_MM
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.normal import NormalChange
 from boltsight.reference.surface import PartSurface
 from boltsight.reference.zones import Zone, bounds_of
 
-# In cells: a thing may lie so far to the side on a vehicle, as any of its parts may.
-_SWING_CELLS = MOVING.shift
-# A hose or a lever turns by no more than this as it swings.
-_MOST_TURN_DEG = 25.0
 # As it swings, it may rise or sink by this share of its clearance. What lies on a surface keeps its height.
 _HEIGHT_SHARE = 1 / 3
-# What hangs clear also bends, or is seen from another side. Its outline may change by this share of its clearance.
-_BEND_SHARE = 0.15
-# But by no more than this, so that a lump on it is still found.
-_MOST_BEND_MM = 12.0
-# A scan must show this share of the thing, as far as its rows reach. The rest may be in a shadow.
-_LEAST_SHOWN_SHARE = 0.75
 # A difference with more than so many times its cells is a larger thing. One cell more on each side does less.
 _MOST_GROWTH = 2.0
-# So many of its cells are enough to find where it lies.
-_PLACING_CELLS = 100
 # Two looks give a head's width to within this factor. The next size is wider by more.
 _SAME_WIDTH_FACTOR = 1.1
 
@@ -73,7 +62,7 @@ class NormalChanges:
         mm_per_unit = MM_PER_UNIT[reference.units]
         offset_mm = mm_per_unit * np.subtract(reference.to_input(head.center), normal.box.center)
         aside_mm = np.linalg.norm(np.cross(offset_mm, head.axis))
-        most_mm = (CELL_MM * _SWING_CELLS, MOST_RIDE_MM) if reference.is_long else (SAME_BOX_MM, SAME_BOX_MM)
+        most_mm = (CELL_MM * MOST_SWING, MOST_RIDE_MM) if reference.is_long else (SAME_BOX_MM, SAME_BOX_MM)
         narrower, wider = sorted((head.width, mm_per_unit * normal.box.extent[0]))
         is_in_reach = aside_mm < most_mm[0] and abs(offset_mm @ head.axis) < most_mm[1]
         return bool(is_in_reach and wider < _SAME_WIDTH_FACTOR * narrower)
@@ -91,7 +80,7 @@ class NormalChanges:
         # What has gone is a piece of the reference, and stays where that has it.
         may_swing = reference.is_long and is_added
         found = np.concatenate([_in_scan(each.outer, scan) for each in near])
-        thing = _laid_on(found, _in_scan(normal.surface, scan), _SWING_CELLS if may_swing else 1)
+        thing = _laid_on(found, _in_scan(normal.surface, scan), MOST_SWING if may_swing else 1)
         parts = [each for each in near if _is_part_of(thing, each, scan, may_swing=may_swing)]
         return parts if parts and _is_shown(thing, parts, scan) else []
 
@@ -106,8 +95,8 @@ def _laid_on(found: np.ndarray, thing: np.ndarray, reach: int) -> np.ndarray:
     middle = thing[:, :2].mean(axis=0)
     plan = (thing[:, :2] - middle) @ (1, 1j)
     radius = max(1.0, abs(plan).max())
-    # One step of the turn moves its far end by a cell.
-    steps = int(min(reach, math.radians(_MOST_TURN_DEG) * radius))
+    # One step of the turn moves its far end by a cell, and that end swings no farther than the rest may.
+    steps = int(min(reach, radius))
     moves = np.array(list(product(range(-steps, steps + 1), range(-reach, reach + 1), range(-reach, reach + 1))))
     moves = moves[np.argsort((moves**2).sum(axis=1), kind="stable")]
     turns = np.exp(1j * moves[:, 0] / radius)
@@ -115,7 +104,7 @@ def _laid_on(found: np.ndarray, thing: np.ndarray, reach: int) -> np.ndarray:
     half = math.ceil(radius) + 2 * reach + 1
     centered = np.column_stack([found[:, :2] - np.floor(middle) + half, found[:, 2]]).astype(np.float32)
     is_found = np.isfinite(highest_points(centered, 2 * half + 1, 2 * half + 1))
-    sample = plan[:: math.ceil(len(plan) / _PLACING_CELLS)]
+    sample = plan[:: math.ceil(len(plan) / WINDOW_CELLS)]
     tried = turns[:, None] * sample + (shifts + (middle % 1 + half) @ (1, 1j))[:, None]
     best = is_found[tried.imag.astype(int), tried.real.astype(int)].sum(axis=1).argmax()
     laid = turns[best] * plan + shifts[best] + middle @ (1, 1j)
@@ -131,7 +120,8 @@ def _is_part_of(thing: np.ndarray, difference: Difference, scan: RegisteredScan,
     most_rise = min(MOST_RIDE_MM, _HEIGHT_SHARE * clearance_mm) / CELL_MM
     lowered = outer.copy()
     lowered[:, 2] -= _rises(outer, thing).clip(-most_rise, most_rise)
-    reach_mm = np.clip(_BEND_SHARE * clearance_mm, SAME_SURFACE_MM, _MOST_BEND_MM)
+    # What hangs clear also bends, or is seen from another side, but not by so much that a lump on it would pass.
+    reach_mm = np.clip(MINOR_SHARE * clearance_mm, APART_MM, SAME_BOX_MM)
     is_known = PartSurface(thing).reaches(lowered, reach_mm / CELL_MM)
     return not any(len(group) for group in groups_of(outer[~is_known, :2]))
 
@@ -158,4 +148,4 @@ def _is_shown(thing: np.ndarray, parts: Sequence[Difference], scan: RegisteredSc
     at = rows[is_in_view], columns[is_in_view].clip(0, heights.shape[1] - 1)
     sign = 1 if is_added else -1
     is_shown = HeightRanges.of(sign * heights).highs[at] > sign * halfway[is_in_view]
-    return bool(is_shown.sum() > _LEAST_SHOWN_SHARE * len(is_shown))
+    return bool(np.count_nonzero(~is_shown) < MINOR_SHARE * len(is_shown))  # which may be in a shadow

@@ -1,37 +1,24 @@
 """From cells at an unexplained step to the whole of what has risen or sunk there. Heights are in mm."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from boltsight import geometry
-from boltsight.inspection.changes.boxes import LEAST_CELLS
-from boltsight.inspection.changes.steps import WINDOW_REACH, HeightRanges, widened
-from boltsight.inspection.registration.reference_map import CELL_MM
-from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
+from boltsight.inspection.changes.boxes import LEAST_CELLS, SLENDER
+from boltsight.inspection.changes.steps import PARTING_MM, SAME_PART_MM, WINDOW_REACH, HeightRanges
+from boltsight.inspection.registration.filters import median, widened
+from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, MINOR_SHARE
+from boltsight.inspection.registration.residual_map import APART_MM, SAME_HEIGHT_MM
 from boltsight.jit import kernel
 
-# In cells: the level of a step's surroundings is taken this far about it, so that a stone is a small part of them.
-_SURROUNDINGS = 14
-# Surfaces that lie farther apart in height may be of different parts, each at its own level.
-_SAME_PART_MM = 25.0
-# From one cell of a thing to the next, its surface rises by less than this: a slope of 70°.
-_STEEPEST_MM = 8.0
 # In cells: those that touch, also by a corner, lie no farther apart.
 _TOUCHING = 1.5
-# Where a smaller share of a region's steps is unexplained, it is a part that has moved and bent a little.
-_LEAST_UNEXPLAINED = 0.5
-# So much of a region's rim must be unexplained. Else it is a slope that lies out of place, or a part on its springs.
-# It is not more, as a cover between two beams has steps only at its ends.
-_LEAST_RIM_SHARE = 0.25
-# In cells: a step shows this far from its edge.
-_RIM_WIDTH = WINDOW_REACH - 1
-# Of the surroundings of a pit, more than this share is level with its rim. Of a large sheet's edge, only half is.
-_AROUND_A_PIT = 0.75
-# In its widths: a scanner whose camera stands 14° from its laser sees no deeper into a pit.
-_DEEPEST_PIT = 4.0
+
+#: Their rows, and their columns.
+Cells = tuple[np.ndarray, np.ndarray]
 
 
 class Steps(NamedTuple):
@@ -55,6 +42,10 @@ class Region:
     #: For each cell: how far the scan lies beyond all that the sound pass has near it.
     rises: np.ndarray
     is_added: bool
+    #: How far the scan's ground lies over the sound pass's. `now` has been lowered by it.
+    level: float
+    #: Whether its outer surface is no higher than what lies about it: a pit that has opened or closed.
+    is_flush: bool = False
 
     def only(self, indices: np.ndarray) -> Self:
         return replace(
@@ -75,28 +66,74 @@ def groups_of(cells: np.ndarray, reach: float = _TOUCHING) -> Iterator[np.ndarra
         yield np.flatnonzero(labels == label)
 
 
-def region_at(step: np.ndarray, steps: Steps, scan: HeightRanges, sound: HeightRanges) -> Region | None:
+def region_at(
+    step: np.ndarray, steps: Steps, scan: HeightRanges, sound: HeightRanges, all_sound: Sequence[HeightRanges]
+) -> Region | None:
     """`step` is (N, 2) unexplained cells that touch. The side that is not level with its surroundings has changed."""
     shape = scan.heights.shape
-    surroundings = _surroundings(step, scan, sound)
-    upper_level = _median(scan.heights[tuple(step.T)] - sound.heights[tuple(step.T)])
+    about = _surroundings(step, scan, sound)
+    surroundings = scan.heights[about] - sound.heights[about]
+    upper_level = median(scan.heights[tuple(step.T)] - sound.heights[tuple(step.T)])
     is_at_upper_level = abs(surroundings - upper_level) < SAME_HEIGHT_MM
-    if is_at_upper_level.sum() > _AROUND_A_PIT * len(surroundings):  # as where a flush cover is gone
+    # Nearly all about a pit is level with its rim, as where a flush cover is gone. About a large sheet's edge, half is.
+    if np.count_nonzero(~is_at_upper_level) < MINOR_SHARE * len(surroundings):
         region = _region(_cells_about(step, shape), upper_level, scan, sound, is_added=not steps.are_in_scan)
         if not _could_be_seen_into(region):
             return None
         steps_reach = WINDOW_REACH
     else:
         # Nothing grows where another part has only hidden the step, or laid it bare.
-        region = _region(step, _median(surroundings[~is_at_upper_level]), scan, sound, is_added=steps.are_in_scan)
+        level = median(surroundings[~is_at_upper_level])
+        region = _region(step, level, scan, sound, is_added=steps.are_in_scan)
         steps_reach = 1  # the ranges of heights take a cell off its rim
     is_at_its_steps = widened(mask_of(region.cells, shape), steps_reach)
     differing = np.count_nonzero(is_at_its_steps[tuple(steps.differing.T)])
     unexplained = np.count_nonzero(is_at_its_steps[tuple(steps.unexplained.T)])
     # As if it were square. A small one is all rim.
-    rim = min(len(region.cells), 4 * _RIM_WIDTH * len(region.cells) ** 0.5)
-    least = max(LEAST_CELLS, _LEAST_UNEXPLAINED * differing, _LEAST_RIM_SHARE * rim)
-    return region if unexplained >= least else None
+    rim = min(len(region.cells), 4 * WINDOW_REACH * len(region.cells) ** 0.5)
+    # Where most of its steps are explained, it is a part that has moved and bent. With hardly a new step on its rim, it
+    # is a slope that lies out of place. A cover between two beams still has steps at its ends.
+    if unexplained < max(LEAST_CELLS, differing / 2, MINOR_SHARE * rim):
+        return None
+    is_level = abs(surroundings - region.level) < SAME_HEIGHT_MM
+    if _varies(region, (about[0][is_level], about[1][is_level]), scan, all_sound):
+        return None
+    return replace(region, is_flush=_is_flush(region.cells, scan.heights if region.is_added else sound.heights))
+
+
+def _is_flush(cells: np.ndarray, outer: np.ndarray) -> bool:
+    is_inside = mask_of(cells, outer.shape)
+    return median(outer[is_inside]) < median(outer[widened(is_inside, WINDOW_REACH) & ~is_inside]) + SAME_HEIGHT_MM
+
+
+def _varies(region: Region, ground: Cells, scan: HeightRanges, all_sound: Sequence[HeightRanges]) -> bool:
+    """Whether the sound passes differ among themselves there, once each is levelled on the ground about the region."""
+    rows, columns = region.cells.T
+    # Its own cells, and those a window before and after them.
+    rows = np.clip(rows + 2 * WINDOW_REACH * np.array([[0], [-1], [1]]), 0, len(scan.heights) - 1)
+    lifts = [median(scan.heights[ground] - sound.heights[ground]) - region.level for sound in all_sound]
+    heights = np.array([sound.heights[rows, columns] + lift for sound, lift in zip(all_sound, lifts, strict=True)])
+    return _may_tilt(region, heights[:, 0]) or _is_restless(heights[:, 1:])
+
+
+def _may_tilt(region: Region, heights: np.ndarray) -> bool:
+    """Whether (passes, N) heights differ by half as much as the scan does from the nearest of them.
+
+    A pass that has another part in front says nothing, and two passes give no range.
+    """
+    is_shown = heights < np.maximum(region.now, region.before) + SAME_HEIGHT_MM
+    gaps = [
+        abs(median((region.now - own)[shown]))
+        for own, shown in zip(heights, is_shown, strict=True)
+        if 2 * np.count_nonzero(shown) > len(shown)
+    ]
+    return bool(len(gaps) > 2 and min(gaps) < 2 * np.ptp(gaps))
+
+
+def _is_restless(heights: np.ndarray) -> bool:
+    """Whether the passes along the first axis differ nearly everywhere, as along the vanes of a disc."""
+    ranges = np.fmax.reduce(heights) - np.fmin.reduce(heights)
+    return bool(np.count_nonzero(ranges <= APART_MM) < MINOR_SHARE * np.count_nonzero(np.isfinite(ranges)))
 
 
 def mask_of(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -110,30 +147,25 @@ def _region(seeds: np.ndarray, level: float, scan: HeightRanges, sound: HeightRa
     cells, rises = _grown(seeds, scan.heights, limits, np.float32(level), np.float32(1 if is_added else -1))
     at = tuple(cells.T)
     before = np.where(np.isnan(sound.heights[at]), limits[at], sound.heights[at])
-    return Region(cells, scan.heights[at] - level, before, rises, is_added)
+    return Region(cells, scan.heights[at] - level, before, rises, is_added, level)
 
 
 def _could_be_seen_into(pit: Region) -> bool:
     """Else the scanner has looked in under a surface from the side, where a drop or glare hid that."""
-    return bool(_median(pit.rises) < _DEEPEST_PIT * CELL_MM * len(pit.cells) ** 0.5)
+    return bool(median(pit.rises) < SLENDER * CELL_MM * len(pit.cells) ** 0.5)
 
 
-def _median(values: np.ndarray) -> float:
-    """Of those that are numbers. NaN if none is."""
-    numbers = values[np.isfinite(values)]
-    return float(np.median(numbers)) if len(numbers) else np.nan
-
-
-def _surroundings(step: np.ndarray, scan: HeightRanges, sound: HeightRanges) -> np.ndarray:
-    """How far the scan lies over the sound pass in each cell about a step's box, on the part that the step is on."""
+def _surroundings(step: np.ndarray, scan: HeightRanges, sound: HeightRanges) -> Cells:
+    """The cells about a step's box that both show, on the part that the step is on."""
     low, high = step.min(axis=0), step.max(axis=0) + 1
     differences = scan.heights - sound.heights
     differences[low[0] : high[0], low[1] : high[1]] = np.nan
-    low, high = np.maximum(low - _SURROUNDINGS, 0), high + _SURROUNDINGS
+    low, high = np.maximum(low - BLOCK, 0), high + BLOCK
     about = np.s_[low[0] : high[0], low[1] : high[1]]
-    under = _median(np.fmin(scan.lows[tuple(step.T)], sound.lows[tuple(step.T)]))
-    is_on_the_part = abs(np.fmin(scan.heights[about], sound.heights[about]) - under) < _SAME_PART_MM
-    return np.asarray(differences[about][is_on_the_part & np.isfinite(differences[about])])
+    under = median(np.fmin(scan.lows[tuple(step.T)], sound.lows[tuple(step.T)]))
+    is_on_the_part = abs(np.fmin(scan.heights[about], sound.heights[about]) - under) < SAME_PART_MM
+    rows, columns = np.nonzero(is_on_the_part & np.isfinite(differences[about]))
+    return rows + low[0], columns + low[1]
 
 
 def _cells_about(step: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -162,7 +194,7 @@ def _grown(
                 rise = sign * (heights[i, j] - level - limits[i, j])
                 # The outer surface is the scan's for what was added, and the sound pass's for what was removed.
                 slope = heights[i, j] - heights[row, column] if sign > 0 else limits[i, j] - limits[row, column]
-                if rise > SAME_HEIGHT_MM and abs(slope) < _STEEPEST_MM and not is_taken[i, j]:
+                if rise > SAME_HEIGHT_MM and abs(slope) < PARTING_MM and not is_taken[i, j]:
                     is_taken[i, j] = True
                     cells[count, 0] = i
                     cells[count, 1] = j

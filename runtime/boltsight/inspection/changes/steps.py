@@ -9,19 +9,26 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.registration.filters import highest_near, lowest_near
+from boltsight.inspection.registration.reference_map import MOST_SWING, SAME_CELLS
 from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
 from boltsight.jit import inlined, kernel
 
 #: In cells: a window reaches so far to each side of its middle. That is 27 mm across, about a head or a stone.
-WINDOW_REACH = 4
+WINDOW_REACH = SAME_CELLS
+#: How many cells a window has.
+WINDOW_CELLS = (2 * WINDOW_REACH + 1) ** 2
 #: Between two passes, a part may lie this much higher or lower: a bogie's springs and its axle's together.
 MOST_RIDE_MM = 45.0
+#: A part that moves clears what is behind it by this much, so a higher step may divide two parts.
+PARTING_MM = 10.0
+#: A step up to this height is a shape of one part, such as a head or a cover. It keeps its height when that swings.
+SAME_PART_MM = 25.0
 
 # So many of a window's cells may misfit, as under raindrops and glints. An edge that is out of place gives 9 or more.
 _MOST_MISFITS = 6
 # A window has changed where so many of its cells have. One row is not enough, as the tracking may be out by a cell.
-_LEAST_CHANGED = 13
+_LEAST_CHANGED = 2 * _MOST_MISFITS + 1
 # A cell lies beside a shadow where so many of the nine about it are empty. Fewer are only holes.
 _SHADOW_CELLS = 3
 _SAME_MM = np.float32(SAME_HEIGHT_MM)
@@ -37,8 +44,7 @@ class Play(NamedTuple):
 
 
 STILL = Play(0, np.inf)
-#: Hoses and levers swing by a few centimetres, and clear what is behind them by at least one.
-MOVING = Play(round(36 / CELL_MM), 10.0)
+MOVING = Play(MOST_SWING, PARTING_MM)
 
 
 class HeightRanges(NamedTuple):
@@ -53,20 +59,15 @@ class HeightRanges(NamedTuple):
     @classmethod
     def of(cls, heights: np.ndarray) -> Self:
         heights = np.ascontiguousarray(heights, np.float32)
-        lows = _lowest_near(heights, 1)
+        lows = lowest_near(heights, 1, 1)
         _forget_beside_shadows(lows, heights)
-        return cls(heights, lows, -_lowest_near(-heights, 1))
-
-
-def widened(is_set: np.ndarray, reach: int) -> np.ndarray:
-    """Which cells of an image have a set one within so many rows and columns."""
-    return _lowest_near((~is_set).astype(np.float32), reach) == 0
+        return cls(heights, lows, highest_near(heights, 1, 1))
 
 
 def new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray, play: Play) -> np.ndarray:
     """(N, 2) rows and columns: those of the asked cells that stand over their window, and do not in the other map."""
     # A cell cannot have a new step unless it has risen by more than some cell of its window.
-    least_rises = _lowest_near(own.heights - other.lows, WINDOW_REACH)
+    least_rises = lowest_near(own.heights - other.lows, WINDOW_REACH, WINDOW_REACH)
     has_risen = own.heights - other.highs > least_rises + _SAME_MM
     return _with_new_steps(own, other, is_asked & has_risen, np.float32(play.parting_step_mm))
 
@@ -84,25 +85,8 @@ def unexplained(own: HeightRanges, cells: np.ndarray, others: Sequence[HeightRan
 
 def are_explained(own: HeightRanges, cells: np.ndarray, other: HeightRanges, play: Play) -> np.ndarray:
     """For each of (N, 2) cells, whether the other map shows its window, in its place or moved."""
-    return _are_explained(own, np.ascontiguousarray(cells), other, play.shift, np.float32(play.parting_step_mm))
-
-
-@kernel
-def _lowest_near(image: np.ndarray, reach: int) -> np.ndarray:
-    """The least number in the square about each cell. NaN where it has none."""
-    rows, columns = image.shape
-    lowest = np.empty((rows, columns), np.float32)
-    along = np.empty(columns + 2 * reach, np.float32)
-    for row in range(rows):
-        along[:] = np.inf
-        for near in range(max(0, row - reach), min(rows, row + reach + 1)):
-            _lower_to(along[reach : reach + columns], image[near])
-        lowest[row] = np.inf
-        for first in range(2 * reach + 1):
-            _lower_to(lowest[row], along[first : first + columns])
-        for column in range(columns):
-            lowest[row, column] = lowest[row, column] if lowest[row, column] < np.inf else np.nan
-    return lowest
+    parting_mm = SAME_PART_MM if play.shift else play.parting_step_mm
+    return _are_explained(own, np.ascontiguousarray(cells), other, play.shift, np.float32(parting_mm))
 
 
 @kernel
@@ -117,12 +101,6 @@ def _forget_beside_shadows(lows: np.ndarray, heights: np.ndarray) -> None:
         for column in range(columns):
             is_beside = empty[column] + empty[column + 1] + empty[column + 2] >= _SHADOW_CELLS
             lows[row, column] = np.nan if is_beside else lows[row, column]
-
-
-@inlined
-def _lower_to(lowest: np.ndarray, values: np.ndarray) -> None:
-    for at in range(len(lowest)):
-        lowest[at] = values[at] if values[at] < lowest[at] else lowest[at]
 
 
 @inlined
@@ -226,7 +204,19 @@ def _has_moved(
         deepest = other.highs[source] - other.lows[source_foot]
         if _is_too_shallow(deepest, own.highs[cell] - own.highs[foot], parting_mm):
             return False
-    return _fits(own, cell, other, source, parting_mm) and _has_left(own, cell, other, source, parting_mm)
+    if not _fits(own, cell, other, source, parting_mm):
+        return False
+    # The two maps may lie a cell apart there.
+    for aside in ((0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)):
+        if not _has_left(own, cell, other, source, aside, parting_mm):
+            return False
+    return True
+
+
+@inlined
+def _moved(cell: tuple[int, int], by: tuple[int, int], rows: int, columns: int) -> tuple[int, int]:
+    """It stops at the image's edge."""
+    return min(max(cell[0] + by[0], 0), rows - 1), min(max(cell[1] + by[1], 0), columns - 1)
 
 
 @inlined
@@ -269,12 +259,18 @@ def _fits(
 
 @kernel
 def _has_left(
-    own: HeightRanges, cell: tuple[int, int], other: HeightRanges, source: tuple[int, int], parting_mm: np.float32
+    own: HeightRanges,
+    cell: tuple[int, int],
+    other: HeightRanges,
+    source: tuple[int, int],
+    aside: tuple[int, int],
+    parting_mm: np.float32,
 ) -> bool:
-    """Whether the own map has a cell's window about `source` clearly less than the other, where that shows it."""
-    if np.isnan(own.highs[source]):
-        return True
+    """Whether the own map has a cell's window `aside` from `source` clearly less than the other has it at `source`."""
     rows, columns = own.heights.shape
+    top = own.highs[_moved(source, aside, rows, columns)]
+    if np.isnan(top):
+        return True
     first_row, end_row = _offsets(cell[0], source[0], rows)
     first_column, end_column = _offsets(cell[1], source[1], columns)
     more_misfits = 0
@@ -283,6 +279,6 @@ def _has_left(
             depth = own.highs[cell] - own.heights[cell[0] + i, cell[1] + j]
             there = (source[0] + i, source[1] + j)
             if not np.isnan(other.lows[there]):
-                more_misfits += int(_is_misfit(depth, own, own.highs[source], there, parting_mm))
+                more_misfits += int(_is_misfit(depth, own, top, _moved(there, aside, rows, columns), parting_mm))
                 more_misfits -= int(_is_misfit(depth, other, other.highs[source], there, parting_mm))
     return more_misfits >= _LEAST_CHANGED

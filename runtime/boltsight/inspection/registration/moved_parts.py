@@ -5,13 +5,16 @@ Both maps are (rows, 3, columns) slopes of one size, as in a residual map.
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import ACROSS, ALONG, FULL_SLOPE, NO_SLOPE, SURE_CORRELATION
+from boltsight.inspection.registration.reference_map import (
+    ACROSS,
+    ALONG,
+    CLOSE_CORRELATION,
+    FULL_SLOPE,
+    MOST_SWING,
+    NO_SLOPE,
+    SURE_CORRELATION,
+)
 from boltsight.jit import kernel
-
-# 27 mm: how far a part may have gone from where its row lies.
-_FARTHEST = 9
-# A shape that lies one cell out still correlates this well with itself. A head's own fit reaches that far.
-_ONE_CELL_OUT = 0.75
 
 
 @kernel
@@ -21,11 +24,11 @@ def shift_of(scan: np.ndarray, stored: np.ndarray, row: int, column: int, radius
     It is (0, 0) where they are in their place, where they are nowhere, and where a like neighbour could pass for them.
     """
     in_place = _correlation(scan, stored, row, column, radius, 0, 0)
-    if in_place > _ONE_CELL_OUT:
+    if in_place > CLOSE_CORRELATION:  # a head's own fit reaches the rest of the way
         return 0, 0
-    best, down, right = max(SURE_CORRELATION, in_place / _ONE_CELL_OUT), 0, 0
-    for i in range(-_FARTHEST, _FARTHEST + 1):
-        for j in range(-_FARTHEST, _FARTHEST + 1):
+    best, down, right = max(SURE_CORRELATION, in_place / CLOSE_CORRELATION), 0, 0
+    for i in range(-MOST_SWING, MOST_SWING + 1):
+        for j in range(-MOST_SWING, MOST_SWING + 1):
             correlation = _correlation(scan, stored, row, column, radius, i, j)
             if correlation > best:
                 best, down, right = correlation, i, j

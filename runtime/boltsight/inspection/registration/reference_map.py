@@ -1,7 +1,7 @@
 """A surface seen from above in coarse cells, a row for each step of the travel. Lengths are in cells."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform, corners_of
+from boltsight.inspection.registration.filters import highest_near, lowest_near, widened
 from boltsight.jit import inlined, kernel
 from boltsight.reference import Reference
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
@@ -19,12 +20,18 @@ ACROSS, ALONG, MIXED = range(3)
 #: What a full step is stored as, within an int8.
 FULL_SLOPE = 96
 NO_SLOPE = np.iinfo(np.int8).min
-#: Two places are the same where they lie this near: less than a head's width.
+#: Two places are the same where they lie this near: less than a head's width. The slopes of one edge are as wide.
 SAME_CELLS = 4
+#: The side of a block, 42 mm: wider than most heads, and smaller than a sprung part.
+BLOCK = 14
+#: Between two passes, a hose or a lever may swing this far: 36 mm.
+MOST_SWING = 3 * SAME_CELLS
 #: A smaller share of some shapes, or of a surface, is too little to go by. It may be only a head, a stone or strays.
 MINOR_SHARE = 0.2
 #: The correlation of slopes that finds a place. Another place reaches it only if that is built alike.
 SURE_CORRELATION = 0.6
+#: That of shapes which all lie within a cell of their places, even with some glare and lost bolts.
+CLOSE_CORRELATION = 0.72
 #: In mm along the travel. A shorter stretch without returns may be the shadow of an edge.
 LONGEST_SHADOW_MM = 55.0
 #: Detail is a sum of squared mixed derivatives. This much, half a small head's, counts as one unit of log-likelihood.
@@ -50,22 +57,25 @@ class ReferenceMap:
     to_cells: Transform
     #: (rows, columns), NaN where there is nothing.
     heights: np.ndarray
+    is_vehicle: bool = False
 
     @cached_property
     def slopes(self) -> np.ndarray:
-        return slopes_of(self.heights)
+        """Those to track by."""
+        return steady_slopes(self.heights) if self.is_vehicle else slopes_of(self.heights)
 
     @cached_property
     def detail(self) -> np.ndarray:
         return detail_of(self.slopes)
 
-    def rows(self, first: int, count: int) -> np.ndarray:
-        """Empty beyond its ends."""
-        taken = np.full((count, self.heights.shape[1]), np.nan, np.float32)
-        start = max(0, first)
-        inside = self.heights[start : max(0, first + count)]
-        taken[start - first :][: len(inside)] = inside
-        return taken
+
+def rows_of(image: np.ndarray, first: int, count: int, empty: float) -> np.ndarray:
+    """They are `empty` beyond its ends."""
+    taken = np.full((count, *image.shape[1:]), empty, image.dtype)
+    start = max(0, first)
+    inside = image[start : max(0, first + count)]
+    taken[start - first :][: len(inside)] = inside
+    return taken
 
 
 def map_of(pieces: Iterable[np.ndarray], bounds: np.ndarray, axes: Transform) -> ReferenceMap:
@@ -100,25 +110,51 @@ def reference_maps(reference: Reference, scanner: np.ndarray | None) -> list[Ref
     half_turn = 2 * np.outer(upright, upright) - np.eye(3)
     as_it_is = Transform(axes, np.zeros(3))
     turned_round = Transform(axes @ half_turn, axes @ (middle - half_turn @ middle))
-    return [_whole_map(reference.surface, as_it_is), _whole_map(reference.surface, turned_round)]
+    return [_whole_map(reference, as_it_is), _whole_map(reference, turned_round)]
 
 
-def _whole_map(surface: TiledSurface, axes: Transform) -> ReferenceMap:
+def _whole_map(reference: Reference, axes: Transform) -> ReferenceMap:
     """It is kept for as long as the surface is."""
+    surface = reference.surface
     known = _maps.setdefault(surface, {})
     key = (np.append(axes.linear, axes.shift).round(4) + 0).tobytes()  # adding 0 turns -0 into 0
     if key not in known:
         if len(known) >= _MOST_MAPS:
             known.clear()
-        known[key] = map_of(surface.pieces(), surface.bounds, axes)
+        known[key] = replace(map_of(surface.pieces(), surface.bounds, axes), is_vehicle=reference.is_long)
     return known[key]
 
 
 def slopes_of(heights: np.ndarray) -> np.ndarray:
     """(rows, 3, columns) int8: each kind of slope."""
+    return _slopes(_without_shadows(heights))
+
+
+def steady_slopes(heights: np.ndarray) -> np.ndarray:
+    """Without what hangs free, like a hose, whose long and slanting edges would outweigh all that stays in place."""
+    filled = _without_shadows(heights)
+    slopes = _slopes(filled)
+    hangs = _hangs_free(filled)
+    # It may have swung over any plain surface nearby.
+    is_plain = (slopes > -_LEAST_STEP * FULL_SLOPE) & (slopes < _LEAST_STEP * FULL_SLOPE)
+    slopes[widened(hangs, SAME_CELLS // 2)[:, None] | (widened(hangs, MOST_SWING)[:, None] & is_plain)] = NO_SLOPE
+    return slopes
+
+
+def _hangs_free(heights: np.ndarray) -> np.ndarray:
+    """Which cells stand higher than a head could, and are part of no block, and of no beam that runs either way."""
+    lowest = float(np.finfo(np.float32).min)
+    floored = np.nan_to_num(heights, nan=lowest)
+    background = np.full(heights.shape, lowest, np.float32)
+    for reach in ((BLOCK // 2, BLOCK // 2), (4 * BLOCK, 0), (0, 4 * BLOCK)):
+        np.maximum(background, highest_near(lowest_near(floored, *reach), *reach), out=background)
+    return np.asarray(heights > background + BLOCK)
+
+
+def _without_shadows(heights: np.ndarray) -> np.ndarray:
     filled = heights.copy()
     _fill_shadows(filled, int(LONGEST_SHADOW_MM / CELL_MM))
-    return _slopes(filled)
+    return filled
 
 
 def detail_of(slopes: np.ndarray) -> np.ndarray:

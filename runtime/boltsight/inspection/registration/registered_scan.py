@@ -13,12 +13,12 @@ from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.poses import Pose, basis_about
 from boltsight.geometry.transforms import Transform, corners_of
-from boltsight.inspection.registration.reference_map import CELL_MM, SAME_CELLS, ReferenceMap, map_of
+from boltsight.inspection.registration.reference_map import CELL_MM, NO_SLOPE, SAME_CELLS, ReferenceMap, map_of, rows_of
 from boltsight.inspection.registration.residual_map import ResidualMap
 from boltsight.inspection.registration.rigid.icp import Alignment
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rows import Rows, dot, lay, sample_of
-from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors, errors_about
+from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY, PlaceUncertainty, RowErrors, errors_about
 from boltsight.jit import kernel
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
@@ -29,10 +29,8 @@ from boltsight.reference.surface import common_normal
 _EDGE_SIGMA = 0.15
 # A part that has moved by itself may have swung about a pivot this far away, and has then turned its heads with it.
 _SWING_MM = 300.0
-# A row that is mostly at another height is so much likelier out of place, like a cross member near a halt.
-_OTHER_HEIGHT_RATIO = 10.0
 #: The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
-SLIP_ODDS = 0.003
+SLIP_ODDS = math.exp(-DECISIVE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +86,11 @@ class RegisteredScan:
 
     @cached_property
     def residuals(self) -> ResidualMap:
-        stored = self.reference_map.rows(self.first, int(self.ys.max() + SAME_CELLS))
+        count = int(self.ys.max() + SAME_CELLS)
+        stored = rows_of(self.reference_map.heights, self.first, count, np.nan)
+        steady = rows_of(self.reference_map.slopes, self.first, count, NO_SLOPE)
         points = self.rows.laid(self.places, self.spacing / CELL_MM)
-        return ResidualMap(height_image(points, *stored.shape), stored)
+        return ResidualMap(height_image(points, *stored.shape), stored, steady)
 
     def within(self, heads: Places[Place], margin_mm: float = 0.0) -> list[Place]:
         """Those between its first and its last row, whatever their height."""
@@ -167,7 +167,7 @@ class RegisteredScan:
             odds += (2 * stretch) ** 2
         row = min(max(int(y), 0), len(self.residuals.heights) - 1)
         if odds > self.slip_odds and self.residuals.is_at_another_height[row]:
-            odds *= _OTHER_HEIGHT_RATIO
+            odds *= math.exp(LIKELY)  # like a cross member near a halt
         misregistered = float(self._misregistered(self.slip_odds + odds, row))
         if fit := self.alignment:
             return PlaceUncertainty(

@@ -17,9 +17,8 @@ from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.registration.coverage import grid_of
-from boltsight.inspection.registration.reference_map import CELL_MM, reference_maps
+from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, reference_maps
 from boltsight.inspection.registration.registered_scan import RegisteredScan
-from boltsight.inspection.registration.residual_map import BLOCK
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rigid.alignment import align
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared

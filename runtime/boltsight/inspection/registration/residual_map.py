@@ -6,28 +6,30 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import (
     ALONG,
+    BLOCK,
     CELL_MM,
     MINOR_SHARE,
     MIXED,
     NO_SLOPE,
+    SAME_CELLS,
     UNIT_DETAIL,
     slopes_of,
 )
+from boltsight.inspection.registration.uncertainty import LIKELY
 
-#: The side of a block, 42 mm: wider than most heads, and smaller than a sprung part.
-BLOCK = 14
 #: So many rows nearly always hold a shape that tells one place from the next.
 SHAPE_ROWS = 3 * BLOCK
 #: In mm. Two scans of one surface differ by less in nearly every cell that holds no edge.
 SAME_HEIGHT_MM = 2.2
+#: In mm. Surfaces that lie farther apart are different ones: by more than sampling, a washer or a soft spring makes.
+APART_MM = 2 * CELL_MM
 #: Shapes that correlate less are different ones.
 LEAST_CORRELATION = 0.35
 
-# A part may ride this much higher or lower than the rest; and any more, if its own shape shows that it is there.
-_MOST_SPRING = 7.0 / CELL_MM
 #: Rounds of reweighting, after which a robust fit hardly changes.
 ROBUST_ROUNDS = 4
 
@@ -55,16 +57,17 @@ class ResidualPlane(NamedTuple):
 
 
 class ResidualMap:
-    """Both height maps are (rows, columns), and NaN where there is nothing."""
+    """Both height maps are (rows, columns), and NaN where there is nothing. `steady` are the slopes to track by."""
 
-    def __init__(self, heights: np.ndarray, stored: np.ndarray) -> None:
+    def __init__(self, heights: np.ndarray, stored: np.ndarray, steady: np.ndarray) -> None:
         self.heights, self.stored = heights, stored
         self._slopes = slopes_of(heights), slopes_of(stored)
-        own, theirs = (each[:, ALONG:] for each in self._slopes)
+        own, theirs = self._slopes[0][:, ALONG:], steady[:, ALONG:]
         own, theirs = np.where((own != NO_SLOPE) & (theirs != NO_SLOPE), (own, theirs), 0).astype(np.float32)
         products = np.stack([own * theirs, own * own, theirs * theirs]) / np.float32(UNIT_DETAIL)
         # An edge across the travel counts for a corner in each block that it crosses.
-        self._by_row = (products.sum(axis=3) @ (1 / BLOCK, 1)).astype(np.float64)
+        by_lane = np.add.reduceat(products, np.arange(0, heights.shape[1], BLOCK), axis=3)
+        self._by_lane = (by_lane[:, :, 0] / BLOCK + by_lane[:, :, 1]).astype(np.float64)
         levels, is_level = _levels(heights - stored)
         ys, xs = (np.indices(levels.shape) + 0.5) * BLOCK
         #: The scan's height over the reference, but for the springs.
@@ -72,8 +75,8 @@ class ResidualMap:
         springs = levels - self.plane.at(xs, ys)
         by_block = Agreement(*(_blocks(each, 0).sum(axis=2) for each in products[:, :, MIXED - ALONG]))
         is_itself = by_block.beyond(LEAST_CORRELATION) > 0.5
-        # By block: how far it rides over that plane, or NaN where that is not known.
-        self._springs = np.where(is_level & (is_itself | (abs(springs) < _MOST_SPRING)), springs, np.nan)
+        # By block: how far it rides over that plane, or NaN. It may ride far only if its own shape shows there.
+        self._springs = np.where(is_level & (is_itself | (abs(springs) < APART_MM / CELL_MM)), springs, np.nan)
 
     @cached_property
     def height_range(self) -> tuple[float, float]:
@@ -89,14 +92,14 @@ class ResidualMap:
 
     def move_of(self, place: np.ndarray, radius: float) -> np.ndarray | None:
         """From a head's place to where its part has taken it, in x, y and z. None where it has stayed, or is gone."""
-        column, row, reach = int(place[0]), int(place[1]), math.ceil(radius) + 2  # an edge's slopes reach two cells
+        column, row, reach = int(place[0]), int(place[1]), math.ceil(radius) + SAME_CELLS // 2
         down, right = shift_of(*self._slopes, row, column, reach)
         if not (down or right):
             return None
         rows, columns = np.mgrid[row - reach : row + reach + 1, column - reach : column + reach + 1]
         rises = _at(self.heights, rows + down, columns + right) - _at(self.stored, rows, columns)
         rises = rises[np.isfinite(rises)]
-        return np.array([right, down, np.median(rises)]) if len(rises) else None
+        return np.array([right, down, median(rises)]) if len(rises) else None
 
     def springs_at(self, places: np.ndarray) -> np.ndarray:
         columns, rows = np.clip(places[:, :2] // BLOCK, 0, np.array(self._springs.shape[::-1]) - 1).astype(int).T
@@ -108,12 +111,13 @@ class ResidualMap:
 
         It is never under 0, since an equal unit would match as well.
         """
-        sums = np.pad(self._by_row.cumsum(axis=1), ((0, 0), (1, 0)))
+        sums = np.pad(self._by_lane.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
         rows = np.arange(len(self.heights))
         before = Agreement(*(sums[:, rows] - sums[:, np.maximum(rows - SHAPE_ROWS, 0)]))
         after = Agreement(*(sums[:, np.minimum(rows + SHAPE_ROWS, len(rows))] - sums[:, rows]))
-        worse = np.minimum(before.beyond(LEAST_CORRELATION), after.beyond(LEAST_CORRELATION))
-        return np.asarray(np.maximum(-worse, 0) / LEAST_CORRELATION)
+        by_lane = -np.array([before.beyond(LEAST_CORRELATION), after.beyond(LEAST_CORRELATION)]) / LEAST_CORRELATION
+        # One part may have moved in any lane of blocks.
+        return np.asarray(np.minimum(by_lane, LIKELY).sum(axis=2).max(axis=0, initial=0))
 
     @cached_property
     def is_at_another_height(self) -> np.ndarray:
@@ -121,7 +125,7 @@ class ResidualMap:
         ys, xs = np.ogrid[: len(self.heights), : self.heights.shape[1]]
         springs = np.nan_to_num(self._springs)[ys // BLOCK, xs // BLOCK]
         gaps = abs(self.heights - self.stored - self.plane.at(xs, ys) - springs)
-        is_off = np.pad(2 * (gaps > _MOST_SPRING).sum(axis=1) > np.isfinite(gaps).sum(axis=1), 1)
+        is_off = np.pad(2 * (gaps > APART_MM / CELL_MM).sum(axis=1) > np.isfinite(gaps).sum(axis=1), 1)
         return np.asarray(is_off[:-2] & is_off[1:-1] & is_off[2:])
 
 
@@ -153,7 +157,7 @@ def _robust_plane(xs: np.ndarray, ys: np.ndarray, levels: np.ndarray) -> Residua
         return ResidualPlane()
     design = np.column_stack([np.ones(len(levels)), xs, ys])
     prior = np.diag([0, BLOCK**2, BLOCK**2])
-    plane = np.array([np.median(levels), 0, 0])
+    plane = np.array([median(levels), 0, 0])
     for _ in range(ROBUST_ROUNDS):
         weighted = design.T / (1 + (levels - design @ plane) ** 2)
         plane = np.linalg.solve(weighted @ design + prior, weighted @ levels)

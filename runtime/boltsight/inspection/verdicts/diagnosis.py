@@ -101,9 +101,7 @@ def _wrong_type(verdicts: Verdicts, symptoms: Collection[Symptom]) -> _Explanati
     if by_angles > (0 if there > strange else _DECISIVE):
         return None
     expected = verdicts.counts["expected"]
-    # Shapes that fit nowhere are either left unregistered, or show as changes where the two types part.
-    differs = "unregistered" in symptoms or (bool(verdicts.changes) and by_angles < -_DECISIVE)
-    is_mostly_unregistered = differs and len(measurements) - strange < expected / 2
+    is_mostly_unregistered = "unregistered" in symptoms and len(measurements) - strange < expected / 2
     is_strange = bool(verdicts.changes) and strange >= max(LEAST_HEADS, _STRANGE_SHARE * len(measurements))
     if not (is_mostly_unregistered or is_strange):
         return None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import SAME_CELLS
+from boltsight.inspection.registration.reference_map import BLOCK, MOST_SWING, SAME_CELLS
 from boltsight.inspection.registration.tracking.gains import HEAD_GAIN, movement, row_gains
 from boltsight.jit import inlined, kernel
 
@@ -25,11 +25,13 @@ _SLACK = 0.4
 # The share of a jerk that becomes a change of speed.
 _SPEED_GAIN = 0.4
 # What a jerk of one row costs, and its square. With less, a halt could pass for the gap that a lost cover leaves.
-_JERK_COSTS = (200.0, 600.0)
+_JERK_COSTS = (HEAD_GAIN / 3, HEAD_GAIN)
+# A cruising path may change its speed by this share within half a block: by a fifth in 100 mm. No lever is followed so.
+_NOTCH = 0.04
 # For one of the scan's rows. It bounds the time where nothing tells the paths apart.
 _MOST_STATES = 600
 # The rows, shifts and speeds of the table in which paths meet. Places are folded onto it, and no beam is this wide.
-_TABLE = (256, 8, 16)
+_TABLE = (64, 32, 16)
 #: In the map's rows for one of the scan's. A faster path would skip whole edges.
 FASTEST = 2.4
 
@@ -48,16 +50,20 @@ class Speeds(NamedTuple):
 
     lowest: float = -FASTEST
     highest: float = FASTEST
+    #: One that cruises makes no jerk. It changes its speed only by this notch, now and then. Else this is 0.
+    notch: float = 0.0
 
     @property
     def reversed(self) -> "Speeds":
-        return Speeds(-self.highest, -self.lowest)
+        return Speeds(-self.highest, -self.lowest, self.notch)
 
 
 def cruising_at(speed: float) -> Speeds | None:
-    """Within a third of a speed. None for one that stands."""
-    leeway = min(abs(speed) / 3, abs(speed) - STANDING)
-    return Speeds(speed - leeway, speed + leeway) if abs(speed) > STANDING else None
+    """For a vehicle that rolls on. None for one that stands."""
+    if abs(speed) <= STANDING:
+        return None
+    forward = Speeds(STANDING, FASTEST, _NOTCH * abs(speed))
+    return forward if speed > 0 else forward.reversed
 
 
 class Traced(NamedTuple):
@@ -84,7 +90,7 @@ def trace(
 ) -> Traced:
     """From (rows, 3, columns) slopes, with at least one row in the scan.
 
-    The path begins within `spread` rows of a place. With a spread of 0, its speed is only a sign.
+    The path begins within `spread` rows of a place. With a spread of 0, a free path's speed is only a sign.
     """
     lattice = _Lattice(
         np.empty((len(scan) + 1) * _MOST_STATES, _STATE),
@@ -155,17 +161,24 @@ def _advance(
     states, reached, gains, gains_rows = lattice
     end = first
     moving = movement(scan, r)
-    sway = 0 if r % SAME_CELLS else 1  # nothing sways faster, and it saves half the time
+    choices = int(not allowed.notch or _may_change_speed(r, allowed.notch))
+    speeds_apart = allowed.notch or 2 * FASTEST / (_TABLE[2] - 1)
     for source in sources:
         old = states[source]
-        for step in range(int(np.rint(old.ahead)) - 1, int(np.rint(old.ahead)) + 2):
-            jerk, speed, cost = _motion(old, step, settled, allowed)
+        sway = 0 if r % SAME_CELLS else 1  # nothing sways faster, and it saves half the time
+        if sway and source == sources[0] and _lies_aside(old, scan, r, stored):
+            sway = MOST_SWING
+        for choice in range(-choices, choices + 1):
+            if allowed.notch:
+                step, jerk, speed, cost = _cruising_motion(old, choice, allowed)
+            else:
+                step, jerk, speed, cost = _free_motion(old, choice, settled, allowed)
             if old.score - cost < floor:
                 continue
             row = old.row + step
-            k = np.uint64(int(np.floor(speed / FASTEST * (_TABLE[2] - 1) / 2)) & _TABLE[2] - 1)
+            k = np.uint64(int(np.floor(speed / speeds_apart + 0.5 * bool(allowed.notch))) & _TABLE[2] - 1)
             for shift in range(old.shift - sway, old.shift + sway + 1):
-                score = old.score - cost - _UNIT * abs(shift - old.shift)
+                score = old.score - cost - _UNIT * min(abs(shift - old.shift), SAME_CELLS)
                 if score < floor or end - first == _MOST_STATES:
                     continue
                 i, j = np.uint64(row & _TABLE[0] - 1), np.uint64(shift & _TABLE[1] - 1)
@@ -187,14 +200,34 @@ def _advance(
 
 
 @inlined
-def _motion(old: Any, step: int, settled: float, allowed: Speeds) -> tuple[float, float, float]:
-    """The jerk of a step of so many rows, the speed after it, and its cost."""
+def _lies_aside(old: Any, scan: np.ndarray, r: int, stored: np.ndarray) -> bool:
+    """Whether a row's edges are out of place, as where a bogie lies to the side of its body."""
+    return row_gains(scan, r, stored, int(old.row + old.ahead), old.shift)[2] < -_UNIT / 2
+
+
+@inlined
+def _may_change_speed(r: int, notch: float) -> bool:
+    """In the first rows it may at each, as the speed that it begins with is an estimate."""
+    return r < SETTLING_ROWS // 2 or r % max(1, int(BLOCK / 2 * _NOTCH / notch)) == 0
+
+
+@inlined
+def _cruising_motion(old: Any, notches: int, allowed: Speeds) -> tuple[int, float, float, float]:
+    """The rows that it goes on, its jerk, the speed after it, and its cost."""
+    speed = min(max(old.speed + notches * allowed.notch, allowed.lowest), allowed.highest)
+    return int(np.rint(old.ahead)), 0.0, speed, _UNIT * abs(notches)
+
+
+@inlined
+def _free_motion(old: Any, farther: int, settled: float, allowed: Speeds) -> tuple[int, float, float, float]:
+    """The same, for one that goes so many rows farther than its speed takes it."""
+    step = int(np.rint(old.ahead)) + farther
     jerk = np.copysign(max(abs(step - old.ahead) - _SLACK, 0.0), step - old.ahead)
     speed = min(max(old.speed + jerk * _SPEED_GAIN * (2 - settled), allowed.lowest), allowed.highest)
     cost = settled * (_JERK_COSTS[0] * abs(jerk) + _JERK_COSTS[1] * jerk**2)
     if speed * old.speed < 0:
         cost += _UNIT
-    return jerk, speed, cost
+    return step, jerk, speed, cost
 
 
 @inlined

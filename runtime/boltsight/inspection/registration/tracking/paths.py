@@ -1,15 +1,19 @@
 """One way in which a window can lie on a reference map: each row's place, and how sure it is. Lengths are in cells."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.reference_map import (
+    BLOCK,
     CELL_MM,
+    CLOSE_CORRELATION,
     MINOR_SHARE,
     SAME_CELLS,
     SURE_CORRELATION,
@@ -17,7 +21,6 @@ from boltsight.inspection.registration.reference_map import (
 )
 from boltsight.inspection.registration.registered_scan import SLIP_ODDS, RegisteredScan
 from boltsight.inspection.registration.residual_map import (
-    BLOCK,
     LEAST_CORRELATION,
     SAME_HEIGHT_MM,
     SHAPE_ROWS,
@@ -34,13 +37,12 @@ from boltsight.inspection.registration.tracking.beam_search import (
 )
 from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
 from boltsight.inspection.registration.tracking.smoother import freedom_of, robust_curve
-from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, LEAST_GAIN_SHARE, Anchor, Window
+from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, Anchor, Window
 from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
+from boltsight.jit import kernel
 
 # The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
 _MOST_TILT = 0.07
-# The correlation at whole cells of a vehicle whose parts are all in place, even with some glare and lost bolts.
-_RIGID_CORRELATION = 0.7
 # The odds that a path has slipped onto other shapes near a wide place.
 _NEAR_SLIP_ODDS = 0.1
 
@@ -63,6 +65,7 @@ class Path:
     def __init__(self, window: Window, reference_map: ReferenceMap, traced: Traced, start: Start | None) -> None:
         self.window, self.reference_map = window, reference_map
         self._steps = traced.steps.copy()
+        self._steps["shift"] = _without_excursions(self._steps["shift"])
         self._start = start
         self.score = traced.score
         rows, shifts, speeds = (self._steps[name].astype(float) for name in ("row", "shift", "speed"))
@@ -72,7 +75,7 @@ class Path:
         sums = row_sums(window.slopes, reference_map.slopes, at)
         # Where nearly all fits, no part has moved, and each bend of a cruising path is the vehicle's own.
         agreement = Agreement(*(sums[name].sum() for name in Agreement._fields))
-        self._is_rigid = self.cruises() and _correlation(agreement) > _RIGID_CORRELATION
+        self._is_rigid = self.cruises() and _correlation(agreement) > CLOSE_CORRELATION
         at, _, anchored = self._refined(at, sums)
         at = self._with_steady_ends(at, anchored)
         at, errors, self._anchored = self._refined(at, row_sums(window.slopes, reference_map.slopes, at))
@@ -88,6 +91,8 @@ class Path:
         sums = row_sums(window.slopes, reference_map.slopes, at)
         #: For each row.
         self.agreement = Agreement(sums["both"], sums["scan"], sums["stored"])
+        # A vehicle that stands shows no corners. Without this, a path could stand through all that does not fit.
+        self.agreement.scan[:] += window.detail * (abs(self.speeds) < STANDING / 2)
         self._total = Agreement(*(each.sum() for each in self.agreement))
 
     @property
@@ -115,18 +120,8 @@ class Path:
     @cached_property
     def sweeps(self) -> list[np.ndarray]:
         """The rows of each stretch of travel in one direction, without those that a standing vehicle repeats."""
-        ys = self.ys.tolist()
-        sweeps = [[0]]
-        heading = 0.0
-        for index, y in enumerate(ys):
-            step = y - ys[sweeps[-1][-1]]
-            if heading * step < -SAME_CELLS / 2:
-                heading = -heading
-                sweeps.append([index])
-            elif abs(step) > STANDING and heading * step >= 0:
-                heading = math.copysign(1, step)
-                sweeps[-1].append(index)
-        return list(map(np.array, sweeps))
+        numbers = _sweep_numbers(self.ys)
+        return [np.flatnonzero(numbers == number) for number in range(numbers.max() + 1)]
 
     @property
     def worth_keeping(self) -> np.ndarray:
@@ -182,12 +177,14 @@ class Path:
         is_wide = abs(self.speeds) < STANDING
         is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_CELLS / SIGMAS
         wide = np.flatnonzero(is_wide)
+        is_inherited = self._start is not None and self._start.slip_odds > SLIP_ODDS
+        if not (len(wide) or is_inherited):
+            return
         gaps = abs(np.arange(len(is_wide))[:, None] - wide)
         is_near = np.count_nonzero(gaps <= SHAPE_ROWS, axis=1) > 0
         borders = {len(is_wide), *(int(sweep[0]) for sweep in self.sweeps)}
         borders.update(int(run[-1]) + 1 for run in _runs(wide))
         borders.update((np.flatnonzero(np.diff(is_near)) + 1).tolist())
-        is_inherited = self._start is not None and self._start.slip_odds > SLIP_ODDS
         for first, end in pairwise(sorted(borders)):
             if is_near[first]:
                 yield range(first, end), _NEAR_SLIP_ODDS
@@ -246,7 +243,7 @@ class Path:
                 self._places(sweep, first),
                 ys - first,
                 first,
-                self.window.spacing * float(np.median(abs(self.speeds[sweep]))) ** 0.5,
+                self.window.spacing * median(abs(self.speeds[sweep])) ** 0.5,
                 self.errors.only(sweep),
                 # Neighbouring windows may place their border a little apart, and nothing may fall between them.
                 own=(owned.min() - first - SAME_CELLS / 2, owned.max() - first + SAME_CELLS / 2),
@@ -340,40 +337,72 @@ class Path:
 
 
 def paths_from(window: Window, reference_map: ReferenceMap, start: Start) -> list[Path]:
-    """The likeliest, and where that halts or brakes, the one that cruises on. Moving parts can feign a halt."""
     shift = round(start.shift) + window.first_column
     spread = SAME_CELLS // 2 + int(SIGMAS * start.y_sigma)
 
-    def path_at(allowed: Speeds) -> Path:
-        traced = trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, allowed)
-        return Path(window, reference_map, traced, start)
+    def traced_at(allowed: Speeds) -> Traced:
+        return trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, allowed)
 
-    free = path_at(Speeds())
-    cruising = None if free.cruises() else cruising_at(start.speed)
-    return [free, path_at(cruising)] if cruising else [free]
+    cruising = cruising_at(start.speed)
+    ways = _worth_following(traced_at(Speeds()), cruising and traced_at(cruising))
+    return [Path(window, reference_map, each, start) for each in ways]
 
 
-def search(window: Window, maps: Sequence[ReferenceMap]) -> list[Path]:
-    """All the paths on which a window fits. None, if the best of them is not upright."""
-    tried = list[tuple[Anchor, Path]]()
-    for anchor in window.anchors(maps) if window.has_detail else ():
-        if not any(path.comes_near(anchor) for _, path in tried):
-            tried.append((anchor, _path_through(window, anchor, Speeds())))
-    sure = [(anchor, path) for anchor, path in tried if path.is_sure]
-    if not sure or not max((path for _, path in sure), key=lambda path: path.correlation).is_upright:
+def search(window: Window, anchors: Iterable[Anchor], found: Iterable[Path] = ()) -> list[Path]:
+    """The paths on which a window fits, with those `found` before. None, if the best of them is not upright."""
+    tried = list(found)
+    for anchor in anchors:
+        if not any(path.comes_near(anchor) for path in tried):
+            tried += _paths_through(window, anchor)
+    sure = [path for path in tried if path.is_sure]
+    if not sure or not max(sure, key=lambda path: path.correlation).is_upright:
         return []
-    best = max(path.score for _, path in sure)
-    paths = list[Path]()
-    for anchor, path in sure:
-        if path.score >= min(best, LEAST_GAIN_SHARE * best):
-            paths.append(path)
-            if not path.cruises() and (cruising := cruising_at(anchor.heading * float(np.median(abs(path.speeds))))):
-                paths.append(_path_through(window, anchor, cruising))
-    return [path for path in paths if path.shows_its_place]
+    # On a vehicle the right place may fit worse than an equal unit, whose parts happen to lie more like the scan's.
+    best = max(path.score for path in sure)
+    least = -np.inf if sure[0].reference_map.is_vehicle else min(best, SURE_CORRELATION * best)
+    return [path for path in tried if path.shows_its_place and path.score >= least]
 
 
-def _path_through(window: Window, anchor: Anchor, allowed: Speeds) -> Path:
-    return Path(window, anchor.reference_map, window.through(anchor, len(window), allowed), None)
+def _paths_through(window: Window, anchor: Anchor) -> list[Path]:
+    free = window.through(anchor, len(window), Speeds())
+    near = free.steps["speed"][max(0, anchor.window_row - SHAPE_ROWS) : anchor.window_row + SHAPE_ROWS]
+    pace = median(abs(near))
+    cruising = cruising_at(anchor.heading * pace)
+    ways = _worth_following(free, cruising and window.through(anchor, len(window), cruising, pace))
+    return [Path(window, anchor.reference_map, each, None) for each in ways]
+
+
+def _worth_following(free: Traced, cruising: Traced | None) -> list[Traced]:
+    """Moving parts can feign a halt. So a free path needs to part from the cruising one, and to fit better."""
+    if cruising is None:
+        return [free]
+    parts = abs(free.steps["row"] - cruising.steps["row"]).max() > SAME_CELLS
+    return [free, cruising] if parts and free.score > cruising.score else [cruising]
+
+
+@kernel
+def _sweep_numbers(ys: np.ndarray) -> np.ndarray:
+    """For each row, the number of its sweep from 0, or -1 if it only repeats another row."""
+    numbers = np.full(len(ys), -1)
+    numbers[0] = last = 0
+    heading = 0.0
+    for index in range(len(ys)):
+        step = ys[index] - ys[last]
+        turns = heading * step < -SAME_CELLS / 2
+        if turns or (abs(step) > STANDING and heading * step >= 0):
+            heading = math.copysign(1, step)
+            numbers[index] = numbers[last] + turns
+            last = index
+    return numbers
+
+
+def _without_excursions(shifts: np.ndarray) -> np.ndarray:
+    """A bogie lies to the side for all its length. A path that soon comes back has followed a lever."""
+    if np.ptp(shifts) < SAME_CELLS / 2:
+        return shifts
+    near = sliding_window_view(np.pad(shifts, SHAPE_ROWS, "reflect"), 2 * SHAPE_ROWS + 1)
+    usual = np.partition(near, SHAPE_ROWS)[:, SHAPE_ROWS]
+    return np.where(abs(shifts - usual) > 1, usual, shifts)
 
 
 def _correlation(total: Agreement) -> float:
@@ -389,4 +418,4 @@ def _median_slope(heights: np.ndarray) -> float:
     """Along the second axis, over a block's length. So edges and sprung parts do not count."""
     rises = heights[:, BLOCK:] - heights[:, :-BLOCK]
     rises = rises[np.isfinite(rises)]
-    return float(np.median(rises)) / BLOCK if len(rises) else 0.0
+    return median(rises) / BLOCK if len(rises) else 0.0

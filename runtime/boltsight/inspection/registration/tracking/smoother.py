@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.residual_map import ROBUST_ROUNDS, SHAPE_ROWS
 from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, STANDING
 from boltsight.jit import kernel
@@ -36,6 +37,7 @@ def freedom_of(path: np.ndarray, speeds: np.ndarray) -> np.ndarray:
     rows = np.arange(len(path))
     reach = np.minimum(SHAPE_ROWS, np.minimum(rows, rows[::-1]))
     change = abs(path[rows + reach] - 2 * path + path[rows - reach]) / SHAPE_ROWS
+    change /= max(median(abs(speeds)), STANDING)
     standing = np.cumsum(abs(speeds) < STANDING)
     stands_near = standing[np.minimum(rows + SHAPE_ROWS, rows[-1])] > standing[np.maximum(rows - SHAPE_ROWS, 0)]
     return np.where(stands_near, 1.0, np.minimum(change / _FREEING_CHANGE, 1) ** 4)

@@ -12,28 +12,22 @@ from typing import Generic, NamedTuple, Self
 import numpy as np
 
 from boltsight.geometry.transforms import Transform
-from boltsight.inspection.registration.reference_map import CELL_MM, MINOR_SHARE, SAME_CELLS, ReferenceMap
+from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, MINOR_SHARE, SAME_CELLS, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
-from boltsight.inspection.registration.residual_map import BLOCK
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
 from boltsight.inspection.registration.tracking.beam_search import FASTEST
 from boltsight.inspection.registration.tracking.paths import Path, paths_from, search
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
+from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY
 from boltsight.threads import parallel_map
 
 # So many new rows, 360 mm, make a window: one or two units, which is enough to find a place.
 _WINDOW_ROWS = 120
 # The most rows that are carried into the next window, or filled in for a gap. It bounds a window's time and memory.
-_MOST_CARRIED = 480
-# After so many searches in vain, windows are so many times as long, as searching costs much more than tracking.
-_PATIENCE = 3
+_MOST_CARRIED = 4 * _WINDOW_ROWS
 # The relative standard deviation of a speed that was not seen, as over a gap.
 _UNSEEN_SPEED_SIGMA = 0.12
-# A hypothesis that lies this far behind the best one is dropped: odds of 400 to 1.
-_DECISIVE = 6.0
-# Odds of 20 to 1. It is the most that one piece of evidence counts for, as one lost cover must not decide.
-_LIKELY = 3.0
 # The chance that the angles of the heads say nothing, as on another specimen.
 _OTHER_SPECIMEN = 0.2
 
@@ -70,8 +64,24 @@ class _Hypothesis(Generic[Measured]):
     carried: np.ndarray = field(default_factory=lambda: np.zeros(1, int))
     #: Whether the declared y of its path's rows rises or falls.
     heading: int = 1
-    #: Whether it was found in this window. The end of a unit may fit an equal one better than its own.
-    is_new: bool = True
+    #: In so many windows before this one it has gone on.
+    age: int = 0
+    #: Whether it went through the last window without showing its place.
+    has_coasted: bool = False
+
+    @property
+    def may_coast(self) -> bool:
+        """A vehicle that cruised is likely to go on so, also through a window in which only moving parts are seen."""
+        return self.path.cruises() and not self.has_coasted
+
+    @property
+    def is_on_trial(self) -> bool:
+        """The end of a unit may fit an equal one better than its own, so the heads have two windows to speak."""
+        return self.age < 2 and self.by_angles < LIKELY
+
+    @property
+    def is_established(self) -> bool:
+        return self.path.shows_its_place and not self.is_on_trial
 
     @property
     def log_likelihood(self) -> float:
@@ -91,7 +101,8 @@ class _Hypothesis(Generic[Measured]):
         paths += [path for path in paths[0].forks() if path.may_hold]
         for path in paths if not jump else ():
             path.doubt_against(self.path.ys[self.carried])
-        return [replace(self, path=path, held=list(self.held), is_new=False) for path in paths]
+        later = replace(self, age=self.age + 1, has_coasted=not self.path.may_hold)
+        return [replace(later, path=path, held=list(self.held)) for path in paths]
 
 
 class Tracker(Generic[Measured]):
@@ -149,7 +160,7 @@ class Tracker(Generic[Measured]):
         if not (goes_on and heading == self._heading and 0 <= gap < _MOST_CARRIED):
             self._jump(heading)
         self._shows_most = ends and 2 * len(new.numbers) > len(self._unseen)
-        self._trust = _DECISIVE + 1 if trusted or self._shows_most else _LIKELY
+        self._trust = DECISIVE + 1 if trusted or self._shows_most else LIKELY
         self._rows = self._rows.followed_by(new)
         self._cut_windows(ends or self._may_have_passed)
         return Tracked(
@@ -186,7 +197,7 @@ class Tracker(Generic[Measured]):
     def _cut_windows(self, ends: bool) -> None:
         """By their number of rows alone, so that a pass gives the same however it is cut into frames."""
         while waiting := len(self._rows) - self._carried:
-            size = _WINDOW_ROWS * (1 if self._failed_searches < _PATIENCE else _PATIENCE)
+            size = self._window_rows
             if waiting <= size and not ends:
                 return
             count = self._carried + min(size, waiting)
@@ -194,6 +205,14 @@ class Tracker(Generic[Measured]):
             carried = self._track(window)
             self._rows = self._rows.only(np.r_[carried, count : len(self._rows)])
             self._carried = len(carried)
+
+    @property
+    def _window_rows(self) -> int:
+        """A slow pass needs more of them to show as much. Searching is dear, so it is put off after failures."""
+        if not self._hypotheses:
+            return min(_WINDOW_ROWS * max(1, self._failed_searches), _MOST_CARRIED)
+        path = self._hypotheses[0].path
+        return round(_WINDOW_ROWS / min(float(abs(path.speeds).mean()), 1)) if path.cruises() else _WINDOW_ROWS
 
     def _track(self, window: Window) -> np.ndarray:
         """Returns the rows to carry into the next window."""
@@ -215,7 +234,7 @@ class Tracker(Generic[Measured]):
         best = self._hypotheses[0]
         # Later rows are to decide between paths that part, even where one leads by now.
         settled = min(best.path.settled, *(best.path.parts_from(path) for path in paths))
-        is_on_trial = best.is_new and not window.is_last and self._precheck_of(best.path) < _LIKELY
+        is_vouched_for = not best.is_on_trial or window.is_last or self._precheck_of(best.path) > LIKELY
         carried, waiting = self._rows_to_carry(best.path, settled)
         for hypothesis in self._hypotheses:
             self._hold(hypothesis, range(self._owned, len(window) if window.is_last else waiting[0]))
@@ -223,9 +242,10 @@ class Tracker(Generic[Measured]):
             hypothesis.heading = self._heading
         self._owned = len(carried) - len(waiting)
         self._prune(spare)
-        self._note(self._hypotheses[0].path)
-        if len(self._hypotheses) == 1 and not is_on_trial:
-            self._settle(self._hypotheses[0])
+        best, *rivals = self._hypotheses
+        self._note(best.path)
+        if not rivals and best.path.may_hold and (is_vouched_for or not best.is_on_trial):
+            self._settle(best)
         return carried
 
     def _extend_hypotheses(self, window: Window) -> None:
@@ -233,37 +253,57 @@ class Tracker(Generic[Measured]):
         continued = parallel_map(lambda each: each.continued(window, self._heading), self._hypotheses)
         self._hypotheses = [each for ways in continued for each in ways]
         holding = [each for each in self._hypotheses if each.path.may_hold]
-        if any(self._is_beyond_doubt(each.path) for each in holding) or (holding and not window.has_detail):
+        if any(map(self._is_beyond_doubt, holding)) or (holding and not window.has_detail):
             self._hypotheses = holding
         else:
-            self._search(window, holding)
+            self._search(window)
 
-    def _is_beyond_doubt(self, path: Path) -> bool:
+    def _is_beyond_doubt(self, hypothesis: _Hypothesis[Measured]) -> bool:
         """Where parts have moved, the shapes may leave a doubt that the heads settle."""
-        is_placed = path.is_sure or (path.shows_its_place and self._precheck_of(path) > _LIKELY)
-        return is_placed and sum(min(self._evidence(path, rows), 0) for rows, _ in path.doubts()) > -_LIKELY / 2
+        path = hypothesis.path
+        if hypothesis.is_on_trial and self._precheck_of(path) < -LIKELY / 2:
+            return False
+        is_placed = path.is_sure or (path.shows_its_place and self._precheck_of(path) > LIKELY)
+        return is_placed and sum(min(self._evidence(path, rows), 0) for rows, _ in path.doubts()) > -LIKELY / 2
 
-    def _search(self, window: Window, holding: Sequence[_Hypothesis[Measured]]) -> None:
+    def _search(self, window: Window) -> None:
         """A path that begins or ends as a hypothesis does is a fork of it. Others count only where there is none."""
-        paths = search(window, self._searched_maps)
-        kept = [each for each in holding if each.path.shows_its_place or not paths]
+        paths = self._found_in(window) if window.has_detail else []
+        kept = [
+            each
+            for each in self._hypotheses
+            if each.path.shows_its_place or each.may_coast or (each.path.may_hold and not paths)
+        ]
         for old in self._hypotheses:
             for path in paths:
-                if path.begins_like(old.path) or path.is_like(old.path):
-                    leap = 0.0 if path.begins_like(old.path) else _LIKELY
-                    kept.append(replace(old, path=path, held=list(old.held), by_shapes=old.by_shapes - leap))
-        if any(self._is_beyond_doubt(each.path) for each in kept):
+                if path.begins_like(old.path):
+                    kept.append(replace(old, path=path, held=list(old.held)))
+                # After a leap only the heads can vouch for what came before it.
+                elif path.is_like(old.path) and old.by_angles >= 0:
+                    kept.append(replace(old, path=path, held=list(old.held), by_shapes=old.by_shapes - LIKELY))
+        kept = [each for each in kept if not self._wanders(each.path)]
+        if any(map(self._is_beyond_doubt, kept)):
             paths = []
         self._failed_searches = 0 if paths or kept else self._failed_searches + window.has_detail
         if paths and not kept:
             self._has_unregistered &= self._is_registered  # the rows that had no place are part of this window
         if not kept and any(each.held for each in self._hypotheses):
             self._has_unregistered = True
-        prior = max((each.log_likelihood - _LIKELY for each in kept), default=0.0)
+        prior = max((each.log_likelihood - (DECISIVE if each.is_established else LIKELY) for each in kept), default=0)
         trust = self._trust if self._has_jumped or not self._hypotheses else 0.0
         for path in paths:
             kept.append(_Hypothesis(path, prior + (trust if self._is_as_declared(path) else 0)))
         self._hypotheses = kept
+
+    def _wanders(self, path: Path) -> bool:
+        """By halting and turning back, a path can fit the beams of any vehicle. It then misses the heads."""
+        return not (path.cruises() or path.is_sure) and self._precheck_of(path) < -LIKELY / 2
+
+    def _found_in(self, window: Window) -> list[Path]:
+        paths = search(window, window.anchors(self._searched_maps))
+        if self._hypotheses or any(path.is_sure and self._precheck_of(path) > LIKELY for path in paths):
+            return paths
+        return search(window, window.ends(self._searched_maps), paths)
 
     def _is_as_declared(self, path: Path) -> bool:
         offsets = np.array([path.ys - self._heading * path.window.rows.numbers, path.shifts])
@@ -280,14 +320,14 @@ class Tracker(Generic[Measured]):
         fits = np.add.reduceat([each.path.fit for each in self._hypotheses], starts, axis=1)
         unexplained = 1 - max(each.path.correlation for each in self._hypotheses)
         slack = (MINOR_SHARE + unexplained) * (np.add.reduceat(window.detail, starts) + 1)
-        shortfalls = np.clip(fits.max(axis=0) - fits - slack, 0, _LIKELY).sum(axis=1)
+        shortfalls = np.clip(fits.max(axis=0) - fits - slack, 0, LIKELY).sum(axis=1)
         for hypothesis, shortfall in zip(self._hypotheses, shortfalls, strict=True):
-            hypothesis.by_shapes -= shortfall + (0.0 if hypothesis.path.cruises(self._owned) else _LIKELY)
+            hypothesis.by_shapes -= shortfall + (0.0 if hypothesis.path.cruises(self._owned) else LIKELY)
 
     def _prune(self, spare: float) -> None:
         """Keep the likely ones, the best first."""
         ranked = sorted(self._hypotheses, key=lambda each: (-each.log_likelihood, -each.path.fit.sum()))
-        least = ranked[0].log_likelihood - _DECISIVE - spare
+        least = ranked[0].log_likelihood - DECISIVE - spare
         self._hypotheses = [each for each in ranked if each.log_likelihood > least]
 
     def _merge(self, is_last: bool) -> None:
@@ -295,7 +335,7 @@ class Tracker(Generic[Measured]):
         kept = list[_Hypothesis[Measured]]()
         for hypothesis in self._hypotheses:
             for at, other in enumerate(kept):
-                is_offshoot = hypothesis.path.begins_like(other.path) or hypothesis.is_new != other.is_new
+                is_offshoot = hypothesis.path.begins_like(other.path) or bool(hypothesis.age) != bool(other.age)
                 if hypothesis.path.is_like(other.path) or (is_last and is_offshoot):
                     kept[at] = self._likelier(other, hypothesis)
                     break
@@ -304,7 +344,7 @@ class Tracker(Generic[Measured]):
         self._hypotheses = kept
 
     def _likelier(self, first: _Hypothesis[Measured], second: _Hypothesis[Measured]) -> _Hypothesis[Measured]:
-        """By the angles of the heads where they lie apart. There, its rows get the other's odds."""
+        """By the angles of the heads where they lie apart. There its rows get the other's odds."""
         apart = np.flatnonzero(first.path.rows_apart(second.path))
         if not len(apart):
             return first
@@ -312,7 +352,10 @@ class Tracker(Generic[Measured]):
         scores = [each.log_likelihood + _if_any_specimen(self._evidence(each.path, rows)) for each in (first, second)]
         likelier = first if scores[0] >= scores[1] else second
         rival_odds = likelier.path.errors.rival_odds
-        rival_odds[apart] = np.maximum(rival_odds[apart], math.exp(-abs(scores[0] - scores[1])))
+        # Where they part for good, the next window is to decide.
+        is_for_later = rows.stop == len(first.path.window) and not first.path.window.is_last
+        odds = 1.0 if is_for_later and first.path.begins_like(second.path) else math.exp(-abs(scores[0] - scores[1]))
+        rival_odds[apart] = np.maximum(rival_odds[apart], odds)
         return likelier
 
     def _evidence(self, path: Path, rows: range) -> float:
@@ -330,10 +373,10 @@ class Tracker(Generic[Measured]):
             return hypothesis.by_shapes + _if_any_specimen(hypothesis.by_angles + self._precheck_of(hypothesis.path))
 
         # Those that would fall behind the first even with the best angles are not checked.
-        least = score(self._hypotheses[0]) - _DECISIVE - spare
-        hopeful = [each for each in self._hypotheses if each.log_likelihood + _DECISIVE > least]
+        least = score(self._hypotheses[0]) - DECISIVE - spare
+        hopeful = [each for each in self._hypotheses if each.log_likelihood + DECISIVE > least]
         scores = parallel_map(score, hopeful)
-        least = max(scores) - _DECISIVE - spare
+        least = max(scores) - DECISIVE - spare
         self._hypotheses = [each for each, own in zip(hopeful, scores, strict=True) if own > least]
 
     def _precheck_of(self, path: Path) -> float:
@@ -361,7 +404,7 @@ class Tracker(Generic[Measured]):
             hypothesis.held.append(_Held(measured, owned))
             hypothesis.by_angles += measured.angle_evidence
             # Laid mirrored, each cover is two changes.
-            hypothesis.by_shapes -= min(len(measured.changes), _LIKELY)
+            hypothesis.by_shapes -= min(len(measured.changes), LIKELY)
 
     def _weigh_doubts(self, path: Path, needed: range) -> None:
         """Bring the heads' angles to bear on the odds that some of the needed rows lie elsewhere."""

@@ -1,6 +1,6 @@
 """A window of a pass's rows, and the search for all the places where it fits. Lengths are in cells."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,9 +13,11 @@ from boltsight.inspection.registration.reference_map import (
     MINOR_SHARE,
     NO_SLOPE,
     SAME_CELLS,
+    SURE_CORRELATION,
     ReferenceMap,
     detail_of,
     slopes_of,
+    steady_slopes,
 )
 from boltsight.inspection.registration.rows import Rows, sample_of
 from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, Speeds, Traced, trace
@@ -29,8 +31,6 @@ LEAST_DETAIL = 4.0
 
 # So many of a window's rows are searched for, so that one of them lies beside any halt or change.
 _SEARCHED_ROWS = 3
-#: A place stays in a search while it has this share of the best one's gain. Glare and a lost bolt take less.
-LEAST_GAIN_SHARE = 0.65
 # For one row. It bounds the time on a train of equal units.
 _MOST_PLACES = 5000
 
@@ -85,17 +85,25 @@ class Window:
 
     def anchors(self, maps: Sequence[ReferenceMap]) -> list[Anchor]:
         """The places of its most detailed rows at which the rows about them fit too."""
+        detail = detail_of(steady_slopes(self.heights)) if maps[0].is_vehicle else self.detail
         parts = np.array_split(np.arange(len(self)), _SEARCHED_ROWS)
-        richest = [int(part[self.detail[part].argmax()]) for part in parts if len(part)]
-        searched = [index for index in richest if self.detail[index] >= MINOR_SHARE * self.detail.max()]
-        return [each for found in parallel_map(lambda index: self._tried(index, maps), searched) for each in found]
+        richest = [int(part[detail[part].argmax()]) for part in parts if len(part)]
+        searched = [index for index in richest if detail[index] >= MINOR_SHARE * detail.max()]
+        found = parallel_map(lambda index: self._tried(index, maps), searched)
+        return [each for some in found for each in some]
 
-    def through(self, anchor: Anchor, reach: int, allowed: Speeds) -> Traced:
+    def ends(self, maps: Sequence[ReferenceMap]) -> Iterator[Anchor]:
+        """Most passes begin at an end of their vehicle, where all that stands out may be parts that move."""
+        for reference_map in maps if maps[0].is_vehicle else ():
+            yield Anchor(0, reference_map, 1, self.first_column, 1)
+            yield Anchor(0, reference_map, len(reference_map.heights) - 2, self.first_column, -1)
+
+    def through(self, anchor: Anchor, reach: int, allowed: Speeds, pace: float = 1.0) -> Traced:
         """The path through an anchor, for so many rows before and after it."""
         index, reference_map, row, shift, heading = anchor
         backward, forward = self._reversed[len(self) - 1 - index :][:reach], self.slopes[index:][:reach]
-        earlier = trace(backward, reference_map.slopes, row, shift, 0, -float(heading), allowed.reversed)
-        later = trace(forward, reference_map.slopes, row, shift, 0, float(heading), allowed)
+        earlier = trace(backward, reference_map.slopes, row, shift, 0, -pace * heading, allowed.reversed)
+        later = trace(forward, reference_map.slopes, row, shift, 0, pace * heading, allowed)
         earlier.steps["speed"] *= -1
         steps = np.concatenate([earlier.steps[:0:-1], later.steps], dtype=later.steps.dtype)
         return Traced(steps, earlier.score + later.score, index + later.settled)
@@ -107,10 +115,11 @@ class Window:
         return slopes
 
     def _tried(self, index: int, maps: Sequence[ReferenceMap]) -> list[Anchor]:
+        """A place stays while it has that share of the best one's gain which the right place is sure to have."""
         anchors = self._row_matches(index, maps)
         for reach in (SETTLING_ROWS // 2, 2 * SETTLING_ROWS):  # a short trial spares most of them the longer one
             scores = [self.through(each, reach, Speeds()).score for each in anchors]
-            least = LEAST_GAIN_SHARE * max(scores, default=0)
+            least = SURE_CORRELATION * max(scores, default=0)
             anchors = [each for each, score in zip(anchors, scores, strict=True) if score > least]
         return anchors
 
@@ -130,6 +139,6 @@ class Window:
         return [
             Anchor(index, reference_map, row, shift, heading)
             for gain, reference_map, row, shift in found
-            if gain > LEAST_GAIN_SHARE * found[0][0]
+            if gain > SURE_CORRELATION * found[0][0]
             for heading in (1, -1)
         ]
