@@ -1,14 +1,15 @@
 """Lays a scan of a spinning end cap on the stored one, so that its screws can be measured against their own cap."""
 
 import math
-from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
 
 from boltsight.inspection.measurement import surface_fit
-from boltsight.inspection.measurement.height_maps import median, residuals, smooth_map
+from boltsight.inspection.measurement.height_maps import SmoothMap, median, residuals, smooth_map
 from boltsight.inspection.measurement.surface_fit import ENTRIES, TURN, X, Y, Z, freedom
+from boltsight.inspection.measurement.template import KEPT_TEMPLATES
 from boltsight.inspection.measurement.thinning import sample
 from boltsight.reference.caps import EndCap, turned
 from boltsight.reference.heads import MeasuredHead, points_of
@@ -26,12 +27,11 @@ _TOLERANCE_MM = 0.8
 _FREEDOM = freedom(shift_mm=2.0, turn=0.05, stretch=0.04, shear=0.01, height_mm=3.0, tilt=0.03)
 
 
-def laid_on_cap(offsets: np.ndarray, cap: EndCap, screws: Sequence[MeasuredHead]) -> np.ndarray:
+def laid_on_cap(offsets: np.ndarray, cap: EndCap, screws: tuple[MeasuredHead, ...]) -> np.ndarray:
     """(N, 3) offsets from the cap's center, to its frame as it is stored: at one of the rotations that fit its ring."""
-    stored = cap.to_local(np.concatenate([points_of(screw) for screw in screws])).astype(np.float32)
+    coarse, image = _maps_of(cap, screws)
     scanned = offsets @ cap.basis.T
-    pose = _searched(cap.standing(scanned), stored, cap)
-    image = smooth_map(stored, cap.reach_mm, _STEP_MM / 2, cap.count)
+    pose = _searched(cap.standing(scanned), coarse, cap)
     # The twist is about the axle, so it is taken out anew each time that is placed better.
     for _ in range(3):
         scanned = scanned - (pose[X], pose[Y] * cap.stretch, 0)
@@ -41,9 +41,16 @@ def laid_on_cap(offsets: np.ndarray, cap: EndCap, screws: Sequence[MeasuredHead]
     return turned(surface_fit.posed(points, pose), -pose[TURN])
 
 
-def _searched(points: np.ndarray, stored: np.ndarray, cap: EndCap) -> np.ndarray:
+@lru_cache(maxsize=KEPT_TEMPLATES)
+def _maps_of(cap: EndCap, screws: tuple[MeasuredHead, ...]) -> tuple[SmoothMap, SmoothMap]:
+    """Of its stored points, folded about the axle: one to search on, and a finer one to fit to."""
+    stored = cap.to_local(np.concatenate([points_of(screw) for screw in screws])).astype(np.float32)
+    coarse, fine = (smooth_map(stored, cap.reach_mm, cell_mm, cap.count) for cell_mm in (_STEP_MM, _STEP_MM / 2))
+    return coarse, fine
+
+
+def _searched(points: np.ndarray, image: SmoothMap, cap: EndCap) -> np.ndarray:
     """The pose, of every shift and rotation, that lays the points best on the stored ones."""
-    image = smooth_map(stored, cap.reach_mm, _STEP_MM, cap.count)
     few = sample(points[np.hypot(points[:, 0], points[:, 1]) < cap.reach_mm], _SEARCH_POINTS)
     errors = residuals(few, image, 0.0)[0]
     pose = np.zeros(ENTRIES)

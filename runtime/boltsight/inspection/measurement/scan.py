@@ -120,7 +120,7 @@ def _looks_at_cap(cap: EndCap, reference: Reference, scan: RegisteredScan) -> li
     if not any(screw.measured for screw in screws):
         return []
     offsets = scan.about(cap, cap.reach_mm + RIDE_MM, cap.reach_mm)
-    points = laid_on_cap(offsets, cap, [screw.head for screw in screws if screw.measured])
+    points = laid_on_cap(offsets, cap, tuple(screw.head for screw in screws if screw.measured))
     place = replace(scan.uncertainty_at(cap), sideways_mm=0.0, turn_deg=_CAP_TURN_DEG)
 
     def looks_at(step: int) -> list[Look]:
