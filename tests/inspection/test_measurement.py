@@ -93,3 +93,23 @@ def test_a_head_that_has_swung_with_its_lever_has_not_surely_turned():
     swung, turned = (measured(on_a_lever(0, 0, 0), on_a_lever(1, swing, 12)).turn for swing in (12, 0))
     assert abs(swung.value) < 2 * swung.sigma
     assert (turned.value, turned.sigma < 2) == (pytest.approx(12, abs=1.5), True)
+
+
+def test_a_pipe_that_touches_a_head_does_not_hide_its_turn():
+    def beside_a_pipe(seed, turn_deg):
+        points = hexagon(seed, turn_deg)
+        over_its_axis = np.sqrt(np.maximum(0, 4**2 - (points[:, 1] + RADIUS + 4) ** 2))
+        points[:, 2] = np.where(over_its_axis > 0, np.maximum(points[:, 2], over_its_axis - 2), points[:, 2])
+        return points
+
+    head = MeasuredHead(np.zeros(3), np.array([0.0, 0, 1]), RADIUS, "hex_head", "M12", HEIGHT)
+    assert with_patch(head, beside_a_pipe(0, 0), SPACING).stretch == pytest.approx(1, abs=0.03)
+    assert measured(beside_a_pipe(0, 0), beside_a_pipe(1, 11)).turn.value == pytest.approx(11, abs=1.5)
+
+
+@pytest.mark.parametrize(("width_mm", "lock"), [(0.5, "hidden"), (2.0, "gone")])
+def test_a_lock_of_a_few_points_may_have_been_a_glint(width_mm, lock):
+    wired = hexagon(0)
+    x, y, _ = wired.T
+    wired[(x > 0) & (x < width_mm) & (y > RADIUS) & (y < RADIUS + 8), 2] = -2
+    assert measured(wired, hexagon(1)).lock == lock

@@ -72,6 +72,12 @@ def test_a_rough_turn_is_no_alarm_without_a_lift():
     assert [judge(replace(rough, lift=Lift(lift, 0.02)), Limits()).verdict for lift in (0, 0.15)] == ["unseen", "loose"]
 
 
+def test_a_turn_that_its_lift_contradicts_needs_more_evidence():
+    turned = Measurement("there", Reading(9.8, 2.1), thread_pitch=2.0)
+    said = [judge(replace(turned, lift=Lift(lift, 0.009)), Limits()).verdict for lift in (0, 0.05)]
+    assert said == ["unseen", "loose"]
+
+
 def test_where_its_place_is_in_doubt_a_risen_head_is_loose_and_a_sunk_one_unseen():
     said = [
         judge(Measurement("there", Reading(0, 3), lift=Lift(lift, 0.06), misregistered=doubt), Limits()).verdict

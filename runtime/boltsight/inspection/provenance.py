@@ -64,7 +64,7 @@ def _traced_screws(
     x, y, z = (offsets @ cap.basis.T).T
     is_near = (np.hypot(x, y) < cap.reach_mm + RIDE_MM) & (abs(z) < cap.reach_mm)
     stored = [screw.head for screw in reference.screws[cap] if screw.measured]
-    points, declared = laid_on_cap(offsets[is_near].astype(np.float32), cap, stored), declared[is_near]
+    points, declared = laid_on_cap(offsets[is_near].astype(np.float32), cap, tuple(stored)), declared[is_near]
     rotations = [cap.from_local(turned(points, 2 * np.pi * step / cap.count)) for step in range(cap.count)]
     for look in looks:
         laid = [look.head.to_local(each) for each in rotations]

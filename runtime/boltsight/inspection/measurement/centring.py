@@ -10,7 +10,7 @@ from boltsight.inspection.measurement.height_maps import turning_moves
 from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, X, Y, freedom, sigmas_worse
 from boltsight.inspection.measurement.template import Template
 from boltsight.inspection.measurement.thinning import thinned
-from boltsight.inspection.measurement.zones import MIDDLE
+from boltsight.inspection.measurement.zones import LEAST_POINTS, MIDDLE, SECTORS, sectors_of
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
 
@@ -45,14 +45,25 @@ def _fit_to_itself(template: Template) -> np.ndarray:
     if template.head.kind == "countersunk":
         # A flush head has no outline to tell its stretch, and the shadow in its recess would pass for one.
         sigmas[STRETCH] = 0
-    # What a stretch makes stand out is the head's own, so the first rounds take every point, on a blurred map.
-    about_the_head = template.points[template.radial < template.reach + 2 * template.step_mm]
+    # What a stretch makes stand out is the head's own, so the first rounds take that too, on a blurred map. But not
+    # what runs on beyond any head, such as a pipe.
+    is_near = template.radial < template.reach + 2 * template.step_mm
+    about_the_head = template.points[is_near & ~_beside_it(template)]
     pose = np.zeros(ENTRIES)
     for points, cell_mm in ((about_the_head, template.step_mm), (template.own, 0.0)):
         for _ in range(3):
             folded = template.fold(surface_fit.posed(points, pose), cell_mm)
             surface_fit.fit(points, folded, pose, sigmas, template.tolerance)
     return pose
+
+
+def _beside_it(template: Template) -> np.ndarray:
+    """Which points stand out, in a direction in which something as high goes on beyond the head's reach."""
+    sectors, z = sectors_of(template.points), template.points[:, 2]
+    stands_out = template.rises > template.outlier_mm
+    is_beyond = stands_out & (template.radial > (1 + MOST_STRETCH) * template.reach) & (z > -template.head.depth / 2)
+    is_taken = np.bincount(sectors[is_beyond], minlength=SECTORS) >= LEAST_POINTS
+    return np.asarray(stands_out & is_taken[sectors])
 
 
 def _repeats(template: Template) -> int:

@@ -60,6 +60,13 @@ def lock_of(template: Template, scan: np.ndarray, spacing: float) -> Lock | None
     pieces = _pieces(template)
     if not pieces:
         return None
+    state = _state_of_all(template, pieces, scan, spacing)
+    # So few points may also have been a glint.
+    is_faint = sum(len(each.points) for each in pieces) < 2 * LEAST_POINTS
+    return "hidden" if state == "gone" and is_faint else state
+
+
+def _state_of_all(template: Template, pieces: list[_Piece], scan: np.ndarray, spacing: float) -> Lock:
     tops = top_map(scan, LOCK_REACH * template.radius, template.cell_mm)
     if _has_pin(template):
         # Its eye and its legs come and go together.

@@ -19,6 +19,7 @@ from boltsight.inspection.measurement.zones import (
     SEEN_SHARE,
     WITHIN_FLATS,
     reach_of,
+    sectors_of,
 )
 from boltsight.jit import kernel
 from boltsight.reference.heads import MeasuredHead
@@ -126,6 +127,5 @@ def _is_seen_through(head: MeasuredHead, under: np.ndarray, standing: int, spaci
     """In half the sectors. Beside a head that is lost in glare, a misplaced scan shows a crescent of seat in fewer."""
     rim_spacing, _ = thinned_spacings(head)
     in_full_view = math.pi * (WITHIN_FLATS**2 - OUTSIDE_MIDDLE**2) * (head.radius / max(spacing, rim_spacing)) ** 2
-    sectors = (np.arctan2(under[:, 1], under[:, 0]) / (2 * np.pi) % 1 * SECTORS).astype(int)
-    is_seen = np.bincount(sectors) >= max(1, SEEN_SHARE * in_full_view / SECTORS)
+    is_seen = np.bincount(sectors_of(under)) >= max(1, SEEN_SHARE * in_full_view / SECTORS)
     return bool(is_seen.sum() >= SECTORS / 2 and standing < (1 - CLEAR_MAJORITY) * len(under))

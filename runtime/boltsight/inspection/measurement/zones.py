@@ -1,5 +1,7 @@
 """The zones about a fastener's axis, in its radii, and the bounds that all measurements share."""
 
+import numpy as np
+
 from boltsight.jit import inlined
 from boltsight.reference.heads import MeasuredHead
 
@@ -36,6 +38,11 @@ _SQUARE_REACH = 1.5
 def reach_of(head: MeasuredHead) -> float:
     """In radii: how far from its axis the points lie that a turn can change."""
     return _SQUARE_REACH if head.shape.sides == 4 else _HEAD_REACH
+
+
+def sectors_of(points: np.ndarray) -> np.ndarray:
+    """For (N, 3) points, outside a kernel. They are numbered otherwise than by `sector_of`."""
+    return np.floor(np.arctan2(points[:, 1], points[:, 0]) * (SECTORS / (2 * np.pi))).astype(int) % SECTORS
 
 
 @inlined

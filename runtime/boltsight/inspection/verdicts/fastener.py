@@ -107,7 +107,11 @@ def _faults(
     measured: Measurement, movement: Movement | None, thread_pitch: float | None, limits: Limits
 ) -> Iterator[str]:
     limit_deg = math.inf if limits.turn_deg == "off" else limits.turn_deg
-    if movement and abs(movement.turn.value) > limit_deg and not _may_be_harmless(measured, thread_pitch, limit_deg):
+    if (
+        movement
+        and abs(movement.turn.value) > limit_deg
+        and not _may_be_harmless(measured, movement, thread_pitch, limit_deg)
+    ):
         told_by = f" by its {movement.flats_by}" if movement.flats_by else ""
         if movement.flats_by == "lift" and measured.main_lift:
             told_by += f" of {measured.main_lift.value:+.2f} mm"
@@ -118,16 +122,18 @@ def _faults(
         yield f"moved {_in_mm(lift)} along its stud"
 
 
-def _may_be_harmless(measured: Measurement, thread_pitch: float | None, limit_deg: float) -> bool:
+def _may_be_harmless(measured: Measurement, movement: Movement, thread_pitch: float | None, limit_deg: float) -> bool:
     """Whether it could have stood still, or gone along its thread by less than the limit. Marks may be misread."""
     turn, lift = measured.turn, measured.main_lift
     assert turn
     sigmas = abs(turn.value) / turn.sigma
     if turn.sigma >= _ROUGH_TURN_DEG:
         sigmas = min(sigmas, ALARM_SIGMAS - 1)
+    cost_of_standing = sigmas**2
     if lift and thread_pitch:
-        sigmas = math.hypot(sigmas, _sigmas_of(lift))
-    if sigmas <= ALARM_SIGMAS:
+        # Against the movement, which is itself unusual where no thread ties its turn to its lift.
+        cost_of_standing += _sigmas_of(lift) ** 2 - movement.cost
+    if cost_of_standing <= ALARM_SIGMAS**2:
         return True
     return abs(turn.value) <= limit_deg and any(
         each.cost <= ALARM_SIGMAS**2 and abs(each.turn.value) <= limit_deg
