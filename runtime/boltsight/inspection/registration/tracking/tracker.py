@@ -373,8 +373,9 @@ class Tracker(Generic[Measured]):
             return hypothesis.by_shapes + _if_any_specimen(hypothesis.by_angles + self._precheck_of(hypothesis.path))
 
         # Those that would fall behind the first even with the best angles are not checked.
-        least = score(self._hypotheses[0]) - DECISIVE - spare
-        hopeful = [each for each in self._hypotheses if each.log_likelihood + DECISIVE > least]
+        first, *others = self._hypotheses
+        least = score(first) - DECISIVE - spare
+        hopeful = [first, *(each for each in others if each.log_likelihood + DECISIVE > least)]
         scores = parallel_map(score, hopeful)
         least = max(scores) - DECISIVE - spare
         self._hypotheses = [each for each, own in zip(hopeful, scores, strict=True) if own > least]
