@@ -107,10 +107,11 @@ class ScannerCutter:
     def add(self, frame: Stack) -> list[VehicleScan]:
         cutter = self._cutter = self._cutter or Cutter(self._atlas_for(frame))
         new = _new_rows(frame)
-        notes = [self._notes[message] for message in frame.messages[new]]
+        messages = frame.messages[new]
+        notes = {message: self._notes[message] for message in dict.fromkeys(messages)}
         steps = self._steps_to(frame, new)
         steps_mm = np.minimum(abs(steps) * MM_PER_UNIT[frame.units or "mm"], _LONGEST_HOLE_MM)
-        is_still = all(note.is_still for note in notes)
+        is_still = all(note.is_still for note in notes.values())
         self._still_mm = self._still_mm + steps_mm.sum() if is_still else 0.0
         if self._still_mm > max(_KEPT_HALT_MM, cutter.atlas.longest_plain_mm):
             self._left_out += steps.sum()
@@ -124,7 +125,9 @@ class ScannerCutter:
             return []
         self._travel_mm = float(travels_mm[-1])
         if self.first_shown_mm is None:
-            self.first_shown_mm = next((travels_mm[at] for at, note in enumerate(notes) if not note.is_idle), None)
+            self.first_shown_mm = next(
+                (travels_mm[at] for at, each in enumerate(messages) if not notes[each].is_idle), None
+            )
         points = _sample(frame, new, travels_mm)
         segments = cutter.add(points, self._view.is_foreground(points[:, 0], points[:, 2]))
         return self._scans_of(segments)

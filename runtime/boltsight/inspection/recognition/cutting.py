@@ -25,7 +25,7 @@ _LAG = 50
 # Two paths that leave a vehicle within so many steps of each other agree on its end.
 _SAME_END = 20
 #: A type whose path lies no farther behind than this may be the true one.
-RIVAL_SCORE = 12.0
+RIVAL_SCORE = 20.0
 # A fit is judged over each so many rows, 270 mm: about one unit.
 _UNIT_ROWS = 30
 # So much detail is taken to fit in each unit, so that a plain one cannot fail.
@@ -158,8 +158,12 @@ class Cutter:
             return segments
         slopes = travel_slopes(self._heights)
         is_plain = detail_in(slopes) < PLAIN_SHARE * self.atlas.pages.usual_detail
+        is_seen = np.isfinite(self._heights)
+        starts, stops = 2 * is_seen.argmax(axis=1), 2 * (self.atlas.columns - is_seen[:, ::-1].argmax(axis=1))
+        shows_any = np.asarray(is_seen.any(axis=1))
         for row in range(first_row, end_row):
-            self._widen(self._heights[row])
+            if shows_any[row]:
+                self._widen(int(starts[row]), int(stops[row]))
             self._step(slopes[row], bool(is_plain[row]), float(self._filled[row]))
             if self._lag >= self._enough_lag:
                 segments += self._settle_passed()
@@ -172,13 +176,10 @@ class Cutter:
         self._first_row += done
         return segments
 
-    def _widen(self, heights: np.ndarray) -> None:
+    def _widen(self, start: int, stop: int) -> None:
         """A reference may be from several scanners. What this one cannot see does not count against a type."""
-        columns = np.flatnonzero(heights == heights)
-        if len(columns):
-            start, stop = 2 * int(columns[0]), 2 * int(columns[-1]) + 2
-            known = self._entries or range(start, stop)
-            self._entries = range(min(start, known.start), max(stop, known.stop))
+        known = self._entries or range(start, stop)
+        self._entries = range(min(start, known.start), max(stop, known.stop))
 
     def _step(self, slopes: np.ndarray, is_plain: bool, filled: float) -> None:
         entries = range(0) if math.isnan(filled) else self._entries

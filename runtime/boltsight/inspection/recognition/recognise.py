@@ -30,8 +30,10 @@ _SAME_UNIT_CORRELATION = 0.55
 _MOST_ABSENT = 0.6
 # Where a unit does not fit, as after a halt, at most this share may.
 _HARDLY_ANY_ABSENT = 0.05
-# One type is taken before another where it fits better by this much: about three heads, or a third of a small unit.
-_CLEARLY_BETTER = 3.0
+# Types are scored by how many of their heads are absent. The score of their shapes counts this much beside that.
+_SHAPE_WEIGHT = 0.5
+# One type is taken before another where it scores better by this much.
+_CLEARLY_BETTER = 2.0
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,16 @@ class _Proposal:
     fits_everywhere: bool
     is_whole: bool
 
-    def is_borne_out(self, absent_share: float) -> bool:
-        return self.is_whole and absent_share <= (_MOST_ABSENT if self.fits_everywhere else _HARDLY_ANY_ABSENT)
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """A proposal after a survey of all its heads."""
+
+    recognition: Recognition
+    score: float
+    is_borne_out: bool
+    #: Whether enough of its heads were even looked at. The tracking may also fail on the right type.
+    was_tracked: bool
 
 
 def recognise(
@@ -104,47 +114,83 @@ def recognise(
     fleet: Fleet | None,
 ) -> Recognition:
     """A vehicle whose angles are known is of its type, however damaged. A new one has to fit its type all along."""
-    proposals = _proposals(scans)
+    surveyor, proposals = _Surveyor(scans, tags, references, pipeline, poses, fleet), _proposals(scans)
+    for proposal in proposals:
+        if known := surveyor.known_at_once(proposal):
+            return known
+    candidates = []
+    for proposal in proposals:
+        looks = [look for more in surveyor.looks(proposal, is_quick=False) for look in more]
+        recognition = surveyor.identified(proposal, looks)
+        if recognition.identity.by == "angles":
+            return recognition
+        if proposal.is_whole:
+            candidates.append(_candidate(recognition, proposal, looks, references[proposal.part]))
+    if not candidates:
+        return Recognition(error=NOT_ALL_PASSED if proposals else NO_KNOWN_TYPE)
+    return _clearly_best(candidates)
 
-    def surveyed(proposal: _Proposal, start: float) -> Iterator[list[Look]]:
-        """All the looks so far, whenever there are more, from this share of each scan on."""
+
+@dataclass(frozen=True, eq=False)
+class _Surveyor:
+    """Measures one vehicle's heads as if it were of a proposed type."""
+
+    scans: Sequence[ScannerEvidence]
+    tags: Sequence[str]
+    references: Mapping[str, Reference]
+    pipeline: Pipeline
+    poses: Poses
+    fleet: Fleet | None
+
+    def known_at_once(self, proposal: _Proposal) -> Recognition | None:
+        """By as few heads as it takes. That is how nearly every vehicle is recognised."""
+        if not (self.fleet and self.fleet.has_any(proposal.part)):
+            return None
         looks = list[Look]()
-        for frames in (scan.frames[int(start * len(scan.frames)) :] for scan in scans):
-            for more in survey(pipeline, references[proposal.part], poses, frames, turned=proposal.turned):
-                looks += more
-                yield from [looks] if more else ()
-
-    def identified(proposal: _Proposal, looks: list[Look]) -> Recognition:
-        part, reference = proposal.part, references[proposal.part]
-        identity = fleet.identify(part, reference, angles_in(looks, reference), tags) if fleet else VehicleIdentity()
-        return Recognition(part, proposal.turned, identity)
-
-    for proposal in (each for each in proposals if fleet and fleet.has_any(each.part)):
-        for looks in surveyed(proposal, _QUICK_START):
-            angles = len(angles_in(looks, references[proposal.part]))
-            if angles >= _ENOUGH_ANGLES and (found := identified(proposal, looks)).identity.by == "angles":
+        for more in filter(None, self.looks(proposal, is_quick=True)):
+            looks += more
+            angles = len(angles_in(looks, self.references[proposal.part]))
+            if angles >= _ENOUGH_ANGLES and (found := self.identified(proposal, looks)).identity.by == "angles":
                 return found
             if angles >= _MOST_QUICK_ANGLES:
                 break
-    fitting = dict[Recognition, float]()
-    for proposal in proposals:
-        *_, looks = [], *surveyed(proposal, 0.0)
-        if (found := identified(proposal, looks)).identity.by == "angles":
-            return found
-        heads = len(references[proposal.part].fixed_seats)
-        absent = heads - len({look.id for look in looks if look.measurement.presence in ("there", "hole")})
-        if proposal.is_borne_out(absent / max(1, heads)):
-            fitting[found] = proposal.score - absent
-    if not fitting:
-        return Recognition(error=NOT_ALL_PASSED if proposals and not proposals[0].is_whole else NO_KNOWN_TYPE)
-    return _clearly_best(fitting)
+        return None
+
+    def looks(self, proposal: _Proposal, *, is_quick: bool) -> Iterator[list[Look]]:
+        reference, turned = self.references[proposal.part], proposal.turned
+        for scan in self.scans:
+            frames = scan.frames[int(_QUICK_START * len(scan.frames)) :] if is_quick else scan.frames
+            yield from survey(self.pipeline, reference, self.poses, frames, turned=turned, is_quick=is_quick)
+
+    def identified(self, proposal: _Proposal, looks: Sequence[Look]) -> Recognition:
+        part, reference = proposal.part, self.references[proposal.part]
+        if self.fleet is None:
+            return Recognition(part, proposal.turned)
+        identity = self.fleet.identify(part, reference, angles_in(looks, reference), self.tags)
+        return Recognition(part, proposal.turned, identity)
 
 
-def _clearly_best(scores: Mapping[Recognition, float]) -> Recognition:
+def _candidate(
+    recognition: Recognition, proposal: _Proposal, looks: Sequence[Look], reference: Reference
+) -> _Candidate:
+    heads = len(reference.fixed_seats)
+    untracked = heads - len({look.id for look in looks})
+    absent = heads - len({look.id for look in looks if look.measurement.presence in ("there", "hole")})
+    most_absent = _MOST_ABSENT if proposal.fits_everywhere else _HARDLY_ANY_ABSENT
+    score = _SHAPE_WEIGHT * proposal.score - absent
+    return _Candidate(recognition, score, absent <= most_absent * heads, untracked <= _MOST_ABSENT * heads)
+
+
+def _clearly_best(candidates: Sequence[_Candidate]) -> Recognition:
     """One that looks the same both ways round may be enrolled either way. Its angles tell those apart from then on."""
-    best = max(scores, key=scores.__getitem__)
-    alike = sorted({str(each.part) for each, score in scores.items() if score > scores[best] - _CLEARLY_BETTER})
-    return best if len(alike) == 1 else Recognition(error=f"the vehicle fits several types alike: {', '.join(alike)}")
+    best = max(candidates, key=lambda each: each.score)
+    # The heads overrule the shapes only where they were seen for both.
+    if not (best.is_borne_out and candidates[0].was_tracked):
+        return Recognition(error=NO_KNOWN_TYPE)
+    alike = sorted({str(each.recognition.part) for each in candidates if each.score > best.score - _CLEARLY_BETTER})
+    if len(alike) > 1:
+        return Recognition(error=f"the vehicle fits several types alike: {', '.join(alike)}")
+    return best.recognition
 
 
 def _proposals(scans: Sequence[ScannerEvidence]) -> list[_Proposal]:

@@ -34,22 +34,26 @@ _FASTEST = 3
 _BEAM = 45.0
 # The same within one outline and heading, where paths differ only in their place.
 _NARROW_BEAM = 10.0
+# Only so many paths go on, which bounds the work where many types begin alike. With 300, the right one gets lost.
+_MOST_PATHS = 1500
+# Beyond those, each outline and heading keeps so many, so that a type whose first unit is damaged stays in the search.
+_LEAST_IN_AN_OUTLINE = 4
 # A path enters outlines only from this near to the best one. So it does not while a vehicle fits.
 _ENTRY_BEAM = 9.0
 # For so many steps after entering, all shifts are tried. After that, a path only sways.
 _SHIFTING_STEPS = 16
 
 #: A path's end after one step. `before` is its place among the last step's. `entered` is the step at which it entered
-#: its outline, and `passed` that at which it last left one by an end.
+#: its outline, `way_in` its heading then, and `passed` the step at which it last left one by the other end.
 STATE = np.dtype(
     [(name, np.int32) for name in ("row", "before", "entered", "passed")]
-    + [("score", np.float32), ("heading", np.int16), ("shift", np.int16)]
+    + [("score", np.float32), ("shift", np.int16), ("heading", np.int8), ("way_in", np.int8)]
 )
 
 
 def first_states() -> np.ndarray:
     """Where the shapes do not tell, a train is taken to run as its references did."""
-    return np.array([(OUTSIDE, -1, 0, 0, 0.0, 1, 0), (OUTSIDE, -1, 0, 0, -1.0, -1, 0)], STATE)
+    return np.array([(OUTSIDE, -1, 0, 0, 0.0, 0, 1, 1), (OUTSIDE, -1, 0, 0, -1.0, 0, -1, -1)], STATE)
 
 
 @kernel
@@ -65,7 +69,8 @@ def advance(
     new = np.empty((_FASTEST + 3) * len(states) + 2 * outlines + 2, STATE)
     gains = np.empty(len(new), np.float32)
     detail = _product(scan, scan) / pages.usual_detail
-    reversing = _REVERSING_AT_A_HALT if detail < PLAIN_SHARE else _REVERSING
+    is_plain = detail < PLAIN_SHARE
+    reversing = _REVERSING_AT_A_HALT if is_plain else _REVERSING
     count = 0
     for s in range(len(states)):
         old = states[s]
@@ -86,6 +91,7 @@ def advance(
             if score > new[at].score:
                 new[at].score, new[at].before = score, s
                 new[at].entered, new[at].passed = entered, passed
+                new[at].way_in = toward if old.row == OUTSIDE else old.way_in
     for at in range(count):
         places[_key(new[at].row, new[at].heading)] = -1
     return _pruned(new[:count], pages)
@@ -114,7 +120,7 @@ def _moved(
     row += heading * (move - 2)
     if starts[outline] <= row < starts[outline + 1]:
         return row, heading, _HURRYING * abs(move - 3), entered, passed
-    return OUTSIDE, heading, 0.0, entered, step
+    return OUTSIDE, heading, 0.0, entered, step if heading == old.way_in else passed
 
 
 @inlined
@@ -157,6 +163,7 @@ def _pruned(states: np.ndarray, pages: Pages) -> tuple[np.ndarray, float]:
     order = np.argsort(scores, kind="mergesort")
     best = states[order[0]].score
     best_within = np.full(2 * len(pages.starts), -np.inf)
+    count_within = np.zeros(len(best_within), np.int64)
     kept = np.empty(len(states), STATE)
     count = 0
     for s in order:
@@ -166,6 +173,9 @@ def _pruned(states: np.ndarray, pages: Pages) -> tuple[np.ndarray, float]:
             best_within[lane] = max(best_within[lane], state.score)
             if state.score < max(best - _BEAM, best_within[lane] - _NARROW_BEAM):
                 continue
+            if count >= _MOST_PATHS and count_within[lane] >= _LEAST_IN_AN_OUTLINE:
+                continue
+            count_within[lane] += 1
         kept[count] = state
         kept[count].score -= best
         count += 1

@@ -13,6 +13,9 @@ from boltsight.inspection.registration import Poses, RegisteredScan, Registrar
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
 
+# A log-likelihood ratio that the tracking takes as settling a place.
+_TAKEN_AS_PLACED = 6.0
+
 
 @dataclass(frozen=True, eq=False)
 class _Unmeasured:
@@ -25,15 +28,17 @@ class _Unmeasured:
 
 
 def survey(
-    pipeline: Pipeline, reference: Reference, poses: Poses, frames: Iterable[Frame], *, turned: bool
+    pipeline: Pipeline, reference: Reference, poses: Poses, frames: Iterable[Frame], *, turned: bool, is_quick: bool
 ) -> Iterator[list[Look]]:
-    """The looks that each of one scanner's stacked frames settles. They may begin anywhere along the vehicle."""
-    registrar = Registrar(pipeline, reference, poses, _Unmeasured, lambda _: 0.0, turned=turned)
+    """The looks in one scanner's stacked frames, as they are settled. Those may begin anywhere along the vehicle.
+
+    A quick survey takes any place that the shapes fit. If that is wrong, its angles will match no vehicle.
+    """
+    evidence = _TAKEN_AS_PLACED if is_quick else 0.0
+    registrar = Registrar(pipeline, reference, poses, _Unmeasured, lambda _: evidence, turned=turned)
     for at, frame in enumerate(frames):
         if not at:
             frame = replace(frame, header={**frame.header, STACKED: frame.header[STACKED] | {"first": True}})
-        looks = list[Look]()
         with suppress(InputError):  # the frame's own result will tell of it
             for scan in registrar.register(pipeline.prepare(frame.with_points), None).scans:
-                looks += looks_at_fixed_heads(reference, scan if isinstance(scan, RegisteredScan) else scan.scan)
-        yield looks
+                yield looks_at_fixed_heads(reference, scan if isinstance(scan, RegisteredScan) else scan.scan)
