@@ -119,6 +119,21 @@ def test_an_old_name_still_leads_to_a_vehicle_and_a_pass_ends_its_retirement(lin
     assert "car 9" in names(line)
 
 
+def test_a_retired_vehicle_is_typed_like_a_new_one_and_then_comes_back_under_its_name(line, command):
+    assert command("retire", "car 1")[0] == 0
+    (summary,) = line.train(scan("coach", 1))
+    assert (summary["vehicle"], summary["counts"]["ok"]) == ("car 1", 0)
+    assert "car 1" in names(line)
+
+
+def test_each_vehicle_of_a_labelled_pass_has_its_own_name_in_its_header(line):
+    for name, sister in (("car 1", 1), ("car 2", 2)):
+        line.send(scan("coach", sister), part="coach", vehicle=name, **{"pass": 7})
+    line.bridge.now_ns += 10**9
+    line.clear()
+    assert [each["header"]["vehicle"] for each in line.summaries] == ["car 1", "car 2"]
+
+
 def test_what_cannot_be_done_is_refused_with_its_cause(line, enrolled, command):
     coach, wagon = of(enrolled[1][3:], "vehicle")
     for words, cause in [

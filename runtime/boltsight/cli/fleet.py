@@ -29,9 +29,10 @@ Note = Annotated[str, Option(metavar="TEXT", help="What is kept with it.")]
 
 
 def history(vehicle: VehicleFlag = None, as_json: AsJson = False, config: ConfigFile = None) -> None:
-    """Print the stored passes, oldest first. For one vehicle, its rebaselines follow."""
+    """Print the stored passes, oldest first. For one vehicle, what was done to it follows."""
     from boltsight.history.actions import rebaselines_of
     from boltsight.history.fleet import summaries, vehicles_named
+    from boltsight.history.naming import namings_of
     from boltsight.report.words import moment, pass_line
     from boltsight.result import SCHEMA
 
@@ -40,8 +41,10 @@ def history(vehicle: VehicleFlag = None, as_json: AsJson = False, config: Config
         for each in summaries(rows, own):
             line = json.dumps({"schema": SCHEMA, **each}) if as_json else f"{moment(each['end_ns'])}  {pass_line(each)}"
             print(printable(line))
-        for done in () if as_json else (done for each in own or () for done in rebaselines_of(rows, each)):
-            print(printable(f"{moment(done.time_ns)}  {done.action} by {done.by}{done.note and ': '}{done.note}"))
+        actions = [done for each in own or () for done in (*rebaselines_of(rows, each), *namings_of(rows, each))]
+        for done in () if as_json else sorted(actions, key=lambda done: done.time_ns):
+            who = f"by {done.by or 'a tag'}"
+            print(printable(f"{moment(done.time_ns)}  {done.action} {who}{done.note and ': '}{done.note}"))
 
 
 def alarms(

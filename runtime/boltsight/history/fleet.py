@@ -118,8 +118,8 @@ def get_vehicle(rows: Rows, vehicle: int) -> Vehicle:
 
 
 def vehicles_named(rows: Rows, name: str, part: str | None = None) -> list[int]:
-    """One for each of its parts."""
-    query = "SELECT id FROM vehicles WHERE name = ?1 AND (?2 IS NULL OR part = ?2)"
+    """One for each of its parts. One that was merged into another has no passes or alarms of its own, and is none."""
+    query = "SELECT id FROM vehicles WHERE name = ?1 AND (?2 IS NULL OR part = ?2) AND merged_into IS NULL"
     if not (found := rows.execute(query, (as_text(name), part and as_text(part))).fetchall()):
         raise Unknown(f"the history has no vehicle {name!r}{f' of the part {part!r}' if part else ''}")
     return [vehicle for (vehicle,) in found]

@@ -60,7 +60,11 @@ class StoredFleet:
             if rows is None:
                 return VehicleIdentity()
             identity = _known(rows, part, _by_angles(rows, part, reference, angles), tags)
-            return _checked(rows, part, identity, tags) if identity.name else identity
+            # A retired one does not vouch for its type, which may be why it was retired. `named` brings it back.
+            query = "SELECT 1 FROM vehicles WHERE (name, part) = (?, ?) AND NOT is_retired"
+            if identity.name and rows.execute(query, (as_text(identity.name), as_text(part))).fetchone():
+                return _checked(rows, part, identity, tags)
+            return VehicleIdentity()
 
     def close(self) -> None:
         with self._lock:
@@ -171,7 +175,7 @@ def _renamed_by_tag(rows: Rows, part: str, identity: VehicleIdentity, tags: Sequ
     tag, vehicle = _only_tag(rows, part, tags), vehicle_called(rows, identity.name or "", part)
     if not (tag and vehicle and _may_take(rows, vehicle, tag, part)):
         return identity
-    naming.give_name(rows, vehicle, tag, ActionRecord("renamed", None, "a tag has named it", time.time_ns()))
+    naming.give_name(rows, vehicle, tag, ActionRecord("renamed", None, f"it was {identity.name}", time.time_ns()))
     return replace(identity, name=tag, by="tag" if identity.by == "enrolment" else identity.by)
 
 

@@ -13,7 +13,7 @@ from boltsight.errors import printable
 from boltsight.formats.wire.results import parse_verdicts
 from boltsight.reference import Reference
 from boltsight.report.rows import TextRows, detection_rows, finding_rows
-from boltsight.report.words import bolt_name, counted, frame_name, outcome, pass_name, position, shortfalls, tally
+from boltsight.report.words import bolt_name, counted, frame_name, outcome, position, shortfalls, summary_name, tally
 from boltsight.result import Result
 
 _VERDICT_STYLES = {
@@ -47,7 +47,7 @@ def result_view(result: Result) -> RenderableType:
 def summary_view(summary: Mapping[str, Any]) -> RenderableType:
     """Of a summary as it is published. Where no frame was inspected, there are no verdicts worth listing."""
     told = {name: count for name, count in summary["counts"].items() if count and not name.startswith("frames")}
-    frames, name = summary["counts"]["frames"], pass_name(summary["pass"], summary["part"], summary.get("vehicle"))
+    frames, name = summary["counts"]["frames"], summary_name(summary)
     line = "; ".join([tally(told) if frames else "nothing was inspected", *shortfalls(summary)])
     counts = Text(printable(f"{name}: {line}" if name else line), "bold green" if summary["sound"] else "bold red")
     return Group(*map(_table, finding_rows(*parse_verdicts(summary), summary["units"]) if frames else ()), counts)

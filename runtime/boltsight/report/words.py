@@ -76,9 +76,9 @@ def _not_shown(result: Result) -> str:
     return f" ({apart}too coarse to show any under {result.smallest_bolt})"
 
 
-def pass_name(pass_label: object, part_label: object, vehicle: object = None) -> str:
+def pass_name(pass_label: object, part_label: object, vehicle: object = None, position: int | None = None) -> str:
     """Empty for a pass that has none of them."""
-    labels = {"pass": pass_label, "vehicle": vehicle, "part": part_label}
+    labels = {"pass": pass_label, "position": position, "vehicle": vehicle, "part": part_label}
     return ", ".join(f"{noun} {label}" for noun, label in labels.items() if label is not None)
 
 
@@ -87,7 +87,11 @@ def pass_line(summary: Mapping[str, Any]) -> str:
     revised = f" (revision {summary['revision']})" if summary.get("revision", 1) > 1 else ""
     counts = tally({name: number for name, number in summary["counts"].items() if name != "frames_lost"})
     line = "; ".join([_outcome_of(summary), counts, *shortfalls(summary)])
-    return f"{pass_name(summary['pass'], summary['part'], summary.get('vehicle'))}{revised}: {line}"
+    return f"{summary_name(summary)}{revised}: {line}"
+
+
+def summary_name(summary: Mapping[str, Any]) -> str:
+    return pass_name(summary["pass"], summary["part"], summary.get("vehicle"), summary.get("position"))
 
 
 def _outcome_of(summary: Mapping[str, Any]) -> str:

@@ -21,7 +21,7 @@ from boltsight.station.engine import NO_REFERENCE, Engine
 from boltsight.station.events import OpenFinding, PassSummary
 from boltsight.station.outcomes import Examined
 from boltsight.station.state import Ended, PartState, PassageState, PassState, SenderKey, TrainState
-from boltsight.tags import Label
+from boltsight.tags import Label, name_of
 
 # These have a field of their own in a summary, or describe only one frame.
 _NOT_OF_THE_PASS = {"pass", "part", "pass_end", "pose", "sensor", "y", STACKED}
@@ -236,6 +236,7 @@ class PassAccumulator:
         return replace(
             whole,
             key=(self.state.key, at),
+            header=_with_vehicle(whole.header, part.vehicle),
             part_label=part.label,
             vehicle=part.vehicle,
             reference=fusion.reference,
@@ -262,6 +263,11 @@ class PassAccumulator:
             for measurement in each.measurements
         ]
         return Fusion(reference, Seen(looks, part.changes, Covered.unpacked(part.covered), frozenset(part.symptoms)))
+
+
+def _with_vehicle(header: Mapping[str, Any], vehicle: str | None) -> Mapping[str, Any]:
+    """A pass's header has the last vehicle that any of its frames named."""
+    return header if name_of(header.get("vehicle")) in (None, vehicle) else {**header, "vehicle": vehicle}
 
 
 def _of_a_train(whole: PassSummary, train: TrainState, is_made_up: bool) -> list[PassSummary]:

@@ -105,7 +105,7 @@ class Station:
         is_empty = (is_nameless or is_train) and self._is_idle(message, sender, now_ns)
         is_idle = is_nameless and is_empty
         if is_train and message.tags.vehicle:  # it must not cut the profiles, as it may come early or late
-            message = replace(message, header={**message.header, "vehicle": None})
+            message = replace(message, header={key: each for key, each in message.header.items() if key != "vehicle"})
         if is_nameless and (is_train or not self._one_pass):
             message, own = self._grouper.enter(message, sender.key, self.engine, now_ns, is_idle=is_idle)
         else:
@@ -137,6 +137,7 @@ class Station:
         """What time alone brings: the last frame of an idle run of profiles, and the end of an idle pass."""
         self._dispatch_stacked(self._stacker.flush(now_ns))
         self._passes.expire(now_ns)
+        self._trains.expire(now_ns)
 
     def stop(self, now_ns: int) -> None:
         """Nothing more is listened to, so the passes that are open are cut short."""

@@ -65,13 +65,17 @@ class Trains:
 
     def hear(self, tag: VehicleTag, now_ns: int) -> None:
         """A vehicle that has passed gets a revised summary."""
-        self._tags.append((tag, now_ns))
-        for vehicle in reversed(self._passed):
-            if vehicle.own.takes_frames_at(now_ns) and vehicle.has(tag, now_ns):
-                self._passes.tell(vehicle.own, PassAccumulator.add_tag, tag.vehicle)
-                self._passes.revise(vehicle.own)
-                self._tags.pop()
-                return
+        vehicle = next((each for each in reversed(self._passed) if each.has(tag, now_ns)), None)
+        if vehicle is None:
+            self._tags.append((tag, now_ns))
+            return
+        self._passes.tell(vehicle.own, PassAccumulator.add_tag, tag.vehicle)
+        self._passes.revise(vehicle.own)
+
+    def expire(self, now_ns: int) -> None:
+        """A vehicle waits for late tags as long as any pass waits for late frames."""
+        while self._passed and not self._passed[0].own.takes_frames_at(now_ns):
+            self._passed.popleft()
 
     def _give_out(self, of_train: Pass, train: Train, vehicles: Sequence[Sequence[VehicleScan]]) -> None:
         for frame in train.take_skipped():
