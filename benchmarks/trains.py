@@ -1,4 +1,4 @@
-"""What a metre of a train costs as the train grows. It simulates its own passes, and each step has a new process."""
+"""What a metre of a train costs as the train grows, and what it costs to do without labels. It simulates its passes."""
 
 import multiprocessing
 import resource
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.recognition import cost_of_recognition
 from benchmarks.scenes import LATER, HeightMap, Scene
 from benchmarks.serving import message
 from benchmarks.timing import table
@@ -57,6 +58,7 @@ def measure(_: Scene) -> Iterator[str]:
             )
     header = ["metres", "bolts", "making, s", "MB", "a pass, ms a metre", "ratio", "million points/s", "MB", "verdicts"]
     yield table("A train", header, rows)
+    yield cost_of_recognition()
 
 
 def _record(folder: Path, metres: int, later: bool) -> int:
