@@ -144,6 +144,10 @@ class InspectionSettings(Strict):
             raise InputError(f"the type {name!r} is listed under inspection.parts already")
         return self.folder / f"{'' if is_ours else NOT_OURS}{name}.yaml"
 
+    def set_aside_folder(self, part: str | None) -> Path | None:
+        """Where the files of a type go when it is taken back. None for a part that is not from `folder`."""
+        return self.folder / "set-aside" / part if self.folder and part and part not in self.parts else None
+
 
 class Sensor(Strict):
     #: From its frames to the part, in their units.

@@ -5,6 +5,7 @@ import re
 import ssl
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import trustme
@@ -16,6 +17,9 @@ from playwright.sync_api import expect
 from stream.rig import COMMAND, until
 
 from boltsight.console.logins import hashed
+from boltsight.database import writing
+from boltsight.history import opened
+from boltsight.history.stations import SavedEdits, note_edits
 from boltsight.stream.demo import free_endpoints
 
 
@@ -42,10 +46,10 @@ def track(start):
 @pytest.fixture
 def visit(browser, address):
     faults = []
-    with ExitStack() as opened:
+    with ExitStack() as contexts:
 
         def visitor(name, url=f"http://{address}/", viewport=TABLET):
-            context = opened.enter_context(
+            context = contexts.enter_context(
                 browser.new_context(viewport=viewport, has_touch=True, ignore_https_errors=True)
             )
             context.add_init_script(f"if (location.host) localStorage.by ??= '{name}'")
@@ -385,6 +389,26 @@ def test_behind_https_and_a_proxy_people_sign_in_and_out_and_a_webhook_hears_of_
         far.page.context.add_cookies([cookie])
         expect(far.open("alarms").locator("h1")).to_have_text("Sign in")
         expect(near.open("alarms")).to_contain_text("1 alarm")
+
+
+def test_a_type_that_is_taken_back_is_set_aside_and_the_daemon_drops_it(start, kim, type_file, tmp_path):
+    (types := tmp_path / "types").mkdir()
+    for name in ("cover", "lid"):
+        (types / f"{name}.yaml").write_bytes(type_file.read_bytes())
+    track = start(inspection={"folder": str(types)})
+    with opened(tmp_path / "history") as rows, writing(rows):
+        note_edits(rows, SavedEdits("lid", "Lee", 1, None, [{"kind": "type", "now": "p0:1"}]))
+    track.roll("A", cover(1, {0: None}), part="lid")
+
+    def undo(part):
+        return kim.page.request.post(f"{kim.url}api/reference/undo-type?part={part}", data={"by": "Kim"})
+
+    assert "was not made in the console" in undo("cover").json()["detail"]
+    assert Path(undo("lid").json()["set_aside"]).read_bytes() == type_file.read_bytes()
+    assert undo("lid").status == 404
+    until(lambda: [each["part"] for each in track.daemon.status()["references"]] == ["cover"])
+    assert not track.roll("A", same_cover(1), part="lid")["sound"]
+    expect(kim.open("alarms/1")).to_contain_text("missing")
 
 
 def test_a_trial_of_a_reference_leaves_the_live_history_alone(track, visit, own_file, tmp_path):

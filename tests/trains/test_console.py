@@ -14,7 +14,7 @@ from boltsight.reference import save_reference
 from boltsight.stream.demo import free_endpoints
 
 
-def test_a_trains_unknown_vehicle_is_marked_as_not_ours(rig, engine, browser, tmp_path):  # noqa: F811
+def test_a_trains_unknown_vehicle_is_marked_as_not_ours_and_that_is_undone(rig, engine, browser, tmp_path):  # noqa: F811
     (types := tmp_path / "types").mkdir()
     save_reference(engine.references["wagon"], types / "wagon.yaml")
     address, faults = free_endpoints(1)[0].removeprefix("tcp://"), []
@@ -40,4 +40,13 @@ def test_a_trains_unknown_vehicle_is_marked_as_not_ours(rig, engine, browser, tm
         expect(main.locator(".train li").first).to_contain_text("class 185, not oursNot inspected")
         expect(kim.open("reference?part=not-ours/class 185")).to_contain_text(re.compile("Kim.*Make it from"))
         expect(kim.open("report").locator("tbody a")).to_have_text(["car 1"])
+
+        kim.open("reference?part=not-ours/class 185")
+        kim.agree()
+        kim.press("Undo this type")
+        expect(kim.bar).to_contain_text("not-ours/class 185 is taken back")
+        until(lambda: len(site.daemon.status()["references"]) == 1)
+        kim.open("now")
+        send(site, scanner.train(scan("stranger", 1)))
+        expect(main.locator(".train li").first).to_contain_text("of no known type")
     assert faults == []

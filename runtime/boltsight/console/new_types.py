@@ -12,7 +12,7 @@ from subprocess import DEVNULL, PIPE, Popen
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from boltsight.config import Config
+from boltsight.config import NOT_OURS, Config
 from boltsight.errors import InputError
 from boltsight.history.fleet import Visit
 from boltsight.tags import name_of
@@ -32,6 +32,10 @@ class NewType:
     visit_id: int
     state: Literal["making", "made", "failed"] = "making"
     error: str | None = None
+
+    @property
+    def part(self) -> str:
+        return self.name if self.is_ours else NOT_OURS + self.name
 
 
 class TypeMaker:
@@ -53,6 +57,12 @@ class TypeMaker:
                 raise InputError(f"the type {self.latest.name} is still being made; try again after that")
             self.latest = wanted
         threading.Thread(target=self._make, args=(config, wanted, visit, when_made), daemon=True).start()
+
+    def forget(self, part: str) -> None:
+        """Once it has been taken back."""
+        with self._lock:
+            if self.latest and (self.latest.part, self.latest.state) == (part, "made"):
+                self.latest = None
 
     def stop(self) -> None:
         if process := self._process:

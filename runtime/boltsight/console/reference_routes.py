@@ -65,6 +65,12 @@ class Merged:
     skipped: Sequence[SkippedEdit]
 
 
+@dataclass(frozen=True)
+class UndoneType:
+    #: Where its reference file now is.
+    set_aside: str
+
+
 class MergeRequest(Signed):
     edits: list[Edit]
 
@@ -174,6 +180,12 @@ def make_type(depot: OwnDepot, user: User, visit: Id, wanted: TypeRequest) -> Re
     """Begins to make a reference from the recording of a train's vehicle. `new_type` in `/now` says how that goes."""
     depot.make_type(begun := NewType(wanted.name, wanted.is_ours, visit), user or wanted.by)
     return Answer(begun)
+
+
+@router.post("/reference/undo-type", response_model=UndoneType)
+def undo_type(depot: OwnDepot, user: User, signed: Signed, part: str) -> Response:
+    """Takes back a type that was made here, ours or not. Its file is set aside, and its passes and alarms stay."""
+    return Answer(UndoneType(str(depot.undo_type(part, user or signed.by))))
 
 
 def _by_place(wanted: EditRequest, depot: Depot, part: str, reference: Reference) -> list[FastenerEdit]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from boltsight.config import NOT_OURS, Config
+from boltsight.config import Config
 from boltsight.console.editing import Edit, Merge, StruckOut, struck_out_of
 from boltsight.console.new_types import NewType, TypeMaker
 from boltsight.database import writing
@@ -125,7 +125,7 @@ class Depot:
 
     def make_type(self, wanted: NewType, by: str) -> None:
         """In the background. Each daemon on this history then loads its references again."""
-        record, part = action_by(by, "made", ""), wanted.name if wanted.is_ours else NOT_OURS + wanted.name
+        record, part = action_by(by, "made", ""), wanted.part
         with self.reading() as rows:
             visit = fleet.get_visit(rows, wanted.visit_id)
         if visit.position is None:
@@ -137,6 +137,26 @@ class Depot:
                 stations.note_edits(rows, stations.SavedEdits(part, record.by or "", record.time_ns, sha256, edits))
 
         self.type_maker.start(self.config, wanted, visit, note)
+
+    def undo_type(self, part: str, by: str) -> Path:
+        """Sets aside the file of a type that `make_type` made, and returns where it is. Daemons then drop the type."""
+        record, path = action_by(by, "undone", ""), self._path(part)
+        with _taking_turns(path), self.changing() as rows:
+            edited = (edit for each in stations.list_edits(rows) if each.part == part for edit in each.edits)
+            made = any(edit["kind"] == "type" for edit in edited)
+            if not made or (folder := self.config.inspection.set_aside_folder(part)) is None:
+                raise InputError(f"{path.name} was not made in the console, so it cannot be taken back here")
+            if not path.exists():
+                raise Changed(f"somebody has taken back the type {part}")
+            if len(self._paths()) == 1:
+                raise InputError(f"{path.name} is the only reference, and a daemon needs one")
+            aside = folder / f"{record.time_ns}.yaml"
+            edits = [{"kind": "type", "now": None}]
+            stations.note_edits(rows, stations.SavedEdits(part, record.by or "", record.time_ns, None, edits))
+            folder.mkdir(parents=True, exist_ok=True)
+            path.rename(aside)
+        self.type_maker.forget(part)
+        return aside
 
     def _paths(self) -> dict[str | None, Path]:
         return {name and as_text(name): path for name, path in self.config.inspection.paths.items()}

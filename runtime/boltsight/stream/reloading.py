@@ -44,10 +44,16 @@ def reread_config(reread: Callable[[], Config], in_use: Engine) -> Config:
     """A file that is empty, or half saved, is still a valid config. It must not end an inspection unnoticed."""
     config = reread()
     gone = in_use.references.keys() - config.inspection.paths.keys()
-    for part in (each for each in gone if not (each and each.startswith(NOT_OURS))):
+    for part in (each for each in gone if not _may_go(each, config)):
         what = "the default reference" if part is None else f"the part {part!r}"
         raise InputError(f"the config no longer has {what}. Is it cut short? If that is meant, restart the daemon")
     return config
+
+
+def _may_go(part: str | None, config: Config) -> bool:
+    """It was never inspected, or a person has taken it back."""
+    aside = config.inspection.set_aside_folder(part)
+    return bool((part and part.startswith(NOT_OURS)) or (aside and any(aside.glob("*.yaml"))))
 
 
 def needing_a_restart(running: Config, reread: Config) -> list[str]:

@@ -60,7 +60,7 @@ export function limitsWords({ turn_deg, lift_mm }) {
 }
 
 export function editWords({ kind, center, was, now }) {
-  if (kind === "type") return `Make it from the recorded vehicle ${now}`;
+  if (kind === "type") return now ? `Make it from the recorded vehicle ${now}` : "Take the type back";
   if (kind === "limits") return `Set the limits to ${limitsWords(now)} (they were ${limitsWords(was)})`;
   if (kind === "zone") return now ? `Ignore the zone ${now.name}` : `Watch the zone ${was.name} again`;
   if (kind === "check") return `${now ? "Tick off" : "Untick"} the place at ${center.map((value) => +value.toPrecision(4)).join(", ")}`;

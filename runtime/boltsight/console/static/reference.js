@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import { draftOf, editWords, limitsWords } from "./draft.js";
 import { mapIn } from "./map.js";
 import { USUAL_RADIUS, markAt, placeWords } from "./marks.js";
+import { undoTypeForm } from "./new_type.js";
 import { button, count, empty, field, filtersOf, intoView, link, moment, soft, table, textInput, tickBox, vehicleName } from "./ui.js";
 
 const LISTED = "#ffba46", NEW = "#46c88c", STRUCK = "#ff5460";
@@ -226,12 +227,14 @@ class Editor {
 
   log() {
     const { saved } = this.listing, undo = (each) => () => perform(this.state, (signed) => this.undo(each.edits, signed));
+    const making = saved.find((each) => each.edits[0]?.kind === "type" && each.edits[0].now);
+    const undoEdits = (each) => each.sha256 && each.edits[0].kind !== "type" && button("Undo these", undo(each), { disabled: this.state.isBusy });
     const columns = {
       When: (each) => moment(each.time_ns),
       Who: (each) => each.by,
       What: (each) => h("div", {}, each.edits.map((edit) => h("div", {}, editWords(edit)))),
       Version: (each) => version(each.sha256),
-      " ": (each) => each.sha256 && each.edits[0].kind !== "type" && button("Undo these", undo(each), { disabled: this.state.isBusy }),
+      " ": (each) => (each === making ? undoTypeForm(this.state, this.reference.part) : undoEdits(each)),
     };
     return saved.length > 0 && [h("h2", {}, "Who changed what"), this.longTable("shownSaves", columns, saved, (each) => each.time_ns)];
   }
