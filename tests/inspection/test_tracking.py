@@ -177,3 +177,11 @@ def test_an_everyday_pass_is_laid_on_its_own_bay_and_its_beams_stay_straight(pip
     assert sum(each.turn_deg is not None and abs(each.turn_deg) < 6 for each in inspection.findings) > 0.8 * len(
         made.bolts
     )
+
+
+def test_a_split_pin_that_has_swung_with_its_lever_is_not_gone(pipeline):
+    everyday = EverydayVehicle(100, 0)
+    made = make_reference(pipeline, [everyday.sound_passes[0].roll.frame()], with_sites=False)
+    findings = inspected(pipeline, made, everyday.passing("everyday", 18).roll).findings
+    assert "unlocked" not in {each.verdict for each in findings}
+    assert sum(made.by_id[each.id].head.kind == "castle_nut" and each.turn_deg is not None for each in findings) >= 3

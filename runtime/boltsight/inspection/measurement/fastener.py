@@ -97,7 +97,7 @@ def _measure_head(
         marks_lead=marks.lead,
         lift=lift,
         stud_lift=lift_over_stud(template, on_head, pose[TURN], top, seat, marks.change),
-        lock=lock_of(template, scan, spacing),
+        lock=lock_of(template, scan, spacing, pose[TURN]),
     )
     return measured, scan
 

@@ -18,6 +18,7 @@ from boltsight.inspection.measurement.zones import (
     MIDDLE,
     SECTORS,
 )
+from boltsight.reference.caps import turned
 from boltsight.reference.heads import MeasuredHead
 
 # In mm: the thinnest lock stands out by this much, even where it lies on metal.
@@ -55,12 +56,15 @@ def has_lock(head: MeasuredHead, spacing: float) -> bool:
     return bool(_pieces(template_of(head, spacing)))
 
 
-def lock_of(template: Template, scan: np.ndarray, spacing: float) -> Lock | None:
-    """None where it never had one. `scan` is laid on the template."""
+def lock_of(template: Template, scan: np.ndarray, spacing: float, turn: float) -> Lock | None:
+    """None where it never had one. `scan` is laid on the template, but for the `turn` of its head in radians."""
     pieces = _pieces(template)
     if not pieces:
         return None
     state = _state_of_all(template, pieces, scan, spacing)
+    if state == "gone" and _has_pin(template):
+        # A pin lies in its nut's slots, and turns with it where a lever swings.
+        state = _state_of_all(template, pieces, turned(scan, -turn), spacing)
     # So few points may also have been a glint.
     is_faint = sum(len(each.points) for each in pieces) < 2 * LEAST_POINTS
     return "hidden" if state == "gone" and is_faint else state
