@@ -143,7 +143,7 @@ def _lines(trial: Trial) -> Iterator[str]:
     yield false_alarms_line(trial)
     for each in trial.unguarded:
         yield f"Not guarded: {_some(each.ids)}. {each.why} {each.help}"
-    yield "Planted faults cast no new shadows. Only seeded faults are real ones."
+    yield "Planted faults cast no new shadows. For a real turn, allow a third more than its a90/95."
 
 
 def _some(ids: Sequence[str]) -> str:
