@@ -1,14 +1,18 @@
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
+from fleet.editor import edit_of, rename_in_step
 from fleet.yard import cover, same_cover
+from stream.rig import PATIENCE_S
 
 from boltsight.config import load_config
-from boltsight.console.editing import Fastener, FastenerEdit, fastener_of
+from boltsight.console.editing import Fastener, FastenerEdit
 from boltsight.console.site import Depot
 from boltsight.errors import InputError
 from boltsight.history.seats import list_seats
+from boltsight.history.stations import list_edits
 from boltsight.inspection.building.editing import edit_reference
 from boltsight.reference import Limits
 from boltsight.reference.edits import Edits, OwnLimits, comments_of
@@ -102,11 +106,6 @@ def depot(own_file, yard):
     return make
 
 
-def edit_of(reference, name, **now):
-    was = fastener_of(bolt := reference.by_id[name], reference)
-    return FastenerEdit(center=reference.to_input(bolt.head.center), was=was, now=Fastener(**now) if now else None)
-
-
 def test_edits_that_are_saved_at_once_all_survive_unless_they_are_of_one_fastener(depot):
     shown = depot().reference("cover")
     wanted = [[edit_of(shown, f"B{number}", id=f"new {number}")] for number in range(1, 5)]
@@ -117,6 +116,23 @@ def test_edits_that_are_saved_at_once_all_survive_unless_they_are_of_one_fastene
     reasons = [each.reason for each in depot().edit("cover", late, "Lee").skipped]
     assert "it is now new 1" in reasons[0] and reasons[1:] == ["another fastener has the id new 2"]
     assert list(depot().reference("cover").by_id) == ["new 1", "new 2", "new 3", "new 4", "B5", "B1", "B7", "B8"]
+
+
+def test_edits_of_different_fasteners_from_two_processes_all_survive(depot, yard):
+    spawning, shares = multiprocessing.get_context("spawn"), {"Kim": ["B1", "B2", "B3"], "Lee": ["B4", "B5", "B6"]}
+    together = spawning.Barrier(len(shares))
+    people = [
+        spawning.Process(target=rename_in_step, args=(depot().config, by, names, together), daemon=True)
+        for by, names in shares.items()
+    ]
+    for each in people:
+        each.start()
+    for each in people:
+        each.join(2 * PATIENCE_S)
+    assert [each.exitcode for each in people] == [0, 0]
+    reference, saved = depot().reference("cover"), list_edits(yard.rows)
+    assert list(reference.by_id) == [f"{by} {name}" for by, names in shares.items() for name in names]
+    assert (sorted(each.by for each in saved), saved[0].sha256) == (3 * ["Kim"] + 3 * ["Lee"], reference.sha256)
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])
