@@ -239,6 +239,16 @@ def test_a_vehicles_map_is_live_keeps_its_zoom_and_tells_of_each_fastener(track,
     kim.press("Undo")
     expect(kim.main).to_contain_text(re.compile("3 alarms.*rebaseline undone"))
 
+    for degrees in (0, 0, 0, 1.5, 3, 4.5, 6):
+        summary = track.roll("B", cover(1, {1: (degrees, 0)}), part="front")
+    kim.open("vehicles")
+    kim.follow(re.compile("^B$"))
+    expect(page.locator("h1")).to_have_text("B")
+    canvas.press("n")
+    creeping = entry(summary, 1)["id"]
+    expect(page.locator(".panel")).to_contain_text(re.compile(f"{creeping} ✓ ok.*Alarm on {creeping} ↗ creeping open"))
+    assert [kim.view()[name] for name in "xy"] == pytest.approx(kim.on_the_map(*SCATTERED[1]), abs=1)
+
 
 def test_two_people_edit_a_reference_and_the_daemon_takes_it_up(track, kim, lee):
     old = entry(track.roll("A", cover(1, {1: None})), 1)["id"]
