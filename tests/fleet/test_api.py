@@ -196,6 +196,7 @@ def test_the_csv_holds_no_formula(console):
     ask("/api/alarms/1/acknowledge", {"by": "@Kim", "note": '=1+1,"a"\nb'})
     (row,) = csv.DictReader(io.StringIO(ask("/api/alarms.csv").content.decode("utf-8-sig")))
     assert [row[name] for name in ("vehicle", "cause", "by", "note")] == ["'=A", "missing", "'@Kim", '\'=1+1,"a"\nb']
+    assert row["end"] == ""  # this console has no reference
 
 
 def test_the_demos_fleet_has_each_kind_of_alarm():

@@ -161,9 +161,14 @@ def test_alarms_are_filtered_and_printed_with_the_way_to_each(track, lee):
     expect(main.locator(".badge")).to_have_text(["✕ missing", "↺ loose", "+ added"])
     with page.expect_download() as download:
         lee.follow("CSV")
-    assert len(download.value.path().read_text("utf-8-sig").splitlines()) == 4
+    rows = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
+    assert (len(rows), list(rows[0])[-5:]) == (3, ["notes", "end", "side", "from_end_m", "from_middle_mm"])
     lee.follow("Work list")
     expect(main.locator("h2")).to_have_text([MARKUP, "A"])
+    for row in rows:
+        across = "in the middle" if row["side"] == "middle" else f"{row['side']}, {row['from_middle_mm']} mm"
+        way = f"{float(row['from_end_m']):.2f} m from {row['end']}, {across}"
+        expect(main.locator(".job", has_text=f"Alarm {row['id']},")).to_contain_text(way)
     job = main.locator(".job", has_text="loose")
     expect(job).to_contain_text(
         re.compile(rf"A, {loose}, M\d+ hex head0\.\d\d m from End \d, Side [AB], \d+ mm.*Alarm \d, open")

@@ -7,9 +7,11 @@ import numpy as np
 from fastapi import APIRouter, Depends, Query, Response
 from pydantic import Field
 
-from boltsight.console.maps import axes_of_seats, close_up_of
+from boltsight.console.maps import axes_of_seats, close_up_of, vehicle_places
 from boltsight.console.requests import Answer, Count, OwnDepot, Picture, ShownAlarm, Signed, Spreadsheet, User
 from boltsight.console.site import Depot
+from boltsight.errors import InputError
+from boltsight.frame import MM_PER_UNIT
 from boltsight.history import actions, alarms, fleet, outbox
 from boltsight.history.actions import Acted, Action, Shown
 from boltsight.history.alarms import Alarm, AlarmCause, AlarmFilter, AlarmStep
@@ -71,7 +73,24 @@ def list_alarms(depot: OwnDepot, which: Which, limit: Count = 0, offset: Count =
 @router.get("/alarms.csv", response_class=Spreadsheet)
 def list_alarms_as_csv(depot: OwnDepot, which: Which) -> Response:
     with depot.reading() as rows:
-        return Spreadsheet.named("alarms.csv", alarms_csv(map(vars, alarms.list_alarms(rows, which))))
+        listed = alarms.list_alarms(rows, which)
+    places = _places_of(depot, listed)
+    return Spreadsheet.named("alarms.csv", alarms_csv(vars(each) | places.get(each.id, {}) for each in listed))
+
+
+def _places_of(depot: Depot, listed: list[Alarm]) -> dict[int, dict[str, Any]]:
+    """By alarm. Only a reference knows where the ends are, and a pass in doubt has no place."""
+    located, places = [each for each in listed if each.cause != "doubted"], {}
+    for part in {each.part for each in located}:
+        try:
+            reference = depot.reference(part)
+        except (InputError, OSError):
+            continue
+        own = [each for each in located if each.part == part]
+        centers_mm = np.array([np.multiply(each.center, MM_PER_UNIT[each.units]) for each in own])
+        for alarm, place in zip(own, vehicle_places(reference, centers_mm), strict=True):
+            places[alarm.id] = vars(place)
+    return places
 
 
 @router.get("/alarms/{alarm}", response_model=AlarmStory)

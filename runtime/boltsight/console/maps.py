@@ -31,6 +31,8 @@ _CLOSE_UP_PIXELS = 360
 _SURFACE_MM = 5.0
 # A zone that is drawn on the map reaches so far over and under all of the surface, for what may hang there.
 _ZONE_MARGIN_MM = 100.0
+# A place so near to the middle line is on neither side. It is an M12 head's radius.
+_MIDDLE_MM = 9.0
 # Pictures are drawn one at a time, which leaves the other cores to the frames.
 _DRAWING = threading.Lock()
 
@@ -102,6 +104,31 @@ class PartMap:
     zones: Sequence[MapZone] = ()
     #: The share of the surface that lies outside them.
     watched: float | None = None
+
+
+@dataclass(frozen=True)
+class VehiclePlace:
+    """The way to a place, as `placeWords` in the pages' marks.js tells it."""
+
+    #: The nearer one.
+    end: str
+    side: str
+    from_end_m: float
+    from_middle_mm: int
+
+
+def vehicle_places(reference: Reference, centers_mm: np.ndarray) -> list[VehiclePlace]:
+    """For (n, 3) positions."""
+    (left, bottom, _), (right, top, _) = _box(reference).tolist()
+    places = []
+    for along, up, _ in ((centers_mm - reference.origin_mm) @ flat_axes(reference).T).tolist():
+        from_end_mm, end = min((along - left, "End 1"), (right - along, "End 2"))
+        aside_mm = up - (bottom + top) / 2
+        side = "Side A" if aside_mm > 0 else "Side B"
+        if abs(aside_mm) < _MIDDLE_MM:
+            side = "middle"
+        places.append(VehiclePlace(end, side, round(from_end_mm / 1000, 2), round(abs(aside_mm))))
+    return places
 
 
 def map_of(

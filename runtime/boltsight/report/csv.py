@@ -36,6 +36,7 @@ _FINDING_COLUMNS = (
 _ALARM_COLUMNS = (
     *("id", "vehicle", "part", "bolt", "cause", "state", "reason", "stretch", "units", "x", "y", "z"),
     *("first_pass", "first_seen", "last_pass", "last_seen", "action", "by", "note", "uid", "ok_since", "notes"),
+    *("end", "side", "from_end_m", "from_middle_mm"),
 )
 
 
@@ -50,7 +51,7 @@ def write_findings(path: Path, summaries: Iterable[PassSummary]) -> None:
 
 
 def alarms_csv(alarms: Iterable[Mapping[str, Any]]) -> bytes:
-    """Of alarms as they are published."""
+    """Of alarms as they are published, each with its place on the vehicle where that is known."""
     return as_csv(_ALARM_COLUMNS, map(_alarm_row, alarms))
 
 
