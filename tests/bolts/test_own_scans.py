@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from boltsight import InputError, Pipeline
+from boltsight.bolts.segment.crops import Preprocessing
 from boltsight.formats.labelled import write_labelled
 from boltsight.formats.ply import write_ply
 from boltsight.inference import Backend, Model
@@ -14,6 +15,7 @@ from boltsight_training.bolts import ablation
 from boltsight_training.bolts.evaluation import evaluate_scans
 from boltsight_training.bolts.job import BoltJob
 from boltsight_training.bolts.labelled import labelled_scans
+from boltsight_training.bolts.raw_crops import RawCropStage, raw_crop
 from boltsight_training.recipe import load_recipe
 from boltsight_training.simulator import Part, Scanner, pose, random_part, scan
 from boltsight_training.simulator.solids import box, cylinder, ellipsoid, placed
@@ -117,10 +119,29 @@ def test_the_network_ignores_the_sign_of_normals():
     torch.testing.assert_close(network(**flipped), network(**inputs))
 
 
-def test_the_ablation_trains_on_simulated_crops_and_makes_its_table(tmp_path, monkeypatch):
+def test_a_raw_crop_is_neither_centred_nor_upright_and_comes_without_its_seat():
+    stage = RawCropStage(Preprocessing())
+    crops = [stage.records(rng, raw_crop(rng))[0] for rng in map(np.random.default_rng, range(12))]
+    middles = np.array([crop["points"][crop["labels"] == 1, :2].mean(axis=0) for crop in crops])
+    leans_deg = [np.degrees(np.arccos(np.median(crop["normals"][:, 2]))) for crop in crops]
+    assert np.linalg.norm(middles, axis=1).mean() > 0.4
+    assert 15 < np.mean(leans_deg) < 50
+    assert all("evidence" not in crop for crop in crops)
+
+
+def test_a_raw_crop_is_scored_on_all_its_points_too():
+    stage = RawCropStage(Preprocessing())
+    seen = max(map(raw_crop, map(np.random.default_rng, range(3))), key=lambda each: len(each.points))
+    batch = {name: torch.from_numpy(each).long() for name, each in stage.records(None, seen)[0].items()}
+    assert stage.scores({"labels": batch["labels"]}, batch)["miou_of_all"] > 0.9
+    all_bolt = stage.scores({"labels": torch.ones(2048)}, batch)
+    assert all_bolt["miou_of_all"] == pytest.approx(seen.is_bolt.mean() / 2)
+
+
+def test_the_ablation_trains_on_raw_crops_and_makes_its_table(tmp_path, monkeypatch):
     monkeypatch.setattr(ablation, "VARIANTS", {"PointNet": ablation.VARIANTS["PointNet"] | {"width": 4}})
-    small = {"steps": 2, "batch_size": 4, "data.simulated_scans": 1, "data.validation_scans": 1}
-    header, _, row = ablation.table(tmp_path, 2, small)
+    small = {"steps": 30, "batch_size": 4, "data.training_crops": 1, "data.test_crops": 1}
+    header, _, row = ablation.table(tmp_path, range(2), small)
     name, *scores = row.strip("| ").split(" | ")
     assert (name, len(scores)) == ("PointNet", header.count("|") - 2)
     mean, spread = map(float, scores[0].split(" ± "))

@@ -1,4 +1,4 @@
-"""The bolt paper's comparison and ablation, on simulated crops: `python -m boltsight_training.bolts.ablation OUT`."""
+"""The bolt paper's comparison and ablation, on raw crops: `python -m boltsight_training.bolts.ablation OUT`."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from boltsight_training import loop
+from boltsight_training.bolts.raw_crops import RawCropJob
 from boltsight_training.checkpoint import Checkpoint
 from boltsight_training.recipe import load_recipe
 from boltsight_training.standalone import run_alone
@@ -22,12 +23,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "plain FPS": {"sampler": "fps"},
     "plain guided filter": {"filter": "guided"},
 }
-_COLUMNS = {"oa": "OA", "bolt_iou": "bolt IoU", "miou": "mIoU"}
+_COLUMNS = {"oa": "OA", "bolt_iou": "bolt IoU", "miou": "mIoU", "miou_of_all": "mIoU, all points"}
 
 
-def table(out: Path, seeds: int, overrides: Mapping[str, Any]) -> Iterator[str]:
+def table(out: Path, seeds: range, overrides: Mapping[str, Any]) -> Iterator[str]:
     """Train each variant and seed into a folder under `out`, or go on with it. Then give Markdown rows."""
-    runs = [{name: _scores(out, name, {**overrides, "seed": seed}) for name in VARIANTS} for seed in range(seeds)]
+    runs = [{name: _scores(out, name, {**overrides, "seed": seed}) for name in VARIANTS} for seed in seeds]
     yield f"| network | {' | '.join(_COLUMNS.values())} |"
     yield "|---" + "|--:" * len(_COLUMNS) + "|"
     for name in VARIANTS:
@@ -36,15 +37,16 @@ def table(out: Path, seeds: int, overrides: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _scores(out: Path, name: str, overrides: Mapping[str, Any]) -> Mapping[str, float]:
-    recipe = load_recipe("bolts-ablation", {"network": VARIANTS[name], "data.cache": str(out / "crops"), **overrides})
+    network = {f"network.{key}": value for key, value in VARIANTS[name].items()}
+    recipe = load_recipe("bolts-ablation", network | {"data.cache": str(out / "crops"), **overrides})
     folder = out / f"{name.replace(' ', '-')}-{recipe.seed}"
-    best = loop.train(recipe, folder, resume=(folder / loop.LAST).exists(), report=_progress)
+    best = loop.train(recipe, folder, resume=(folder / loop.LAST).exists(), report=_progress, job=RawCropJob)
     return Checkpoint.load(best).metadata.scores["validation"]
 
 
-def ablation(out: Path, seeds: Annotated[int, typer.Option(min=2)] = 3) -> None:
+def ablation(out: Path, seeds: Annotated[int, typer.Option(min=2)] = 3, first_seed: int = 0) -> None:
     """Train the six networks under one recipe, and print their scores in percent: mean ± standard deviation."""
-    print("\n".join(table(out, seeds, {})))
+    print("\n".join(table(out, range(first_seed, first_seed + seeds), {})))
 
 
 def _progress(news: loop.Status | str) -> None:

@@ -120,6 +120,12 @@ def camera_scanner(rng: Generator, camera: Camera) -> Scanner:
     )
 
 
+def aimed_at(scanner: Scanner, place: np.ndarray) -> Scanner:
+    # The scanner aims at z = 0, so the place slides there along the line of sight.
+    toward = scanner.T_part_scanner[:3, 2]
+    return replace(scanner, aim=tuple((place - toward * place[2] / toward[2])[:2]))
+
+
 def _points_across(rng: Generator) -> float:
     """Of a part's usual fastener, under a camera."""
     draw = rng.random()
@@ -138,7 +144,6 @@ def _aimed(rng: Generator, part: Part, scanner: Scanner, most_rays: int) -> Scan
     if part.family in _OVERHUNG:
         tops = sorted(tops, key=lambda top: -top[:3, 3] @ toward)[:2]
     place = tops[rng.integers(len(tops))][:3, 3] if tops else np.zeros(3)
-    # The scanner aims at z = 0, so the place slides there along the line of sight.
-    aim = (place - toward * place[2] / toward[2])[:2]
+    aim = np.array(aimed_at(scanner, place).aim)
     aim = aim - np.clip(aim, -0.3 * side, 0.3 * side) * rng.uniform(0.3, 1)
     return replace(scanner, field=(side, side), aim=tuple(aim))

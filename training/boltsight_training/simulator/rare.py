@@ -40,7 +40,7 @@ def _under_stereo_camera(rng: Generator) -> tuple[Part, Scanner]:
 
 
 def _with_bare_heads(rng: Generator) -> tuple[Part, Scanner]:
-    """Without these, the commonest perfect hexagonal prism is a pocket that is seen from behind."""
+    """Most other heads have a chamfer, and most hexagonal look-alikes have none. That must not be what decides."""
     part = random_part(rng, kind="hex_head", plain=False)
     part = replace(part, fasteners=tuple(replace(each, form=Form(bare=True)) for each in part.fasteners))
     scanner = random_scanner(rng, part.width, pitch=part.width / log_uniform(rng, *_BARE_POINTS_ACROSS))

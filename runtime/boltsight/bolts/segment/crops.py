@@ -72,9 +72,15 @@ def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None
     """Crop, thin, smooth and sample. None where there are too few points."""
     indices, local = survey.facing(pose, _REACH, _BELOW, _ABOVE)
     thinned = geometry.voxel_grid(local * np.float32(1 / pose.radius), _VOXEL)
-    points = thinned.centroids
-    if len(points) < _FEWEST_POINTS:
+    if len(thinned.centroids) < _FEWEST_POINTS:
         return None
+    sampled, inputs = prepare(thinned.centroids, settings)
+    inputs["evidence"] = Levels(thinned.centroids, _VOXEL).heights
+    return Crop(pose, indices, local, thinned, sampled, inputs)
+
+
+def prepare(points: np.ndarray, settings: Preprocessing) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Smooth and sample (N, 3) points. Gives the indices of those that the network sees, and its inputs."""
     neighbours = geometry.knn(points, _NEIGHBOURS)
     if settings.filter != "none":
         smooth = geometry.awgf if settings.filter == "awgf" else geometry.guided_filter
@@ -85,10 +91,9 @@ def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None
     inputs = {
         "points": points[sampled],
         "normals": normals[sampled],
-        "evidence": Levels(thinned.centroids, _VOXEL).heights,
         **_neighbourhoods(points[distinct], curvature[distinct], settings),
     }
-    return Crop(pose, indices, local, thinned, sampled, inputs)
+    return sampled, inputs
 
 
 def _sample(points: np.ndarray, count: int, curvature: np.ndarray, settings: Preprocessing) -> np.ndarray:

@@ -54,15 +54,23 @@ def _jittered(rng: Generator, pose: Pose) -> Pose:
 
 
 def _record(crop: Crop, is_bolt: np.ndarray) -> Arrays:
-    inputs = {
-        name: each.astype(np.float16 if each.dtype.kind == "f" else np.int16) for name, each in crop.inputs.items()
-    }
     labels = (2 * np.bincount(crop.thinned.of_point, is_bolt) > crop.thinned.counts)[crop.sampled]
-    return inputs | {"labels": labels.astype(np.int8)}
+    return packed(crop.inputs, labels)
+
+
+def packed(inputs: Arrays, labels: np.ndarray) -> Arrays:
+    """A crop's record, in narrow types."""
+    narrow = {name: each.astype(np.float16 if each.dtype.kind == "f" else np.int16) for name, each in inputs.items()}
+    return narrow | {"labels": labels.astype(np.int8)}
+
+
+def unpacked(record: Arrays) -> Arrays:
+    """Widened to the types that the runtime feeds."""
+    return {name: each.astype(np.float32 if each.dtype.kind == "f" else np.int32) for name, each in record.items()}
 
 
 def _draw(records: Sequence[Arrays], rng: Generator) -> Arrays:
-    """Widened to the types that the runtime feeds, and turned about its axis."""
+    """Turned about its z axis."""
     record, turn = records[int(rng.integers(len(records)))], turn_about_z(rng).astype(np.float32)
-    arrays = {name: each.astype(np.float32 if each.dtype.kind == "f" else np.int32) for name, each in record.items()}
+    arrays = unpacked(record)
     return arrays | {name: arrays[name] @ turn for name in ("points", "normals")}
