@@ -113,3 +113,15 @@ def test_a_lock_of_a_few_points_may_have_been_a_glint(width_mm, lock):
     x, y, _ = wired.T
     wired[(x > 0) & (x < width_mm) & (y > RADIUS) & (y < RADIUS + 8), 2] = -2
     assert measured(wired, hexagon(1)).lock == lock
+
+
+@pytest.mark.parametrize(("kept", "lock"), [(0, "hidden"), (1, "gone")])
+def test_of_two_wires_the_loss_of_the_smaller_only_casts_doubt(kept, lock):
+    def wired(seed, which):
+        points = hexagon(seed)
+        x, y, _ = points.T
+        for side, width_mm in (((1, 2.0), (-1, 1.0))[at] for at in which):
+            points[(x > 0) & (x < width_mm) & (side * y > RADIUS) & (side * y < RADIUS + 8), 2] = -2
+        return points
+
+    assert measured(wired(0, [0, 1]), wired(1, [kept])).lock == lock

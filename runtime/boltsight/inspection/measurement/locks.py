@@ -1,5 +1,6 @@
 """Locking wire and split pins: thin things that stand out from a stored head, and reach away from it."""
 
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -78,10 +79,13 @@ def _state_of_all(template: Template, pieces: list[_Piece], scan: np.ndarray, sp
         return _state(template, pin, tops, rows=[0])
     # Beside a wire that runs up to the head, a piece that lies apart was a glint.
     attached = [each for each in pieces if distances_from_axis(each.points).min() < template.reach + _gap_mm(template)]
-    states = {_state_of_wire(template, wire, tops, scan, spacing) for wire in attached or pieces}
-    if "gone" in states:
-        return "gone"
-    return "there" if "there" in states else "hidden"
+    points = Counter[Lock]()
+    for wire in attached or pieces:
+        points[_state_of_wire(template, wire, tops, scan, spacing)] += len(wire.points)
+    if points["gone"]:
+        # Beside a larger wire that is there, it may also have been a glint.
+        return "gone" if points["gone"] >= points["there"] else "hidden"
+    return "there" if points["there"] else "hidden"
 
 
 def _has_pin(template: Template) -> bool:
