@@ -39,17 +39,17 @@ def simulate_coach() -> DemoVehicle:
     rng = np.random.default_rng(102)
     sound, everyday = random_underside(rng, 900, _WIDTH_MM, axles=1), replace(EVERYDAY, dirt=0.3, speed=0)
     passes = [simulate_pass(rng, sound, _SCANNER, everyday) for _ in range(_SOUND_PASSES)]
-    worn = _worn(rng, sound, stone_at=0)
+    worn = _worn(rng, sound, stone_at=0, wire_at=-1)
     passes.append(simulate_pass(rng, sound, _SCANNER, everyday, worn=worn, motion=replace(_LATER, turned=True)))
     *before, after = (_steps(each.roll, 400) for each in passes)
     return DemoVehicle(before, after)
 
 
-def _worn(rng: Generator, sound: Vehicle, stone_at: int) -> Vehicle:
+def _worn(rng: Generator, sound: Vehicle, stone_at: int, wire_at: int = 0) -> Vehicle:
     units = list(sound.units)
     wired = next(at for at, unit in enumerate(units) if unit.locks)
     plain = next(at for at, unit in enumerate(units) if unit.fasteners and not unit.locks)
-    units[wired] = units[wired].without_lock(next(iter(units[wired].locks)))
+    units[wired] = units[wired].without_lock(list(units[wired].locks)[wire_at])
     units[plain] = units[plain].with_fastener(1, units[plain].fasteners[1].loosened(80))
     units[stone_at] = units[stone_at].with_stone(rng)
     return replace(sound, units=units)
