@@ -1,4 +1,4 @@
-"""Time boltsight on this machine, and print the figures as Markdown. docs/performance.md gives the method."""
+"""Time boltsight on this machine, and print the figures as Markdown. docs/methods/performance.md gives the method."""
 
 import argparse
 import importlib

@@ -1,4 +1,4 @@
-# The config of the systemd unit and the containers. docs/config.md lists every key.
+# The config of the systemd unit and the containers. docs/reference/config.md lists every key.
 version: 1
 
 # Set this unless the scanner's messages state their units.

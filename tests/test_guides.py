@@ -15,7 +15,7 @@ from stream.rig import COMMAND, FIRST_START_S, until
 from boltsight.cli.main import main
 from boltsight.stream.demo import free_endpoints
 
-DOCS = Path(__file__).parents[1] / "docs"
+GUIDES = Path(__file__).parents[1] / "docs/guides"
 PORTS = ("5555", "5556", "8470")
 # A fenced block, a sentence, or an indented command with the output that the page shows for it.
 STEP = re.compile(
@@ -36,7 +36,7 @@ class GuideReader:
         self.ports = dict(zip(PORTS, free, strict=True))
 
     def follow(self, page):
-        text = re.sub("|".join(PORTS), lambda port: self.ports[port[0]], (DOCS / page).read_text("utf-8"))
+        text = re.sub("|".join(PORTS), lambda port: self.ports[port[0]], (GUIDES / page).read_text("utf-8"))
         for step in STEP.finditer(text):
             if step["language"] == "python":
                 exec(step["text"], self.names)

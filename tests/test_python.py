@@ -16,7 +16,7 @@ import boltsight
 from boltsight.cli.main import main
 from boltsight.formats.ply import write_ply
 
-PAGE = Path(__file__).parents[1] / "docs/python.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/python.md"
 CAMERA = (600, 600, 159.5, 119.5, 0.05)
 
 

@@ -1,4 +1,4 @@
-"""The command line's reading and inspecting, for Python programs. docs/python.md describes them.
+"""The command line's reading and inspecting, for Python programs. docs/reference/python.md describes them.
 
 `config` is a YAML file. Each further keyword is one of its keys or one of its `files` keys, and wins over the file.
 """

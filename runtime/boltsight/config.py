@@ -1,4 +1,4 @@
-"""The settings of every command, from a YAML file and flags. docs/config.md describes each key."""
+"""The settings of every command, from a YAML file and flags. docs/reference/config.md describes each key."""
 
 import ipaddress
 import os

@@ -21,7 +21,7 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
 
 @pytest.mark.parametrize("command", ALL_COMMANDS)
 def test_the_manual_names_every_flag(run, command):
-    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     flags = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", run(f"{command} --help").out, re.MULTILINE))
     assert f"boltsight {command}" in manual
     assert flags - set(re.findall(r"--[\w-]+", manual)) == set()

@@ -88,5 +88,5 @@ def keys(model, prefix=""):
 
 
 def test_the_docs_list_every_key():
-    page = (ROOT / "docs/config.md").read_text()
+    page = (ROOT / "docs/reference/config.md").read_text()
     assert [key for key in keys(Config) if f"`{key}`" not in page] == []

@@ -1,6 +1,6 @@
 """A 3D camera that smooths what it measures, and whose points are averaged in voxels.
 
-The ranges are set about measurements of a real one, which `docs/bolts.md` lists.
+The ranges are set about measurements of a real one, which `docs/methods/bolts.md` lists.
 """
 
 from dataclasses import dataclass
