@@ -39,7 +39,7 @@ def simulate_coach() -> DemoVehicle:
     rng = np.random.default_rng(102)
     sound, everyday = random_underside(rng, 900, _WIDTH_MM, axles=1), replace(EVERYDAY, dirt=0.3, speed=0)
     passes = [simulate_pass(rng, sound, _SCANNER, everyday) for _ in range(_SOUND_PASSES)]
-    worn = _worn(rng, sound, stone_at=0, wire_at=-1)
+    worn = _worn(rng, sound, stone_at=0, wire_at=1)
     passes.append(simulate_pass(rng, sound, _SCANNER, everyday, worn=worn, motion=replace(_LATER, turned=True)))
     *before, after = (_steps(each.roll, 400) for each in passes)
     return DemoVehicle(before, after)
