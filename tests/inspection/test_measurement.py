@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from boltsight.inspection.measurement import compare
+from boltsight.inspection.building.repeatability import SoundReadings
+from boltsight.inspection.measurement import Look, compare
 from boltsight.inspection.measurement.baselines import with_patch
 from boltsight.inspection.measurement.height_maps import residuals, smooth_map, top_map, tops_at, turning_moves
 from boltsight.reference.heads import MeasuredHead
@@ -113,6 +114,18 @@ def test_a_lock_of_a_few_points_may_have_been_a_glint(width_mm, lock):
     x, y, _ = wired.T
     wired[(x > 0) & (x < width_mm) & (y > RADIUS) & (y < RADIUS + 8), 2] = -2
     assert measured(wired, hexagon(1)).lock == lock
+
+
+@pytest.mark.parametrize(("sound_passes", "lock"), [(1, "gone"), (2, None)])
+def test_what_two_sound_passes_lack_is_no_lock(sound_passes, lock):
+    glinting = hexagon(0)
+    x, y, _ = glinting.T
+    glinting[(x > 0) & (x < 2) & (y > RADIUS) & (y < RADIUS + 8), 2] = -2
+    head = MeasuredHead(np.zeros(3), np.array([0.0, 0, 1]), RADIUS, "hex_head", "M12", HEIGHT)
+    head, readings = with_patch(head, glinting, SPACING), SoundReadings()
+    clean = [hexagon(seed) - head.center.astype(np.float32) for seed in (1, 2, 3)]
+    readings.add(Look("", head, compare(head, SPACING, each, SPACING).measurement) for each in clean[:sound_passes])
+    assert compare(readings.taught(head), SPACING, clean[-1], SPACING).measurement.lock == lock
 
 
 @pytest.mark.parametrize(("kept", "lock"), [(0, "hidden"), (1, "gone")])

@@ -66,8 +66,10 @@ class MeasuredHead(Pose):
     #: The standard deviations by which they differ, beyond what their own uncertainty explains.
     turn_scatter_deg: float = 0.0
     lift_scatter_mm: float = 0.0
-    #: False where a sound pass has shown its place empty, as on a part that spins.
+    #: False where the sound passes have shown its place empty, as on a part that spins.
     stays_in_place: bool = True
+    #: False where the sound passes lack what looks like a lock in the patch, such as a glint or a clod.
+    may_be_locked: bool = True
 
     @classmethod
     def of(cls, bolt: Bolt, cloud: Cloud) -> Self:

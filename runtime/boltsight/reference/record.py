@@ -80,7 +80,7 @@ class Expected:
             return "not seen: it can only be missing or unseen"
         head, limits = self.head, self.limits
         if not head.stays_in_place:
-            return "its place is empty in a sound pass: it can only be unseen"
+            return "its place is empty in sound passes: it can only be unseen"
         if not head.shows_turn and limits.turn_deg != "off":
             return "no angle: scan it finer, or set turn_deg: off"
         if limits.turn_deg != "off" and head.turn_scatter_deg > limits.turn_deg / 2:
@@ -91,7 +91,11 @@ class Expected:
 
     @property
     def note(self) -> str | None:
-        return f"keeps its earlier state: {self.retained}" if self.retained else self.lack
+        if self.retained:
+            return f"keeps its earlier state: {self.retained}"
+        if not (self.lack or self.head.may_be_locked):
+            return "the sound passes lack what looked like its lock, so none is checked"
+        return self.lack
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,6 +42,8 @@ _WIDEST_DEG = 55.0
 _SEEN_SHARE = 0.1
 # In rows: a wider strip without returns has lost a row.
 _BLANK_ROWS = 1.6
+# Fewer points than this that stand out may have been a glint.
+_GLINT_POINTS = 20
 # These have no side that a wire could pass through.
 _NEVER_LOCKED = ("countersunk", "button_head")
 
@@ -66,8 +68,7 @@ def lock_of(template: Template, scan: np.ndarray, spacing: float, turn: float) -
     if state == "gone" and _has_pin(template):
         # A pin lies in its nut's slots, and turns with it where a lever swings.
         state = _state_of_all(template, pieces, turned(scan, -turn), spacing)
-    # So few points may also have been a glint.
-    is_faint = sum(len(each.points) for each in pieces) < 2 * LEAST_POINTS
+    is_faint = sum(len(each.points) for each in pieces) < _GLINT_POINTS
     return "hidden" if state == "gone" and is_faint else state
 
 
@@ -82,10 +83,10 @@ def _state_of_all(template: Template, pieces: list[_Piece], scan: np.ndarray, sp
     points = Counter[Lock]()
     for wire in attached or pieces:
         points[_state_of_wire(template, wire, tops, scan, spacing)] += len(wire.points)
-    if points["gone"]:
-        # Beside a larger wire that is there, it may also have been a glint.
-        return "gone" if points["gone"] >= points["there"] else "hidden"
-    return "there" if points["there"] else "hidden"
+    if points["gone"] and points["gone"] >= points["there"]:
+        return "gone"
+    # Beside a larger wire that is there, what is gone may also have been a glint.
+    return "there" if points["there"] and points["gone"] < _GLINT_POINTS else "hidden"
 
 
 def _has_pin(template: Template) -> bool:
@@ -154,7 +155,7 @@ def _could_hide(template: Template, wire: np.ndarray, under: np.ndarray, row_mm:
 
 @lru_cache(maxsize=KEPT_TEMPLATES)
 def _pieces(template: Template) -> list[_Piece]:
-    if template.head.kind in _NEVER_LOCKED:
+    if template.head.kind in _NEVER_LOCKED or not template.head.may_be_locked:
         return []
     rows = np.flatnonzero(template.rises > _least_rise_mm(template))
     if len(rows) < LEAST_POINTS:
