@@ -244,7 +244,7 @@ def test_a_vehicles_map_is_live_keeps_its_zoom_and_tells_of_each_fastener(track,
     kim.press("Undo")
     expect(kim.main).to_contain_text(re.compile("3 alarms.*rebaseline undone"))
 
-    for degrees in (0, 0, 0, 1.5, 3, 4.5, 6):
+    for degrees in (0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 6):
         summary = track.roll("B", cover(1, {1: (degrees, 0)}), part="front")
     kim.open("vehicles")
     kim.follow(re.compile("^B$"))

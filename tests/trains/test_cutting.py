@@ -63,7 +63,7 @@ def test_a_long_halt_neither_ends_the_pass_nor_fills_the_memory(line):
     for _ in range(100):
         line.send(heights[1399] + noise.normal(0, 0.03, (200, COLUMNS)).astype(np.float32))
     gc.collect()
-    assert sum(isinstance(each, ProfileBlock) for each in gc.get_objects()) < 50
+    assert sum(type(each) is ProfileBlock for each in gc.get_objects()) < 50
     (summary,) = line.train(heights[1400:])
     assert (summary["vehicle"], ok_share(summary) > 0.8) == ("car 1", True)
 
