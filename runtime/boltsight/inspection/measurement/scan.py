@@ -145,10 +145,10 @@ def _near(head: MeasuredHead, points: np.ndarray) -> np.ndarray:
 def _look(bolt: Expected, reference: Reference, points: np.ndarray, spacing: float, place: PlaceUncertainty) -> Look:
     """`points` are offsets from where its head should be."""
     head = bolt.head
-    comparison = compare(head, bolt.spacing or reference.spacing, points, spacing)
-    presence = comparison.measurement.presence
     if not head.stays_in_place:
         return Look(bolt.id, head, Measurement("obscured"), points, spacing)
+    comparison = compare(head, bolt.spacing or reference.spacing, points, spacing)
+    presence = comparison.measurement.presence
     measurement = replace(
         _widened(comparison.measurement, place, head),
         symmetry=head.symmetry,

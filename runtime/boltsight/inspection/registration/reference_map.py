@@ -100,7 +100,7 @@ def reference_maps(reference: Reference, scanner: np.ndarray | None) -> list[Ref
         upright = np.eye(3)[2]
     else:
         along = np.eye(3)[reference.travel]
-        upright = np.eye(3)[np.argmax(abs(facing).sum(axis=0) * (1 - along))]
+        upright = np.eye(3)[reference.upright]
         axes = np.array([np.cross(along, upright), along, upright])
     # Some scanners give the distance from them, and not the height toward them.
     sides = np.rint(facing @ axes[2])
