@@ -40,6 +40,7 @@ _VALIDATION, _VALIDATION_BATCH = 600, 16
 
 class NetworkSection(Section):
     architecture: Literal["levels", "pointnet"] = "levels"
+    #: The segmentation network's features for each point, at its first level.
     width: int = Field(24, ge=4, multiple_of=2)
     attention: bool = True
     filter: Literal["awgf", "guided", "none"] = "awgf"
@@ -78,7 +79,9 @@ class DataSection(Section):
     #: A folder of real scans without a fastener, in `units`, and how many training scans to make of them.
     backgrounds: Path | None = None
     background_scans: int = Field(2400, gt=0)
+    #: How many scans of each sort to make for validation, where there is no `path`.
     validation_scans: int = Field(160, gt=0)
+    #: The folder for simulated scans and their crops. Each scan takes about 1.3 MB.
     cache: Path = Path("runs/crops")
     #: The ONNX model whose mistakes are mined: `shipped`, a file, or `none`.
     miner: str = "shipped"

@@ -43,6 +43,7 @@ class NetworkSettings(Section):
     blocks: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] = (2, 3, 2)
     layout_width: int = Field(64, ge=2)
     drop_path: Share = 0.1
+    #: How many mirror images of a shape the runtime averages.
     mirrors: Literal[2, 4] = 4
 
     @model_validator(mode="after")
@@ -61,6 +62,7 @@ class NetworkSettings(Section):
 
 class DataSettings(Section):
     path: Path
+    #: The share of each class that is held back to choose the checkpoint.
     validation: float = Field(0.08, gt=0, lt=1)
     #: Shares of a batch: one-sided views; whole shapes at a random heading; shapes with fewer points.
     views: Share = 0.35
@@ -75,6 +77,7 @@ class DataSettings(Section):
     taught: Share = 0.8
     #: For `pointnet`: train on this many of each shape's points, drawn anew at each step. Validation uses all.
     drawn_points: int | None = Field(None, ge=64)
+    #: The largest scale factor of an axis, and the noise relative to the shape's radius.
     stretch: float = Field(1.3, ge=1)
     jitter: float = Field(0.0, ge=0)
     #: The share of the views that show things of no class.
@@ -82,12 +85,15 @@ class DataSettings(Section):
     #: The share of a batch that is generated lidar sweeps, and the weight of each class in them beside scenery's 3.
     sweeps: Share = 0.0
     street: dict[Literal["person", "car"], PositiveInt] = Field(default_factory=dict)
+    #: How many shapes are generated for each unit of weight.
     generated_shapes: PositiveInt = 1000
+    #: Weights in the loss.
     label_smoothing: Share = 0.1
     orthogonality: float = Field(0.001, ge=0)
     #: Real sizes: everyday ones by class name, then those measured in the files' `units`, then `sizes_m`.
     typical_sizes: bool = False
     units: Literal["mm", "m"] | None = None
+    #: By class: the least and the greatest height, the least and the greatest length, and the greatest width.
     sizes_m: dict[str, tuple[float, float, float, float, float]] = Field(default_factory=dict)
 
 

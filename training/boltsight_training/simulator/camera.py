@@ -1,6 +1,9 @@
 """A 3D camera that smooths what it measures, and whose points are averaged in voxels.
 
-The ranges are set about measurements of a real one, which `docs/methods/bolts.md` lists.
+The ranges are set about nine real views of a cylinder, from the data of Shiyu-Xing/RegHEC. Those have one point in
+each voxel of 1 mm, edges that are rounded to a radius of 1.0 to 1.3 mm, and 0.016 to 0.026 mm of noise on a flat.
+Surfaces return points up to a slope of 81° to 86°. The cylinder has no inner corner and no recess, so filled corners,
+dark recesses, frayed edges and dim patches are modelled without a measurement, over wide ranges.
 """
 
 from dataclasses import dataclass
