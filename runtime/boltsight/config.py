@@ -98,6 +98,7 @@ class Files(Strict):
     invalid: tuple[float, ...] | None = None
     signed: bool | None = None
     zero_is_height: bool = False
+    decimal_comma: bool = False
 
 
 class Bolts(Strict):

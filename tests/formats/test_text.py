@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from formats.samples import GOCATOR, POINTS, rows
@@ -108,6 +110,37 @@ def test_pts_with_several_scans(read):
 def test_what_is_damaged_or_ambiguous_is_refused(read, content, cause):
     with pytest.raises(InputError, match=cause):
         read("a.csv", content)
+
+
+@pytest.mark.parametrize("row", ["{}\t{}\t{}\n", "{} {} {}\n", "{}|{}|{}\n", '"{}","{}","{}"\n'])
+@pytest.mark.parametrize("plain_rows", [0, 600])
+def test_commas_that_could_all_part_thousands_are_refused_and_each_advice_gives_its_reading(read, row, plain_rows):
+    text = row.format(7, 8, 9) * plain_rows + row.format("1,200", "-35,004", "486,981") * 2
+    with pytest.raises(InputError, match=r"'1,200' could mean 1200 or 1\.200: .* without thousands .* --decimal-comma"):
+        read("a.txt", text)
+    assert_array_equal(read("a.txt", text, decimal_comma=True).points[-1], [1.2, -35.004, 486.981])
+    assert_array_equal(read("a.txt", re.sub(r",(?=\d)", "", text)).points[-1], [1200, -35004, 486981])
+
+
+@pytest.mark.parametrize("telling", ["1,25 2 3", "0,125 2 3", "1200,125 2 3", "1,1250 2 3"])
+def test_one_number_that_has_no_thousands_separator_shows_that_all_commas_are_decimal(read, telling):
+    assert read("a.txt", "1,200 2 3\n" * 600 + telling + "\n").points[0, 0] == 1.2
+
+
+def test_commas_between_semicolons_are_decimal(read):
+    assert_array_equal(read("a.csv", "1,200;35,004;486,981\n").points, [[1.2, 35.004, 486.981]])
+
+
+def test_only_a_comma_in_a_coordinate_is_in_doubt(read):
+    assert_array_equal(read("a.txt", "x y z gain\n1 2 3 1,200\n# 0,5\n").points, [[1, 2, 3]])
+    with pytest.raises(InputError, match="could mean 1200"):
+        read("a.txt", "x y z gain\n1,200 2 3 0.5\n# 0,5\n")
+
+
+@pytest.mark.parametrize("header", ["", "ncols\t40\nnrows\t3\nxllcenter\t0\nyllcenter\t0\ncellsize\t1\n"])
+def test_the_commas_of_a_height_map_are_in_doubt_too(read, header):
+    with pytest.raises(InputError, match="could mean 1200"):
+        read("a.txt", header + ("5\t" * 39 + "1,200\n") * 3, scale=(1, 1, 1))
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ _LISTS = {"scale", "offset", "intrinsics", "invalid", "viewpoint", "up", "classe
 _FORCE = Annotated[bool | None, Option("--force-units", help="Take --units even where a file states others.")]
 _SIGNED = Annotated[bool | None, Option("--signed/--unsigned", help="Whether a PNG's 16 bits have a sign.")]
 _ZERO = Annotated[bool | None, Option("--zero-is-height", help="A float height map's zeros are no holes.")]
+_COMMA = Annotated[bool | None, Option("--decimal-comma", help="In a text file, 1,200 means 1.2.")]
 
 #: By group: a flag's name, its key in the config, and its declaration.
 _FLAGS: dict[str, dict[str, tuple[str, Any]]] = {
@@ -42,6 +43,7 @@ _FLAGS: dict[str, dict[str, tuple[str, Any]]] = {
         "invalid": ("files.invalid", _flag(str, "Z,...", "Stored heights that mean no measurement.")),
         "signed": ("files.signed", _SIGNED),
         "zero_is_height": ("files.zero_is_height", _ZERO),
+        "decimal_comma": ("files.decimal_comma", _COMMA),
         "max_points": ("max_points", _flag(int, "N", "Refuse a larger frame. [default: 50000000]")),
     },
     "pipeline": {

@@ -47,6 +47,8 @@ class ReadOptions:
     signed: bool | None = None
     #: Read a grid of floats even where its zeros seem to be holes.
     zero_is_height: bool = False
+    #: Read 1,200 in a text file as 1.2, even where all its commas could part thousands.
+    decimal_comma: bool = False
 
     @property
     def expects_grids(self) -> bool:

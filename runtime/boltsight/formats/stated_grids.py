@@ -10,6 +10,7 @@ from boltsight.errors import InputError
 from boltsight.formats.heightmap import ScaledFrame, grid_points
 from boltsight.formats.options import ReadOptions, check_count
 from boltsight.formats.rows import DELIMITERS, Table, is_missing, is_number, split, whole_number
+from boltsight.formats.thousands import with_commas_checked
 from boltsight.frame import Frame
 
 _MM = {"mm": 1.0, "um": 1e-3, "μm": 1e-3, "nm": 1e-6}
@@ -30,7 +31,8 @@ def read_stated_grid(head: Sequence[str], rest: Iterable[str], options: ReadOpti
                 if not check_count(rows * columns, options.max_points):
                     raise InputError("its grid has no cells")
                 table = Table(delimiter, columns, range(columns), grid=True)
-                values = table.read(_without_spare_rows(chain(head[start:], rest), rows), options.max_points, start + 1)
+                lines = with_commas_checked(chain(head[start:], rest), table, options.decimal_comma)
+                values = table.read(_without_spare_rows(lines, rows), options.max_points, start + 1)
                 if len(values) != rows:
                     hint = ": is it truncated?" if len(values) < rows else ""
                     raise InputError(f"it has {len(values):,} rows where its header states {rows:,}{hint}")

@@ -14,14 +14,11 @@ from boltsight.formats.declared import declared_frame
 from boltsight.formats.options import Fields, ReadOptions, check_count
 from boltsight.formats.rows import DELIMITERS, Table, as_text, extent, is_comment, is_missing, is_number, split
 from boltsight.formats.stated_grids import read_stated_grid
+from boltsight.formats.thousands import check_thousands, with_commas_checked
 from boltsight.formats.unnamed import NUMBERED, check_points, is_grid, without_axes
 from boltsight.frame import MM_PER_UNIT, Frame
 
 _HEAD_LINES = 500
-# Enough to show how the numbers are written.
-_SAMPLED_LINES = 100
-_HUNDREDS = re.compile(r"[-+]?[1-9][0-9]{2}")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _COUNT = re.compile(r"\s*([0-9]{1,18})[\s,;]*")
 _AXIS = re.compile(
     r"(?:(?:pos|point|coord|field)[a-z]*[ _.:]?)?(x|y|z|easting|northing|elevation|(?<=points[:_])[012])"
@@ -102,7 +99,7 @@ def _read_rows(head: list[str], rest: Iterable[str], start: _Start, options: Rea
                 counts.append(int(match[1]))
             yield "\n" if match else line
 
-    lines: Iterable[str] = chain(head[start.line :], rest)
+    lines = with_commas_checked(chain(head[start.line :], rest), start.table, options.decimal_comma)
     values = start.table.read(
         without_counts(lines) if counted and counts else lines, options.max_points, start.line + 1
     )
@@ -123,7 +120,7 @@ def _find_rows(head: list[str], options: ReadOptions, first_column: int | None =
                 start = _Start(place, *found)
                 _check_skipped(previous, start, options)
                 _check_unnamed(head[place:], start, options)
-                _check_thousands(head[place:], start)
+                check_thousands(head[place:], start.table, options.decimal_comma)
                 return start
             previous.append((place + 1, line))
     counts = [int(match[1]) for line in head if (match := _COUNT.fullmatch(line))]
@@ -221,22 +218,6 @@ def _names(line: str, delimiter: str | None) -> list[str]:
     """A unit in brackets belongs to the name before it."""
     cells = split(line if delimiter else re.sub(r"\s+(?=[(\[])", "", line), delimiter)
     return cells[: extent(cells)]
-
-
-def _check_thousands(lines: list[str], start: _Start) -> None:
-    """In a column with 950, 980 and 1,200, the mark may part thousands, though the file has no other."""
-    table = start.table
-    rows = [cells for line in lines[:_SAMPLED_LINES] if len(cells := split(line, table.delimiter)) >= table.width]
-    for column in table.columns[:3]:
-        numbers = [row[column] for row in rows if is_number(row[column])]
-        marked = [cell for cell in numbers if "," in cell or "." in cell]
-        # One such number alone may be the marker of a hole.
-        hundreds = set(filter(_HUNDREDS.fullmatch, numbers))
-        if marked and len(hundreds) > 1 and all(map(_THOUSANDS.fullmatch, marked)):
-            raise InputError(
-                f"{marked[0]!r} is ambiguous beside {min(hundreds)!r}: save the file without thousands separators,"
-                " or with the same number of decimals throughout"
-            )
 
 
 def _check_unnamed(lines: list[str], start: _Start, options: ReadOptions) -> None:
