@@ -1,13 +1,17 @@
 """Inspection's kernels against plain NumPy."""
 
+from itertools import product
+
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.registration import filters
 from boltsight.inspection.registration.moved_parts import shift_of
-from boltsight.inspection.registration.reference_map import slopes_of
+from boltsight.inspection.registration.reference_map import ACROSS, FULL_SLOPE, MIXED, NO_SLOPE, slopes_of
 from boltsight.inspection.registration.rows import CountedPoints, Rows
-from boltsight.inspection.registration.tracking import beam_search, smoother
+from boltsight.inspection.registration.tracking import beam_search, gains, smoother
 from boltsight.reference.packed import STEP_MM, Packed
 
 RNG = np.random.default_rng(0)
@@ -78,6 +82,43 @@ def test_rows_that_are_parted_anywhere_join_to_the_same():
     parted = Rows.of(points[:1234], still).followed_by(CountedPoints.of(points[1234:], still))
     assert (parted.starts.tolist(), parted.numbers.tolist()) == (whole.starts.tolist(), whole.numbers.tolist())
     assert parted.laid(parted.as_they_come()) == pytest.approx(points, abs=1e-4)
+
+
+@pytest.mark.parametrize("step", [1, 2, 5])
+def test_a_height_map_gets_one_point_of_each_few(step):
+    points = RNG.uniform(0, 40, (4000, 3)).astype(np.float32)
+    rows = Rows.of(points, Transform(np.eye(3), np.zeros(3)))
+    every, some = (rows.laid(rows.as_they_come(), spacing) for spacing in (np.inf, (9 * step + 1) ** -0.5))
+    places = [every.tolist().index(point) for point in some.tolist()]
+    assert len(places) == (np.diff(rows.starts) // step).sum()
+    assert 0 < np.diff(places).min() <= np.diff(places).max() < 3 * step
+
+
+@pytest.mark.parametrize(("down", "across"), [(0, 0), (1, 1), (4, 0), (2, 30)])
+@pytest.mark.parametrize("columns", [3, 16, 21])
+def test_the_extremes_near_a_cell_leave_out_holes(down, across, columns):
+    image = np.where(RNG.random((12, columns)) < 0.6, np.nan, RNG.normal(size=(12, columns))).astype(np.float32)
+    padded = np.pad(image, ((down, down), (across, across)), constant_values=np.nan)
+    windows = sliding_window_view(padded, (2 * down + 1, 2 * across + 1))
+    np.testing.assert_array_equal(filters.lowest_near(image, down, across), np.fmin.reduce(windows, axis=(2, 3)))
+    np.testing.assert_array_equal(filters.highest_near(image, down, across), np.fmax.reduce(windows, axis=(2, 3)))
+
+
+@pytest.mark.parametrize(("own_columns", "stored_columns"), [(5, 9), (32, 32), (70, 45)])
+def test_a_rows_gain_is_what_the_map_explains_of_its_slopes(own_columns, stored_columns):
+    scan, stored = (
+        np.where(RNG.random(shape) < 0.2, NO_SLOPE, RNG.integers(-FULL_SLOPE, FULL_SLOPE + 1, shape)).astype(np.int8)
+        for shape in ((2, 3, own_columns), (4, 3, stored_columns))
+    )
+    rows, shifts = np.arange(-1, 5), np.arange(-80, 60, 3)
+    wanted = np.zeros((len(rows), len(shifts)))
+    for row, (at, shift) in product(range(4), enumerate(shifts)):
+        columns = np.arange(max(0, -shift), min(own_columns, stored_columns - shift))
+        pair = np.array([scan[1][:, columns], stored[row][:, columns + shift]], int)
+        own, theirs = pair * (pair != NO_SLOPE).all(axis=0)
+        forward, backward = ((abs(own) - abs(own - sign * theirs)).sum(axis=1) for sign in (1, -1))
+        wanted[row + 1, at] = forward[ACROSS] + max(forward[MIXED], backward[MIXED])
+    assert gains.gains_anywhere(scan, 1, stored, rows, shifts).tolist() == wanted.tolist()
 
 
 def _random_blocks():

@@ -26,6 +26,7 @@ def _warm_up_the_rest() -> None:
 
     from boltsight import geometry
     from boltsight.formats.mesh_scan import scan_mesh
+    from boltsight.formats.wire import profiles
     from boltsight.report.render import View, render
     from boltsight.station import views
 
@@ -33,4 +34,5 @@ def _warm_up_the_rest() -> None:
     render(points, View(np.zeros(3), np.eye(3), 1.0, (32, 32)))
     scan_mesh(np.eye(3)[None], 0.1, 1000)
     views.warm_up()
+    profiles.warm_up()
     geometry.fit_plane(points, geometry.spacing(points))

@@ -107,6 +107,12 @@ def entries(values: np.ndarray, first: int) -> Lanes:
 
 
 @inlined
+def lane_numbers() -> Lanes:
+    """From 0, as int32."""
+    return load(_PLACES, 0, WIDTH)
+
+
+@inlined
 def present(left: int) -> int:
     """A bit for each of the first `left` lanes."""
     return (1 << min(left, WIDTH)) - 1
@@ -115,7 +121,13 @@ def present(left: int) -> int:
 @inlined
 def only_present(values: Lanes, left: int) -> Lanes:
     """Zero in all but the first `left` lanes."""
-    return where_less(load(_PLACES, 0, WIDTH), left, values, 0)
+    return where_less(lane_numbers(), left, values, 0)
+
+
+@inlined
+def if_known(height: Lanes, values: Lanes, otherwise: Lanes | float) -> Lanes:
+    """`values` in the lanes where `height` is not NaN."""
+    return where_less(height, np.inf, values, otherwise)
 
 
 @inlined
@@ -169,7 +181,8 @@ def raise_tops(tops: np.ndarray, cells: np.ndarray, points: np.ndarray) -> None:
 @kernel
 def median(values: np.ndarray) -> float:
     """The upper one of float32 values without NaN, and 0 of none. It reorders them."""
-    return mean_of_ranks(values, len(values) // 2, len(values) // 2 + 1) if len(values) else 0.0
+    _partition(values, len(values) // 2)
+    return np.float64(values[len(values) // 2]) if len(values) else 0.0
 
 
 @kernel
@@ -194,7 +207,9 @@ def _partition(values: np.ndarray, rank: int) -> None:
         less = _to_the_front(values, low, high, pivot, False)
         if rank < less:
             high = less
-        else:
+        elif less > low:
+            low = less
+        else:  # the pivot is the least, and many may equal it
             low = max(less + 1, _to_the_front(values, less, high, pivot, True))
             high = low if rank < low else high
 

@@ -72,6 +72,10 @@ def address_of(context: Any, builder: Any, signature: Any, values: Any, vector: 
     return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
 
 
+def _alignment(array: Any) -> int:
+    return int(min(4, array.dtype.bitwidth // 8))
+
+
 def _call(builder: Any, name: str, result: ir.Type, *values: Any, fastmath: tuple[str, ...] = ()) -> Any:
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values, fastmath=fastmath)
@@ -83,7 +87,8 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
     kind = LanesType(array.dtype, width.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(address_of(context, builder, signature, values, context.get_value_type(kind)), align=4)
+        address = address_of(context, builder, signature, values, context.get_value_type(kind))
+        return builder.load(address, align=_alignment(array))
 
     return kind(array, offset, width), emit
 
@@ -154,7 +159,9 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     """Write the lanes' bits from `offset` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], address_of(context, builder, signature, values, values[2].type), align=4)
+        builder.store(
+            values[2], address_of(context, builder, signature, values, values[2].type), align=_alignment(array)
+        )
 
     return types.void(array, offset, lanes), emit
 
@@ -172,8 +179,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @operation
 def splat(_: Any, number: Any, width: Any) -> Any:
-    """A number in each of `width` lanes, as float32 or int32."""
-    kind = LanesType(types.float32 if isinstance(number, types.Float) else types.int32, width.literal_value)
+    """A number in each of `width` lanes, as float32 or int32. An int16 stays one."""
+    whole = types.int16 if number == types.int16 else types.int32
+    kind = LanesType(types.float32 if isinstance(number, types.Float) else whole, width.literal_value)
     return kind(number, width), lambda context, builder, _, values: spread(context, builder, values[0], number, kind)
 
 
@@ -193,7 +201,7 @@ def lane(_: Any, lanes: Any, place: Any) -> Any:
 
 @operation
 def convert(_: Any, lanes: Any, dtype: Any) -> Any:
-    """The same numbers in another type. Floats are truncated to integers, and int32 may only widen."""
+    """The same numbers in another type. Floats are truncated to integers, and integers may only widen."""
     kind = LanesType(dtype.instance_type, lanes.width)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -237,7 +245,7 @@ def _extreme(for_floats: str, for_integers: str) -> Callable[..., Any]:
     # As a comparison and a choice, these turn into masked stores, which are very slow on AMD processors.
     def emit(builder: Any, a: Any, b: Any) -> Any:
         if isinstance(a.type.element, ir.IntType):
-            return _call(builder, f"llvm.{for_integers}.v{a.type.count}i32", a.type, a, b)
+            return _call(builder, f"llvm.{for_integers}.v{a.type.count}{a.type.element}", a.type, a, b)
         bits = 32 if a.type.element == ir.FloatType() else 64
         return _call(builder, f"llvm.{for_floats}.v{a.type.count}f{bits}", a.type, a, b, fastmath=("nnan", "nsz"))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from boltsight.config import Config
 from boltsight.errors import NO_MEMORY, InputError
+from boltsight.formats.wire import profiles
 from boltsight.formats.wire.profiles import MAX_SENDERS
 from boltsight.frame import MM_PER_UNIT, NO_POINTS, Frame
 from boltsight.geometry.transforms import Transform
@@ -79,6 +80,7 @@ class Engine:
 
     def warm_up(self) -> None:
         self.pipeline.warm_up()
+        profiles.warm_up()
         if self.references:
             views.warm_up()
             warm_up_inspection(self.pipeline, set(self.references.values()), self.poses)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
@@ -16,6 +17,8 @@ from boltsight.formats.wire.header import LARGEST_NUMBER, STACKED, numbers, step
 from boltsight.formats.wire.odometer import REVERSAL_MM, Leg, Odometer
 from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import MM_PER_UNIT, NO_POINTS, UNKNOWN_UNITS, Frame, RowCounters, Vector
+from boltsight.geometry.checks import frozen
+from boltsight.jit import kernel
 from boltsight.tags import Tags
 
 MAX_SENDERS = 64
@@ -83,8 +86,7 @@ class Stack(Frame):
         for message, own_rows in self._blocks():
             rows, width = len(own_rows), _width(message)
             own = points[start : start + rows * width].reshape(rows, width, 3)
-            own[..., 0], own[..., 2] = _lines(message, _as_index(own_rows))
-            own[..., 1] = np.array(self.ys[place : place + rows], points.dtype)[:, None]
+            _fill(own, message, _as_index(own_rows), np.array(self.ys[place : place + rows], points.dtype))
             start, place = start + rows * width, place + rows
         return self._as_frame(points)
 
@@ -120,6 +122,45 @@ def _kind_of(message: Frame) -> object:
 def _as_index(rows: Sequence[int]) -> slice | Sequence[int]:
     """A slice where none is left out, as that copies nothing."""
     return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+
+
+def _fill(points: np.ndarray, message: Frame, rows: slice | Sequence[int], ys: np.ndarray) -> None:
+    """(rows, columns, 3) points. Most scanners send 16-bit heights, whose every value is scaled only once."""
+    kind = message.points.dtype
+    if (
+        isinstance(message, ProfileBlock)
+        and message.xs is None
+        and kind.kind in "iu"
+        and kind.itemsize == 2
+        and points.dtype == np.float32
+    ):
+        xs = grid_places(_width(message), message.scale[0], message.offset[0]).astype(np.float32)
+        table = _heights_by_bits(kind, message.scale, message.offset, tuple(message.invalid))
+        _fill_by_table(points, xs, ys, frozen(message.points[rows, :, 0].view(np.uint16), np.uint16), table)
+    else:
+        points[..., 0], points[..., 2] = _lines(message, rows)
+        points[..., 1] = ys[:, None]
+
+
+@lru_cache(maxsize=MAX_SENDERS)
+def _heights_by_bits(kind: np.dtype, scale: Vector, offset: Vector, invalid: Sequence[float]) -> np.ndarray:
+    values = np.arange(1 << 16, dtype=np.uint16).view(kind)
+    with np.errstate(over="ignore"):
+        return grid_heights(values[None], scale, offset, invalid)[0].astype(np.float32)
+
+
+@kernel
+def _fill_by_table(points: np.ndarray, xs: np.ndarray, ys: np.ndarray, bits: np.ndarray, table: np.ndarray) -> None:
+    for row in range(len(ys)):
+        for column in range(len(xs)):
+            points[row, column, 0] = xs[column]
+            points[row, column, 1] = ys[row]
+            points[row, column, 2] = table[bits[row, column]]
+
+
+def warm_up() -> None:
+    block = ProfileBlock(np.ones((1, 1, 1), np.uint16), "mm")
+    _ = Stack(NO_POINTS, "mm", messages=[block], rows=[0], ys=[0.0]).with_points
 
 
 def _lines(message: Frame, rows: slice | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

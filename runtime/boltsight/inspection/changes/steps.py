@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.lanes import Lanes
 from boltsight.inspection.registration.filters import highest_near, lowest_near
 from boltsight.inspection.registration.reference_map import MOST_SWING, SAME_CELLS
 from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
@@ -32,6 +34,9 @@ _LEAST_CHANGED = 2 * _MOST_MISFITS + 1
 # A cell lies beside a shadow where so many of the nine about it are empty. Fewer are only holes.
 _SHADOW_CELLS = 3
 _SAME_MM = np.float32(SAME_HEIGHT_MM)
+# Enough for a window's row.
+_LANES = 16
+_LANE_NUMBERS = np.arange(_LANES, dtype=np.int32)
 
 
 class Play(NamedTuple):
@@ -129,24 +134,31 @@ def _count_new_steps(own: HeightRanges, other: HeightRanges, row: int, column: i
     first, end = _offsets(column, column, columns)
     count = 0
     for i in range(max(0, row - WINDOW_REACH), min(rows, row + WINDOW_REACH + 1)):
-        for j in range(column + first, column + end):
-            depth = own.heights[row, column] - own.heights[i, j]
-            deepest = other.highs[row, column] - other.lows[i, j]
-            count += int((depth > _SAME_MM) & _is_too_shallow(deepest, depth, parting_mm))
+        depths = _under(own.heights[row, column], own.heights, i, column + first, end - first)
+        deepest = _under(other.highs[row, column], other.lows, i, column + first, end - first)
+        count += lanes.count_bits(~(depths <= _SAME_MM) & _are_too_shallow(deepest, depths, parting_mm))
     return count
 
 
 @inlined
-def _is_too_shallow(other_depth: np.float32, depth: np.float32, parting_mm: np.float32) -> np.bool_:
-    """False where either is NaN, and where the other map has another part in front."""
-    reached = other_depth + _SAME_MM
-    return (reached < depth) & (reached < parting_mm) & (other_depth > -parting_mm)
+def _under(top: np.float32, image: np.ndarray, row: int, column: int, count: int) -> Lanes:
+    """How far so many cells of a window's row lie under a height. The other lanes are NaN."""
+    heights = blocks.load_up_to(image, row * image.shape[1] + column, count, _LANES)
+    return lanes.where_less(lanes.load(_LANE_NUMBERS, 0, _LANES), count, heights * -1 + top, np.nan)
+
+
+@inlined
+def _are_too_shallow(other_depths: Lanes, depths: Lanes, parting_mm: np.float32) -> int:
+    """For lanes or for one cell. Not where either is NaN, nor where the other map has another part in front."""
+    reached = other_depths + _SAME_MM
+    return (reached < depths) & (reached < parting_mm) & (other_depths * -1 < parting_mm)
 
 
 @kernel
 def _are_explained(
     own: HeightRanges, cells: np.ndarray, other: HeightRanges, most_shift: int, parting_mm: np.float32
 ) -> np.ndarray:
+    lanes.keep_loops()
     is_explained = np.zeros(len(cells), np.bool_)
     # Neighbours move together, so the last shift that fitted is tried first.
     last = (0, 0)
@@ -159,6 +171,8 @@ def _are_explained(
         is_found = _has_moved(own, cell, foot, other, last, parting_mm)
         # Every second shift is enough, as a cell is held against a range of three.
         for along in range(-most_shift, most_shift + 1, 2):
+            if is_found:
+                break
             for across in range(-most_shift, most_shift + 1, 2):
                 if not is_found and _has_moved(own, cell, foot, other, (along, across), parting_mm):
                     is_found = True
@@ -202,7 +216,7 @@ def _has_moved(
     source_foot = (foot[0] + shift[0], foot[1] + shift[1])
     if 0 <= source_foot[0] < rows and 0 <= source_foot[1] < columns:
         deepest = other.highs[source] - other.lows[source_foot]
-        if _is_too_shallow(deepest, own.highs[cell] - own.highs[foot], parting_mm):
+        if _are_too_shallow(deepest, own.highs[cell] - own.highs[foot], parting_mm):
             return False
     if not _fits(own, cell, other, source, parting_mm):
         return False
@@ -214,50 +228,42 @@ def _has_moved(
 
 
 @inlined
-def _moved(cell: tuple[int, int], by: tuple[int, int], rows: int, columns: int) -> tuple[int, int]:
-    """It stops at the image's edge."""
-    return min(max(cell[0] + by[0], 0), rows - 1), min(max(cell[1] + by[1], 0), columns - 1)
-
-
-@inlined
-def _is_misfit(
-    depth: np.float32, other: HeightRanges, top: np.float32, cell: tuple[int, int], parting_mm: np.float32
-) -> np.bool_:
-    """Whether a cell of the other map is not as far under `top` as it should be, or farther.
+def _misfits(
+    depths: Lanes, other: HeightRanges, top: np.float32, first: tuple[int, int], count: int, parting_mm: np.float32
+) -> int:
+    """Which of so many cells in a row of the other map are not as far under `top` as they should be, or farther.
 
     What stands higher than the window's middle is left out, as it may be another part.
     """
-    is_too_shallow = _is_too_shallow(top - other.lows[cell], depth, parting_mm)
-    is_too_deep = _is_too_shallow(depth, top - other.highs[cell], parting_mm)
-    return (depth > -_SAME_MM) & (is_too_shallow | is_too_deep)
+    are_too_shallow = _are_too_shallow(_under(top, other.lows, first[0], first[1], count), depths, parting_mm)
+    are_too_deep = _are_too_shallow(depths, _under(top, other.highs, first[0], first[1], count), parting_mm)
+    return int((depths * -1 < _SAME_MM) & (are_too_shallow | are_too_deep))
 
 
-@kernel
+@inlined
 def _fits(
     own: HeightRanges, cell: tuple[int, int], other: HeightRanges, source: tuple[int, int], parting_mm: np.float32
 ) -> bool:
     """Whether the other map shows most of a cell's window about `source`, and in the same shape."""
     rows, columns = own.heights.shape
-    top = own.highs[cell]
     other_top = other.highs[source]
     first_row, end_row = _offsets(cell[0], source[0], rows)
-    first_column, end_column = _offsets(cell[1], source[1], columns)
-    misfits = 0
-    counted = 0
-    shown = 0
+    first, end = _offsets(cell[1], source[1], columns)
+    misfits = counted = shown = 0
     for i in range(first_row, end_row):
-        for j in range(first_column, end_column):
-            depth = top - own.heights[cell[0] + i, cell[1] + j]
-            there = (source[0] + i, source[1] + j)
-            counted += depth > -_SAME_MM
-            shown += (depth > -_SAME_MM) & (other_top - other.lows[there] > -parting_mm)
-            misfits += int(_is_misfit(depth, other, other_top, there, parting_mm))
+        depths = _under(own.highs[cell], own.heights, cell[0] + i, cell[1] + first, end - first)
+        there = (source[0] + i, source[1] + first)
+        are_counted = depths * -1 < _SAME_MM
+        are_shown = _under(other_top, other.lows, there[0], there[1], end - first) * -1 < parting_mm
+        counted += lanes.count_bits(are_counted)
+        shown += lanes.count_bits(are_counted & are_shown)
+        misfits += lanes.count_bits(_misfits(depths, other, other_top, there, end - first, parting_mm))
         if misfits > _MOST_MISFITS:
             return False
     return 2 * shown > counted
 
 
-@kernel
+@inlined
 def _has_left(
     own: HeightRanges,
     cell: tuple[int, int],
@@ -268,17 +274,18 @@ def _has_left(
 ) -> bool:
     """Whether the own map has a cell's window `aside` from `source` clearly less than the other has it at `source`."""
     rows, columns = own.heights.shape
-    top = own.highs[_moved(source, aside, rows, columns)]
-    if np.isnan(top):
+    row, column = min(max(source[0] + aside[0], 0), rows - 1), min(max(source[1] + aside[1], 0), columns - 1)
+    if np.isnan(own.highs[row, column]):
         return True
-    first_row, end_row = _offsets(cell[0], source[0], rows)
-    first_column, end_column = _offsets(cell[1], source[1], columns)
+    first_row, end_row = _offsets(min(cell[0], source[0], row), max(cell[0], source[0], row), rows)
+    first, end = _offsets(min(cell[1], source[1], column), max(cell[1], source[1], column), columns)
     more_misfits = 0
     for i in range(first_row, end_row):
-        for j in range(first_column, end_column):
-            depth = own.highs[cell] - own.heights[cell[0] + i, cell[1] + j]
-            there = (source[0] + i, source[1] + j)
-            if not np.isnan(other.lows[there]):
-                more_misfits += int(_is_misfit(depth, own, top, _moved(there, aside, rows, columns), parting_mm))
-                more_misfits -= int(_is_misfit(depth, other, other.highs[source], there, parting_mm))
+        depths = _under(own.highs[cell], own.heights, cell[0] + i, cell[1] + first, end - first)
+        are_known = _under(np.float32(0), other.lows, source[0] + i, source[1] + first, end - first) < np.inf
+        now = _misfits(depths, own, own.highs[row, column], (row + i, column + first), end - first, parting_mm)
+        before = _misfits(
+            depths, other, other.highs[source], (source[0] + i, source[1] + first), end - first, parting_mm
+        )
+        more_misfits += lanes.count_bits(now & are_known) - lanes.count_bits(before & are_known)
     return more_misfits >= _LEAST_CHANGED

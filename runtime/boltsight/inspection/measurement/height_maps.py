@@ -170,12 +170,6 @@ def _mixed(first: Lanes, second: Lanes, share: Lanes) -> Lanes:
     return first + share * (second - first)
 
 
-@inlined
-def if_known(height: Lanes, values: Lanes, otherwise: Lanes | float) -> Lanes:
-    """`values` in the lanes where `height` is not NaN."""
-    return where_less(height, np.inf, values, otherwise)
-
-
 @kernel
 def residuals(points: np.ndarray, surface: SmoothMap, turn: float) -> tuple[np.ndarray, np.ndarray]:
     """How far each point lies over the map, once that is turned by so many radians, and the map's variance there."""

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry import blocks
+from boltsight.geometry.matrices import dot, invert
 from boltsight.geometry.rings import distances_from_axis
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals
 from boltsight.inspection.measurement.readings import Lift
-from boltsight.inspection.measurement.surface_fit import HALF_WEIGHT_VARIANCES, dot, invert
+from boltsight.inspection.measurement.surface_fit import HALF_WEIGHT_VARIANCES
 from boltsight.inspection.measurement.template import Template
 from boltsight.inspection.measurement.zones import (
     CLEAR_MAJORITY,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry import blocks
+from boltsight.geometry.matrices import dot, invert
 from boltsight.geometry.tree import position
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, smooth_map
 from boltsight.inspection.measurement.lifts import CRUST_MM, ripple_over
-from boltsight.inspection.measurement.surface_fit import dot, invert
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES, Template
 from boltsight.inspection.measurement.zones import OUTLIER_SIGMAS, OUTSIDE_MIDDLE, WITHIN_FLATS
 from boltsight.jit import kernel

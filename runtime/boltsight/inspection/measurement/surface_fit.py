@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry import blocks, lanes
-from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.blocks import WIDTH, if_known
 from boltsight.geometry.lanes import Lanes, load, store
-from boltsight.inspection.measurement.height_maps import SmoothMap, if_known, look_up
+from boltsight.geometry.matrices import dot, invert
+from boltsight.inspection.measurement.height_maps import SmoothMap, look_up
 from boltsight.inspection.measurement.zones import SECTORS, sector_of
 from boltsight.jit import inlined, kernel
 
@@ -178,28 +179,3 @@ def _add_by_sector(pulls: np.ndarray, x: Lanes, y: Lanes, forces: Lanes, derivat
             sector = sector_of(lanes.lane(x, i), lanes.lane(y, i))
             for a in range(count):
                 pulls[sector, a] += force * lanes.get(derivatives, WIDTH * a + i)
-
-
-@inlined
-def dot(first: np.ndarray, second: np.ndarray) -> float:
-    """Numba's own needs SciPy."""
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
-
-
-@inlined
-def invert(matrix: np.ndarray) -> None:
-    """In place, by Gauss and Jordan. It is positive definite, so no pivot is sought."""
-    for k in range(len(matrix)):
-        scale = 1 / matrix[k, k]
-        matrix[k, k] = 1.0
-        for b in range(len(matrix)):
-            matrix[k, b] *= scale
-        for a in range(len(matrix)):
-            if a != k:
-                factor = matrix[a, k]
-                matrix[a, k] = 0.0
-                for b in range(len(matrix)):
-                    matrix[a, b] -= factor * matrix[k, b]

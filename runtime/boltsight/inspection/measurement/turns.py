@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry import blocks, lanes
-from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.blocks import WIDTH, if_known
 from boltsight.geometry.lanes import convert, load, store, where_less
+from boltsight.geometry.matrices import dot
 from boltsight.geometry.rings import distances_from_axis
 from boltsight.geometry.tree import position
 from boltsight.inspection.measurement import surface_fit
-from boltsight.inspection.measurement.height_maps import SmoothMap, if_known, look_up
+from boltsight.inspection.measurement.height_maps import SmoothMap, look_up
 from boltsight.inspection.measurement.lifts import FaceLevel, top_of
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
@@ -32,7 +33,6 @@ _MOST_DOUBT = 0.06
 _SPREAD_SHARE = 0.7
 # The robust weights make the fit seem stiffer than it is, so the sectors' scatter understates its error by this factor.
 _SECTOR_FACTOR = 2.0
-_RING_MIDDLES = np.arange(WIDTH, dtype=np.float32) + 0.5
 
 
 class _Edge(NamedTuple):
@@ -175,7 +175,7 @@ def _fit(points: np.ndarray, shape: _Shape, lift: float) -> tuple[np.ndarray, fl
     pose[TURN], spread = _likeliest_turn(shape, surface_fit.posed(points, pose), pose[TURN])
     squares = 0.0
     for pull in fitted.pulls:
-        squares += surface_fit.dot(pull, fitted.covariance[TURN]) ** 2
+        squares += dot(pull, fitted.covariance[TURN]) ** 2
     return pose, np.sqrt(fitted.covariance[TURN, TURN]), np.sqrt(squares), spread
 
 
@@ -264,7 +264,7 @@ def _on_shaped_rings(points: np.ndarray, shape: _Shape, directions: np.ndarray) 
     zero = lanes.splat(0.0, WIDTH)
     ranges = blocks.filled(rings + WIDTH, 0.0)
     for first in range(0, rings, WIDTH):
-        radii = (load(_RING_MIDDLES, 0, WIDTH) + first) * cell_mm
+        radii = (convert(blocks.lane_numbers() + first, np.float32) + 0.5) * cell_mm
         low = zero + np.inf
         high = zero - np.inf
         for t in range(len(directions)):

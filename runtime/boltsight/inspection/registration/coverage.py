@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from boltsight.inspection.registration.reference_map import LONGEST_SHADOW_MM, MINOR_SHARE
+from boltsight.jit import kernel
 from boltsight.reference import Reference
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 from boltsight.reference.zones import Zone
@@ -52,7 +53,7 @@ class SurfaceGrid:
 
     def __init__(self, surface: TiledSurface, travel: int, across: int) -> None:
         low, size = surface.bounds[0], np.ptp(surface.bounds, axis=0) + 1e-3
-        self._axes = [travel, across]
+        self._axes = np.array([travel, across])
         self._low = low[self._axes]
         self._cell_mm = np.array([max(_ROW_MM, size[travel] / _MOST_ROWS), size[across] / _LANES])
         self._rows = int(size[travel] // self._cell_mm[0]) + 1
@@ -99,9 +100,8 @@ class SurfaceGrid:
         return [(start, end) for start, end in (self._low[0] + self._cell_mm[0] * _runs(is_open)).tolist()]
 
     def _cells(self, positions: np.ndarray) -> np.ndarray:
-        row, lane = np.floor((positions[:, self._axes] - self._low) / self._cell_mm).T
-        is_inside = (row >= 0) & (row < self._rows) & (lane >= 0) & (lane < _LANES)
-        return (row * _LANES + lane)[is_inside].astype(np.int64)
+        points = np.ascontiguousarray(positions, np.float32)
+        return _cells_of(points, self._axes, self._low, self._cell_mm, self._rows)
 
     def _mask(self, bits: int) -> np.ndarray:
         """(rows, lanes). Bits of another reference's grid may reach beyond it."""
@@ -123,6 +123,19 @@ def to_text(data: bytes) -> str:
 
 def from_text(text: str) -> bytes:
     return zlib.decompress(base64.b64decode(text))
+
+
+@kernel
+def _cells_of(points: np.ndarray, axes: np.ndarray, low: np.ndarray, cell_mm: np.ndarray, rows: int) -> np.ndarray:
+    """Of those points that lie in one."""
+    cells = np.empty(len(points) + 1, np.int64)
+    count = 0
+    for point in points:
+        row = (point[axes[0]] - low[0]) / cell_mm[0]
+        lane = (point[axes[1]] - low[1]) / cell_mm[1]
+        cells[count] = int(row) * _LANES + int(lane)
+        count += (row >= 0) & (row < rows) & (lane >= 0) & (lane < _LANES)
+    return cells[:count]
 
 
 def _watched(counts: np.ndarray) -> np.ndarray:

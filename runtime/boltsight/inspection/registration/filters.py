@@ -2,29 +2,18 @@
 
 import numpy as np
 
-from boltsight.jit import inlined, kernel
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.jit import kernel
 
 
-@kernel
 def lowest_near(image: np.ndarray, down: int, across: int) -> np.ndarray:
     """The least float32 within so many rows and columns of each cell. NaN where there is none."""
-    rows, columns = image.shape
-    lowest = np.empty((rows, columns), np.float32)
-    along = np.empty(columns + 2 * across, np.float32)
-    for row in range(rows):
-        along[:] = np.inf
-        for near in range(max(0, row - down), min(rows, row + down + 1)):
-            _lower_to(along[across : across + columns], image[near])
-        lowest[row] = np.inf
-        for first in range(2 * across + 1):
-            _lower_to(lowest[row], along[first : first + columns])
-        for column in range(columns):
-            lowest[row, column] = lowest[row, column] if lowest[row, column] < np.inf else np.nan
-    return lowest
+    return _extremes_near(np.ascontiguousarray(image, np.float32), down, across, np.float32(1))
 
 
 def highest_near(image: np.ndarray, down: int, across: int) -> np.ndarray:
-    return -lowest_near(-image, down, across)
+    return _extremes_near(np.ascontiguousarray(image, np.float32), down, across, np.float32(-1))
 
 
 def widened(is_set: np.ndarray, reach: int) -> np.ndarray:
@@ -39,7 +28,25 @@ def median(values: np.ndarray) -> float:
     return float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2 if count else np.nan
 
 
-@inlined
-def _lower_to(lowest: np.ndarray, values: np.ndarray) -> None:
-    for at in range(len(lowest)):
-        lowest[at] = values[at] if values[at] < lowest[at] else lowest[at]
+@kernel
+def _extremes_near(image: np.ndarray, down: int, across: int, sign: np.float32) -> np.ndarray:
+    """The least, or with a `sign` of -1 the greatest."""
+    lanes.keep_loops()
+    rows, columns = image.shape
+    extremes = np.empty((rows, columns), np.float32)
+    along = blocks.filled(columns + 2 * across + 2 * WIDTH, np.inf)
+    none = lanes.splat(np.inf, WIDTH)
+    for row in range(rows):
+        for first in range(0, columns, WIDTH):
+            lowest = none
+            for near in range(max(0, row - down), min(rows, row + down + 1)):
+                values = blocks.load_up_to(image, near * columns + first, columns - first, WIDTH) * sign
+                lowest = lanes.where_less(values, lowest, values, lowest)
+            blocks.store_up_to(along, across + first, lowest, columns - first)
+        for first in range(0, columns, WIDTH):
+            lowest = none
+            for near in range(first, first + 2 * across + 1):
+                lowest = min(lowest, lanes.load(along, near, WIDTH))
+            found = blocks.if_known(lowest, lowest * sign, np.nan)
+            blocks.store_up_to(extremes, row * columns + first, found, columns - first)
+    return extremes

@@ -60,9 +60,13 @@ class ReferenceMap:
     is_vehicle: bool = False
 
     @cached_property
+    def all_slopes(self) -> np.ndarray:
+        return slopes_of(self.heights)
+
+    @cached_property
     def slopes(self) -> np.ndarray:
         """Those to track by."""
-        return steady_slopes(self.heights) if self.is_vehicle else slopes_of(self.heights)
+        return steady_slopes(self.heights) if self.is_vehicle else self.all_slopes
 
     @cached_property
     def detail(self) -> np.ndarray:
@@ -177,8 +181,10 @@ def _fill_shadows(heights: np.ndarray, longest: int) -> None:
 
 
 @inlined
-def _saturated(step: float) -> float:
-    size = min(max(abs(step) - _LEAST_STEP, 0.0) / _FULL_STEP, 1.0)
+def _saturated(step: np.float32) -> np.float32:
+    """0 for NaN."""
+    beyond = (abs(step) - np.float32(_LEAST_STEP)) * np.float32(1 / _FULL_STEP)
+    size = min(beyond, np.float32(1)) if beyond > 0 else np.float32(0)
     return size if step > 0 else -size
 
 
@@ -186,23 +192,30 @@ def _saturated(step: float) -> float:
 def _slopes(z: np.ndarray) -> np.ndarray:
     """Each is blurred with its neighbours, so that it matters less where within a cell an edge lies."""
     rows, columns = z.shape
+    steps = np.empty((3, columns), np.float32)
     sharp = np.zeros((rows, 3, columns), np.float32)
     slopes = np.full((rows, 3, columns), NO_SLOPE, np.int8)
     for i in range(1, rows - 1):
-        for j in range(1, columns - 1):
-            across = z[i, j + 1] - z[i, j - 1]
-            along = z[i + 1, j] - z[i - 1, j]
-            mixed = z[i + 1, j + 1] - z[i + 1, j - 1] - z[i - 1, j + 1] + z[i - 1, j - 1]
-            for kind, step in enumerate((across, along, mixed)):
-                if not np.isnan(step):
-                    sharp[i, kind, j] = _saturated(step)
-                    slopes[i, kind, j] = 0
-    blurred = np.zeros(columns, np.float32)
+        before, own, after = z[i - 1], z[i], z[i + 1]
+        for j in range(columns - 2):
+            steps[ACROSS, j] = own[j + 2] - own[j]
+            steps[ALONG, j] = after[j + 1] - before[j + 1]
+            steps[MIXED, j] = after[j + 2] - after[j] - before[j + 2] + before[j]
+        for kind in range(3):
+            for j in range(columns - 2):
+                sharp[i, kind, j + 1] = _saturated(steps[kind, j])
+                slopes[i, kind, j + 1] = NO_SLOPE if np.isnan(steps[kind, j]) else 0
+    blurred = np.empty(columns, np.float32)
     for i in range(1, rows - 1):
         for kind in range(3):
             for j in range(columns):
-                blurred[j] = sharp[i - 1, kind, j] + 2 * sharp[i, kind, j] + sharp[i + 1, kind, j]
-            for j in range(1, columns - 1):
-                if slopes[i, kind, j] != NO_SLOPE:
-                    slopes[i, kind, j] = int((blurred[j - 1] + 2 * blurred[j] + blurred[j + 1]) * (FULL_SLOPE / 16))
+                blurred[j] = _blurred(sharp[i - 1, kind, j], sharp[i, kind, j], sharp[i + 1, kind, j])
+            for j in range(columns - 2):
+                slope = np.int32(_blurred(blurred[j], blurred[j + 1], blurred[j + 2]) * np.float32(FULL_SLOPE))
+                slopes[i, kind, j + 1] = NO_SLOPE if slopes[i, kind, j + 1] == NO_SLOPE else slope
     return slopes
+
+
+@inlined
+def _blurred(before: np.float32, own: np.float32, after: np.float32) -> np.float32:
+    return (before + own + own + after) * np.float32(0.25)

@@ -89,8 +89,9 @@ class RegisteredScan:
         count = int(self.ys.max() + SAME_CELLS)
         stored = rows_of(self.reference_map.heights, self.first, count, np.nan)
         steady = rows_of(self.reference_map.slopes, self.first, count, NO_SLOPE)
+        slopes = rows_of(self.reference_map.all_slopes, self.first, count, NO_SLOPE)
         points = self.rows.laid(self.places, self.spacing / CELL_MM)
-        return ResidualMap(height_image(points, *stored.shape), stored, steady)
+        return ResidualMap(height_image(points, *stored.shape), stored, slopes, steady)
 
     def within(self, heads: Places[Place], margin_mm: float = 0.0) -> list[Place]:
         """Those between its first and its last row, whatever their height."""
@@ -188,8 +189,7 @@ class RegisteredScan:
     def compared(self) -> np.ndarray:
         """(N, 3): the reference's surface, in its mm, where this scan owns it, likely lies right, and has returns."""
         heights, stored = self.residuals.heights, self.residuals.stored
-        rows, columns = np.nonzero(np.isfinite(heights - stored) & self.placed_rows()[:, None])
-        return self.to_cells.inverse(np.column_stack([columns + 0.5, rows + 0.5, stored[rows, columns]]))
+        return self.to_cells.inverse.moved(_cells_in_both(heights, stored, self.placed_rows()))
 
     def owned_rows(self) -> np.ndarray:
         """A mask of the residual map's rows."""
@@ -245,6 +245,18 @@ class RegisteredScan:
     def _depth_mm(self) -> float:
         """A part that was scanned from all sides has bolts far under its top."""
         return float(CELL_MM * np.ptp(sample_of(self.rows.points)[:, 2])) if self.alignment else 0.0
+
+
+@kernel
+def _cells_in_both(heights: np.ndarray, stored: np.ndarray, is_wanted: np.ndarray) -> np.ndarray:
+    """(N, 3) float32: the middles of the stored cells that have a height in the scan too, in the wanted rows."""
+    cells = blocks.room_for(stored.size)
+    count = 0
+    for row in range(len(stored)):
+        for column in range(stored.shape[1] if is_wanted[row] else 0):
+            cells[count, 0], cells[count, 1], cells[count, 2] = column + 0.5, row + 0.5, stored[row, column]
+            count += np.isfinite(heights[row, column] - stored[row, column])
+    return cells[:count]
 
 
 @kernel

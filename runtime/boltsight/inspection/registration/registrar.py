@@ -144,7 +144,7 @@ def warm_up(reference: Reference, poses: Poses) -> None:
     grid_of(reference)
     for pose in [None, *poses.values()] if reference.is_long else ():
         for reference_map in reference_maps(reference, declared_pose({"pose": pose})[:3, :3]):
-            _ = reference_map.detail
+            _ = reference_map.detail, reference_map.all_slopes
 
 
 def _has_profiles(frame: Frame) -> bool:

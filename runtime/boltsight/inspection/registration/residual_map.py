@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.geometry import blocks
+from boltsight.geometry.matrices import dot, invert
 from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import (
@@ -20,6 +22,7 @@ from boltsight.inspection.registration.reference_map import (
     slopes_of,
 )
 from boltsight.inspection.registration.uncertainty import LIKELY
+from boltsight.jit import inlined, kernel
 
 #: So many rows nearly always hold a shape that tells one place from the next.
 SHAPE_ROWS = 3 * BLOCK
@@ -41,10 +44,6 @@ class Agreement(NamedTuple):
     scan: np.ndarray
     stored: np.ndarray
 
-    def beyond(self, share: float) -> np.ndarray:
-        """How much more they share than this share of the plainer one's detail. It is 0 where either is plain."""
-        return np.asarray(self.both - share * np.minimum(self.scan, self.stored))
-
 
 class ResidualPlane(NamedTuple):
     #: Its height at x = y = 0, and its slopes.
@@ -57,24 +56,24 @@ class ResidualPlane(NamedTuple):
 
 
 class ResidualMap:
-    """Both height maps are (rows, columns), and NaN where there is nothing. `steady` are the slopes to track by."""
+    """Both height maps are (rows, columns), and NaN where there is nothing.
 
-    def __init__(self, heights: np.ndarray, stored: np.ndarray, steady: np.ndarray) -> None:
+    `slopes` are all those of the stored one, and `steady` those to track by.
+    """
+
+    def __init__(self, heights: np.ndarray, stored: np.ndarray, slopes: np.ndarray, steady: np.ndarray) -> None:
         self.heights, self.stored = heights, stored
-        self._slopes = slopes_of(heights), slopes_of(stored)
-        own, theirs = self._slopes[0][:, ALONG:], steady[:, ALONG:]
-        own, theirs = np.where((own != NO_SLOPE) & (theirs != NO_SLOPE), (own, theirs), 0).astype(np.float32)
-        products = np.stack([own * theirs, own * own, theirs * theirs]) / np.float32(UNIT_DETAIL)
+        self._slopes = slopes_of(heights), slopes
+        along, mixed = (_by_lane(self._slopes[0], steady, kind) for kind in (ALONG, MIXED))
         # An edge across the travel counts for a corner in each block that it crosses.
-        by_lane = np.add.reduceat(products, np.arange(0, heights.shape[1], BLOCK), axis=3)
-        self._by_lane = (by_lane[:, :, 0] / BLOCK + by_lane[:, :, 1]).astype(np.float64)
+        self._by_lane = along / BLOCK + mixed
         levels, is_level = _levels(heights - stored)
         ys, xs = (np.indices(levels.shape) + 0.5) * BLOCK
         #: The scan's height over the reference, but for the springs.
-        self.plane = _robust_plane(xs[is_level], ys[is_level], levels[is_level])
+        self.plane = ResidualPlane(*_robust_plane(xs[is_level], ys[is_level], levels[is_level]).tolist())
         springs = levels - self.plane.at(xs, ys)
-        by_block = Agreement(*(_blocks(each, 0).sum(axis=2) for each in products[:, :, MIXED - ALONG]))
-        is_itself = by_block.beyond(LEAST_CORRELATION) > 0.5
+        by_block = Agreement(*np.add.reduceat(mixed, np.arange(0, len(heights), BLOCK), axis=1))
+        is_itself = by_block.both - LEAST_CORRELATION * np.minimum(by_block.scan, by_block.stored) > 0.5
         # By block: how far it rides over that plane, or NaN. It may ride far only if its own shape shows there.
         self._springs = np.where(is_level & (is_itself | (abs(springs) < APART_MM / CELL_MM)), springs, np.nan)
 
@@ -111,13 +110,7 @@ class ResidualMap:
 
         It is never under 0, since an equal unit would match as well.
         """
-        sums = np.pad(self._by_lane.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
-        rows = np.arange(len(self.heights))
-        before = Agreement(*(sums[:, rows] - sums[:, np.maximum(rows - SHAPE_ROWS, 0)]))
-        after = Agreement(*(sums[:, np.minimum(rows + SHAPE_ROWS, len(rows))] - sums[:, rows]))
-        by_lane = -np.array([before.beyond(LEAST_CORRELATION), after.beyond(LEAST_CORRELATION)]) / LEAST_CORRELATION
-        # One part may have moved in any lane of blocks.
-        return np.asarray(np.minimum(by_lane, LIKELY).sum(axis=2).max(axis=0, initial=0))
+        return _mismatch(self._by_lane)
 
     @cached_property
     def is_at_another_height(self) -> np.ndarray:
@@ -129,13 +122,57 @@ class ResidualMap:
         return np.asarray(is_off[:-2] & is_off[1:-1] & is_off[2:])
 
 
+@kernel
+def _by_lane(own: np.ndarray, theirs: np.ndarray, kind: int) -> np.ndarray:
+    """(3, rows, lanes): the sums of an `Agreement` for one kind of slope, over each block's columns."""
+    rows, _, columns = own.shape
+    sums = np.empty((3, rows, -(-columns // BLOCK)))
+    products = np.zeros((3, sums.shape[2] * BLOCK), np.int32)
+    for row in range(rows):
+        for c in range(columns):
+            is_in_both = min(own[row, kind, c], theirs[row, kind, c]) != NO_SLOPE
+            p, q = own[row, kind, c] * is_in_both, theirs[row, kind, c] * is_in_both
+            products[0, c], products[1, c], products[2, c] = p * q, p * p, q * q
+        for term in range(3):
+            for lane in range(sums.shape[2]):
+                total = 0
+                for c in range(BLOCK):
+                    total += products[term, lane * BLOCK + c]
+                sums[term, row, lane] = total / UNIT_DETAIL
+    return sums
+
+
+@kernel
+def _mismatch(by_lane: np.ndarray) -> np.ndarray:
+    _, rows, lane_count = by_lane.shape
+    before, after = np.zeros(rows + 1), np.zeros(rows + 1)
+    sums = np.zeros((3, rows + 1))
+    for lane in range(lane_count):
+        for term in range(3):
+            for row in range(rows):
+                sums[term, row + 1] = sums[term, row] + by_lane[term, row, lane]
+        for row in range(rows):
+            before[row] += _lane_mismatch(sums, max(row - SHAPE_ROWS, 0), row)
+            after[row] += _lane_mismatch(sums, row, min(row + SHAPE_ROWS, rows))
+    for row in range(rows):
+        before[row] = max(0.0, before[row], after[row])
+    return before[:rows]
+
+
+@inlined
+def _lane_mismatch(sums: np.ndarray, first: int, end: int) -> float:
+    """From the running sums of an `Agreement`. It is bounded, as one part may have moved in any lane of blocks."""
+    both, scan, stored = sums[0, end] - sums[0, first], sums[1, end] - sums[1, first], sums[2, end] - sums[2, first]
+    return float(min(min(scan, stored) - both / LEAST_CORRELATION, LIKELY))
+
+
 def _at(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.asarray(image[rows.clip(0, len(image) - 1), columns.clip(0, image.shape[1] - 1)])
 
 
 def _levels(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each block's median, and whether most of the block lies there."""
-    ordered = np.sort(_blocks(differences, np.nan), axis=2)
+    ordered = np.sort(_blocks(differences), axis=2)
     counts = np.isfinite(ordered).sum(axis=2, keepdims=True)
     quartiles = np.take_along_axis(ordered, counts * (1, 2, 3) // 4, axis=2)
     low, median, high = quartiles.transpose(2, 0, 1)
@@ -143,22 +180,30 @@ def _levels(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return median, is_seen & (high - low < 2 * SAME_HEIGHT_MM / CELL_MM)
 
 
-def _blocks(image: np.ndarray, padding: float) -> np.ndarray:
+def _blocks(image: np.ndarray) -> np.ndarray:
     """(rows, columns, cells) of whole blocks."""
     rows, columns = (-(-size // BLOCK) for size in image.shape)
-    padded = np.full((rows * BLOCK, columns * BLOCK), padding, np.float32)
+    padded = np.full((rows * BLOCK, columns * BLOCK), np.nan, np.float32)
     padded[: len(image), : image.shape[1]] = image
     return padded.reshape(rows, BLOCK, columns, BLOCK).swapaxes(1, 2).reshape(rows, columns, -1)
 
 
-def _robust_plane(xs: np.ndarray, ys: np.ndarray, levels: np.ndarray) -> ResidualPlane:
+@kernel
+def _robust_plane(xs: np.ndarray, ys: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """The plane that most levels lie near. A prior of one cell in a block holds its slopes where blocks are few."""
-    if not len(levels):
-        return ResidualPlane()
-    design = np.column_stack([np.ones(len(levels)), xs, ys])
-    prior = np.diag([0, BLOCK**2, BLOCK**2])
-    plane = np.array([median(levels), 0, 0])
-    for _ in range(ROBUST_ROUNDS):
-        weighted = design.T / (1 + (levels - design @ plane) ** 2)
-        plane = np.linalg.solve(weighted @ design + prior, weighted @ levels)
-    return ResidualPlane(*plane.tolist())
+    plane = np.zeros(3)
+    plane[0] = blocks.median(levels.copy())
+    for _ in range(ROBUST_ROUNDS if len(levels) else 0):
+        matrix, pull = np.zeros((3, 3)), np.zeros(3)
+        matrix[1, 1] = matrix[2, 2] = BLOCK**2
+        for at in range(len(levels)):
+            terms = 1.0, xs[at], ys[at]
+            weight = 1 / (1 + (levels[at] - plane[0] - plane[1] * xs[at] - plane[2] * ys[at]) ** 2)
+            for a in range(3):
+                pull[a] += weight * terms[a] * levels[at]
+                for b in range(3):
+                    matrix[a, b] += weight * terms[a] * terms[b]
+        invert(matrix)
+        for a in range(3):
+            plane[a] = dot(matrix[a], pull)
+    return plane

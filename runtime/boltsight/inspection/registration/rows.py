@@ -188,12 +188,25 @@ def lay(x: Lanes, y: Lanes, z: Lanes, place: Any) -> tuple[Lanes, Lanes, Lanes]:
 @kernel
 def _laid(points: np.ndarray, starts: np.ndarray, places: np.ndarray, step: int) -> np.ndarray:
     """One in every `step` points."""
-    laid = np.empty((len(points) // step + 1, 3), np.float32)
+    lanes.keep_loops()
+    laid = blocks.room_for(len(points) // step)
     count = 0
     for row in range(len(places)):
-        for first in range(starts[row], starts[row + 1] - step + 1, step):
-            # Jittered by multiples of the golden ratio, as even steps could line up with a grid's columns.
-            p = first + ((count * 40503 & 0xFFFF) * step >> 16)
-            laid[count, 0], laid[count, 1], laid[count, 2] = lay(points[p, 0], points[p, 1], points[p, 2], places[row])
-            count += 1
+        wanted = (starts[row + 1] - starts[row]) // step
+        for first in range(0, wanted, WIDTH):
+            x, y, z = _every(points, starts[row] + first * step, step, count + first, wanted - first)
+            x, y, z = lay(x, y, z, places[row])
+            blocks.store_rows(laid, count + first, x, y, z)
+        count += wanted
     return laid[:count]
+
+
+@inlined
+def _every(points: np.ndarray, first: int, step: int, count: int, left: int) -> tuple[Lanes, Lanes, Lanes]:
+    """A block of points, one from each `step`, of which `left` are wanted. So many were taken before them."""
+    numbers = min(blocks.lane_numbers(), left - 1)
+    # Jittered by multiples of the golden ratio, as even steps could line up with a grid's columns.
+    jitter = ((numbers + count) * 40503 & 0xFFFF) * step >> 16
+    at = (numbers * step + jitter + first) * 3
+    ends = lanes.load_each(points, at + 1, 2)
+    return lanes.load_each(points, at, 1), lanes.pick(ends, 0, 2, WIDTH), lanes.pick(ends, 1, 2, WIDTH)

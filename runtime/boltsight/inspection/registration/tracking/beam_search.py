@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boltsight.geometry import lanes
 from boltsight.inspection.registration.reference_map import BLOCK, MOST_SWING, SAME_CELLS
-from boltsight.inspection.registration.tracking.gains import HEAD_GAIN, movement, row_gains
+from boltsight.inspection.registration.tracking.gains import HEAD_GAIN, Unpacked, movement, room_to_unpack, row_gains
 from boltsight.jit import inlined, kernel
 
 #: Under this speed, in the map's rows for one of the scan's, a vehicle stands.
@@ -29,7 +30,7 @@ _JERK_COSTS = (HEAD_GAIN / 3, HEAD_GAIN)
 # A cruising path may change its speed by this share within half a block: by a fifth in 100 mm. No lever is followed so.
 _NOTCH = 0.04
 # For one of the scan's rows. It bounds the time where nothing tells the paths apart.
-_MOST_STATES = 600
+_MOST_MOVES = 1600
 # The rows, shifts and speeds of the table in which paths meet. Places are folded onto it, and no beam is this wide.
 _TABLE = (64, 32, 16)
 #: In the map's rows for one of the scan's. A faster path would skip whole edges.
@@ -40,6 +41,11 @@ FASTEST = 2.4
 _STATE = np.dtype(
     [(name, np.int32) for name in ("row", "shift", "before", "rival")]
     + [(name, np.float32) for name in ("speed", "ahead", "score", "rival_score")]
+)
+# A state that a `source` may go on to, in so many rows of the map. `place` is its row and shift, folded onto the table.
+_MOVE = np.dtype(
+    [(name, np.int32) for name in ("row", "shift", "source", "step", "place")]
+    + [(name, np.float32) for name in ("speed", "ahead", "score")]
 )
 #: Where a path has one of the scan's rows. `rival_odds` are those of the likeliest path that has it elsewhere.
 STEP = np.dtype([("row", np.int64), ("shift", np.int64), ("speed", np.float64), ("rival_odds", np.float64)])
@@ -77,11 +83,16 @@ class Traced(NamedTuple):
 class _Lattice(NamedTuple):
     #: Those of each row follow those of the row before.
     states: np.ndarray
+    #: Those into the present row, and room for their scores.
+    moves: np.ndarray
+    scores: np.ndarray
     #: By folded place and speed: the last state that reached it. Paths of other speeds have other futures.
     reached: np.ndarray
     #: By folded place: its `row_gains`, and the scan's row that they are of.
     gains: np.ndarray
     gains_rows: np.ndarray
+    #: Room for the indices of some moves.
+    chosen: np.ndarray
 
 
 @kernel
@@ -92,28 +103,41 @@ def trace(
 
     The path begins within `spread` rows of a place. With a spread of 0, a free path's speed is only a sign.
     """
-    lattice = _Lattice(
-        np.empty((len(scan) + 1) * _MOST_STATES, _STATE),
-        np.full(_TABLE, -1, np.int32),
-        np.empty((_TABLE[0], _TABLE[1], 3), np.float32),
-        np.full((_TABLE[0], _TABLE[1]), -1, np.int32),
-    )
-    states, order = lattice.states, np.empty(_MOST_STATES, np.int32)
+    lanes.keep_loops()
+    lattice = _lattice_for(len(scan))
+    own, theirs = room_to_unpack(scan, 1), room_to_unpack(stored, _TABLE[0])
     beam = _BEAM if len(scan) > 2 * SETTLING_ROWS else _BEAM / 2  # no halt fits into a short trial
-    first, end = 0, _seed(states, row, shift, spread, min(max(speed, allowed.lowest), allowed.highest))
+    first, end = 0, _seed(lattice.states, row, shift, spread, min(max(speed, allowed.lowest), allowed.highest))
     for r in range(len(scan)):
-        count, floor = _rank(states, first, end, beam, order)
         settled = 1.0 if spread else min(1.0, (r + 1) / SETTLING_ROWS)
-        first, end = end, _advance(lattice, order[:count], end, scan, r, stored, floor, settled, allowed)
-    count, _ = _rank(states, first, end, _BEAM / 2, order)
-    return _backtrack(states, order[:count], len(scan))
+        count = _list_moves(lattice, first, end, own, r, theirs, beam, settled, allowed)
+        _add_gains(lattice, count, own, r, theirs)
+        count = _choose(lattice, count, beam)
+        first, end = end, _merge(lattice, count, end, allowed)
+    return _backtrack(lattice.states, first, end, len(scan))
+
+
+@kernel
+def _lattice_for(rows: int) -> _Lattice:
+    places = _TABLE[0] * _TABLE[1]
+    # Each state has three steps and three shifts, and the best one may sway farther.
+    moves = 3 * (3 * _MOST_MOVES + 2 * MOST_SWING) + 1
+    return _Lattice(
+        np.empty((rows + 1) * _MOST_MOVES, _STATE),
+        np.empty(moves, _MOVE),
+        np.empty(moves, np.float32),
+        np.full(places * _TABLE[2], -1, np.int32),
+        np.empty((places, 3), np.float32),
+        np.full(places, -1, np.int32),
+        np.empty(moves, np.uint32),
+    )
 
 
 @inlined
 def _seed(states: np.ndarray, row: int, shift: int, spread: int, speed: float) -> int:
     """Returns how many states it made."""
     sway = SAME_CELLS // 2
-    spread = min(spread, _MOST_STATES // (2 * sway + 1) // 2 - 1)
+    spread = min(spread, _MOST_MOVES // (2 * sway + 1) // 2 - 1)
     count = 0
     for each_row in range(row - spread, row + spread + 1):
         for each_shift in range(shift - sway, shift + sway + 1):
@@ -128,79 +152,122 @@ def _seed(states: np.ndarray, row: int, shift: int, spread: int, speed: float) -
 
 
 @inlined
-def _rank(states: np.ndarray, first: int, end: int, beam: float, order: np.ndarray) -> tuple[int, float]:
-    """Put the states within the beam into `order`, the best first. Returns their count, and the beam's lowest score."""
-    floor = -np.inf
+def _best_of(states: np.ndarray, first: int, end: int) -> int:
+    best, highest = first, states[first].score
     for s in range(first, end):
-        floor = max(floor, states[s].score - beam)
-    count = 0
-    for s in range(first, end):
-        if states[s].score >= floor:
-            at = count
-            while at and states[order[at - 1]].score < states[s].score:  # they come nearly sorted
-                order[at] = order[at - 1]
-                at -= 1
-            order[at] = s
-            count += 1
-    return count, floor
+        if states[np.uint64(s)].score > highest:
+            best, highest = s, states[np.uint64(s)].score
+    return best
 
 
 @inlined
-def _advance(
+def _list_moves(
     lattice: _Lattice,
-    sources: np.ndarray,
     first: int,
-    scan: np.ndarray,
+    end: int,
+    scan: Unpacked,
     r: int,
-    stored: np.ndarray,
-    floor: float,
+    stored: Unpacked,
+    beam: float,
     settled: float,
     allowed: Speeds,
 ) -> int:
-    """Add the states of one row, from `first` on. Returns where they end."""
-    states, reached, gains, gains_rows = lattice
-    end = first
-    moving = movement(scan, r)
+    """From the states of the row before, as far as their costs leave them within the beam. Returns their count.
+
+    Here and in the next two steps, each entry is written and only a wanted one is counted. That spares a branch.
+    """
+    states, moves = lattice.states, lattice.moves
+    best = _best_of(states, first, end)
+    floor = np.float32(states[best].score - beam)
     choices = int(not allowed.notch or _may_change_speed(r, allowed.notch))
-    speeds_apart = allowed.notch or 2 * FASTEST / (_TABLE[2] - 1)
-    for source in sources:
-        old = states[source]
-        sway = 0 if r % SAME_CELLS else 1  # nothing sways faster, and it saves half the time
-        if sway and source == sources[0] and _lies_aside(old, scan, r, stored):
-            sway = MOST_SWING
+    usual_sway = 0 if r % SAME_CELLS else 1  # nothing sways faster, and it saves half the time
+    best_sway = MOST_SWING if usual_sway and _lies_aside(states[best], scan, r, stored) else usual_sway
+    count = 0
+    for source in range(first, end):
+        old = states[np.uint64(source)]
+        sway = best_sway if source == best else usual_sway
         for choice in range(-choices, choices + 1):
             if allowed.notch:
                 step, jerk, speed, cost = _cruising_motion(old, choice, allowed)
             else:
                 step, jerk, speed, cost = _free_motion(old, choice, settled, allowed)
-            if old.score - cost < floor:
-                continue
-            row = old.row + step
-            k = np.uint64(int(np.floor(speed / speeds_apart + 0.5 * bool(allowed.notch))) & _TABLE[2] - 1)
-            for shift in range(old.shift - sway, old.shift + sway + 1):
-                score = old.score - cost - _UNIT * min(abs(shift - old.shift), SAME_CELLS)
-                if score < floor or end - first == _MOST_STATES:
-                    continue
-                i, j = np.uint64(row & _TABLE[0] - 1), np.uint64(shift & _TABLE[1] - 1)
-                if gains_rows[i, j] != r:
-                    gains_rows[i, j] = r
-                    gains[i, j] = row_gains(scan, r, stored, row, shift)
-                score += gains[i, j, 2] + _step_gain(gains[i, j, int(speed < 0)], step, speed, moving)
-                if reached[i, j, k] < first:
-                    reached[i, j, k] = end
-                    states[end].score = states[end].rival_score = -np.inf
-                    states[end].before = states[end].rival = -1
-                    end += 1
-                new = states[reached[i, j, k]]
-                if _wins(new, source, score):
-                    new.row, new.shift = row, shift
-                    new.speed = speed
-                    new.ahead = old.ahead + jerk - step + speed
+            for aside in range(-sway, sway + 1):
+                move = moves[np.uint64(count)]
+                move.source, move.step = source, step
+                move.row, move.shift = old.row + step, old.shift + aside
+                move.place = (move.row & _TABLE[0] - 1) * _TABLE[1] + (move.shift & _TABLE[1] - 1)
+                move.speed = speed
+                move.ahead = old.ahead + jerk - step + speed
+                move.score = old.score - cost - _UNIT * min(abs(aside), SAME_CELLS)
+                count += move.score >= floor
+    return count
+
+
+@inlined
+def _add_gains(lattice: _Lattice, count: int, scan: Unpacked, r: int, stored: Unpacked) -> None:
+    """To the scores of so many moves. Those to one place share its gains."""
+    moves, gains, chosen = lattice.moves, lattice.gains, lattice.chosen
+    places = 0
+    for m in range(count):
+        place = np.uint64(moves[m].place)
+        lanes.put(chosen, places, m)
+        places += lattice.gains_rows[place] != r
+        lattice.gains_rows[place] = r
+    for m in chosen[:places]:
+        place = np.uint64(moves[m].place)
+        gains[place, 0], gains[place, 1], gains[place, 2] = row_gains(scan, r, stored, moves[m].row, moves[m].shift)
+    moving = movement(scan, r)
+    for m in range(count):
+        move = moves[m]
+        place = np.uint64(move.place)
+        travelling = gains[place, np.uint64(move.speed < 0)]
+        move.score += gains[place, 2] + _step_gain(travelling, move.step, move.speed, moving)
+        lattice.scores[m] = move.score
+
+
+@inlined
+def _choose(lattice: _Lattice, count: int, beam: float) -> int:
+    """The moves that are within the beam, or the best of those. Returns their count."""
+    scores, chosen = lattice.scores, lattice.chosen
+    highest = scores[0]
+    for m in range(count):
+        highest = max(highest, scores[m])
+    floor = highest - beam
+    while True:
+        kept = 0
+        for m in range(count):
+            lanes.put(chosen, kept, m)
+            kept += scores[m] >= floor
+        if kept <= _MOST_MOVES or highest - floor < 1:
+            return min(kept, _MOST_MOVES)
+        floor += (highest - floor) / 8
+
+
+@inlined
+def _merge(lattice: _Lattice, count: int, first: int, allowed: Speeds) -> int:
+    """Add the states that the chosen moves lead to, from `first` on. Returns where they end."""
+    states, reached = lattice.states, lattice.reached
+    per_speed = 1 / allowed.notch if allowed.notch else (_TABLE[2] - 1) / (2 * FASTEST)
+    end = first
+    for m in lattice.chosen[:count]:
+        move = lattice.moves[m]
+        folded_speed = int(np.floor(move.speed * per_speed + 0.5 * bool(allowed.notch))) & _TABLE[2] - 1
+        at = np.uint64(move.place * _TABLE[2] + folded_speed)
+        if reached[at] < first:
+            reached[at] = end
+            new = states[np.uint64(end)]
+            new.score = -np.inf
+            new.before = -1
+            end += 1
+        new = states[np.uint64(reached[at])]
+        if _wins(new, move.source, move.score):
+            new.row, new.shift = move.row, move.shift
+            new.speed, new.ahead = move.speed, move.ahead
     return end
 
 
 @inlined
-def _lies_aside(old: Any, scan: np.ndarray, r: int, stored: np.ndarray) -> bool:
+def _lies_aside(old: Any, scan: Unpacked, r: int, stored: Unpacked) -> bool:
     """Whether a row's edges are out of place, as where a bogie lies to the side of its body."""
     return row_gains(scan, r, stored, int(old.row + old.ahead), old.shift)[2] < -_UNIT / 2
 
@@ -225,16 +292,14 @@ def _free_motion(old: Any, farther: int, settled: float, allowed: Speeds) -> tup
     jerk = np.copysign(max(abs(step - old.ahead) - _SLACK, 0.0), step - old.ahead)
     speed = min(max(old.speed + jerk * _SPEED_GAIN * (2 - settled), allowed.lowest), allowed.highest)
     cost = settled * (_JERK_COSTS[0] * abs(jerk) + _JERK_COSTS[1] * jerk**2)
-    if speed * old.speed < 0:
-        cost += _UNIT
-    return step, jerk, speed, cost
+    return step, jerk, speed, cost + _UNIT * (speed * old.speed < 0)
 
 
 @inlined
 def _step_gain(travelling: float, step: int, speed: float, moving: float) -> float:
     """A misfit counts for each of the map's rows that is crossed, so that nothing is saved by rushing over it."""
-    gain = travelling if travelling > 0 else travelling * abs(step)
-    return gain - moving if abs(speed) < STANDING and not step else gain
+    stands = (abs(speed) < STANDING) & (step == 0)
+    return max(travelling, 0.0) + min(travelling, 0.0) * abs(step) - moving * stands
 
 
 @inlined
@@ -250,11 +315,11 @@ def _wins(state: Any, source: int, score: float) -> bool:
 
 
 @kernel
-def _backtrack(states: np.ndarray, last: np.ndarray, rows: int) -> Traced:
-    """From the last row's states, the best first. Rivals are those, and the paths that lost where they met the best."""
+def _backtrack(states: np.ndarray, first: int, end: int, rows: int) -> Traced:
+    """From the last row's states. Rivals are those, and the paths that lost where they met the best."""
     steps = np.zeros(rows, STEP)
     best = np.empty(rows, np.int32)
-    s = last[0]
+    s = last = _best_of(states, first, end)
     for r in range(rows - 1, -1, -1):
         best[r] = s
         steps[r].row, steps[r].shift = states[s].row, states[s].shift
@@ -264,9 +329,11 @@ def _backtrack(states: np.ndarray, last: np.ndarray, rows: int) -> Traced:
         met = states[best[r]]
         if met.rival >= 0:
             _note_rival(states, best, met.rival, r - 1, met.score - met.rival_score, steps)
-    score, settled = float(states[last[0]].score), rows
-    for s in last[1:]:
-        settled = min(settled, _note_rival(states, best, s, rows - 1, score - states[s].score, steps))
+    score, settled = float(states[last].score), rows
+    for other in range(first, end):
+        behind = score - states[other].score
+        if behind <= _BEAM / 2:
+            settled = min(settled, _note_rival(states, best, other, rows - 1, behind, steps))
     return Traced(steps, score, settled)
 
 

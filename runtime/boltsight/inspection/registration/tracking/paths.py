@@ -68,6 +68,7 @@ class Path:
         self._steps["shift"] = _without_excursions(self._steps["shift"])
         self._start = start
         self.score = traced.score
+        self.traced_rows = traced.steps["row"]
         rows, shifts, speeds = (self._steps[name].astype(float) for name in ("row", "shift", "speed"))
         self._freedom = freedom_of(rows, speeds)
         at = Placement(rows, shifts, speeds, start.yaw if start else 0.0)
@@ -106,6 +107,13 @@ class Path:
     @property
     def is_sure(self) -> bool:
         return self.shows_its_place and self.correlation > SURE_CORRELATION
+
+    @property
+    def fits_throughout(self) -> bool:
+        """In each stretch, down to its first and its last row. After a halt, a cruising path does not."""
+        both, scan, stored = self.agreement
+        shortfalls = np.convolve(SURE_CORRELATION * (scan + stored) / 2 - both, np.ones(SHAPE_ROWS))
+        return self.is_sure and bool(shortfalls.max() < 1)
 
     @property
     def may_hold(self) -> bool:
@@ -336,16 +344,23 @@ class Path:
         return rises
 
 
-def paths_from(window: Window, reference_map: ReferenceMap, start: Start) -> list[Path]:
+def cruising_from(window: Window, reference_map: ReferenceMap, start: Start) -> Path | None:
+    """None for a vehicle that stands."""
+    allowed = cruising_at(start.speed)
+    return allowed and Path(window, reference_map, _traced_from(window, reference_map, start, allowed), start)
+
+
+def paths_from(window: Window, reference_map: ReferenceMap, start: Start, cruising: Path | None) -> list[Path]:
+    """The `cruising` one, and one that is free to halt."""
+    return _worth_following(
+        window, reference_map, start, _traced_from(window, reference_map, start, Speeds()), cruising
+    )
+
+
+def _traced_from(window: Window, reference_map: ReferenceMap, start: Start, allowed: Speeds) -> Traced:
     shift = round(start.shift) + window.first_column
     spread = SAME_CELLS // 2 + int(SIGMAS * start.y_sigma)
-
-    def traced_at(allowed: Speeds) -> Traced:
-        return trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, allowed)
-
-    cruising = cruising_at(start.speed)
-    ways = _worth_following(traced_at(Speeds()), cruising and traced_at(cruising))
-    return [Path(window, reference_map, each, start) for each in ways]
+    return trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, allowed)
 
 
 def search(window: Window, anchors: Iterable[Anchor], found: Iterable[Path] = ()) -> list[Path]:
@@ -367,17 +382,20 @@ def _paths_through(window: Window, anchor: Anchor) -> list[Path]:
     free = window.through(anchor, len(window), Speeds())
     near = free.steps["speed"][max(0, anchor.window_row - SHAPE_ROWS) : anchor.window_row + SHAPE_ROWS]
     pace = median(abs(near))
-    cruising = cruising_at(anchor.heading * pace)
-    ways = _worth_following(free, cruising and window.through(anchor, len(window), cruising, pace))
-    return [Path(window, anchor.reference_map, each, None) for each in ways]
+    allowed = cruising_at(anchor.heading * pace)
+    cruising = allowed and Path(window, anchor.reference_map, window.through(anchor, len(window), allowed, pace), None)
+    return _worth_following(window, anchor.reference_map, None, free, cruising)
 
 
-def _worth_following(free: Traced, cruising: Traced | None) -> list[Traced]:
+def _worth_following(
+    window: Window, reference_map: ReferenceMap, start: Start | None, free: Traced, cruising: Path | None
+) -> list[Path]:
     """Moving parts can feign a halt. So a free path needs to part from the cruising one, and to fit better."""
-    if cruising is None:
-        return [free]
-    parts = abs(free.steps["row"] - cruising.steps["row"]).max() > SAME_CELLS
-    return [free, cruising] if parts and free.score > cruising.score else [cruising]
+    if cruising and not (
+        free.score > cruising.score and abs(free.steps["row"] - cruising.traced_rows).max() > SAME_CELLS
+    ):
+        return [cruising]
+    return [Path(window, reference_map, free, start), *filter(None, [cruising])]
 
 
 @kernel

@@ -12,12 +12,13 @@ from typing import Generic, NamedTuple, Self
 import numpy as np
 
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, MINOR_SHARE, SAME_CELLS, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
 from boltsight.inspection.registration.tracking.beam_search import FASTEST
-from boltsight.inspection.registration.tracking.paths import Path, paths_from, search
+from boltsight.inspection.registration.tracking.paths import Path, Start, cruising_from, paths_from, search
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
 from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY
 from boltsight.threads import parallel_map
@@ -87,19 +88,23 @@ class _Hypothesis(Generic[Measured]):
     def log_likelihood(self) -> float:
         return self.by_shapes + _if_any_specimen(self.by_angles)
 
-    def continued(self, window: Window, heading: int) -> list[Self]:
-        """On each of its ways into the next window, which may begin after a jump."""
-        start = self.path.start_at(self.carried[0])
+    def jump_to(self, window: Window, heading: int) -> float:
+        """In rows, from its own last ones to the same in the next window."""
         was_at = self.heading * (self.path.window.rows.numbers[self.carried[0]] + 0.5)
-        jump = float(heading * (window.rows.numbers[0] + 0.5) - was_at)
-        start = start._replace(
-            y=start.y + self.heading * float(np.median(self.path.speeds)) * jump,
+        return float(heading * (window.rows.numbers[0] + 0.5) - was_at)
+
+    def start_in(self, window: Window, heading: int) -> Start:
+        start, jump = self.path.start_at(self.carried[0]), self.jump_to(window, heading)
+        return start._replace(
+            y=start.y + self.heading * median(self.path.speeds) * jump,
             y_sigma=math.hypot(start.y_sigma, _UNSEEN_SPEED_SIGMA * jump),
             speed=start.speed * self.heading * heading,
         )
-        paths = paths_from(window, self.path.reference_map, start)
-        paths += [path for path in paths[0].forks() if path.may_hold]
-        for path in paths if not jump else ():
+
+    def continued(self, paths: list[Path], heading: int) -> list[Self]:
+        """On each of these ways into the next window, and on the first one's forks."""
+        paths = paths + [path for path in paths[0].forks() if path.may_hold]
+        for path in paths if not self.jump_to(paths[0].window, heading) else ():
             path.doubt_against(self.path.ys[self.carried])
         later = replace(self, age=self.age + 1, has_coasted=not self.path.may_hold)
         return [replace(later, path=path, held=list(self.held)) for path in paths]
@@ -250,13 +255,25 @@ class Tracker(Generic[Measured]):
 
     def _extend_hypotheses(self, window: Window) -> None:
         """Each goes on into the window. Unless that leaves one beyond doubt, new ones are searched for."""
-        continued = parallel_map(lambda each: each.continued(window, self._heading), self._hypotheses)
-        self._hypotheses = [each for ways in continued for each in ways]
+        self._hypotheses = self._continued(window)
         holding = [each for each in self._hypotheses if each.path.may_hold]
         if any(map(self._is_beyond_doubt, holding)) or (holding and not window.has_detail):
             self._hypotheses = holding
         else:
             self._search(window)
+
+    def _continued(self, window: Window) -> list[_Hypothesis[Measured]]:
+        """If one cruises through the window and fits throughout, the vehicle has not halted, wherever it is."""
+        starts = {each: each.start_in(window, self._heading) for each in self._hypotheses}
+        cruising = parallel_map(lambda each: cruising_from(window, each.path.reference_map, starts[each]), starts)
+        has_cruised = any(path and path.fits_throughout for path in cruising)
+
+        def continued(pair: tuple[_Hypothesis[Measured], Path | None]) -> list[_Hypothesis[Measured]]:
+            old, path = pair
+            paths = [path] if path and has_cruised else paths_from(window, old.path.reference_map, starts[old], path)
+            return old.continued(paths, self._heading)
+
+        return [each for ways in parallel_map(continued, zip(starts, cruising, strict=True)) for each in ways]
 
     def _is_beyond_doubt(self, hypothesis: _Hypothesis[Measured]) -> bool:
         """Where parts have moved, the shapes may leave a doubt that the heads settle."""
