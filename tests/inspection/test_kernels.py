@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.registration import filters
 from boltsight.inspection.registration.moved_parts import shift_of
@@ -85,13 +86,12 @@ def test_rows_that_are_parted_anywhere_join_to_the_same():
 
 
 @pytest.mark.parametrize("step", [1, 2, 5])
-def test_a_height_map_gets_one_point_of_each_few(step):
-    points = RNG.uniform(0, 40, (4000, 3)).astype(np.float32)
+def test_the_height_map_of_rows_is_that_of_their_points(step):
+    x, y = np.mgrid[0.1:20:0.125, 0.1:30:0.125].reshape(2, -1)
+    points = np.column_stack([x, y, 0.1 * x + 0.2 * y + 5 * (x > 10)]).astype(np.float32)
     rows = Rows.of(points, Transform(np.eye(3), np.zeros(3)))
-    every, some = (rows.laid(rows.as_they_come(), spacing) for spacing in (np.inf, (9 * step + 1) ** -0.5))
-    places = [every.tolist().index(point) for point in some.tolist()]
-    assert len(places) == (np.diff(rows.starts) // step).sum()
-    assert 0 < np.diff(places).min() <= np.diff(places).max() < 3 * step
+    heights = rows.heights(rows.as_they_come(), (9 * step + 1) ** -0.5, 31, 18)
+    np.testing.assert_allclose(heights, height_image(points, 31, 18), atol=0.02 * step - 0.019)
 
 
 @pytest.mark.parametrize(("down", "across"), [(0, 0), (1, 1), (4, 0), (2, 30)])

@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from boltsight import geometry
 from boltsight.geometry.poses import Pose
+from boltsight.geometry.rings import distances_from_axis, ring
+from boltsight.geometry.transforms import Transform, rotation_by
 from boltsight.inspection.changes.differences import Difference, compare_surfaces, pose_about
 from boltsight.inspection.changes.normal import NormalChanges
 from boltsight.inspection.measurement.angles import angle_evidence
@@ -21,7 +24,7 @@ from boltsight.inspection.registration.coverage import Covered
 from boltsight.inspection.registration.reference_map import CELL_MM
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Expected, Reference
-from boltsight.reference.caps import EndCap, turned
+from boltsight.reference.caps import EndCap
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
 from boltsight.reference.normal import NormalChange
 from boltsight.reference.packed import Packed
@@ -124,8 +127,8 @@ def _looks_at_cap(cap: EndCap, reference: Reference, scan: RegisteredScan) -> li
     place = replace(scan.uncertainty_at(cap), sideways_mm=0.0, turn_deg=_CAP_TURN_DEG)
 
     def looks_at(step: int) -> list[Look]:
-        laid = cap.from_local(turned(points, 2 * math.pi * step / cap.count))
-        return [_look(screw, reference, _near(screw.head, laid), scan.spacing, place) for screw in screws]
+        laid = Transform(cap.basis.T @ rotation_by(np.array([0, 0, 2 * math.pi * step / cap.count])), cap.center)
+        return [_look(screw, reference, _near(screw.head, points, laid), scan.spacing, place) for screw in screws]
 
     # A vehicle that is new may have its screws numbered from any one.
     is_new = all(screw.awaits_baseline and not screw.repaired for screw in screws)
@@ -137,9 +140,11 @@ def _looks_at_cap(cap: EndCap, reference: Reference, scan: RegisteredScan) -> li
     return [replace(look, measurement=replace(look.measurement, other_screw=float(doubt))) for look in best]
 
 
-def _near(head: MeasuredHead, points: np.ndarray) -> np.ndarray:
-    offsets = (points - head.center).astype(np.float32)
-    return offsets[np.hypot(*(offsets @ head.basis[:2].T).T) < PATCH_REACH * head.radius]
+def _near(head: MeasuredHead, points: np.ndarray, to_reference: Transform) -> np.ndarray:
+    """Offsets from its center."""
+    local = Transform(head.basis, -head.basis @ head.center).after(to_reference).moved(points)
+    patch = ring(local, distances_from_axis(local), 0, PATCH_REACH * head.radius, -np.inf, np.inf)
+    return geometry.transform(patch, head.basis)
 
 
 def _look(bolt: Expected, reference: Reference, points: np.ndarray, spacing: float, place: PlaceUncertainty) -> Look:

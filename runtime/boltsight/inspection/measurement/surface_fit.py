@@ -3,8 +3,6 @@
 `tolerance` is always the least error of a height, in mm. Under it, noise in a flat map would pass for an edge.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from boltsight.geometry import blocks, lanes
@@ -12,7 +10,7 @@ from boltsight.geometry.blocks import WIDTH, if_known
 from boltsight.geometry.lanes import Lanes, load, store
 from boltsight.geometry.matrices import dot, invert
 from boltsight.inspection.measurement.height_maps import SmoothMap, look_up
-from boltsight.inspection.measurement.zones import SECTORS, sector_of
+from boltsight.inspection.measurement.zones import sector_of
 from boltsight.jit import inlined, kernel
 
 #: A pose's entries. It shifts, turns, stretches along y and shears the plan, and lowers the heights by a plane.
@@ -27,13 +25,6 @@ _ROUNDS = 3
 _USUAL_LOSS = 0.3
 # A slope as gentle as this is half the map's noise, and counts half toward a shift.
 _LEVEL_SLOPE = 0.2
-
-
-class Fit(NamedTuple):
-    #: (8, 8): of the pose, if the points' errors were independent.
-    covariance: np.ndarray
-    #: (SECTORS, 8): how hard each sector's points pull on each entry.
-    pulls: np.ndarray
 
 
 def freedom(
@@ -99,14 +90,24 @@ def sigmas_worse(worse: np.ndarray, better: np.ndarray) -> float:
 
 
 @kernel
-def fit(points: np.ndarray, surface: SmoothMap, pose: np.ndarray, sigmas: np.ndarray, tolerance: float) -> Fit:
+def fit(points: np.ndarray, surface: SmoothMap, pose: np.ndarray, sigmas: np.ndarray, tolerance: float) -> None:
     """Improves `pose` in place, within the `freedom` of `sigmas` about where it was."""
+    fit_with_errors(points, surface, pose, sigmas, tolerance, np.zeros((0, ENTRIES)))
+
+
+@kernel
+def fit_with_errors(
+    points: np.ndarray, surface: SmoothMap, pose: np.ndarray, sigmas: np.ndarray, tolerance: float, pulls: np.ndarray
+) -> np.ndarray:
+    """Also returns the pose's (8, 8) covariance, if the points' errors were independent.
+
+    To (SECTORS, 8) `pulls` it adds how hard each sector's points pull on each entry.
+    """
     lanes.keep_loops()
     start = pose.copy()
     count = ENTRIES if sigmas[Z] else Z
     matrix = np.zeros((ENTRIES, ENTRIES))
     pull = np.empty(ENTRIES)
-    pulls = np.zeros((SECTORS, ENTRIES))
     for step in range(_ROUNDS):
         wanted_pulls = pulls if step == _ROUNDS - 1 else pulls[:0]
         products, totals = _normal_equations(points, surface, pose, tolerance, count, wanted_pulls)
@@ -119,7 +120,7 @@ def fit(points: np.ndarray, surface: SmoothMap, pose: np.ndarray, sigmas: np.nda
         invert(matrix)
         for a in range(ENTRIES):
             pose[a] += dot(matrix[a], pull)
-    return Fit(matrix, pulls)
+    return matrix
 
 
 @kernel

@@ -1,6 +1,7 @@
 """How far a head has turned within one flat, from the fit of its outline or its recess. Angles are in radians."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from boltsight.inspection.measurement.height_maps import SmoothMap, look_up
 from boltsight.inspection.measurement.lifts import FaceLevel, top_of
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
-from boltsight.inspection.measurement.template import Template
+from boltsight.inspection.measurement.template import KEPT_TEMPLATES, Template
 from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, SECTORS, sector_of
 from boltsight.jit import kernel
 from boltsight.reference.heads import within_a_flat
@@ -147,6 +148,7 @@ def _hidden_sectors(points: np.ndarray, rim: tuple[float, float], radius: float,
     return hidden
 
 
+@lru_cache(maxsize=KEPT_TEMPLATES)
 def _recess_radius(template: Template) -> float:
     """The mean distance of its edge from the axis. The stored heights scatter there far more than elsewhere."""
     cells, cell_mm = template.folded
@@ -171,12 +173,13 @@ def _fit(points: np.ndarray, shape: _Shape, lift: float) -> tuple[np.ndarray, fl
     surface_fit.fit(points, shape.blurred, pose, without_turn, 2 * shape.tolerance)
     pose[TURN], _ = _likeliest_turn(shape, surface_fit.posed(points, pose), 0.0)
     surface_fit.fit(points, shape.blurred, pose, _FREEDOM, 2 * shape.tolerance)
-    fitted = surface_fit.fit(points, shape.folded, pose, _FREEDOM, shape.tolerance)
+    pulls = np.zeros((SECTORS, ENTRIES))
+    covariance = surface_fit.fit_with_errors(points, shape.folded, pose, _FREEDOM, shape.tolerance, pulls)
     pose[TURN], spread = _likeliest_turn(shape, surface_fit.posed(points, pose), pose[TURN])
     squares = 0.0
-    for pull in fitted.pulls:
-        squares += dot(pull, fitted.covariance[TURN]) ** 2
-    return pose, np.sqrt(fitted.covariance[TURN, TURN]), np.sqrt(squares), spread
+    for pull in pulls:
+        squares += dot(pull, covariance[TURN]) ** 2
+    return pose, np.sqrt(covariance[TURN, TURN]), np.sqrt(squares), spread
 
 
 @kernel

@@ -10,7 +10,6 @@ import numpy as np
 
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
-from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.poses import Pose, basis_about
 from boltsight.geometry.transforms import Transform, corners_of
 from boltsight.inspection.registration.reference_map import CELL_MM, NO_SLOPE, SAME_CELLS, ReferenceMap, map_of, rows_of
@@ -90,11 +89,13 @@ class RegisteredScan:
         stored = rows_of(self.reference_map.heights, self.first, count, np.nan)
         steady = rows_of(self.reference_map.slopes, self.first, count, NO_SLOPE)
         slopes = rows_of(self.reference_map.all_slopes, self.first, count, NO_SLOPE)
-        points = self.rows.laid(self.places, self.spacing / CELL_MM)
-        return ResidualMap(height_image(points, *stored.shape), stored, slopes, steady)
+        heights = self.rows.heights(self.places, self.spacing / CELL_MM, *stored.shape)
+        return ResidualMap(heights, stored, slopes, steady)
 
     def within(self, heads: Places[Place], margin_mm: float = 0.0) -> list[Place]:
         """Those between its first and its last row, whatever their height."""
+        if not len(heads):
+            return []
         low, high = self.ys.min() - margin_mm / CELL_MM, self.ys.max() + margin_mm / CELL_MM
         bottom, top = self.residuals.height_range
         columns = self.reference_map.heights.shape[1]
@@ -118,16 +119,17 @@ class RegisteredScan:
         About a stored head, it goes with that head's part.
         """
         center = self._center_of(pose)
-        axis = CELL_MM * self.to_cells.linear @ pose.axis
-        extent = (reach_mm * np.sqrt(np.maximum(1 - axis**2, 0)) + height_mm * abs(axis)) / CELL_MM
-        near = np.flatnonzero(abs(self.ys - center[1]) < extent[1] + SAME_CELLS)
-        first, end = (near[0], near[-1] + 1) if len(near) else (0, 0)
+        x_reach, y_reach, _ = (
+            (reach_mm * math.sqrt(max(1 - share**2, 0)) + height_mm * abs(share)) / CELL_MM
+            for share in (CELL_MM * self.to_cells.linear @ pose.axis).tolist()
+        )
+        first, end = self._rows_about(center[1], y_reach + SAME_CELLS)
         return _in_cylinder(
             self.rows.points,
             self.rows.starts[first : end + 1],
             self.places[first:end],
             center,
-            float(extent[0]),
+            float(x_reach),
             self._to_reference.linear,
             np.array(pose.axis, np.float64),
             float(reach_mm),
@@ -141,8 +143,7 @@ class RegisteredScan:
         """
         assert self.declared_to_rows
         center = self._center_of(pose)
-        near = np.flatnonzero(abs(self.ys - center[1]) < reach_mm / CELL_MM + 1)
-        first, end = (near[0], near[-1] + 1) if len(near) else (0, 0)
+        first, end = self._rows_about(center[1], reach_mm / CELL_MM + 1)
         rows = self.rows.between(first, end)
         cells = rows.points.astype(np.float64)
         cells[:, 1] += np.repeat(rows.numbers, np.diff(rows.starts))
@@ -210,6 +211,10 @@ class RegisteredScan:
         cells = self.to_cells.moved(points)
         cells[:, 2] -= self.residuals.springs_at(cells)
         return self.to_cells.inverse.moved(cells)
+
+    def _rows_about(self, y: float, reach: float) -> tuple[int, int]:
+        near = np.flatnonzero(abs(self.ys - y) < reach)
+        return (near[0], near[-1] + 1) if len(near) else (0, 0)
 
     def _center_of(self, pose: Pose) -> np.ndarray:
         """In cells, where the scan shows it."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.height_maps import binned_heights, pixels_at
 from boltsight.geometry.lanes import Lanes
 from boltsight.geometry.transforms import Transform
 from boltsight.jit import inlined, kernel
@@ -121,9 +122,14 @@ class Rows:
         places["shift"] = shift
         return places
 
-    def laid(self, places: np.ndarray, spacing: float = np.inf) -> np.ndarray:
-        """Its points at those places. Given their `spacing`, only as many as a height map needs."""
-        return _laid(self.points, self.starts, places, max(1, int(spacing**-2 / _ENOUGH_POINTS)))
+    def laid(self, places: np.ndarray) -> np.ndarray:
+        """Its points at those places."""
+        return _laid(self.points, self.starts, places)
+
+    def heights(self, places: np.ndarray, spacing: float, rows: int, columns: int) -> np.ndarray:
+        """The `height_image` of those. It takes only as many as it needs at their `spacing`."""
+        step = max(1, int(spacing**-2 / _ENOUGH_POINTS))
+        return _heights(self.points, self.starts, places, step, rows, columns)
 
 
 NO_ROWS = Rows(np.empty((0, 3), np.float32), np.zeros(1, np.int64), np.empty(0, np.int64))
@@ -186,19 +192,32 @@ def lay(x: Lanes, y: Lanes, z: Lanes, place: Any) -> tuple[Lanes, Lanes, Lanes]:
 
 
 @kernel
-def _laid(points: np.ndarray, starts: np.ndarray, places: np.ndarray, step: int) -> np.ndarray:
-    """One in every `step` points."""
+def _laid(points: np.ndarray, starts: np.ndarray, places: np.ndarray) -> np.ndarray:
+    laid = np.empty_like(points)
+    for row in range(len(places)):
+        for p in range(starts[row], starts[row + 1]):
+            laid[p, 0], laid[p, 1], laid[p, 2] = lay(points[p, 0], points[p, 1], points[p, 2], places[row])
+    return laid
+
+
+@kernel
+def _heights(
+    points: np.ndarray, starts: np.ndarray, places: np.ndarray, step: int, rows: int, columns: int
+) -> np.ndarray:
+    """Of one in every `step` points."""
     lanes.keep_loops()
-    laid = blocks.room_for(len(points) // step)
+    room = len(points) // step + WIDTH
+    pixels, zs = np.empty(room, np.int32), np.empty(room, np.float32)
     count = 0
     for row in range(len(places)):
         wanted = (starts[row + 1] - starts[row]) // step
         for first in range(0, wanted, WIDTH):
             x, y, z = _every(points, starts[row] + first * step, step, count + first, wanted - first)
             x, y, z = lay(x, y, z, places[row])
-            blocks.store_rows(laid, count + first, x, y, z)
+            lanes.store(pixels, count + first, pixels_at(x, y, rows, columns))
+            lanes.store(zs, count + first, z)
         count += wanted
-    return laid[:count]
+    return binned_heights(pixels[:count], zs[:count], rows, columns)
 
 
 @inlined

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ from boltsight.inspection.registration.tracking.smoother import freedom_of, robu
 from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, Anchor, Window
 from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
 from boltsight.jit import kernel
+from boltsight.threads import parallel_map
 
 # The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
 _MOST_TILT = 0.07
@@ -122,7 +123,7 @@ class Path:
 
     @property
     def is_upright(self) -> bool:
-        pitch = _median_slope(self._residuals.T)
+        pitch = _median_slope(self._residuals(1).T)
         return max(abs(self.yaw), abs(self._lean), abs(pitch)) < _MOST_TILT
 
     @cached_property
@@ -274,15 +275,14 @@ class Path:
 
     @cached_property
     def _lean(self) -> float:
-        return _median_slope(self._residuals[::SAME_CELLS])
+        return _median_slope(self._residuals(SAME_CELLS))
 
-    @cached_property
-    def _residuals(self) -> np.ndarray:
-        """The window's heights over the map's, at the nearest cells."""
-        stored = self.reference_map.heights
-        rows = np.clip(self._steps["row"], 0, len(stored) - 1)[:, None]
-        columns = np.clip(self._steps["shift"][:, None] + np.arange(self.window.columns), 0, stored.shape[1] - 1)
-        return np.asarray(self.window.heights - stored[rows, columns])  # the map's rim is empty
+    def _residuals(self, every: int) -> np.ndarray:
+        """The heights of one in so many of the window's rows over the map's, at the nearest cells."""
+        stored, steps = self.reference_map.heights, self._steps[::every]
+        rows = steps["row"].clip(0, len(stored) - 1)[:, None]
+        columns = (steps["shift"][:, None] + np.arange(self.window.columns)).clip(0, stored.shape[1] - 1)
+        return np.asarray(self.window.heights[::every] - stored[rows, columns])  # the map's rim is empty
 
     def _refined(self, at: Placement, sums: np.ndarray) -> tuple[Placement, RowErrors, range]:
         """Also returns the rows from the first to the last that its own shapes place to within a cell."""
@@ -366,9 +366,9 @@ def _traced_from(window: Window, reference_map: ReferenceMap, start: Start, allo
 def search(window: Window, anchors: Iterable[Anchor], found: Iterable[Path] = ()) -> list[Path]:
     """The paths on which a window fits, with those `found` before. None, if the best of them is not upright."""
     tried = list(found)
-    for anchor in anchors:
-        if not any(path.comes_near(anchor) for path in tried):
-            tried += _paths_through(window, anchor)
+    for _, of_one_row in groupby(anchors, lambda anchor: anchor.window_row):
+        new = [anchor for anchor in of_one_row if not any(path.comes_near(anchor) for path in tried)]
+        tried += chain.from_iterable(parallel_map(partial(_paths_through, window), new))
     sure = [path for path in tried if path.is_sure]
     if not sure or not max(sure, key=lambda path: path.correlation).is_upright:
         return []

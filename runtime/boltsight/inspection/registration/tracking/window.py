@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.geometry.height_maps import height_image
 from boltsight.inspection.registration.reference_map import (
     ALONG,
     CELL_MM,
@@ -58,8 +57,8 @@ class Window:
         self.first_column = int(low) - 1
         points = max(1, len(rows.points))
         area = max(1, int(np.count_nonzero(np.diff(rows.starts)))) * (high - low + 1)
-        laid = rows.laid(rows.as_they_come(-self.first_column), (area / points) ** 0.5)
-        self.heights = height_image(laid, len(rows), int(high) + 3 - self.first_column)
+        places = rows.as_they_come(-self.first_column)
+        self.heights = rows.heights(places, (area / points) ** 0.5, len(rows), int(high) + 3 - self.first_column)
         self.slopes = slopes_of(self.heights)
         self.detail = detail_of(self.slopes)
         #: In mm, between its points at the nominal speed.
