@@ -10,9 +10,10 @@ from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.registration import filters
 from boltsight.inspection.registration.moved_parts import shift_of
-from boltsight.inspection.registration.reference_map import ACROSS, FULL_SLOPE, MIXED, NO_SLOPE, slopes_of
+from boltsight.inspection.registration.reference_map import ACROSS, FULL_SLOPE, MIXED, NO_SLOPE, ReferenceMap, slopes_of
 from boltsight.inspection.registration.rows import CountedPoints, Rows
-from boltsight.inspection.registration.tracking import beam_search, gains, smoother
+from boltsight.inspection.registration.tracking import beam_search, gains, paths, smoother
+from boltsight.inspection.registration.tracking.window import Anchor, Window
 from boltsight.reference.packed import STEP_MM, Packed
 
 RNG = np.random.default_rng(0)
@@ -134,6 +135,17 @@ def test_a_path_through_random_blocks_is_traced(speed):
     assert abs(steps["row"] - rows)[5:-5].max() <= 2
     assert abs(steps["shift"] - 3)[5:-5].max() <= 2
     assert settled > 110
+
+
+def test_a_path_that_fits_badly_keeps_no_anchor_from_being_tried():
+    heights, still = _random_blocks(), Transform(np.eye(3), np.zeros(3))
+    y, x = np.mgrid[240.25:360:0.5, 0.25:72:0.5].reshape(2, -1)
+    points = np.column_stack([x, y, heights[y.astype(int), x.astype(int)]]).astype(np.float32)
+    window, reference_map = Window(Rows.of(points, still), 72, is_last=True), ReferenceMap(still, heights)
+    anchor = Anchor(0, reference_map, 240, window.first_column, 1)
+    too_slow = window.through(anchor, len(window), beam_search.Speeds(0.5, 0.5, 0.02), 0.5)
+    (found,) = paths.search(window, [anchor], [paths.Path(window, reference_map, too_slow, None)])
+    assert found.ys[10:-10] == pytest.approx(np.arange(250.5, 350), abs=0.5)
 
 
 def test_a_path_has_a_rival_where_the_shapes_repeat_and_only_there():

@@ -216,7 +216,7 @@ def _add_gains(lattice: _Lattice, count: int, scan: Unpacked, r: int, stored: Un
     for m in chosen[:places]:
         place = np.uint64(moves[m].place)
         gains[place, 0], gains[place, 1], gains[place, 2] = row_gains(scan, r, stored, moves[m].row, moves[m].shift)
-    moving = movement(scan, r)
+    moving = float(movement(scan, r))
     for m in range(count):
         move = moves[m]
         place = np.uint64(move.place)
@@ -269,7 +269,7 @@ def _merge(lattice: _Lattice, count: int, first: int, allowed: Speeds) -> int:
 @inlined
 def _lies_aside(old: Any, scan: Unpacked, r: int, stored: Unpacked) -> bool:
     """Whether a row's edges are out of place, as where a bogie lies to the side of its body."""
-    return row_gains(scan, r, stored, int(old.row + old.ahead), old.shift)[2] < -_UNIT / 2
+    return bool(row_gains(scan, r, stored, int(old.row + old.ahead), old.shift)[2] < -_UNIT / 2)
 
 
 @inlined

@@ -367,7 +367,8 @@ def search(window: Window, anchors: Iterable[Anchor], found: Iterable[Path] = ()
     """The paths on which a window fits, with those `found` before. None, if the best of them is not upright."""
     tried = list(found)
     for _, of_one_row in groupby(anchors, lambda anchor: anchor.window_row):
-        new = [anchor for anchor in of_one_row if not any(path.comes_near(anchor) for path in tried)]
+        # A path that fits badly may only have crossed an anchor, at another speed than the right one.
+        new = [anchor for anchor in of_one_row if not any(path.is_sure and path.comes_near(anchor) for path in tried)]
         tried += chain.from_iterable(parallel_map(partial(_paths_through, window), new))
     sure = [path for path in tried if path.is_sure]
     if not sure or not max(sure, key=lambda path: path.correlation).is_upright:
