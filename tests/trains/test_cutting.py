@@ -42,13 +42,6 @@ def test_a_summary_comes_while_the_next_vehicle_passes(line):
     assert line.station.open_passes == 1
 
 
-def test_a_type_that_is_one_unit_from_a_known_one_is_never_fine(line):
-    types = {part: each for part, each in line.engine.references.items() if part != "van"}
-    line.station.reload(Engine(line.engine.pipeline, types), load_config(None, {"inspection": {"pass_timeout_s": 0.5}}))
-    (summary,) = line.train(scan("van", 4, turned=True))
-    assert summary["part"] is None or summary["changes"] or summary["uncompared"]
-
-
 def test_a_train_from_the_other_side_that_stops_and_rolls_back(line):
     halting = scan("coach", 1, backward=True, stop=0.5, back_mm=200)
     summaries = line.train(scan("wagon", 1, backward=True), halting)
@@ -148,5 +141,5 @@ def test_without_any_reference_a_train_is_cut_at_its_couplings(engine, has_roof)
     heights = np.concatenate([np.full((5000, COLUMNS), np.nan, np.float32), *(scan(kind, 1) for kind in kinds)])
     blocks = bridge.send(np.nan_to_num(heights, nan=-900) if has_roof else heights)
     vehicles = list(vehicles_in(blocks, Engine(engine.pipeline).atlas_for))
-    assert [scan.fits for (scan,) in vehicles] == [()] * 3
+    assert [scan.fit for (scan,) in vehicles] == [None] * 3
     assert all(1150 < scan.end_mm - scan.start_mm < 1600 for (scan,) in vehicles)

@@ -11,8 +11,8 @@ from boltsight.formats.heightmap import is_marker
 from boltsight.formats.wire.header import STACKED
 from boltsight.formats.wire.profiles import Stack
 from boltsight.frame import MM_PER_UNIT, Frame
-from boltsight.inspection.recognition.cutting import Cutter, Segment, TypeFit
-from boltsight.inspection.recognition.outlines import STEP_MM, Atlas
+from boltsight.inspection.recognition.cutting import Cutter, Segment, ShapeFit
+from boltsight.inspection.recognition.outlines import STEP_MM, Atlas, TypeOutline
 from boltsight.station.views import ScannerView
 
 # Profiles are sampled about this far apart, along them and between them. That puts nine points in a coarse cell.
@@ -42,8 +42,10 @@ class VehicleScan:
     """What one scanner has of one vehicle."""
 
     frames: Sequence[Stack]
-    #: The likeliest first. There is none where it fits no type.
-    fits: Sequence[TypeFit]
+    #: None where it fits no type.
+    fit: ShapeFit | None
+    #: Of all types, as this scanner sees them.
+    outlines: Sequence[TypeOutline]
     #: Along the scanner's travel.
     start_mm: float
     end_mm: float
@@ -151,6 +153,7 @@ class ScannerCutter:
         return scans
 
     def _scan_of(self, segment: Segment) -> VehicleScan:
+        assert self._cutter
         start_mm, end_mm = STEP_MM * segment.steps.start, STEP_MM * segment.steps.stop
         places = ((held, np.searchsorted(held.travels_mm, (start_mm, end_mm))) for held in self._held)
         pieces = [(held, int(first), int(end)) for held, (first, end) in places if first < end]
@@ -164,7 +167,7 @@ class ScannerCutter:
             held.is_given_out = True
         stamps = [message.stamp_ns for message in messages if message.stamp_ns is not None]
         stamps_ns = range(stamps[0], stamps[-1] + 1) if stamps else range(0)
-        return VehicleScan(frames, segment.fits, start_mm, end_mm, notes, stamps_ns)
+        return VehicleScan(frames, segment.fit, self._cutter.atlas.outlines, start_mm, end_mm, notes, stamps_ns)
 
     def _let_go(self, settled_mm: float) -> None:
         while self._held and self._held[0].travels_mm.max(initial=-1) < settled_mm:

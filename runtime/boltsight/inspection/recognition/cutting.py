@@ -7,29 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from boltsight.inspection.recognition.outlines import (
-    PLAIN_SHARE,
-    SLOWEST,
-    STEP_MM,
-    Atlas,
-    TypeOutline,
-    detail_in,
-    travel_slopes,
-)
-from boltsight.inspection.recognition.search import OUTSIDE, advance, agreements, first_states
+from boltsight.inspection.recognition.outlines import PLAIN_SHARE, STEP_MM, Atlas, TypeOutline, detail_in, travel_slopes
+from boltsight.inspection.recognition.search import OUTSIDE, RARE_EVENT, advance, first_states
+from boltsight.inspection.registration.reference_map import CELL_MM, LONGEST_SHADOW_MM, SAME_CELLS
+from boltsight.inspection.registration.tracking.beam_search import FASTEST
 
-# A step's slopes depend on so many steps to each side, as shadows are filled.
-_CONTEXT = 22
-# A vehicle has passed once so many steps, 450 mm, have come after it. A halt does not count.
-_LAG = 50
-# Two paths that leave a vehicle within so many steps of each other agree on its end.
+# Two paths that leave a vehicle within so many steps of each other, 180 mm, agree on its end.
 _SAME_END = 20
-#: A type whose path lies no farther behind than this may be the true one.
-RIVAL_SCORE = 20.0
-# A fit is judged over each so many rows, 270 mm: about one unit.
-_UNIT_ROWS = 30
-# So much detail is taken to fit in each unit, so that a plain one cannot fail.
-_CREDITED_DETAIL = 4.0
 # Less than a metre is no vehicle, but a coupling or a gangway.
 _SHORTEST = round(1000 / STEP_MM)
 # At a coupling, less than this share of what a vehicle shows is in view.
@@ -38,48 +22,43 @@ _COUPLING_SHARE = 0.35
 _SHORTEST_COUPLING = 33
 # A smaller share of the scanner's line is rain or strays.
 _SHOWN_SHARE = 0.03
-# So many steps before and after its outline are a vehicle's, 70 mm. The tracking needs some room about a head.
-_MARGIN = 8
 # No vehicle takes so many steps, 120 m, unless it is shunted to and fro. It bounds the memory.
 _LONGEST = round(120_000 / STEP_MM)
+# A step's slopes depend on so many steps to each side, as shadows are filled and edges are blurred.
+_CONTEXT = int(LONGEST_SHADOW_MM / CELL_MM) + SAME_CELLS
+# A vehicle has passed once so many steps have come after it, which show its coupling. A halt does not count.
+_LAG = _SAME_END + _SHORTEST_COUPLING
+# So many steps before and after what a vehicle shows may still be its own, and lie in shadow.
+_MARGIN = math.ceil(LONGEST_SHADOW_MM / STEP_MM)
 
 
 @dataclass(frozen=True, eq=False)
-class TypeFit:
-    """A way in which a segment may be a vehicle of a known type."""
+class ShapeFit:
+    """How a segment's shapes fit the known types."""
 
-    outline: TypeOutline
-    #: Against the likeliest type's.
-    score: float
-    #: The correlation of the slopes in the unit that fits worst.
-    worst: float
+    #: The likeliest first, and then those that fit nearly as well.
+    outlines: Sequence[TypeOutline]
     #: Whether it has gone from one end to the other.
     is_whole: bool
+    #: Against the nominal one, without its halts.
+    speed: float
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """The steps of one vehicle."""
+    """The steps of one vehicle. Where no coupling parts it from the next one, the two may overlap."""
 
-    #: With the plain ends of its type, which may overlap the next vehicle's.
     steps: range
-    #: The likeliest first. There is none for a vehicle of no known type.
-    fits: Sequence[TypeFit] = ()
+    #: None for a vehicle of no known type.
+    fit: ShapeFit | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class _Step:
     states: np.ndarray
-    #: That of its best state.
-    score: float
-    slopes: np.ndarray
     is_plain: bool
     #: The share of the scanner's line that shows more than the background. NaN where its profiles were lost.
     filled: float
-
-    @property
-    def is_lost(self) -> bool:
-        return math.isnan(self.filled)
 
     @property
     def is_empty(self) -> bool:
@@ -103,10 +82,11 @@ class Cutter:
         self._filled = np.empty(0)
         self._first_row = 0
         self._states = first_states()
-        self._score = 0.0
         self._steps = list[_Step]()
         #: All steps before this one are in a segment that was given out, or in none.
         self.settled = 0
+        # Where the last segment that was given out ends, which may be beyond that.
+        self._given = 0
         # The step at which the best path left a vehicle.
         self._passed = 0
         # How many steps have counted since.
@@ -116,14 +96,12 @@ class Cutter:
 
     @property
     def is_within_a_vehicle(self) -> bool:
-        """Whether one of a known type is over the scanner, with more than its last unit still to come."""
+        """Whether one of a known type is over the scanner, and is not about to leave it."""
         best = self._states[0]
         if best["row"] == OUTSIDE:
             return False
         rows = self._outline_of(best).rows
-        return bool(
-            (rows.stop - best["row"] if best["heading"] > 0 else best["row"] - rows.start) > _UNIT_ROWS + _CONTEXT
-        )
+        return bool((rows.stop - best["row"] if best["heading"] > 0 else best["row"] - rows.start) > _LAG)
 
     def add(self, points: np.ndarray, is_shown: np.ndarray) -> list[Segment]:
         """A sample of some profiles: (N, 3) points in mm, and which of them are no background.
@@ -165,7 +143,7 @@ class Cutter:
             if shows_any[row]:
                 self._widen(int(starts[row]), int(stops[row]))
             self._step(slopes[row], bool(is_plain[row]), float(self._filled[row]))
-            if self._lag >= self._enough_lag:
+            if self._lag >= self._enough_lag and self._has_shown_its_end():
                 segments += self._settle_passed()
             elif len(self._steps) >= _LONGEST:
                 segments += self._settle_all()
@@ -184,9 +162,8 @@ class Cutter:
     def _step(self, slopes: np.ndarray, is_plain: bool, filled: float) -> None:
         entries = range(0) if math.isnan(filled) else self._entries
         scan = slopes[entries.start : entries.stop]
-        self._states, gain = advance(self._states, self._end, scan, entries.start, self.atlas.pages, self._places)
-        self._score += gain
-        self._steps.append(step := _Step(self._states, self._score, slopes, is_plain, filled))
+        self._states = advance(self._states, self._end, scan, entries.start, self.atlas.pages, self._places)
+        self._steps.append(step := _Step(self._states, is_plain, filled))
         passed = int(self._states[0]["passed"])
         has_passed_one = passed > self.settled + _SAME_END
         if not has_passed_one or passed > self._passed + _SAME_END:
@@ -196,17 +173,24 @@ class Cutter:
         if has_passed_one and not may_stand:
             self._lag += 1
 
+    def _has_shown_its_end(self) -> bool:
+        """Whether it is clear by now what else belongs to the vehicle that the best path has left."""
+        if self._lag % _SAME_END:  # it need not be asked at each step
+            return False
+        after = range(self._passed, self._end)
+        return bool(self._couplings(after)) or self._moving_span(after) >= (self._passed - self.settled) / 2
+
     def _settle_passed(self) -> list[Segment]:
         """The vehicles that the best path has left, with whatever came before them."""
-        segments = self._segments_of(self._path_to(self._end - 1, 0), self._passed)
+        segments = self._segments_of(self._best_path(), self._passed)
         # The other paths stay in the lattice, but go no farther.
         self._states = self._states.copy()
-        self._states["score"][self._states["passed"] < self._passed - _SAME_END] = -np.inf
+        self._states["score"][abs(self._states["passed"] - self._passed) > _SAME_END] = -np.inf
         self._forget(self._passed)
         return segments
 
     def _settle_all(self) -> list[Segment]:
-        segments = self._segments_of(self._path_to(self._end - 1, 0), self._end) if self._steps else []
+        segments = self._segments_of(self._best_path(), self._end) if self._steps else []
         self._forget(self._end)
         self._states = first_states()
         return segments
@@ -229,106 +213,112 @@ class Cutter:
         del self._steps[: end - self.settled]
         self.settled, self._lag = end, 0
 
-    def _path_to(self, step: int, state: int, first: int = 0) -> np.ndarray:
-        """The states from the step `first` on, or from the first that is not settled."""
-        steps = self._steps[max(0, first - self.settled) : step + 1 - self.settled]
-        path = np.empty(len(steps), self._states.dtype)
-        for at in reversed(range(len(steps))):
-            path[at] = steps[at].states[state]
+    def _best_path(self) -> np.ndarray:
+        """Its states, from the first step that is not settled."""
+        path, state = np.empty(len(self._steps), self._states.dtype), 0
+        for at in reversed(range(len(path))):
+            path[at] = self._steps[at].states[state]
             state = path["before"][at]
         return path
 
     def _segments_of(self, path: np.ndarray, end: int) -> list[Segment]:
-        segments, last = list[Segment](), self.settled
+        """Those that the path has left by the step `end`, and the unknown ones before that."""
         inside = np.flatnonzero(np.diff(path["row"] != OUTSIDE, prepend=False, append=False)).reshape(-1, 2)
-        for start, stop in (inside + self.settled).tolist():
-            is_abandoned = stop < self._end and path["passed"][stop - self.settled] != stop
-            if stop <= end and stop - start > _SAME_END and not is_abandoned:
-                own = path[start - self.settled : stop - self.settled]
-                segments += self._unknown(range(last, start))
-                segments.append(Segment(self._with_plain_ends(own, start), self._fits(own, start)))
-                last = stop
-        return [*segments, *self._unknown(range(last, end))]
+        stretches = [range(start, stop) for start, stop in (inside + self.settled).tolist()]
+        fitted = [each for each in stretches if self._is_a_vehicle(each, path)]
+        segments, earliest = list[Segment](), self.settled
+        for own, following in pairwise([*fitted, range(self._end, self._end)]):
+            if own.stop <= end:
+                states = path[own.start - self.settled : own.stop - self.settled]
+                steps = self._with_what_adjoins(own, range(earliest, following.start), states[0])
+                segments += [*self._unknown(range(earliest, steps.start)), Segment(steps, self._fit(own, states))]
+                earliest, self._given = own.stop, steps.stop
+        return [*segments, *self._unknown(range(earliest, end))]
 
-    def _with_plain_ends(self, path: np.ndarray, start: int) -> range:
-        """They stop short of anything with a shape, which would be a neighbour's."""
-        before, after = self._outline_of(path[0]).plain_ends[:: path["heading"][0]]
-        first, end = start - self.settled, start - self.settled + len(path)
-        earlier = _plain_run(self._steps[:first][::-1][: _reach(before)])
-        return range(start - earlier, start + len(path) + _plain_run(self._steps[end : end + _reach(after)]))
+    def _is_a_vehicle(self, steps: range, path: np.ndarray) -> bool:
+        """Whether a path that lies in an outline for some steps has left it by its far end, or has come a long way."""
+        if steps.stop == self._end:
+            return self._moving_span(steps) >= self._shortest
+        return len(steps) > _SAME_END and bool(path["passed"][steps.stop - self.settled] == steps.stop)
 
-    def _fits(self, best: np.ndarray, start: int) -> list[TypeFit]:
-        """That of the best path, and those of the paths that come to the end of another outline about when it ends."""
-        pages, end = self.atlas.pages, start + len(best)
-        fits = [self._fit(best, start, 0.0)]
-        score = self._steps[end - 1 - self.settled].score + float(best["score"][-1])
-        rivals = dict[TypeOutline, tuple[float, int, int]]()
-        for step in range(max(end - _SAME_END, self.settled), min(end + _SAME_END, self._end)):
-            own = self._steps[step - self.settled]
-            states = own.states
-            outlines = pages.outlines[states["row"]]
-            last_rows = np.where(states["heading"] > 0, pages.starts[outlines + 1] - 1, pages.starts[outlines])
-            is_alike = (abs(states["entered"] - start) < _SHORTEST) & (states["heading"] == best["heading"][-1])
-            for at in np.flatnonzero((states["row"] != OUTSIDE) & (states["row"] == last_rows) & is_alike).tolist():
-                outline, found = (
-                    self._outline_of(states[at]),
-                    (own.score + float(states["score"][at]) - score, step, at),
-                )
-                if outline is not fits[0].outline and found[0] > -RIVAL_SCORE:
-                    rivals[outline] = max(found, rivals.get(outline, found))
-        for behind, step, at in sorted(rivals.values(), reverse=True):
-            path = self._path_to(step, at, int(self._steps[step - self.settled].states["entered"][at]))
-            fits.append(self._fit(path, step + 1 - len(path), min(behind, 0.0)))
-        return [each for each in fits if each.is_whole or not fits[0].is_whole]
+    def _with_what_adjoins(self, own: range, free: range, first: np.void) -> range:
+        """A type that only resembles a vehicle ends where the vehicle may not. So it reaches to its couplings.
 
-    def _fit(self, path: np.ndarray, start: int, score: float) -> TypeFit:
-        outline = self._outline_of(path[0])
-        steps = self._steps[start - self.settled :][: len(path)]
-        slopes = np.array([each.slopes for each in steps])
-        by_step = agreements(path, slopes, self._entries.start, self._entries.stop, self.atlas.pages)
-        rows = path["row"] - outline.rows.start
-        counts = np.diff(rows, prepend=-1).astype(bool) & ~np.array([each.is_lost for each in steps])
-        agreement, detail = (
-            np.convolve(np.bincount(rows[counts], values[counts], len(outline.rows)), np.ones(_UNIT_ROWS))
-            for values in by_step.T
-        )
-        worst = float(((agreement + _CREDITED_DETAIL) / (detail + _CREDITED_DETAIL)).min())
-        return TypeFit(outline, score, worst, is_whole=bool(np.ptp(rows) > len(outline.rows) - _SAME_END))
+        What is half as long as itself is another vehicle. Of that it takes only as much as its type's plain ends do.
+        """
+        before, after = range(free.start, own.start), range(own.stop, free.stop)
+        before = range(max([before.start, *self._partings(before)]), own.start)
+        after = range(own.stop, min([after.stop, *self._partings(after)]))
+        start = before.start if self._moving_span(before) < len(own) / 2 else own.start
+        stop = after.stop if self._moving_span(after) < len(own) / 2 else own.stop
+        shown = self._without_empty_ends(range(start, stop))
+        plain_before, plain_after = self._outline_of(first).plain_ends[:: first["heading"]]
+        earlier = _plain_run(self._within(range(self.settled, own.start))[::-1][: _reach(plain_before)])
+        later = _plain_run(self._within(range(own.stop, own.stop + _reach(plain_after))))
+        return range(min(shown.start, own.start - earlier), max(shown.stop, own.stop + later))
+
+    def _fit(self, own: range, states: np.ndarray) -> ShapeFit:
+        """Its rivals are the outlines of the paths that have kept up with it until near its end."""
+        best, steps = self._outline_of(states[0]), self._within(own)
+        rivals = steps[-_SAME_END].states
+        is_near = rivals["score"] > states["score"][-_SAME_END] - RARE_EVENT
+        rivals = rivals[is_near & (rivals["row"] != OUTSIDE) & (rivals["entered"] < own.start + len(own) / 2)]
+        outlines = [self.atlas.outlines[at] for at in dict.fromkeys(self.atlas.pages.outlines[rivals["row"]].tolist())]
+        rows_gone = abs(np.diff(states["row"]))[[not each.is_plain for each in steps[1:]]]
+        speed = float(np.clip(rows_gone.sum() / max(1, len(rows_gone)), 1 / FASTEST, FASTEST))
+        is_whole = bool(np.ptp(states["row"]) > len(best.rows) - _SAME_END)
+        return ShapeFit(list(dict.fromkeys([best, *outlines])), is_whole, speed)
 
     def _outline_of(self, state: np.void) -> TypeOutline:
         return self.atlas.outlines[self.atlas.pages.outlines[state["row"]]]
 
+    def _within(self, steps: range) -> list[_Step]:
+        return self._steps[steps.start - self.settled : max(steps.start, steps.stop) - self.settled]
+
+    def _gaps(self, steps: range) -> list[tuple[int, int]]:
+        """The length and the emptiest step of each stretch in which little is in view."""
+        filled = np.array([0.0 if each.is_empty else each.filled for each in self._steps])
+        fullest, filled = np.nanmax(filled, initial=0), filled[steps.start - self.settled : steps.stop - self.settled]
+        is_narrow, gaps = filled <= _COUPLING_SHARE * fullest, []
+        for start, stop in np.flatnonzero(np.diff(is_narrow, prepend=False, append=False)).reshape(-1, 2).tolist():
+            emptiest = start + np.flatnonzero(filled[start:stop] == filled[start:stop].min())
+            gaps.append((stop - start, steps.start + int(emptiest[len(emptiest) // 2])))
+        return gaps
+
     def _couplings(self, steps: range) -> list[int]:
-        """The emptiest step of each stretch in which little is in view."""
-        own = self._steps[steps.start - self.settled : steps.stop - self.settled]
-        filled = np.array([0.0 if each.is_empty else each.filled for each in own])
-        is_narrow = filled <= _COUPLING_SHARE * np.nanmax(filled, initial=0)
-        runs = np.flatnonzero(np.diff(is_narrow, prepend=False, append=False)).reshape(-1, 2).tolist()
-        runs = [[start, stop] for start, stop in runs if stop - start >= _SHORTEST_COUPLING]
-        emptiest = (start + np.flatnonzero(filled[start:stop] == filled[start:stop].min()) for start, stop in runs)
-        return [steps.start + int(each[len(each) // 2]) for each in emptiest]
+        return [step for length, step in self._gaps(steps) if length >= _SHORTEST_COUPLING]
+
+    def _partings(self, steps: range) -> list[int]:
+        """Beside the end of an outline, a shorter gap may be a coupling too, if it is longer than a shadow."""
+        longest = sorted(self._gaps(steps))[-1:]
+        return self._couplings(steps) or [step for length, step in longest if length >= _MARGIN]
 
     def _unknown(self, steps: range) -> Iterator[Segment]:
         """The vehicles among some steps that fit no type."""
+        steps = range(max(steps.start, self._given), steps.stop)
         for start, stop in pairwise([steps.start, *self._couplings(steps), steps.stop]):
-            own = self._steps[start - self.settled : stop - self.settled]
-            shown = np.flatnonzero([not each.is_empty for each in own])
-            moving = np.flatnonzero([not (each.is_empty or each.is_plain) for each in own])
-            if len(moving) > _SAME_END and moving[-1] - moving[0] >= self._shortest:
-                first, last = start + int(shown[0]), start + int(shown[-1])
-                yield Segment(range(max(start, first - _MARGIN), min(stop, last + 1 + _MARGIN)))
+            if self._moving_span(range(start, stop)) >= self._shortest:
+                yield Segment(self._without_empty_ends(range(start, stop)))
+
+    def _moving_span(self, steps: range) -> int:
+        """From the first that shows a shape to the last. A few are only an edge, or the jolt of a halt."""
+        moving = np.flatnonzero([not (each.is_empty or each.is_plain) for each in self._within(steps)])
+        return int(moving[-1] - moving[0]) if len(moving) > _SAME_END else 0
+
+    def _without_empty_ends(self, steps: range) -> range:
+        shown = np.flatnonzero([not each.is_empty for each in self._within(steps)]).tolist()
+        return steps[max(0, shown[0] - _MARGIN) : shown[-1] + 1 + _MARGIN] if shown else steps
 
 
 def warm_up() -> None:
     """So that no live profile waits for a compiler."""
     ys, atlas = np.arange(2 * _CONTEXT) * STEP_MM, Atlas.empty(0.0)
     Cutter(atlas).add(np.column_stack([ys, ys, ys]), np.ones(len(ys), bool))
-    agreements(first_states()[:0], np.empty((0, 2), np.int8), 0, 0, atlas.pages)
 
 
 def _reach(plain_rows: int) -> int:
     """The most steps that a type's plain end can take."""
-    return _MARGIN + math.ceil(plain_rows / SLOWEST)
+    return _MARGIN + math.ceil(plain_rows * FASTEST)
 
 
 def _plain_run(steps: Sequence[_Step]) -> int:

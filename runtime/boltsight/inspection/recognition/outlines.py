@@ -9,14 +9,17 @@ import numpy as np
 
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.recognition.layouts import Layout
 from boltsight.inspection.registration.reference_map import (
     ALONG,
     CELL_MM,
     NO_SLOPE,
+    UNIT_DETAIL,
     ReferenceMap,
     reference_maps,
     slopes_of,
 )
+from boltsight.inspection.registration.tracking.beam_search import FASTEST
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE
 from boltsight.reference import Reference
 
@@ -28,13 +31,9 @@ STEP_MM = POOLED * CELL_MM
 MOST_SHIFT = MOST_ASIDE // POOLED
 #: A row with less than this share of the usual detail is plain.
 PLAIN_SHARE = 0.05
-#: Against the nominal speed: a vehicle that is slower may be lost, as it may by the tracking.
-SLOWEST = 0.4
 
 # Where no type is known, the columns span so many cells: 4 m, which is more than any scanner's line.
 _COLUMNS_OF_ANY_LINE = 444
-# Where no type is known, a usual row is taken to have this detail: that of a few edges.
-_DETAIL_OF_ANY_ROW = 20_000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +46,7 @@ class TypeOutline:
     rows: range
     #: How many plain rows of the map lie before it and after it.
     plain_ends: tuple[int, int]
+    layout: Layout
 
 
 class Pages(NamedTuple):
@@ -77,13 +77,14 @@ class Atlas:
     @classmethod
     def of(cls, references: Mapping[str, Reference], T_part_scanner: Transform) -> Self:
         """There must be at least one reference."""
-        maps, shifts = list[tuple[str, bool, ReferenceMap]](), list[float]()
+        maps, shifts, layouts = list[tuple[str, bool, ReferenceMap]](), list[float](), list[Layout]()
         for part, reference in references.items():
             both = reference_maps(reference, T_part_scanner.linear)
             declared = Transform(T_part_scanner.linear, T_part_scanner.shift - reference.origin_mm)
             to_cells = both[0].to_cells.after(declared)
             maps += [(part, False, both[0]), (part, True, both[1])]
             shifts += [float(to_cells.shift[0])] * 2
+            layouts += [Layout.of_type(reference, to_cells.inverse.after(each.to_cells)) for each in both]
         first_column = int(np.floor(-max(shifts) / POOLED)) - MOST_SHIFT
         widths = [each.heights.shape[1] for _, _, each in maps]
         columns = int(np.subtract(widths, shifts).max() / POOLED) + 1 + MOST_SHIFT - first_column
@@ -93,12 +94,12 @@ class Atlas:
         ]
         usual = max(1.0, float(np.concatenate([detail_in(page) for page in pages]).mean()))
         outlines, kept = list[TypeOutline](), list[np.ndarray]()
-        for (part, turned, _), page in zip(maps, pages, strict=True):
+        for (part, turned, _), page, layout in zip(maps, pages, layouts, strict=True):
             is_detailed = detail_in(page) > PLAIN_SHARE * usual
             before, after = int(is_detailed.argmax()), int(is_detailed[::-1].argmax())
             kept.append(np.pad(page[before : len(page) - after], [(0, 0), (2 * MOST_SHIFT, 2 * MOST_SHIFT)]))
             start = outlines[-1].rows.stop if outlines else 0
-            outlines.append(TypeOutline(part, turned, range(start, start + len(kept[-1])), (before, after)))
+            outlines.append(TypeOutline(part, turned, range(start, start + len(kept[-1])), (before, after), layout))
         lengths = [len(each) for each in kept]
         of_rows = np.repeat(np.arange(len(kept), dtype=np.int32), lengths)
         joined = Pages(np.concatenate(kept), of_rows, np.cumsum([0, *lengths]), usual)
@@ -106,16 +107,16 @@ class Atlas:
 
     @classmethod
     def empty(cls, middle_x_mm: float) -> Self:
-        """Every vehicle is then of no known type."""
+        """Every vehicle is then of no known type. A usual row is taken to show a few edges."""
         slopes = np.zeros((1, 2 * (_COLUMNS_OF_ANY_LINE + 2 * MOST_SHIFT)), np.int8)
-        pages = Pages(slopes, np.zeros(1, np.int32), np.zeros(1, np.int64), _DETAIL_OF_ANY_ROW)
+        pages = Pages(slopes, np.zeros(1, np.int32), np.zeros(1, np.int64), UNIT_DETAIL)
         return cls([], pages, 1, int(middle_x_mm / STEP_MM) - _COLUMNS_OF_ANY_LINE // 2, _COLUMNS_OF_ANY_LINE)
 
     @cached_property
     def longest_plain_mm(self) -> float:
         """For how long a vehicle that moves may show the same profile."""
         detailed = np.flatnonzero(detail_in(self.pages.slopes) > PLAIN_SHARE * self.pages.usual_detail)
-        return float(STEP_MM * np.diff(detailed).max(initial=0) / SLOWEST)
+        return float(STEP_MM * np.diff(detailed).max(initial=0) * FASTEST)
 
     def heights(self, points: np.ndarray, rows: int) -> np.ndarray:
         """The coarse height map of (N, 3) points in the scanner's mm, whose y begins at 0."""

@@ -1,22 +1,27 @@
-"""One vehicle's type and name. Its shapes propose the type, and its heads have the last word."""
+"""One vehicle's type and name. Its shapes propose the type, and its fasteners have the last word."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
 
 from boltsight.frame import Frame
 from boltsight.inspection.measurement import Look
-from boltsight.inspection.recognition.cutting import RIVAL_SCORE, TypeFit
+from boltsight.inspection.recognition.cutting import ShapeFit
+from boltsight.inspection.recognition.layouts import Layout, match_layout, worst_run
 from boltsight.inspection.recognition.matching import HeadAngle, angles_in
+from boltsight.inspection.recognition.outlines import TypeOutline
 from boltsight.inspection.recognition.survey import survey
 from boltsight.inspection.registration import Poses
+from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
 
 NO_KNOWN_TYPE = "the vehicle is of no known type"
 NOT_ALL_PASSED = "only a part of the vehicle has passed, which does not show its type"
 
-# The heads decide among at most so many types and ways round.
+# A vehicle's angles are measured for at most so many types and ways round. Each costs a part of an inspection.
 _MOST_PROPOSALS = 3
 # A quick survey begins at this share of a vehicle's length. That is in its body, since bogies change their vehicles.
 _QUICK_START = 0.4
@@ -24,16 +29,10 @@ _QUICK_START = 0.4
 _ENOUGH_ANGLES = 24
 # It is given up after so many.
 _MOST_QUICK_ANGLES = 60
-# A unit of another design seldom correlates this well with a type's, and a type's own seldom less.
-_SAME_UNIT_CORRELATION = 0.55
-# Where all units fit, at most this share of a type's heads may be absent. Dirt and failed tracking hide fewer.
-_MOST_ABSENT = 0.6
-# Where a unit does not fit, as after a halt, at most this share may.
-_HARDLY_ANY_ABSENT = 0.05
-# Types are scored by how many of their heads are absent. The score of their shapes counts this much beside that.
-_SHAPE_WEIGHT = 0.5
-# One type is taken before another where it scores better by this much.
-_CLEARLY_BETTER = 2.0
+# A vehicle shows at least this share of its type's fasteners. With less, most of it is hidden, or is something else.
+_LEAST_SHOWN = 0.4
+# The log-likelihood ratio that shows another unit. Three foreign fasteners give it, and a swinging lever's do not.
+_OTHER_UNIT = 12.0
 
 
 @dataclass(frozen=True)
@@ -79,30 +78,27 @@ class ScannerEvidence(Protocol):
     def frames(self) -> Sequence[Frame]: ...
 
     @property
-    def fits(self) -> Sequence[TypeFit]: ...
+    def fit(self) -> ShapeFit | None: ...
+
+    @property
+    def outlines(self) -> Sequence[TypeOutline]:
+        """Of all types, as this scanner sees them. Each scanner has them in the same order."""
 
 
-@dataclass(frozen=True)
-class _Proposal:
-    """A type and a way round, by all scanners."""
-
+class _Proposal(NamedTuple):
     part: str
     turned: bool
-    score: float
-    #: Whether each unit fits. A vehicle of an unknown type may share most of its units with a known one.
-    fits_everywhere: bool
-    is_whole: bool
 
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
-    """A proposal after a survey of all its heads."""
+    """A proposal after all its fasteners were looked for, by all scanners."""
 
-    recognition: Recognition
-    score: float
+    proposal: _Proposal
+    #: A negative log-likelihood.
+    cost: float
+    #: Whether the vehicle shows enough of its fasteners, and no unit that it lacks.
     is_borne_out: bool
-    #: Whether enough of its heads were even looked at. The tracking may also fail on the right type.
-    was_tracked: bool
 
 
 def recognise(
@@ -113,22 +109,22 @@ def recognise(
     poses: Poses,
     fleet: Fleet | None,
 ) -> Recognition:
-    """A vehicle whose angles are known is of its type, however damaged. A new one has to fit its type all along."""
-    surveyor, proposals = _Surveyor(scans, tags, references, pipeline, poses, fleet), _proposals(scans)
-    for proposal in proposals:
+    """A vehicle whose angles are known is of its type, however damaged. A new one may show nothing that that lacks."""
+    surveyor, fits = _Surveyor(scans, tags, references, pipeline, poses, fleet), [s.fit for s in scans if s.fit]
+    if not fits:
+        return Recognition(error=NO_KNOWN_TYPE)
+    proposals = _proposals(fits)
+    for proposal in proposals[:_MOST_PROPOSALS]:
         if known := surveyor.known_at_once(proposal):
             return known
-    candidates = []
-    for proposal in proposals:
-        looks = [look for more in surveyor.looks(proposal, is_quick=False) for look in more]
-        recognition = surveyor.identified(proposal, looks)
-        if recognition.identity.by == "angles":
-            return recognition
-        if proposal.is_whole:
-            candidates.append(_candidate(recognition, proposal, looks, references[proposal.part]))
-    if not candidates:
-        return Recognition(error=NOT_ALL_PASSED if proposals else NO_KNOWN_TYPE)
-    return _clearly_best(candidates)
+    likeliest = _likeliest(scans, proposals, references, pipeline) if any(fit.is_whole for fit in fits) else []
+    surveyed = []
+    for proposal in ([each.proposal for each in likeliest] or proposals)[:_MOST_PROPOSALS]:
+        surveyed.append(surveyor.by_all_heads(proposal))
+        if surveyed[-1].identity.by == "angles":
+            return surveyed[-1]
+    error = _objection_to(likeliest) if likeliest else NOT_ALL_PASSED
+    return Recognition(error=error) if error else surveyed[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +152,11 @@ class _Surveyor:
                 break
         return None
 
+    def by_all_heads(self, proposal: _Proposal) -> Recognition:
+        """They are measured only where there is a vehicle to know it as."""
+        surveyed = self.looks(proposal, is_quick=False) if self.fleet and self.fleet.has_any(proposal.part) else []
+        return self.identified(proposal, [look for more in surveyed for look in more])
+
     def looks(self, proposal: _Proposal, *, is_quick: bool) -> Iterator[list[Look]]:
         reference, turned = self.references[proposal.part], proposal.turned
         for scan in self.scans:
@@ -170,37 +171,45 @@ class _Surveyor:
         return Recognition(part, proposal.turned, identity)
 
 
-def _candidate(
-    recognition: Recognition, proposal: _Proposal, looks: Sequence[Look], reference: Reference
-) -> _Candidate:
-    heads = len(reference.fixed_seats)
-    untracked = heads - len({look.id for look in looks})
-    absent = heads - len({look.id for look in looks if look.measurement.presence in ("there", "hole")})
-    most_absent = _MOST_ABSENT if proposal.fits_everywhere else _HARDLY_ANY_ABSENT
-    score = _SHAPE_WEIGHT * proposal.score - absent
-    return _Candidate(recognition, score, absent <= most_absent * heads, untracked <= _MOST_ABSENT * heads)
+def _proposals(fits: Sequence[ShapeFit]) -> list[_Proposal]:
+    """By the shapes: each scanner's likeliest first."""
+    ranked = sorted((rank, at) for at, fit in enumerate(fits) for rank in range(len(fit.outlines)))
+    outlines = (fits[at].outlines[rank] for rank, at in ranked)
+    return list(dict.fromkeys(_Proposal(each.part, each.turned) for each in outlines))
 
 
-def _clearly_best(candidates: Sequence[_Candidate]) -> Recognition:
+def _likeliest(
+    scans: Sequence[ScannerEvidence],
+    proposals: Sequence[_Proposal],
+    references: Mapping[str, Reference],
+    pipeline: Pipeline,
+) -> list[_Candidate]:
+    """Of all types, by the fasteners that the vehicle shows: the best, and those that it does not rule out.
+
+    They are in the order of the shapes' proposals, which also tell the way round where the fasteners lie symmetrically.
+    A type of which it shows no fastener counts only where the shapes propose that first.
+    """
+    found = [Layout.found_in(scan.frames, scan.fit.speed if scan.fit else 1.0, pipeline) for scan in scans]
+    candidates = []
+    for outlines in zip(*(scan.outlines for scan in scans), strict=True):
+        proposal, bolts = _Proposal(outlines[0].part, outlines[0].turned), len(references[outlines[0].part].bolts)
+        matches = [match_layout(own, outline.layout) for own, outline in zip(found, outlines, strict=True)]
+        in_order = np.argsort(outlines[0].layout.fasteners["y"][:bolts])
+        is_shown = np.any([each.is_shown[in_order] for each in matches], axis=0)
+        # One lump of snow hides a whole unit, so a large one that is absent says no more than a small one.
+        cost = sum(each.cost for each in matches) + min(worst_run(LIKELY * ~is_shown), _OTHER_UNIT)
+        has_other_unit = any(each.foreign_evidence > _OTHER_UNIT for each in matches)
+        if is_shown.any() or proposal == proposals[0]:
+            shows_enough = bool(is_shown.sum() >= _LEAST_SHOWN * bolts)
+            candidates.append(_Candidate(proposal, cost, shows_enough and not has_other_unit))
+    least, ranks = min(each.cost for each in candidates), {each: rank for rank, each in enumerate(proposals)}
+    likeliest = [each for each in candidates if each.cost < least + DECISIVE]
+    return sorted(likeliest, key=lambda each: (ranks.get(each.proposal, len(ranks)), each.cost))
+
+
+def _objection_to(likeliest: Sequence[_Candidate]) -> str | None:
     """One that looks the same both ways round may be enrolled either way. Its angles tell those apart from then on."""
-    best = max(candidates, key=lambda each: each.score)
-    # The heads overrule the shapes only where they were seen for both.
-    if not (best.is_borne_out and candidates[0].was_tracked):
-        return Recognition(error=NO_KNOWN_TYPE)
-    alike = sorted({str(each.recognition.part) for each in candidates if each.score > best.score - _CLEARLY_BETTER})
-    if len(alike) > 1:
-        return Recognition(error=f"the vehicle fits several types alike: {', '.join(alike)}")
-    return best.recognition
-
-
-def _proposals(scans: Sequence[ScannerEvidence]) -> list[_Proposal]:
-    """The likeliest first."""
-    by_scanner = [{(fit.outline.part, fit.outline.turned): fit for fit in scan.fits} for scan in scans]
-    proposals = []
-    for key in dict.fromkeys(key for fits in by_scanner for key in fits):
-        own = [fits[key] for fits in by_scanner if key in fits]
-        missing = len(scans) - len(own)
-        score = sum(fit.score for fit in own) - RIVAL_SCORE * missing
-        fits_everywhere = not missing and all(fit.worst >= _SAME_UNIT_CORRELATION for fit in own)
-        proposals.append(_Proposal(*key, score, fits_everywhere, any(fit.is_whole for fit in own)))
-    return sorted(proposals, key=lambda each: -each.score)[:_MOST_PROPOSALS]
+    alike = sorted({each.proposal.part for each in likeliest})
+    if not any(each.is_borne_out for each in likeliest):
+        return NO_KNOWN_TYPE
+    return f"the vehicle fits several types alike: {', '.join(alike)}" if len(alike) > 1 else None

@@ -10,11 +10,9 @@ from boltsight.frame import Frame
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.scan import looks_at_fixed_heads
 from boltsight.inspection.registration import Poses, RegisteredScan, Registrar
+from boltsight.inspection.registration.uncertainty import DECISIVE
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
-
-# A log-likelihood ratio that the tracking takes as settling a place.
-_TAKEN_AS_PLACED = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +32,7 @@ def survey(
 
     A quick survey takes any place that the shapes fit. If that is wrong, its angles will match no vehicle.
     """
-    evidence = _TAKEN_AS_PLACED if is_quick else 0.0
+    evidence = DECISIVE if is_quick else 0.0
     registrar = Registrar(pipeline, reference, poses, _Unmeasured, lambda _: evidence, turned=turned)
     for at, frame in enumerate(frames):
         if not at:
