@@ -58,18 +58,13 @@ def pass_of(choice: Choice, files: Sequence[Path], config: Config, engine: Engin
 
 
 def _frames_of(choice: Choice, files: Sequence[Path], config: Config, engine: Engine) -> Sequence[Frame]:
-    chosen, known_times = None, list[range]()
-    for vehicle in _vehicles_in(choice.pass_id, files, config, engine):
+    chosen = None
+    for vehicle in _vehicles_in(choice.pass_id, files, config, engine):  # to its end, which may be cut off
         chosen = vehicle if vehicle.position == choice.position else chosen
-        if vehicle.scans and vehicle.recognised(engine).part:
-            known_times.append(vehicle.times_ns)
     if chosen is None:
         raise InputError(f"the recordings have no vehicle {choice}; `boltsight passes` lists those that they have")
     if choice.stretch_m:
         chosen = replace(chosen, frames=_within(choice, chosen.frames, engine))
-    elif chosen.scans and engine.types and chosen.times_ns not in known_times:
-        by_couplings = _vehicles_in(choice.pass_id, files, config, replace(engine, references={}))
-        chosen = _from_coupling_to_coupling(chosen, by_couplings, known_times)
     if hole_mm := hole_in(chosen.frames):
         raise InputError(f"{hole_mm:,.0f} mm of the vehicle {choice} are missing, so choose another pass of it")
     return chosen.frames
@@ -82,21 +77,6 @@ def _vehicles_in(pass_id: str, files: Sequence[Path], config: Config, engine: En
         yield from vehicles_of(own, engine)
         if own.cuts:
             raise InputError(f"the pass {pass_id} is not whole, so choose another: {own.cuts[0]}")
-
-
-def _from_coupling_to_coupling(
-    unknown: RecordedVehicle, by_couplings: Iterator[RecordedVehicle], known_times: Sequence[range]
-) -> RecordedVehicle:
-    """A vehicle that resembles a known type is cut where that type would end, which may leave out some of it.
-
-    It stays as it is where no coupling parts it from a known one.
-    """
-    whole = next((each for each in by_couplings if _middle(unknown.times_ns) in each.times_ns), unknown)
-    return unknown if any(_middle(times) in whole.times_ns for times in known_times) else whole
-
-
-def _middle(times_ns: range) -> int:
-    return (times_ns.start + times_ns.stop) // 2
 
 
 def _within(choice: Choice, frames: Sequence[Frame], engine: Engine) -> list[Frame]:

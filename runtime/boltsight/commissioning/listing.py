@@ -9,7 +9,7 @@ from boltsight.commissioning.vehicles import RecordedVehicle, hole_in, vehicles_
 from boltsight.report.page import embedded
 from boltsight.report.vehicle_picture import vehicle_picture
 from boltsight.station import Engine
-from boltsight.tags import VehicleTag
+from boltsight.station.tagging import HeardTag, TagWindow
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,22 +57,19 @@ class ListedPass:
 
 def listed(own: StoredPass, engine: Engine, *, with_pictures: bool = False) -> ListedPass:
     """It holds the profiles of one vehicle at a time."""
-    tags = list[VehicleTag]()
+    tags = list[HeardTag]()
     found = [
-        (_listed(vehicle, engine, with_pictures), [scan.stamps_ns for scan in vehicle.scans])
+        (_listed(vehicle, engine, with_pictures), TagWindow.of(vehicle.scans) if vehicle.scans else None)
         for vehicle in vehicles_of(own, engine, tags)
     ]
-    vehicles = []
-    for vehicle, times in found:  # a tag may come after its vehicle
-        read = (tag.vehicle for tag in tags if any(tag.stamp_ns in stamps_ns for stamps_ns in times))
-        vehicles.append(replace(vehicle, names=list(dict.fromkeys([*vehicle.names, *read]))))
+    # A tag may come after its vehicle.
+    vehicles = [replace(vehicle, names=window.names(tags)) if window else vehicle for vehicle, window in found]
     return ListedPass(own.id, own.start_ns, vehicles, list(own.cuts))
 
 
 def _listed(vehicle: RecordedVehicle, engine: Engine, with_pictures: bool) -> ListedVehicle:
     found = vehicle.recognised(engine)
-    given = [scan.given_name for scan in vehicle.scans] or [vehicle.frames[0].tags.vehicle]
     picture = embedded(vehicle_picture(vehicle.frames, engine.poses)) if with_pictures else None
-    names = list(filter(None, given))
+    names = list(filter(None, [vehicle.frames[0].tags.vehicle]))
     choice, hole_mm = Choice(vehicle.pass_id, vehicle.position), hole_in(vehicle.frames)
     return ListedVehicle(choice, vehicle.start_ns, found.part, found.turned, names, vehicle.length_mm, hole_mm, picture)

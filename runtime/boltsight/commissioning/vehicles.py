@@ -17,9 +17,9 @@ from boltsight.inspection.recognition.recognise import Recognition, recognise
 from boltsight.station import Engine
 from boltsight.station.passages import start_of
 from boltsight.station.station import HARMLESS_HOLE_MM
+from boltsight.station.tagging import HeardTag
 from boltsight.station.train import vehicles_in
 from boltsight.station.vehicle_scans import VehicleScan
-from boltsight.tags import VehicleTag
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +31,6 @@ class RecordedVehicle:
     frames: Sequence[Frame]
     #: Only where it was cut out of a train.
     scans: Sequence[VehicleScan] = ()
-
-    @property
-    def times_ns(self) -> range:
-        """In which its messages arrived."""
-        return range(self.start_ns, max((scan.notes[-1].received_ns for scan in self.scans), default=0) + 1)
 
     @property
     def length_mm(self) -> float | None:
@@ -58,7 +53,7 @@ def hole_in(frames: Sequence[Frame]) -> float:
     return float(longest) if longest > HARMLESS_HOLE_MM else 0.0
 
 
-def vehicles_of(own: StoredPass, engine: Engine, tags: list[VehicleTag] | None = None) -> Iterator[RecordedVehicle]:
+def vehicles_of(own: StoredPass, engine: Engine, tags: list[HeardTag] | None = None) -> Iterator[RecordedVehicle]:
     """Profiles that name no part are cut as a station cuts them. The pass's `tags` are added to that list."""
     arrivals = _without_tags(own.arrivals, [] if tags is None else tags)
     if (first := next((each for each in arrivals if len(each.message.points)), None)) is None:
@@ -72,13 +67,13 @@ def vehicles_of(own: StoredPass, engine: Engine, tags: list[VehicleTag] | None =
             yield RecordedVehicle(own.id, position, own.start_ns, frames)
 
 
-def _without_tags(arrivals: Iterable[Arrival], tags: list[VehicleTag]) -> Iterator[Arrival]:
+def _without_tags(arrivals: Iterable[Arrival], tags: list[HeardTag]) -> Iterator[Arrival]:
     for arrival in arrivals:
         if not is_tag(arrival.message):
             yield arrival
             continue
         with suppress(InputError):
-            tags.append(VehicleTag.of(arrival.message.header, arrival.message.stamp_ns))
+            tags.append(HeardTag.of(arrival))
 
 
 def _by_their_labels(arrivals: Iterable[Arrival]) -> list[list[Frame]]:

@@ -23,9 +23,10 @@ from boltsight.station.passages import Specimens
 from boltsight.station.passes import Pass, Passes
 from boltsight.station.reorder_buffer import ReorderBuffer
 from boltsight.station.senders import Senders, SenderTrack
+from boltsight.station.tagging import HeardTag
 from boltsight.station.trains import Trains
 from boltsight.station.vehicle_scans import MessageNote
-from boltsight.tags import VehicleTag, declared_pose
+from boltsight.tags import declared_pose
 
 #: Missing profiles are excused where they leave a strip this narrow: about half of the smallest head. No bolt can
 #: hide in it, and one that it crosses is judged on the points that are left.
@@ -196,7 +197,7 @@ class Station:
     def _hear_tag(self, arrival: Arrival) -> FrameJob | None:
         """One that cannot be read is no lost frame."""
         try:
-            self._trains.hear(VehicleTag.of(arrival.message.header, arrival.message.stamp_ns), arrival.received_ns)
+            self._trains.hear(HeardTag.of(arrival))
         except InputError as error:
             return self._dispatcher.refusal(arrival.message, arrival.refusal or str(error), AffectedPasses(None))
         return None

@@ -7,36 +7,26 @@ from dataclasses import dataclass
 from boltsight.frame import Frame
 from boltsight.station.accumulator import PassAccumulator
 from boltsight.station.dispatching import Dispatcher
-from boltsight.station.passages import start_of
 from boltsight.station.passes import Pass, Passes
+from boltsight.station.tagging import HeardTag, TagWindow
 from boltsight.station.train import Train
 from boltsight.station.vehicle_scans import MessageNote, VehicleScan
 from boltsight.station.views import ScannerView
-from boltsight.tags import VehicleTag
 
 # So many tags wait for their vehicles, and so many vehicles for late tags: those of several trains.
 _MOST_REMEMBERED = 512
-# A tag that arrived so long before a vehicle's first profile is not its own, but from before a clock was set back.
-_EARLIEST_TAG_NS = 60 * 10**9
 
 
 @dataclass(frozen=True, eq=False)
 class _PassedVehicle:
     own: Pass
-    #: By sensor: when it was over that scanner, on its clock.
-    stamps_ns: dict[str | None, range]
-
-    def has(self, tag: VehicleTag, received_ns: int) -> bool:
-        """A tag that names no sensor is on the clock of the first by name."""
-        sensor = min(self.stamps_ns, key=lambda name: name or "") if tag.sensor is None else tag.sensor
-        is_in_time = received_ns > self.own.accumulator.state.start_ns - _EARLIEST_TAG_NS
-        return is_in_time and tag.stamp_ns in self.stamps_ns.get(sensor, ())
+    window: TagWindow
 
 
 class Trains:
     def __init__(self, passes: Passes, dispatcher: Dispatcher) -> None:
         self._passes, self._dispatcher = passes, dispatcher
-        self._tags = deque[tuple[VehicleTag, int]](maxlen=_MOST_REMEMBERED)
+        self._tags = deque[HeardTag](maxlen=_MOST_REMEMBERED)
         self._passed = deque[_PassedVehicle](maxlen=_MOST_REMEMBERED)
 
     def note(self, own: Pass, message: Frame, view: ScannerView, note: MessageNote) -> None:
@@ -63,13 +53,13 @@ class Trains:
             self._passes.tell(own, PassAccumulator.hold_train, is_held=False)
             own.train = None
 
-    def hear(self, tag: VehicleTag, now_ns: int) -> None:
+    def hear(self, heard: HeardTag) -> None:
         """A vehicle that has passed gets a revised summary."""
-        vehicle = next((each for each in reversed(self._passed) if each.has(tag, now_ns)), None)
+        vehicle = next((each for each in reversed(self._passed) if each.window.has(heard)), None)
         if vehicle is None:
-            self._tags.append((tag, now_ns))
+            self._tags.append(heard)
             return
-        self._passes.tell(vehicle.own, PassAccumulator.add_tag, tag.vehicle)
+        self._passes.tell(vehicle.own, PassAccumulator.add_tag, heard.tag.vehicle)
         self._passes.revise(vehicle.own)
 
     def expire(self, now_ns: int) -> None:
@@ -81,12 +71,9 @@ class Trains:
         for frame in train.take_skipped():
             self._dispatcher.between_vehicles(frame, of_train)
         for scans in vehicles:
-            own = self._passes.begin_vehicle(
-                of_train, start_of(scans), max(each.notes[-1].received_ns for each in scans)
-            )
-            self._passed.append(vehicle := _PassedVehicle(own, {each.sensor: each.stamps_ns for each in scans}))
-            tags = [tag.vehicle for tag, received_ns in self._tags if vehicle.has(tag, received_ns)]
-            tags = list(dict.fromkeys([*filter(None, (each.given_name for each in scans)), *tags]))
+            window, end_ns = TagWindow.of(scans), max(each.notes[-1].received_ns for each in scans)
+            own, tags = self._passes.begin_vehicle(of_train, window.start_ns, end_ns), window.names(self._tags)
+            self._passed.append(_PassedVehicle(own, window))
             for name in tags:
                 self._passes.tell(own, PassAccumulator.add_tag, name)
             lost = sum(each.lost for each in scans)
