@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from boltsight.errors import InputError
+from boltsight.jit import kernel
 
 #: Coordinates are rounded to this, which is well under any scanner's noise.
 STEP_MM = 0.005
@@ -50,8 +51,23 @@ class Packed:
             return np.empty((0, 3), np.float32)
         try:
             data = zlib.decompressobj().decompress(self.data, _BYTES_A_POINT * min(abs(self.count), _MOST_POINTS))
-            folded = np.frombuffer(data, np.uint8).reshape(_BYTES_A_POINT, self.count).T.copy().view("<u4")
+            planes = np.frombuffer(data, np.uint8).reshape(3, 4, self.count)
         except (zlib.error, ValueError) as error:
             raise InputError("its stored points are damaged; make the reference again") from error
-        steps = ((folded >> 1) ^ -(folded & 1)).view("<i4")
-        return steps.cumsum(axis=0, dtype=np.int32).astype(np.float32) * np.float32(STEP_MM)
+        return _points_from(planes)
+
+
+@kernel
+def _points_from(planes: np.ndarray) -> np.ndarray:
+    """From each coordinate's (3, 4, N) bytes, the lowest first."""
+    points = np.empty((planes.shape[2], 3), np.float32)
+    for axis in range(3):
+        first, second, third, fourth = planes[axis, 0], planes[axis, 1], planes[axis, 2], planes[axis, 3]
+        total = np.int32(0)
+        for p in range(len(points)):
+            folded = (
+                np.int64(first[p]) | np.int64(second[p]) << 8 | np.int64(third[p]) << 16 | np.int64(fourth[p]) << 24
+            )
+            total = np.int32(total + (folded >> 1 ^ -(folded & 1)))
+            points[p, axis] = np.float32(total) * np.float32(STEP_MM)
+    return points

@@ -13,13 +13,14 @@ from boltsight import geometry
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.height_maps import highest_points
+from boltsight.geometry.lanes import Lanes
 from boltsight.geometry.poses import GOLDEN_ANGLE, Pose
 from boltsight.geometry.survey import Survey
 from boltsight.geometry.tiles import LineOfSight, Tile, tiles_of
 from boltsight.inspection.registration.rigid.evidence import MAX_ROTATION_RAD
 from boltsight.inspection.registration.rigid.matching import SAME_WIDTH_SHARE, SEARCHED_ROTATION_RAD
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
 from boltsight.reference.heads import MeasuredHead, Site, SiteKind
 from boltsight.reference.places import Places
 from boltsight.threads import parallel_map
@@ -32,7 +33,7 @@ _LEAST_CELL_SPACINGS = 1.2
 _TILE_CELLS = 256
 # A ring is level if its heights agree within this share of its radius. That allows for a lean of 6°.
 _LEVEL_SHARE = 0.22
-# A ring and a disc are each sampled at so many cells. They fill whole vector registers.
+# A ring and a disc are each sampled at so many cells.
 _SAMPLES = 24
 # It takes so many samples to show a feature. Fewer may be noise.
 _TELLING_SAMPLES = 3
@@ -167,54 +168,67 @@ def _match(
     seats: np.ndarray,
 ) -> None:
     """Write the ring's height into `seats` wherever a shape fits. `disc` and `ring` hold offsets in cells."""
-    around = np.empty(len(ring), np.float32)
-    margin = ring[0, 1]
-    columns = heights.shape[1]
-    least_level = level_share * len(ring)
-    # Any shadow passes for a void, so nearly all of such a disc has to fit.
-    least_fitting = len(disc) - _TELLING_SAMPLES + 1 if may_be_void else _RAISED_SHARE * len(disc)
-    for i in range(margin, len(heights) - margin):
-        for j in _uneven(heights, i, ring, least_level, tolerance / 2):
-            seen = 0
-            for k in range(len(ring)):
-                around[k] = lanes.get(heights, (i + ring[k, 0]) * columns + j + ring[k, 1])
-                seen += not np.isnan(around[k])
-            seat = np.float32(0)
-            level = 0
-            for guess in around[::2]:
-                gaps = lanes.load(around, 0, _SAMPLES) - guess
-                agreeing = lanes.count_bits(gaps * gaps < tolerance * tolerance)
-                if agreeing > level:
-                    seat = guess
-                    level = agreeing
-            if level < least_level or seen - level > _OFF_LEVEL_SAMPLES:
-                continue
-            fitting = 0
-            for k in range(len(disc)):
-                height = heights[i + disc[k, 0], j + disc[k, 1]] - seat
-                fitting += may_be_void if np.isnan(height) else low < height < high
-            if fitting >= least_fitting:
-                seats[i, j] = seat
-
-
-@kernel
-def _uneven(heights: np.ndarray, i: int, ring: np.ndarray, least_seen: float, tolerance: float) -> np.ndarray:
-    """The columns of row `i` whose height differs from their ring's. Most cells are empty, or show plain metal."""
     lanes.keep_loops()
     margin = ring[0, 1]
-    columns = heights.shape[1]
+    rows, columns = heights.shape
+    least_level = level_share * _SAMPLES
+    # Any shadow passes for a void, so nearly all of such a disc has to fit.
+    least_fitting = _SAMPLES - _TELLING_SAMPLES + 1 if may_be_void else _RAISED_SHARE * _SAMPLES
+    around, inside = np.empty((_SAMPLES, WIDTH), np.float32), np.empty((_SAMPLES, WIDTH), np.float32)
     zero = lanes.splat(0.0, WIDTH)
-    found = np.empty(columns + WIDTH, np.int32)
-    count = 0
-    for j in range(margin, columns - margin, WIDTH):
-        seen = zero
-        alike = zero
-        left = columns - margin - j
-        middle = blocks.load_up_to(heights, i * columns + j, left, WIDTH)
-        for k in range(len(ring)):
-            other = blocks.load_up_to(heights, (i + ring[k, 0]) * columns + j + ring[k, 1], left, WIDTH)
-            seen = lanes.where_less(other, np.inf, seen + 1, seen)
-            alike = lanes.where_less((other - middle) * (other - middle), tolerance * tolerance, alike + 1, alike)
-        is_uneven = (zero + least_seen <= seen) & (alike <= len(ring) - _TELLING_SAMPLES)
-        count = blocks.append_where(found, count, is_uneven & blocks.present(left), j)
-    return found[:count]
+    for i in range(margin, rows - margin):
+        for j in range(margin, columns - margin, WIDTH):
+            left = columns - margin - j
+            seen = _sample(heights, i * columns + j, left, ring, around)
+            middle = blocks.load_up_to(heights, i * columns + j, left, WIDTH)
+            # Most cells are empty, or show plain metal.
+            is_uneven = _count_near(around, middle, tolerance / 2) <= _SAMPLES - _TELLING_SAMPLES
+            fits = (zero + least_level <= seen) & is_uneven & blocks.present(left)
+            if not fits:
+                continue
+            seat, level = _commonest(around, tolerance)
+            fits &= (zero + least_level <= level) & (seen - level <= _OFF_LEVEL_SAMPLES)
+            if not fits:
+                continue
+            voids = zero + _SAMPLES - _sample(heights, i * columns + j, left, disc, inside)
+            fitting = voids if may_be_void else zero
+            for k in range(_SAMPLES):
+                height = lanes.load(inside, k * WIDTH, WIDTH) - seat
+                fitting = lanes.where_less(
+                    zero + low, height, lanes.where_less(height, high, fitting + 1, fitting), fitting
+                )
+            fits &= zero + least_fitting <= fitting
+            for lane in range(WIDTH):
+                if fits >> lane & 1:
+                    seats[i, j + lane] = lanes.lane(seat, lane)
+
+
+@inlined
+def _sample(heights: np.ndarray, at: int, left: int, offsets: np.ndarray, samples: np.ndarray) -> Lanes:
+    """Fill `samples` with the heights at offsets from a block of cells. Returns how many each cell has."""
+    seen = lanes.splat(0.0, WIDTH)
+    for k in range(_SAMPLES):
+        height = blocks.load_up_to(heights, at + offsets[k, 0] * heights.shape[1] + offsets[k, 1], left, WIDTH)
+        lanes.store(samples, k * WIDTH, height)
+        seen = seen + blocks.if_known(height, lanes.splat(1.0, WIDTH), 0)
+    return seen
+
+
+@inlined
+def _count_near(samples: np.ndarray, height: Lanes, tolerance: float) -> Lanes:
+    count = lanes.splat(0, WIDTH)
+    for k in range(_SAMPLES):
+        gap = lanes.load(samples, k * WIDTH, WIDTH) - height
+        count = count + lanes.where_less(gap * gap, tolerance * tolerance, lanes.splat(1, WIDTH), 0)
+    return lanes.convert(count, np.float32)
+
+
+@inlined
+def _commonest(samples: np.ndarray, tolerance: float) -> tuple[Lanes, Lanes]:
+    """The height that most samples lie near, of every second one, and their count."""
+    best = most = lanes.splat(0.0, WIDTH)
+    for k in range(0, _SAMPLES, 2):
+        guess = lanes.load(samples, k * WIDTH, WIDTH)
+        count = _count_near(samples, guess, tolerance)
+        best, most = lanes.where_less(most, count, guess, best), max(most, count)
+    return best, most

@@ -1,7 +1,7 @@
 """One way in which a window can lie on a reference map: each row's place, and how sure it is. Lengths are in cells."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple
@@ -114,7 +114,8 @@ class Path:
         """In each stretch, down to its first and its last row. After a halt, a cruising path does not."""
         both, scan, stored = self.agreement
         shortfalls = np.convolve(SURE_CORRELATION * (scan + stored) / 2 - both, np.ones(SHAPE_ROWS))
-        return self.is_sure and bool(shortfalls.max() < 1)
+        lies_on_the_map = self._total.scan > self.window.detail.sum() / 2
+        return self.is_sure and bool(lies_on_the_map and shortfalls.max() < 1)
 
     @property
     def may_hold(self) -> bool:
@@ -344,32 +345,66 @@ class Path:
         return rises
 
 
-def cruising_from(window: Window, reference_map: ReferenceMap, start: Start) -> Path | None:
-    """None for a vehicle that stands."""
-    allowed = cruising_at(start.speed)
-    return allowed and Path(window, reference_map, _traced_from(window, reference_map, start, allowed), start)
+class Way(NamedTuple):
+    """A place from which paths go through a window."""
+
+    reference_map: ReferenceMap
+    #: Traces it at the speeds that are allowed.
+    tracing: Callable[[Speeds], Traced]
+    speed: float
+    start: Start | None = None
+
+    @classmethod
+    def from_start(cls, window: Window, reference_map: ReferenceMap, start: Start) -> "Way":
+        shift = round(start.shift) + window.first_column
+        spread = SAME_CELLS // 2 + int(SIGMAS * start.y_sigma)
+        tracing = partial(trace, window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed)
+        return cls(reference_map, tracing, start.speed, start)
+
+    @classmethod
+    def through(cls, window: Window, anchor: Anchor) -> "Way":
+        """A short trial gives its speed."""
+        pace = median(abs(window.through(anchor, 2 * SETTLING_ROWS, Speeds()).steps["speed"]))
+
+        def tracing(allowed: Speeds) -> Traced:
+            return window.through(anchor, len(window), allowed, pace if allowed.notch else 1.0)
+
+        return cls(anchor.reference_map, tracing, anchor.heading * pace)
 
 
-def paths_from(window: Window, reference_map: ReferenceMap, start: Start, cruising: Path | None) -> list[Path]:
-    """The `cruising` one, and one that is free to halt."""
-    return _worth_following(
-        window, reference_map, start, _traced_from(window, reference_map, start, Speeds()), cruising
-    )
+def paths_on(window: Window, ways: Sequence[Way], known: Iterable[Path] = ()) -> list[list[Path]]:
+    """For each way: the path that cruises, and before it one that is free to halt, where that is worth following.
+
+    If any path cruises and fits throughout, the vehicle has not halted in this window, wherever it is.
+    """
+
+    def cruising_on(way: Way) -> list[Path]:
+        allowed = cruising_at(way.speed)
+        return [Path(window, way.reference_map, way.tracing(allowed), way.start)] if allowed else []
+
+    cruising = parallel_map(cruising_on, ways)
+    has_cruised = any(path.cruises() and path.fits_throughout for path in chain(known, *cruising))
+
+    def with_a_free_one(way: Way, paths: list[Path]) -> list[Path]:
+        """Moving parts can feign a halt. So it needs to part from the cruising one, and to fit better."""
+        if paths and has_cruised:
+            return paths
+        free = way.tracing(Speeds())
+        for path in paths:
+            if free.score <= path.score or abs(free.steps["row"] - path.traced_rows).max() <= SAME_CELLS:
+                return paths
+        return [Path(window, way.reference_map, free, way.start), *paths]
+
+    return parallel_map(lambda pair: with_a_free_one(*pair), zip(ways, cruising, strict=True))
 
 
-def _traced_from(window: Window, reference_map: ReferenceMap, start: Start, allowed: Speeds) -> Traced:
-    shift = round(start.shift) + window.first_column
-    spread = SAME_CELLS // 2 + int(SIGMAS * start.y_sigma)
-    return trace(window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed, allowed)
-
-
-def search(window: Window, anchors: Iterable[Anchor], found: Iterable[Path] = ()) -> list[Path]:
+def search(window: Window, anchors: Iterable[Anchor], found: Sequence[Path] = ()) -> list[Path]:
     """The paths on which a window fits, with those `found` before. None, if the best of them is not upright."""
     tried = list(found)
     for _, of_one_row in groupby(anchors, lambda anchor: anchor.window_row):
         # A path that fits badly may only have crossed an anchor, at another speed than the right one.
         new = [anchor for anchor in of_one_row if not any(path.is_sure and path.comes_near(anchor) for path in tried)]
-        tried += chain.from_iterable(parallel_map(partial(_paths_through, window), new))
+        tried += chain(*paths_on(window, parallel_map(partial(Way.through, window), new), tried))
     sure = [path for path in tried if path.is_sure]
     if not sure or not max(sure, key=lambda path: path.correlation).is_upright:
         return []
@@ -377,26 +412,6 @@ def search(window: Window, anchors: Iterable[Anchor], found: Iterable[Path] = ()
     best = max(path.score for path in sure)
     least = -np.inf if sure[0].reference_map.is_vehicle else min(best, SURE_CORRELATION * best)
     return [path for path in tried if path.shows_its_place and path.score >= least]
-
-
-def _paths_through(window: Window, anchor: Anchor) -> list[Path]:
-    free = window.through(anchor, len(window), Speeds())
-    near = free.steps["speed"][max(0, anchor.window_row - SHAPE_ROWS) : anchor.window_row + SHAPE_ROWS]
-    pace = median(abs(near))
-    allowed = cruising_at(anchor.heading * pace)
-    cruising = allowed and Path(window, anchor.reference_map, window.through(anchor, len(window), allowed, pace), None)
-    return _worth_following(window, anchor.reference_map, None, free, cruising)
-
-
-def _worth_following(
-    window: Window, reference_map: ReferenceMap, start: Start | None, free: Traced, cruising: Path | None
-) -> list[Path]:
-    """Moving parts can feign a halt. So a free path needs to part from the cruising one, and to fit better."""
-    if cruising and not (
-        free.score > cruising.score and abs(free.steps["row"] - cruising.traced_rows).max() > SAME_CELLS
-    ):
-        return [cruising]
-    return [Path(window, reference_map, free, start), *filter(None, [cruising])]
 
 
 @kernel

@@ -18,7 +18,7 @@ from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
 from boltsight.inspection.registration.tracking.beam_search import FASTEST
-from boltsight.inspection.registration.tracking.paths import Path, Start, cruising_from, paths_from, search
+from boltsight.inspection.registration.tracking.paths import Path, Way, paths_on, search
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
 from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY
 from boltsight.threads import parallel_map
@@ -93,16 +93,17 @@ class _Hypothesis(Generic[Measured]):
         was_at = self.heading * (self.path.window.rows.numbers[self.carried[0]] + 0.5)
         return float(heading * (window.rows.numbers[0] + 0.5) - was_at)
 
-    def start_in(self, window: Window, heading: int) -> Start:
+    def way_into(self, window: Window, heading: int) -> Way:
         start, jump = self.path.start_at(self.carried[0]), self.jump_to(window, heading)
-        return start._replace(
+        start = start._replace(
             y=start.y + self.heading * median(self.path.speeds) * jump,
             y_sigma=math.hypot(start.y_sigma, _UNSEEN_SPEED_SIGMA * jump),
             speed=start.speed * self.heading * heading,
         )
+        return Way.from_start(window, self.path.reference_map, start)
 
     def continued(self, paths: list[Path], heading: int) -> list[Self]:
-        """On each of these ways into the next window, and on the first one's forks."""
+        """On each of these paths into the next window, and on the first one's forks."""
         paths = paths + [path for path in paths[0].forks() if path.may_hold]
         for path in paths if not self.jump_to(paths[0].window, heading) else ():
             path.doubt_against(self.path.ys[self.carried])
@@ -255,25 +256,14 @@ class Tracker(Generic[Measured]):
 
     def _extend_hypotheses(self, window: Window) -> None:
         """Each goes on into the window. Unless that leaves one beyond doubt, new ones are searched for."""
-        self._hypotheses = self._continued(window)
+        ways = [each.way_into(window, self._heading) for each in self._hypotheses]
+        pairs = zip(self._hypotheses, paths_on(window, ways), strict=True)
+        self._hypotheses = [new for old, paths in pairs for new in old.continued(paths, self._heading)]
         holding = [each for each in self._hypotheses if each.path.may_hold]
         if any(map(self._is_beyond_doubt, holding)) or (holding and not window.has_detail):
             self._hypotheses = holding
         else:
             self._search(window)
-
-    def _continued(self, window: Window) -> list[_Hypothesis[Measured]]:
-        """If one cruises through the window and fits throughout, the vehicle has not halted, wherever it is."""
-        starts = {each: each.start_in(window, self._heading) for each in self._hypotheses}
-        cruising = parallel_map(lambda each: cruising_from(window, each.path.reference_map, starts[each]), starts)
-        has_cruised = any(path and path.fits_throughout for path in cruising)
-
-        def continued(pair: tuple[_Hypothesis[Measured], Path | None]) -> list[_Hypothesis[Measured]]:
-            old, path = pair
-            paths = [path] if path and has_cruised else paths_from(window, old.path.reference_map, starts[old], path)
-            return old.continued(paths, self._heading)
-
-        return [each for ways in parallel_map(continued, zip(starts, cruising, strict=True)) for each in ways]
 
     def _is_beyond_doubt(self, hypothesis: _Hypothesis[Measured]) -> bool:
         """Where parts have moved, the shapes may leave a doubt that the heads settle."""
