@@ -1,6 +1,6 @@
 """Overload a real daemon on loopback, with bad messages, scanner restarts and reloads, and account for every frame.
 
-    python benchmarks/soak.py [--minutes 20]
+    python -m benchmarks.soak [--minutes 20]
 
 Prints a Markdown table, and exits 1 on a crash, a frame that is not in exactly one result, or memory that grows.
 """
@@ -8,7 +8,6 @@ Prints a Markdown table, and exits 1 on a crash, a frame that is not in exactly 
 import argparse
 import json
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,14 +16,14 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import psutil
 import zmq
 
+from benchmarks.memory import Memory
 from boltsight.stream.demo import free_endpoints
 from boltsight_training.simulator import Scan, Scanner, random_part, scan
 
-OVERLOAD, BAD_SHARE, MEMORY_GROWTH = 2.0, 0.05, 0.05
-RESTARTS, RELOADS, WARM_UP_SHARE = 10, 12, 0.25
+OVERLOAD, BAD_SHARE = 2.0, 0.05
+RESTARTS, RELOADS = 10, 12
 PATIENCE_S = 600
 
 
@@ -113,9 +112,8 @@ def sustainable_rate(bench: Bench, seconds: float) -> float:
     return (bench.covered.total() - before) / (time.monotonic() - start)
 
 
-def soak(bench: Bench, rate: float, seconds: float) -> list[tuple[float, int]]:
-    """Returns the daemon's resident memory over time, as (share of the run, bytes)."""
-    rng, process, memory = np.random.default_rng(0), psutil.Process(bench.daemon.pid), []
+def soak(bench: Bench, rate: float, seconds: float) -> Memory:
+    rng, memory = np.random.default_rng(0), Memory(bench.daemon.pid)
     start, frames, restarts, reloads = time.monotonic(), 0, 0, 0
     while (share := (time.monotonic() - start) / seconds) < 1:
         bench.wait(lambda: bench.daemon.poll() is None)
@@ -127,7 +125,7 @@ def soak(bench: Bench, rate: float, seconds: float) -> list[tuple[float, int]]:
             reloads += 1
         bench.send(int(rng.integers(6)) if rng.random() < BAD_SHARE else None)
         frames += 1
-        memory.append((share, process.memory_info().rss))
+        memory.sample(share)
         bench.listen(start + frames / rate - time.monotonic())
     return memory
 
@@ -145,8 +143,6 @@ def run(bench: Bench, minutes: float) -> bool:
 
     outcomes, sent = bench.outcomes - outcomes_before, bench.sent.total() - sent_before
     unaccounted = (bench.sent - bench.covered).total() + (bench.covered - bench.sent).total()
-    early = statistics.median(size for share, size in memory if WARM_UP_SHARE <= share < 2 * WARM_UP_SHARE)
-    late = statistics.median(size for share, size in memory if share >= 1 - WARM_UP_SHARE)
     points, status = len(bench.frame), bench.status
     rows = {
         "Frame": f"{points:,} points and {bench.bolts} bolts, simulated",
@@ -156,15 +152,12 @@ def run(bench: Bench, minutes: float) -> bool:
         "`ok`": f"{outcomes['ok']:,}, of which {outcomes['skipped']:,} skipped objects",
         "`error`, `dropped`": f"{outcomes['error']:,}, {outcomes['dropped']:,}",
         "Not in exactly one result": f"{unaccounted:,}",
-        "Memory, second and last quarter": f"{early / 1e6:,.0f} MB, {late / 1e6:,.0f} MB ({late / early - 1:+.1%})",
-        "Peak memory": f"{max(size for _, size in memory) / 1e6:,.0f} MB",
+        **memory.rows,
         "Exit status on SIGTERM": exit_status,
     }
     print("| Soak | Measured |\n|---|---|", *(f"| {name} | {value} |" for name, value in rows.items()), sep="\n")
     balanced = status["received"] == status["ok"] + status["error"] + status["dropped"] == bench.sent.total()
-    return (
-        balanced and not (unaccounted or exit_status or status["reload_failures"]) and late / early <= 1 + MEMORY_GROWTH
-    )
+    return balanced and not (unaccounted or exit_status or status["reload_failures"]) and memory.is_flat
 
 
 def main() -> int:

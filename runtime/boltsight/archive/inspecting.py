@@ -100,12 +100,13 @@ class InspectionRun:
             write_findings(csv, summaries)
         if picture:
             from boltsight.report.part_picture import reference_picture
+            from boltsight.report.picture import save_picture
 
             drawable = [(each.reference, each.verdicts) for each in summaries if each.reference]
             # The file must not be left saying an older outcome.
             picture.unlink(missing_ok=True)
             for reference, verdicts in drawable[:1]:
-                reference_picture(reference, verdicts).save(picture)
+                save_picture(reference_picture(reference, verdicts), picture)
         if report:
             from boltsight.report.page import describe_models, write_inspection_page
 

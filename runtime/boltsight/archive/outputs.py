@@ -77,10 +77,10 @@ class Outputs:
         if target := (self.picture and self.picture.with_stem(self.picture.stem + number)) or (
             self.pictures and self.pictures / f"{name}{number}{_PICTURE}"
         ):
-            from boltsight.report.picture import scan_picture
+            from boltsight.report.picture import save_picture, scan_picture
 
             with replacing(target) as (path, temporary):
-                scan_picture(prepared.cloud, result).save(temporary)
+                save_picture(scan_picture(prepared.cloud, result), temporary)
             yield path
 
 

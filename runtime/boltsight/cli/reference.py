@@ -42,7 +42,7 @@ def reference(
     from boltsight.inspection import load_reference, make_reference
     from boltsight.reference import save_reference
     from boltsight.report.part_picture import reference_picture
-    from boltsight.report.picture import check_picture_path
+    from boltsight.report.picture import check_picture_path, save_picture
     from boltsight.report.words import position
 
     options, out = config.read_options(), _target(out, name, not_ours, config)
@@ -65,7 +65,7 @@ def reference(
             earlier.by_id if earlier and accept_all else accept or (),
             poses=config.poses,
         )
-        reference_picture(made).save(picture)
+        save_picture(reference_picture(made), picture)
     found = [bolt for bolt in made.bolts if bolt.measured]
     if not as_json:
         _show(made, picture)

@@ -30,6 +30,11 @@ def check_picture_path(path: Path) -> None:
         raise InputError(f"{path}: a picture's name must end in .png, .jpg or .webp")
 
 
+def save_picture(picture: Image.Image, path: Path) -> None:
+    """A PNG of points compresses hardly better with more effort, which takes several times as long."""
+    picture.save(path, compress_level=1)
+
+
 def scan_picture(cloud: Cloud, result: Result) -> Image.Image:
     result = unposed(result)
     heads = [MeasuredHead.of(bolt, cloud) for bolt in result.bolts or ()]
