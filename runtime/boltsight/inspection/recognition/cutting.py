@@ -276,9 +276,10 @@ class Cutter:
         return self._steps[steps.start - self.settled : max(steps.start, steps.stop) - self.settled]
 
     def _gaps(self, steps: range) -> list[tuple[int, int]]:
-        """The length and the emptiest step of each stretch in which little is in view."""
-        filled = np.array([0.0 if each.is_empty else each.filled for each in self._steps])
-        fullest, filled = np.nanmax(filled, initial=0), filled[steps.start - self.settled : steps.stop - self.settled]
+        """The length and the emptiest step of each stretch in which little is in view, against the steps about it."""
+        about = range(max(self.settled, steps.start - _SHORTEST), steps.stop + _SHORTEST)
+        filled = np.array([0.0 if each.is_empty else each.filled for each in self._within(about)])
+        fullest, filled = np.nanmax(filled, initial=0), filled[steps.start - about.start :][: len(steps)]
         is_narrow, gaps = filled <= _COUPLING_SHARE * fullest, []
         for start, stop in np.flatnonzero(np.diff(is_narrow, prepend=False, append=False)).reshape(-1, 2).tolist():
             emptiest = start + np.flatnonzero(filled[start:stop] == filled[start:stop].min())

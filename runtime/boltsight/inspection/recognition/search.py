@@ -33,7 +33,7 @@ _FASTEST = math.ceil(FASTEST)
 # A path is given up this far behind the best one: what a metre that does not fit at all costs.
 _BEAM = 45.0
 # The outlines and headings that are in the search share so many paths. It bounds the work where many begin alike.
-_MOST_PATHS = 1500
+_MOST_PATHS = 800
 # For so many steps after entering, all shifts are tried. After that, a path only sways.
 _SHIFTING_STEPS = 16
 
@@ -62,14 +62,15 @@ def advance(
     outlines = len(pages.starts) - 1
     new = np.empty((_FASTEST + 3) * len(states) + 2 * outlines + 2, STATE)
     gains = np.empty(len(new), np.float32)
-    detail = _product(scan, scan) / pages.usual_detail
+    detail = _products(scan, scan[None], 0, 0)[0] / pages.usual_detail
     is_plain = detail < PLAIN_SHARE
     reversing = _REVERSING_AT_A_HALT if is_plain else RARE_EVENT
     count = 0
     for s in range(len(states)):
         old = states[s]
         outline = pages.outlines[max(old.row, 0)]
-        moves = _FASTEST + 3 if old.row != OUTSIDE else 2 + outlines * (old.score > -RARE_EVENT)
+        may_enter = old.score - _ENTERING > -RARE_EVENT  # so none does while a vehicle fits
+        moves = _FASTEST + 3 if old.row != OUTSIDE else 2 + outlines * may_enter
         for move in range(moves):
             row, toward, cost, entered, passed = _moved(old, move, outline, step, pages.starts, reversing)
             at = places[_key(row, toward)]
@@ -126,33 +127,31 @@ def _best_gain(
         return 0.0, shift
     best, best_shift = -np.inf, shift
     for each in range(max(shift - reach, -MOST_SHIFT), min(shift + reach, MOST_SHIFT) + 1):
-        start = first + 2 * (MOST_SHIFT + each)
-        stored = pages.slopes[row, start : start + len(scan)]
-        agreement, its_detail = (
-            _product(scan, stored) / pages.usual_detail,
-            _product(stored, stored) / pages.usual_detail,
-        )
-        gain = heading * agreement - _CHANCE_CORRELATION * (detail + its_detail) / 2 - _STRAYING * (each != shift)
+        agreement, its_detail = _products(scan, pages.slopes, row, first + 2 * (MOST_SHIFT + each))
+        fit = (heading * agreement - _CHANCE_CORRELATION * its_detail / 2) / pages.usual_detail
+        gain = fit - _CHANCE_CORRELATION * detail / 2 - _STRAYING * (each != shift)
         if gain > best:
             best, best_shift = gain, each
     return best, best_shift
 
 
 @inlined
-def _product(first: np.ndarray, second: np.ndarray) -> int:
-    total = np.int32(0)
-    for j in range(len(first)):
-        total = np.int32(total + np.int32(first[j]) * np.int32(second[j]))
-    return int(total)
+def _products(scan: np.ndarray, slopes: np.ndarray, row: int, start: int) -> tuple[int, int]:
+    """Of a stored row from the entry `start` on: with the scan's slopes, and with itself."""
+    with_scan = with_itself = np.int32(0)
+    for j in range(len(scan)):
+        stored = np.int32(slopes[np.uint64(row), np.uint64(start + j)])  # an unsigned index needs no check
+        with_scan = np.int32(with_scan + stored * np.int32(scan[j]))
+        with_itself = np.int32(with_itself + stored * stored)
+    return int(with_scan), int(with_itself)
 
 
 @kernel
 def _pruned(states: np.ndarray, pages: Pages) -> np.ndarray:
-    scores = np.empty(len(states), np.float32)
-    for s in range(len(states)):
-        scores[s] = -states[s].score
-    order = np.argsort(scores, kind="mergesort")
-    best = states[order[0]].score
+    """Those that go on, the best first."""
+    best = -np.inf
+    for state in states:
+        best = max(best, state.score)
     # A lane is an outline with a heading. Within one, paths differ only in their place.
     least_in_lane = np.full(2 * len(pages.starts), best - _BEAM)
     is_live = np.zeros(len(least_in_lane), np.bool_)
@@ -160,16 +159,19 @@ def _pruned(states: np.ndarray, pages: Pages) -> np.ndarray:
         if state.row != OUTSIDE and state.score >= best - _BEAM:
             lane = _key(pages.outlines[state.row], state.heading)
             least_in_lane[lane], is_live[lane] = max(least_in_lane[lane], state.score - RARE_EVENT), True
+    near, costs, count = np.empty(len(states), np.int64), np.empty(len(states), np.float32), 0
+    for s, state in enumerate(states):
+        near[count], costs[count] = s, best - state.score
+        count += state.row == OUTSIDE or state.score >= least_in_lane[_key(pages.outlines[state.row], state.heading)]
     room = np.full(len(is_live), _MOST_PATHS // max(1, is_live.sum()) + 1)
-    kept = np.empty(len(states), STATE)
-    count = 0
+    kept, order, count = np.empty(count, STATE), near[np.argsort(costs[:count], kind="mergesort")], 0
     for s in order:
         state = states[s]
         if state.row != OUTSIDE:
             lane = _key(pages.outlines[state.row], state.heading)
-            if state.score < least_in_lane[lane] or not room[lane]:
-                continue
             room[lane] -= 1
+            if room[lane] < 0:
+                continue
         kept[count] = state
         kept[count].score -= best
         count += 1
