@@ -15,6 +15,7 @@ from boltsight.errors import InputError, NotSearched
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.geometry.transforms import Transform, corners_of
 from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
 from boltsight.inspection.registration.tracking.beam_search import FASTEST
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE
 from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY
@@ -24,10 +25,6 @@ from boltsight.reference import Reference
 #: `x` is across the travel. `slack` is how far from its place it may be. `height` is NaN where it was not measured.
 FASTENER = np.dtype([("x", float), ("y", float), ("slack", float), ("height", float), ("kind", object)])
 
-# The standard deviation of a head's height and of its place, between the passes of two sisters.
-_SIGMA_MM = 1.5
-# A head that spins with a wheel may be met this far from its stored place: about a wheel's radius.
-_SPIN_MM = 400.0
 # What a fastener that fits says for its type. It takes three to make up for one that is odd.
 _FITTING = 1.0
 # So many paths go on: about one for each fastener of a large unit.
@@ -46,13 +43,14 @@ class Layout:
     @classmethod
     def of_type(cls, reference: Reference, to_scanner: Transform) -> Self:
         """In the order of its bolts, and then those that were struck out."""
-        spinning = {screw.head for screws in reference.screws.values() for screw in screws}
+        corners = to_scanner(corners_of(reference.surface.bounds))
+        rings_mm = {screw.head: 2 * cap.radius for cap, screws in reference.screws.items() for screw in screws}
         fasteners = []
         for head in (*(bolt.head for bolt in reference.bolts), *reference.struck_out):
-            slack = _SPIN_MM if head in spinning or not head.stays_in_place else 0.0
+            # What spins with a wheel may be met anywhere on its ring, or else anywhere across the view.
+            slack = rings_mm.get(head, 0.0 if head.stays_in_place else np.ptp(corners[:, 0]))
             fasteners.append((*to_scanner(head.center)[:2], slack, head.height or np.nan, head.kind))
-        ys = to_scanner(corners_of(reference.surface.bounds))[:, 1]
-        return cls(np.array(fasteners, FASTENER), (float(ys.min()), float(ys.max())))
+        return cls(np.array(fasteners, FASTENER), (corners[:, 1].min(), corners[:, 1].max()))
 
     @classmethod
     def found_in(cls, frames: Iterable[Frame], speed: float, pipeline: Pipeline) -> Self:
@@ -154,7 +152,7 @@ def _place_costs(seen: np.ndarray, stored: np.ndarray, last_seen: np.ndarray, la
     across = np.maximum(abs(stored_x - seen_x) - slack, 0)
     along = np.maximum(abs(stored_y - seen_y) - slack, 0)
     # Each of the two pairs has its error. The way between them has long tails, as the vehicle may halt or roll back.
-    sigmas_along = along / (2 * _SIGMA_MM + seen_y * (1 - 1 / FASTEST))
+    sigmas_along = along / (SAME_HEIGHT_MM + seen_y * (1 - 1 / FASTEST))
     costs = _cost_of(across / np.sqrt(2)) + np.log1p(sigmas_along**2)
     leap = abs(stored_y) - slack - FASTEST * seen_y
     return np.where(np.maximum(across, leap) < _FARTHEST_MM, costs, np.inf)
@@ -162,4 +160,4 @@ def _place_costs(seen: np.ndarray, stored: np.ndarray, last_seen: np.ndarray, la
 
 def _cost_of(errors_mm: np.ndarray) -> np.ndarray:
     """Any one reading may be odd, as where a part has moved or is dirty."""
-    return np.asarray(np.minimum((errors_mm / _SIGMA_MM) ** 2 / 2, LIKELY))
+    return np.asarray(np.minimum((errors_mm / SAME_HEIGHT_MM) ** 2, LIKELY))

@@ -32,8 +32,10 @@ _STRAYING = 0.04
 _FASTEST = math.ceil(FASTEST)
 # A path is given up this far behind the best one: what a metre that does not fit at all costs.
 _BEAM = 45.0
-# The outlines and headings that are in the search share so many paths. It bounds the work where many begin alike.
+# Only so many paths go on, which bounds the work where many types begin alike. With 300, the right one gets lost.
 _MOST_PATHS = 800
+# Beyond those, each outline and heading keeps so many, so that a type whose first unit is damaged stays in the search.
+_LEAST_IN_A_LANE = 4
 # For so many steps after entering, all shifts are tried. After that, a path only sways.
 _SHIFTING_STEPS = 16
 
@@ -154,23 +156,22 @@ def _pruned(states: np.ndarray, pages: Pages) -> np.ndarray:
         best = max(best, state.score)
     # A lane is an outline with a heading. Within one, paths differ only in their place.
     least_in_lane = np.full(2 * len(pages.starts), best - _BEAM)
-    is_live = np.zeros(len(least_in_lane), np.bool_)
     for state in states:
-        if state.row != OUTSIDE and state.score >= best - _BEAM:
+        if state.row != OUTSIDE:
             lane = _key(pages.outlines[state.row], state.heading)
-            least_in_lane[lane], is_live[lane] = max(least_in_lane[lane], state.score - RARE_EVENT), True
+            least_in_lane[lane] = max(least_in_lane[lane], state.score - RARE_EVENT)
     near, costs, count = np.empty(len(states), np.int64), np.empty(len(states), np.float32), 0
     for s, state in enumerate(states):
         near[count], costs[count] = s, best - state.score
         count += state.row == OUTSIDE or state.score >= least_in_lane[_key(pages.outlines[state.row], state.heading)]
-    room = np.full(len(is_live), _MOST_PATHS // max(1, is_live.sum()) + 1)
+    count_in_lane = np.zeros(len(least_in_lane), np.int64)
     kept, order, count = np.empty(count, STATE), near[np.argsort(costs[:count], kind="mergesort")], 0
     for s in order:
         state = states[s]
         if state.row != OUTSIDE:
             lane = _key(pages.outlines[state.row], state.heading)
-            room[lane] -= 1
-            if room[lane] < 0:
+            count_in_lane[lane] += 1
+            if count >= _MOST_PATHS and count_in_lane[lane] > _LEAST_IN_A_LANE:
                 continue
         kept[count] = state
         kept[count].score -= best
