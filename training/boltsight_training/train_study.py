@@ -59,7 +59,10 @@ class TruePassage:
 
 
 def study(seed: int = 0, passages: int = 300, vehicles: int = 40) -> None:
-    """Vehicles of five types in random trains, under everyday conditions. Unknown types come on top."""
+    """Vehicles of five types in random trains, under everyday conditions. Unknown types come on top.
+
+    It prints the counts after each train, so that a run which is cut short has a result too.
+    """
     rng, pipeline = np.random.default_rng(seed), Pipeline("inspect", device="cpu")
     engine = Engine(pipeline, {kind: _reference(pipeline, seed, kind) for kind in _KNOWN})
     bridge = Bridge(*_grid(seed))
@@ -71,8 +74,7 @@ def study(seed: int = 0, passages: int = 300, vehicles: int = 40) -> None:
             for _ in run.results_of(_sent(bridge, rng, seed, train)):
                 pass
             score.add(train, run.summaries)
-    for name, number in sorted(score.counts.items()):
-        print(f"{number:6,}  {name}")
+            print(score, flush=True)
 
 
 @cache
@@ -143,6 +145,9 @@ class _Score:
         self.counts = Counter[str]()
         # By each name that was given: whose it is.
         self._owners = dict[str, int | None]()
+
+    def __str__(self) -> str:
+        return "".join(f"{number:6,}  {name}\n" for name, number in sorted(self.counts.items()))
 
     def add(self, train: Sequence[TruePassage], summaries: Sequence[PassSummary]) -> None:
         self.counts["trains"] += 1
