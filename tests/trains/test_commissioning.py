@@ -79,6 +79,8 @@ def test_a_site_goes_from_its_first_day_to_an_alarm_and_its_pass(rig, tmp_path):
     site.stop()
     status, lines, complaint = site.run("reinspect", alarm["id"], "--json")
     again = [each for each in map(json.loads, lines) if each.pop("summary", None)]
+    for each in again:  # it depends on the rest of the fleet, which a reinspection does not have
+        each["identity"]["certainty"] = pytest.approx(each["identity"]["certainty"])
     assert (status, again) == (1, live), complaint
 
 
