@@ -63,16 +63,22 @@ def test_a_site_goes_from_its_first_day_to_an_alarm_and_its_pass(rig, tmp_path):
     site.daemon.daemon.reload()
     until(lambda: site.daemon.status()["references"])
 
-    send(site, scanner.train(scan("stranger", 2), scan("coach", 2), tag="car 2"))
-    until(lambda: "car 2" in of(site.ask("history"), "vehicle"))
+    send(site, scanner.train(scan("stranger", 2), scan("coach", 2), scan("coach", 1), tag="car 2"))
+    until(lambda: of(site.ask("history"), "part").count("coach") == 2)
     sister = vehicle("coach", 2)
     unit = sister.units[1]
     worn = sister.with_unit(1, unit.with_fastener(0, unit.fasteners[0].loosened(25)))
-    send(site, scanner.train(scan("stranger", 1), heights_of(roll(worn, 7))))
+    send(site, scanner.train(scan("coach", 3), scan("stranger", 1), heights_of(roll(worn, 7))))
     (alarm,) = until(lambda: site.ask("alarms"))
     assert (alarm["vehicle"], alarm["cause"]) == ("car 2", "loose")
     live = [each for each in site.ask("history") if each["pass"] == alarm["first_pass"]]
-    assert [(each["part"], each.get("not_ours")) for each in live] == [(None, "class 185"), ("coach", None)]
+    assert [(each["part"], each.get("not_ours")) for each in live] == [
+        ("coach", None),
+        (None, "class 185"),
+        ("coach", None),
+    ]
+    # A reinspection knows only `car 2`, so by itself it would make up the name of the coach that came after that.
+    assert live[0]["identity"]["by"] == "enrolment"
     assert site.daemon.status()["outcomes"]["sound"] == 0
 
     site.act("accept", "--as-is", "--note", "as found")

@@ -34,6 +34,7 @@ class InspectionRun:
     """`with_patches` keeps each bolt's points, which a report's close-ups need. `vehicle` is for frames without one.
 
     With `only_pass`, frames are grouped into passes as a daemon does, and only that one's summaries count.
+    `amend` has the last word on each of those.
     """
 
     def __init__(
@@ -45,9 +46,11 @@ class InspectionRun:
         history: HistoryUse = "none",
         vehicle: str | None = None,
         only_pass: str | None = None,
+        amend: Callable[[PassSummary], PassSummary] = lambda summary: summary,
     ) -> None:
         self._engine, self._config, self._with_patches = engine, config, with_patches
         self._history, self._vehicle, self._only_pass = history, vehicle, only_pass
+        self._amend = amend
         self._latest: dict[tuple[str, int], PassSummary] = {}
         #: Each frame's result, without what is large; and what the recordings lack.
         self.results: list[Result] = []
@@ -77,7 +80,7 @@ class InspectionRun:
         first = None
         for event in self._events(feed):
             if isinstance(event, PassSummary) and self._only_pass in (None, name_of(event.pass_label)):
-                self._latest[event.key] = event
+                self._latest[event.key] = self._amend(event)
             elif isinstance(event, FrameDone):
                 self.results.append(replace(event.examined.result.without_rows, inspection=None))
                 if len(self.results) == 1:

@@ -15,8 +15,9 @@ from boltsight.history.alarms import get_alarm
 from boltsight.history.basis import Basis, BasisFolder, references_in
 from boltsight.history.evidence import PassFiles, PassIndex, Recordings, Which
 from boltsight.history.extracts import make_history
+from boltsight.history.identities import name_published
 from boltsight.inspection import load_reference
-from boltsight.station import Engine
+from boltsight.station import Engine, PassSummary
 
 
 def recording_of(config: Config) -> Path:
@@ -45,6 +46,7 @@ class Reinspection:
         self._own, self._folder, basis = own, BasisFolder(recording_of(config)), own.files[0].basis
         if not references_in(basis):
             raise InputError(f"the pass {own.recorded.id} was recorded without a reference; use `boltsight inspect`")
+        self._history = config.history.folder
         self._config = _as_it_was(config, basis)
         self._engine = self._load(basis)
         #: How this run differs from the live one.
@@ -65,8 +67,20 @@ class Reinspection:
         with TemporaryDirectory() as folder:
             make_history(Path(folder), self._folder.extracts_of(self._own.recorded.key))
             config = self._config.model_copy(update={"history": HistorySettings(path=Path(folder))})
-            only = self._own.recorded.id
-            yield InspectionRun(self._engine, config, with_patches=with_patches, history="write", only_pass=only)
+            yield InspectionRun(
+                self._engine,
+                config,
+                with_patches=with_patches,
+                history="write",
+                only_pass=self._own.recorded.id,
+                amend=self._with_its_name,
+            )
+
+    def _with_its_name(self, summary: PassSummary) -> PassSummary:
+        """A name that its own history makes up may be another vehicle's in the daemon's."""
+        if not (summary.identity and summary.identity.by == "enrolment"):
+            return summary
+        return replace(summary, vehicle=name_published(self._history, summary))
 
     def _load(self, basis: Basis) -> Engine:
         pipeline, references = self._config.pipeline(), {}

@@ -17,7 +17,7 @@ from boltsight.database import usable_for
 from boltsight.history import naming, signatures
 from boltsight.history.alarms import ActionRecord
 from boltsight.history.aliases import after_merges, current_name, name_of_vehicle, vehicle_called
-from boltsight.history.schema import FILE, PURPOSE, Rows, as_text, connect
+from boltsight.history.schema import FILE, PURPOSE, Rows, as_text, connect, opened
 from boltsight.history.seats import seats_of
 from boltsight.inspection.recognition.matching import ENOUGH_EVIDENCE, SURE, HeadAngle, angles_in, match_fleet
 from boltsight.inspection.recognition.recognise import VehicleIdentity
@@ -100,6 +100,19 @@ def named(rows: Rows, summary: PassSummary) -> PassSummary:
     if identity.name:
         identity = _checked(rows, part, _renamed_by_tag(rows, part, identity, tags), tags)
     return replace(summary, vehicle=identity.name, identity=identity)
+
+
+def name_published(folder: Path, summary: PassSummary) -> str | None:
+    """Under which a history has the same vehicle of the same train, if it has that."""
+    query = (
+        "SELECT json_extract(summary, '$.vehicle') FROM summaries WHERE end_ns = ? AND json_valid(summary)"
+        " AND json_extract(summary, '$.position') = ? ORDER BY revision DESC"
+    )
+    if not (folder / FILE).exists():
+        return None
+    with opened(folder) as rows:
+        (name,) = rows.execute(query, (summary.end_ns, summary.position)).fetchone() or (None,)
+    return name_of(name)
 
 
 def _as_stored(rows: Rows, summary: PassSummary) -> VehicleIdentity | None:
