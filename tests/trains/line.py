@@ -46,7 +46,8 @@ def new_bridge(**header):
 class Line:
     """`summaries` has every revision, as it was stored."""
 
-    def __init__(self, engine, folder):
+    def __init__(self, engine, folder, dispatch=None):
+        self._dispatch = dispatch
         self.engine, self.folder, self.bridge = engine, folder, new_bridge()
         self.summaries, self.results, self._opened = [], [], ExitStack()
         self.start()
@@ -55,7 +56,7 @@ class Line:
         """As after `kill -9`."""
         self.close()
         self.history = self._opened.enter_context(closing(History(self.folder, "line")))
-        self.station = Station(self.engine, load_config(None, {"inspection": {"pass_timeout_s": 0.5}}))
+        self.station = Station(self.engine, load_config(None, {"inspection": {"pass_timeout_s": 0.5}}), self._dispatch)
         self.station.restore(self.history.progress())
         readers = (self._opened.enter_context(closing(kind(self.folder))) for kind in (Specimens, StoredFleet))
         self.station.tell_vehicles_apart(*readers)

@@ -1,12 +1,14 @@
 """A train without labels is cut into vehicles, each with its type and its way round."""
 
 import gc
+import time
+from contextlib import closing
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 import pytest
-from trains.line import new_bridge, of, ok_share, scan
+from trains.line import SCANNER, Line, new_bridge, of, ok_share, scan
 
 from boltsight.archive.inspecting import InspectionRun
 from boltsight.config import load_config
@@ -17,6 +19,8 @@ from boltsight.formats.wire.profiles import ProfileBlock
 from boltsight.frame import Frame
 from boltsight.station import Engine
 from boltsight.station.train import vehicles_in
+from boltsight.stream.backlog import Backlog
+from boltsight_training.simulator.trains import Bridge
 
 COLUMNS = 315
 
@@ -91,6 +95,68 @@ def test_two_scanners_at_different_places_give_one_summary_a_vehicle(line):
     line.feed(chain.from_iterable(zip(*blocks, strict=True)))
     assert of(line.summaries, "position", "part") == [(1, "coach"), (2, "wagon")]
     assert min(map(ok_share, line.summaries)) > 0.8
+
+
+def test_scanners_that_face_each_other_and_count_from_their_own_places_give_one_summary(line):
+    """The second is turned round, so its y falls as the first one's rises."""
+    heights = np.concatenate([scan("coach", 3), scan("wagon", 1, turned=True), np.full((3000, COLUMNS), np.nan)])
+    block = next(new_bridge().send(heights[:1])).message
+    (x_step, y_step, _), last_x = block.scale, block.offset[0] + (COLUMNS - 1) * block.scale[0]
+    poses = {"left": np.eye(4), "right": [[-1, 0, 0, last_x], [0, -1, 0, 700], [0, 0, 1, 250], [0, 0, 0, 1]]}
+    config = load_config(None, {"inspection": {"pass_timeout_s": 0.5}})
+    line.station.reload(Engine(line.engine.pipeline, line.engine.references, poses), config)
+    left = new_bridge(start_ns=10**12, sensor="left").send(heights[:, :200].astype(np.float32))
+    right = Bridge((x_step, -y_step, 1), (0, 0, -250), 10**12, sensor="right")
+    line.feed(chain.from_iterable(zip(left, right.send(heights[:, :114:-1].astype(np.float32)), strict=True)))
+    assert of(line.summaries, "position", "part", "turned") == [(1, "coach", False), (2, "wagon", True)]
+    assert [each["identity"]["by"] for each in line.summaries] == ["enrolment", "angles"]
+    assert ok_share(line.summaries[1]) > 0.8
+
+
+def counted(line, heights, *turns):
+    """The summaries of a train with an encoder, which goes from one of these rows to the next."""
+    rows = np.concatenate([np.arange(start, stop, np.sign(stop - start)) for start, stop in pairwise(turns)])
+    for block in np.split(rows, np.arange(200, len(rows), 200)):
+        counts = np.pad(block, (0, 200 - len(block)), "edge")
+        line.send(heights[block], encoder_counts=counts.tolist(), encoder_mm=SCANNER.pitch[1])
+    line.bridge.now_ns += 10**9
+    line.clear()
+    return line.summaries
+
+
+@pytest.mark.parametrize(
+    ("sister", "turns", "parts"),
+    [
+        (3, (0, 2000, 700, 4765), ["coach", "wagon"]),
+        (1, (0, 3900, 1900, 4765), ["coach", None, "wagon"]),
+        (1, (4765, 100, 4765), ["wagon", "coach", "coach", "wagon"]),
+    ],
+    ids=["within a new vehicle", "over a coupling", "all the way, and counting down at first"],
+)
+def test_a_train_with_an_encoder_rolls_back(line, sister, turns, parts):
+    """A vehicle that comes only partway, and backs out again, has no type until it has passed."""
+    summaries = counted(line, np.concatenate([scan("coach", sister), scan("wagon", 1)]), *turns)
+    assert of(summaries, "part") == parts
+    assert "faults" not in of(summaries, "outcome")
+    known = [each for each in summaries if each["identity"]["by"] == "angles"]
+    assert len(known) == len(parts) - parts.count(None) - (sister != 1)
+    assert min(map(ok_share, known)) > 0.9
+
+
+def test_a_vehicle_that_is_larger_than_the_queue_is_not_dropped_nor_taken_to_be_stuck(line):
+    backlog = Backlog(scan("coach", 3).nbytes / 4, pushes_back=False, behind_s=99)
+    with closing(Line(line.engine, line.folder, backlog.add)) as queued:
+        queued.bridge.now_ns = 10**12
+        queued.train(scan("coach", 3))
+        while backlog.waiting:
+            taken = backlog.take()
+            began, outcome = taken.started, taken.work(False)
+            if outcome.recognition and not queued.results:  # it has been in work for so long, but has got on since
+                assert not backlog.give_up(time.monotonic() - began)
+            backlog.finish(taken, outcome)
+            queued.collect()
+    assert [(each["part"], each["counts"]["frames_lost"]) for each in queued.summaries] == [("coach", 0)]
+    assert not any(each.error for each in queued.results)
 
 
 def test_a_senders_own_pass_wins_and_its_vehicle_names_may_come_late(line):

@@ -14,7 +14,7 @@ from boltsight.station.accumulator import PassAccumulator, unknown_part
 from boltsight.station.engine import Engine
 from boltsight.station.events import Event, FrameDone
 from boltsight.station.freezes import Freezes
-from boltsight.station.jobs import FrameJob
+from boltsight.station.jobs import Batch, FrameJob
 from boltsight.station.numbering import Gap
 from boltsight.station.outcomes import IDLE, dropped, failed
 from boltsight.station.passages import Passage, Specimens
@@ -63,11 +63,12 @@ class Dispatcher:
 
     def vehicle(self, scans: Sequence[VehicleScan], own: Pass, position: int, tags: Sequence[str]) -> None:
         """All frames of a vehicle in a train."""
-        passage = Passage(scans, position, tags, own.engine, self.specimens, self.fleet)
+        batch = Batch()
+        passage = Passage(scans, position, tags, own.engine, self.specimens, self.fleet, batch.note_progress)
         for at, scan in enumerate(scans):
             run = ScannerRun(None)
             for message in scan.frames:
-                self._in_turn(message, run, partial(passage.work_on, at), AffectedPasses(own))
+                self._in_turn(message, run, partial(passage.work_on, at), AffectedPasses(own), batch)
 
     def between_vehicles(self, message: Frame, own: Pass) -> None:
         run, affected = ScannerRun(NO_VEHICLE), AffectedPasses(own, counts=False)
@@ -75,11 +76,16 @@ class Dispatcher:
         self._in_turn(message, run, lambda frame: partial(own.engine.examine, frame, NO_VEHICLE), affected)
 
     def _in_turn(
-        self, message: Frame, run: ScannerRun, work_on: Callable[[Frame], Work], affected: AffectedPasses
+        self,
+        message: Frame,
+        run: ScannerRun,
+        work_on: Callable[[Frame], Work],
+        affected: AffectedPasses,
+        batch: Batch | None = None,
     ) -> FrameJob:
         frame = self._as_read(message, affected.own)
         run.last = SequencedWork(work_on(frame), run.last, failed(frame, "it was given up"))
-        return self._put(FrameJob(frame, run.last), message, affected)
+        return self._put(FrameJob(frame, run.last, batch=batch), message, affected)
 
     def _run_of(self, message: Frame, engine: Engine, own: Pass | None) -> ScannerRun:
         """That of its sender in its pass. Where it named none, only frames stacked from profiles go together."""

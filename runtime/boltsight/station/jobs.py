@@ -1,11 +1,23 @@
 """The work on one frame, and its outcome."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from boltsight.frame import Frame
 from boltsight.station.outcomes import Examined
 from boltsight.station.sequencer import SequencedWork
+
+
+@dataclass(eq=False)
+class Batch:
+    """The jobs of one vehicle in a train. They come at once, and all wait while the first has it recognised."""
+
+    #: On the monotonic clock: when its recognition last got on.
+    progress_s: float = 0.0
+
+    def note_progress(self) -> None:
+        self.progress_s = time.monotonic()
 
 
 @dataclass(eq=False)
@@ -18,6 +30,7 @@ class FrameJob:
     outcome: Examined | None = None
     #: False for frames that are known only by a gap in their sender's numbers.
     received: bool = True
+    batch: Batch | None = None
 
     @property
     def refusal(self) -> str | None:

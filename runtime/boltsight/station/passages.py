@@ -34,9 +34,11 @@ class Passage:
         engine: Engine,
         specimens: Specimens | None,
         fleet: Fleet | None,
+        note_progress: Callable[[], None],
     ) -> None:
         self._scans, self._position, self._tags = scans, position, tags
         self._engine, self._specimens, self._fleet = engine, specimens, fleet
+        self._note_progress = note_progress
         self._lock = threading.Lock()
         self._recognition: Recognition | None = None
         # For each scan: its inspector, or why it has none.
@@ -59,7 +61,9 @@ class Passage:
         try:
             if self._recognition is None:
                 engine, scans = self._engine, self._scans
-                found = recognise(scans, self._tags, engine.types, engine.pipeline, engine.poses, self._fleet)
+                found = recognise(
+                    scans, self._tags, engine.types, engine.pipeline, engine.poses, self._fleet, self._note_progress
+                )
                 if found.part and found.part.startswith(NOT_OURS):
                     found = Recognition(error=_NOT_INSPECTED, not_ours=found.part.removeprefix(NOT_OURS))
                 self._inspectors = [self._inspector(found, start_of(scans)) for _ in scans]

@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from boltsight.station import FrameJob
+from boltsight.station.jobs import Batch
 from boltsight.station.outcomes import Examined, dropped, failed
 
 QUEUE_FULL = "the queue was full"
@@ -28,6 +29,10 @@ class QueuedJob:
     started: float = 0.0
     behind: bool = False
 
+    @property
+    def last_progress(self) -> float:
+        return max(self.started, self.job.batch.progress_s if self.job.batch else 0.0)
+
 
 class Backlog:
     """One thread adds; any number take and finish. Each job is settled once."""
@@ -40,6 +45,7 @@ class Backlog:
         self._overflowed = self._closed = False
         #: The size of the frames that wait.
         self.bytes = 0
+        self._bytes_by_batch = Counter[Batch]()
 
     @property
     def waiting(self) -> int:
@@ -47,7 +53,7 @@ class Backlog:
 
     @property
     def accepting(self) -> bool:
-        return not (self._pushes_back and self.bytes >= self._max_bytes)
+        return not (self._pushes_back and self._counted_bytes >= self._max_bytes)
 
     def add(self, job: FrameJob) -> None:
         """The newest frame is always kept, even if it alone is over the limit."""
@@ -55,7 +61,7 @@ class Backlog:
             return
         with self._changed:
             self._waiting.append(queued := QueuedJob(job, job.work, job.frame.held_bytes + _OVERHEAD_BYTES))
-            self.bytes += queued.size
+            self._count(job.batch, queued.size)
             while self._is_overfull:
                 oldest, self._overflowed = self._next().job, True
                 oldest.settle(dropped(oldest.frame, QUEUE_FULL))
@@ -67,7 +73,7 @@ class Backlog:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             if self._closed:
                 return None
-            crowded = self.waiting > 1 and self.bytes > self._max_bytes / 2
+            crowded = self.waiting > 1 and self._counted_bytes > self._max_bytes / 2
             self._running.add(queued := self._next())
             queued.started = time.monotonic()
             late = queued.started - queued.queued_at > self._behind_s
@@ -84,9 +90,9 @@ class Backlog:
             return in_time
 
     def give_up(self, after_s: float) -> int:
-        """Settle the frames that have been in work for so long with an error. Returns how many."""
+        """Settle the frames that have made no progress for so long with an error. Returns how many."""
         with self._changed:
-            stuck = [queued for queued in self._running if time.monotonic() - queued.started >= after_s]
+            stuck = [queued for queued in self._running if time.monotonic() - queued.last_progress >= after_s]
             for queued in stuck:
                 self.finish(queued, failed(queued.job.frame, f"it was stuck for {after_s:g} s, and was given up"))
             return len(stuck)
@@ -98,14 +104,29 @@ class Backlog:
                 queued.job.settle(dropped(queued.job.frame, reason))
             self._waiting.clear()
             self._running.clear()
+            self._bytes_by_batch.clear()
             self._closed, self.bytes = True, 0
             self._changed.notify_all()
 
     @property
+    def _counted_bytes(self) -> int:
+        """A train's vehicle comes at once, however quick the workers are. So the largest one does not count."""
+        with self._changed:
+            return self.bytes - max(self._bytes_by_batch.values(), default=0)
+
+    @property
     def _is_overfull(self) -> bool:
-        is_over = self.bytes > self._max_bytes or self.waiting > MAX_JOBS // 2
+        is_over = self._counted_bytes > self._max_bytes or self.waiting > MAX_JOBS // 2
         return is_over and self.waiting > 1 and not self._pushes_back
 
     def _next(self) -> QueuedJob:
-        self.bytes -= self._waiting[0].size
-        return self._waiting.popleft()
+        queued = self._waiting.popleft()
+        self._count(queued.job.batch, -queued.size)
+        return queued
+
+    def _count(self, batch: Batch | None, more_bytes: int) -> None:
+        self.bytes += more_bytes
+        if batch:
+            self._bytes_by_batch[batch] += more_bytes
+            if not self._bytes_by_batch[batch]:
+                del self._bytes_by_batch[batch]

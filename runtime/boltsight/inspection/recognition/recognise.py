@@ -1,6 +1,6 @@
 """One vehicle's type and name. Its shapes propose the type, and its fasteners have the last word."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -97,6 +97,8 @@ class _Candidate:
     proposal: _Proposal
     #: A negative log-likelihood.
     cost: float
+    #: Whether the vehicle shows any of its fasteners.
+    shows_any: bool
     #: Whether the vehicle shows enough of its fasteners, and no unit that it lacks.
     is_borne_out: bool
 
@@ -108,16 +110,21 @@ def recognise(
     pipeline: Pipeline,
     poses: Poses,
     fleet: Fleet | None,
+    note_progress: Callable[[], None] = lambda: None,
 ) -> Recognition:
-    """A vehicle whose angles are known is of its type, however damaged. A new one may show nothing that that lacks."""
-    surveyor, fits = _Surveyor(scans, tags, references, pipeline, poses, fleet), [s.fit for s in scans if s.fit]
+    """A vehicle whose angles are known is of its type, however damaged. A new one must show no foreign unit.
+
+    A long new one may take minutes, so `note_progress` is called for each frame that is looked at.
+    """
+    surveyor = _Surveyor(scans, tags, references, pipeline, poses, fleet, note_progress)
+    fits = [scan.fit for scan in scans if scan.fit]
     if not fits:
         return Recognition(error=NO_KNOWN_TYPE)
     proposals = _proposals(fits)
     for proposal in proposals[:_MOST_PROPOSALS]:
         if known := surveyor.known_at_once(proposal):
             return known
-    likeliest = _likeliest(scans, proposals, references, pipeline) if any(fit.is_whole for fit in fits) else []
+    likeliest = _likeliest(surveyor.candidates(), proposals) if any(fit.is_whole for fit in fits) else []
     surveyed = []
     for proposal in ([each.proposal for each in likeliest] or proposals)[:_MOST_PROPOSALS]:
         surveyed.append(surveyor.by_all_heads(proposal))
@@ -137,6 +144,7 @@ class _Surveyor:
     pipeline: Pipeline
     poses: Poses
     fleet: Fleet | None
+    note_progress: Callable[[], None]
 
     def known_at_once(self, proposal: _Proposal) -> Recognition | None:
         """By as few heads as it takes. That is how nearly every vehicle is recognised."""
@@ -161,7 +169,9 @@ class _Surveyor:
         reference, turned = self.references[proposal.part], proposal.turned
         for scan in self.scans:
             frames = scan.frames[int(_QUICK_START * len(scan.frames)) :] if is_quick else scan.frames
-            yield from survey(self.pipeline, reference, self.poses, frames, turned=turned, is_quick=is_quick)
+            yield from survey(
+                self.pipeline, reference, self.poses, self._noted(frames), turned=turned, is_quick=is_quick
+            )
 
     def identified(self, proposal: _Proposal, looks: Sequence[Look]) -> Recognition:
         part, reference = proposal.part, self.references[proposal.part]
@@ -169,6 +179,22 @@ class _Surveyor:
             return Recognition(part, proposal.turned)
         identity = self.fleet.identify(part, reference, angles_in(looks, reference), self.tags)
         return Recognition(part, proposal.turned, identity)
+
+    def candidates(self) -> Iterator[_Candidate]:
+        """All types, both ways round, by the fasteners that the vehicle shows."""
+        speeds = (scan.fit.speed if scan.fit else 1.0 for scan in self.scans)
+        found = [
+            Layout.found_in(self._noted(scan.frames), speed, self.pipeline)
+            for scan, speed in zip(self.scans, speeds, strict=True)
+        ]
+        for outlines in zip(*(scan.outlines for scan in self.scans), strict=True):
+            self.note_progress()
+            yield _candidate(found, outlines, len(self.references[outlines[0].part].bolts))
+
+    def _noted(self, frames: Sequence[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            self.note_progress()
+            yield frame
 
 
 def _proposals(fits: Sequence[ShapeFit]) -> list[_Proposal]:
@@ -178,30 +204,24 @@ def _proposals(fits: Sequence[ShapeFit]) -> list[_Proposal]:
     return list(dict.fromkeys(_Proposal(each.part, each.turned) for each in outlines))
 
 
-def _likeliest(
-    scans: Sequence[ScannerEvidence],
-    proposals: Sequence[_Proposal],
-    references: Mapping[str, Reference],
-    pipeline: Pipeline,
-) -> list[_Candidate]:
-    """Of all types, by the fasteners that the vehicle shows: the best, and those that it does not rule out.
+def _candidate(found: Sequence[Layout], outlines: Sequence[TypeOutline], bolts: int) -> _Candidate:
+    """From what each scanner has found, and one type with so many bolts as each sees it."""
+    matches = [match_layout(own, outline.layout) for own, outline in zip(found, outlines, strict=True)]
+    in_order = np.argsort(outlines[0].layout.fasteners["y"][:bolts])
+    is_shown = np.any([each.is_shown[in_order] for each in matches], axis=0)
+    # One lump of snow hides a whole unit, so a large one that is absent says no more than a small one.
+    cost = sum(each.cost for each in matches) + min(worst_run(LIKELY * ~is_shown), _OTHER_UNIT)
+    has_other_unit = any(each.foreign_evidence > _OTHER_UNIT for each in matches)
+    is_borne_out = bool(is_shown.sum() >= _LEAST_SHOWN * bolts) and not has_other_unit
+    return _Candidate(_Proposal(outlines[0].part, outlines[0].turned), cost, bool(is_shown.any()), is_borne_out)
+
+
+def _likeliest(every: Iterable[_Candidate], proposals: Sequence[_Proposal]) -> list[_Candidate]:
+    """The best, and those that it does not rule out. One that shows no fastener needs to be the shapes' first.
 
     They are in the order of the shapes' proposals, which also tell the way round where the fasteners lie symmetrically.
-    A type of which it shows no fastener counts only where the shapes propose that first.
     """
-    found = [Layout.found_in(scan.frames, scan.fit.speed if scan.fit else 1.0, pipeline) for scan in scans]
-    candidates = []
-    for outlines in zip(*(scan.outlines for scan in scans), strict=True):
-        proposal, bolts = _Proposal(outlines[0].part, outlines[0].turned), len(references[outlines[0].part].bolts)
-        matches = [match_layout(own, outline.layout) for own, outline in zip(found, outlines, strict=True)]
-        in_order = np.argsort(outlines[0].layout.fasteners["y"][:bolts])
-        is_shown = np.any([each.is_shown[in_order] for each in matches], axis=0)
-        # One lump of snow hides a whole unit, so a large one that is absent says no more than a small one.
-        cost = sum(each.cost for each in matches) + min(worst_run(LIKELY * ~is_shown), _OTHER_UNIT)
-        has_other_unit = any(each.foreign_evidence > _OTHER_UNIT for each in matches)
-        if is_shown.any() or proposal == proposals[0]:
-            shows_enough = bool(is_shown.sum() >= _LEAST_SHOWN * bolts)
-            candidates.append(_Candidate(proposal, cost, shows_enough and not has_other_unit))
+    candidates = [each for each in every if each.shows_any or each.proposal == proposals[0]]
     least, ranks = min(each.cost for each in candidates), {each: rank for rank, each in enumerate(proposals)}
     likeliest = [each for each in candidates if each.cost < least + DECISIVE]
     return sorted(likeliest, key=lambda each: (ranks.get(each.proposal, len(ranks)), each.cost))
