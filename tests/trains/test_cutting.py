@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, pairwise
+from operator import length_hint
 
 import numpy as np
 import pytest
@@ -209,3 +210,13 @@ def test_without_any_reference_a_train_is_cut_at_its_couplings(engine, has_roof)
     vehicles = list(vehicles_in(blocks, Engine(engine.pipeline).atlas_for))
     assert [scan.fit for (scan,) in vehicles] == [None] * 3
     assert all(1150 < scan.end_mm - scan.start_mm < 1600 for (scan,) in vehicles)
+
+
+def test_vehicles_with_no_gap_between_them_are_given_out_while_the_train_passes(engine):
+    kinds = ["coach", "wagon", "wagon", "coach"]
+    scans = [each[np.isfinite(each).any(axis=1)] for each in (scan(kind, 1) for kind in kinds)]
+    blocks = iter(list(new_bridge().send(np.concatenate(scans))))
+    vehicles = vehicles_in(blocks, engine.atlas_for)
+    (first,) = next(vehicles)
+    assert length_hint(blocks) > len(scans[-1]) / 200
+    assert [each.fit.outlines[0].part for each in (first, *chain.from_iterable(vehicles))] == kinds

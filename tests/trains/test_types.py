@@ -69,7 +69,9 @@ def test_snow_leaves_a_new_vehicle_its_type_unless_it_hides_the_unit_that_tells(
 def plates(lanes):
     """A plate of three rows for each set of lanes. All heads are of one make."""
     places = [(x, 250 * at + 40 * row + 60) for at, xs in enumerate(lanes) for row in range(3) for x in xs]
-    return Layout(np.array([(x, y, 0, 8, "nut") for x, y in places], FASTENER), (0, 250 * len(lanes)))
+    return Layout(
+        np.array([(x, y, 0, 8, "nut") for x, y in places], FASTENER), np.array([(-120, 0), (120, 250 * len(lanes))])
+    )
 
 
 def passing(layout, travels, aside_mm=30):
@@ -77,7 +79,7 @@ def passing(layout, travels, aside_mm=30):
     rows = np.flatnonzero(np.diff(np.floor(travels)))
     met = [(row, each) for row in rows for each in layout.fasteners if each["y"] == np.floor(travels[row])]
     fasteners = [(each["x"] + aside_mm, row, 0, 8, "nut") for row, each in met]
-    return Layout(np.array(fasteners, FASTENER), (0, len(travels)))
+    return Layout(np.array(fasteners, FASTENER), np.array([(-np.inf, 0), (np.inf, len(travels))]))
 
 
 LANES = [(-60, 0, 60), (-75, -25, 25, 75), (-40, 40), (-60, -20, 20, 60)]
@@ -97,8 +99,14 @@ def test_a_layout_of_one_make_is_told_by_its_lanes_however_it_moves(way):
     assert match_layout(passing(other, travels), own).foreign_evidence > 2 * DECISIVE
 
 
-def test_parts_that_swing_and_a_neighbours_fasteners_are_no_other_unit():
+def test_parts_that_swing_and_fasteners_beyond_the_reference_are_no_other_unit():
     own = plates([*[(0,)] * 4, *LANES])
-    seen = plates([*[(0,)] * 4, *LANES, (-90, -50, -10, 30)])
+    seen = plates([*[(0,)] * 4, *LANES[:3], (*LANES[3], 200, 240, 280), (-90, -50, -10, 30)])
     seen.fasteners["x"][:12] += 10 * (-1) ** np.arange(12)
     assert match_layout(seen, own).foreign_evidence < DECISIVE
+
+
+def test_a_scan_or_a_type_may_have_no_fasteners():
+    some, none = plates(LANES), plates([(), ()])
+    assert (match_layout(none, some).cost, match_layout(none, some).is_shown.any()) == (0, False)
+    assert match_layout(some, none).foreign_evidence > 2 * DECISIVE

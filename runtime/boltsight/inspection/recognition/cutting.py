@@ -178,7 +178,14 @@ class Cutter:
         if self._lag % _SAME_END:  # it need not be asked at each step
             return False
         after = range(self._passed, self._end)
-        return bool(self._couplings(after)) or self._moving_span(after) >= (self._passed - self.settled) / 2
+        if self._couplings(after):
+            return True
+        entered = self._best_path()["entered"][self._passed - 1 - self.settled]
+        return not self._may_be_part_of(after, range(entered, self._passed))
+
+    def _may_be_part_of(self, steps: range, vehicle: range) -> bool:
+        """What is half as long as a vehicle is another one."""
+        return self._moving_span(steps) < len(vehicle) / 2
 
     def _settle_passed(self) -> list[Segment]:
         """The vehicles that the best path has left, with whatever came before them."""
@@ -238,19 +245,19 @@ class Cutter:
     def _is_a_vehicle(self, steps: range, path: np.ndarray) -> bool:
         """Whether a path that lies in an outline for some steps has left it by its far end, or has come a long way."""
         if steps.stop == self._end:
-            return self._moving_span(steps) >= self._shortest
+            return self._moving_span(steps) > self._shortest
         return len(steps) > _SAME_END and bool(path["passed"][steps.stop - self.settled] == steps.stop)
 
     def _with_what_adjoins(self, own: range, free: range, first: np.void) -> range:
         """A type that only resembles a vehicle ends where the vehicle may not. So it reaches to its couplings.
 
-        What is half as long as itself is another vehicle. Of that it takes only as much as its type's plain ends do.
+        Of another vehicle that no gap parts from it, it takes only as much as its type's plain ends do.
         """
         before, after = range(free.start, own.start), range(own.stop, free.stop)
         before = range(max([before.start, *self._partings(before)]), own.start)
         after = range(own.stop, min([after.stop, *self._partings(after)]))
-        start = before.start if self._moving_span(before) < len(own) / 2 else own.start
-        stop = after.stop if self._moving_span(after) < len(own) / 2 else own.stop
+        start = before.start if self._may_be_part_of(before, own) else own.start
+        stop = after.stop if self._may_be_part_of(after, own) else own.stop
         shown = self._without_empty_ends(range(start, stop))
         plain_before, plain_after = self._outline_of(first).plain_ends[:: first["heading"]]
         earlier = _plain_run(self._within(range(self.settled, own.start))[::-1][: _reach(plain_before)])
@@ -298,7 +305,7 @@ class Cutter:
         """The vehicles among some steps that fit no type."""
         steps = range(max(steps.start, self._given), steps.stop)
         for start, stop in pairwise([steps.start, *self._couplings(steps), steps.stop]):
-            if self._moving_span(range(start, stop)) >= self._shortest:
+            if self._moving_span(range(start, stop)) > self._shortest:
                 yield Segment(self._without_empty_ends(range(start, stop)))
 
     def _moving_span(self, steps: range) -> int:

@@ -4,7 +4,7 @@ Snow hides fasteners, and faults take some away, but neither adds any. So a vehi
 some that this one does not have. They are compared by their makes and their lanes, which no speed or halt changes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -35,22 +35,22 @@ _FARTHEST_MM = MOST_ASIDE * CELL_MM
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Some fasteners in a scanner's frame, and the lowest and the highest y of the surface that they are on."""
+    """Some fasteners in a scanner's frame, and the (2, 2) lowest and highest x and y of the surface about them."""
 
     fasteners: np.ndarray
-    ends: tuple[float, float]
+    bounds: np.ndarray
 
     @classmethod
     def of_type(cls, reference: Reference, to_scanner: Transform) -> Self:
         """In the order of its bolts, and then those that were struck out."""
-        corners = to_scanner(corners_of(reference.surface.bounds))
+        corners = to_scanner(corners_of(reference.surface.bounds))[:, :2]
         rings_mm = {screw.head: 2 * cap.radius for cap, screws in reference.screws.items() for screw in screws}
         fasteners = []
         for head in (*(bolt.head for bolt in reference.bolts), *reference.struck_out):
             # What spins with a wheel may be met anywhere on its ring, or else anywhere across the view.
             slack = rings_mm.get(head, 0.0 if head.stays_in_place else np.ptp(corners[:, 0]))
             fasteners.append((*to_scanner(head.center)[:2], slack, head.height or np.nan, head.kind))
-        return cls(np.array(fasteners, FASTENER), (corners[:, 1].min(), corners[:, 1].max()))
+        return cls(np.array(fasteners, FASTENER), np.array([corners.min(axis=0), corners.max(axis=0)]))
 
     @classmethod
     def found_in(cls, frames: Iterable[Frame], speed: float, pipeline: Pipeline) -> Self:
@@ -66,12 +66,12 @@ class Layout:
                         fasteners.append((x, y, 0.0, bolt.height_mm or np.nan, bolt.kind))
             spans.append((mm * points[:, 1].min(), mm * points[:, 1].max()))
         lows, highs = np.transpose(spans)
-        return cls(np.array(fasteners, FASTENER), (lows.min(), highs.max()))
+        return cls(np.array(fasteners, FASTENER), np.array([[-np.inf, lows.min()], [np.inf, highs.max()]]))
 
     def along(self, heading: int) -> np.ndarray:
         """Its fasteners, with y counted from the end that comes first."""
         fasteners = self.fasteners.copy()
-        fasteners["y"] = heading * (fasteners["y"] - self.ends[heading < 0])
+        fasteners["y"] = heading * (fasteners["y"] - self.bounds[int(heading < 0), 1])
         return fasteners
 
 
@@ -90,8 +90,9 @@ def match_layout(found: Layout, of_type: Layout) -> LayoutMatch:
     """The vehicle may have come from either side."""
     seen = found.along(1)
     seen = seen[np.argsort(seen["y"])]
-    length = of_type.ends[1] - of_type.ends[0]
-    return min((_matched(seen, of_type.along(heading), length) for heading in (1, -1)), key=lambda each: each.cost)
+    (left, start), (right, end) = of_type.bounds
+    limits = {"x": (left, right), "y": (0.0, end - start)}
+    return min((_matched(seen, of_type.along(heading), limits) for heading in (1, -1)), key=lambda each: each.cost)
 
 
 def worst_run(costs: np.ndarray) -> float:
@@ -100,7 +101,8 @@ def worst_run(costs: np.ndarray) -> float:
     return float((sums - np.minimum.accumulate(sums)).max())
 
 
-def _matched(seen: np.ndarray, stored: np.ndarray, length: float) -> LayoutMatch:
+def _matched(seen: np.ndarray, stored: np.ndarray, limits: Mapping[str, tuple[float, float]]) -> LayoutMatch:
+    """`limits` are those of the type's surface, by axis."""
     places, costs = _best_path(seen, stored)
     paired = np.flatnonzero(places >= 0)
     own, uses = stored[places[paired]], np.bincount(places[paired], minlength=len(stored))
@@ -108,9 +110,12 @@ def _matched(seen: np.ndarray, stored: np.ndarray, length: float) -> LayoutMatch
     has_only_moved = (abs(own["y"][:, None] - stored["y"][uses != 1]) > _FARTHEST_MM).all(axis=1)
     against = costs.copy()
     against[paired[has_only_moved]] = _make_costs(seen[paired], own)[has_only_moved]
-    # What lies beyond the type's ends may be a neighbour's.
-    on_type = seen["y"] + (np.interp(seen["y"], seen["y"][paired], own["y"] - seen["y"][paired]) if len(own) else 0)
-    return LayoutMatch(float(costs.sum()), uses > 0, worst_run(against[(on_type >= 0) & (on_type <= length)]))
+    # What lies beyond the type's surface may be a neighbour's, or a part that its reference leaves out.
+    is_within = np.ones(len(seen), bool)
+    for axis, (low, high) in limits.items() if len(own) else ():
+        on_type = seen[axis] + np.interp(seen["y"], seen["y"][paired], own[axis] - seen[axis][paired])
+        is_within &= (low <= on_type) & (on_type <= high)
+    return LayoutMatch(float(costs.sum()), uses > 0, worst_run(against[is_within]))
 
 
 def _best_path(seen: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

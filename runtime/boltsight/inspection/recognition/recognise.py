@@ -181,15 +181,18 @@ class _Surveyor:
         return Recognition(part, proposal.turned, identity)
 
     def candidates(self) -> Iterator[_Candidate]:
-        """All types, both ways round, by the fasteners that the vehicle shows."""
-        speeds = (scan.fit.speed if scan.fit else 1.0 for scan in self.scans)
-        found = [
-            Layout.found_in(self._noted(scan.frames), speed, self.pipeline)
-            for scan, speed in zip(self.scans, speeds, strict=True)
-        ]
-        for outlines in zip(*(scan.outlines for scan in self.scans), strict=True):
+        """All types, both ways round, by the fasteners that the vehicle shows.
+
+        A scanner in whose view it fits no type is left out, as no reference may have that view.
+        """
+        found = {
+            scan: Layout.found_in(self._noted(scan.frames), scan.fit.speed, self.pipeline)
+            for scan in self.scans
+            if scan.fit
+        }
+        for outlines in zip(*(scan.outlines for scan in found), strict=True):
             self.note_progress()
-            yield _candidate(found, outlines, len(self.references[outlines[0].part].bolts))
+            yield _candidate(found.values(), outlines, len(self.references[outlines[0].part].bolts))
 
     def _noted(self, frames: Sequence[Frame]) -> Iterator[Frame]:
         for frame in frames:
@@ -204,7 +207,7 @@ def _proposals(fits: Sequence[ShapeFit]) -> list[_Proposal]:
     return list(dict.fromkeys(_Proposal(each.part, each.turned) for each in outlines))
 
 
-def _candidate(found: Sequence[Layout], outlines: Sequence[TypeOutline], bolts: int) -> _Candidate:
+def _candidate(found: Iterable[Layout], outlines: Sequence[TypeOutline], bolts: int) -> _Candidate:
     """From what each scanner has found, and one type with so many bolts as each sees it."""
     matches = [match_layout(own, outline.layout) for own, outline in zip(found, outlines, strict=True)]
     in_order = np.argsort(outlines[0].layout.fasteners["y"][:bolts])
