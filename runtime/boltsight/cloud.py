@@ -80,7 +80,8 @@ def _robust_origin(table: np.ndarray, markers: np.ndarray) -> np.ndarray:
         sample = table[::stride]
         valid = sample[_convert(sample, np.zeros(3), 1.0, markers)[1]]
         if len(valid) >= 64 or (stride == 1 and len(valid)):
-            return np.median(valid.astype(np.float64), axis=0)
+            ordered = np.sort(valid.T.astype(np.float64, order="C"))  # many times as quick as `np.median`
+            return np.asarray(ordered[:, (len(valid) - 1) // 2] + ordered[:, len(valid) // 2]) / 2
     return np.zeros(3)
 
 

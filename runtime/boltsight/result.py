@@ -6,6 +6,7 @@ Detections are in the input's frame, unless their result has a `pose`.
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -200,15 +201,19 @@ class Result:
 
 def published(value: Any) -> Any:
     """A record, or any nest of them, in JSON's types."""
-    if is_dataclass(value):
-        return {
-            entry.name: published(getattr(value, entry.name))
-            for entry in fields(value)
-            if entry.metadata != _NOT_PUBLISHED
-            and not (entry.metadata == _ONLY_WHEN_SET and getattr(value, entry.name) is None)
-        }
-    if isinstance(value, Mapping):
-        return {key: published(item) for key, item in value.items()}
+    if type(value) in (float, str, int, bool) or value is None:
+        return value
     if isinstance(value, list | tuple):
         return [published(item) for item in value]
+    if is_dataclass(value):
+        entries = ((name, getattr(value, name), is_always) for name, is_always in _published_fields(type(value)))
+        return {name: published(item) for name, item, is_always in entries if is_always or item is not None}
+    if isinstance(value, Mapping):
+        return {key: published(item) for key, item in value.items()}
     return value
+
+
+@cache
+def _published_fields(record: Any) -> list[tuple[str, bool]]:
+    """Each one's name, and whether it is published even when it is not set."""
+    return [(each.name, each.metadata != _ONLY_WHEN_SET) for each in fields(record) if each.metadata != _NOT_PUBLISHED]

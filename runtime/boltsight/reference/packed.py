@@ -28,14 +28,10 @@ class Packed:
 
     @classmethod
     def of(cls, points: np.ndarray) -> Self:
-        # Neighbouring rows are mostly neighbouring points, so their differences are small, and zlib does well on
-        # each byte of them taken alone.
-        steps = np.diff(np.rint(points / STEP_MM).astype("<i4"), axis=0, prepend=np.int32(0))
-        # Zigzag coding makes the small negative steps small positive numbers.
-        folded = np.ascontiguousarray((steps << 1) ^ (steps >> 31), "<i4")
-        # Such bytes are noise or runs of zeros, so a search for longer matches would only take time.
+        planes = _planes_of(np.ascontiguousarray(np.rint(points / STEP_MM), np.int32))
+        # Its bytes are noise or runs of zeros, so a search for longer matches would only take time.
         packer = zlib.compressobj(strategy=zlib.Z_RLE)
-        return cls(packer.compress(folded.view(np.uint8).T.tobytes()) + packer.flush(), len(points))
+        return cls(packer.compress(planes.data) + packer.flush(), len(points))
 
     def __len__(self) -> int:
         return self.count
@@ -55,6 +51,22 @@ class Packed:
         except (zlib.error, ValueError) as error:
             raise InputError("its stored points are damaged; make the reference again") from error
         return _points_from(planes)
+
+
+@kernel
+def _planes_of(steps: np.ndarray) -> np.ndarray:
+    """Neighbouring rows are mostly neighbouring points, so zlib does well on each byte of their differences alone."""
+    planes = np.empty((3, 4, len(steps)), np.uint8)
+    for axis in range(3):
+        before = np.int32(0)
+        for p in range(len(steps)):
+            difference = np.int32(steps[p, axis] - before)
+            # Zigzag coding makes the small negative ones small positive numbers.
+            folded = difference << 1 ^ difference >> 31
+            for byte in range(4):
+                planes[axis, byte, p] = folded >> 8 * byte & 0xFF
+            before = steps[p, axis]
+    return planes.ravel()
 
 
 @kernel

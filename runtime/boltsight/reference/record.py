@@ -158,7 +158,7 @@ class Reference:
         (axis,) = {0, 1, 2} - {self.travel, self.upright}
         return axis
 
-    @property
+    @cached_property
     def is_long(self) -> bool:
         _, width, length = np.sort(np.ptp(self.surface.bounds, axis=0))
         return bool(length > min(_VEHICLE_ASPECT * width, _VEHICLE_LENGTH_MM))
@@ -226,7 +226,9 @@ class Reference:
 
     def to_input(self, position: np.ndarray, units: str | None = None) -> Vector:
         """In the part's frame."""
-        return self._to_input([position], units)[0]
+        mm_per_unit = MM_PER_UNIT[units or self.units]
+        x, y, z = (round(1e6 * (value / mm_per_unit)) / 1e6 for value in (position + self.origin_mm).tolist())
+        return x, y, z
 
     def extent_of(self, zone: Zone) -> Vector:
         """In the reference's units."""
@@ -235,8 +237,4 @@ class Reference:
 
     def centers(self, units: str | None = None) -> list[Vector]:
         """Each bolt's center, in the part's frame."""
-        return self._to_input([bolt.head.center for bolt in self.bolts], units)
-
-    def _to_input(self, positions: Sequence[np.ndarray], units: str | None) -> list[Vector]:
-        rows = (np.reshape(positions, (-1, 3)) + self.origin_mm) / MM_PER_UNIT[units or self.units]
-        return list(map(tuple, np.round(rows, 6).tolist()))
+        return [self.to_input(bolt.head.center, units) for bolt in self.bolts]

@@ -142,9 +142,12 @@ class PassAccumulator:
 
     def _fuse(self, at: int, inspection: Inspection) -> None:
         part, fusion = self.state.parts[at], self._fusions[at]
+        of_the_frame = {finding.id: finding for finding in inspection.findings if finding.verdict == "ok"}
+        own_looks = set(inspection.seen.looks)
         for name in fusion.add(inspection.seen):
             looks = fusion.looks[name]
-            finding = observation_of(looks, fusion.reference).finding
+            is_decided = name in of_the_frame and own_looks.issuperset(looks)
+            finding = of_the_frame[name] if is_decided else observation_of(looks, fusion.reference).finding
             self._changed.setdefault(at, {})[name] = OpenFinding(finding, [look.measurement for look in looks])
         part.changes = fusion.changes
         part.covered = fusion.covered.packed

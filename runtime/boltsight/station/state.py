@@ -1,5 +1,6 @@
 """What a station knows of its passes and senders, in plain records that outlive the process."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -100,6 +101,10 @@ class PassState:
     is_made_up: bool = False
     train: TrainState | None = None
     passage: PassageState | None = None
+
+    def copy(self) -> "PassState":
+        """Its changes are frozen, and may be hundreds, so those are shared."""
+        return deepcopy(self, {id(change): change for part in self.parts for change in part.changes})
 
 
 @dataclass(frozen=True)

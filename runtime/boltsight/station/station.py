@@ -1,7 +1,6 @@
 """The one way for a frame, live or from a file: gaps, stacking, passes, and then its result."""
 
 from collections.abc import Callable, Iterable, Iterator
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -161,7 +160,7 @@ class Station:
             return events
         findings = {(each.state.key, at): new for each in accumulators for at, new in each.take_changed().items()}
         snapshots = {(each.state.key, at): new for each in accumulators for at, new in each.take_snapshots().items()}
-        return [Progress([deepcopy(each.state) for each in accumulators], findings, senders, snapshots), *events]
+        return [Progress([each.state.copy() for each in accumulators], findings, senders, snapshots), *events]
 
     def reload(self, engine: Engine, config: Config) -> None:
         """For passes that begin from now on."""

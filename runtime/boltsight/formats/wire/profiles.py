@@ -100,13 +100,15 @@ class Stack(Frame):
 
     def _blocks(self) -> Iterator[tuple[Frame, Sequence[int]]]:
         """Each with the rows that it has of it. Single profiles of one kind are joined, to be scaled at once."""
-        for _, pairs in groupby(zip(self.messages, self.rows, strict=True), lambda pair: _kind_of(pair[0])):
-            messages, rows = zip(*pairs, strict=True)
+        start = 0
+        for _, of_one_kind in groupby(Counter(self.messages).items(), lambda pair: _kind_of(pair[0])):
+            messages, counts = zip(*of_one_kind, strict=True)
             if isinstance(first := messages[0], ProfileLine):
                 xs = None if first.xs is None else np.concatenate([each.xs for each in messages])
-                yield first.but(points=np.concatenate([each.points for each in messages]), xs=xs), range(len(rows))
+                yield first.but(points=np.concatenate([each.points for each in messages]), xs=xs), range(len(messages))
             else:
-                yield first, rows
+                yield first, self.rows[start : start + sum(counts)]
+            start += sum(counts)
 
     def _as_frame(self, points: np.ndarray) -> Frame:
         return Frame(points, self.units, self.source, self.seq, self.stamp_ns, self.viewpoint, self.header)
@@ -368,6 +370,8 @@ class _Run:
     def _travel(self, ys: list[float]) -> tuple[int, bool]:
         """How many of these rows the frame takes, and whether that makes it long enough. It notes the heading."""
         first, frame_mm = (self._ys or ys)[0], self._options.frame_mm
+        if self._heading and max(max(ys) - first, first - min(ys)) * self._mm < frame_mm:
+            return len(ys), False
         for count, y in enumerate(ys, 1):
             travel_mm = (y - first) * self._mm
             if not self._heading and abs(travel_mm) > REVERSAL_MM:

@@ -149,7 +149,7 @@ class LaterPass:
 
 
 def _is_placed(head: MeasuredHead, scan: RegisteredScan) -> bool:
-    return scan.owns(head.center) and scan.uncertainty_at(head).misregistered <= MOST_MISREGISTERED
+    return scan.owns(head) and scan.uncertainty_at(head).misregistered <= MOST_MISREGISTERED
 
 
 def _restless_zones(scan: RegisteredScan, before: Reference) -> Iterator[Zone]:

@@ -6,6 +6,7 @@ A cell without a return says nothing, so no shadow is a change.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Difference:
     #: False where it is so low that it counts only if it is a fastener.
     is_high: bool
 
-    @property
+    @cached_property
     def bounds(self) -> np.ndarray:
         points = np.concatenate([self.outer, self.inner])
         return np.array([points.min(axis=0) - CELL_MM / 2, points.max(axis=0) + CELL_MM / 2])
@@ -196,7 +197,10 @@ def _is_wide(cells: np.ndarray) -> bool:
 
 def _width(cells: np.ndarray) -> float:
     """In cells, across its narrow way. It is exact for a rectangle."""
-    return math.sqrt(12 * np.linalg.eigvalsh(np.cov(cells.T, bias=True))[0] + 1)
+    offsets = cells - cells.mean(axis=0)
+    (rows, both), (_, columns) = (offsets.T @ offsets / len(cells)).tolist()
+    least_variance = (rows + columns) / 2 - math.hypot((rows - columns) / 2, both)
+    return math.sqrt(12 * least_variance + 1)
 
 
 def _is_watched(region: Region, scan: RegisteredScan, reference: Reference) -> np.ndarray:
@@ -217,8 +221,8 @@ def _distances_mm(cells: np.ndarray, head: MeasuredHead, scan: RegisteredScan) -
     """From (N, 2) cells to a head's axis between its seat and its top. A stud may stand a width higher."""
     top = head.width if head.shape.middle == "stud" else 0.0
     on_axis = head.center + np.outer(np.arange(top, -head.depth - CELL_MM, -CELL_MM), head.axis)
-    offsets = cells[:, None, ::-1] + 0.5 - scan.to_cells(on_axis)[:, :2]
-    return np.asarray(CELL_MM * np.linalg.norm(offsets, axis=2).min(axis=1))
+    offsets = (cells + 0.5) @ (1j, 1) - (scan.to_cells(on_axis) @ (1, 1j, 0))[:, None]
+    return np.asarray(CELL_MM * abs(offsets).min(axis=0))
 
 
 def _difference(region: Region, scan: RegisteredScan) -> Difference:

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.poses import Pose, basis_about
-from boltsight.geometry.transforms import Transform, corners_of
+from boltsight.geometry.transforms import Transform
 from boltsight.inspection.registration.reference_map import CELL_MM, NO_SLOPE, SAME_CELLS, ReferenceMap, map_of, rows_of
 from boltsight.inspection.registration.residual_map import ResidualMap
 from boltsight.inspection.registration.rigid.icp import Alignment
@@ -99,19 +98,17 @@ class RegisteredScan:
         low, high = self.ys.min() - margin_mm / CELL_MM, self.ys.max() + margin_mm / CELL_MM
         bottom, top = self.residuals.height_range
         columns = self.reference_map.heights.shape[1]
-        box = self.to_cells.inverse(corners_of(np.array([[0, low, bottom], [columns, high, top]])))
-        reach = np.linalg.norm(box[0] - box[-1]) / 2 + 2 * PATCH_REACH * heads.largest_radius + self._depth_mm
-        near = heads.within(box.mean(axis=0), reach)
-        ys = self.to_cells(np.array([head.center for head in near]).reshape(-1, 3))[:, 1]
-        return list(compress(near, (low <= ys) & (ys <= high)))
+        first, last = self.to_cells.inverse(np.array([[0, low, bottom], [columns, high, top]]))
+        reach = math.dist(first, last) / 2 + 2 * PATCH_REACH * heads.largest_radius + self._depth_mm
+        return [head for head in heads.within((first + last) / 2, reach) if low <= self._place_of(head)[1] <= high]
 
     def owned(self, heads: Places[Place]) -> list[Place]:
         """Those that are to be measured in this scan."""
         margin_mm = heads.largest_radius if self.alignment else 0.0
-        return [head for head in self.within(heads, margin_mm) if self.owns(head.center)]
+        return [head for head in self.within(heads, margin_mm) if self.owns(head)]
 
-    def owns(self, position: np.ndarray) -> bool:
-        return bool(self.own[0] <= self.to_cells(position)[1] < self.own[1])
+    def owns(self, pose: Pose) -> bool:
+        return bool(self.own[0] <= self._place_of(pose)[1] < self.own[1])
 
     def about(self, pose: Pose, reach_mm: float, height_mm: float) -> np.ndarray:
         """(N, 3) float32 offsets in mm of the points in a cylinder, brought down to the reference's level there.
@@ -152,7 +149,7 @@ class RegisteredScan:
 
     def surrounds(self, pose: Pose) -> bool:
         """Whether the scan lies on both sides of a pose, across and along."""
-        x, y, _ = self.to_cells(pose.center)
+        x, y, _ = self._place_of(pose)
         reach = PATCH_REACH * pose.radius / CELL_MM
         near = self.residuals.heights[max(0, int(y - reach)) : max(0, int(y + reach) + 1)]
         columns = np.flatnonzero(np.isfinite(near).any(axis=0))
@@ -160,7 +157,7 @@ class RegisteredScan:
 
     def uncertainty_at(self, pose: Pose) -> PlaceUncertainty:
         """Its rows' errors over the pose's width. It is misregistered where it is out by that, or by a head's."""
-        y, radius = self.to_cells(pose.center)[1], float(pose.radius / CELL_MM)
+        y, radius = self._place_of(pose)[1], float(pose.radius / CELL_MM)
         sigma, stretch, rival_odds = errors_about(self.errors, self.ys, y, radius)
         # The tails of Student's t with two degrees of freedom: an unseen halt is rare, but moves a place by any length.
         odds = (sigma / (2 * min(radius, SAME_CELLS))) ** 2 + rival_odds
@@ -216,9 +213,19 @@ class RegisteredScan:
         near = np.flatnonzero(abs(self.ys - y) < reach)
         return (near[0], near[-1] + 1) if len(near) else (0, 0)
 
+    def _place_of(self, pose: Pose) -> np.ndarray:
+        """In cells, where the reference has it."""
+        if pose not in self._places:
+            self._places[pose] = self.to_cells(pose.center)
+        return self._places[pose]
+
+    @cached_property
+    def _places(self) -> dict[Pose, np.ndarray]:
+        return {}
+
     def _center_of(self, pose: Pose) -> np.ndarray:
         """In cells, where the scan shows it."""
-        center = self.to_cells(pose.center)
+        center = self._place_of(pose)
         move = self._move_of(pose)
         return np.asarray(center + ((0, 0, self.residuals.level(center)) if move is None else move))
 
@@ -227,7 +234,7 @@ class RegisteredScan:
         if self.alignment or not isinstance(pose, MeasuredHead):
             return None
         if pose not in self._moves:
-            self._moves[pose] = self.residuals.move_of(self.to_cells(pose.center), pose.radius / CELL_MM)
+            self._moves[pose] = self.residuals.move_of(self._place_of(pose), pose.radius / CELL_MM)
         return self._moves[pose]
 
     @cached_property

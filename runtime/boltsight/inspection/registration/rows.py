@@ -55,7 +55,8 @@ class CountedPoints:
         if not len(points):
             return cls([], np.zeros((0, 0), np.int64), np.zeros((3, 4), np.float32), 0, np.zeros(0, np.int64))
         # Counted from a row nearby, so that float32 is enough however long the pass.
-        middle = int(np.quantile(to_cells(sample_of(points))[:, 1], 0.5, method="higher"))
+        ys = sample_of(points) @ to_cells.linear[1] + to_cells.shift[1]
+        middle = int(np.sort(ys)[len(ys) // 2])
         matrix = np.column_stack([to_cells.linear, to_cells.shift - (0, middle, 0)]).astype(np.float32)
         parts = [points[slice(*span)] for span in spans(len(points), _LEAST_SPAN, 1)]
         counts = parallel_map(lambda part: _counts(part, matrix, -_FARTHEST_ROW, 2 * _FARTHEST_ROW), parts)
