@@ -201,12 +201,13 @@ class Result:
 
 def published(value: Any) -> Any:
     """A record, or any nest of them, in JSON's types."""
-    if type(value) in (float, str, int, bool) or value is None:
+    kind: Any = type(value)
+    if kind in (float, str, int, bool) or value is None:
         return value
     if isinstance(value, list | tuple):
         return [published(item) for item in value]
     if is_dataclass(value):
-        entries = ((name, getattr(value, name), is_always) for name, is_always in _published_fields(type(value)))
+        entries = ((name, getattr(value, name), is_always) for name, is_always in _published_fields(kind))
         return {name: published(item) for name, item, is_always in entries if is_always or item is not None}
     if isinstance(value, Mapping):
         return {key: published(item) for key, item in value.items()}
