@@ -4,6 +4,8 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +18,7 @@ from boltsight.frame import MM_PER_UNIT, NO_POINTS, Frame
 from boltsight.geometry.transforms import Transform
 from boltsight.inference.driver import NO_DRIVER
 from boltsight.inspection import Inspector, inspect_frame, load_reference
+from boltsight.inspection.building.making import digest_of
 from boltsight.inspection.fusion import Symptom
 from boltsight.inspection.inspector import UpsideDown
 from boltsight.inspection.recognition.outlines import Atlas
@@ -41,11 +44,14 @@ class Engine:
     poses: Poses = field(default_factory=dict)
     #: Whether each inspection keeps its registered scans, with all their points.
     keeps_scans: bool = False
+    #: The settings and the models that its pipeline and its references were loaded with.
+    loaded_with: object = None
     # By a scanner's pose, in mm.
     _atlases: dict[bytes, Atlas] = field(default_factory=dict, init=False)
 
     @classmethod
-    def load(cls, config: Config) -> Self:
+    def load(cls, config: Config, in_use: "Engine | None" = None) -> Self:
+        """What has not changed is taken over from the one `in_use`, which recent passes keep alive anyway."""
         paths = config.inspection.paths
         if paths and config.task == "objects":
             raise InputError("an inspection needs bolts, but the task is objects")
@@ -53,9 +59,19 @@ class Engine:
             raise InputError(f"{folder}: inspection.folder must be a folder, which may be empty")
         if not (paths or folder) and config.task == "inspect":
             raise InputError("the task is inspect, but there is no inspection.reference and no inspection.parts")
-        pipeline, options = config.pipeline(), config.read_options()
-        loaded = {path: load_reference(path, pipeline, options, config.poses) for path in dict.fromkeys(paths.values())}
-        return cls(pipeline, {part: loaded[path] for part, path in paths.items()}, config.poses)
+        pipeline, kept = config.pipeline(), dict[tuple[str, str | None], Reference]()
+        loaded_with = config.model_dump(exclude={"inspection"}), cls(pipeline).models
+        if in_use and in_use.loaded_with == loaded_with:
+            pipeline, kept = in_use.pipeline, {(each.name, each.sha256): each for each in in_use.references.values()}
+
+        @cache
+        def reference_at(path: Path) -> Reference:
+            unchanged = kept.get((path.name, digest_of(path))) if kept and path.is_file() else None
+            return unchanged or load_reference(path, pipeline, config.read_options(), config.poses)
+
+        return cls(
+            pipeline, {part: reference_at(path) for part, path in paths.items()}, config.poses, loaded_with=loaded_with
+        )
 
     @property
     def models(self) -> dict[str, dict[str, str]]:

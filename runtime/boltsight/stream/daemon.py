@@ -95,7 +95,7 @@ class Daemon:
         self._heartbeat = heartbeat
         with ExitStack() as self._resources:
             self._open()
-            self._loading = load_engine(lambda: self._config, self._wake_up.send)
+            self._loading = load_engine(lambda: self._config, None, self._wake_up.send)
             while not (self._stop_asked or self._workers.fault):
                 self._swap_engine()
                 self._step()
@@ -221,7 +221,8 @@ class Daemon:
             # An edit from a console loads the references again, but no config that nobody has asked to be loaded.
             reread = self._reread if self._reload_asked else lambda: self._depot.config
             self._reload_asked = self._was_edited = False
-            self._loading = load_engine(partial(reread_config, reread, self._station.engine), self._wake_up.send)
+            in_use = self._station.engine
+            self._loading = load_engine(partial(reread_config, reread, in_use), in_use, self._wake_up.send)
         if self._loading is None or not self._loading.done():
             return
         loading, self._loading = self._loading, None

@@ -23,13 +23,15 @@ _RELOADED = {
 }
 
 
-def load_engine(get_config: Callable[[], Config], when_done: Callable[[], None]) -> Future[tuple[Config, Engine]]:
+def load_engine(
+    get_config: Callable[[], Config], in_use: Engine | None, when_done: Callable[[], None]
+) -> Future[tuple[Config, Engine]]:
     """Load and warm up in the background."""
     future: Future[tuple[Config, Engine]] = Future()
 
     def load() -> None:
         try:
-            engine = Engine.load(config := get_config())
+            engine = Engine.load(config := get_config(), in_use)
             engine.warm_up()
             future.set_result((config, engine))
         except Exception as error:
