@@ -4,9 +4,12 @@ import json
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from benchmarks.scenes import HeightMap, Scene
@@ -38,12 +41,28 @@ def measure(_: Scene) -> Iterator[str]:
         for task in ("inspect", "bolts"):
             for form, messages in (("blocks", _blocks(later)), ("single profiles", _profiles(later))):
                 rows.append(_row(f"the daemon, task {task}, {form}", later, _streamed(messages, task, reference)))
+        strewn, stones = _with_stones(later)
+        seconds = _streamed(_blocks(strewn), "inspect", reference)
+        rows.append(_row(f"the daemon, task inspect, blocks with {stones} stones", strewn, seconds))
     title = f"A vehicle of {_METRES} m and {first.count / 1e6:.1f} million points"
     yield table(title, ["way", "seconds", "million points/s", "profiles/s"], rows)
 
 
 def _row(title: str, scan: HeightMap, seconds: float) -> list[object]:
     return [title, seconds, scan.count / seconds / 1e6, int(round(len(scan.steps) / seconds, -2))]
+
+
+def _with_stones(scan: HeightMap) -> tuple[HeightMap, int]:
+    """A stone of 16 mm wherever the surface is plain and has room for one, and their count."""
+    steps, count = scan.steps.copy(), 0
+    rows, columns = np.ogrid[-30:31, -36:37]
+    stone = (np.hypot(columns * scan.scale[0], rows * scan.scale[1]) < 8) * np.uint16(10 / scan.scale[2])
+    for row, column in product(range(900, len(steps) - 900, 70), range(40, steps.shape[1] - 40, 95)):
+        ground = steps[row - 30 : row + 31, column - 36 : column + 37]
+        if np.mean(ground > 0) > 0.9 and np.ptp(np.percentile(ground[ground > 0], [1, 99])) * scan.scale[2] < 1.5:
+            ground += stone * (ground > 0)
+            count += 1
+    return replace(scan, steps=steps), count
 
 
 def _blocks(scan: HeightMap) -> list[list[bytes]]:
