@@ -6,7 +6,9 @@ import pytest
 from boltsight.bolts.classify.patches import BEARINGS, RINGS, unroll
 from boltsight.bolts.propose.channels import channels
 from boltsight.bolts.propose.views import find_views
+from boltsight.bolts.segment.crops import Preprocessing, prepare
 from boltsight.geometry.height_maps import height_image
+from boltsight.geometry.poses import Pose
 from boltsight.geometry.survey import Survey
 from boltsight.geometry.tiles import LineOfSight, tiles_of
 from boltsight_training.simulator import pose
@@ -84,3 +86,28 @@ def test_each_point_is_in_one_tiles_own_part_and_in_every_tile_that_it_falls_on(
         held = [survey.fine.rows[survey.fine.starts[cell] : survey.fine.starts[cell + 1]] for cell in tile.cells]
         assert np.isin(np.flatnonzero(out < 96), np.concatenate(held)).all()
     assert np.mean(owned == 1) > 0.999
+
+
+@pytest.mark.parametrize("pixel_mm", [0.4, 1.0])
+def test_a_tiles_height_map_is_that_of_its_points(pixel_mm):
+    points = np.random.default_rng(0).uniform(0, (90, 60, 2), (60_000, 3)).astype(np.float32)
+    survey = Survey(points)
+    for tile in tiles_of(survey, LineOfSight(np.array([0, 0.6, 0.8]), None), pixel_mm, 96, 8):
+        np.testing.assert_array_equal(tile.heights(survey), height_image(tile.points(survey), 96, 96))
+
+
+def test_a_column_holds_the_points_in_its_cylinder():
+    points = np.random.default_rng(0).uniform(-40, 40, (20_001, 3)).astype(np.float32)
+    head = Pose(np.array([3.0, -5, 2]), np.array([0, 0.6, 0.8]), 10.0)
+    rows, local = Survey(points).column(head, 2.0, 1.0, 3.0)
+    x, y, z = head.to_local(points).T
+    assert sorted(rows) == np.flatnonzero((np.hypot(x, y) < 20) & (z > -10) & (z < 30)).tolist()
+    np.testing.assert_allclose(local, head.to_local(points[rows]), atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [100, 300, 6000])
+def test_each_point_takes_its_label_from_the_nearest_that_the_network_sees(count):
+    points = np.random.default_rng(0).uniform(0, (4, 4, 0.1), (count, 3)).astype(np.float32)
+    sampled, sources, _ = prepare(points, Preprocessing(points=256, centers=(64, 32, 16)))
+    gaps = np.linalg.norm(points[:, None] - points[sampled], axis=2)
+    np.testing.assert_allclose(gaps[np.arange(count), sources], gaps.min(axis=1), atol=1e-6)

@@ -17,7 +17,11 @@ from boltsight.fasteners import SIZES
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.survey import WIDEST_SPACING_MM, Survey
 from boltsight.inference import Backend, Model
+from boltsight.jit import inlined, kernel
 from boltsight.result import Bolt
+
+#: In the frame of a top face: x, y and the radius.
+Circle = tuple[float, float, float]
 
 #: A head is found reliably where this many points span its width.
 POINTS_ACROSS = 10
@@ -96,6 +100,7 @@ class BoltDetector:
         # A large frame needs kernels that the small ones below do not.
         large = np.tile(np.column_stack([x, y, round_reach]), (2, 1)).astype(np.float32)
         _ = Survey(large).roughness
+        _nearer(large, np.arange(1), (0.0, 0.0, 1.0), (1.0, 0.0, 1.0))  # which only neighbours need
         nut = np.select([round_reach < 8, hexagon_reach < 12], [21, 15], default=1)
         socket_cap = np.select([hexagon_reach < 7, round_reach < 12], [7, 15], default=1)
         for z in (nut, socket_cap):
@@ -149,14 +154,28 @@ def _share_points(found: list[FittedFastener]) -> list[np.ndarray]:
         is_near = np.linalg.norm(centers - pose.center, axis=1) < _NEIGHBOUR_REACH * pose.radius
         for neighbour in (found[other] for other in np.flatnonzero(is_near)):
             if neighbour is not fastener:
-                points = top.points[members]
-                is_own = _radii_from(pose, top.frame, points) <= _radii_from(neighbour.pose, top.frame, points)
-                members = members[is_own]
+                members = _nearer(top.points, members, _circle(pose, top.frame), _circle(neighbour.pose, top.frame))
         shares.append(fastener.segmentation.crop.indices[members])
     return shares
 
 
-def _radii_from(pose: Pose, frame: Pose, points: np.ndarray) -> np.ndarray:
-    """How far (N, 3) points in a frame are from a pose, in its radii, seen along the frame's axis."""
-    x, y, _ = frame.to_local(pose.center)
-    return abs(points[:, 0] + 1j * points[:, 1] - complex(x, y)) / pose.radius
+def _circle(pose: Pose, frame: Pose) -> Circle:
+    x, y, _ = frame.to_local(pose.center).tolist()
+    return x, y, float(pose.radius)
+
+
+@kernel
+def _nearer(points: np.ndarray, rows: np.ndarray, own: Circle, other: Circle) -> np.ndarray:
+    """Those rows of (N, 3) points that are no more radii from their own circle's middle than from the other's."""
+    kept = np.empty_like(rows)
+    count = 0
+    for row in rows:
+        kept[count] = row
+        count += _squared_radii(points, row, own) <= _squared_radii(points, row, other)
+    return kept[:count]
+
+
+@inlined
+def _squared_radii(points: np.ndarray, row: int, circle: Circle) -> float:
+    x, y, radius = circle
+    return float((points[row, 0] - x) ** 2 + (points[row, 1] - y) ** 2) / radius**2

@@ -6,9 +6,24 @@ from boltsight.errors import InputError
 from boltsight.geometry.checks import finite, localise, squared_radius, whole
 from boltsight.geometry.lanes import count_bits, first_bit, get, keep_loops, put, splat
 from boltsight.geometry.neighbours import nearest
-from boltsight.geometry.tree import CHILD, DEPTH, START, STOP, build, columns, link, position, to_box, to_point
+from boltsight.geometry.tree import (
+    CHILD,
+    DEPTH,
+    START,
+    STOP,
+    build,
+    columns,
+    link,
+    nodes_of,
+    position,
+    to_box,
+    to_point,
+)
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map, spans
+
+# In points. Larger leaves than the usual ones pay, because a ball holds many points.
+_LEAF = 64
 
 
 def ball_query(points: np.ndarray, centers: np.ndarray, radius: float, k: int) -> np.ndarray:
@@ -24,10 +39,19 @@ def ball_query(points: np.ndarray, centers: np.ndarray, radius: float, k: int) -
         return chosen
     if not len(local):
         raise InputError("a ball query needs at least one point")
-    records, boxes, links, *_ = build(local, 64)
+    records, boxes, links, *_ = build(local, _LEAF)
     parallel_map(lambda span: _fill(records, boxes, links, asked, limit, chosen, *span), spans(len(asked), 256))
     if len(empty := np.flatnonzero(chosen[:, 0] < 0)):
         chosen[empty] = nearest(local, asked[empty], 1)[0]
+    return chosen
+
+
+@kernel
+def find_balls(points: np.ndarray, centers: np.ndarray, limit: np.float32, k: int) -> np.ndarray:
+    """`ball_query` in one thread, which kernels can call. `limit` is the squared radius, and no ball is empty."""
+    records, boxes, links, _ = nodes_of(points, _LEAF)
+    chosen = np.empty((len(centers), k), np.int32)
+    _fill(records, boxes, links, centers, limit, chosen, 0, len(centers))
     return chosen
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.lanes import Lanes
 from boltsight.geometry.tree import position
 from boltsight.geometry.voxels import voxel_grid
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map, spans
 
 # In points: a smaller piece of work is not worth a thread.
@@ -17,6 +18,10 @@ _LEAST_SPAN = 1 << 16
 _AXIS_SAMPLES = 256
 # In sides of a cube: from its middle to a corner, rounded up.
 _HALF_DIAGONAL = 0.87
+# The floats in a line of the processor's cache.
+_LINE_FLOATS = 16
+# This many lines of a cell are fetched ahead. After them, the processor goes on by itself.
+_FETCHED_LINES = 16
 
 # A frame is packed for SIMD loads, in rows of four floats. Rows 0 to 2 hold what a step along x, y and z adds.
 _FRAME_SHAPE = (5, 4)
@@ -92,10 +97,22 @@ def sort_into_runs(points: np.ndarray, groups: np.ndarray, cell_of_group: np.nda
 @kernel
 def _count(groups: np.ndarray, cell_of_group: np.ndarray, cells: int) -> np.ndarray:
     counts = np.zeros(cells, np.int64)
-    for i in range(len(groups)):
-        cell = lanes.get(cell_of_group, lanes.get(groups, i))
-        lanes.put(counts, cell, lanes.get(counts, cell) + 1)
+    start = 0
+    while start < len(groups):
+        cell, end = _stretch_from(start, len(groups), groups, cell_of_group)
+        lanes.put(counts, cell, lanes.get(counts, cell) + end - start)
+        start = end
     return counts
+
+
+@inlined
+def _stretch_from(start: int, stop: int, groups: np.ndarray, cell_of_group: np.ndarray) -> tuple[int, int]:
+    """The cell of point `start`, and the first point after it that is in another. A scan line stays long in one."""
+    cell = lanes.get(cell_of_group, lanes.get(groups, start))
+    end = start + 1
+    while end < stop and lanes.get(cell_of_group, lanes.get(groups, end)) == cell:
+        end += 1
+    return cell, end
 
 
 @kernel
@@ -108,12 +125,17 @@ def _scatter(
     start: int,
     end: int,
 ) -> None:
-    for i in range(start, end):
+    lanes.keep_loops()
+    i = start
+    while i < end:
         cell = lanes.get(cell_of_group, lanes.get(groups, i))
         place = lanes.get(next_places, cell)
-        lanes.put(next_places, cell, place + 1)
-        lanes.store(runs.points, 3 * place, lanes.load(points, 3 * i, 3))
-        lanes.put(runs.rows, place, i)
+        while i < end and lanes.get(cell_of_group, lanes.get(groups, i)) == cell:
+            lanes.store(runs.points, 3 * place, lanes.load(points, 3 * i, 3))
+            lanes.put(runs.rows, place, i)
+            place += 1
+            i += 1
+        lanes.put(next_places, cell, place)
 
 
 def frame_of(origin: np.ndarray, axes: np.ndarray) -> np.ndarray:
@@ -144,18 +166,19 @@ def cells_in_column(cells: Cells, frame: np.ndarray, column: Column) -> np.ndarr
     # Only the cells in a slab across the longest axis need a test.
     middle = frame[_ORIGIN_ROW, cells.axis]
     reach = np.hypot(widened.radius, max(widened.below, widened.above)) / scale
-    first = _count_below(cells.places, middle - reach)
-    end = _count_below(cells.places, middle + reach)
-    local = np.empty((end - first + 1, 3), np.float32)
-    _move(cells.middles, first, end, 1, frame, local, 0)
-    found = _rows_in_column(local[:-1], widened)
-    for i in range(len(found)):
-        found[i] += first
-    return found
+    first = count_below(cells.places, middle - reach)
+    end = count_below(cells.places, middle + reach)
+    found = np.empty(end - first + WIDTH, np.int32)
+    count = 0
+    for cell in range(first, end, WIDTH):
+        x, y, z = moved_block(cells.middles, cell, 1, end, frame)
+        count = blocks.append_where(found, count, _are_in_column(x, y, z, widened) & blocks.present(end - cell), cell)
+    return found[:count]
 
 
 @kernel
-def _count_below(rising: np.ndarray, value: float) -> int:
+def count_below(rising: np.ndarray, value: float) -> int:
+    """`np.searchsorted` of one value."""
     low, high = 0, len(rising)
     while low < high:
         middle = (low + high) // 2
@@ -169,69 +192,91 @@ def _count_below(rising: np.ndarray, value: float) -> int:
 @kernel
 def moved(runs: Runs, cells: np.ndarray, steps: np.ndarray, frame: np.ndarray) -> np.ndarray:
     """The points of some cells in a frame, as (N, 3) float32. Of `cells[i]`, every `steps[i]`-th point is taken."""
-    total = 0
-    for i in range(len(cells)):
-        in_cell = runs.starts[cells[i] + 1] - runs.starts[cells[i]]
-        total += (in_cell + steps[i] - 1) // steps[i]
-    local = np.empty((total + 1, 3), np.float32)
+    lanes.keep_loops()
+    local = blocks.room_for(count_taken(runs, cells, steps))
     count = 0
     for i in range(len(cells)):
-        start, end = runs.starts[cells[i]], runs.starts[cells[i] + 1]
-        count = _move(runs.points, start, end, steps[i], frame, local, count)
+        first, end, left = begin_cell(runs, cells, steps, i)
+        while left > 0:
+            x, y, z = moved_block(runs.points, first, steps[i], end, frame)
+            blocks.store_rows(local, count, x, y, z)
+            count += min(left, WIDTH)
+            first += WIDTH * steps[i]
+            left -= WIDTH
     return local[:count]
 
 
 @kernel
-def _move(points: np.ndarray, start: int, end: int, step: int, frame: np.ndarray, local: np.ndarray, count: int) -> int:
-    """Append `points[start:end:step]`, in a frame, to the `count` rows of `local`. Returns the new count.
-
-    `local` needs a spare row, as four floats are written for each point.
-    """
+def cut_column(
+    runs: Runs, cells: np.ndarray, steps: np.ndarray, frame: np.ndarray, column: Column
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the `moved` points that are in the column: their int32 places in `runs`, and the points."""
     lanes.keep_loops()
-    along_x, along_y, along_z = lanes.load(frame, 0, 4), lanes.load(frame, 4, 4), lanes.load(frame, 8, 4)
-    x0, y0, z0 = position(frame, 4 * _ORIGIN_ROW)
-    shift = lanes.load(frame, 4 * _SHIFT_ROW, 4)
-    p = start
-    while p < end:
-        x, y, z = position(points, 3 * p)
-        lanes.store(local, 3 * count, along_x * (x - x0) + along_y * (y - y0) + along_z * (z - z0) + shift)
-        p += step
-        count += 1
-    return count
-
-
-@kernel
-def _rows_in_column(local: np.ndarray, column: Column) -> np.ndarray:
-    lanes.keep_loops()
-    floor = lanes.splat(-column.below, WIDTH)
-    squared_radius = column.radius * column.radius
-    found = np.empty(len(local) + WIDTH, np.int32)
+    local = blocks.room_for(count_taken(runs, cells, steps))
+    places = np.empty(len(local), np.int32)
+    block = blocks.room_for(1)
     count = 0
-    for first in range(0, len(local), WIDTH):
-        x, y, z = blocks.rows(local, first)
-        inside = (x * x + y * y < squared_radius) & (floor < z) & (z < column.above)
-        count = blocks.append_where(found, count, inside & blocks.present(len(local) - first), first)
-    return found[:count]
+    for i in range(len(cells)):
+        first, end, left = begin_cell(runs, cells, steps, i)
+        step = steps[i]
+        while left > 0:
+            x, y, z = moved_block(runs.points, first, step, end, frame)
+            inside = _are_in_column(x, y, z, column) & blocks.present(left)
+            if inside == blocks.present(WIDTH):
+                blocks.store_rows(local, count, x, y, z)
+                lanes.store(places, count, blocks.lane_numbers() * step + first)
+                count += WIDTH
+            elif inside:
+                blocks.store_rows(block, 0, x, y, z)
+                # Each point is written, and only one that is inside is counted. That spares a branch.
+                for lane in range(WIDTH):
+                    lanes.store(local, 3 * count, lanes.load(block, 3 * lane, 4))
+                    lanes.put(places, count, first + lane * step)
+                    count += inside >> lane & 1
+            first += WIDTH * step
+            left -= WIDTH
+    return places[:count], local[:count]
 
 
-@kernel
-def cut_column(local: np.ndarray, column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of those of (N, 3) float32 points that are in the column, and those points."""
-    found = _rows_in_column(local, column)
-    return found, blocks.taken(local, found)
+@inlined
+def count_taken(runs: Runs, cells: np.ndarray, steps: np.ndarray) -> int:
+    """How many points `moved` gives."""
+    total = 0
+    for i in range(len(cells)):
+        total += (runs.starts[cells[i] + 1] - runs.starts[cells[i]] + steps[i] - 1) // steps[i]
+    return total
 
 
-@kernel
-def rows_of(runs: Runs, cells: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """The rows in the cloud of some points. `chosen` is their rows, rising, in what `moved` gives with steps of 1."""
-    rows = np.empty(len(chosen), np.int32)
-    i = 0
-    in_earlier_cells = 0
-    for cell in cells:
-        start = runs.starts[cell]
-        in_cell = runs.starts[cell + 1] - start
-        while i < len(chosen) and lanes.get(chosen, i) < in_earlier_cells + in_cell:
-            lanes.put(rows, i, lanes.get(runs.rows, start + lanes.get(chosen, i) - in_earlier_cells))
-            i += 1
-        in_earlier_cells += in_cell
-    return rows
+@inlined
+def begin_cell(runs: Runs, cells: np.ndarray, steps: np.ndarray, i: int) -> tuple[int, int, int]:
+    """The start and the end of `cells[i]`, and how many of its points are taken. It starts to fetch the next cell."""
+    upcoming = 3 * runs.starts[cells[min(i + 1, len(cells) - 1)]]
+    for line in range(_FETCHED_LINES):
+        lanes.prefetch(runs.points, upcoming + line * _LINE_FLOATS)
+    start, end = runs.starts[cells[i]], runs.starts[cells[i] + 1]
+    return start, end, (end - start + steps[i] - 1) // steps[i]
+
+
+@inlined
+def moved_block(points: np.ndarray, first: int, step: int, end: int, frame: np.ndarray) -> tuple[Lanes, Lanes, Lanes]:
+    """The x, y and z in a frame of the first eight of `points[first:end:step]`. Any further lanes mean nothing."""
+    if step == 1:
+        x, y, z = blocks.rows(points, first)
+    else:
+        block = lanes.load_each(points, min(blocks.lane_numbers() * step + first, end - 1) * 3, 3)
+        x, y, z = lanes.pick(block, 0, 3, WIDTH), lanes.pick(block, 1, 3, WIDTH), lanes.pick(block, 2, 3, WIDTH)
+    x0, y0, z0 = position(frame, 4 * _ORIGIN_ROW)
+    x, y, z = x - x0, y - y0, z - z0
+    return _coordinate(x, y, z, frame, 0), _coordinate(x, y, z, frame, 1), _coordinate(x, y, z, frame, 2)
+
+
+@inlined
+def _coordinate(x: Lanes, y: Lanes, z: Lanes, frame: np.ndarray, axis: int) -> Lanes:
+    along = x * lanes.get(frame, axis) + y * lanes.get(frame, 4 + axis) + z * lanes.get(frame, 8 + axis)
+    return along + lanes.get(frame, 4 * _SHIFT_ROW + axis)
+
+
+@inlined
+def _are_in_column(x: Lanes, y: Lanes, z: Lanes, column: Column) -> int:
+    is_within_radius = x * x + y * y < column.radius * column.radius
+    return is_within_radius & (lanes.splat(-column.below, WIDTH) < z) & (z < column.above)

@@ -6,6 +6,7 @@ import operator
 import numpy as np
 
 from boltsight.errors import InputError
+from boltsight.jit import kernel
 
 #: Squared distances between points within this range fit in float32.
 FARTHEST = 1e18
@@ -54,8 +55,17 @@ def require_finite(holds: bool) -> None:
 
 
 def finite(points: np.ndarray) -> np.ndarray:
-    require_finite(not points.size or bool(points.min() > -FARTHEST and points.max() < FARTHEST))
+    """`points` is what `localise` gives."""
+    require_finite(_is_in_range(points.reshape(-1)))
     return points
+
+
+@kernel
+def _is_in_range(values: np.ndarray) -> bool:
+    count = 0
+    for i in range(len(values)):
+        count += abs(values[i]) < np.float32(FARTHEST)
+    return count == len(values)
 
 
 def whole(name: str, value: int, least: int) -> int:

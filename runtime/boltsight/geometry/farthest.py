@@ -30,12 +30,10 @@ from boltsight.geometry.tree import (
     START,
     STOP,
     Position,
-    allocate,
     build,
     columns,
-    grow,
     link,
-    plant,
+    nodes_of,
     position,
     to_point,
 )
@@ -46,8 +44,6 @@ _BLOCK, _REACH = 32, 24
 #: The distance of a point that is taken, or is only padding.
 _NEVER = -1.0
 _NEVER_BITS, _INFINITY_BITS = np.array([_NEVER, np.inf], np.float32).view(np.int32).tolist()
-
-_allocate = kernel(allocate)
 
 
 def farthest_points(points: np.ndarray, n: int) -> np.ndarray:
@@ -83,9 +79,7 @@ def sample_groups(points: np.ndarray, ends: np.ndarray, shares: np.ndarray) -> n
     for group in range(len(shares)):
         if shares[group]:
             part = points[ends[group] : ends[group + 1]]
-            records, boxes, links = _allocate(len(part))
-            plant(part, records, boxes, links)
-            grow(records, boxes, links, 0, 1, _bucket_size(len(part)))
+            records, boxes, links, _ = nodes_of(part, _bucket_size(len(part)))
             for index in _sample(records, boxes, links, shares[group]):
                 order[taken], taken = ends[group] + index, taken + 1
     return order

@@ -26,6 +26,7 @@ from boltsight.geometry.sorting import KEY_BIAS, merge_rows, sort_keys
 from boltsight.geometry.tree import (
     CHILD,
     DEPTH,
+    LEAF,
     PARENT,
     PLACES,
     START,
@@ -34,6 +35,7 @@ from boltsight.geometry.tree import (
     build,
     columns,
     link,
+    nodes_of,
     position,
     size,
     to_box,
@@ -95,6 +97,17 @@ def given_or_found(local: np.ndarray, k: int, neighbours: Neighbours | None) -> 
         if not shaped or (len(local) and not (indices.size and indices.view(np.uint32).max() < len(local))):
             raise InputError("neighbours must be the result of knn for the same points")
     return indices, squares
+
+
+@kernel
+def find_nearest(points: np.ndarray, queries: np.ndarray, k: int) -> Neighbours:
+    """`nearest` in one thread, which kernels can call. Both clouds are finite float32, and neither is empty."""
+    records, boxes, links, _ = nodes_of(points, LEAF)
+    query_records, _, query_links, used = nodes_of(queries, LEAF)
+    indices = np.empty((len(queries), min(k, len(points))), np.int32)
+    square_bits = np.empty_like(indices)
+    _search(records, boxes, links, query_records, query_links, indices, square_bits, False, _UNBOUNDED, 0, used)
+    return indices, square_bits.view(np.float32)
 
 
 def _search_all(tree: Tree, queries: Tree, count: int, k: int, limit: np.float32 = _UNBOUNDED) -> Neighbours:

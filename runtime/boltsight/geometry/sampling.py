@@ -3,10 +3,11 @@
 import numpy as np
 
 from boltsight.errors import InputError
+from boltsight.geometry import blocks
 from boltsight.geometry.checks import finite, frozen
 from boltsight.geometry.farthest import sample_groups, sample_source
 from boltsight.geometry.lanes import keep_loops, load, pick, put, store
-from boltsight.geometry.neighbours import knn
+from boltsight.geometry.neighbours import find_nearest
 from boltsight.geometry.surface import normals
 from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map, spans
@@ -38,31 +39,46 @@ def ffps_kp(points: np.ndarray, n: int, curvature: np.ndarray | None = None) -> 
         raise InputError(f"curvature must have the shape ({len(local)},), not {np.shape(curvature)}")
     if len(finite(local)) <= n or not n:
         return np.resize(np.arange(len(local), dtype=np.int32), n)
-    keys = _key_points(local, n // _KEY_SHARE, curvature)
-    rows, grouped, ends, shares = _octants(local, keys, n - len(keys))
-    grouped, pieces = frozen(grouped, np.float32), spans(8, 1 if len(local) >= _LEAST_THREADED else 8)
+    return sample_with_keys(local, n, frozen(normals(local)[1] if curvature is None else curvature, np.float32))
+
+
+def sample_with_keys(points: np.ndarray, n: int, curvature: np.ndarray) -> np.ndarray:
+    """`ffps_kp` without its checks, of more than n points. Both arrays are read-only float32."""
+    keys = _key_points(points, n // _KEY_SHARE, curvature)
+    rows, grouped, ends, shares = _octants(points, keys, n - len(keys))
+    pieces = spans(8, 1 if len(points) >= _LEAST_THREADED else 8)
     samples = parallel_map(lambda span: sample_groups(grouped, ends[span[0] :], shares[slice(*span)]), pieces)
     return np.concatenate([keys, *(rows[sample] for sample in samples)])
 
 
-def _key_points(points: np.ndarray, n: int, curvature: np.ndarray | None) -> np.ndarray:
+@kernel
+def _key_points(points: np.ndarray, n: int, curvature: np.ndarray) -> np.ndarray:
     if not n:
         return np.empty(0, np.int32)
-    curvature = np.fmax(normals(points)[1] if curvature is None else curvature, 0, dtype=np.float32)  # no NaN
     count = max(_CANDIDATES_PER_KEY * n, len(points) // 50)
-    candidates = _most_curved(curvature, np.partition(curvature, -count)[-count], count)
+    candidates = _most_curved(curvature, count)
     # Curved points on an edge have others beside them. A stray, however curved, is alone.
-    reach = knn(points.take(candidates, 0), 4)[1][:, -1]
-    candidates = candidates[reach <= _STRAY**2 * np.partition(reach, count // 2)[count // 2]]
-    spread = sample_groups(
-        frozen(points.take(candidates, 0), np.float32), np.array([0, len(candidates)]), np.array([n])
-    )
-    return candidates[spread]
+    places = blocks.taken(points, candidates)
+    _, squares = find_nearest(places, places, 4)
+    reach = squares[:, -1]
+    most_reach = np.float32(_STRAY**2 * blocks.median(reach.copy()))
+    kept = 0
+    for i in range(count):
+        candidates[kept] = candidates[i]
+        kept += reach[i] <= most_reach
+    keys = sample_groups(blocks.taken(points, candidates[:kept]), np.array([0, kept]), np.array([n]))
+    for i in range(n):
+        keys[i] = candidates[keys[i]]
+    return keys
 
 
 @kernel
-def _most_curved(curvature: np.ndarray, least: float, count: int) -> np.ndarray:
-    """The rows above `least`, filled up to `count` in even steps through those that equal it."""
+def _most_curved(given: np.ndarray, count: int) -> np.ndarray:
+    """`count` rows. Of those that are as curved as the least curved one, even steps are taken."""
+    curvature = np.empty(len(given), np.float32)
+    for i in range(len(given)):
+        curvature[i] = given[i] if given[i] > 0 else 0  # which a NaN is not
+    least = blocks.mean_of_ranks(curvature.copy(), len(given) - count, len(given) - count + 1)
     rows, tied, above, equal = np.empty(count + 1, np.int32), np.empty(len(curvature), np.int32), 0, 0
     for i in range(len(curvature)):
         put(rows, above, i)

@@ -4,6 +4,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from boltsight.geometry import lanes
 from boltsight.geometry.cells import (
     Cells,
     Column,
@@ -13,8 +14,6 @@ from boltsight.geometry.cells import (
     find_cells,
     frame_at,
     frame_of,
-    moved,
-    rows_of,
     sort_into_runs,
 )
 from boltsight.geometry.layers import near_rows
@@ -101,20 +100,21 @@ class Survey:
 
 
 @kernel
-def thinned(runs: Runs, density: np.ndarray, cells: np.ndarray, frame: np.ndarray, spacing_mm: float) -> np.ndarray:
-    """The (N, 3) points of some cells in a frame. A dense cell is thinned to one point in `spacing_mm` of scan line."""
+def thinning_steps(density: np.ndarray, cells: np.ndarray, spacing_mm: float) -> np.ndarray:
+    """For each of some cells, the step that thins it to one point in `spacing_mm` of scan line, or 1."""
     steps = np.empty(len(cells), np.int64)
     for i in range(len(cells)):
         steps[i] = max(1, int(spacing_mm * density[cells[i]]))
-    return moved(runs, cells, steps, frame)
+    return steps
 
 
 @kernel
 def _points_in_column(cells: Cells, runs: Runs, frame: np.ndarray, column: Column) -> tuple[np.ndarray, np.ndarray]:
     near = cells_in_column(cells, frame, column)
-    candidates = moved(runs, near, np.ones(len(near), np.int64), frame)
-    chosen, local = cut_column(candidates, column)
-    return rows_of(runs, near, chosen), local
+    rows, local = cut_column(runs, near, np.ones(len(near), np.int64), frame, column)
+    for i in range(len(rows)):
+        lanes.put(rows, i, lanes.get(runs.rows, lanes.get(rows, i)))
+    return rows, local
 
 
 @kernel

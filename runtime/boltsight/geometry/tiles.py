@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.geometry.cells import frame_of, moved
+from boltsight.geometry import lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.cells import Runs, begin_cell, count_taken, frame_of, moved, moved_block
 from boltsight.geometry.frames import transform
-from boltsight.geometry.height_maps import height_image
+from boltsight.geometry.height_maps import binned_heights, pixels_at
 from boltsight.geometry.layers import count_hidden
 from boltsight.geometry.poses import basis_about
-from boltsight.geometry.survey import VOXEL_MM, Survey, thinned
+from boltsight.geometry.survey import VOXEL_MM, Survey, thinning_steps
+from boltsight.jit import kernel
 
 # A tile with fewer voxels than this holds no fastener.
 _FEWEST_VOXELS = 30
@@ -69,18 +72,20 @@ class Tile:
 
     def heights(self, survey: Survey) -> np.ndarray:
         """Its height map, in pixels."""
-        is_coarse = self.pixel_mm >= _COARSE_PIXEL_MM
-        points = self._voxels(survey, self._pixel_frame) if is_coarse else self.points(survey)
-        return height_image(points, *self.shape)
+        if self.pixel_mm >= _COARSE_PIXEL_MM:
+            runs, steps = survey.coarse, np.ones(len(self.cells), np.int64)
+        else:
+            runs, steps = survey.fine, self._steps(survey)
+        return _height_map(runs, self.cells, steps, self._pixel_frame, *self.shape)
 
     def points(self, survey: Survey) -> np.ndarray:
         """(N, 3) in pixels. They are thinned, but not so far that a pixel gets none."""
-        return thinned(survey.fine, survey.density, self.cells, self._pixel_frame, self.pixel_mm)
+        return moved(survey.fine, self.cells, self._steps(survey), self._pixel_frame)
 
     def hidden(self, survey: Survey) -> HiddenVoxels:
         rows, columns = self.shape
         middle = self.corner + np.array([columns, rows]) * self.pixel_mm / 2 @ self.basis[:2]
-        voxels = self._voxels(survey, frame_of(middle, self.basis))
+        voxels = moved(survey.coarse, self.cells, np.ones(len(self.cells), np.int64), frame_of(middle, self.basis))
         hidden = count_hidden(voxels, max(VOXEL_MM, survey.finest_spacing))
         return HiddenVoxels(hidden, len(voxels))
 
@@ -88,8 +93,30 @@ class Tile:
     def _pixel_frame(self) -> np.ndarray:
         return frame_of(self.corner, self.basis / self.pixel_mm)
 
-    def _voxels(self, survey: Survey, frame: np.ndarray) -> np.ndarray:
-        return moved(survey.coarse, self.cells, np.ones(len(self.cells), np.int64), frame)
+    def _steps(self, survey: Survey) -> np.ndarray:
+        return thinning_steps(survey.density, self.cells, self.pixel_mm)
+
+
+@kernel
+def _height_map(
+    runs: Runs, cells: np.ndarray, steps: np.ndarray, frame: np.ndarray, rows: int, columns: int
+) -> np.ndarray:
+    """The `height_image` of the `moved` points. Most of those beyond the image are dropped at once."""
+    lanes.keep_loops()
+    pixels = np.empty(count_taken(runs, cells, steps) + WIDTH, np.int32)
+    zs = np.empty(len(pixels), np.float32)
+    count = 0
+    for i in range(len(cells)):
+        first, end, left = begin_cell(runs, cells, steps, i)
+        while left > 0:
+            x, y, z = moved_block(runs.points, first, steps[i], end, frame)
+            block_pixels = pixels_at(x, y, rows, columns)
+            lanes.store(pixels, count, block_pixels)
+            lanes.store(zs, count, z)
+            count += min(left, WIDTH) * ((block_pixels < rows * columns) != 0)
+            first += WIDTH * steps[i]
+            left -= WIDTH
+    return binned_heights(pixels[:count], zs[:count], rows, columns)
 
 
 def tiles_of(survey: Survey, view: LineOfSight, pixel_mm: float, side: int, margin: int) -> list[Tile]:

@@ -38,6 +38,16 @@ PLACES = np.arange(_RANKED, dtype=np.int32)
 _LEAST_BRANCH = 2048
 
 
+class Nodes(NamedTuple):
+    """A tree as kernels hold it. The arrays are those of `Tree`."""
+
+    records: np.ndarray
+    boxes: np.ndarray
+    links: np.ndarray
+    #: How many nodes there are. 0 if a point is out of range.
+    used: int
+
+
 class Tree(NamedTuple):
     #: (N + padding, 4) float32: x, y, z and the bits of the input row, with each node's points together.
     records: np.ndarray
@@ -54,29 +64,31 @@ class Tree(NamedTuple):
 def build(points: np.ndarray, leaf: int = LEAF) -> Tree:
     """Index one or more localised points. The shape of the tree does not depend on the thread count."""
     count, threads = len(points), free_threads()
-    records, boxes, links = allocate(count)
-    require_finite(plant(points, records, boxes, links))
+    records, boxes, links, used = nodes_of(points, count)  # only the root
+    require_finite(used > 0)
     limit = max(leaf, _LEAST_BRANCH, count // (3 * threads))
     if threads == 1 or count <= 2 * limit:
-        return Tree(records, boxes, links, [(0, grow(records, boxes, links, 0, 1, leaf))], 0)
-    trunk = grow(records, boxes, links, 0, 1, limit)
+        return Tree(records, boxes, links, [(0, _grow(records, boxes, links, 0, 1, leaf))], 0)
+    trunk = _grow(records, boxes, links, 0, 1, limit)
     tips, free = [], trunk
     for node, (start, stop, child, _) in enumerate(links[:trunk].tolist()):
         if not child and stop - start > leaf:
             tips.append((stop - start, node, free))
             free += 2 * (stop - start - 1)
     tips.sort(reverse=True)
-    branches = parallel_map(lambda tip: (tip[2], grow(records, boxes, links, tip[1], tip[2], leaf)), tips)
+    branches = parallel_map(lambda tip: (tip[2], _grow(records, boxes, links, tip[1], tip[2], leaf)), tips)
     return Tree(records, boxes, links, branches, trunk)
 
 
-def allocate(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Records, boxes and links with room for a leaf a point. Nodes that are never made take no memory."""
-    return (
-        np.empty((count + _RANKED, 4), np.float32),
-        np.empty((2 * count, 8), np.float32),
-        np.empty((2 * count, 4), np.int32),
-    )
+@kernel
+def nodes_of(points: np.ndarray, leaf: int) -> Nodes:
+    """`build` in one thread, which kernels can call."""
+    # There is room for a leaf a point. Nodes that are never made take no memory.
+    records = np.empty((len(points) + _RANKED, 4), np.float32)
+    boxes = np.empty((2 * len(points), 8), np.float32)
+    links = np.empty((2 * len(points), 4), np.int32)
+    is_in_range = _plant(points, records, boxes, links)
+    return Nodes(records, boxes, links, _grow(records, boxes, links, 0, 1, leaf) if is_in_range else 0)
 
 
 @inlined
@@ -132,7 +144,7 @@ def _make_leaf(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, node: 
 
 
 @kernel
-def plant(points: np.ndarray, records: np.ndarray, boxes: np.ndarray, links: np.ndarray) -> bool:
+def _plant(points: np.ndarray, records: np.ndarray, boxes: np.ndarray, links: np.ndarray) -> bool:
     """Put all points into the root, and say whether they are in range."""
     keep_loops()
     rows, valid = records.view(np.int32), 15
@@ -185,7 +197,7 @@ def _sort_few(
 
 
 @kernel
-def grow(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, root: int, free: int, leaf: int) -> int:
+def _grow(records: np.ndarray, boxes: np.ndarray, links: np.ndarray, root: int, free: int, leaf: int) -> int:
     """Split `root` until no node has more than `leaf` points, using the nodes from `free` on. Returns their end."""
     keep_loops()
     stack, copies, keys = np.empty(DEPTH, np.int64), np.empty(4 * _RANKED, np.float32), np.empty(_RANKED, np.int32)

@@ -35,6 +35,8 @@ _LEAST_SPAN = 1 << 15
 RUN = 256
 #: Up to this many cells stay in the processor's cache.
 _CACHED = 1 << 17
+#: Room for this many voxels costs less than making room twice.
+_FEWEST_RESERVED = 4000
 _XYZ, _COUNT = np.array([-1, -1, -1, 0], np.int32), np.array([0, 0, 0, 1], np.int32)
 
 
@@ -83,7 +85,9 @@ def voxel_grid(points: np.ndarray, size: float) -> Voxels:
 
     count = _merge(parallel_map(hash_span, pieces), [of_point[slice(*span)] for span in pieces])
     centroids, counts = np.empty((count, 3), np.float32), np.empty(count, np.int32)
-    _means(cells, sums, 1 / float(scale), centroids, counts)
+    parallel_map(
+        lambda span: _means(cells, sums, 1 / float(scale), centroids, counts, *span), spans(count, _LEAST_SPAN)
+    )
     return Voxels(restore(centroids, origin, points), counts, of_point)
 
 
@@ -96,7 +100,7 @@ class _Table:
     def add(self, points: np.ndarray, scale: np.float32, of_point: np.ndarray) -> None:
         done = 0
         while left := len(points) - done:
-            self._reserve(max(RUN, min(self.count, left), min(left // 8, 100_000)))
+            self._reserve(max(RUN, min(max(self.count, _FEWEST_RESERVED), left), min(left // 8, 100_000)))
             done, self.count = _add_points(points, scale, done, self.slots, self.cells, self.sums, self.count, of_point)
             require_finite(done >= 0)
 
@@ -193,19 +197,48 @@ def _add_points(
     of_point: np.ndarray,
 ) -> tuple[int, int]:
     """Go on from point `done` until the slots are half full. Returns how far it got (-1: not finite), and the count."""
+    keep_loops()
     asked, within = np.empty((RUN + 8, 3), np.float32), np.empty((RUN + 8, 3), np.int32)
+    stretch_cells, totals = np.empty((RUN + 8, 3), np.float32), np.empty((RUN + 1, 4), np.int64)
+    numbers = np.empty(RUN, np.int32)
     while done < len(points) and 2 * (count + RUN) <= len(slots):
         if not locate(points, done, scale, asked, within):
             return -1, count
-        known, numbers = count, of_point[done : done + RUN]
-        count = _number_cells(asked, slots, cells, count, numbers)
+        known, own = count, of_point[done : done + RUN]
+        stretches = _join_stretches(asked, within, stretch_cells, totals, own)
+        count = _number_cells(stretch_cells, slots, cells, count, numbers[:stretches])
         for voxel in range(known, count):
-            store(sums, 4 * voxel, convert(load(_COUNT, 0, 4) * 0, np.int64))
-        for i in range(len(numbers)):
-            share = convert((load(within, 3 * i, 4) & load(_XYZ, 0, 4)) + load(_COUNT, 0, 4), np.int64)
-            store(sums, 4 * numbers[i], load(sums, 4 * numbers[i], 4) + share)
-        done += len(numbers)
+            store(sums, 4 * voxel, load(totals, 0, 4))
+        for i in range(stretches):
+            at = 4 * get(numbers, i)
+            store(sums, at, load(sums, at, 4) + (load(totals, 4 * i + 4, 4) - load(totals, 4 * i, 4)))
+        for i in range(len(own)):
+            put(own, i, get(numbers, get(own, i)))
+        done += len(own)
     return done, count
+
+
+@inlined
+def _join_stretches(
+    asked: np.ndarray, within: np.ndarray, cells: np.ndarray, totals: np.ndarray, of_point: np.ndarray
+) -> int:
+    """A scan line stays in a cell for a stretch of points, which then needs only one look-up. Counts the stretches.
+
+    It fills in the cell of each, and the stretch of each point. Row i of `totals` gets the sums before stretch i.
+    """
+    total = convert(load(_COUNT, 0, 4) * 0, np.int64)
+    store(totals, 0, total)
+    previous = load(asked, 0, 4)
+    last = 0
+    for i in range(len(of_point)):
+        cell = load(asked, 3 * i, 4)
+        last += (cell == previous) & 7 != 7  # a branch here could not be predicted
+        total = total + convert((load(within, 3 * i, 4) & load(_XYZ, 0, 4)) + load(_COUNT, 0, 4), np.int64)
+        store(cells, 3 * last, cell)
+        store(totals, 4 * last + 4, total)
+        put(of_point, i, last)
+        previous = cell
+    return last + 1
 
 
 @kernel
@@ -223,8 +256,10 @@ def _renumber(of_point: np.ndarray, numbers: np.ndarray) -> None:
 
 
 @kernel
-def _means(cells: np.ndarray, sums: np.ndarray, size: float, centroids: np.ndarray, counts: np.ndarray) -> None:
-    for voxel in range(len(counts)):
+def _means(
+    cells: np.ndarray, sums: np.ndarray, size: float, centroids: np.ndarray, counts: np.ndarray, start: int, stop: int
+) -> None:
+    for voxel in range(start, stop):
         counts[voxel], share = sums[voxel, 3], 1 / (_STEPS * sums[voxel, 3])
         for axis in range(3):
             centroids[voxel, axis] = (cells[voxel, axis] + sums[voxel, axis] * share) * size

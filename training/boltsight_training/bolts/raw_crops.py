@@ -11,7 +11,6 @@ from numpy.random import Generator
 from pydantic import Field
 from torch import Tensor, nn
 
-from boltsight import geometry
 from boltsight.bolts.segment.crops import prepare
 from boltsight_training.bolts.corpus import Arrays, Corpus
 from boltsight_training.bolts.job import NetworkSection, simulated_records
@@ -66,11 +65,10 @@ class RawCropStage(SegmentStage):
     def records(self, rng: Generator, scan: MarkedScan) -> list[Arrays]:
         points = scan.points - scan.points.mean(axis=0)
         points *= _RMS_RADIUS / np.sqrt(np.square(points).sum(axis=1).mean())
-        sampled, inputs = prepare(points, self._settings)
+        sampled, sources, inputs = prepare(points, self._settings)
         inputs["normals"] *= np.copysign(1, inputs["normals"][:, 2:])
-        nearest, _ = geometry.nearest(points[sampled], points, 1)
         # For each sampled point: how many points of the background, and how many of a bolt, are nearest to it.
-        counts = np.bincount(2 * nearest[:, 0] + scan.is_bolt, minlength=2 * len(sampled)).reshape(-1, 2)
+        counts = np.bincount(2 * sources + scan.is_bolt, minlength=2 * len(sampled)).reshape(-1, 2)
         return [packed(inputs | {"counts": counts}, scan.is_bolt[sampled])]
 
     def scores(self, said: Tensors, batch: Tensors) -> dict[str, float]:

@@ -14,7 +14,7 @@ from boltsight.geometry.cells import Cells, Column, Runs, cells_in_column, cut_c
 from boltsight.geometry.lanes import convert, get, load, put, store, where_less
 from boltsight.geometry.layers import near_rows
 from boltsight.geometry.poses import Pose
-from boltsight.geometry.survey import Survey, thinned
+from boltsight.geometry.survey import Survey, thinning_steps
 from boltsight.jit import kernel
 
 #: The samples on each ring. That is four for each point of a twelve-point head.
@@ -108,8 +108,8 @@ def _cut(
 ) -> np.ndarray:
     column = Column(_REACH, _BELOW, _ABOVE)
     near_cells = cells_in_column(cells, frame, column)
-    candidates = thinned(runs, density, near_cells, frame, _VOXEL * radius_mm)
-    _, local = cut_column(candidates, column)
+    steps = thinning_steps(density, near_cells, _VOXEL * radius_mm)
+    _, local = cut_column(runs, near_cells, steps, frame, column)
     return _voxel_means(local, near_rows(local, 1.0, spacing_mm / radius_mm))
 
 

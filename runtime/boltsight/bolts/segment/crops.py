@@ -1,14 +1,20 @@
 """The points about a pose, prepared for the segmentation network. Training calls this too."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from boltsight import geometry
 from boltsight.bolts.segment.levels import Levels
+from boltsight.geometry import blocks
+from boltsight.geometry.balls import find_balls
+from boltsight.geometry.checks import frozen, squared_radius
+from boltsight.geometry.neighbours import find_nearest
 from boltsight.geometry.poses import Pose
+from boltsight.geometry.sampling import sample_with_keys
 from boltsight.geometry.survey import Survey
+from boltsight.jit import kernel
 
 # In radii: a crop's radius. It has room for a wide washer.
 _REACH = 2.4
@@ -42,6 +48,16 @@ class Preprocessing:
     sampler: Literal["ffps_kp", "fps"] = "ffps_kp"
 
 
+class NetworkPoints(NamedTuple):
+    """What the network is shown of some points."""
+
+    #: The indices of those that it sees.
+    sampled: np.ndarray
+    #: For each of them all, the nearest one that it sees, as a place in `sampled`.
+    sources: np.ndarray
+    inputs: dict[str, np.ndarray]
+
+
 @dataclass(frozen=True, eq=False)
 class Crop:
     pose: Pose
@@ -53,19 +69,13 @@ class Crop:
     thinned: geometry.Voxels
     #: The indices of the voxels that the network sees.
     sampled: np.ndarray
+    #: For each voxel, the point of the network whose value it takes.
+    sources: np.ndarray
     inputs: dict[str, np.ndarray]
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """From a value for each of the network's points, make one for each point at full resolution."""
-        centroids = self.thinned.centroids
-        # For each voxel, the point of the network whose value it takes.
-        sources = np.full(len(centroids), -1)
-        sources[self.sampled] = np.arange(len(self.sampled))
-        unsampled = np.flatnonzero(sources < 0)
-        if len(unsampled):
-            nearest, _ = geometry.nearest(centroids.take(self.sampled, 0), centroids.take(unsampled, 0), 1)
-            sources[unsampled] = nearest[:, 0]
-        return values[sources].take(self.thinned.of_point)
+        return values.take(self.sources).take(self.thinned.of_point)
 
 
 def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None:
@@ -74,26 +84,76 @@ def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None
     thinned = geometry.voxel_grid(local * np.float32(1 / pose.radius), _VOXEL)
     if len(thinned.centroids) < _FEWEST_POINTS:
         return None
-    sampled, inputs = prepare(thinned.centroids, settings)
+    sampled, sources, inputs = prepare(thinned.centroids, settings)
     inputs["evidence"] = Levels(thinned.centroids, _VOXEL).heights
-    return Crop(pose, indices, local, thinned, sampled, inputs)
+    return Crop(pose, indices, local, thinned, sampled, sources, inputs)
 
 
-def prepare(points: np.ndarray, settings: Preprocessing) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Smooth and sample (N, 3) points. Gives the indices of those that the network sees, and its inputs."""
+def prepare(points: np.ndarray, settings: Preprocessing) -> NetworkPoints:
+    """Smooth and sample (N, 3) float32 points."""
     neighbours = geometry.knn(points, _NEIGHBOURS)
+    smoothed = points
     if settings.filter != "none":
         smooth = geometry.awgf if settings.filter == "awgf" else geometry.guided_filter
-        points = smooth(points, neighbours=neighbours)
-    normals, curvature = geometry.normals(points, neighbours=neighbours)
-    sampled = _sample(points, settings.points, curvature, settings)
-    distinct = sampled[: len(points)]
-    inputs = {
-        "points": points[sampled],
-        "normals": normals[sampled],
-        **_neighbourhoods(points[distinct], curvature[distinct], settings),
-    }
-    return sampled, inputs
+        smoothed = smooth(points, neighbours=neighbours)
+    normals, curvature = geometry.normals(smoothed, neighbours=neighbours)
+    sampled = _sample(smoothed, settings.points, curvature, settings)
+    seen, seen_normals, seen_curvature, sources = _seen(points, neighbours[0], smoothed, normals, curvature, sampled)
+    distinct = len(points)
+    inputs = {"points": seen, "normals": seen_normals}
+    inputs |= _neighbourhoods(seen[:distinct], seen_curvature[:distinct], settings)
+    return NetworkPoints(sampled, sources, inputs)
+
+
+@kernel
+def _seen(
+    points: np.ndarray,
+    neighbours: np.ndarray,
+    smoothed: np.ndarray,
+    normals: np.ndarray,
+    curvature: np.ndarray,
+    sampled: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The sample's smoothed points, normals and curvature; and the `sources` of all points."""
+    sources = _nearest_sampled(points, neighbours, sampled)
+    return blocks.taken(smoothed, sampled), blocks.taken(normals, sampled), _values_at(curvature, sampled), sources
+
+
+@kernel
+def _nearest_sampled(points: np.ndarray, neighbours: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """For each point, a place in `sampled`. Nearly all have one among their `neighbours`, which spares a search."""
+    places = np.full(len(points), -1, np.int32)
+    for place in range(len(sampled)):
+        places[sampled[place]] = place
+    sources = np.empty_like(places)
+    for p in range(len(points)):
+        for neighbour in neighbours[p]:
+            sources[p] = places[neighbour]
+            if sources[p] >= 0:
+                break
+        else:
+            sources[p] = _nearest_of(points, sampled, p)
+    return sources
+
+
+@kernel
+def _nearest_of(points: np.ndarray, sampled: np.ndarray, p: int) -> int:
+    best, least = 0, np.inf
+    for place in range(len(sampled)):
+        square = 0.0
+        for axis in range(3):
+            square += (points[sampled[place], axis] - points[p, axis]) ** 2
+        if square < least:
+            best, least = place, square
+    return best
+
+
+@kernel
+def _values_at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    taken = np.empty(len(rows), np.float32)
+    for i in range(len(rows)):
+        taken[i] = values[rows[i]]
+    return taken
 
 
 def _sample(points: np.ndarray, count: int, curvature: np.ndarray, settings: Preprocessing) -> np.ndarray:
@@ -102,7 +162,7 @@ def _sample(points: np.ndarray, count: int, curvature: np.ndarray, settings: Pre
         return np.resize(np.arange(len(points), dtype=np.int32), count)
     if settings.sampler == "fps":
         return geometry.farthest_points(points, count)
-    return geometry.ffps_kp(points, count, curvature)
+    return sample_with_keys(frozen(points, np.float32), count, frozen(curvature, np.float32))
 
 
 def _neighbourhoods(points: np.ndarray, curvature: np.ndarray, settings: Preprocessing) -> dict[str, np.ndarray]:
@@ -116,13 +176,24 @@ def _neighbourhoods(points: np.ndarray, curvature: np.ndarray, settings: Preproc
     for level, (center_count, radius) in enumerate(zip(settings.centers, settings.radii, strict=True), 1):
         centers = _sample(points, center_count, curvature, settings)
         distinct = centers[: len(points)]
-        center_points = points[distinct]
-        balls = geometry.ball_query(points, center_points, radius, settings.group)
-        nearest, _ = geometry.nearest(center_points, points, _INTERPOLATED_CENTERS)
+        points, curvature, balls, nearest = _level(points, curvature, distinct, squared_radius(radius), settings.group)
         inputs[f"centers{level}"] = centers
-        inputs[f"balls{level}"] = np.resize(balls, (center_count, settings.group))
-        inputs[f"nearest{level}"] = np.resize(nearest, (point_count, _INTERPOLATED_CENTERS))
-        points = center_points
-        curvature = curvature[distinct]
+        inputs[f"balls{level}"] = _repeated(balls, center_count)
+        inputs[f"nearest{level}"] = _repeated(nearest, point_count)
         point_count = center_count
     return inputs
+
+
+@kernel
+def _level(
+    points: np.ndarray, curvature: np.ndarray, centers: np.ndarray, limit: np.float32, group: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The centres' points, curvature and balls, and the centres nearest to each point. `limit` is a squared radius."""
+    center_points = blocks.taken(points, centers)
+    balls = find_balls(points, center_points, limit, group)
+    nearest, _ = find_nearest(center_points, points, _INTERPOLATED_CENTERS)
+    return center_points, _values_at(curvature, centers), balls, nearest
+
+
+def _repeated(rows: np.ndarray, count: int) -> np.ndarray:
+    return rows if len(rows) == count else np.resize(rows, (count, rows.shape[1]))
