@@ -13,6 +13,7 @@ from boltsight.cloud import admit
 from boltsight.errors import InputError, NotSearched
 from boltsight.objects import ObjectDetector
 from boltsight.objects.boxes import upright_box
+from boltsight.objects.scene import places_in
 
 
 def matches(found, owners, things, least=0.8):
@@ -176,3 +177,11 @@ detector.detect(admit(scenes.np.random.default_rng(0).random((700_000, 3)), "m")
 assert before and compiled() == before, compiled() - before
 """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True)
+
+
+def test_places_are_found_for_values_in_stretches_and_in_any_order():
+    rng = np.random.default_rng(0)
+    rising = np.flatnonzero(rng.random(300) < 0.6)
+    values = np.r_[np.arange(-5, 310), rng.permutation(310)]
+    assert rising[places_in(rising, values)].tolist() == values[np.isin(values, rising)].tolist()
+    assert not len(places_in(rising[:0], values))

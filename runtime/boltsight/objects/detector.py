@@ -20,7 +20,7 @@ from boltsight.objects.naming import LEAST_SCORE, UNKNOWN, Namer
 from boltsight.objects.parts import FastenedPart
 from boltsight.objects.people import split_people
 from boltsight.objects.rejoin import rejoin
-from boltsight.objects.scene import ObjectScene, survey
+from boltsight.objects.scene import ObjectScene, places_in, survey
 from boltsight.result import Bolt, DetectedObject
 from boltsight.threads import parallel_map
 
@@ -69,7 +69,7 @@ class ObjectDetector:
         Its `bolts` are not listed again, and the part that they are in is one thing.
         """
         scene = survey(cloud, self._up)
-        part = FastenedPart(scene, [np.searchsorted(cloud.rows, bolt.rows) for bolt in bolts])
+        part = FastenedPart(scene, [places_in(cloud.rows, bolt.rows) for bolt in bolts])
         things, body = self._beside(part, scene)
         low = [thing for thing in things if thing.box.extent[2] < _TALLEST_PILE_MM]
         tall = [thing for thing in things if thing.box.extent[2] >= _TALLEST_PILE_MM]
@@ -83,6 +83,7 @@ class ObjectDetector:
         self.model.warm_up()
         towers = admit(_warm_up_points(), "mm")
         self.detect(towers)
+        places_in(towers.rows, towers.rows[:1])
         self._classifier.logits([towers.points])
         geometry.voxel_grid(np.tile(towers.points, (3, 1)), 10.0)  # enough points to be shared among threads
 

@@ -7,6 +7,9 @@ import numpy as np
 from boltsight import geometry
 from boltsight.cloud import Cloud
 from boltsight.errors import NotSearched
+from boltsight.geometry.cells import count_below
+from boltsight.geometry.checks import frozen
+from boltsight.jit import kernel
 from boltsight.objects.supports import find_supports
 from boltsight.objects.terrain import Terrain, follow, level_axes
 
@@ -45,21 +48,40 @@ class ObjectScene:
 
     def voxels_of(self, members: np.ndarray) -> np.ndarray:
         """The voxel of each of these points of the cloud, but for those that went with a support."""
-        places = np.searchsorted(self._standing, members.astype(np.int32))
-        inside = places < len(self._standing)
-        return self._voxels.of_point[places[inside][self._standing[places[inside]] == members[inside]]]
+        return self._voxels.of_point[places_in(self._standing, members)]
+
+
+def places_in(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The places in an array of distinct, rising int32 of those of the values that it holds."""
+    return _places_in(frozen(rising, np.int32), frozen(values, np.int32))
+
+
+@kernel
+def _places_in(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A thing's rows come in stretches along scan lines, so the place after the last one mostly spares a search."""
+    places = np.empty(len(values), np.int32)
+    count = place = 0
+    for value in values:
+        is_here = (place == 0 or rising[place - 1] < value) and (place == len(rising) or value <= rising[place])
+        if not is_here:
+            place = count_below(rising, value)
+        if place < len(rising) and rising[place] == value:
+            places[count] = place
+            count += 1
+            place += 1
+    return places[:count]
 
 
 def survey(cloud: Cloud, up: np.ndarray | None) -> ObjectScene:
     """`up` is a unit vector, or None to take it from the support, and failing that +z."""
     if len(cloud.points) < FEWEST_POINTS:
         raise NotSearched(f"too few points: {len(cloud.points)}, and objects need {FEWEST_POINTS}")
-    sample = cloud.points[geometry.monte_carlo(cloud.points, min(_SAMPLE, len(cloud.points)))]
+    sample = cloud.points.take(geometry.monte_carlo(cloud.points, min(_SAMPLE, len(cloud.points))), axis=0)
     radius = float(np.median(np.linalg.norm(sample[:4096] - np.median(sample[:4096], axis=0), axis=1)))
     if radius < 1e-3:
         raise NotSearched("most points lie at one place")
     supports = find_supports(sample, radius, up, cloud.viewpoint)
-    dense = np.ascontiguousarray(cloud.points[:: 1 + len(cloud.points) // _TERRAIN_SAMPLE])
+    dense = cloud.points.take(np.arange(0, len(cloud.points), 1 + len(cloud.points) // _TERRAIN_SAMPLE), axis=0)
     terrains = [follow(s, s.points if i else dense, radius, is_floor=not i) for i, s in enumerate(supports)]
     is_standing = np.ones(len(cloud.points), bool)
     for terrain in terrains:

@@ -51,9 +51,10 @@ def _flat_surfaces(points: np.ndarray, tolerance: float, up: np.ndarray | None) 
     trials = (np.arange(len(points)) if up is None else np.flatnonzero(abs(normals @ up) > _NEARLY_LEVEL))[:_TRIALS]
     votes = np.empty((len(trials), len(points)), bool)
     _vote(points.T.copy(), normals.T.copy(), trials, np.float32(2 * tolerance), votes)
-    free, surfaces = np.ones(len(points), bool), []
+    free, may_vote, surfaces = np.ones(len(points), bool), np.ones(len(points), bool), []
     for _ in range(min(_MOST_PLANES, len(trials))):
-        members = voters = votes[np.bitwise_count(np.packbits(votes & free, axis=1)).sum(1).argmax()] & free
+        may_vote &= free
+        members = voters = votes[np.bitwise_count(np.packbits(votes & may_vote, axis=1)).sum(1).argmax()] & may_vote
         if members.sum() < max(8, 0.5 * _LEAST_SHARE * len(points)):
             break
         for band in (2, 2, 1.5, 1):
@@ -67,7 +68,7 @@ def _flat_surfaces(points: np.ndarray, tolerance: float, up: np.ndarray | None) 
         if sharp and level and members.sum() >= _LEAST_SHARE * len(points):
             surfaces.append(Surface(plane, points[members]))
             free &= distances > 3 * tolerance
-        votes[:, voters] = False
+        may_vote &= ~voters
     return surfaces, points[free]
 
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from boltsight import geometry
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.lanes import Lanes, get, put
 from boltsight.jit import inlined, kernel
 from boltsight.objects.supports import TOLERANCE, Surface
 from boltsight.threads import parallel_map, spans
@@ -15,6 +18,8 @@ _CLEARANCES = 0.6 * TOLERANCE, 2.5 * TOLERANCE
 # In tolerances: the step from one cell to the next that is still ground, and what each unseen cell between adds.
 _STEP, _STEP_PER_GAP = 1.5, 0.8
 _KERB_MM, _OUTDOOR_RADIUS_MM = 300.0, 3000
+# In points. The cells and heights of so many stay in the processor's cache.
+_PIECE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +36,8 @@ class Terrain:
 
     def heights(self, points: np.ndarray) -> np.ndarray:
         """(N,) float32 heights above the surface, in mm."""
-        heights = np.empty(len(points), np.float32)
-        _measure(np.ascontiguousarray(points, np.float32), self.to_grid, self.levels, heights)
-        return heights
+        cells, heights = _placed(np.ascontiguousarray(points, np.float32), self.to_grid, self.levels)
+        return heights - self.levels.take(cells)
 
     def covers(self, points: np.ndarray) -> np.ndarray:
         """Which points lie over or under the part of the surface that was seen, or close beside it."""
@@ -77,26 +81,37 @@ def follow(surface: Surface, sample: np.ndarray, radius: float, *, is_floor: boo
     return Terrain(to_grid, levels, terrain.gaps, float(clearance), is_floor)
 
 
+@kernel
+def _placed(points: np.ndarray, to_grid: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's cell, as an offset in `levels`, and its height over the plane."""
+    lanes.keep_loops()
+    columns, rows = levels.shape
+    cells, heights = np.empty(len(points) + WIDTH, np.int32), np.empty(len(points) + WIDTH, np.float32)
+    for first in range(0, len(points), WIDTH):
+        x, y, z = blocks.rows(points, first)
+        column = lanes.convert(min(max(_along(to_grid, 0, x, y, z), 0), columns - 1), np.int32)
+        row = lanes.convert(min(max(_along(to_grid, 1, x, y, z), 0), rows - 1), np.int32)
+        lanes.store(cells, first, column * rows + row)
+        lanes.store(heights, first, _along(to_grid, 2, x, y, z))
+    return cells[: len(points)], heights[: len(points)]
+
+
 @inlined
-def _place(points: np.ndarray, i: int, to_grid: np.ndarray, levels: np.ndarray) -> tuple[int, int, float]:
-    x, y, z = points[i, 0], points[i, 1], points[i, 2]
-    column = to_grid[0, 0] * x + to_grid[0, 1] * y + to_grid[0, 2] * z + to_grid[0, 3]
-    row = to_grid[1, 0] * x + to_grid[1, 1] * y + to_grid[1, 2] * z + to_grid[1, 3]
-    height = to_grid[2, 0] * x + to_grid[2, 1] * y + to_grid[2, 2] * z + to_grid[2, 3]
-    return int(min(max(column, 0), levels.shape[0] - 1)), int(min(max(row, 0), levels.shape[1] - 1)), height
+def _along(to_grid: np.ndarray, axis: int, x: Lanes, y: Lanes, z: Lanes) -> Lanes:
+    return x * to_grid[axis, 0] + y * to_grid[axis, 1] + z * to_grid[axis, 2] + to_grid[axis, 3]
 
 
 @kernel
 def _lowest_levels(points: np.ndarray, to_grid: np.ndarray, tolerance: float, levels: np.ndarray) -> np.ndarray:
     """Fill in the mean height of each cell's lowest layer of points. Returns which cells have nothing above that."""
+    cells, heights = _placed(points, to_grid, levels)
     for i in range(len(points)):
-        column, row, height = _place(points, i, to_grid, levels)
-        levels[column, row] = min(levels[column, row], height)
+        put(levels, cells[i], min(get(levels, cells[i]), heights[i]))
     sums, bare = np.zeros((levels.shape[0], levels.shape[1], 2)), np.ones(levels.shape, np.bool_)
     for i in range(len(points)):
-        column, row, height = _place(points, i, to_grid, levels)
-        if height <= levels[column, row] + 2.5 * tolerance:
-            sums[column, row, 0] += height
+        column, row = divmod(cells[i], levels.shape[1])
+        if heights[i] <= levels[column, row] + 2.5 * tolerance:
+            sums[column, row, 0] += heights[i]
             sums[column, row, 1] += 1
         else:
             bare[column, row] = False
@@ -141,13 +156,6 @@ def _grow(levels: np.ndarray, bare: np.ndarray, tolerance: float, kerb: float) -
 
 
 @kernel
-def _measure(points: np.ndarray, to_grid: np.ndarray, levels: np.ndarray, heights: np.ndarray) -> None:
-    for i in range(len(points)):
-        column, row, height = _place(points, i, to_grid, levels)
-        heights[i] = height - levels[column, row]
-
-
-@kernel
 def _clear(
     points: np.ndarray,
     to_grid: np.ndarray,
@@ -157,10 +165,10 @@ def _clear(
     is_floor: bool,
     standing: np.ndarray,
 ) -> None:
-    for i in range(len(points)):
-        column, row, height = _place(points, i, to_grid, levels)
-        height -= levels[column, row]
-        if height <= clearance:
-            seen, close = gaps[column, row] <= 1, height > -3 * clearance
-            if (seen or close) if is_floor else (seen and close):
-                standing[i] = False
+    for first in range(0, len(points), _PIECE):
+        cells, heights = _placed(points[first : first + _PIECE], to_grid, levels)
+        own = standing[first : first + _PIECE]
+        for i in range(len(cells)):
+            height = heights[i] - get(levels, cells[i])
+            seen, close = get(gaps, cells[i]) <= 1, height > -3 * clearance
+            own[i] &= not (height <= clearance) & ((seen | close) if is_floor else (seen & close))
