@@ -21,6 +21,8 @@ Outcome = TypeVar("Outcome")
 
 # How far a GPU may stray from the CPU, as a share of the largest output.
 _FP32_TOLERANCE, _FP16_TOLERANCE = 1e-2, 1e-1
+# Items are cut into at least this many batches, so that a few items still keep all threads at work.
+_FEWEST_CPU_BATCHES = 8
 
 
 def disagreement(outputs: Arrays, expected: Arrays) -> float:
@@ -52,7 +54,8 @@ class Graph:
         self._inputs = blank_arrays(session.get_inputs(), 0)
         self._outputs = blank_arrays(session.get_outputs(), 0)
         self._has_free_lengths = any(isinstance(n, str) for port in session.get_inputs() for n in port.shape[1:])
-        self._runner: Runner = CpuRunner(session)
+        self._cpu = CpuRunner(session)
+        self._runner: Runner = self._cpu
 
     @property
     def takes_smaller(self) -> bool:
@@ -71,8 +74,8 @@ class Graph:
             if backend.tensorrt:
                 self.move_to(replace(backend, tensorrt=False))
 
-    def run(self, inputs: Arrays) -> dict[str, np.ndarray]:
-        """The outputs, by name, for a batch of any size."""
+    def run(self, inputs: Arrays, *, together: bool = False) -> dict[str, np.ndarray]:
+        """The outputs, by name, for a batch of any size. A CPU runs each item alone, unless they are `together`."""
         given = {name: array.shape[1:] for name, array in inputs.items()}
         wanted = {name: array.shape[1:] for name, array in self._inputs.items()}
         if given != wanted and not (self.takes_smaller and given.keys() == wanted.keys()):
@@ -80,28 +83,35 @@ class Graph:
         (count,) = {len(array) for array in inputs.values()}
         if count == 0:
             return dict(self._outputs)
-        return self._runner({n: np.ascontiguousarray(a, self._inputs[n].dtype) for n, a in inputs.items()}, count)
+        inputs = {name: np.ascontiguousarray(array, self._inputs[name].dtype) for name, array in inputs.items()}
+        return self._cpu.together(inputs) if together and self.provider == "cpu" else self._runner(inputs, count)
 
     def run_each(
         self,
         items: Sequence[Item],
         prepare: Callable[[Item], tuple[Arrays, Prepared] | None],
         read: Callable[[Prepared, Arrays], Outcome],
+        *,
+        cpu_batch: int = 1,
     ) -> list[Outcome | None]:
         """Prepare each item's inputs, run them, and read its outputs. None for an item that `prepare` gives up.
 
         A thread does all three for a few items, so that on a GPU one thread's batch runs beside the others' kernels.
+        On a CPU they are at most `cpu_batch`, and which items share a batch does not depend on the thread count.
         """
 
         def run(some: Sequence[Item]) -> list[Outcome | None]:
             prepared = list(map(prepare, some))
             if not (inputs := [each[0] for each in prepared if each]):
                 return [None] * len(some)
-            said = self.run({name: _stacked([each[name] for each in inputs]) for name in inputs[0]})
+            said = self.run({name: _stacked([each[name] for each in inputs]) for name in inputs[0]}, together=True)
             outputs = (dict(zip(said, row, strict=True)) for row in zip(*said.values(), strict=True))
             return [read(each[1], next(outputs)) if each else None for each in prepared]
 
-        size = 1 if self.provider == "cpu" else min(max(1, len(items) // free_threads()), BATCH_SIZES[1])
+        if self.provider == "cpu":
+            size = min(max(1, len(items) // _FEWEST_CPU_BATCHES), cpu_batch)
+        else:
+            size = min(max(1, len(items) // free_threads()), BATCH_SIZES[1])
         groups = parallel_map(run, (items[start : start + size] for start in range(0, len(items), size)))
         return [outcome for group in groups for outcome in group]
 

@@ -65,10 +65,14 @@ class CpuRunner:
         self._names = [port.name for port in session.get_outputs()]
 
     def __call__(self, inputs: Arrays, count: int) -> dict[str, np.ndarray]:
-        def run(item: int) -> list[np.ndarray]:
-            return self._session.run(self._names, {name: array[item : item + 1] for name, array in inputs.items()})
+        def run(item: int) -> dict[str, np.ndarray]:
+            return self.together({name: array[item : item + 1] for name, array in inputs.items()})
 
         if count == 1:
-            return dict(zip(self._names, self._session.run(self._names, inputs), strict=True))
+            return self.together(inputs)
         items = parallel_map(run, range(count))
-        return {name: np.concatenate([item[place] for item in items]) for place, name in enumerate(self._names)}
+        return {name: np.concatenate([item[name] for item in items]) for name in self._names}
+
+    def together(self, inputs: Arrays) -> dict[str, np.ndarray]:
+        """One run for a whole batch."""
+        return dict(zip(self._names, self._session.run(self._names, inputs), strict=True))

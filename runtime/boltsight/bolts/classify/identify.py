@@ -22,6 +22,8 @@ _FEWEST_POINTS = 40
 _SIGMA_PER_MEAN_ERROR = 2**0.5
 # As `Pose.steps_to` measures it. After a shorter step, the patch was centred well enough for its logit to count.
 _CENTRED_STEP = 0.16
+# The network is small, so a run of several patches saves a fifth of its time. More would not fit in the cache.
+_CPU_BATCH = 6
 # The output `shift` of a mirrored patch is multiplied by this. It turns round the y of the centre and of the axis.
 _UNMIRROR = (1, -1, 1, -1)
 
@@ -109,7 +111,7 @@ class Identifier:
         def with_level(level: float, outputs: Arrays) -> Arrays:
             return {**outputs, "level": np.array(level)}
 
-        results = self._network.run_each(poses, prepare, with_level)
+        results = self._network.run_each(poses, prepare, with_level, cpu_batch=_CPU_BATCH)
         by_pose = {pose: outputs for pose, outputs in zip(poses, results, strict=True) if outputs}
         if not by_pose:
             return {}
