@@ -125,6 +125,9 @@ class _SideVote:
     @property
     def majority(self) -> np.ndarray:
         """A vector toward the side that has won, as long as its lead."""
+        if self.far_results and self.searches_near_side != self.searches_far_side:
+            # That the losing side looks like a back is evidence too. So this is the mean of both sides' opinions.
+            return (self.carried_votes + (_lead(self.near_results) - _lead(self.far_results)) / 2) * self.axis
         return (self.near_votes - self.far_votes) * self.axis
 
     def _is_enough(self, votes: float) -> bool:
@@ -254,6 +257,11 @@ def voting(image: np.ndarray) -> np.ndarray:
     has_height = cells[MEASURED] >= 0
     is_level = cells[SLOPE_X] ** 2 + cells[SLOPE_Y] ** 2 < _STEEPEST_VOTING_SLOPE**2
     return has_height & is_level
+
+
+def _lead(results: Sequence[_TileResult]) -> float:
+    """How much more the tiles look like a front than like a back."""
+    return sum(each.front_votes - each.back_votes for each in results)
 
 
 def _count_votes(logits: np.ndarray) -> float:
