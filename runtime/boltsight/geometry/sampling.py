@@ -10,14 +10,12 @@ from boltsight.geometry.lanes import keep_loops, load, pick, put, store
 from boltsight.geometry.neighbours import find_nearest
 from boltsight.geometry.surface import normals
 from boltsight.jit import inlined, kernel
-from boltsight.threads import parallel_map, spans
 
 _KEY_SHARE = 8
 #: Key points are spread over the most curved points: this many for each, or a fiftieth of the cloud if that is more.
 _CANDIDATES_PER_KEY = 2
 #: A candidate is a stray where its third fellow is this many times farther away than is usual.
 _STRAY = 3.0
-_LEAST_THREADED = 16384
 
 
 def monte_carlo(points: np.ndarray, n: int, seed: int = 0) -> np.ndarray:
@@ -39,16 +37,20 @@ def ffps_kp(points: np.ndarray, n: int, curvature: np.ndarray | None = None) -> 
         raise InputError(f"curvature must have the shape ({len(local)},), not {np.shape(curvature)}")
     if len(finite(local)) <= n or not n:
         return np.resize(np.arange(len(local), dtype=np.int32), n)
-    return sample_with_keys(local, n, frozen(normals(local)[1] if curvature is None else curvature, np.float32))
+    curvature = frozen(normals(local)[1] if curvature is None else curvature, np.float32)
+    return sample_with_keys(local, n, curvature)
 
 
+@kernel
 def sample_with_keys(points: np.ndarray, n: int, curvature: np.ndarray) -> np.ndarray:
     """`ffps_kp` without its checks, of more than n points. Both arrays are read-only float32."""
     keys = _key_points(points, n // _KEY_SHARE, curvature)
     rows, grouped, ends, shares = _octants(points, keys, n - len(keys))
-    pieces = spans(8, 1 if len(points) >= _LEAST_THREADED else 8)
-    samples = parallel_map(lambda span: sample_groups(grouped, ends[span[0] :], shares[slice(*span)]), pieces)
-    return np.concatenate([keys, *(rows[sample] for sample in samples)])
+    others = sample_groups(grouped, ends, shares)
+    sample = np.empty(n, np.int32)
+    for i in range(n):
+        sample[i] = keys[i] if i < len(keys) else rows[others[i - len(keys)]]
+    return sample
 
 
 @kernel

@@ -2,11 +2,15 @@
 
 import numpy as np
 
+from boltsight.geometry import blocks
 from boltsight.geometry.checks import finite, frozen, length, localise, restore
 from boltsight.geometry.lanes import Lanes, lane, load, pick, splat, sqrt, store, total, where_less
 from boltsight.geometry.neighbours import Neighbours, given_or_found
 from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map, spans
+
+#: The filters' usual strength.
+STRENGTH = 2.0
 
 _WIDTH = 16
 _ROTATIONS = 10
@@ -38,7 +42,9 @@ def _normals(points: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.nd
     return directions, curvature
 
 
-def awgf(points: np.ndarray, k: int = 16, strength: float = 2.0, neighbours: Neighbours | None = None) -> np.ndarray:
+def awgf(
+    points: np.ndarray, k: int = 16, strength: float = STRENGTH, neighbours: Neighbours | None = None
+) -> np.ndarray:
     """The adaptively weighted guided filter: `guided_filter`, but gentler at edges.
 
     An edge is where the distances to a point's neighbours vary more than they do for those neighbours.
@@ -47,7 +53,7 @@ def awgf(points: np.ndarray, k: int = 16, strength: float = 2.0, neighbours: Nei
 
 
 def guided_filter(
-    points: np.ndarray, k: int = 16, strength: float = 2.0, neighbours: Neighbours | None = None
+    points: np.ndarray, k: int = 16, strength: float = STRENGTH, neighbours: Neighbours | None = None
 ) -> np.ndarray:
     """Move each of (N, 3) points toward the mean of its k nearest, by the share eps / (their variance + eps).
 
@@ -64,11 +70,42 @@ def _filter(points: np.ndarray, k: int, strength: float, neighbours: Neighbours 
     if len(local):
         variance, unevenness = np.empty((2, len(local)), np.float32)
         parallel_map(lambda span: _describe(local, indices, squares, moved, variance, unevenness, *span), pieces)
-        median = np.partition(variance, len(local) // 2)[len(local) // 2]
-        inverse = 1 / (unevenness + max(_FLOOR * median, _TINY))
-        eps = np.float32(strength * median)
-        parallel_map(lambda span: _move(local, indices, variance, inverse, eps, adaptive, moved, *span), pieces)
+        inverse, eps = _weights(variance, unevenness, strength)
+        parallel_map(
+            lambda span: _move(local, indices, variance, inverse, np.float32(eps), adaptive, moved, *span), pieces
+        )
     return restore(moved, origin, points)
+
+
+@kernel
+def smoothed(points: np.ndarray, neighbours: Neighbours, strength: float, adaptive: bool) -> np.ndarray:
+    """`awgf` or `guided_filter` in one call and one thread, of one or more finite float32 points."""
+    indices, squares = neighbours
+    moved = np.empty(points.shape, np.float32)
+    variance, unevenness = np.empty(len(points), np.float32), np.empty(len(points), np.float32)
+    _describe(points, indices, squares, moved, variance, unevenness, 0, len(points))
+    inverse, eps = _weights(variance, unevenness, strength)
+    _move(points, indices, variance, inverse, eps, adaptive, moved, 0, len(points))
+    return moved
+
+
+@kernel
+def normals_at(points: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`normals` in one call and one thread, of finite float32 points with the indices of their neighbours."""
+    directions, curvature = np.empty((len(points), 3), np.float32), np.empty(len(points), np.float32)
+    _fit(points, indices, directions, curvature, 0, len(points))
+    return directions, curvature
+
+
+@kernel
+def _weights(variance: np.ndarray, unevenness: np.ndarray, strength: float) -> tuple[np.ndarray, np.float32]:
+    """The inverse of each neighbourhood's unevenness, and eps."""
+    median = np.float32(blocks.median(variance.copy()))
+    floor = max(np.float32(_FLOOR) * median, _TINY)
+    inverse = np.empty_like(unevenness)
+    for i in range(len(inverse)):
+        inverse[i] = np.float32(1) / (unevenness[i] + floor)
+    return inverse, np.float32(strength) * median
 
 
 @kernel

@@ -126,7 +126,7 @@ def tiles_of(survey: Survey, view: LineOfSight, pixel_mm: float, side: int, marg
     voxel_counts = np.diff(survey.coarse.starts)
     middles = transform(survey.cells.middles, basis.T)
     is_dense = voxel_counts >= voxel_counts.mean() * _SPARSE_CELL_SHARE
-    origin = middles[is_dense, :2].min(axis=0) - survey.cells.radius
+    origin = np.array([along[is_dense].min() for along in middles.T[:2]]) - survey.cells.radius
 
     reach = (margin * pixel_mm + survey.cells.radius) / step_mm
     numbers, cells = _pair_tiles_with_cells((middles[:, :2] - origin) / step_mm, reach)

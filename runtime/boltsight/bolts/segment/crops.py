@@ -13,6 +13,7 @@ from boltsight.geometry.checks import frozen, squared_radius
 from boltsight.geometry.neighbours import find_nearest
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.sampling import sample_with_keys
+from boltsight.geometry.surface import STRENGTH, normals_at, smoothed
 from boltsight.geometry.survey import Survey
 from boltsight.jit import kernel
 
@@ -92,13 +93,13 @@ def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None
 def prepare(points: np.ndarray, settings: Preprocessing) -> NetworkPoints:
     """Smooth and sample (N, 3) float32 points."""
     neighbours = geometry.knn(points, _NEIGHBOURS)
-    smoothed = points
+    points = smooth = frozen(points, np.float32)
+    indices, squares = frozen(neighbours[0], np.int32), frozen(neighbours[1], np.float32)
     if settings.filter != "none":
-        smooth = geometry.awgf if settings.filter == "awgf" else geometry.guided_filter
-        smoothed = smooth(points, neighbours=neighbours)
-    normals, curvature = geometry.normals(smoothed, neighbours=neighbours)
-    sampled = _sample(smoothed, settings.points, curvature, settings)
-    seen, seen_normals, seen_curvature, sources = _seen(points, neighbours[0], smoothed, normals, curvature, sampled)
+        smooth = frozen(smoothed(points, (indices, squares), STRENGTH, settings.filter == "awgf"), np.float32)
+    normals, curvature = normals_at(smooth, indices)
+    sampled = _sample(smooth, settings.points, curvature, settings)
+    seen, seen_normals, seen_curvature, sources = _seen(points, indices, smooth, normals, curvature, sampled)
     distinct = len(points)
     inputs = {"points": seen, "normals": seen_normals}
     inputs |= _neighbourhoods(seen[:distinct], seen_curvature[:distinct], settings)
@@ -109,14 +110,14 @@ def prepare(points: np.ndarray, settings: Preprocessing) -> NetworkPoints:
 def _seen(
     points: np.ndarray,
     neighbours: np.ndarray,
-    smoothed: np.ndarray,
+    smooth: np.ndarray,
     normals: np.ndarray,
     curvature: np.ndarray,
     sampled: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The sample's smoothed points, normals and curvature; and the `sources` of all points."""
     sources = _nearest_sampled(points, neighbours, sampled)
-    return blocks.taken(smoothed, sampled), blocks.taken(normals, sampled), _values_at(curvature, sampled), sources
+    return blocks.taken(smooth, sampled), blocks.taken(normals, sampled), _values_at(curvature, sampled), sources
 
 
 @kernel

@@ -6,6 +6,7 @@ import numpy as np
 
 from boltsight.geometry.faces import commonest_height
 from boltsight.geometry.rings import distances_from_axis, ring
+from boltsight.jit import kernel
 
 # The inner and outer radius of the ring just beside the head, where a washer lies.
 _BESIDE = (1.05, 1.25)
@@ -56,6 +57,14 @@ class Levels:
         if len(heights) < _FEWEST_POINTS:
             return RingLevel(0.0, 0.0)
         height = commonest_height(heights[:: 1 + len(heights) // _MOST_POINTS], _LEVEL_WINDOW)
-        area = np.count_nonzero(abs(heights - height) < _AT_LEVEL) * self._spacing**2
+        area = _count_at_level(heights, height) * self._spacing**2
         share = float(area / np.pi / (outer**2 - inner**2))
         return RingLevel(height, min(_LARGEST_SHARE, share))
+
+
+@kernel
+def _count_at_level(heights: np.ndarray, level: float) -> int:
+    count = 0
+    for height in heights:
+        count += abs(height - np.float32(level)) < np.float32(_AT_LEVEL)
+    return count

@@ -17,6 +17,8 @@ Outcome = TypeVar("Outcome")
 
 # In radii: the widest gap within a cluster. Seen along the axis, a shadow parts a head from its washer by less.
 _CLUSTER_GAP = 0.3
+# A few crops in a row find each step's code still in the processor's cache, and share the overhead of a run.
+_CPU_BATCH = 4
 # Multiplying points by this drops their heights.
 _FLATTEN = np.array([1, 1, 0], np.float32)
 
@@ -70,7 +72,7 @@ class Segmenter:
             identity, crop = prepared
             return then(self._read(identity, crop, outputs))
 
-        outcomes = self._network.run_each(identities, prepare, finish)
+        outcomes = self._network.run_each(identities, prepare, finish, cpu_batch=_CPU_BATCH)
         return [each for each in outcomes if each is not None]
 
     def _cut(self, survey: Survey, identity: Identity) -> Crop | None:
