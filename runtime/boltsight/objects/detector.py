@@ -83,7 +83,7 @@ class ObjectDetector:
         self.model.warm_up()
         towers = admit(_warm_up_points(), "mm")
         self.detect(towers)
-        places_in(towers.rows, towers.rows[:1])
+        places_in(towers.rows, towers.rows[:1])  # which only a frame with bolts needs
         self._classifier.logits([towers.points])
         geometry.voxel_grid(np.tile(towers.points, (3, 1)), 10.0)  # enough points to be shared among threads
 

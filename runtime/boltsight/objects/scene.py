@@ -52,8 +52,8 @@ class ObjectScene:
 
 
 def places_in(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The places in an array of distinct, rising int32 of those of the values that it holds."""
-    return _places_in(frozen(rising, np.int32), frozen(values, np.int32))
+    """The places in an array of distinct, rising int32 of those of the values that it holds, in rising order."""
+    return _places_in(frozen(rising, np.int32), frozen(np.sort(values), np.int32))
 
 
 @kernel
