@@ -99,7 +99,10 @@ def prepare(points: np.ndarray, settings: Preprocessing) -> NetworkPoints:
         smooth = frozen(smoothed(points, (indices, squares), STRENGTH, settings.filter == "awgf"), np.float32)
     normals, curvature = normals_at(smooth, indices)
     sampled = _sample(smooth, settings.points, curvature, settings)
-    seen, seen_normals, seen_curvature, sources = _seen(points, indices, smooth, normals, curvature, sampled)
+    seen, seen_normals, seen_curvature, sources = _seen(indices, smooth, normals, curvature, sampled)
+    # Nearly all points have a sampled one among their neighbours. Only the others need a search.
+    if len(others := np.flatnonzero(sources < 0)):
+        sources[others] = geometry.nearest(points.take(sampled, 0), points.take(others, 0), 1)[0][:, 0]
     distinct = len(points)
     inputs = {"points": seen, "normals": seen_normals}
     inputs |= _neighbourhoods(seen[:distinct], seen_curvature[:distinct], settings)
@@ -108,7 +111,6 @@ def prepare(points: np.ndarray, settings: Preprocessing) -> NetworkPoints:
 
 @kernel
 def _seen(
-    points: np.ndarray,
     neighbours: np.ndarray,
     smooth: np.ndarray,
     normals: np.ndarray,
@@ -116,37 +118,23 @@ def _seen(
     sampled: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The sample's smoothed points, normals and curvature; and the `sources` of all points."""
-    sources = _nearest_sampled(points, neighbours, sampled)
+    sources = _nearest_sampled(neighbours, sampled)
     return blocks.taken(smooth, sampled), blocks.taken(normals, sampled), _values_at(curvature, sampled), sources
 
 
 @kernel
-def _nearest_sampled(points: np.ndarray, neighbours: np.ndarray, sampled: np.ndarray) -> np.ndarray:
-    """For each point, a place in `sampled`. Nearly all have one among their `neighbours`, which spares a search."""
-    places = np.full(len(points), -1, np.int32)
+def _nearest_sampled(neighbours: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """For each point, a place in `sampled`. -1 where none of its `neighbours` is sampled."""
+    places = np.full(len(neighbours), -1, np.int32)
     for place in range(len(sampled)):
         places[sampled[place]] = place
     sources = np.empty_like(places)
-    for p in range(len(points)):
+    for p in range(len(neighbours)):
         for neighbour in neighbours[p]:
             sources[p] = places[neighbour]
             if sources[p] >= 0:
                 break
-        else:
-            sources[p] = _nearest_of(points, sampled, p)
     return sources
-
-
-@kernel
-def _nearest_of(points: np.ndarray, sampled: np.ndarray, p: int) -> int:
-    best, least = 0, np.inf
-    for place in range(len(sampled)):
-        square = 0.0
-        for axis in range(3):
-            square += (points[sampled[place], axis] - points[p, axis]) ** 2
-        if square < least:
-            best, least = place, square
-    return best
 
 
 @kernel
