@@ -27,7 +27,7 @@ _SETTLED_LOGIT = 3.0
 _WEAK_LOGIT_RANGE = 1.0
 # A weak proposal is classified only beside a fastener of about its width. This is the logarithm of the largest ratio
 # of the two widths. It is large, because the search's widths are rough.
-_SIMILAR_WIDTH_LOG_RATIO = 0.3
+_SIMILAR_WIDTH_LOG_RATIO = 0.4
 
 
 class Finder:
