@@ -11,7 +11,12 @@ from stream.rig import message, until
 from trains.line import heights_of, of, roll, scan, vehicle
 
 from boltsight.cli.main import main
+from boltsight.commissioning.choices import Choice, pass_of
+from boltsight.commissioning.passes import passes_in
+from boltsight.commissioning.vehicles import vehicles_of
+from boltsight.config import load_config
 from boltsight.formats.recording import Recorder
+from boltsight.station import Engine
 
 ROWS, BLOCK_NS = 200, 2 * 10**8
 
@@ -137,6 +142,22 @@ def test_a_stretch_is_chosen_where_vehicles_have_no_coupling_between_them(run):
     (made,) = run("reference", ".", "--vehicle", f"{both['id']}@{between_m:.3f}..9", "-o", "car.yaml")[1]
     assert len(made["bolts"]) == len(vehicle("wagon", 1).fasteners)
     assert "has nothing between" in run("reference", ".", "--vehicle", f"{both['id']}@20..30", "-o", "no.yaml")[2]
+
+
+def test_a_long_vehicle_that_begins_like_a_known_type_is_chosen_whole(run, engine):
+    """Where its pieces are of known types, they are vehicles with no gap between them."""
+    pieces = [scan(kind, 1, lead_mm=20) for kind in ("van", "wagon")]
+    record(Scanner().train(np.concatenate(pieces)))
+    files, config = [Path("run.mcap")], load_config(Path("site.yaml"))
+    of_coaches = Engine(engine.pipeline, {"coach": engine.references["coach"]})
+    pass_id, count = [(each.id, len(list(vehicles_of(each, of_coaches)))) for each in passes_in(files, config)][-1]
+
+    def rows(known):
+        return len({y for frame in pass_of(Choice(pass_id, 1), files, config, known) for y in frame.ys})
+
+    assert count == 2
+    assert rows(of_coaches) > sum(map(len, pieces)) - 2 * ROWS
+    assert rows(engine) < len(pieces[0]) + 2 * ROWS
 
 
 def test_frames_that_name_their_part_are_listed_as_they_were_sent(run):

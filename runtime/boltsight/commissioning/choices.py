@@ -58,13 +58,22 @@ def pass_of(choice: Choice, files: Sequence[Path], config: Config, engine: Engin
 
 
 def _frames_of(choice: Choice, files: Sequence[Path], config: Config, engine: Engine) -> Sequence[Frame]:
-    chosen = None
+    near, middles_ns = dict[int, RecordedVehicle](), dict[int, int]()
     for vehicle in _vehicles_in(choice.pass_id, files, config, engine):  # to its end, which may be cut off
-        chosen = vehicle if vehicle.position == choice.position else chosen
-    if chosen is None:
+        middles_ns[vehicle.position] = vehicle.middle_ns
+        if abs(vehicle.position - choice.position) <= 1:
+            near[vehicle.position] = vehicle
+    if (chosen := near.get(choice.position)) is None:
         raise InputError(f"the recordings have no vehicle {choice}; `boltsight passes` lists those that they have")
     if choice.stretch_m:
         chosen = replace(chosen, frames=_within(choice, chosen.frames, engine))
+    elif engine.types and chosen.scans and len(near) > 1:
+        # A vehicle that is much longer than a type which it resembles is listed in pieces, all of no known type.
+        by_couplings = _vehicles_in(choice.pass_id, files, config, replace(engine, references={}))
+        whole = next((each for each in by_couplings if each.was_passing_at(middles_ns[choice.position])), chosen)
+        pieces = [near.get(position) for position, time_ns in middles_ns.items() if whole.was_passing_at(time_ns)]
+        if len(pieces) > 1 and all(each and not each.recognised(engine).part for each in pieces):
+            chosen = whole
     if hole_mm := hole_in(chosen.frames):
         raise InputError(f"{hole_mm:,.0f} mm of the vehicle {choice} are missing, so choose another pass of it")
     return chosen.frames

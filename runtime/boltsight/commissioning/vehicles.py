@@ -33,6 +33,14 @@ class RecordedVehicle:
     scans: Sequence[VehicleScan] = ()
 
     @property
+    def middle_ns(self) -> int:
+        """When the middle one of its messages arrived, if it was cut out of a train."""
+        return self.scans[0].notes[len(self.scans[0].notes) // 2].received_ns if self.scans else self.start_ns
+
+    def was_passing_at(self, time_ns: int) -> bool:
+        return any(scan.notes[0].received_ns <= time_ns <= scan.notes[-1].received_ns for scan in self.scans)
+
+    @property
     def length_mm(self) -> float | None:
         """At the nominal speed, where there is no encoder."""
         return max((scan.end_mm - scan.start_mm for scan in self.scans), default=None)
