@@ -88,6 +88,8 @@ def _measure_head(
     lift = lift_over_seat(template, top, seat, marks.change) if seat else None
     if (lift.value if lift else top.level) < -_MOST_SUNK * template.head.depth:
         return Measurement("obscured"), scan
+    if turn and marks.further_turn:
+        turn = turn.combined(marks.further_turn.widened(less=-turn.value))
     if turn and has_turned(turn) and _has_swung(template, scan, pose[TURN]):
         turn = turn.widened(turn.value / 2, less=turn.value / 2)
     measured = Measurement(
@@ -143,7 +145,9 @@ def _has_swung(template: Template, scan: np.ndarray, turn: float) -> bool:
 def _is_seen(template: Template, top: FaceLevel) -> bool:
     """Whether about half of its top shows, and has the stored shape."""
     is_smooth = top.noise < template.tolerance + template.step_mm / 2 and top.share > CLEAR_MAJORITY
-    return is_smooth and len(top.errors) >= SECTORS / 2 - 1
+    # A dome that shows from one side only can be fitted out of place, and then seems to have risen.
+    least_sectors = SECTORS / 2 - 1 if template.head.shape.flat else CLEAR_MAJORITY * SECTORS
+    return is_smooth and len(top.errors) >= least_sectors
 
 
 def _is_the_head(template: Template, points: np.ndarray, turn: float, lift: float, has_turn: bool) -> bool:

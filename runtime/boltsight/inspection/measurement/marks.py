@@ -1,4 +1,4 @@
-"""Which flat is which, by the lettering, the scars or the crust of dirt on a head's top."""
+"""Which flat is which, and the turn once more, by the lettering, the scars or the crust of dirt on a head's top."""
 
 import math
 from functools import lru_cache
@@ -11,6 +11,7 @@ from boltsight.geometry.matrices import dot, invert
 from boltsight.geometry.tree import position
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, smooth_map
 from boltsight.inspection.measurement.lifts import CRUST_MM, ripple_over
+from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES, Template
 from boltsight.inspection.measurement.zones import OUTLIER_SIGMAS, OUTSIDE_MIDDLE, WITHIN_FLATS
 from boltsight.jit import kernel
@@ -28,10 +29,12 @@ class Marks(NamedTuple):
     lead: float
     #: In mm²: the variance by which patches of the top have changed, even at the flat that fits best.
     change: float
+    #: In degrees: how much farther they have turned than the shape has, within a flat. None where no mark tells.
+    further_turn: Reading | None = None
 
 
 class _Agreement(NamedTuple):
-    """Of a scan's marks with the stored ones, for each flat. All are 0 without marks."""
+    """Of a scan's marks with the stored ones, for each of some turns. All are 0 without marks."""
 
     correlations: np.ndarray
     covariances: np.ndarray
@@ -44,13 +47,30 @@ def marks_of(template: Template, points: np.ndarray, level: float, turn: float) 
     symmetry = template.head.symmetry
     marks = _marks_on(template, points, level, turn)
     stored = _stored_marks(template)
-    agreement = _agreement(marks, stored, turn, symmetry)
+    turns = turn + 2 * math.pi / symmetry * np.arange(symmetry)
+    agreement = _agreement(marks, stored, turns)
     flats = int(agreement.correlations.argmax())
-    change = ripple_over(template, marks, stored, turn + 2 * math.pi / symmetry * flats)
+    change = ripple_over(template, marks, stored, turns[flats])
     *others, best = sorted(agreement.correlations.tolist())
     lead = (best - max([0.0, *others])) * math.sqrt(len(marks) / 2)
-    is_clear = symmetry > 1 and _is_clear(agreement, flats, lead)
-    return Marks(flats if is_clear else None, 0.0 if flats else lead, change)
+    lead_of_none = 0.0 if flats else lead
+    if symmetry == 1 or not _is_clear(agreement, flats, lead):
+        return Marks(None, lead_of_none, change)
+    return Marks(flats, lead_of_none, change, _further_turn(template, marks, turns[flats]))
+
+
+def _further_turn(template: Template, marks: np.ndarray, turn: float) -> Reading:
+    """The mean and the standard deviation of the turns that fit. They are tried a point apart on the rim."""
+    step = template.spacing / template.radius
+    count = int(math.pi / template.head.symmetry / step)
+    further = step * np.arange(-count, count + 1)
+    correlations = _agreement(marks, _stored_marks(template), turn + further).correlations.clip(0)
+    # The map has shared each point among four cells, so four points count as one.
+    log_likelihoods = -len(marks) / 4 / 2 * np.log1p(-(correlations**2))
+    chances = np.exp(log_likelihoods - log_likelihoods.max())
+    mean = np.average(further, weights=chances)
+    variance = np.average((further - mean) ** 2, weights=chances) + step**2 / 12
+    return Reading(math.degrees(mean), math.degrees(math.sqrt(variance)))
 
 
 def _is_clear(agreement: _Agreement, flats: int, lead: float) -> bool:
@@ -121,12 +141,12 @@ def _levelled(marks: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _agreement(marks: np.ndarray, stored: SmoothMap, turn: float, symmetry: int) -> _Agreement:
-    correlations = np.zeros(symmetry)
-    covariances = np.zeros(symmetry)
-    skews = np.zeros(symmetry)
-    for flat in range(symmetry):
-        errors, _ = residuals(marks, stored, turn + 2 * np.pi / symmetry * flat)
+def _agreement(marks: np.ndarray, stored: SmoothMap, turns: np.ndarray) -> _Agreement:
+    correlations = np.zeros(len(turns))
+    covariances = np.zeros(len(turns))
+    skews = np.zeros(len(turns))
+    for t, turn in enumerate(turns):
+        errors, _ = residuals(marks, stored, turn)
         products = shared = own_squares = squares = cubes = 0.0
         for p in range(len(marks)):
             now = marks[p, 2]
@@ -138,7 +158,7 @@ def _agreement(marks: np.ndarray, stored: SmoothMap, turn: float, symmetry: int)
             squares += before * before
             cubes += before * before * before
         if squares * own_squares > 0:
-            correlations[flat] = products / np.sqrt(squares * own_squares)
-            covariances[flat] = shared / len(marks)
-            skews[flat] = abs(cubes) * np.sqrt(len(marks)) / squares**1.5
+            correlations[t] = products / np.sqrt(squares * own_squares)
+            covariances[t] = shared / len(marks)
+            skews[t] = abs(cubes) * np.sqrt(len(marks)) / squares**1.5
     return _Agreement(correlations, covariances, skews)

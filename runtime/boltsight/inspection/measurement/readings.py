@@ -23,6 +23,12 @@ class Reading:
         """With further errors, which are independent, and `less` an error that is known."""
         return replace(self, value=self.value - less, sigma=math.hypot(self.sigma, *sigmas))
 
+    def combined(self, other: "Reading") -> "Reading":
+        """The weighted mean with another, whose error is independent."""
+        variances = self.sigma**2 + other.sigma**2
+        value = (self.value * other.sigma**2 + other.value * self.sigma**2) / variances
+        return Reading(value, self.sigma * other.sigma / math.sqrt(variances))
+
 
 @dataclass(frozen=True)
 class Lift(Reading):

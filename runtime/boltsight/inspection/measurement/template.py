@@ -73,7 +73,9 @@ class Template:
         self.tops = top_map(self.points, PATCH_REACH * self.radius, self.cell_mm)
         #: How far each point stands over its counterparts. 0 where that cannot be told.
         self.rises = self._rises()
-        is_fixed = self.rises > self.outlier_mm
+        # A pipe that runs over the head may cover a point's counterparts too.
+        is_stud = (head.shape.middle == "stud") & (self.radial < OUTSIDE_MIDDLE * self.radius)
+        is_fixed = (self.rises > self.outlier_mm) | (~is_stud & (self.points[:, 2] > self.radius / 2))
         # Its cells are small, since a point is dropped if any of the nine about it is filled.
         self._fixed = top_map(self.points[is_fixed], self.reach, _FOLDED_SPACINGS * self.spacing)
         #: The points that turn with the head, out to the edge of the maps below.

@@ -30,29 +30,12 @@ _STEP = math.radians(3.75)
 _STRAY_CHANCE = 0.03
 # The turn is not known where others, from a quarter of a flat away, are together as likely as this.
 _MOST_DOUBT = 0.06
-# The turns that fit lie in a broad range where an edge is seen from one side only. Its middle is good to this share.
-_SPREAD_SHARE = 0.7
-# The robust weights make the fit seem stiffer than it is, so the sectors' scatter understates its error by this factor.
-_SECTOR_FACTOR = 2.0
-
-
-class _Edge(NamedTuple):
-    """How well a kind of edge tells a turn."""
-
-    #: A point is worth so many times what the blurred edges of a map imply.
-    sharpening: float
-    #: In spacings: how far an edge that lines up with the points' grid can move unseen.
-    grid_error: float
-    #: It is out by so many times the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
-    scatter_error: float
-    #: The error for each hidden sector of the rim, as the edge of a shadow passes for the head's own.
-    hidden_error_deg: float
-
-
-# A shadow hides the foot of one side or the other, which shifts an outline more than its points show.
-_OUTLINE = _Edge(sharpening=1.8, grid_error=0.26, scatter_error=0.7, hidden_error_deg=0.55)
-# Only the metal about a recess is sure to be seen, and two scans see different walls.
-_RECESS = _Edge(sharpening=3.5, grid_error=0.23, scatter_error=2.4, hidden_error_deg=1.6)
+# A point is worth so many times what the blurred edges of a map imply.
+_SHARPENING = 2.0
+# In spacings: the standard deviation of an edge that lines up with the points' grid, and may lie anywhere in a gap.
+_GRID_ERROR = 1 / math.sqrt(12)
+# An edge is out by this share of the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
+_SCATTER_ERROR = 0.5
 
 
 class HeadFit(NamedTuple):
@@ -71,7 +54,6 @@ class _Shape(NamedTuple):
     flat: float
     reach: float
     tolerance: float
-    sharpening: float
 
 
 def fit_head(template: Template, points: np.ndarray, lift: float, spacing: float, stretch: float) -> HeadFit:
@@ -84,22 +66,19 @@ def fit_head(template: Template, points: np.ndarray, lift: float, spacing: float
     top = top_of(template, surface_fit.posed(points, pose), pose[TURN])
     if math.isnan(spread) or not template.head.shows_turn:
         return HeadFit(pose, None, top)
+    lever = _recess_radius(template) if template.recess_reach else template.radius
     sigma = math.hypot(
         by_points,
-        _SECTOR_FACTOR * by_sectors,
-        _SPREAD_SHARE * spread,
-        _grid_sigma(template, on_head, spacing),
-        _edge_of(template).scatter_error * top.noise / template.radius,
+        by_sectors,
+        spread,
+        _grid_sigma(template, on_head, spacing, lever),
+        _SCATTER_ERROR * top.noise / lever,
         # A shear is a turn of some edges and not of others.
         pose[SHEAR],
         # A stretch is fitted as if it were even. What that leaves is of its second order.
         (stretch + pose[STRETCH]) ** 2,
     )
     return HeadFit(pose, Reading(degrees, math.degrees(sigma)), top)
-
-
-def _edge_of(template: Template) -> _Edge:
-    return _RECESS if template.recess_reach else _OUTLINE
 
 
 def _shape_of(template: Template) -> _Shape:
@@ -109,23 +88,20 @@ def _shape_of(template: Template) -> _Shape:
         flat=2 * math.pi / template.head.symmetry,
         reach=template.shaped_reach,
         tolerance=template.tolerance,
-        sharpening=_edge_of(template).sharpening,
     )
 
 
-def _grid_sigma(template: Template, points: np.ndarray, spacing: float) -> float:
+def _grid_sigma(template: Template, points: np.ndarray, spacing: float, lever: float) -> float:
     """What the gaps between the points leave unknown, however well they fit. Their heights are over the top."""
     if template.recess_reach:
-        lever = _recess_radius(template)
         corners = lever / math.cos(math.pi / 6)
         rim = corners, corners + 2 * template.cell_mm
     else:
-        lever = template.radius
         rim = OUTSIDE_MIDDLE * lever, lever
     over_the_top = max(template.step_mm, template.outlier_mm)
     hidden = max(_hidden_sectors(each, rim, template.radius, over_the_top) for each in (template.own, points))
-    edge = _edge_of(template)
-    return math.hypot(edge.grid_error * spacing / lever, math.radians(edge.hidden_error_deg) * hidden)
+    # The edge of a shadow passes for the head's own, so each hidden flat, of two sectors, adds as much again.
+    return _GRID_ERROR * spacing / lever * math.hypot(1, hidden / 2)
 
 
 @kernel
@@ -189,7 +165,7 @@ def _likeliest_turn(shape: _Shape, points: np.ndarray, near: float) -> tuple[flo
     turns = np.empty(count)
     for t in range(count):
         turns[t] = near + shape.flat * (t / count - 0.5)
-    chances = _chances(_costs(points, shape, turns), shape.sharpening)
+    chances = _chances(_costs(points, shape, turns))
 
     x = y = 0.0
     for t in range(count):
@@ -208,7 +184,7 @@ def _likeliest_turn(shape: _Shape, points: np.ndarray, near: float) -> tuple[flo
 
 
 @kernel
-def _chances(costs: np.ndarray, sharpening: float) -> np.ndarray:
+def _chances(costs: np.ndarray) -> np.ndarray:
     """They add up to 1."""
     least = np.inf
     for cost in costs:
@@ -216,7 +192,7 @@ def _chances(costs: np.ndarray, sharpening: float) -> np.ndarray:
     chances = np.empty(len(costs))
     total = 0.0
     for t in range(len(costs)):
-        chances[t] = np.exp(sharpening * (least - costs[t]))
+        chances[t] = np.exp(_SHARPENING * (least - costs[t]))
         total += chances[t]
     for t in range(len(costs)):
         chances[t] /= total

@@ -160,8 +160,8 @@ def _doubts_on_the_turn(measured: Measurement, thread_pitch: float | None, limit
 def _rules_out_a_turn(turn: Reading, by_lift: Reading | None, limit_deg: float) -> bool:
     """Each reading speaks against a faulty turn by as many standard deviations as it falls short of one."""
     faulty_deg = _FAULTY_TURN * limit_deg
-    if by_lift and abs(by_lift.value) > limit_deg and abs(turn.value) > faulty_deg / 2:
-        return False  # both fit a faulty turn better than none
+    if by_lift and abs(by_lift.value) > limit_deg and abs(turn.value) > limit_deg / 2:
+        return False  # together they fit a faulty turn better than none
     by_shape = (faulty_deg - abs(turn.value)) / turn.sigma
     by_height = max(0.0, faulty_deg - abs(by_lift.value)) / by_lift.sigma if by_lift else 0.0
     by_both = math.hypot(by_shape, by_height)
@@ -172,18 +172,15 @@ def _rules_out_flats(measured: Measurement, by_lift: Reading, limit_deg: float) 
     """The fewest whole flats that pass the limit. They leave its angle as it was."""
     assert measured.turn
     harmless_deg = measured.flat_deg * (limit_deg // measured.flat_deg)
-    are_marks_unturned = measured.flats == 0
+    are_marks_unturned = measured.marks_lead >= _OK_SIGMAS
     if abs(by_lift.value) > harmless_deg + _FLAT_SHARE * (2 if are_marks_unturned else 1) * measured.flat_deg:
         return False
     # Only a flat outward has to be ruled out, as no bolt tightens itself by one.
     faulty_deg = harmless_deg + measured.flat_deg - abs(measured.turn.value)
     by_height = max(0.0, faulty_deg - by_lift.value) / by_lift.sigma
     # A wire or a pin that is in its place has held it.
-    return (
-        measured.flats is not None
-        or measured.lock == "there"
-        or math.hypot(by_height, measured.marks_lead) >= _OK_SIGMAS
-    )
+    is_told = measured.flats is not None or measured.lock == "there"
+    return is_told or math.hypot(by_height, measured.marks_lead) >= _OK_SIGMAS
 
 
 def _doubts_on_the_lift(measured: Measurement, limits: Limits) -> Iterator[str]:

@@ -60,7 +60,7 @@ def along_the_thread(measured: Measurement, thread_pitch: float | None) -> Itera
             cost += _marks_cost(measured, flats) + (_OTHER_HAND_COST if hand < 0 else 0)
             is_marked = measured.flats is not None and not _marks_cost(measured, flats)
             flats_by: Literal["marks", "lift"] = "marks" if is_marked else "lift"
-            yield Movement(weighted_mean(by_shape, tied), cost, True, flats_by if flats else None)
+            yield Movement(by_shape.combined(tied), cost, True, flats_by if flats else None)
 
 
 def _untied(measured: Measurement) -> Iterator[Movement]:
@@ -76,9 +76,3 @@ def _untied(measured: Measurement) -> Iterator[Movement]:
 def _marks_cost(measured: Measurement, flats: int) -> float:
     is_contradicted = measured.flats is not None and (flats - measured.flats) % measured.symmetry
     return _MISREAD_MARKS_COST if is_contradicted else 0.0
-
-
-def weighted_mean(first: Reading, second: Reading) -> Reading:
-    variances = first.sigma**2 + second.sigma**2
-    value = (first.value * second.sigma**2 + second.value * first.sigma**2) / variances
-    return Reading(value, first.sigma * second.sigma / math.sqrt(variances))
