@@ -14,14 +14,19 @@ _WITHIN_SIGMAS = 3.0
 _WITHIN_DEG = 4.0
 
 
+def credible_sigma(sigma: np.ndarray | float) -> np.ndarray:
+    """A precise turn has longer tails than its own standard deviation says."""
+    return np.maximum(_WITHIN_DEG / _WITHIN_SIGMAS, sigma)
+
+
 def one_angle_within(sigma: np.ndarray | float) -> np.ndarray:
     """How far two angles of a head that has not turned may differ."""
-    return np.maximum(_WITHIN_DEG, _WITHIN_SIGMAS * sigma)
+    return _WITHIN_SIGMAS * credible_sigma(sigma)
 
 
 def same_head_evidence(turn: np.ndarray | float, sigma: np.ndarray | float, symmetry: np.ndarray | int) -> np.ndarray:
     """The log-likelihood ratio of each turn within a flat: on this very head, against on another of its make."""
-    sigma = one_angle_within(sigma) / _WITHIN_SIGMAS
+    sigma = credible_sigma(sigma)
     density = np.exp(-0.5 * (turn / sigma) ** 2) / (sigma * np.sqrt(2 * np.pi))
     # An angle that is so rough that it could be any says nothing.
     is_telling = sigma * np.sqrt(2 * np.pi) < 360 / symmetry

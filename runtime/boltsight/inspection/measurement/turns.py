@@ -30,8 +30,9 @@ _STEP = math.radians(3.75)
 _STRAY_CHANCE = 0.03
 # The turn is not known where others, from a quarter of a flat away, are together as likely as this.
 _MOST_DOUBT = 0.06
-# A point is worth so many times what the blurred edges of a map imply.
-_SHARPENING = 2.0
+# A point is worth so many times what the blurred edges of a map imply. The edge of a recess has points on one side
+# only, and those count twice.
+_SHARPENING = 1.8
 # In spacings: the standard deviation of an edge that lines up with the points' grid, and may lie anywhere in a gap.
 _GRID_ERROR = 1 / math.sqrt(12)
 # An edge is out by this share of the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
@@ -54,6 +55,7 @@ class _Shape(NamedTuple):
     flat: float
     reach: float
     tolerance: float
+    sharpening: float
 
 
 def fit_head(template: Template, points: np.ndarray, lift: float, spacing: float, stretch: float) -> HeadFit:
@@ -88,6 +90,7 @@ def _shape_of(template: Template) -> _Shape:
         flat=2 * math.pi / template.head.symmetry,
         reach=template.shaped_reach,
         tolerance=template.tolerance,
+        sharpening=2 * _SHARPENING if template.recess_reach else _SHARPENING,
     )
 
 
@@ -165,7 +168,7 @@ def _likeliest_turn(shape: _Shape, points: np.ndarray, near: float) -> tuple[flo
     turns = np.empty(count)
     for t in range(count):
         turns[t] = near + shape.flat * (t / count - 0.5)
-    chances = _chances(_costs(points, shape, turns))
+    chances = _chances(_costs(points, shape, turns), shape.sharpening)
 
     x = y = 0.0
     for t in range(count):
@@ -184,7 +187,7 @@ def _likeliest_turn(shape: _Shape, points: np.ndarray, near: float) -> tuple[flo
 
 
 @kernel
-def _chances(costs: np.ndarray) -> np.ndarray:
+def _chances(costs: np.ndarray, sharpening: float) -> np.ndarray:
     """They add up to 1."""
     least = np.inf
     for cost in costs:
@@ -192,7 +195,7 @@ def _chances(costs: np.ndarray) -> np.ndarray:
     chances = np.empty(len(costs))
     total = 0.0
     for t in range(len(costs)):
-        chances[t] = np.exp(_SHARPENING * (least - costs[t]))
+        chances[t] = np.exp(sharpening * (least - costs[t]))
         total += chances[t]
     for t in range(len(costs)):
         chances[t] /= total

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from boltsight.inspection.angles import credible_sigma
 from boltsight.inspection.fusion import SURELY_REGISTERED
 from boltsight.inspection.measurement import Lift, Measurement, Reading
 from boltsight.inspection.measurement.angles import has_turned
@@ -162,7 +163,7 @@ def _rules_out_a_turn(turn: Reading, by_lift: Reading | None, limit_deg: float) 
     faulty_deg = _FAULTY_TURN * limit_deg
     if by_lift and abs(by_lift.value) > limit_deg and abs(turn.value) > limit_deg / 2:
         return False  # together they fit a faulty turn better than none
-    by_shape = (faulty_deg - abs(turn.value)) / turn.sigma
+    by_shape = (faulty_deg - abs(turn.value)) / float(credible_sigma(turn.sigma))
     by_height = max(0.0, faulty_deg - abs(by_lift.value)) / by_lift.sigma if by_lift else 0.0
     by_both = math.hypot(by_shape, by_height)
     return abs(turn.value) <= limit_deg and by_shape >= _SPUN_SIGMAS and by_both >= _OK_SIGMAS
