@@ -57,6 +57,16 @@ def test_a_crust_tells_the_flats_apart(flats):
     assert (found.flats, found.turn.value) == (flats, pytest.approx(12, abs=1.5))
 
 
+def test_a_crust_narrows_a_turn_whose_outline_is_partly_hidden():
+    def in_glare(seed, turn_deg, dirt):
+        points = hexagon(seed, turn_deg, on_top=dirt)
+        return points[(np.hypot(*points[:, :2].T) < 0.7 * RADIUS) | (points[:, 1] < 0)]
+
+    clean, dirty = (measured(hexagon(0, on_top=dirt), in_glare(1, 12, dirt)).turn for dirt in (0.0, crust(2)))
+    assert dirty.sigma < 0.8 * clean.sigma
+    assert dirty.value == pytest.approx(12, abs=2 * dirty.sigma)
+
+
 def test_a_clean_or_washed_top_tells_no_flats():
     assert [measured(hexagon(0, on_top=dirt), hexagon(1, 60)).flats for dirt in (0.0, crust(2))] == [None, None]
 
@@ -114,6 +124,21 @@ def test_a_lock_of_a_few_points_may_have_been_a_glint(width_mm, lock):
     x, y, _ = wired.T
     wired[(x > 0) & (x < width_mm) & (y > RADIUS) & (y < RADIUS + 8), 2] = -2
     assert measured(wired, hexagon(1)).lock == lock
+
+
+@pytest.mark.parametrize(
+    ("x_mm", "y_mm", "z", "lock"),
+    [((-1, 1), (RADIUS, 30), -2, "there"), ((-4, 4), (RADIUS, 18), -6, None), ((11, 13), (-30, 30), -2, None)],
+    ids=["a wire", "a tab", "a cable that runs past"],
+)
+def test_only_what_comes_out_of_a_head_is_its_lock(x_mm, y_mm, z, lock):
+    def with_it(seed):
+        points = hexagon(seed)
+        x, y, _ = points.T
+        points[(x_mm[0] < x) & (x < x_mm[1]) & (y_mm[0] < y) & (y < y_mm[1]), 2] = z
+        return points
+
+    assert measured(with_it(0), with_it(1)).lock == lock
 
 
 @pytest.mark.parametrize(("sound_passes", "lock"), [(1, "gone"), (2, None)])

@@ -12,7 +12,7 @@ from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.inspection import load_reference, make_reference
 from boltsight.reference import save_reference
-from boltsight_training.simulator.fittings import sunk
+from boltsight_training.simulator.fittings import locking_wire, sunk
 
 
 @pytest.fixture
@@ -154,6 +154,37 @@ def test_renewing_keeps_what_moved_or_was_not_seen_unless_it_is_accepted(edit, p
     assert verdicts(inspected(pipeline, accepted, worn).all_findings)[:3] == ["ok", "ok", "missing"]
     with pytest.raises(InputError, match="no bolt 'B9' to accept"):
         make_reference(pipeline, [Frame(worn, "mm")], earlier=reference, accepted=["B9"])
+
+
+def wired_scans(*seeds_and_glare):
+    """Of a plate whose first two heads are wired together. Glare hides the second one's end of the wire."""
+    part = plate()
+    part = replace(
+        part,
+        body=(
+            *part.body,
+            locking_wire(np.random.default_rng(0), *part.fasteners[:2], thinnest=2.0),
+        ),
+    )
+    for seed, has_glare in seeds_and_glare:
+        points = points_of(part, seed)
+        is_in_glare = abs(np.linalg.norm(points[:, :2] - SCATTERED[1], axis=1) - 17) < 7
+        yield Frame(points[~(has_glare & is_in_glare & (points[:, 2] > 3))], "mm")
+
+
+def test_a_lock_that_glare_hid_is_listed_as_likely_and_a_later_scan_brings_it_in(pipeline):
+    def locks(*scans):
+        made = make_reference(pipeline, wired_scans(*scans), with_sites=False)
+        return [(made.by_id[id_at(made, at)].lock, bool(made.by_id[id_at(made, at)].note)) for at in (0, 1, 5)]
+
+    assert locks((0, True)) == [("checked", False), ("likely", True), (None, False)]
+    assert locks((0, True), (1, False)) == [("checked", False), ("checked", False), (None, False)]
+
+
+def test_a_renewal_does_not_lose_a_lock_to_glare(pipeline):
+    earlier = make_reference(pipeline, wired_scans((0, False)), with_sites=False)
+    renewed = make_reference(pipeline, wired_scans((1, True)), earlier=earlier, with_sites=False)
+    assert renewed.by_id[id_at(earlier, 1)].lock == "checked"
 
 
 def test_a_bolt_that_the_search_missed_is_measured_when_it_is_added(edit, pipeline, first, sound, faulty, monkeypatch):

@@ -116,13 +116,14 @@ def _show(made: "Reference", picture: Path) -> None:
 
     rich.print(reference_view(made))
     print(f"{math.floor(100 * _watched_share(made))}% of the surface is watched for changes.")
+    print("A locking wire or split pin is checked only on a bolt that is listed as locked.")
     print(printable(f"Look at {picture}: a bolt that is not marked there is not inspected."))
 
 
 def _describe(made: "Reference") -> dict[str, Any]:
     bolts = [
         {"id": b.id, "center": made.to_input(b.head.center), "kind": b.head.kind, "size": b.head.size}
-        | {"note": b.note, "retained": bool(b.retained)}
+        | {"note": b.note, "retained": bool(b.retained), "locked": b.lock == "checked"}
         for b in made.bolts
     ]
     vacancies = [{"kind": s.kind, "center": made.to_input(s.center)} for s in made.vacancies]

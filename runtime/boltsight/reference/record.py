@@ -63,6 +63,8 @@ class Expected:
     measured: bool = True
     #: Just after a renewal: why it keeps its earlier state.
     retained: str | None = None
+    #: Just after it is made: whether its stored points show a lock, or show none though it likely has one.
+    lock: Literal["checked", "likely"] | None = None
     #: For one vehicle of a type: whether it awaits a baseline. `head` is then the type's, or its own from before a
     #: repair, and cannot be used to judge it.
     awaits_baseline: bool = False
@@ -95,6 +97,8 @@ class Expected:
             return f"keeps its earlier state: {self.retained}"
         if not (self.lack or self.head.may_be_locked):
             return "the sound passes lack what looked like its lock, so none is checked"
+        if not self.lack and self.lock == "likely":
+            return "it may have a lock that the scan does not show, so none is checked"
         return self.lack
 
 

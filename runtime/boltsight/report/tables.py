@@ -11,7 +11,7 @@ from rich.text import Text
 
 from boltsight.errors import printable
 from boltsight.formats.wire.results import parse_verdicts
-from boltsight.reference import Reference
+from boltsight.reference import Expected, Reference
 from boltsight.report.rows import TextRows, detection_rows, finding_rows
 from boltsight.report.words import bolt_name, counted, frame_name, outcome, position, shortfalls, summary_name, tally
 from boltsight.result import Result
@@ -59,7 +59,7 @@ def reference_view(reference: Reference) -> RenderableType:
     bolts = TextRows(
         ("id", "bolt", f"center ({units})", "note"),
         [
-            (b.id, bolt_name(b.head), position(reference.to_input(b.head.center), units), b.note or "")
+            (b.id, _name_with_lock(b), position(reference.to_input(b.head.center), units), b.note or "")
             for b in reference.bolts
         ],
     )
@@ -79,6 +79,10 @@ def reference_view(reference: Reference) -> RenderableType:
         ],
     )
     return Group(*(_table(rows) for rows in (bolts, vacancies, zones) if rows.cells))
+
+
+def _name_with_lock(bolt: Expected) -> str:
+    return f"{bolt_name(bolt.head)}, locked" if bolt.lock == "checked" else bolt_name(bolt.head)
 
 
 def _table(rows: TextRows) -> Table:

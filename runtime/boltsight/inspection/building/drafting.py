@@ -15,7 +15,9 @@ from boltsight.inspection.changes.steps import MOST_RIDE_MM
 from boltsight.inspection.measurement import compare
 from boltsight.inspection.measurement.angles import has_turned
 from boltsight.inspection.measurement.baselines import with_patch
+from boltsight.inspection.measurement.locks import has_lock
 from boltsight.inspection.measurement.thinning import thinned
+from boltsight.inspection.measurement.zones import CLEAR_MAJORITY
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rigid.site_search import find_sites
 from boltsight.pipeline import Pipeline
@@ -28,8 +30,6 @@ from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 from boltsight.reference.zones import Zone
 from boltsight.threads import parallel_map
 
-# A later look at a head replaces the first where it has so many times the points.
-_CLEARLY_MORE = 1.25
 # A later look's point lies in a shadow of the first where it is so many spacings from any point of that.
 _SHADOW_SPACINGS = 2.0
 # In the head's radii: where the stored points were thinned, they lie up to this far apart without any shadow.
@@ -96,7 +96,7 @@ class Draft:
         twin = next((other for other in self.heads.about(head) if covers(other, head)), None)
         if twin:
             self.heads.remove(twin)
-        if twin and len(head.patch) < _CLEARLY_MORE * len(twin.patch):
+        if twin and not _is_better(head, twin, spacing):
             offsets = head.patch.unpacked() + (head.center - twin.center).astype(np.float32)
             head = with_shadows_filled(twin, offsets, spacing, _WORTH_FILLING_SHARE)
         self.heads.add(head)
@@ -128,6 +128,16 @@ class Draft:
             return
         for piece in surface.pieces():
             self._later_passes[-1] = self._later_passes[-1].with_points(piece)
+
+
+def lock_and_angle(head: MeasuredHead, spacing: float) -> tuple[bool, bool]:
+    """Whether its points show them. Glare may hide either in one look, so of two looks the greater is stored."""
+    return has_lock(head, spacing), head.shows_turn
+
+
+def _is_better(head: MeasuredHead, stored: MeasuredHead, spacing: float) -> bool:
+    own, theirs = lock_and_angle(head, spacing), lock_and_angle(stored, spacing)
+    return own > theirs or (own == theirs and len(stored.patch) < CLEAR_MAJORITY * len(head.patch))
 
 
 def _mostly_overlaps(surface: TiledSurface, other: TiledSurface) -> bool:

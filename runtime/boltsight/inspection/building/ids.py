@@ -9,6 +9,7 @@ import numpy as np
 from boltsight.inspection.building.editing import take_head
 from boltsight.inspection.building.later_passes import MOST_MOVED_MM, are_alike
 from boltsight.inspection.fusion import Fusion
+from boltsight.inspection.measurement.locks import has_lock
 from boltsight.inspection.verdicts import Observation, decide
 from boltsight.inspection.verdicts.trends import is_creeping
 from boltsight.reference import Expected, Reference
@@ -36,7 +37,7 @@ def with_earlier_ids(made: Reference, since_earlier: Fusion, accepted: Collectio
         if seen.look and earlier.is_long and seen.look.measurement.presence == "there":
             now = now or _take_swung(unclaimed, old.head)
         now = now or (seen.look.head_as_measured if seen.look else None)
-        bolts.append(_accepted(old, now) if old.id in accepted else _renewed(old, now, seen))
+        bolts.append(_accepted(old, now) if old.id in accepted else _renewed(old, now, seen, made.spacing))
     struck_out = [head for struck in earlier.struck_out if (head := take_head(unclaimed, struck))]
     bolts += _numbered(list(unclaimed), made, taken=earlier.by_id)
     return replace(
@@ -58,16 +59,18 @@ def _take_swung(unclaimed: Places[MeasuredHead], old: MeasuredHead) -> MeasuredH
     return nearest
 
 
-def _renewed(old: Expected, now: MeasuredHead | None, seen: Observation) -> Expected:
+def _renewed(old: Expected, now: MeasuredHead | None, seen: Observation, spacing: float) -> Expected:
     """It keeps its earlier state, unless it was seen not to have moved."""
     if not old.measured:
         return _accepted(old, now)
     finding = seen.finding
     # One that lacks an angle can never be `ok`, and a finer scan is what it needs.
     is_still = finding.verdict == "ok" or (finding.cause == "imprecise" and old.lack)
-    if now and is_still and not is_creeping(finding, old.limits):
-        return _accepted(old, now)
-    return replace(old, retained=f"{finding.verdict}, {finding.reason}")
+    if not (now and is_still) or is_creeping(finding, old.limits):
+        return replace(old, retained=f"{finding.verdict}, {finding.reason}")
+    if seen.look and seen.look.measurement.lock and not has_lock(now, spacing):
+        return replace(old, retained="these scans show too little of its lock to check that by")
+    return _accepted(old, now)
 
 
 def _accepted(old: Expected, now: MeasuredHead | None) -> Expected:

@@ -11,7 +11,7 @@ from boltsight.errors import InputError
 from boltsight.frame import Frame
 from boltsight.geometry.transforms import corners_of
 from boltsight.inspection.building.caps import screw_in
-from boltsight.inspection.building.drafting import Draft, with_shadows_filled
+from boltsight.inspection.building.drafting import Draft, lock_and_angle, with_shadows_filled
 from boltsight.inspection.changes.differences import MOST_MISREGISTERED, differences_from
 from boltsight.inspection.changes.sound_maps import sound_points, sound_ranges
 from boltsight.inspection.changes.steps import MOST_RIDE_MM
@@ -130,7 +130,7 @@ class LaterPass:
                 self._add_new(head)
 
     def _better_of(self, stored: MeasuredHead, head: MeasuredHead) -> MeasuredHead:
-        if head.shows_turn and not stored.shows_turn:
+        if lock_and_angle(head, self._found.spacing) > lock_and_angle(stored, self._before.spacing):
             return replace(head, center=stored.center)
         return with_shadows_filled(stored, head.patch.unpacked(), self._found.spacing, _HIDDEN_SHARE)
 

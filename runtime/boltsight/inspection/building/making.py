@@ -24,11 +24,12 @@ from boltsight.inspection.inspect import inspect_frame
 from boltsight.inspection.inspector import Inspector
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.angles import angle_evidence
+from boltsight.inspection.measurement.locks import has_lock
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure, count_unmatched
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
 from boltsight.inspection.repeats import frame_digest
 from boltsight.pipeline import Pipeline, PreparedFrame
-from boltsight.reference import Limits, Reference, storage
+from boltsight.reference import Expected, Limits, Reference, storage
 
 # A scan of which this share touches the earlier ones has to agree with them. Less may be only a shared border.
 _TOUCHING_SHARE = 0.3
@@ -89,7 +90,25 @@ def make_reference(
     if maker is None:
         raise InputError(f"{name}: no bolts were found, so it cannot be a reference")
     made = replace(maker.finished(), made_from=frozenset(digests))
-    return with_earlier_ids(made, maker.since_earlier, accepted) if maker.since_earlier else with_ids(made)
+    made = with_earlier_ids(made, maker.since_earlier, accepted) if maker.since_earlier else with_ids(made)
+    return _with_locks_listed(made)
+
+
+def _with_locks_listed(made: Reference) -> Reference:
+    """Glare can hide a lock, which is then never checked. A castle nut has one, and a wire ties two like neighbours."""
+    locked = {bolt.head for bolt in made.bolts if bolt.measured and has_lock(bolt.head, made.spacing)}
+
+    def listed(bolt: Expected) -> Expected:
+        if bolt.head in locked:
+            return replace(bolt, lock="checked")
+        # Itself, and one to each side.
+        near = made.seats.nearest(bolt.head.center, 3)
+        is_likely = bolt.head.kind == "castle_nut" or any(
+            each in locked and each.kind == bolt.head.kind for each in near
+        )
+        return replace(bolt, lock="likely") if is_likely else bolt
+
+    return replace(made, bolts=[listed(bolt) for bolt in made.bolts])
 
 
 @contextmanager
