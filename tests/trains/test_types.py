@@ -7,9 +7,9 @@ import pytest
 from trains.line import new_bridge, of, roll, scan, vehicle
 
 from boltsight.config import load_config
+from boltsight.inspection.certainty import DECISIVE
 from boltsight.inspection.recognition.layouts import FASTENER, Layout, match_layout
 from boltsight.inspection.recognition.recognise import NO_KNOWN_TYPE, recognise
-from boltsight.inspection.registration.uncertainty import DECISIVE
 from boltsight.station import Engine
 from boltsight.station.train import vehicles_in
 from boltsight_training.simulator.solids import ellipsoid

@@ -101,6 +101,8 @@ SIZES: Mapping[str, Size] = {
         _inch("1-1/4", 5 / 4, 7, (15 / 8,), 7 / 8),
     )
 }
+#: No fastener is wider than the largest washer.
+WIDEST_MM = max(size.washer_diameter for size in SIZES.values())
 
 
 def fitting_size(kind: str, width_mm: float, sigma_mm: float = 0.0) -> Size | None:

@@ -12,8 +12,8 @@ from boltsight.geometry.voxels import voxel_grid
 from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map, spans
 
-# In points: a smaller piece of work is not worth a thread.
-_LEAST_SPAN = 1 << 16
+#: In points: a smaller piece of work is not worth a thread.
+LEAST_SPAN = 1 << 16
 # About this many cells are enough to find the longest axis of a cloud.
 _AXIS_SAMPLES = 256
 # In sides of a cube: from its middle to a corner, rounded up.
@@ -80,7 +80,7 @@ def find_cells(points: np.ndarray, size: float) -> tuple[Cells, np.ndarray]:
 
 def sort_into_runs(points: np.ndarray, groups: np.ndarray, cell_of_group: np.ndarray, cells: int) -> Runs:
     """Point `i` goes to the cell `cell_of_group[groups[i]]`. Within a cell, the points keep their order."""
-    pieces = spans(len(points), _LEAST_SPAN, 1)
+    pieces = spans(len(points), LEAST_SPAN, 1)
     counts = np.array(parallel_map(lambda span: _count(groups[slice(*span)], cell_of_group, cells), pieces))
     starts = np.append(0, counts.sum(axis=0).cumsum())
     runs = Runs(np.empty((len(points), 3), np.float32), np.empty(len(points), np.int32), starts)

@@ -11,6 +11,7 @@ from boltsight.errors import InputError
 from boltsight.formats.heightmap import ScaledFrame
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
+from boltsight.inspection.certainty import LEAST_WITNESSES
 from boltsight.inspection.fusion import SURELY_REGISTERED, Seen, Symptom
 from boltsight.inspection.measurement import Look, MeasuredScan, measure, precheck
 from boltsight.inspection.measurement.baselines import with_candidate
@@ -21,9 +22,6 @@ from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Reference
 from boltsight.result import Result
 from boltsight.threads import parallel_map
-
-# So many heads in their places show that a scan fits. Fewer may by chance.
-_FITTING_HEADS = 3
 
 
 class UpsideDown(RegistrationFailure):
@@ -121,7 +119,7 @@ class Inspector:
         with suppress(InputError):
             scans = self._upside_down_registrar.register(self._flipped(prepared), None).scans
             presences = [look.measurement.presence for scan in scans for look in self.measure(scan).looks]
-            return presences.count("there") >= max(_FITTING_HEADS, len(presences) / 2)
+            return presences.count("there") >= max(LEAST_WITNESSES, len(presences) / 2)
         return False
 
     def _flipped(self, prepared: PreparedFrame) -> PreparedFrame:

@@ -11,15 +11,13 @@ import numpy as np
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.caps import RIDE_MM, laid_on_cap
+from boltsight.inspection.measurement.zones import FLANGE_REACH
 from boltsight.inspection.registration import RegisteredScan
 from boltsight.inspection.results import Inspection
 from boltsight.reference import Reference
 from boltsight.reference.caps import EndCap, turned
 from boltsight.reference.heads import PATCH_REACH
 from boltsight.reference.places import Places
-
-# In radii: the rows that pass this near to a place show all of it, also where the vehicle yaws.
-_ROWS_REACH = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +51,7 @@ def traced_places(inspection: Inspection, places: Places[Pose]) -> Iterator[tupl
 
 
 def _traced(scan: RegisteredScan, place: Pose) -> TracedPoints:
-    offsets, declared = scan.declared_about(place, _ROWS_REACH * place.radius)
+    offsets, declared = scan.declared_about(place, FLANGE_REACH * place.radius)
     return TracedPoints(offsets @ place.basis.T, declared)
 
 

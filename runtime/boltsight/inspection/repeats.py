@@ -5,13 +5,12 @@ from collections import Counter
 
 import numpy as np
 
+from boltsight.inspection.certainty import MINOR_SHARE
 from boltsight.jit import kernel
 from boltsight.pipeline import PreparedFrame
 
 # So many heights tell one profile or frame from any other.
 _SAMPLES = 64
-# Heights have noise in them where this share of them lie over or under both their neighbours. Pure noise gives 2/3.
-_NOISY_SHARE = 0.25
 # A bridge that sends a profile twice now and then hides nothing. So many of them could hide a bolt.
 _LEAST_REPEATS = 16
 
@@ -51,7 +50,8 @@ def _profile_hashes(points: np.ndarray) -> np.ndarray:
                 zigzags += before * after < 0
                 digest = digest * 1_000_003 + int(1e4 * before)
             hashes[count] = digest
-            count += zigzags > _NOISY_SHARE * _SAMPLES
+            # Of pure noise, two heights in three lie over or under both their neighbours.
+            count += zigzags > MINOR_SHARE * _SAMPLES
         start = end
     return hashes[:count]
 

@@ -34,6 +34,11 @@ class Limits(Strict):
     turn_deg: TurnLimit = 8.0
     lift_mm: LiftLimit = 0.3
 
+    def share_used(self, turn_deg: float | None, lift_mm: float | None) -> float:
+        """Of the limit that a movement has come nearer to."""
+        turned = 0.0 if self.turn_deg == "off" else abs(turn_deg or 0) / self.turn_deg
+        return max(turned, abs(lift_mm or 0) / self.lift_mm)
+
     def __str__(self) -> str:
         turn = "not checked" if self.turn_deg == "off" else f"{self.turn_deg:g}°"
         return f"turn {turn}, lift {self.lift_mm:g} mm"

@@ -11,8 +11,8 @@ from boltsight.errors import InputError
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.geometry.transforms import Transform, rotation_by
 from boltsight.inspection.building.making import make_reference
-from boltsight.inspection.measurement.height_scale import LEAST_HEADS
-from boltsight.inspection.registration.rigid.evidence import DECISIVE
+from boltsight.inspection.certainty import LEAST_WITNESSES, LIKELY
+from boltsight.inspection.measurement.height_scale import MOST_HEADS
 from boltsight.inspection.registration.rigid.matching import (
     CANDIDATES,
     GUESSES,
@@ -30,8 +30,6 @@ from boltsight.tags import declared_pose
 
 # So many points of each scanner are read. That is several metres of a vehicle, and fits in memory.
 _MOST_POINTS = 20_000_000
-# So many heads of each scanner are used. The search takes time in proportion to the square of this.
-_MOST_HEADS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +80,7 @@ def calibrate(pipeline: Pipeline, read: Callable[[], Iterable[Frame]], poses: Po
                 break
         else:
             raise InputError(
-                f"{', '.join(waiting)}: fewer than {LEAST_HEADS} fasteners are shared with {', '.join(placed)}."
+                f"{', '.join(waiting)}: fewer than {LEAST_WITNESSES} fasteners are shared with {', '.join(placed)}."
                 " Record one slow, steady pass of a part that has more where the views overlap"
             )
         shared = {pair.found for pair in fit.pairs}
@@ -110,7 +108,7 @@ def _first_pass(frames: Iterable[Frame]) -> Iterator[Frame]:
 def _heads(pipeline: Pipeline, frames: Iterable[Frame], sensor: str) -> list[MeasuredHead]:
     """In mm, in the scanner's own frame."""
     seen = make_reference(pipeline, _without_poses(frames, sensor), f"what {sensor} saw", with_sites=False)
-    return [replace(bolt.head.bare, center=bolt.head.center + seen.origin_mm) for bolt in seen.bolts[:_MOST_HEADS]]
+    return [replace(bolt.head.bare, center=bolt.head.center + seen.origin_mm) for bolt in seen.bolts[:MOST_HEADS]]
 
 
 def _without_poses(frames: Iterable[Frame], sensor: str) -> Iterator[Frame]:
@@ -134,8 +132,8 @@ def _fit(found: Sequence[MeasuredHead], known: Sequence[MeasuredHead]) -> _Scann
     best = max(fits, key=lambda fit: fit.log_likelihood_ratio)
     rival = max((fit.log_likelihood_ratio for fit in fits if set(fit.pairs).isdisjoint(best.pairs)), default=0.0)
     angles = [same_angle(partner, head.transformed(best.transform)) for head, partner in best.pairs]
-    is_shared = angles.count(True) - angles.count(False) >= LEAST_HEADS
-    return best if is_shared and best.log_likelihood_ratio > max(rival, 0.0) + DECISIVE else None
+    is_shared = angles.count(True) - angles.count(False) >= LEAST_WITNESSES
+    return best if is_shared and best.log_likelihood_ratio > max(rival, 0.0) + LIKELY else None
 
 
 def _guesses(

@@ -9,8 +9,9 @@ from boltsight.geometry.poses import Pose
 from boltsight.inspection.fusion import SURELY_REGISTERED
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.baselines import fastener_near, with_patch
-from boltsight.inspection.measurement.centring import MOST_STRETCH
-from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE
+from boltsight.inspection.measurement.zones import LOWEST_HEAD, OUTSIDE_MIDDLE
+from boltsight.inspection.registration.rigid.evidence import USUAL_STRAIN
+from boltsight.inspection.registration.rigid.matching import SAME_WIDTH_SHARE
 from boltsight.pipeline import Pipeline
 from boltsight.reference.caps import EndCap, turned
 from boltsight.reference.heads import MeasuredHead, points_of
@@ -22,12 +23,8 @@ _WIDEST_MM = 200.0
 _MOST_SCREWS = 12
 # In radians a mm: wheels with a radius from 250 to 650 mm, rolling either way.
 _ROLLINGS = np.outer([-1, 1], np.linspace(1 / 650, 1 / 250, 50)).ravel()
-# The stretches that are tried, for a reference that was recorded off its nominal speed.
-_STRETCHES = 1 + np.linspace(-MOST_STRETCH, MOST_STRETCH, 61)
 # The standard deviation of a head's place on its ring, in a scan that sways and wavers.
 _PLACE_SIGMA_MM = 0.7
-# The standard deviation of a head's own stretch.
-_STRETCH_SIGMA = 0.015
 
 
 def end_caps(
@@ -94,7 +91,7 @@ def _groups(heads: Sequence[MeasuredHead]) -> Iterator[list[MeasuredHead]]:
 def _is_twisted(heads: Sequence[MeasuredHead], travel: np.ndarray) -> bool:
     """Heads that stand side by side are equally stretched. On a wheel, the stretch grows from one side to the other."""
     across = np.array([head.center for head in heads]) @ np.cross(travel, heads[0].axis)
-    if _spread(heads) < 3 * _STRETCH_SIGMA or np.ptp(across) < heads[0].width:
+    if _spread(heads) < 3 * USUAL_STRAIN or np.ptp(across) < heads[0].width:
         return False
     return bool(np.corrcoef(across, [head.stretch for head in heads])[0, 1] ** 2 > 0.5)
 
@@ -112,7 +109,8 @@ def _likeliest_cap(heads: Sequence[MeasuredHead], stretches: np.ndarray, travel:
     frame = EndCap(middle, axis, 0.0, along / np.linalg.norm(along), 0, heads[0].radius, 0.0, 1.0)
     places = frame.to_local(np.array([head.center for head in heads]))
     best, least = None, np.inf
-    for stretch in _STRETCHES.tolist():
+    # A reference may have been recorded off its nominal speed.
+    for stretch in np.arange(1 - SAME_WIDTH_SHARE, 1 + SAME_WIDTH_SHARE, USUAL_STRAIN / 2).tolist():
         x, y = places[:, 0], places[:, 1] / stretch
         center_x, center_y, _ = np.linalg.lstsq(np.column_stack([2 * x, 2 * y, np.ones(len(x))]), x**2 + y**2)[0]
         x, y = x - center_x, y - center_y
@@ -120,7 +118,7 @@ def _likeliest_cap(heads: Sequence[MeasuredHead], stretches: np.ndarray, travel:
         if radii.mean() > _WIDEST_MM / 2:
             continue
         expected = stretch / (1 - np.outer(_ROLLINGS, x))
-        by_stretches = 3 * np.log1p(((stretches - expected) / _STRETCH_SIGMA) ** 2 / 3).sum(axis=1)
+        by_stretches = 3 * np.log1p(((stretches - expected) / USUAL_STRAIN) ** 2 / 3).sum(axis=1)
         angles = np.arctan2(y, x) - np.outer(_ROLLINGS, y)
         for count in range(len(heads), min(2 * len(heads), _MOST_SCREWS) + 1):
             squares = (radii - radii.mean()) ** 2 + (radii * _off_even(angles, count)) ** 2
@@ -158,4 +156,4 @@ def _on_the_cap(offsets: np.ndarray, screw: MeasuredHead) -> np.ndarray:
     """Without what stands over the screw, such as a guard. That does not spin with it."""
     x, y, z = (offsets @ screw.basis.T).T
     is_stud = (screw.shape.middle == "stud") & (np.hypot(x, y) < OUTSIDE_MIDDLE * screw.radius)
-    return np.asarray(offsets[is_stud | (z < screw.radius / 2)], np.float32)
+    return np.asarray(offsets[is_stud | (z < LOWEST_HEAD * screw.radius)], np.float32)

@@ -11,15 +11,17 @@ from boltsight.frame import Units
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.building.caps import end_caps
+from boltsight.inspection.certainty import CELL_SPACINGS, CLEAR_MAJORITY, LEAST_POINTS
 from boltsight.inspection.changes.steps import MOST_RIDE_MM
 from boltsight.inspection.measurement import compare
 from boltsight.inspection.measurement.angles import has_turned
 from boltsight.inspection.measurement.baselines import with_patch
 from boltsight.inspection.measurement.locks import has_lock
-from boltsight.inspection.measurement.thinning import thinned
-from boltsight.inspection.measurement.zones import CLEAR_MAJORITY
+from boltsight.inspection.measurement.thinning import thinned, thinned_spacings
+from boltsight.inspection.measurement.zones import CLEAN_NOISE_MM
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rigid.site_search import find_sites
+from boltsight.inspection.registration.rows import sample_of
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Expected, Limits, Reference
 from boltsight.reference.caps import EndCap
@@ -29,17 +31,6 @@ from boltsight.reference.places import Places
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 from boltsight.reference.zones import Zone
 from boltsight.threads import parallel_map
-
-# A later look's point lies in a shadow of the first where it is so many spacings from any point of that.
-_SHADOW_SPACINGS = 2.0
-# In the head's radii: where the stored points were thinned, they lie up to this far apart without any shadow.
-_THINNED_RADII = 1 / 6
-# Shadows that hold a smaller share of a patch's points are not worth a second scan's errors.
-_WORTH_FILLING_SHARE = 0.03
-# A look that reads a larger lift would blur the head's top.
-_SAME_LIFT_MM = 0.12
-# One point in so many is enough to tell how much of a surface another one shows.
-_OVERLAP_SAMPLING = 50
 
 
 class Draft:
@@ -98,7 +89,7 @@ class Draft:
             self.heads.remove(twin)
         if twin and not _is_better(head, twin, spacing):
             offsets = head.patch.unpacked() + (head.center - twin.center).astype(np.float32)
-            head = with_shadows_filled(twin, offsets, spacing, _WORTH_FILLING_SHARE)
+            head = with_shadows_filled(twin, offsets, spacing, LEAST_POINTS)
         self.heads.add(head)
 
     def spins(self, head: MeasuredHead) -> bool:
@@ -141,7 +132,7 @@ def _is_better(head: MeasuredHead, stored: MeasuredHead, spacing: float) -> bool
 
 
 def _mostly_overlaps(surface: TiledSurface, other: TiledSurface) -> bool:
-    samples = (piece[::_OVERLAP_SAMPLING] for piece in surface.pieces())
+    samples = map(sample_of, surface.pieces())
     are_near = [other.about(sample, MOST_RIDE_MM).reaches(sample, MOST_RIDE_MM) for sample in samples]
     return bool(np.concatenate(are_near).mean() > 0.5)
 
@@ -160,17 +151,19 @@ def _offsets(place: Pose, searched: SearchedFrame, placement: Transform) -> np.n
     return geometry.transform(local, place.basis @ placement.rotation.T)
 
 
-def with_shadows_filled(head: MeasuredHead, offsets: np.ndarray, spacing: float, least_share: float) -> MeasuredHead:
-    """From a later look's (N, 3) offsets, if that agrees with it and adds more than a share of its points."""
+def with_shadows_filled(head: MeasuredHead, offsets: np.ndarray, spacing: float, least_points: float) -> MeasuredHead:
+    """From a later look's (N, 3) offsets, if that agrees with it and adds so many points."""
     comparison = compare(head, spacing, offsets, spacing)
     turn = comparison.measurement.turn
     lift = comparison.measurement.lift
-    if not (turn and lift) or has_turned(turn) or abs(lift.value) > _SAME_LIFT_MM:
+    # A look that reads a lift would blur the head's top.
+    if not (turn and lift) or has_turned(turn) or abs(lift.value) > CLEAN_NOISE_MM:
         return head
     stored = head.patch.unpacked()
     squared_gaps = geometry.nearest(stored, comparison.offsets, 1)[1][:, 0]
-    least_gap_mm = max(_SHADOW_SPACINGS * spacing, _THINNED_RADII * head.radius)
+    # Without any shadow, the stored points lie as far apart as their thinning has left them.
+    least_gap_mm = CELL_SPACINGS * (spacing + max(thinned_spacings(head)))
     in_shadows = comparison.offsets[squared_gaps > least_gap_mm**2]
-    if len(in_shadows) <= least_share * len(stored):
+    if len(in_shadows) < least_points:
         return head
     return replace(head, patch=Packed.of(np.concatenate([stored, in_shadows])))

@@ -1,5 +1,6 @@
 """The bolts of a new reference get their ids. One that renews an earlier reference keeps its ids and edits."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
@@ -15,11 +16,6 @@ from boltsight.inspection.verdicts.trends import is_creeping
 from boltsight.reference import Expected, Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.places import Places
-
-# Bolts whose places along the travel differ by less than this are numbered across.
-_ABREAST_MM = 12.0
-# No more bolts than this stand abreast. It bounds the time on a train.
-_MOST_ABREAST = 64
 
 
 def with_ids(made: Reference) -> Reference:
@@ -86,12 +82,14 @@ def _numbered(heads: Sequence[MeasuredHead], made: Reference, taken: Collection[
 
 
 def _along_the_travel(heads: Sequence[MeasuredHead], travel: int) -> Iterator[MeasuredHead]:
-    left = sorted(heads, key=lambda head: head.center[travel])
-    while left:
-        end_mm = left[0].center[travel] + _ABREAST_MM
-        abreast = sum(head.center[travel] < end_mm for head in left[:_MOST_ABREAST])
-        yield from sorted(left[:abreast], key=lambda head: np.delete(head.center, travel).sum())
-        del left[:abreast]
+    """Those that stand abreast, to within a radius, are numbered across."""
+    ordered = sorted(heads, key=lambda head: head.center[travel])
+    first = 0
+    while first < len(ordered):
+        end_mm = ordered[first].center[travel] + ordered[first].radius
+        end = bisect_right(ordered, end_mm, key=lambda head: head.center[travel])
+        yield from sorted(ordered[first:end], key=lambda head: np.delete(head.center, travel).sum())
+        first = end
 
 
 def _nearest_first(heads: Sequence[MeasuredHead]) -> Iterator[MeasuredHead]:

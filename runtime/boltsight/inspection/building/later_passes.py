@@ -12,13 +12,15 @@ from boltsight.frame import Frame
 from boltsight.geometry.transforms import corners_of
 from boltsight.inspection.building.caps import screw_in
 from boltsight.inspection.building.drafting import Draft, lock_and_angle, with_shadows_filled
+from boltsight.inspection.certainty import MINOR_SHARE, SEEN_SHARE
+from boltsight.inspection.changes.boxes import SAME_BOX_MM, nearest_in_plan
 from boltsight.inspection.changes.differences import MOST_MISREGISTERED, differences_from
 from boltsight.inspection.changes.sound_maps import sound_points, sound_ranges
 from boltsight.inspection.changes.steps import MOST_RIDE_MM
 from boltsight.inspection.measurement import Look
-from boltsight.inspection.measurement.zones import SEEN_SHARE
 from boltsight.inspection.registration import RegisteredScan
 from boltsight.inspection.registration.reference_map import CELL_MM, LONGEST_SHADOW_MM
+from boltsight.inspection.registration.rigid.matching import SAME_WIDTH_SHARE
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
@@ -29,15 +31,6 @@ from boltsight.reference.zones import Zone, bounds_of, in_any, with_zone
 
 #: A fastener may be met this far from where the first pass met it: on a lever that has swung.
 MOST_MOVED_MM = 80.0
-# Two looks at one head give its width to within this factor, also where it spins under the scanner.
-_SAME_WIDTH_FACTOR = 1.35
-# Where sound passes differ, the next one will differ a little beside that. So a zone is this much wider on each side.
-_ZONE_MARGIN_MM = 12.0
-# Another pass has other dirt, and blurs a head. That is worth it only where it adds this share of the head's points.
-_HIDDEN_SHARE = 0.25
-# A scan of a whole vehicle makes its reference longer only if this share is new. One misplaced window is less.
-_LEAST_NEW_SHARE = 0.25
-_TO_PLAN = np.array([1, 1, 0], np.float32)
 
 
 class LaterPass:
@@ -104,7 +97,7 @@ class LaterPass:
         """Whether it goes over most of a vehicle again. What it then shows beyond that was most likely misplaced."""
         before = self._before
         own_mm, before_mm = (np.ptp(each.bounds[:, before.travel]) for each in (self._surface, before.surface))
-        return before.is_long and own_mm > before_mm / 2 and self._new_points < _LEAST_NEW_SHARE * self._points
+        return before.is_long and own_mm > before_mm / 2 and self._new_points < MINOR_SHARE * self._points
 
     def _drop_heads_outside(self) -> None:
         start, end = self._before.surface.bounds[:, self._before.travel]
@@ -132,14 +125,15 @@ class LaterPass:
     def _better_of(self, stored: MeasuredHead, head: MeasuredHead) -> MeasuredHead:
         if lock_and_angle(head, self._found.spacing) > lock_and_angle(stored, self._before.spacing):
             return replace(head, center=stored.center)
-        return with_shadows_filled(stored, head.patch.unpacked(), self._found.spacing, _HIDDEN_SHARE)
+        # Another pass has other dirt, and blurs a head. So it has to add much.
+        return with_shadows_filled(stored, head.patch.unpacked(), self._found.spacing, MINOR_SHARE * len(stored.patch))
 
     def _add_new(self, head: MeasuredHead) -> None:
         """At the height at which the first pass met its part. Its points fill the gap that hid it there."""
         draft = self._draft
         own = head.to_local(geometry.voxel_grid(points_of(head), SURFACE_VOXEL_MM).centroids)
         stored = _points_about(head, draft.surface, PATCH_REACH * head.radius)
-        nearest = _nearest_in_plan(own, stored, SURFACE_VOXEL_MM)
+        nearest = nearest_in_plan(own, stored, SURFACE_VOXEL_MM)
         is_shown = nearest >= 0
         if is_shown.any():
             ride_mm = np.median(own[is_shown, 2] - stored[nearest[is_shown], 2])
@@ -157,22 +151,16 @@ def _restless_zones(scan: RegisteredScan, before: Reference) -> Iterator[Zone]:
     sound = sound_ranges([before.surface, *before.later_passes], scan)
     for found, is_certain in differences_from(sound, scan, replace(before, restless=())):
         if is_certain and found.is_high:
-            yield Zone(bounds_of(found.outer) + np.array([[-_ZONE_MARGIN_MM], [_ZONE_MARGIN_MM]]))
+            # Where sound passes differ, the next one will differ a little beside that.
+            yield Zone(bounds_of(found.outer) + np.array([[-SAME_BOX_MM], [SAME_BOX_MM]]))
 
 
 def _in_voids(points: np.ndarray, surface: TiledSurface, scan: RegisteredScan) -> np.ndarray:
     """Which of a scan's (N, 3) points lie where a surface, as the scanner sees it, has a gap too wide for a shadow."""
     near = surface.about(corners_of(bounds_of(points)), 2 * LONGEST_SHADOW_MM).points
     own, stored = (CELL_MM * scan.to_cells.moved(each) for each in (points, near))
-    far_from_all = own[_nearest_in_plan(own, stored, LONGEST_SHADOW_MM) < 0]
-    return _nearest_in_plan(own, far_from_all, LONGEST_SHADOW_MM) >= 0
-
-
-def _nearest_in_plan(points: np.ndarray, others: np.ndarray, reach_mm: float) -> np.ndarray:
-    """For each of (N, 3) points, the index of the nearest other one in x and y. It is -1 where none is within reach."""
-    if not len(others):
-        return np.full(len(points), -1)
-    return np.asarray(geometry.Index(others * _TO_PLAN).nearest(points * _TO_PLAN, 1, reach_mm)[0][:, 0])
+    far_from_all = own[nearest_in_plan(own, stored, LONGEST_SHADOW_MM) < 0]
+    return nearest_in_plan(own, far_from_all, LONGEST_SHADOW_MM) >= 0
 
 
 def _twins(
@@ -194,8 +182,9 @@ def _twins(
 
 
 def are_alike(head: MeasuredHead, other: MeasuredHead) -> bool:
+    """Either of them may be stretched, as where it spins under the scanner."""
     narrower, wider = sorted((head.width, other.width))
-    return wider < _SAME_WIDTH_FACTOR * narrower and bool(head.axis @ other.axis > 0)
+    return wider < (1 + SAME_WIDTH_SHARE) ** 2 * narrower and bool(head.axis @ other.axis > 0)
 
 
 def _shows(surface: TiledSurface, head: MeasuredHead) -> bool:

@@ -17,24 +17,21 @@ from boltsight.inspection.building.drafting import Draft
 from boltsight.inspection.building.editing import open_reference
 from boltsight.inspection.building.ids import with_earlier_ids, with_ids
 from boltsight.inspection.building.later_passes import LaterPass
-from boltsight.inspection.building.overlaps import TOUCHING_MM, lies_exactly, with_border
+from boltsight.inspection.building.overlaps import lies_exactly, with_border
 from boltsight.inspection.building.repeatability import SoundReadings
+from boltsight.inspection.certainty import CLEAR_MAJORITY, LIKELY
 from boltsight.inspection.fusion import Fusion
 from boltsight.inspection.inspect import inspect_frame
 from boltsight.inspection.inspector import Inspector
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.angles import angle_evidence
 from boltsight.inspection.measurement.locks import has_lock
+from boltsight.inspection.registration.rigid.agreement import ELSEWHERE_MM
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure, count_unmatched
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
 from boltsight.inspection.repeats import frame_digest
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Expected, Limits, Reference, storage
-
-# A scan of which this share touches the earlier ones has to agree with them. Less may be only a shared border.
-_TOUCHING_SHARE = 0.3
-# The log-likelihood ratio under which a scan's bolts stand at other angles: about one head that disagrees.
-_OTHER_ANGLES = -1.0
 
 
 def load_reference(
@@ -225,7 +222,7 @@ class _Maker:
         searched = self._searched(prepared)
         declared = searched.as_declared(self._draft.origin_mm)
         points = declared(searched.surface.points)
-        is_touching = self._draft.surface.about(points, TOUCHING_MM).reaches(points, TOUCHING_MM)
+        is_touching = self._draft.surface.about(points, ELSEWHERE_MM).reaches(points, ELSEWHERE_MM)
         touching = points[is_touching]
         if len(touching) and (self._repeats(touching) or not lies_exactly(searched, declared, touching, self._draft)):
             inspector = self._new_inspector(alone=True)
@@ -233,7 +230,8 @@ class _Maker:
                 self._add_registered_scan(inspector, prepared)
                 return
             except RegistrationFailure as failure:
-                differs = is_touching.mean() > _TOUCHING_SHARE and not failure.apart
+                # A scan that lies mostly elsewhere may only share a border.
+                differs = is_touching.mean() > 1 - CLEAR_MAJORITY and not failure.apart
                 if differs or count_unmatched(declared, searched, inspector.reference):
                     raise InputError(
                         "lies over the scans before it, but does not match them."
@@ -284,7 +282,7 @@ class _Maker:
 
     def _join(self, run: _Run) -> None:
         # Nothing loosens between the scans of one reference, so bolts at other angles are other bolts.
-        if run.angle_evidence < _OTHER_ANGLES and not self.since_earlier:
+        if run.angle_evidence < -LIKELY / 2 and not self.since_earlier:
             raise RegistrationFailure("its bolts stand at other angles. Is it another part?")
         self._readings.add(run.looks)
         run.later_pass.join()

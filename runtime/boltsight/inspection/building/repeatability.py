@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from boltsight.inspection.certainty import OUTLIER_SIGMAS
 from boltsight.inspection.fusion import SURELY_REGISTERED
 from boltsight.inspection.measurement import Look, Measurement, Reading
-from boltsight.inspection.measurement.zones import OUTLIER_SIGMAS
 from boltsight.reference.heads import MeasuredHead
 
 

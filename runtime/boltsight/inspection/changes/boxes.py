@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from boltsight import geometry
 from boltsight.inspection.registration.coverage import from_text, to_text
 from boltsight.inspection.registration.reference_map import CELL_MM
 from boltsight.inspection.registration.residual_map import APART_MM
@@ -86,6 +87,14 @@ def shape_label(surface: np.ndarray, extent: np.ndarray) -> str:
         return "bar"
     thickness, breadth, _ = np.sort(extent)
     return "sheet" if breadth > SLENDER * thickness else "lump"
+
+
+def nearest_in_plan(points: np.ndarray, others: np.ndarray, reach: float | None = None) -> np.ndarray:
+    """For each of (N, 3) points, the index of the nearest other one in x and y. It is -1 where none is within reach."""
+    if not len(others):
+        return np.full(len(points), -1)
+    to_plan = np.array([1, 1, 0], np.float32)
+    return np.asarray(geometry.Index(others * to_plan).nearest(points * to_plan, 1, reach)[0][:, 0])
 
 
 def packed_cells(points_mm: np.ndarray) -> str:

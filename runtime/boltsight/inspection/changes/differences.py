@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from boltsight.geometry.poses import Pose
+from boltsight.inspection.certainty import OUTLIER_SIGMAS
 from boltsight.inspection.changes.boxes import LEAST_CELLS, SLENDER, packed_cells, shape_label
 from boltsight.inspection.changes.drops import dropped_cells
 from boltsight.inspection.changes.regions import Region, Steps, groups_of, mask_of, region_at
@@ -30,7 +31,6 @@ from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.reference_map import CELL_MM, MOST_SWING
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.residual_map import APART_MM, SAME_HEIGHT_MM
-from boltsight.inspection.registration.uncertainty import SIGMAS
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_HEIGHT, MeasuredHead
 from boltsight.reference.surface import PartSurface
@@ -39,8 +39,6 @@ from boltsight.result import Change
 
 #: A difference is certain where the scan is misregistered with less than this probability.
 MOST_MISREGISTERED = 0.2
-# In its widths. What lies on a surface, like a stone or a cover, does not stand this high.
-_CLEAR_WIDTHS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +172,7 @@ def _is_high(rises_mm: np.ndarray) -> bool:
 
 def _may_spin(region: Region) -> bool:
     """A small, narrow thing that stands clear of its background comes and goes as it turns, like a disc's vane."""
-    return len(region.cells) < WINDOW_CELLS and median(region.rises) > _CLEAR_WIDTHS * CELL_MM * _width(region.cells)
+    return len(region.cells) < WINDOW_CELLS and median(region.rises) > SLENDER * CELL_MM * _width(region.cells)
 
 
 def _may_cross_the_side(region: Region, columns: int) -> bool:
@@ -238,7 +236,7 @@ def _is_certain(found: Difference, region: Region, scan: RegisteredScan) -> bool
     if place.misregistered > MOST_MISREGISTERED:
         return False
     residuals = scan.residuals
-    reach = min(int(SIGMAS * place.sideways_mm / CELL_MM), len(residuals.heights))
+    reach = min(int(OUTLIER_SIGMAS * place.sideways_mm / CELL_MM), len(residuals.heights))
     if reach <= 1:  # the ranges allow for as much
         return True
     rows, columns = region.cells.T

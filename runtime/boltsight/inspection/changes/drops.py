@@ -7,18 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from boltsight.inspection.certainty import LEAST_WITNESSES
 from boltsight.inspection.changes.steps import PARTING_MM, WINDOW_REACH, HeightRanges
 from boltsight.inspection.registration.filters import highest_near, lowest_near, widened
 from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
-
-# A part that rides by a centimetre lies level in so many passes once in a thousand references.
-_LEAST_PASSES = 5
 
 
 def dropped_cells(now: HeightRanges, sound: Sequence[HeightRanges]) -> np.ndarray:
     """(N, 2) rows and columns: the upper side of high steps that are alike in all sound passes, and are now higher."""
     none = np.empty((0, 2), np.int64)
-    if len(sound) < _LEAST_PASSES:
+    # A part that rides by a centimetre lies level with the first pass in so many more once in a thousand references.
+    if len(sound) - 1 < LEAST_WITNESSES:
         return none
     first, *later = sound
     # Beside an edge, a cell's height depends on how the cell is cut.

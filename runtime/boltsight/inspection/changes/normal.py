@@ -12,14 +12,16 @@ import numpy as np
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.geometry.height_maps import highest_points
-from boltsight.inspection.changes.boxes import SAME_BOX_MM, is_the_same
+from boltsight.inspection.certainty import MINOR_SHARE
+from boltsight.inspection.changes.boxes import SAME_BOX_MM, is_the_same, nearest_in_plan
 from boltsight.inspection.changes.differences import Difference
 from boltsight.inspection.changes.regions import groups_of
 from boltsight.inspection.changes.sound_maps import heights_mm
 from boltsight.inspection.changes.steps import MOST_RIDE_MM, WINDOW_CELLS, HeightRanges
-from boltsight.inspection.registration.reference_map import CELL_MM, MINOR_SHARE, MOST_SWING
+from boltsight.inspection.registration.reference_map import CELL_MM, MOST_SWING
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.residual_map import APART_MM
+from boltsight.inspection.registration.rigid.evidence import MAX_STRAIN
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.normal import NormalChange
@@ -30,8 +32,6 @@ from boltsight.reference.zones import Zone, bounds_of
 _HEIGHT_SHARE = 1 / 3
 # A difference with more than so many times its cells is a larger thing. One cell more on each side does less.
 _MOST_GROWTH = 2.0
-# Two looks give a head's width to within this factor. The next size is wider by more.
-_SAME_WIDTH_FACTOR = 1.1
 
 
 class NormalChanges:
@@ -65,7 +65,7 @@ class NormalChanges:
         most_mm = (CELL_MM * MOST_SWING, MOST_RIDE_MM) if reference.is_long else (SAME_BOX_MM, SAME_BOX_MM)
         narrower, wider = sorted((head.width, mm_per_unit * normal.box.extent[0]))
         is_in_reach = aside_mm < most_mm[0] and abs(offset_mm @ head.axis) < most_mm[1]
-        return bool(is_in_reach and wider < _SAME_WIDTH_FACTOR * narrower)
+        return bool(is_in_reach and wider < (1 + MAX_STRAIN) * narrower)
 
     def _explained_by(self, normal: NormalChange, differences: Sequence[Difference]) -> list[Difference]:
         reference, scan = self._reference, self._scan
@@ -128,8 +128,7 @@ def _is_part_of(thing: np.ndarray, difference: Difference, scan: RegisteredScan,
 
 def _rises(outer: np.ndarray, thing: np.ndarray) -> np.ndarray:
     """For each of (N, 3) cells, how far it lies over the thing's if that has only been lifted and tilted."""
-    to_plan = np.array([1, 1, 0], np.float32)
-    nearest = PartSurface(thing * to_plan).index.nearest(outer * to_plan, 1)[0][:, 0]
+    nearest = nearest_in_plan(outer, thing)
     terms = np.column_stack([outer[:, :2] - outer[:, :2].mean(axis=0), np.ones(len(outer))])
     return np.asarray(terms @ np.linalg.lstsq(terms, outer[:, 2] - thing[nearest, 2], rcond=None)[0])
 

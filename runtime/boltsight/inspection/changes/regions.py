@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boltsight import geometry
+from boltsight.inspection.certainty import MINOR_SHARE
 from boltsight.inspection.changes.boxes import LEAST_CELLS, SLENDER
 from boltsight.inspection.changes.steps import PARTING_MM, SAME_PART_MM, WINDOW_REACH, HeightRanges
 from boltsight.inspection.registration.filters import median, widened
-from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, MINOR_SHARE
+from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM
 from boltsight.inspection.registration.residual_map import APART_MM, SAME_HEIGHT_MM
 from boltsight.jit import kernel
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from boltsight.inspection.angles import one_angle_within, same_head_evidence
+from boltsight.inspection.certainty import OUTLIER_SIGMAS
 from boltsight.inspection.measurement.readings import Measurement, Reading
-from boltsight.inspection.measurement.zones import OUTLIER_SIGMAS
 from boltsight.reference.heads import within_a_flat
 
 

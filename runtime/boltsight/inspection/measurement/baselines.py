@@ -6,16 +6,15 @@ import numpy as np
 
 from boltsight.frame import Frame
 from boltsight.geometry.poses import Pose
-from boltsight.inspection.measurement.centring import MOST_STRETCH, centred
+from boltsight.inspection.measurement.centring import centred
 from boltsight.inspection.measurement.fastener import compare
 from boltsight.inspection.measurement.locks import has_lock
 from boltsight.inspection.measurement.looks import Look
 from boltsight.inspection.measurement.readings import Candidate, Reading
+from boltsight.inspection.measurement.zones import CLEAN_NOISE_MM
+from boltsight.inspection.registration.rigid.matching import SAME_WIDTH_SHARE
 from boltsight.pipeline import Pipeline
 from boltsight.reference.heads import MeasuredHead
-
-# The standard deviation of the difference between the heights of two heads that were each fitted by themselves.
-_HEIGHT_SIGMA_MM = 0.05
 
 
 def with_patch(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
@@ -40,7 +39,7 @@ def with_candidate(look: Look, stored_spacing: float, pipeline: Pipeline) -> Loo
     if measured.enrolment is None or (head := _as_it_is(look, pipeline)) is None:
         return look
     candidate = Candidate(
-        rise=measured.main_lift or Reading(_rise_mm(head, before), _HEIGHT_SIGMA_MM),
+        rise=measured.main_lift or Reading(_rise_mm(head, before), CLEAN_NOISE_MM),
         is_same_make=(head.kind, head.size) == (before.kind, before.size),
         lacks_lock=has_lock(before, stored_spacing) and not has_lock(head, look.spacing),
     )
@@ -62,7 +61,7 @@ def _as_it_is(look: Look, pipeline: Pipeline) -> MeasuredHead | None:
     else:
         return None
     head = with_patch(head, offsets.astype(np.float32), look.spacing)
-    is_distorted = abs(head.stretch / of_type.stretch - 1) >= MOST_STRETCH
+    is_distorted = abs(head.stretch / of_type.stretch - 1) >= SAME_WIDTH_SHARE
     has_lost_its_turn = of_type.shows_turn and not head.shows_turn
     return None if is_distorted or has_lost_its_turn else head
 

@@ -6,25 +6,20 @@ from itertools import product
 
 import numpy as np
 
+from boltsight.inspection.certainty import OUTLIER_SIGMAS, ROBUST_ROUNDS, SAMPLE_POINTS
 from boltsight.inspection.measurement import surface_fit
+from boltsight.inspection.measurement.fastener import PATCH_FREEDOM, PATCH_POINTS
 from boltsight.inspection.measurement.height_maps import SmoothMap, median, residuals, smooth_map
-from boltsight.inspection.measurement.surface_fit import ENTRIES, TURN, X, Y, Z, freedom
+from boltsight.inspection.measurement.surface_fit import ENTRIES, TURN, X, Y, Z
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES
 from boltsight.inspection.measurement.thinning import sample
+from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
 from boltsight.reference.caps import EndCap, turned
 from boltsight.reference.heads import MeasuredHead, points_of
 
 #: How far an axle may lie from where the scan is registered, as it rides on its springs.
 RIDE_MM = 18.0
-
-# The step of the search, and the cell of its image. The fit reaches over half of it.
-_STEP_MM = 3.0
-# So many points tell a ring's rotation, and ten times as many measure it.
-_SEARCH_POINTS = 400
-# The least error of a height on a cap that may be dirty and tilted.
-_TOLERANCE_MM = 0.8
-# How far the search may leave a cap from its place.
-_FREEDOM = freedom(shift_mm=2.0, turn=0.05, stretch=0.04, shear=0.01, height_mm=3.0, tilt=0.03)
 
 
 def laid_on_cap(offsets: np.ndarray, cap: EndCap, screws: tuple[MeasuredHead, ...]) -> np.ndarray:
@@ -32,12 +27,14 @@ def laid_on_cap(offsets: np.ndarray, cap: EndCap, screws: tuple[MeasuredHead, ..
     coarse, image = _maps_of(cap, screws)
     scanned = offsets @ cap.basis.T
     pose = _searched(cap.standing(scanned), coarse, cap)
+    sigmas = PATCH_FREEDOM.copy()
+    sigmas[TURN] = CELL_MM / cap.radius
     # The twist is about the axle, so it is taken out anew each time that is placed better.
-    for _ in range(3):
+    for _ in range(ROBUST_ROUNDS):
         scanned = scanned - (pose[X], pose[Y] * cap.stretch, 0)
         pose[[X, Y]] = 0
         points = cap.standing(scanned)
-        surface_fit.fit(sample(points, 10 * _SEARCH_POINTS), image, pose, _FREEDOM, _TOLERANCE_MM)
+        surface_fit.fit(sample(points, SAMPLE_POINTS), image, pose, sigmas, SAME_HEIGHT_MM / OUTLIER_SIGMAS)
     return turned(surface_fit.posed(points, pose), -pose[TURN])
 
 
@@ -45,19 +42,19 @@ def laid_on_cap(offsets: np.ndarray, cap: EndCap, screws: tuple[MeasuredHead, ..
 def _maps_of(cap: EndCap, screws: tuple[MeasuredHead, ...]) -> tuple[SmoothMap, SmoothMap]:
     """Of its stored points, folded about the axle: one to search on, and a finer one to fit to."""
     stored = cap.to_local(np.concatenate([points_of(screw) for screw in screws])).astype(np.float32)
-    coarse, fine = (smooth_map(stored, cap.reach_mm, cell_mm, cap.count) for cell_mm in (_STEP_MM, _STEP_MM / 2))
+    coarse, fine = (smooth_map(stored, cap.reach_mm, cell_mm, cap.count) for cell_mm in (CELL_MM, CELL_MM / 2))
     return coarse, fine
 
 
 def _searched(points: np.ndarray, image: SmoothMap, cap: EndCap) -> np.ndarray:
     """The pose, of every shift and rotation, that lays the points best on the stored ones."""
-    few = sample(points[np.hypot(points[:, 0], points[:, 1]) < cap.reach_mm], _SEARCH_POINTS)
+    few = sample(points[np.hypot(points[:, 0], points[:, 1]) < cap.reach_mm], PATCH_POINTS // 3)
     errors = residuals(few, image, 0.0)[0]
     pose = np.zeros(ENTRIES)
     pose[Z] = median(errors[np.isfinite(errors)])
-    shifts = np.arange(-RIDE_MM, RIDE_MM + 1, _STEP_MM)
-    turns = np.arange(0, 2 * math.pi / cap.count, _STEP_MM / cap.radius)
+    shifts = np.arange(-RIDE_MM, RIDE_MM + 1, CELL_MM)
+    turns = np.arange(0, 2 * math.pi / cap.count, CELL_MM / cap.radius)
     trials = np.array(list(product(shifts, shifts[abs(shifts) <= RIDE_MM / 2], turns)))
-    losses = surface_fit.losses(surface_fit.posed(few, pose), image, trials, 2 * _TOLERANCE_MM)
+    losses = surface_fit.losses(surface_fit.posed(few, pose), image, trials, SAME_HEIGHT_MM)
     pose[[X, Y, TURN]] = trials[losses.sum(axis=1).argmin()]
     return pose

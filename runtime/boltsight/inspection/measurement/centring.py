@@ -5,20 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from boltsight.fasteners import KINDS
+from boltsight.inspection.certainty import LEAST_POINTS, ROBUST_ROUNDS
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.height_maps import turning_moves
 from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, X, Y, freedom, sigmas_worse
 from boltsight.inspection.measurement.template import Template
 from boltsight.inspection.measurement.thinning import thinned
-from boltsight.inspection.measurement.zones import LEAST_POINTS, MIDDLE, SECTORS, sectors_of
+from boltsight.inspection.measurement.zones import MIDDLE, SECTORS, sectors_of
+from boltsight.inspection.registration.rigid.matching import SAME_WIDTH_SHARE
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.packed import Packed
 
-#: A head whose length along the travel is out by more than this share was tracked at a wrong speed.
-MOST_STRETCH = 0.15
-
 # A detection's center is good to a millimetre.
-_FREEDOM = freedom(shift_mm=1.0, stretch=MOST_STRETCH)
+_FREEDOM = freedom(shift_mm=1.0, stretch=SAME_WIDTH_SHARE)
 # A recess is taken for a cross where that fits better by so many standard deviations. Most recesses are hexagons.
 _OTHER_DRIVE_SIGMAS = 3.5
 
@@ -51,7 +50,7 @@ def _fit_to_itself(template: Template) -> np.ndarray:
     about_the_head = template.points[is_near & ~_beside_it(template)]
     pose = np.zeros(ENTRIES)
     for points, cell_mm in ((about_the_head, template.step_mm), (template.own, 0.0)):
-        for _ in range(3):
+        for _ in range(ROBUST_ROUNDS):
             folded = template.fold(surface_fit.posed(points, pose), cell_mm)
             surface_fit.fit(points, folded, pose, sigmas, template.tolerance)
     return pose
@@ -61,7 +60,9 @@ def _beside_it(template: Template) -> np.ndarray:
     """Which points stand out, in a direction in which something as high goes on beyond the head's reach."""
     sectors, z = sectors_of(template.points), template.points[:, 2]
     stands_out = template.rises > template.outlier_mm
-    is_beyond = stands_out & (template.radial > (1 + MOST_STRETCH) * template.reach) & (z > -template.head.depth / 2)
+    is_beyond = (
+        stands_out & (template.radial > (1 + SAME_WIDTH_SHARE) * template.reach) & (z > -template.head.depth / 2)
+    )
     is_taken = np.bincount(sectors[is_beyond], minlength=SECTORS) >= LEAST_POINTS
     return np.asarray(stands_out & is_taken[sectors])
 

@@ -7,16 +7,12 @@ import numpy as np
 from boltsight import geometry
 from boltsight.geometry import blocks
 from boltsight.geometry.rings import distances_from_axis
+from boltsight.inspection.angles import LEAST_SIGMA_DEG
+from boltsight.inspection.certainty import CLEAR_MAJORITY, LEAST_POINTS, OUTLIER_SIGMAS
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.angles import has_turned
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, shifting_moves, turning_moves
-from boltsight.inspection.measurement.lifts import (
-    FaceLevel,
-    lift_over_seat,
-    lift_over_stud,
-    seat_of,
-    top_of,
-)
+from boltsight.inspection.measurement.lifts import FaceLevel, lift_over_seat, lift_over_stud, seat_of, top_of
 from boltsight.inspection.measurement.locks import lock_of
 from boltsight.inspection.measurement.marks import marks_of
 from boltsight.inspection.measurement.readings import Measurement, Presence
@@ -25,20 +21,17 @@ from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, TURN,
 from boltsight.inspection.measurement.template import Template, template_of
 from boltsight.inspection.measurement.thinning import sample, spacing_on_rim, thinned
 from boltsight.inspection.measurement.turns import fit_head
-from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, LEAST_POINTS, OUTLIER_SIGMAS, SECTORS, reach_of
+from boltsight.inspection.measurement.zones import OWN_SHARE, SECTORS, reach_of
+from boltsight.inspection.registration.residual_map import APART_MM
 from boltsight.jit import kernel
 from boltsight.reference.heads import MeasuredHead
 
-# How far registration may leave a patch from its place.
-_FREEDOM = freedom(shift_mm=2.0, stretch=0.06, shear=0.02, height_mm=3.0, tilt=0.04)
-# So many points are enough to place a patch, and a third of them to choose among the shifts.
-_PATCH_POINTS = 850
+#: How far registration may leave a patch from its place.
+PATCH_FREEDOM = freedom(shift_mm=2.0, stretch=0.06, shear=0.02, height_mm=3.0, tilt=0.04)
+#: So many points are enough to place a patch, and a third of them to choose among the shifts.
+PATCH_POINTS = 850
 # In cells: the shifts that are tried before the patch is fitted.
 _SHIFTS = shifting_moves([0, -1, 1, -2, 2], [0, -1, 1, -2, 2])
-# In mm: a surface that lies farther than this from where the seat is expected is a lid, and not the seat.
-_FARTHEST_SEAT_MM = 7.0
-# No head sinks by this share of its height. A wide lid seems to have, as it is taken for the seat.
-_MOST_SUNK = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +53,8 @@ def compare(head: MeasuredHead, stored_spacing: float, offsets: np.ndarray, spac
 
     # Without its head, the patch may have been fitted askew, so only the heights are taken from that fit.
     levelled = posed(scan, np.where(np.arange(ENTRIES) >= Z, pose, 0))
-    if abs(pose[Z]) < _FARTHEST_SEAT_MM and head_is_gone(template, levelled, spacing):
+    # A surface that lies apart from where the seat is expected is a lid.
+    if abs(pose[Z]) < APART_MM and head_is_gone(template, levelled, spacing):
         presence: Presence = "hole" if shows_hole_or_stud(template, levelled) else "bare"
         return Comparison(Measurement(presence), geometry.transform(levelled, template.to_offsets))
 
@@ -86,9 +80,11 @@ def _measure_head(
     seat = seat_of(template, scan)
     marks = marks_of(template, on_head, top.level, pose[TURN])
     lift = lift_over_seat(template, top, seat, marks.change) if seat else None
-    if (lift.value if lift else top.level) < -_MOST_SUNK * template.head.depth:
+    # No head sinks so far. A wide lid seems to have, as it is taken for the seat.
+    if (lift.value if lift else top.level) < -OWN_SHARE * template.head.depth:
         return Measurement("obscured"), scan
-    if turn and marks.further_turn:
+    # Lettering that lies to one side takes a small error of the fit for a turn. So marks only help a rough reading.
+    if turn and marks.further_turn and turn.sigma > LEAST_SIGMA_DEG:
         turn = turn.combined(marks.further_turn.widened(less=-turn.value))
     if turn and has_turned(turn) and _has_swung(template, scan, pose[TURN]):
         turn = turn.widened(turn.value / 2, less=turn.value / 2)
@@ -107,20 +103,20 @@ def _measure_head(
 @kernel
 def _fit_patch(scan: np.ndarray, surface: SmoothMap, reach: float, tolerance: float) -> np.ndarray:
     """The pose that lays the scan on the whole patch, which a turn of the head hardly changes."""
-    points = sample(scan, _PATCH_POINTS)
+    points = sample(scan, PATCH_POINTS)
     pose = np.zeros(ENTRIES)
     pose[Z] = _median_error_beyond(points, surface, reach)
     shifts = _SHIFTS * surface.cell_mm
-    losses = surface_fit.losses(posed(sample(points, _PATCH_POINTS // 3), pose), surface, shifts, 2 * tolerance)
+    losses = surface_fit.losses(posed(sample(points, PATCH_POINTS // 3), pose), surface, shifts, 2 * tolerance)
     least = np.inf
     for s in range(len(shifts)):
-        cost = (shifts[s, X] ** 2 + shifts[s, Y] ** 2) / (2 * _FREEDOM[X] ** 2)
+        cost = (shifts[s, X] ** 2 + shifts[s, Y] ** 2) / (2 * PATCH_FREEDOM[X] ** 2)
         for loss in losses[s]:
             cost += loss
         if cost < least:
             least = cost
             pose[X], pose[Y] = shifts[s, X], shifts[s, Y]
-    surface_fit.fit(points, surface, pose, _FREEDOM, tolerance)
+    surface_fit.fit(points, surface, pose, PATCH_FREEDOM, tolerance)
     return pose
 
 

@@ -11,26 +11,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from boltsight.inspection.certainty import LEAST_WITNESSES, MINOR_SHARE, UNLIKELY
 from boltsight.inspection.measurement.angles import has_turned
 from boltsight.inspection.measurement.readings import Lift, Measurement
+from boltsight.inspection.registration.rigid.evidence import MAX_STRAIN
 
-#: Fewer heads than this tell nothing of what they share, as each may be wrong for a reason of its own.
-LEAST_HEADS = 4
-
-# The relative errors that are tried. Beyond them a scan no longer registers.
-_ERRORS = np.linspace(-0.08, 0.08, 401)
 # The standard deviation of a sound scanner's scale from pass to pass. Steel grows by half of it over 40 K.
 _STEADY_SIGMA = 0.001
 # The standard deviation of a scale that has drifted.
 _DRIFTED_SIGMA = 0.02
-# The share of passes with such a scale.
-_DRIFTED_SHARE = 0.05
 # In 1/mm: the density of the lifts of heads that have really risen, where one in ten has, by up to a millimetre.
 _RISEN_DENSITY = 0.1
-# The same for heads that have sunk, which they seldom can.
-_SUNK_DENSITY = 0.02
-# More than this add only time.
-_MOST_HEADS = 400
+#: More heads than this add only time to an estimate of what they share.
+MOST_HEADS = 200
 
 
 @dataclass(frozen=True)
@@ -57,7 +50,7 @@ class HeightScale:
 def height_scale_of(measurements: Iterable[Measurement]) -> HeightScale | None:
     """Of one scanner. None where it has too few heads."""
     lifts = [each.lift for each in measurements if each.lift and is_witness(each)]
-    return _estimate(lifts[:: math.ceil(len(lifts) / _MOST_HEADS)]) if len(lifts) >= LEAST_HEADS else None
+    return _estimate(lifts[:: math.ceil(len(lifts) / MOST_HEADS)]) if len(lifts) >= LEAST_WITNESSES else None
 
 
 def is_witness(measured: Measurement) -> bool:
@@ -68,22 +61,24 @@ def is_witness(measured: Measurement) -> bool:
 def _estimate(lifts: list[Lift]) -> HeightScale:
     """The mean and the standard deviation of the posterior."""
     values, sigmas, heights = np.array([(each.value, each.sigma, each.height_mm) for each in lifts]).T
-    drifted = _DRIFTED_SHARE * _normal(_ERRORS, _DRIFTED_SIGMA)
-    steady = (1 - _DRIFTED_SHARE) * _normal(_ERRORS, _STEADY_SIGMA)
-    by_scale = np.log(steady + drifted) + lift_log_likelihoods(values - np.outer(_ERRORS, heights), sigmas).sum(axis=1)
-    rises = np.outer(_ERRORS, np.full(len(lifts), heights.mean()))
+    # Beyond these, a scan no longer registers.
+    errors = np.arange(-MAX_STRAIN, MAX_STRAIN, _STEADY_SIGMA / 2)
+    drifted = UNLIKELY * _normal(errors, _DRIFTED_SIGMA)
+    steady = (1 - UNLIKELY) * _normal(errors, _STEADY_SIGMA)
+    by_scale = np.log(steady + drifted) + lift_log_likelihoods(values - np.outer(errors, heights), sigmas).sum(axis=1)
+    rises = np.outer(errors, np.full(len(lifts), heights.mean()))
     by_rising = np.log(drifted) + lift_log_likelihoods(values - rises, sigmas).sum(axis=1)
-    by_rising[_ERRORS <= 0] = -np.inf
+    by_rising[errors <= 0] = -np.inf
     weights = np.exp(np.array([by_scale, by_rising]) - max(by_scale.max(), by_rising.max()))
     of_scale, of_rising = weights / weights.sum()
-    error = float(of_scale @ _ERRORS)
-    variance = of_scale @ (_ERRORS - error) ** 2 + of_rising.sum() * error**2
-    return HeightScale(error, math.sqrt(variance), error + float(of_rising @ _ERRORS))
+    error = float(of_scale @ errors)
+    variance = of_scale @ (errors - error) ** 2 + of_rising.sum() * error**2
+    return HeightScale(error, math.sqrt(variance), error + float(of_rising @ errors))
 
 
 def lift_log_likelihoods(lifts: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
-    """Of heads that have not turned, of which a few may still have moved."""
-    moved = np.where(lifts > 0, _RISEN_DENSITY, _SUNK_DENSITY)
+    """Of heads that have not turned, of which a few may still have moved, and seldom inward."""
+    moved = np.where(lifts > 0, _RISEN_DENSITY, MINOR_SHARE * _RISEN_DENSITY)
     return np.asarray(np.log(_normal(lifts, sigmas) + moved))
 
 

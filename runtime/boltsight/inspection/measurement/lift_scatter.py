@@ -8,18 +8,18 @@ neighbours show both much better. Dirt moves them either way, and a fault only s
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
 
 from boltsight.inspection.measurement.height_scale import is_witness, lift_log_likelihoods
 from boltsight.inspection.measurement.readings import Lift, Measurement
 
-# So many neighbours give a scatter to a tenth, and most often lie on one bogie or one bay.
-_NEIGHBOURS = 40
-# The true scatters that are tried, as multiples of what the relief suggests. Clean metal thus explains no lift.
-_FACTORS = np.geomspace(0.15, 3, 16)
-# Their prior is log-normal with a mean square of 1, so that a head without neighbours keeps its uncertainty.
-_LOG_PRIOR = -0.5 * (np.log(_FACTORS / 0.7) / 0.6) ** 2
+#: So many heads in a row most often lie on one bogie or one bay, and share what has happened to it.
+NEIGHBOURS = 24
+# The true scatters that are tried, as multiples of what the relief suggests. Clean metal thus explains no lift. They
+# are the quantiles of a log-normal prior with a mean square of 1, so that a lone head keeps its uncertainty.
+_FACTORS = 0.7 * np.exp([NormalDist(sigma=0.6).inv_cdf(share) for share in np.linspace(0.01, 0.99, 25)])
 # One head's relief may have so many times the variance of its neighbours' by chance. What it has beyond is its own.
 _CHANCE_RATIO = 3.0
 
@@ -40,7 +40,7 @@ def with_pooled_scatter(measurements: Sequence[Measurement]) -> list[Measurement
     likelihoods = lift_log_likelihoods(values[:, None], np.sqrt(by_noise[:, None] + by_surface))
     likelihoods[~are_witnesses] = 0
     # A head's own lift is left out, or it would excuse itself.
-    posterior = _LOG_PRIOR + _over_neighbours(likelihoods) - likelihoods
+    posterior = _over_neighbours(likelihoods) - likelihoods
     weights = np.exp(posterior - posterior.max(axis=1, keepdims=True))
     scatters = np.sqrt(np.average(by_surface, axis=1, weights=weights))
     for (at, lift), scatter in zip(lifts.items(), scatters.tolist(), strict=True):
@@ -59,7 +59,7 @@ def _with_surface_sigma(lift: Lift, surface_sigma: float) -> Lift:
 
 def _over_neighbours(values: np.ndarray) -> np.ndarray:
     """For each row, the sum of itself and its neighbours. At an end, they all lie on one side."""
-    width = min(_NEIGHBOURS + 1, len(values))
+    width = min(NEIGHBOURS + 1, len(values))
     sums = np.insert(np.cumsum(values, axis=0), 0, 0, axis=0)
     firsts = np.clip(np.arange(len(values)) - width // 2, 0, len(values) - width)
     return np.asarray(sums[firsts + width] - sums[firsts])

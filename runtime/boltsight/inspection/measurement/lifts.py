@@ -12,14 +12,15 @@ import numpy as np
 from boltsight.geometry import blocks
 from boltsight.geometry.matrices import dot, invert
 from boltsight.geometry.rings import distances_from_axis
+from boltsight.inspection.certainty import CLEAR_MAJORITY, LEAST_POINTS
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals
 from boltsight.inspection.measurement.readings import Lift
 from boltsight.inspection.measurement.surface_fit import HALF_WEIGHT_VARIANCES
 from boltsight.inspection.measurement.template import Template
 from boltsight.inspection.measurement.zones import (
-    CLEAR_MAJORITY,
+    CLEAN_NOISE_MM,
     FLANGE_REACH,
-    LEAST_POINTS,
+    LOWEST_HEAD,
     MIDDLE,
     OUTSIDE_MIDDLE,
     SECTORS,
@@ -27,26 +28,20 @@ from boltsight.inspection.measurement.zones import (
     sector_of,
 )
 from boltsight.jit import inlined, kernel
+from boltsight.reference.packed import STEP_MM
 
 #: The relief of the thinnest crust of dirt. A scanner's own ripples are mostly lower.
 CRUST_MM = 0.04
 
 # A crust's mean thickness on a head is unknown by so many times its relief, since it also varies over longer ways.
 _CRUST_FACTOR = 1.6
-# On a clean top, the points of two scans differ by up to this standard deviation. A stored scan that suggests more
-# was dirty itself.
-_CLEAN_NOISE_MM = 0.08
 # The standard deviation of a normal distribution, in median absolute deviations.
 _SIGMA_PER_MAD = 1.4826
-# No two scans agree better than this, whatever their scatter suggests.
-_LEAST_SIGMA_MM = 0.005
 # The standard deviations of a seat's terms, once its patch is fitted: any height, a tilt in x and y, in mm the shaking
 # of the profiles that cross the head, and a drifted height scale, which shows where it has steps.
 _SEAT_SIGMAS = (np.inf, 0.02, 0.02, 0.1, 0.02)
 # A dome that is fitted a little out of place seems to have risen, by this share of its heights' scatter in a cell.
 _SLOPE_SHARE = 0.11
-# In radii: a top lies no deeper than this. A recess's floor does, and the shoulder under a collar.
-_DEEPEST_TOP = 0.55
 
 
 class FaceLevel(NamedTuple):
@@ -84,7 +79,7 @@ class Seat(NamedTuple):
 def top_of(template: Template, points: np.ndarray, turn: float) -> FaceLevel:
     """Of the points that turn with the head."""
     ring = OUTSIDE_MIDDLE if template.head.shape.middle == "stud" else 0.0, WITHIN_FLATS
-    return _ring_face(points, template.folded, turn, template.radius, ring, _DEEPEST_TOP, template.tolerance)
+    return _ring_face(points, template.folded, turn, template.radius, ring, LOWEST_HEAD, template.tolerance)
 
 
 def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
@@ -125,8 +120,8 @@ def _crust_variance(template: Template, top: FaceLevel, variance: float) -> floa
     """What dirt that has come or gone may add to a lift, by the variance that it leaves on both faces together."""
     # Far under a crust's relief, it is the scanner's own ripple, which averages out.
     share_of_crust = variance / (variance + CRUST_MM**2)
-    # A crust also has a fine grain, which a scanner's ripple has not.
-    grain = max(0.0, top.noise**2 - min(2 * template.noise**2, _CLEAN_NOISE_MM**2))
+    # A crust also has a fine grain, which a scanner's ripple has not. The stored scan may have had one too.
+    grain = max(0.0, top.noise**2 - min(2 * template.noise**2, CLEAN_NOISE_MM**2))
     return _CRUST_FACTOR**2 * min(share_of_crust * variance, grain)
 
 
@@ -137,7 +132,8 @@ def lift_over_seat(template: Template, top: FaceLevel, seat: Seat, top_change: f
     place = shares @ places
     rises = top.errors - places @ seat.terms
     lift = float(shares @ rises)
-    by_noise = _variance_of(top) + _SLOPE_SHARE**2 * top.roughness + _LEAST_SIGMA_MM**2
+    # No two scans agree better than the stored points are rounded, whatever their scatter suggests.
+    by_noise = _variance_of(top) + _SLOPE_SHARE**2 * top.roughness + STEP_MM**2
     # A top has a scatter of its own where it is dirty or bent.
     of_top = max(0.0, shares**2 @ (rises - lift) ** 2 - _variance_of(top))
     # A top is as large as three of the seat's blocks.
@@ -159,7 +155,7 @@ def lift_over_stud(
     ripple = seat.ripple if seat else top.noise**2
     _, tilt_sigma, *_ = _SEAT_SIGMAS
     by_tilt = tilt_sigma * math.dist(_middle_of(top), _middle_of(tip))
-    by_noise = _variance_of(top) + _variance_of(tip) + 2 * _LEAST_SIGMA_MM**2 + by_tilt**2
+    by_noise = _variance_of(top) + _variance_of(tip) + 2 * STEP_MM**2 + by_tilt**2
     by_surface = 2 * ripple + _crust_variance(template, top, top_change + max(ripple, _ripple_of(tip)))
     return Lift(top.level - tip.level, math.sqrt(by_noise + by_surface), top.height - tip.height, math.sqrt(by_surface))
 
@@ -274,7 +270,7 @@ def _median_and_sigma(errors: np.ndarray, rows: np.ndarray) -> tuple[float, floa
     middle = blocks.median(values)
     for i in range(len(rows)):
         values[i] = abs(values[i] - middle)
-    return middle, max(_SIGMA_PER_MAD * blocks.median(values), _LEAST_SIGMA_MM)
+    return middle, max(_SIGMA_PER_MAD * blocks.median(values), STEP_MM)
 
 
 @kernel

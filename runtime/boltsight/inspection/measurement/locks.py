@@ -7,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight import geometry
+from boltsight.inspection.certainty import CLEAR_MAJORITY, LEAST_POINTS
 from boltsight.inspection.measurement.height_maps import median, shifting_moves, top_map, tops_at
 from boltsight.inspection.measurement.readings import Lock
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES, SEARCH_STEP_MM, Template, template_of
-from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, FLANGE_REACH, LEAST_POINTS, LOCK_REACH
+from boltsight.inspection.measurement.zones import FLANGE_REACH, LOCK_REACH, OWN_SHARE
 from boltsight.reference.caps import turned
 from boltsight.reference.heads import MeasuredHead
 
 # In mm: a twisted wire is no thicker than this. A pin is thicker on a larger nut, so a step is added.
 _THICKEST_MM = 2.8
-# A lock lies no deeper under a top than this share of the head's height. A washer and the tongue of a tab do.
-_DEEPEST_SHARE = 2 / 3
 # In rows: a wider strip without returns has lost a row.
 _BLANK_ROWS = 1.6
 # Fewer points than this that stand out may have been a glint.
@@ -148,7 +147,7 @@ def _thin_rows(template: Template) -> np.ndarray:
     # A wire lies on the top at most. A pin's eye stands over its nut.
     highest = 2 * thickest if template.head.shape.middle == "stud" else _THICKEST_MM
     z = template.points[:, 2]
-    rows = np.flatnonzero((template.rises > least_rise) & (-_DEEPEST_SHARE * template.head.depth < z) & (z < highest))
+    rows = np.flatnonzero((template.rises > least_rise) & (-OWN_SHARE * template.head.depth < z) & (z < highest))
     # A pin's eye is wide.
     if len(rows) < LEAST_POINTS or template.head.kind == "castle_nut":
         return rows

@@ -9,17 +9,17 @@ import numpy as np
 from boltsight.geometry import blocks
 from boltsight.geometry.matrices import dot, invert
 from boltsight.geometry.tree import position
+from boltsight.inspection.certainty import OUTLIER_SIGMAS
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, smooth_map
 from boltsight.inspection.measurement.lifts import CRUST_MM, ripple_over
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES, Template
-from boltsight.inspection.measurement.zones import OUTLIER_SIGMAS, OUTSIDE_MIDDLE, WITHIN_FLATS
+from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE, WITHIN_FLATS
+from boltsight.inspection.registration.residual_map import LEAST_CORRELATION
 from boltsight.jit import kernel
 
 # Lettering all stands up, or is all sunk, so its heights are skewed. Ripples, which can agree by chance, go both ways.
 _LEAST_SKEW = 0.35
-# A weaker correlation than this can come from the scanner's own pattern.
-_LEAST_CORRELATION = 0.3
 
 
 class Marks(NamedTuple):
@@ -74,7 +74,7 @@ def _further_turn(template: Template, marks: np.ndarray, turn: float) -> Reading
 
 
 def _is_clear(agreement: _Agreement, flats: int, lead: float) -> bool:
-    if agreement.correlations[flats] < _LEAST_CORRELATION:
+    if agreement.correlations[flats] < LEAST_CORRELATION:
         return False
     if agreement.covariances[flats] > CRUST_MM**2:
         return lead > OUTLIER_SIGMAS

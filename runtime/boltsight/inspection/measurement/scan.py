@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boltsight import geometry
+from boltsight.fasteners import WIDEST_MM
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.rings import distances_from_axis, ring
 from boltsight.geometry.transforms import Transform, rotation_by
+from boltsight.inspection.certainty import LIKELY, UNLIKELY
+from boltsight.inspection.changes.boxes import SLENDER
 from boltsight.inspection.changes.differences import Difference, compare_surfaces, pose_about
 from boltsight.inspection.changes.normal import NormalChanges
 from boltsight.inspection.measurement.angles import angle_evidence
@@ -19,6 +22,7 @@ from boltsight.inspection.measurement.fastener import compare
 from boltsight.inspection.measurement.looks import Look
 from boltsight.inspection.measurement.readings import Enrolment, Measurement
 from boltsight.inspection.measurement.thinning import sample
+from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE
 from boltsight.inspection.registration import PlaceUncertainty, RegisteredScan
 from boltsight.inspection.registration.coverage import Covered
 from boltsight.inspection.registration.reference_map import CELL_MM
@@ -36,18 +40,8 @@ from boltsight.threads import parallel_map
 _TURN_BY_STRETCH_DEG = 20.0
 # The standard deviation of a screw's turn that comes from its cap's rotation and its wheel's radius.
 _CAP_TURN_DEG = 0.8
-# The odds that a cap's screws are none of the stored ones, as after a change of the wheelset.
-_OTHER_WHEELSET_ODDS = 0.05
-# In widths: a scan that lies this far out shows the metal beside a seat in place of the seat.
-_BESIDE_THE_SEAT = 0.3
-# No fastener is wider than this.
-_WIDEST_MM = 150.0
-# A fastener reaches no farther than so many radii of a disc of its area. What does is a bar or a rim.
-_MOST_REACH = 3.0
 # A pre-check visits at most so many heads, which is enough to rule out an equal unit.
 _PRECHECKED = 6
-# It ends once its log-likelihood ratio is this far from 0, which takes about three heads.
-_DECISIVE = 4.0
 # The log-likelihood ratio of a head that is not to be seen where it should be. Half as many are at a wrong place.
 _NOT_THERE = math.log(0.5)
 # Enough for the close-up of a change.
@@ -104,7 +98,7 @@ def precheck(reference: Reference, scan: RegisteredScan) -> float:
     heads = scan.within(reference.fixed_seats)
     evidence = 0.0
     for head in heads[:: math.ceil(len(heads) / _PRECHECKED) or 1]:
-        if abs(evidence) < _DECISIVE and (look := _look_at(reference.by_head[head], reference, scan)):
+        if abs(evidence) < LIKELY and (look := _look_at(reference.by_head[head], reference, scan)):
             is_there = look.measurement.presence == "there"
             evidence += angle_evidence(look.measurement) if is_there else _NOT_THERE
     return evidence
@@ -135,7 +129,8 @@ def _looks_at_cap(cap: EndCap, reference: Reference, scan: RegisteredScan) -> li
     rotations = parallel_map(looks_at, range(1 if is_new else cap.count))
     evidence = np.array([sum(angle_evidence(look.measurement) for look in looks) for looks in rotations])
     odds = np.exp(evidence)
-    doubt = 0.0 if is_new else 1 - odds.max() / (odds.sum() + _OTHER_WHEELSET_ODDS)
+    # The screws may be none of the stored ones, as after a change of the wheelset.
+    doubt = 0.0 if is_new else 1 - odds.max() / (odds.sum() + UNLIKELY)
     best = rotations[evidence.argmax()]
     return [replace(look, measurement=replace(look.measurement, other_screw=float(doubt))) for look in best]
 
@@ -177,7 +172,7 @@ def _widened(measured: Measurement, place: PlaceUncertainty, head: MeasuredHead)
         lift = lift.widened(place.height_scale * lift.height_mm, head.lift_scatter_mm, less=head.usual_lift_mm)
     # A head that is there has been fitted to its place. An empty seat has nothing to be fitted by.
     if measured.presence != "there" and place.sideways_mm:
-        beside_the_seat = math.exp(-((_BESIDE_THE_SEAT * head.width / place.sideways_mm) ** 2) / 2)
+        beside_the_seat = math.exp(-((OUTSIDE_MIDDLE * head.radius / place.sideways_mm) ** 2) / 2)
         misregistered = max(misregistered, beside_the_seat)
     return replace(measured, turn=turn, lift=lift, misregistered=float(misregistered))
 
@@ -190,7 +185,8 @@ def _fastener_in(difference: Difference, pipeline: Pipeline, scan: RegisteredSca
     """The identifying network is shown it as a head of its own area."""
     around = pose_about(difference, scan)
     radius = CELL_MM * math.sqrt(len(difference.outer) / math.pi)
-    if around.radius > min(_WIDEST_MM / 2, _MOST_REACH * radius + 2 * CELL_MM):
+    # What reaches farther is a bar or a rim.
+    if around.radius > min(WIDEST_MM, SLENDER * radius + 2 * CELL_MM):
         return None
     guess = Pose(np.median(difference.outer, axis=0), around.axis, 0.9 * radius)
     reach_mm = PATCH_REACH * radius + around.radius

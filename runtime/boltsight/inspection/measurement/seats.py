@@ -6,17 +6,17 @@ import numpy as np
 
 from boltsight.geometry import blocks
 from boltsight.geometry.rings import distances_from_axis, ring
+from boltsight.inspection.certainty import CLEAR_MAJORITY, MINOR_SHARE, SEEN_SHARE
 from boltsight.inspection.measurement.height_maps import SmoothMap, median, residuals, shifting_moves
 from boltsight.inspection.measurement.template import SEARCH_STEP_MM, Template
 from boltsight.inspection.measurement.thinning import thinned_spacings
 from boltsight.inspection.measurement.zones import (
-    CLEAR_MAJORITY,
     FLANGE_REACH,
     LEAST_STEP,
+    LOWEST_HEAD,
     MIDDLE,
     OUTSIDE_MIDDLE,
     SECTORS,
-    SEEN_SHARE,
     WITHIN_FLATS,
     reach_of,
     sectors_of,
@@ -24,12 +24,8 @@ from boltsight.inspection.measurement.zones import (
 from boltsight.jit import kernel
 from boltsight.reference.heads import MeasuredHead
 
-# In radii: no head is lower than this, unless it is flush.
-_LOWEST_HEAD = 0.5
 # In radii: no drive's recess is as deep as this, and no head that is as narrow as a stud is as high.
 _BEYOND_ANY_HEAD = 1.25
-# An open hole has strays for less than this share of the points that a floor would give.
-_STRAY_SHARE = 0.1
 
 
 def head_is_gone(template: Template, scan: np.ndarray, spacing: float) -> bool:
@@ -53,7 +49,7 @@ def head_is_gone(template: Template, scan: np.ndarray, spacing: float) -> bool:
 def _stands_beside(template: Template, scan: np.ndarray, spacing: float) -> bool:
     """Whether something as high as the head is new on its seat. It is the head, if its part has swung aside."""
     errors, variances = residuals(scan, template.coarse, 0.0)
-    depth = max(template.head.depth, _LOWEST_HEAD * template.radius)
+    depth = max(template.head.depth, LOWEST_HEAD * template.radius)
     is_new = (errors > depth / 2) & (variances < template.tolerance**2)
     _, seat_spacing = thinned_spacings(template.head)
     points_on_a_top = math.pi * (template.radius / max(spacing, seat_spacing)) ** 2
@@ -102,14 +98,14 @@ def seat_is_empty(head: MeasuredHead, scan: np.ndarray, spacing: float) -> bool:
     radial = distances_from_axis(scan) / head.radius
     heights = (scan[:, 2] - _seat_z(head, scan)) / head.radius
     is_in_ring = (radial > OUTSIDE_MIDDLE) & (radial < WITHIN_FLATS)
-    is_level = abs(heights) < _LOWEST_HEAD
+    is_level = abs(heights) < LOWEST_HEAD
     if not _is_seen_through(head, scan[is_in_ring & is_level], int(np.sum(is_in_ring & ~is_level)), spacing):
         return False
     middle = heights[radial < MIDDLE]
     if head.shape.middle == "stud":
         return _is_bare_stud(middle)
     points_on_a_floor = math.pi * (MIDDLE * head.radius / spacing) ** 2
-    return bool(np.count_nonzero(middle > -_BEYOND_ANY_HEAD) < _STRAY_SHARE * points_on_a_floor)
+    return bool(np.count_nonzero(middle > -_BEYOND_ANY_HEAD) < MINOR_SHARE * points_on_a_floor)
 
 
 def _is_bare_stud(heights: np.ndarray) -> bool:

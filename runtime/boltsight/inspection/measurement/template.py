@@ -13,6 +13,7 @@ from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.lanes import Lanes, where_less
 from boltsight.geometry.rings import distances_from_axis
+from boltsight.inspection.certainty import CELL_SPACINGS, OUTLIER_SIGMAS
 from boltsight.inspection.measurement.height_maps import (
     SmoothMap,
     TopMap,
@@ -23,7 +24,14 @@ from boltsight.inspection.measurement.height_maps import (
     turning_moves,
 )
 from boltsight.inspection.measurement.thinning import frame_of, spacing_on_rim, thinned_spacings
-from boltsight.inspection.measurement.zones import LEAST_STEP, LOCK_REACH, OUTLIER_SIGMAS, OUTSIDE_MIDDLE, reach_of
+from boltsight.inspection.measurement.zones import (
+    CLEAN_NOISE_MM,
+    LEAST_STEP,
+    LOCK_REACH,
+    LOWEST_HEAD,
+    OUTSIDE_MIDDLE,
+    reach_of,
+)
 from boltsight.jit import inlined, kernel
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
 
@@ -32,10 +40,6 @@ KEPT_TEMPLATES = 256
 #: In mm: the steps in which a scan's place is searched. Registration is good to two of them.
 SEARCH_STEP_MM = 1.4
 
-# In mm: two views of clean metal differ by up to this, as on a chamfer, on lettering or on a thread.
-_LEAST_TOLERANCE_MM = 0.25
-# In spacings: the narrowest cell that always has a point.
-_CELL_SPACINGS = 1.25
 # In spacings: the cell of a folded map, which has several times the points.
 _FOLDED_SPACINGS = 0.75
 # In spacings: the cell of a blurred map, whose edges draw a fit from farther off.
@@ -58,14 +62,14 @@ class Template:
         #: Each point's distance from the axis.
         self.radial = distances_from_axis(self.points)
         self.spacing = max(spacing_on_rim(self.radial, self.radius, spacing), rim_spacing)
-        self.cell_mm = _CELL_SPACINGS * self.spacing
+        self.cell_mm = CELL_SPACINGS * self.spacing
 
-        coarse_cell = max(SEARCH_STEP_MM, _BLURRED_SPACINGS * spacing, _CELL_SPACINGS * seat_spacing)
+        coarse_cell = max(SEARCH_STEP_MM, _BLURRED_SPACINGS * spacing, CELL_SPACINGS * seat_spacing)
         #: Of the whole patch, as it was stored.
         self.coarse = smooth_map(self.points, PATCH_REACH * self.radius, coarse_cell)
         self.noise = _noise_of(self.coarse)
         #: The least error of a height that is taken for shape.
-        self.tolerance = max(_LEAST_TOLERANCE_MM, OUTLIER_SIGMAS * self.noise)
+        self.tolerance = OUTLIER_SIGMAS * max(CLEAN_NOISE_MM, self.noise)
         #: A point that lies this far off a surface is on something else.
         self.outlier_mm = OUTLIER_SIGMAS * self.tolerance
         self.step_mm = LEAST_STEP * self.radius
@@ -75,7 +79,7 @@ class Template:
         self.rises = self._rises()
         # A pipe that runs over the head may cover a point's counterparts too.
         is_stud = (head.shape.middle == "stud") & (self.radial < OUTSIDE_MIDDLE * self.radius)
-        is_fixed = (self.rises > self.outlier_mm) | (~is_stud & (self.points[:, 2] > self.radius / 2))
+        is_fixed = (self.rises > self.outlier_mm) | (~is_stud & (self.points[:, 2] > LOWEST_HEAD * self.radius))
         # Its cells are small, since a point is dropped if any of the nine about it is filled.
         self._fixed = top_map(self.points[is_fixed], self.reach, _FOLDED_SPACINGS * self.spacing)
         #: The points that turn with the head, out to the edge of the maps below.

@@ -12,13 +12,14 @@ from boltsight.geometry.lanes import convert, load, store, where_less
 from boltsight.geometry.matrices import dot
 from boltsight.geometry.rings import distances_from_axis
 from boltsight.geometry.tree import position
+from boltsight.inspection.certainty import CLEAR_MAJORITY, UNLIKELY
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.height_maps import SmoothMap, look_up
 from boltsight.inspection.measurement.lifts import FaceLevel, top_of
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES, Template
-from boltsight.inspection.measurement.zones import CLEAR_MAJORITY, OUTSIDE_MIDDLE, SECTORS, sector_of
+from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE, SECTORS, sector_of
 from boltsight.jit import kernel
 from boltsight.reference.heads import within_a_flat
 
@@ -26,17 +27,11 @@ from boltsight.reference.heads import within_a_flat
 _FREEDOM = freedom(shift_mm=0.7, turn=0.3, stretch=0.03, shear=0.01)
 # The turns that are tried lie this far apart, which moves a corner by about a cell of the map.
 _STEP = math.radians(3.75)
-# The chance of a point that lies anywhere.
-_STRAY_CHANCE = 0.03
-# The turn is not known where others, from a quarter of a flat away, are together as likely as this.
-_MOST_DOUBT = 0.06
 # A point is worth so many times what the blurred edges of a map imply. The edge of a recess has points on one side
 # only, and those count twice.
 _SHARPENING = 1.8
-# In spacings: the standard deviation of an edge that lines up with the points' grid, and may lie anywhere in a gap.
-_GRID_ERROR = 1 / math.sqrt(12)
 # An edge is out by this share of the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
-_SCATTER_ERROR = 0.5
+_SCATTER_ERROR = 0.7
 
 
 class HeadFit(NamedTuple):
@@ -103,8 +98,10 @@ def _grid_sigma(template: Template, points: np.ndarray, spacing: float, lever: f
         rim = OUTSIDE_MIDDLE * lever, lever
     over_the_top = max(template.step_mm, template.outlier_mm)
     hidden = max(_hidden_sectors(each, rim, template.radius, over_the_top) for each in (template.own, points))
+    # An edge that lines up with the points' grid may lie anywhere in a gap.
+    within_a_gap = spacing / math.sqrt(12)
     # The edge of a shadow passes for the head's own, so each hidden flat, of two sectors, adds as much again.
-    return _GRID_ERROR * spacing / lever * math.hypot(1, hidden / 2)
+    return within_a_gap / lever * math.hypot(1, hidden / 2)
 
 
 @kernel
@@ -163,7 +160,7 @@ def _fit(points: np.ndarray, shape: _Shape, lift: float) -> tuple[np.ndarray, fl
 
 @kernel
 def _likeliest_turn(shape: _Shape, points: np.ndarray, near: float) -> tuple[float, float]:
-    """The mean and the standard deviation of the turns that fit. That is NaN where they hardly differ."""
+    """The mean and the standard deviation of the turns that fit. That is NaN where a far one may fit too."""
     count = 2 * int(np.rint(shape.flat / _STEP / 2))
     turns = np.empty(count)
     for t in range(count):
@@ -183,7 +180,7 @@ def _likeliest_turn(shape: _Shape, points: np.ndarray, near: float) -> tuple[flo
         variance += chances[t] * off**2
         if off > shape.flat / 4:
             doubt += chances[t]
-    return mean, np.sqrt(variance) if doubt < _MOST_DOUBT else np.nan
+    return mean, np.sqrt(variance) if doubt < UNLIKELY else np.nan
 
 
 @kernel
@@ -220,7 +217,8 @@ def _costs(points: np.ndarray, shape: _Shape, turns: np.ndarray) -> np.ndarray:
         for t in range(len(turns)):
             cos, sin = directions[t, 0], directions[t, 1]
             height, variance, _, _ = look_up(shape.folded, x * cos + y * sin, y * cos - x * sin)
-            likelihood = zero + (1 + _STRAY_CHANCE) - loss_of(z - height, variance, shape.tolerance)
+            # A stray may lie anywhere.
+            likelihood = zero + (1 + UNLIKELY) - loss_of(z - height, variance, shape.tolerance)
             cost = if_known(height, zero - blocks.log(likelihood), np.nan)
             store(of_block, WIDTH * t, cost)
             total = total + if_known(cost, cost, 0)

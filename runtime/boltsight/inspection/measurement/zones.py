@@ -1,4 +1,6 @@
-"""The zones about a fastener's axis, in its radii, and the bounds that all measurements share."""
+"""The zones about a fastener's axis, in its radii."""
+
+import math
 
 import numpy as np
 
@@ -17,27 +19,21 @@ FLANGE_REACH = 2.0
 LOCK_REACH = 2.3
 #: In radii: the lowest step that is part of a fastener's shape. Lettering is lower, and a recess is deeper.
 LEAST_STEP = 0.1
+#: In radii: no head is lower than this, unless it is flush. What lies farther over or under a top is no part of it.
+LOWEST_HEAD = 0.5
+#: The share of a head's height that is surely its own. Lower down there may be a washer, or the tongue of a tab.
+OWN_SHARE = 2 / 3
+#: In mm: the standard deviation by which the points of two scans differ on clean metal, at most.
+CLEAN_NOISE_MM = 0.085
 
 #: A ring is cut into so many sectors. That gives each flat of a hexagon two halves, which a turn moves opposite ways.
 SECTORS = 12
-#: Fewer points than this may all be strays.
-LEAST_POINTS = 10
-#: A place is seen with this share of the points that it would have in full view. Shadow and glare take the others.
-SEEN_SHARE = 0.25
-#: The share of a zone's points that has to agree. The others may lie on a wire, a glint or an edge.
-CLEAR_MAJORITY = 0.7
-#: A height that is so many standard deviations off belongs to something else.
-OUTLIER_SIGMAS = 3.0
-
-# In radii: a hexagon's corners end at 1.15, and its outline is read with some of the seat beyond them.
-_HEAD_REACH = 1.3
-# In radii: a square's corners end at 1.41.
-_SQUARE_REACH = 1.5
 
 
 def reach_of(head: MeasuredHead) -> float:
-    """In radii: how far from its axis the points lie that a turn can change."""
-    return _SQUARE_REACH if head.shape.sides == 4 else _HEAD_REACH
+    """In radii: how far from its axis the points lie that a turn can change. That is a step beyond its corners."""
+    sides = min(head.shape.sides or 6, 6)
+    return 1 / math.cos(math.pi / sides) + LEAST_STEP
 
 
 def sectors_of(points: np.ndarray) -> np.ndarray:

@@ -14,11 +14,11 @@ import numpy as np
 from boltsight.errors import InputError, NotSearched
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.geometry.transforms import Transform, corners_of
+from boltsight.inspection.certainty import DECISIVE, LIKELY
 from boltsight.inspection.registration.reference_map import CELL_MM
 from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
 from boltsight.inspection.registration.tracking.beam_search import FASTEST
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE
-from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from boltsight.frame import Frame
+from boltsight.inspection.certainty import DECISIVE, LIKELY
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.recognition.cutting import ShapeFit
 from boltsight.inspection.recognition.layouts import Layout, match_layout, worst_run
@@ -14,7 +15,6 @@ from boltsight.inspection.recognition.matching import HeadAngle, angles_in
 from boltsight.inspection.recognition.outlines import TypeOutline
 from boltsight.inspection.recognition.survey import survey
 from boltsight.inspection.registration import Poses
-from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from boltsight.errors import InputError
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
+from boltsight.inspection.certainty import DECISIVE
 from boltsight.inspection.measurement import Look
 from boltsight.inspection.measurement.scan import looks_at_fixed_heads
 from boltsight.inspection.registration import Poses, RegisteredScan, Registrar
-from boltsight.inspection.registration.uncertainty import DECISIVE
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Reference
 

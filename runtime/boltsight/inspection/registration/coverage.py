@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from boltsight.inspection.registration.reference_map import LONGEST_SHADOW_MM, MINOR_SHARE
+from boltsight.inspection.certainty import MINOR_SHARE
+from boltsight.inspection.registration.reference_map import LONGEST_SHADOW_MM
 from boltsight.jit import kernel
 from boltsight.reference import Reference
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface

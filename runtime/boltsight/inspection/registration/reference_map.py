@@ -26,8 +26,6 @@ SAME_CELLS = 4
 BLOCK = 14
 #: Between two passes, a hose or a lever may swing this far: 36 mm.
 MOST_SWING = 3 * SAME_CELLS
-#: A smaller share of some shapes, or of a surface, is too little to go by. It may be only a head, a stone or strays.
-MINOR_SHARE = 0.2
 #: The correlation of slopes that finds a place. Another place reaches it only if that is built alike.
 SURE_CORRELATION = 0.6
 #: That of shapes which all lie within a cell of their places, even with some glare and lost bolts.

@@ -11,12 +11,13 @@ from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.poses import Pose, basis_about
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.certainty import DECISIVE, LIKELY
 from boltsight.inspection.registration.reference_map import CELL_MM, NO_SLOPE, SAME_CELLS, ReferenceMap, map_of, rows_of
 from boltsight.inspection.registration.residual_map import ResidualMap
 from boltsight.inspection.registration.rigid.icp import Alignment
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rows import Rows, dot, lay, sample_of
-from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY, PlaceUncertainty, RowErrors, errors_about
+from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors, errors_about
 from boltsight.jit import kernel
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead

@@ -8,20 +8,19 @@ import numpy as np
 
 from boltsight.geometry import blocks
 from boltsight.geometry.matrices import dot, invert
+from boltsight.inspection.certainty import LIKELY, MINOR_SHARE, ROBUST_ROUNDS
 from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import (
     ALONG,
     BLOCK,
     CELL_MM,
-    MINOR_SHARE,
     MIXED,
     NO_SLOPE,
     SAME_CELLS,
     UNIT_DETAIL,
     slopes_of,
 )
-from boltsight.inspection.registration.uncertainty import LIKELY
 from boltsight.jit import inlined, kernel
 
 #: So many rows nearly always hold a shape that tells one place from the next.
@@ -32,9 +31,6 @@ SAME_HEIGHT_MM = 2.2
 APART_MM = 2 * CELL_MM
 #: Shapes that correlate less are different ones.
 LEAST_CORRELATION = 0.35
-
-#: Rounds of reweighting, after which a robust fit hardly changes.
-ROBUST_ROUNDS = 4
 
 
 class Agreement(NamedTuple):

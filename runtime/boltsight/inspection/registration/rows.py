@@ -10,9 +10,11 @@ import numpy as np
 
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.cells import LEAST_SPAN
 from boltsight.geometry.height_maps import binned_heights, pixels_at
 from boltsight.geometry.lanes import Lanes
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.certainty import SAMPLE_POINTS
 from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map, spans
 
@@ -20,10 +22,6 @@ from boltsight.threads import parallel_map, spans
 _FARTHEST_ROW = 1 << 16
 # So many points in a cell give its height well enough, and so many in a row show that it holds more than strays.
 _ENOUGH_POINTS = 9
-# Fewer points are sorted sooner than a thread wakes.
-_LEAST_SPAN = 1 << 16
-# So many points stand for all, where only their extent matters.
-_SAMPLE_POINTS = 4000
 
 #: Where a row lies. Its middle comes to `y`, and it is drawn out to `length`. It is turned about y by the angle whose
 #: `cos` and `sin` these are. Then `shift` is added to x, with `slide` more over its length, `yaw` times x to y,
@@ -32,7 +30,7 @@ PLACE = np.dtype([(name, np.float32) for name in ("y", "length", "cos", "sin", "
 
 
 def sample_of(points: np.ndarray) -> np.ndarray:
-    return points[:: 1 + len(points) // _SAMPLE_POINTS]
+    return points[:: 1 + len(points) // SAMPLE_POINTS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +56,7 @@ class CountedPoints:
         ys = sample_of(points) @ to_cells.linear[1] + to_cells.shift[1]
         middle = int(np.sort(ys)[len(ys) // 2])
         matrix = np.column_stack([to_cells.linear, to_cells.shift - (0, middle, 0)]).astype(np.float32)
-        parts = [points[slice(*span)] for span in spans(len(points), _LEAST_SPAN, 1)]
+        parts = [points[slice(*span)] for span in spans(len(points), LEAST_SPAN, 1)]
         counts = parallel_map(lambda part: _counts(part, matrix, -_FARTHEST_ROW, 2 * _FARTHEST_ROW), parts)
         totals = reduce(np.add, counts)
         first, last = np.flatnonzero(totals >= min(_ENOUGH_POINTS, totals.max()))[[0, -1]].tolist()

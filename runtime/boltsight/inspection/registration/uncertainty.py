@@ -7,13 +7,6 @@ import numpy as np
 
 from boltsight.jit import kernel
 
-#: So many standard deviations hold nearly all errors.
-SIGMAS = 3.0
-#: As a log-likelihood, odds of 20 to 1. No one piece of evidence counts for more, as one lost cover must not decide.
-LIKELY = 3.0
-#: Two such pieces decide: odds of 400 to 1.
-DECISIVE = 2 * LIKELY
-
 
 @dataclass(frozen=True)
 class PlaceUncertainty:

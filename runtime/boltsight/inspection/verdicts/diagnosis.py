@@ -1,4 +1,7 @@
-"""What is wrong with a whole pass. It is told once, in place of the alarms that it would explain."""
+"""What is wrong with a whole pass. It is told once, in place of the alarms that it would explain.
+
+A pattern has to be twice decisive, as chance would else give one in a few hundred passes.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -6,9 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from boltsight.inspection.certainty import CLEAR_MAJORITY, DECISIVE, LEAST_WITNESSES, MINOR_SHARE
 from boltsight.inspection.fusion import Symptom
 from boltsight.inspection.measurement.angles import angle_evidence, has_turned
-from boltsight.inspection.measurement.height_scale import LEAST_HEADS, HeightScale
+from boltsight.inspection.measurement.height_scale import HeightScale
+from boltsight.inspection.measurement.lift_scatter import NEIGHBOURS
 from boltsight.inspection.registration.coverage import grid_of
 from boltsight.inspection.registration.reference_map import CELL_MM
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE
@@ -17,16 +22,8 @@ from boltsight.inspection.verdicts.records import Observation, Verdicts
 from boltsight.reference import Reference
 from boltsight.result import ALARMS, Diagnosis, DiagnosisCause, Verdict
 
-# On a long part, each so many neighbours are also asked whether they are another specimen's, as one car may be.
-_NEIGHBOURS = 24
-# The log-likelihood ratio from which a pattern is no chance, also in a million passes.
-_DECISIVE = 14.0
-# From this share on, strange fasteners and shapes make it another type. No damage replaces so many.
-_STRANGE_SHARE = 0.2
 # The share of the fasteners that cannot be measured through a clean window, at most.
 _USUALLY_UNMEASURED = 0.12
-# The same through a dirty one, at least.
-_DIRTY_UNMEASURED = 0.6
 # A scale that is off by this share moves a common head by half the limit on its lift.
 _DRIFTED_SCALE = 0.01
 
@@ -98,11 +95,11 @@ def _wrong_type(verdicts: Verdicts, symptoms: Collection[Symptom]) -> _Explanati
     there = sum(each.presence == "there" for each in measurements)
     strange = sum(each.presence in ("obscured", "bare", "unexpected") for each in measurements)
     by_angles = sum(map(angle_evidence, measurements))
-    if by_angles > (0 if there > strange else _DECISIVE):
+    if by_angles > (0 if there > strange else 2 * DECISIVE):
         return None
     expected = verdicts.counts["expected"]
     is_mostly_unregistered = "unregistered" in symptoms and len(measurements) - strange < expected / 2
-    is_strange = bool(verdicts.changes) and strange >= max(LEAST_HEADS, _STRANGE_SHARE * len(measurements))
+    is_strange = bool(verdicts.changes) and strange >= max(LEAST_WITNESSES, MINOR_SHARE * len(measurements))
     if not (is_mostly_unregistered or is_strange):
         return None
     reason = f"only {there} of its reference's {expected} fasteners were found on it: it may be of another type"
@@ -115,11 +112,12 @@ def _other_specimen(observations: Sequence[Observation]) -> _Explanation | None:
     with_angles = [name for name, each in measurements.items() if each.turn and not each.enrolment]
     turned = np.array([has_turned(turn) for name in with_angles if (turn := measurements[name].turn)], np.int64)
     is_doubted = np.zeros(len(turned), bool)
-    if turned.sum() >= LEAST_HEADS and turned.mean() > 0.5:
+    if turned.sum() >= LEAST_WITNESSES and turned.mean() > 0.5:
         is_doubted[:] = True
-    elif len(turned) > _NEIGHBOURS:
-        for first in np.flatnonzero(np.convolve(turned, np.ones(_NEIGHBOURS), "valid") > 0.6 * _NEIGHBOURS):
-            is_doubted[first : first + _NEIGHBOURS] = True
+    # On a long part, one car may be another specimen.
+    elif len(turned) > NEIGHBOURS:
+        for first in np.flatnonzero(np.convolve(turned, np.ones(NEIGHBOURS), "valid") > 0.6 * NEIGHBOURS):
+            is_doubted[first : first + NEIGHBOURS] = True
     if not is_doubted.any():
         return None
     suspects = [measurements[with_angles[at]] for at in np.flatnonzero(is_doubted & (turned > 0))]
@@ -155,13 +153,17 @@ def _unmeasured_band(observations: Sequence[Observation], across: int) -> tuple[
     is_unmeasured = np.array([each.finding.cause is not None for each in in_view], bool)
     if not is_unmeasured.any():
         return None
-    for_dirt = math.log(_DIRTY_UNMEASURED / _USUALLY_UNMEASURED)
-    against_dirt = math.log((1 - _DIRTY_UNMEASURED) / (1 - _USUALLY_UNMEASURED))
+    for_dirt = math.log(CLEAR_MAJORITY / _USUALLY_UNMEASURED)
+    against_dirt = math.log((1 - CLEAR_MAJORITY) / (1 - _USUALLY_UNMEASURED))
     sums = np.r_[0, np.cumsum(np.where(is_unmeasured, for_dirt, against_dirt))]
     end = int(np.argmax(sums - np.minimum.accumulate(sums)))
     first = int(np.argmin(sums[: end + 1]))
     others = np.delete(is_unmeasured, slice(first, end))
-    if sums[end] - sums[first] < _DECISIVE or len(others) < LEAST_HEADS or others.mean() > 2 * _USUALLY_UNMEASURED:
+    if (
+        sums[end] - sums[first] < 2 * DECISIVE
+        or len(others) < LEAST_WITNESSES
+        or others.mean() > 2 * _USUALLY_UNMEASURED
+    ):
         return None
     lowest, highest = in_view[first].in_reference, in_view[end - 1].in_reference
     return lowest.center[across] - lowest.radius, highest.center[across] + highest.radius

@@ -3,18 +3,15 @@
 import math
 
 from boltsight.inspection.angles import one_angle_within
+from boltsight.inspection.certainty import OUTLIER_SIGMAS
 from boltsight.inspection.measurement import Candidate, Lift, Measurement, Reading
+from boltsight.inspection.measurement.lifts import CRUST_MM
 from boltsight.inspection.verdicts.fastener import LOCK_GONE, UNREGISTERED, judge
+from boltsight.inspection.verdicts.movement import PITCH_ERROR
 from boltsight.inspection.verdicts.records import Judgement, unseen
-from boltsight.inspection.verdicts.trends import share_of_limit
 from boltsight.reference import Limits
 from boltsight.reference.heads import within_a_flat
 from boltsight.result import Finding
-
-# A head that has backed out by a whole thread reads as at least this share of one.
-_THREAD_SHARE = 0.9
-# Two lifts of a head that has not moved agree within this, or within three standard deviations.
-_SAME_LIFT_MM = 0.05
 
 #: Nothing speaks against a baseline.
 NEW = unseen("no_baseline", "it is there, but this vehicle has no earlier measurement of it")
@@ -33,7 +30,7 @@ def judge_enrolment(measured: Measurement, limits: Limits) -> Judgement:
 def _objection(measured: Measurement, candidate: Candidate, limits: Limits) -> Judgement | None:
     assert measured.enrolment
     alarm, rise, thread_pitch = measured.enrolment.repaired, candidate.rise, measured.thread_pitch
-    if thread_pitch and rise.value >= _THREAD_SHARE * thread_pitch:
+    if thread_pitch and rise.value >= (1 - OUTLIER_SIGMAS * PITCH_ERROR) * thread_pitch:
         reason = f"it stands {rise.value:.2f} mm higher than it should, which is a thread or more"
         return Judgement("loose", reason, lift=Lift(rise.value, rise.sigma))
     if alarm and measured.presence == "there":
@@ -55,13 +52,13 @@ def _is_unrepaired(now: Judgement, alarm: Finding, measured: Measurement, limits
     if alarm.verdict in ("missing", "unlocked"):
         return False
     # A creeping head has moved so little that its repair may change less than two readings of it differ.
-    share_now = share_of_limit(now.turn.value if now.turn else None, now.lift.value if now.lift else None, limits)
-    if alarm.verdict == "ok" and share_now < share_of_limit(alarm.turn_deg, alarm.lift_mm, limits) / 2:
+    share_now = limits.share_used(now.turn.value if now.turn else None, now.lift.value if now.lift else None)
+    if alarm.verdict == "ok" and share_now < limits.share_used(alarm.turn_deg, alarm.lift_mm) / 2:
         return False
     turn = _change(now.turn, alarm.turn_deg, alarm.sigma.turn_deg)
     rise = _change(now.lift, alarm.lift_mm, alarm.sigma.lift_mm)
     within_deg = float(one_angle_within(turn.sigma))
-    within_mm = max(_SAME_LIFT_MM, 3 * rise.sigma)
+    within_mm = max(CRUST_MM, OUTLIER_SIGMAS * rise.sigma)
     if abs(rise.value) <= within_mm and abs(within_a_flat(turn.value, measured.symmetry)) <= within_deg:
         return True
     if rise.value <= 0 or measured.thread_pitch is None:

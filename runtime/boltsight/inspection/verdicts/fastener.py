@@ -8,7 +8,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from boltsight.inspection.angles import credible_sigma
+from boltsight.inspection.angles import LEAST_SIGMA_DEG
+from boltsight.inspection.certainty import UNLIKELY
 from boltsight.inspection.fusion import SURELY_REGISTERED
 from boltsight.inspection.measurement import Lift, Measurement, Reading
 from boltsight.inspection.measurement.angles import has_turned
@@ -30,10 +31,6 @@ _FAULTY_TURN = 1.25
 _FAULTY_LIFT = 4 / 3
 # From this share of one flat's lift on, a turn by a flat fits better than none. It is under half for fine threads.
 _FLAT_SHARE = 0.4
-# The chance that an equal head, seen in this one's place, stands at its angle.
-_SAME_ANGLE_CHANCE = 0.25
-# The chance that some other place shows a hole, or a head that stands higher.
-_SAME_FAULT_CHANCE = 0.05
 
 LOCK_GONE = Judgement("unlocked", "its locking wire or split pin is gone")
 UNREGISTERED = unseen("unaligned", "the scan's place on the reference is too uncertain there")
@@ -49,9 +46,10 @@ def judge(measured: Measurement, limits: Limits) -> Judgement:
     if measured.presence == "blank":
         return _BLANK
     if measured.presence in ("hole", "bare"):
-        chance = _SAME_FAULT_CHANCE if measured.presence == "hole" else 1.0
+        # Bare metal is what most other places show.
+        chance = UNLIKELY if measured.presence == "hole" else 1.0
         return Judgement("missing", "its seat is empty") if _is_registered(measured, chance) else UNREGISTERED
-    if not _is_registered(measured, _SAME_FAULT_CHANCE):
+    if not _is_registered(measured, UNLIKELY):
         return UNREGISTERED
     if not measured.has_baseline:
         return _NEVER_MEASURED
@@ -61,7 +59,8 @@ def judge(measured: Measurement, limits: Limits) -> Judgement:
     # At the likeliest rotation of a ring the fewest screws have turned, so one that is loose there is no false alarm.
     if judgement.verdict != "loose":
         measured = replace(measured, misregistered=measured.mistaken)
-    return judgement if _is_registered(measured, _chance_on_an_equal_head(judgement)) else UNREGISTERED
+    chance = _chance_on_an_equal_head(judgement, measured.flat_deg, limits)
+    return judgement if _is_registered(measured, chance) else UNREGISTERED
 
 
 def _is_registered(measured: Measurement, chance_elsewhere: float) -> bool:
@@ -69,13 +68,13 @@ def _is_registered(measured: Measurement, chance_elsewhere: float) -> bool:
     return measured.misregistered * chance_elsewhere < SURELY_REGISTERED
 
 
-def _chance_on_an_equal_head(judgement: Judgement) -> float:
+def _chance_on_an_equal_head(judgement: Judgement, flat_deg: float, limits: Limits) -> float:
     """An equal head stands at any angle, but no higher. One that seems to have sunk is likelier misplaced."""
     if judgement.verdict == "ok":
-        return _SAME_ANGLE_CHANCE
+        return 1.0 if limits.turn_deg == "off" else min(1.0, 2 * limits.turn_deg / flat_deg)
     has_risen = judgement.lift and judgement.lift.value > 0 and is_significant(judgement.lift)
     if judgement.verdict == "unseen" or has_risen:
-        return _SAME_FAULT_CHANCE
+        return UNLIKELY
     return 1.0
 
 
@@ -163,7 +162,7 @@ def _rules_out_a_turn(turn: Reading, by_lift: Reading | None, limit_deg: float) 
     faulty_deg = _FAULTY_TURN * limit_deg
     if by_lift and abs(by_lift.value) > limit_deg and abs(turn.value) > limit_deg / 2:
         return False  # together they fit a faulty turn better than none
-    by_shape = (faulty_deg - abs(turn.value)) / float(credible_sigma(turn.sigma))
+    by_shape = (faulty_deg - abs(turn.value)) / max(turn.sigma, LEAST_SIGMA_DEG)
     by_height = max(0.0, faulty_deg - abs(by_lift.value)) / by_lift.sigma if by_lift else 0.0
     by_both = math.hypot(by_shape, by_height)
     return abs(turn.value) <= limit_deg and by_shape >= _SPUN_SIGMAS and by_both >= _OK_SIGMAS

@@ -10,16 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from boltsight.inspection.certainty import DECISIVE, OUTLIER_SIGMAS
 from boltsight.inspection.measurement import Measurement, Reading
 
-# The cost of a turn and a lift that no thread ties: as much as a misfit of three standard deviations.
-_UNTIED_COST = 9.0
 # The cost of the other hand, which is taken to be a fifth as likely.
 _OTHER_HAND_COST = 2 * math.log(5)
-# The cost of other whole flats than its marks show. Marks are misread on about one head in 300.
-_MISREAD_MARKS_COST = 2 * math.log(300)
-# The relative error of the lift that a pitch gives. A head that is no longer clamped does not stand quite square.
-_PITCH_ERROR = 0.03
+#: The relative error of the lift that a pitch gives. A head that is no longer clamped does not stand quite square.
+PITCH_ERROR = 0.03
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ def along_the_thread(measured: Measurement, thread_pitch: float | None) -> Itera
         marked += measured.symmetry * round((nearest - marked) / measured.symmetry)
         for flats in {0, round(nearest), marked}:
             by_shape = Reading(hand * (turn.value + flats * measured.flat_deg), turn.sigma)
-            tied = Reading(by_lift.value, math.hypot(by_lift.sigma, _PITCH_ERROR * by_shape.value))
+            tied = Reading(by_lift.value, math.hypot(by_lift.sigma, PITCH_ERROR * by_shape.value))
             cost = (by_shape.value - tied.value) ** 2 / (by_shape.sigma**2 + tied.sigma**2)
             cost += _marks_cost(measured, flats) + (_OTHER_HAND_COST if hand < 0 else 0)
             is_marked = measured.flats is not None and not _marks_cost(measured, flats)
@@ -67,12 +64,14 @@ def _untied(measured: Measurement) -> Iterator[Movement]:
     """A head that has turned by whole flats has also lifted, or left its angle. Marks alone do not show that."""
     assert measured.turn
     turn, flats = measured.turn, measured.flats
-    yield Movement(turn, _UNTIED_COST + _marks_cost(measured, 0))
+    # With no thread to tie them, its turn and its lift cost as much as any outlier.
+    yield Movement(turn, OUTLIER_SIGMAS**2 + _marks_cost(measured, 0))
     if flats:
         whole = math.remainder(turn.value + flats * measured.flat_deg, 360)
-        yield Movement(Reading(whole, turn.sigma), _UNTIED_COST, flats_by="marks")
+        yield Movement(Reading(whole, turn.sigma), OUTLIER_SIGMAS**2, flats_by="marks")
 
 
 def _marks_cost(measured: Measurement, flats: int) -> float:
     is_contradicted = measured.flats is not None and (flats - measured.flats) % measured.symmetry
-    return _MISREAD_MARKS_COST if is_contradicted else 0.0
+    # A cost is twice a log-likelihood. Clear marks are decisive.
+    return 2 * DECISIVE if is_contradicted else 0.0

@@ -15,9 +15,6 @@ from boltsight.inspection.verdicts.records import WORST_FIRST, Judgement, Observ
 from boltsight.reference import Limits, Reference
 from boltsight.result import ALARMS, Cause
 
-# A look that is likelier of another place than of this one contradicts nothing.
-_LIKELY_ELSEWHERE = 0.5
-
 
 def decide(seen: Seen, reference: Reference, if_never_seen: Cause | None = None) -> Verdicts:
     """On the fasteners that were seen. With `if_never_seen` it is the whole pass, and lists the others too."""
@@ -81,7 +78,7 @@ def _deciding_look(looks: Sequence[Look], limits: Limits) -> tuple[Look, Judgeme
         return max(unclear, key=lambda each: _knowledge(*each))
     for look, judgement in unclear:
         measured = look.measurement
-        shows_something = measured.presence not in ("blank", "obscured") and measured.misregistered < _LIKELY_ELSEWHERE
+        shows_something = measured.presence not in ("blank", "obscured")
         if shows_something and not agree(measured, sound[0].measurement):
             return look, unseen("conflict", f"two looks disagree: {sound[1].reason}; but {judgement.reason}")
     return sound

@@ -11,13 +11,11 @@ import numpy as np
 from boltsight.frame import NO_POINTS
 from boltsight.inspection.measurement import Lift, Look, Reading
 from boltsight.inspection.registration.coverage import Covered
-from boltsight.reference import Reference
+from boltsight.reference import Limits, Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.result import ALARMS, Cause, Change, Diagnosis, Finding, FindingSigma, Verdict
 
 WORST_FIRST: Sequence[Verdict] = (*ALARMS, "unseen", "ok")
-# A whole turn lifts a common thread by about 2 mm, which puts turns and lifts in one order.
-_DEGREES_A_MM = 180
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class Verdicts:
     def worst_first(self) -> list[Observation]:
         def rank(seen: Observation) -> tuple[int, float]:
             found = seen.finding
-            moved = abs(found.lift_mm or 0) + abs(found.turn_deg or 0) / _DEGREES_A_MM
+            moved = Limits().share_used(found.turn_deg, found.lift_mm)
             return WORST_FIRST.index(found.verdict), -moved if found.verdict == "loose" else 0
 
         return sorted(self.observations, key=rank)

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from boltsight.inspection.certainty import LEAST_WITNESSES
 from boltsight.inspection.verdicts.fastener import ALARM_SIGMAS
 from boltsight.reference import Expected, Limits
 from boltsight.result import Finding, Verdict
@@ -23,10 +24,6 @@ READING = np.dtype(
 _OVERDUE_PASSES = 5
 # A bolt that is `ok` is on its way once it has moved by this share of its limit.
 _CREEPING_SHARE = 0.5
-# A slope takes so many readings, as a line passes near any three.
-_LEAST_READINGS = 4
-# A baseline's own error is in every reading alike, so a drift takes a slope, of so many standard deviations.
-_SLOPE_SIGMAS = 4.0
 
 
 @dataclass(frozen=True)
@@ -79,14 +76,8 @@ def trends_of(findings: Sequence[Finding], bolts: Sequence[Expected], table: np.
             yield None
 
 
-def share_of_limit(turn_deg: float | None, lift_mm: float | None, limits: Limits) -> float:
-    """Of the limit that it has come nearer to."""
-    turned = 0.0 if limits.turn_deg == "off" else abs(turn_deg or 0) / limits.turn_deg
-    return max(turned, abs(lift_mm or 0) / limits.lift_mm)
-
-
 def may_be_creeping(found: Finding, limits: Limits) -> bool:
-    return share_of_limit(found.turn_deg, found.lift_mm, limits) > _CREEPING_SHARE
+    return limits.share_used(found.turn_deg, found.lift_mm) > _CREEPING_SHARE
 
 
 def is_creeping(found: Finding, limits: Limits) -> bool:
@@ -95,7 +86,7 @@ def is_creeping(found: Finding, limits: Limits) -> bool:
         value if value and abs(value) > ALARM_SIGMAS * (sigma or 0) else None
         for value, sigma in ((found.turn_deg, found.sigma.turn_deg), (found.lift_mm, found.sigma.lift_mm))
     )
-    return share_of_limit(turn, lift, limits) > _CREEPING_SHARE
+    return limits.share_used(turn, lift) > _CREEPING_SHARE
 
 
 def _total_turns(earlier: np.ndarray, now: np.ndarray, flats_deg: np.ndarray) -> np.ndarray:
@@ -127,7 +118,7 @@ def creeping(values: np.ndarray, sigmas: np.ndarray, limits: np.ndarray) -> np.n
     found = np.zeros(len(limits), bool)
     for seat in np.flatnonzero(abs(values[-1]) > _CREEPING_SHARE * limits):
         is_read = np.isfinite(values[:, seat])
-        if (count := int(is_read.sum())) < _LEAST_READINGS:
+        if (count := int(is_read.sum())) < LEAST_WITNESSES:
             continue
         steps = np.arange(count) - (count - 1) / 2
         own = values[is_read, seat] * np.sign(values[-1, seat])
@@ -135,6 +126,7 @@ def creeping(values: np.ndarray, sigmas: np.ndarray, limits: np.ndarray) -> np.n
         line = own.mean() + slope * steps
         scatter = np.sqrt(np.square(own - line).sum() / (count - 2))
         sigma = max(scatter, np.median(sigmas[is_read, seat]))
-        is_steady = slope * np.linalg.norm(steps) > _SLOPE_SIGMAS * sigma
+        # A baseline's own error is in every reading alike, so a drift takes a slope.
+        is_steady = slope * np.linalg.norm(steps) > ALARM_SIGMAS * sigma
         found[seat] = is_steady and line[-1] > _CREEPING_SHARE * limits[seat]
     return found

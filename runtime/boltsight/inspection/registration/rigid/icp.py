@@ -14,6 +14,7 @@ from boltsight.geometry import increments
 from boltsight.geometry.increments import PARAMETERS, ROTATION, SHIFT, STRAIN
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.certainty import SAMPLE_POINTS
 from boltsight.inspection.registration.rigid.evidence import MAX_OFFSET_MM, MAX_ROTATION_RAD, strain_sigma
 from boltsight.inspection.registration.rigid.matching import CENTER_SIGMA_MM, ROUGH_CENTER_MM, HeadPair, center_sigmas
 from boltsight.inspection.registration.rigid.searched import at_a_bolt
@@ -24,12 +25,10 @@ FACE_DIAGONAL_MM = np.sqrt(2) * SURFACE_VOXEL_MM
 
 # Each round pairs points within this share of the last round's distance. Faster, and a far start is lost.
 _REACH_SHRINKS_TO = 0.75
-# So many points stand for a scan's surface. More take longer, and share their errors.
-_SAMPLE_POINTS = 3000
 # The cosine of 30°. Normals that differ by more belong to different faces.
 _SAME_FACE_COSINE = 0.87
-# The standard deviation of a point from the reference's plane. It is generous, as neighbours share their errors.
-_POINT_SIGMA_MM = 0.6
+#: The standard deviation of a point from the reference's plane. It is generous, as neighbours share their errors.
+POINT_SIGMA_MM = 0.6
 # The share of a scan's strain that may be one in height. That is the square of the travel's slope, here 14°.
 _HEIGHT_STRAIN_SHARE = 0.06
 # Noisy normals make a plane seem to hold the scan sideways, with this share of the information that it has in height.
@@ -50,7 +49,7 @@ class SurfaceSample:
         normals = surface.normals[free]
         is_level = np.abs(normals @ common_normal(normals)) > _SAME_FACE_COSINE
         rng = np.random.default_rng(0)
-        halves = [rng.permutation(rows)[: _SAMPLE_POINTS // 2] for rows in (free[is_level], free[~is_level])]
+        halves = [rng.permutation(rows)[: SAMPLE_POINTS // 2] for rows in (free[is_level], free[~is_level])]
         chosen = np.concatenate(halves)
         return cls(surface.points[chosen].astype(np.float64), surface.normals[chosen].astype(np.float64))
 
@@ -168,7 +167,7 @@ def _surface_residuals(
     kept = (nearest >= 0) & (np.abs(cosines) > _SAME_FACE_COSINE) & ~is_past_edge
     errors = errors[kept]
     arms = points[kept] - points.mean(axis=0)
-    weights = _inlier_weights(errors, max(_POINT_SIGMA_MM / 2, _fit_sigma_mm(reach_mm))) / _POINT_SIGMA_MM**2
+    weights = _inlier_weights(errors, max(POINT_SIGMA_MM / 2, _fit_sigma_mm(reach_mm))) / POINT_SIGMA_MM**2
     own = normals[kept] * np.sign(cosines[kept])[:, None]
     return _Residuals(errors, increments.jacobian(arms, theirs[kept]), weights), increments.jacobian(arms, own)
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.geometry.transforms import Transform, rotation_by
-from boltsight.inspection.angles import one_angle_within
+from boltsight.inspection.angles import any_specimen_evidence, one_angle_within, same_head_evidence
+from boltsight.inspection.certainty import LIKELY
 from boltsight.inspection.registration.rigid import evidence
-from boltsight.inspection.registration.rigid.evidence import DECISIVE, MAX_ROTATION_RAD, MAX_STRAIN, strain_sigma
+from boltsight.inspection.registration.rigid.evidence import MAX_ROTATION_RAD, MAX_STRAIN, USUAL_STRAIN, strain_sigma
 from boltsight.reference.heads import MeasuredHead, turn_deg
 from boltsight.reference.places import Places
 
@@ -25,9 +26,6 @@ SAME_WIDTH_SHARE = 2 * MAX_STRAIN
 CANDIDATES = 32
 #: So many heads are tried as anchors, and so many guesses are kept. Each guess costs one ICP.
 GUESSES = 8
-
-# The step between the yaws that are tried. It misses by about a tenth of what `pairing_distance` allows.
-_YAW_STEP_DEG = 1.0
 
 
 class HeadPair(NamedTuple):
@@ -90,7 +88,9 @@ def guesses(found: Sequence[MeasuredHead], known: Places[MeasuredHead], declared
             tried.update(pairs)
             transform = move.after(declared)
             at_best = evidence.of_pose(move, middle) + evidence.of_positions(np.zeros((len(pairs), 3)))
-            made.append(PoseGuess(transform, pairs, at_best + angle_evidence(pairs, transform, _YAW_STEP_DEG)))
+            made.append(
+                PoseGuess(transform, pairs, at_best + angle_evidence(pairs, transform, np.degrees(USUAL_STRAIN)))
+            )
     return sorted(made, key=lambda guess: -guess.log_likelihood_ratio)[:GUESSES]
 
 
@@ -135,7 +135,7 @@ def angle_evidence(pairs: Sequence[HeadPair], transform: Transform, rotation_sig
     # A strain turns a head's corners, by up to its own size in radians.
     strain_sigma_deg = np.degrees(strain_sigma(transform))
     sigmas = np.sqrt(sigmas**2 + strain_sigma_deg**2 + rotation_sigma_deg**2)
-    return evidence.of_angles(turn_deg(known, found, axes, symmetries), sigmas, symmetries)
+    return any_specimen_evidence(same_head_evidence(turn_deg(known, found, axes, symmetries), sigmas, symmetries).sum())
 
 
 def alike(head: MeasuredHead, other: MeasuredHead) -> bool:
@@ -168,7 +168,7 @@ def _alike(width: np.ndarray | float, other: np.ndarray | float, cosine: np.ndar
 
 def _is_recognised(guess: PoseGuess, heads: int) -> bool:
     """Whether most of a scan's heads are paired, and their angles leave no doubt."""
-    return len(guess.pairs) >= heads / 2 and angle_evidence(guess.pairs, guess.transform) > 2 * DECISIVE
+    return len(guess.pairs) >= heads / 2 and angle_evidence(guess.pairs, guess.transform) > 2 * LIKELY
 
 
 def _swing(
@@ -185,7 +185,8 @@ def _swing(
     allowed = pairing_distance(lengths)
     as_long = np.abs(lengths[:, None] - np.linalg.norm(their_arms, axis=1)) < allowed[:, None]
     own, theirs = np.nonzero(as_long & _alike(placed.widths[:, None], near.widths, placed.axes @ near.axes.T))
-    yaws = np.arange(-SEARCHED_ROTATION_RAD, SEARCHED_ROTATION_RAD, np.radians(_YAW_STEP_DEG))
+    # A finer step would gain less than a usual strain takes.
+    yaws = np.arange(-SEARCHED_ROTATION_RAD, SEARCHED_ROTATION_RAD, USUAL_STRAIN)
     # In the partner's frame, a rotation about its axis is a product of complex numbers.
     swung = np.exp(1j * yaws)[:, None] * (own_arms[own, :2] @ (1, 1j))
     sideways = np.abs(swung - their_arms[theirs, :2] @ (1, 1j))

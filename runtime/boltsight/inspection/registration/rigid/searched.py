@@ -10,6 +10,7 @@ from boltsight import geometry
 from boltsight.errors import InputError, NotSearched
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.certainty import CLEAR_MAJORITY
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference.heads import HEAD_REACH, PATCH_HEIGHT, PATCH_REACH, MeasuredHead
 from boltsight.reference.places import Places
@@ -18,9 +19,6 @@ from boltsight.result import Result
 
 #: By sensor, for frames whose header has no pose: 4 x 4, from the frame to the part.
 Poses = Mapping[str, Sequence[Sequence[float]]]
-
-# A voxel with less than this share of the usual number of points holds stray returns, or only a sliver of surface.
-_SOLID_SHARE = 0.3
 
 
 def as_declared(prepared: PreparedFrame, origin_mm: np.ndarray, poses: Poses) -> Transform:
@@ -49,8 +47,10 @@ class SearchedFrame:
         self.spacing = self.survey.spacing
         self._poses = poses
         voxels = self.survey.voxels
+        # A voxel that lacks most of the usual points holds stray returns, or only a sliver of surface.
+        is_solid = voxels.counts >= (1 - CLEAR_MAJORITY) * _usual_count(voxels.counts)
         #: The centroids of the survey's voxels, without stray returns.
-        self.solid_points = voxels.centroids[voxels.counts >= _SOLID_SHARE * _usual_count(voxels.counts)]
+        self.solid_points = voxels.centroids[is_solid]
         self.surface = PartSurface(geometry.voxel_grid(self.solid_points, SURFACE_VOXEL_MM).centroids)
         self.bounds = np.array([self.solid_points.min(axis=0), self.solid_points.max(axis=0)], np.float64)
         self.heads = [self._with_axis(MeasuredHead.of(bolt, self.cloud)) for bolt in bolts]

@@ -17,6 +17,7 @@ from boltsight.geometry.lanes import Lanes
 from boltsight.geometry.poses import GOLDEN_ANGLE, Pose
 from boltsight.geometry.survey import Survey
 from boltsight.geometry.tiles import LineOfSight, Tile, tiles_of
+from boltsight.inspection.certainty import CELL_SPACINGS, CLEAR_MAJORITY
 from boltsight.inspection.registration.rigid.evidence import MAX_ROTATION_RAD
 from boltsight.inspection.registration.rigid.matching import SAME_WIDTH_SHARE, SEARCHED_ROTATION_RAD
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
@@ -27,20 +28,12 @@ from boltsight.threads import parallel_map
 
 # The height map has so many cells across a head. They place a hole to a twentieth of the head's width.
 _CELLS_ACROSS = 20
-# But a cell is at least so many times the spacing of the points, so that few cells are empty.
-_LEAST_CELL_SPACINGS = 1.2
 # The height map is made in tiles of so many cells each way, which fit in a processor's cache.
 _TILE_CELLS = 256
-# A ring is level if its heights agree within this share of its radius. That allows for a lean of 6°.
-_LEVEL_SHARE = 0.22
 # A ring and a disc are each sampled at so many cells.
 _SAMPLES = 24
 # It takes so many samples to show a feature. Fewer may be noise.
 _TELLING_SAMPLES = 3
-# So many samples of a ring may be off its level, for one stray return.
-_OFF_LEVEL_SAMPLES = 1
-# The share of a raised disc that has to be seen at its height. The rest may be a chamfer or a recess.
-_RAISED_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -110,7 +103,7 @@ def _distinct(heads: Sequence[MeasuredHead]) -> list[MeasuredHead]:
 
 def _sites_like(example: MeasuredHead, frame: SearchedFrame, shapes: Sequence[_SiteShape]) -> Iterator[Site]:
     width = example.width
-    cell_mm = max(width / _CELLS_ACROSS, _LEAST_CELL_SPACINGS * frame.spacing)
+    cell_mm = max(width / _CELLS_ACROSS, CELL_SPACINGS * frame.spacing)
     margin = int(max(shape.ring_radius for shape in shapes) * width / cell_mm) + 2
     tiles = tiles_of(frame.survey, LineOfSight(example.axis, None), cell_mm, _TILE_CELLS + 2 * margin, margin)
     by_tile = parallel_map(lambda tile: _matches(frame.survey, tile, margin, example, shapes), tiles)
@@ -144,7 +137,8 @@ def _seat_heights(heights: np.ndarray, shape: _SiteShape, width: float, cell_mm:
     ring = _as_cells(unit_ring * shape.ring_radius * width / cell_mm)
     disc = _as_cells(unit_disc * shape.disc_radius * width / cell_mm)
     low, high = np.multiply(shape.heights, width)
-    tolerance = _LEVEL_SHARE * shape.ring_radius * width
+    # A ring may lean by half that rotation, as one search serves all heads that face within it.
+    tolerance = MAX_ROTATION_RAD * shape.ring_radius * width
     seats = np.full(heights.shape, np.nan, np.float32)
     _match(heights, disc, low, high, shape.may_be_void, ring, shape.level_share, tolerance, seats)
     return seats
@@ -173,7 +167,7 @@ def _match(
     rows, columns = heights.shape
     least_level = level_share * _SAMPLES
     # Any shadow passes for a void, so nearly all of such a disc has to fit.
-    least_fitting = _SAMPLES - _TELLING_SAMPLES + 1 if may_be_void else _RAISED_SHARE * _SAMPLES
+    least_fitting = _SAMPLES - _TELLING_SAMPLES + 1 if may_be_void else CLEAR_MAJORITY * _SAMPLES
     around, inside = np.empty((_SAMPLES, WIDTH), np.float32), np.empty((_SAMPLES, WIDTH), np.float32)
     zero = lanes.splat(0.0, WIDTH)
     for i in range(margin, rows - margin):
@@ -187,7 +181,7 @@ def _match(
             if not fits:
                 continue
             seat, level = _commonest(around, tolerance)
-            fits &= (zero + least_level <= level) & (seen - level <= _OFF_LEVEL_SAMPLES)
+            fits &= (zero + least_level <= level) & (seen - level < _TELLING_SAMPLES)
             if not fits:
                 continue
             voids = zero + _SAMPLES - _sample(heights, i * columns + j, left, disc, inside)

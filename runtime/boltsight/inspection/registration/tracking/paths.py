@@ -9,23 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from boltsight.inspection.certainty import MINOR_SHARE, OUTLIER_SIGMAS
 from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.reference_map import (
     BLOCK,
     CELL_MM,
     CLOSE_CORRELATION,
-    MINOR_SHARE,
     SAME_CELLS,
     SURE_CORRELATION,
     ReferenceMap,
 )
 from boltsight.inspection.registration.registered_scan import SLIP_ODDS, RegisteredScan
-from boltsight.inspection.registration.residual_map import (
-    LEAST_CORRELATION,
-    SAME_HEIGHT_MM,
-    SHAPE_ROWS,
-    Agreement,
-)
+from boltsight.inspection.registration.residual_map import LEAST_CORRELATION, SAME_HEIGHT_MM, SHAPE_ROWS, Agreement
+from boltsight.inspection.registration.rigid.evidence import MAX_STRAIN
 from boltsight.inspection.registration.rows import PLACE
 from boltsight.inspection.registration.tracking.beam_search import (
     SETTLING_ROWS,
@@ -38,12 +34,10 @@ from boltsight.inspection.registration.tracking.beam_search import (
 from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
 from boltsight.inspection.registration.tracking.smoother import freedom_of, robust_curve
 from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, Anchor, Window
-from boltsight.inspection.registration.uncertainty import SIGMAS, RowErrors
+from boltsight.inspection.registration.uncertainty import RowErrors
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map
 
-# The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
-_MOST_TILT = 0.07
 # The odds that a path has slipped onto other shapes near a wide place.
 _NEAR_SLIP_ODDS = 0.1
 
@@ -124,8 +118,9 @@ class Path:
 
     @property
     def is_upright(self) -> bool:
+        """A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better."""
         pitch = _median_slope(self._residuals(1).T)
-        return max(abs(self.yaw), abs(self._lean), abs(pitch)) < _MOST_TILT
+        return max(abs(self.yaw), abs(self._lean), abs(pitch)) < MAX_STRAIN
 
     @cached_property
     def sweeps(self) -> list[np.ndarray]:
@@ -138,7 +133,7 @@ class Path:
         """The rows of its sweeps, and of each standstill as many as tell that it was one."""
         moving, indices = np.concatenate(self.sweeps), np.arange(len(self.ys))
         stood = indices - moving[np.searchsorted(moving, indices, "right") - 1]
-        return indices[stood <= SIGMAS * SETTLING_ROWS]
+        return indices[stood <= OUTLIER_SIGMAS * SETTLING_ROWS]
 
     def cruises(self, first: int = 0) -> bool:
         """Whether from a row on it neither halts nor changes its speed by much."""
@@ -185,7 +180,7 @@ class Path:
         farther off has slipped only amid equal or mirrored units.
         """
         is_wide = abs(self.speeds) < STANDING
-        is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_CELLS / SIGMAS
+        is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_CELLS / OUTLIER_SIGMAS
         wide = np.flatnonzero(is_wide)
         is_inherited = self._start is not None and self._start.slip_odds > SLIP_ODDS
         if not (len(wide) or is_inherited):
@@ -290,7 +285,7 @@ class Path:
         along, across = sums["along"] + _NO_INFORMATION, sums["across"] + _NO_INFORMATION
         # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
         arms = sums["shared"] / along
-        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + (SIGMAS / _MOST_TILT) ** 2
+        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + (OUTLIER_SIGMAS / MAX_STRAIN) ** 2
         yaw_step = float((sums["yaw_pull"] - arms * sums["along_pull"]).sum() / yaw_information)
         measured = at.rows + sums["along_pull"] / along - arms * yaw_step
         placed = np.flatnonzero(along > 1)
@@ -357,7 +352,7 @@ class Way(NamedTuple):
     @classmethod
     def from_start(cls, window: Window, reference_map: ReferenceMap, start: Start) -> "Way":
         shift = round(start.shift) + window.first_column
-        spread = SAME_CELLS // 2 + int(SIGMAS * start.y_sigma)
+        spread = SAME_CELLS // 2 + int(OUTLIER_SIGMAS * start.y_sigma)
         tracing = partial(trace, window.slopes, reference_map.slopes, int(start.y), shift, spread, start.speed)
         return cls(reference_map, tracing, start.speed, start)
 

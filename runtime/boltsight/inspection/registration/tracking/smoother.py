@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.inspection.certainty import ROBUST_ROUNDS
 from boltsight.inspection.registration.filters import median
-from boltsight.inspection.registration.residual_map import ROBUST_ROUNDS, SHAPE_ROWS
+from boltsight.inspection.registration.residual_map import SHAPE_ROWS
 from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, STANDING
 from boltsight.jit import kernel
 

@@ -12,15 +12,16 @@ from typing import Generic, NamedTuple, Self
 import numpy as np
 
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.angles import any_specimen_evidence
+from boltsight.inspection.certainty import DECISIVE, LIKELY, MINOR_SHARE
 from boltsight.inspection.registration.filters import median
-from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, MINOR_SHARE, SAME_CELLS, ReferenceMap
+from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, SAME_CELLS, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
 from boltsight.inspection.registration.tracking.beam_search import FASTEST
 from boltsight.inspection.registration.tracking.paths import Path, Way, paths_on, search
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
-from boltsight.inspection.registration.uncertainty import DECISIVE, LIKELY
 from boltsight.threads import parallel_map
 
 # So many new rows, 360 mm, make a window: one or two units, which is enough to find a place.
@@ -29,12 +30,6 @@ _WINDOW_ROWS = 120
 _MOST_CARRIED = 4 * _WINDOW_ROWS
 # The relative standard deviation of a speed that was not seen, as over a gap.
 _UNSEEN_SPEED_SIGMA = 0.12
-# The chance that the angles of the heads say nothing, as on another specimen.
-_OTHER_SPECIMEN = 0.2
-
-
-def _if_any_specimen(by_angles: float) -> float:
-    return float(np.logaddexp(math.log(1 - _OTHER_SPECIMEN) + by_angles, math.log(_OTHER_SPECIMEN)))
 
 
 def _overlap(first: range, second: range) -> bool:
@@ -86,7 +81,7 @@ class _Hypothesis(Generic[Measured]):
 
     @property
     def log_likelihood(self) -> float:
-        return self.by_shapes + _if_any_specimen(self.by_angles)
+        return self.by_shapes + any_specimen_evidence(self.by_angles)
 
     def jump_to(self, window: Window, heading: int) -> float:
         """In rows, from its own last ones to the same in the next window."""
@@ -356,7 +351,9 @@ class Tracker(Generic[Measured]):
         if not len(apart):
             return first
         rows = range(apart[0], apart[-1] + 1)
-        scores = [each.log_likelihood + _if_any_specimen(self._evidence(each.path, rows)) for each in (first, second)]
+        scores = [
+            each.log_likelihood + any_specimen_evidence(self._evidence(each.path, rows)) for each in (first, second)
+        ]
         likelier = first if scores[0] >= scores[1] else second
         rival_odds = likelier.path.errors.rival_odds
         # Where they part for good, the next window is to decide.
@@ -377,7 +374,9 @@ class Tracker(Generic[Measured]):
             return
 
         def score(hypothesis: _Hypothesis[Measured]) -> float:
-            return hypothesis.by_shapes + _if_any_specimen(hypothesis.by_angles + self._precheck_of(hypothesis.path))
+            return hypothesis.by_shapes + any_specimen_evidence(
+                hypothesis.by_angles + self._precheck_of(hypothesis.path)
+            )
 
         # Those that would fall behind the first even with the best angles are not checked.
         first, *others = self._hypotheses
@@ -423,7 +422,7 @@ class Tracker(Generic[Measured]):
                 rival_odds[rows] *= math.exp(-max(self._evidence(path, rows), 0))
         for rows, odds in path.doubts():
             if _overlap(rows, needed):
-                rival_odds[rows] += odds * math.exp(-_if_any_specimen(self._evidence(path, rows)))
+                rival_odds[rows] += odds * math.exp(-any_specimen_evidence(self._evidence(path, rows)))
 
     def _note(self, best: Path) -> None:
         self._is_registered |= best.shows_its_place

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.inspection.certainty import MINOR_SHARE
 from boltsight.inspection.registration.reference_map import (
     ALONG,
     CELL_MM,
-    MINOR_SHARE,
     NO_SLOPE,
     SAME_CELLS,
     SURE_CORRELATION,
