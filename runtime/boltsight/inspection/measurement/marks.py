@@ -18,9 +18,6 @@ from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE, WITHIN_FLATS
 from boltsight.inspection.registration.residual_map import LEAST_CORRELATION
 from boltsight.jit import kernel
 
-# Lettering all stands up, or is all sunk, so its heights are skewed. Ripples, which can agree by chance, go both ways.
-_LEAST_SKEW = 0.35
-
 
 class Marks(NamedTuple):
     #: How many whole flats are to be added to the turn, from 0 to the symmetry. None where no mark tells.
@@ -38,8 +35,6 @@ class _Agreement(NamedTuple):
 
     correlations: np.ndarray
     covariances: np.ndarray
-    #: Of the stored marks.
-    skews: np.ndarray
 
 
 def marks_of(template: Template, points: np.ndarray, level: float, turn: float) -> Marks:
@@ -79,7 +74,7 @@ def _is_clear(agreement: _Agreement, flats: int, lead: float) -> bool:
     if agreement.covariances[flats] > CRUST_MM**2:
         return lead > OUTLIER_SIGMAS
     # Ripples that neighbouring points share are a large part of fainter marks, so those need twice the lead.
-    return lead > 2 * OUTLIER_SIGMAS and agreement.skews[flats] > _LEAST_SKEW
+    return lead > 2 * OUTLIER_SIGMAS
 
 
 @lru_cache(maxsize=KEPT_TEMPLATES)
@@ -144,10 +139,9 @@ def _levelled(marks: np.ndarray) -> np.ndarray:
 def _agreement(marks: np.ndarray, stored: SmoothMap, turns: np.ndarray) -> _Agreement:
     correlations = np.zeros(len(turns))
     covariances = np.zeros(len(turns))
-    skews = np.zeros(len(turns))
     for t, turn in enumerate(turns):
         errors, _ = residuals(marks, stored, turn)
-        products = shared = own_squares = squares = cubes = 0.0
+        products = shared = own_squares = squares = 0.0
         for p in range(len(marks)):
             now = marks[p, 2]
             before = now - errors[p] if np.isfinite(errors[p]) else np.float32(0)
@@ -156,9 +150,7 @@ def _agreement(marks: np.ndarray, stored: SmoothMap, turns: np.ndarray) -> _Agre
             shared += min(now * before, (OUTLIER_SIGMAS * CRUST_MM) ** 2)
             own_squares += now * now
             squares += before * before
-            cubes += before * before * before
         if squares * own_squares > 0:
             correlations[t] = products / np.sqrt(squares * own_squares)
             covariances[t] = shared / len(marks)
-            skews[t] = abs(cubes) * np.sqrt(len(marks)) / squares**1.5
-    return _Agreement(correlations, covariances, skews)
+    return _Agreement(correlations, covariances)
