@@ -21,7 +21,6 @@ from boltsight.inspection.registration.reference_map import (
 )
 from boltsight.inspection.registration.registered_scan import SLIP_ODDS, RegisteredScan
 from boltsight.inspection.registration.residual_map import LEAST_CORRELATION, SAME_HEIGHT_MM, SHAPE_ROWS, Agreement
-from boltsight.inspection.registration.rigid.evidence import MAX_STRAIN
 from boltsight.inspection.registration.rows import PLACE
 from boltsight.inspection.registration.tracking.beam_search import (
     SETTLING_ROWS,
@@ -38,6 +37,8 @@ from boltsight.inspection.registration.uncertainty import RowErrors
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map
 
+# The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
+_MOST_TILT = 0.07
 # The odds that a path has slipped onto other shapes near a wide place.
 _NEAR_SLIP_ODDS = 0.1
 
@@ -118,9 +119,8 @@ class Path:
 
     @property
     def is_upright(self) -> bool:
-        """A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better."""
         pitch = _median_slope(self._residuals(1).T)
-        return max(abs(self.yaw), abs(self._lean), abs(pitch)) < MAX_STRAIN
+        return max(abs(self.yaw), abs(self._lean), abs(pitch)) < _MOST_TILT
 
     @cached_property
     def sweeps(self) -> list[np.ndarray]:
@@ -285,7 +285,7 @@ class Path:
         along, across = sums["along"] + _NO_INFORMATION, sums["across"] + _NO_INFORMATION
         # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
         arms = sums["shared"] / along
-        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + (OUTLIER_SIGMAS / MAX_STRAIN) ** 2
+        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + (OUTLIER_SIGMAS / _MOST_TILT) ** 2
         yaw_step = float((sums["yaw_pull"] - arms * sums["along_pull"]).sum() / yaw_information)
         measured = at.rows + sums["along_pull"] / along - arms * yaw_step
         placed = np.flatnonzero(along > 1)
