@@ -95,6 +95,12 @@ def test_a_loosening_reads_as_one_on_a_thread_of_either_hand(hand, degrees):
     assert (judgement.verdict, judgement.turn.value) == ("loose", pytest.approx(degrees, abs=1))
 
 
+def test_a_lift_that_is_lost_in_its_noise_leaves_a_turn_its_sign():
+    for lift in (0.01, -0.01, -0.03):
+        judgement = judge(Measurement("there", Reading(6, 1.3), lift=Lift(lift, 0.014), thread_pitch=1.75), Limits())
+        assert judgement.turn.value > 4
+
+
 def test_a_reference_that_was_recorded_backward_gives_turns_their_right_sign(pipeline):
     sound = vehicle()
     mirrored = make_reference(pipeline, [roll(sound, backward=True).frame()], with_sites=False)

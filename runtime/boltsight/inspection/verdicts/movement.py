@@ -57,7 +57,10 @@ def along_the_thread(measured: Measurement, thread_pitch: float | None) -> Itera
             cost += _marks_cost(measured, flats) + (_OTHER_HAND_COST if hand < 0 else 0)
             is_marked = measured.flats is not None and not _marks_cost(measured, flats)
             flats_by: Literal["marks", "lift"] = "marks" if is_marked else "lift"
-            yield Movement(by_shape.combined(tied), cost, True, flats_by if flats else None)
+            fitted = by_shape.combined(tied)
+            # A lift that is lost in its noise must not flip the sign of a turn from one pass to the next.
+            sign = 1 if abs(lift.value) > OUTLIER_SIGMAS * lift.sigma else hand
+            yield Movement(Reading(sign * fitted.value, fitted.sigma), cost, True, flats_by if flats else None)
 
 
 def _untied(measured: Measurement) -> Iterator[Movement]:

@@ -24,6 +24,8 @@ READING = np.dtype(
 _OVERDUE_PASSES = 5
 # A bolt that is `ok` is on its way once it has moved by this share of its limit.
 _CREEPING_SHARE = 0.5
+# A baseline's own error is in every reading alike, so a drift takes a slope, of so many standard deviations.
+_SLOPE_SIGMAS = 4.0
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,6 @@ def creeping(values: np.ndarray, sigmas: np.ndarray, limits: np.ndarray) -> np.n
         line = own.mean() + slope * steps
         scatter = np.sqrt(np.square(own - line).sum() / (count - 2))
         sigma = max(scatter, np.median(sigmas[is_read, seat]))
-        # A baseline's own error is in every reading alike, so a drift takes a slope.
-        is_steady = slope * np.linalg.norm(steps) > ALARM_SIGMAS * sigma
+        is_steady = slope * np.linalg.norm(steps) > _SLOPE_SIGMAS * sigma
         found[seat] = is_steady and line[-1] > _CREEPING_SHARE * limits[seat]
     return found
