@@ -199,7 +199,8 @@ def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):
 @pytest.mark.parametrize(
     ("turn", "lift", "limits", "verdict"),
     [
-        ((7, 1), (0.03, 0.02), {}, "ok"),
+        ((6.5, 1), (0.03, 0.02), {}, "ok"),
+        ((7.7, 0.9), (0.01, 0.025), {}, "unseen"),
         ((9, 1), (0.04, 0.02), {}, "loose"),
         ((9, 1), (0.04, 0.02), {"turn_deg": 12}, "ok"),
         ((9, 4), (0.04, 0.02), {}, "unseen"),
