@@ -20,7 +20,7 @@ SAMPLE_POINTS = 3000
 #: In spacings: the narrowest cell that always has a point.
 CELL_SPACINGS = 1.25
 #: Rounds of reweighting, after which a robust fit hardly changes.
-ROBUST_ROUNDS = 3
+ROBUST_ROUNDS = 4
 
 #: A smaller share of some shapes, or of a surface, is too little to go by. It may be only a head, a stone or strays.
 MINOR_SHARE = 0.2

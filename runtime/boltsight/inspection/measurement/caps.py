@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from boltsight.inspection.certainty import OUTLIER_SIGMAS, ROBUST_ROUNDS, SAMPLE_POINTS
+from boltsight.inspection.certainty import OUTLIER_SIGMAS, SAMPLE_POINTS
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.fastener import PATCH_FREEDOM, PATCH_POINTS
 from boltsight.inspection.measurement.height_maps import SmoothMap, median, residuals, smooth_map
@@ -30,7 +30,7 @@ def laid_on_cap(offsets: np.ndarray, cap: EndCap, screws: tuple[MeasuredHead, ..
     sigmas = PATCH_FREEDOM.copy()
     sigmas[TURN] = CELL_MM / cap.radius
     # The twist is about the axle, so it is taken out anew each time that is placed better.
-    for _ in range(ROBUST_ROUNDS):
+    for _ in range(surface_fit.ROUNDS):
         scanned = scanned - (pose[X], pose[Y] * cap.stretch, 0)
         pose[[X, Y]] = 0
         points = cap.standing(scanned)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from boltsight.fasteners import KINDS
-from boltsight.inspection.certainty import LEAST_POINTS, ROBUST_ROUNDS
+from boltsight.inspection.certainty import LEAST_POINTS
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.height_maps import turning_moves
 from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, X, Y, freedom, sigmas_worse
@@ -50,7 +50,7 @@ def _fit_to_itself(template: Template) -> np.ndarray:
     about_the_head = template.points[is_near & ~_beside_it(template)]
     pose = np.zeros(ENTRIES)
     for points, cell_mm in ((about_the_head, template.step_mm), (template.own, 0.0)):
-        for _ in range(ROBUST_ROUNDS):
+        for _ in range(surface_fit.ROUNDS):
             folded = template.fold(surface_fit.posed(points, pose), cell_mm)
             surface_fit.fit(points, folded, pose, sigmas, template.tolerance)
     return pose

@@ -9,7 +9,6 @@ from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH, if_known
 from boltsight.geometry.lanes import Lanes, load, store
 from boltsight.geometry.matrices import dot, invert
-from boltsight.inspection.certainty import ROBUST_ROUNDS
 from boltsight.inspection.measurement.height_maps import SmoothMap, look_up
 from boltsight.inspection.measurement.zones import sector_of
 from boltsight.jit import inlined, kernel
@@ -20,6 +19,8 @@ ENTRIES = TILT_Y + 1
 
 #: A residual loses half its weight at so many variances. The weights are then 95% efficient on normal noise.
 HALF_WEIGHT_VARIANCES = 5.7
+#: From within a cell of the truth, a fit has settled after so many steps.
+ROUNDS = 3
 # The mean loss of a point that lies where it should. One over a blank of the map gets it, and so favours no move.
 _USUAL_LOSS = 0.3
 # A slope as gentle as this is half the map's noise, and counts half toward a shift.
@@ -107,8 +108,8 @@ def fit_with_errors(
     count = ENTRIES if sigmas[Z] else Z
     matrix = np.zeros((ENTRIES, ENTRIES))
     pull = np.empty(ENTRIES)
-    for step in range(ROBUST_ROUNDS):
-        wanted_pulls = pulls if step == ROBUST_ROUNDS - 1 else pulls[:0]
+    for step in range(ROUNDS):
+        wanted_pulls = pulls if step == ROUNDS - 1 else pulls[:0]
         products, totals = _normal_equations(points, surface, pose, tolerance, count, wanted_pulls)
         for a in range(ENTRIES):
             for b in range(a + 1):
