@@ -39,6 +39,8 @@ from boltsight.result import Change
 
 #: A difference is certain where the scan is misregistered with less than this probability.
 MOST_MISREGISTERED = 0.2
+# In its widths. What lies on a surface, like a stone or a cover, does not stand this high.
+_CLEAR_WIDTHS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +174,7 @@ def _is_high(rises_mm: np.ndarray) -> bool:
 
 def _may_spin(region: Region) -> bool:
     """A small, narrow thing that stands clear of its background comes and goes as it turns, like a disc's vane."""
-    return len(region.cells) < WINDOW_CELLS and median(region.rises) > SLENDER * CELL_MM * _width(region.cells)
+    return len(region.cells) < WINDOW_CELLS and median(region.rises) > _CLEAR_WIDTHS * CELL_MM * _width(region.cells)
 
 
 def _may_cross_the_side(region: Region, columns: int) -> bool:

@@ -29,7 +29,7 @@ _FREEDOM = freedom(shift_mm=0.7, turn=0.3, stretch=0.03, shear=0.01)
 _STEP = math.radians(3.75)
 # A point is worth so many times what the blurred edges of a map imply. The edge of a recess has points on one side
 # only, and those count twice.
-_SHARPENING = 1.8
+_SHARPENING = 2.0
 # An edge is out by this share of the scatter of the top about the stored one, be that noise, dirt or a wrong axis.
 _SCATTER_ERROR = 0.7
 
