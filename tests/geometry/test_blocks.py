@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from boltsight.geometry import blocks, lanes
+from boltsight.geometry import blocks, lanes, rings
 from boltsight.jit import kernel
 
 
@@ -56,3 +56,11 @@ def test_lanes_are_gathered_and_appended_as_rows(mask):
     chosen = values[places][mask >> np.arange(8) & 1 > 0]
     want = np.column_stack([chosen, np.log(chosen), 2 * chosen])
     np.testing.assert_allclose(logs_of_chosen(values, places, mask), want, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 5, 8, 1001])
+def test_the_points_in_a_ring_are_counted(count):
+    points = np.random.default_rng(count).uniform(-4, 4, (count, 3)).astype(np.float32)
+    radial = np.hypot(points[:, 0], points[:, 1])
+    assert rings.count_in_ring(points, 0.0, 3.0) == np.count_nonzero(radial < 3)
+    assert rings.count_in_ring(points, 1.0, 3.0) == np.count_nonzero((radial >= 1) & (radial < 3))

@@ -6,9 +6,9 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.geometry.checks import localise
-from boltsight.geometry.lanes import load, store
+from boltsight.geometry.lanes import Lanes, convert, load, store
 from boltsight.geometry.tree import position
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
 
 
 def transform(points: np.ndarray, matrix: np.ndarray, offset: np.ndarray | Sequence[float] = (0, 0, 0)) -> np.ndarray:
@@ -16,18 +16,24 @@ def transform(points: np.ndarray, matrix: np.ndarray, offset: np.ndarray | Seque
 
     NumPy hands that product to BLAS, which wakes threads of its own that spin, and so stall the kernels' pool.
     """
-    if np.shape(matrix) != (3, 3) or np.shape(offset) != (3,):
-        raise InputError(f"a (3, 3) matrix and a (3,) offset are needed, not {np.shape(matrix)} and {np.shape(offset)}")
+    matrix, offset = np.array(matrix, np.float64, order="C"), np.array(offset, np.float64)
+    if matrix.shape != (3, 3) or offset.shape != (3,):
+        raise InputError(f"a (3, 3) matrix and a (3,) offset are needed, not {matrix.shape} and {offset.shape}")
     local, origin = localise(points)
-    moved, affine = np.empty(local.shape, np.float32), np.empty((4, 3), np.float32)
-    affine[:3], affine[3] = matrix, origin @ matrix + offset if origin.any() else offset
-    _apply(local, affine, moved)
-    return moved
+    return _moved(local, matrix, origin @ matrix + offset if any(origin.tolist()) else offset)
 
 
 @kernel
-def _apply(points: np.ndarray, affine: np.ndarray, moved: np.ndarray) -> None:
-    along_x, along_y, along_z, shift = load(affine, 0, 3), load(affine, 3, 3), load(affine, 6, 3), load(affine, 9, 3)
+def _moved(points: np.ndarray, matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    along_x, along_y, along_z = _floats(matrix, 0), _floats(matrix, 3), _floats(matrix, 6)
+    shift = _floats(offset, 0)
+    moved = np.empty((len(points), 3), np.float32)
     for i in range(len(points)):
         x, y, z = position(points, 3 * i)
         store(moved, 3 * i, along_x * x + along_y * y + along_z * z + shift)
+    return moved
+
+
+@inlined
+def _floats(values: np.ndarray, first: int) -> Lanes:
+    return convert(load(values, first, 3), np.float32)

@@ -17,6 +17,17 @@ def distances_from_axis(points: np.ndarray) -> np.ndarray:
     return radial[: len(points)]
 
 
+@kernel
+def count_in_ring(points: np.ndarray, inner: float, outer: float) -> int:
+    """How many of (N, 3) contiguous float32 points are from `inner` to `outer` away from the z axis."""
+    count = 0
+    for first in range(0, len(points), WIDTH):
+        x, y, _ = blocks.rows(points, first)
+        squares = x * x + y * y
+        count += lanes.count_bits(~(squares < inner**2) & (squares < outer**2) & blocks.present(len(points) - first))
+    return count
+
+
 def ring(points: np.ndarray, radial: np.ndarray, inner: float, outer: float, low: float, high: float) -> np.ndarray:
     """Those of (N, 3) points that are from `inner` to `outer` away from the axis, with z between `low` and `high`.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.geometry import blocks
-from boltsight.geometry.rings import distances_from_axis
+from boltsight.geometry.rings import count_in_ring, distances_from_axis
 from boltsight.inspection.angles import LEAST_SIGMA_DEG
 from boltsight.inspection.certainty import CLEAR_MAJORITY, LEAST_POINTS, OUTLIER_SIGMAS
 from boltsight.inspection.measurement import surface_fit
@@ -44,7 +44,7 @@ class Comparison:
 def compare(head: MeasuredHead, stored_spacing: float, offsets: np.ndarray, spacing: float) -> Comparison:
     """`offsets` is (N, 3) float32 points from where the head's center is expected, to within 3 mm."""
     offsets, scan = thinned(offsets, head, spacing)
-    if not np.any(distances_from_axis(scan) < reach_of(head) * head.radius):
+    if not count_in_ring(scan, 0.0, float(reach_of(head) * head.radius)):
         return Comparison(Measurement("blank"), offsets)
     if not len(head.patch):
         return Comparison(Measurement("hole" if seat_is_empty(head, scan, spacing) else "obscured"), offsets)
@@ -52,14 +52,14 @@ def compare(head: MeasuredHead, stored_spacing: float, offsets: np.ndarray, spac
     pose = _fit_patch(scan, template.coarse, template.reach, 2 * template.tolerance)
 
     # Without its head, the patch may have been fitted askew, so only the heights are taken from that fit.
-    levelled = posed(scan, np.where(np.arange(ENTRIES) >= Z, pose, 0))
+    levelled = posed(scan, np.concatenate([np.zeros(Z), pose[Z:]]))
     # A surface that lies apart from where the seat is expected is a lid.
     if abs(pose[Z]) < APART_MM and head_is_gone(template, levelled, spacing):
         presence: Presence = "hole" if shows_hole_or_stud(template, levelled) else "bare"
         return Comparison(Measurement(presence), geometry.transform(levelled, template.to_offsets))
 
     scan = posed(scan, pose)
-    spacing = max(spacing_on_rim(distances_from_axis(scan), template.radius, spacing), template.spacing)
+    spacing = max(spacing_on_rim(scan, template.radius, spacing), template.spacing)
     measured, scan = _measure_head(template, scan, spacing, pose[STRETCH])
     return Comparison(measured, geometry.transform(scan, template.to_offsets))
 
@@ -72,9 +72,8 @@ def _measure_head(
     top = top_of(template, on_head, 0.0)
     if not len(top.errors):
         return Measurement("obscured"), scan
-    pose, turn, top = fit_head(template, on_head, top.level, spacing, stretch)
+    pose, on_head, turn, top = fit_head(template, on_head, top.level, spacing, stretch)
     scan = posed(scan, pose)
-    on_head = posed(on_head, pose)
     if not (_is_seen(template, top) and _is_the_head(template, on_head, pose[TURN], top.level, turn is not None)):
         return Measurement("obscured"), scan
     seat = seat_of(template, scan)

@@ -53,6 +53,8 @@ class FaceLevel(NamedTuple):
     errors: np.ndarray
     #: How many level points each block is worth.
     weights: np.ndarray
+    #: Their sum.
+    weight: float
     #: The mean of the blocks' errors.
     level: float
     #: The standard deviation of one point's error.
@@ -87,13 +89,9 @@ def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
     inner = template.reach + template.coarse.cell_mm
     depth = float(template.head.height or 0)
     face = _seat_face(scan, template.coarse, inner, template.radius, depth, template.tolerance)
-    is_solid = face.weights > LEAST_POINTS / 4
-    if np.count_nonzero(is_solid) < SECTORS / 3:
+    terms, covariance, ripple = _fit_seat(face)
+    if not len(terms):
         return None
-    variances = 2 * face.noise**2 / face.weights[is_solid]
-    places = face.places[is_solid]
-    places[:, -1] -= face.height
-    terms, covariance, ripple = _fit_seat(places, face.errors[is_solid], variances)
     # The scale is left out of the surface. It is taken from all heads together, later on.
     return Seat(terms[:-1], covariance[:-1, :-1], ripple, face.height)
 
@@ -108,12 +106,11 @@ def _ripple_of(face: FaceLevel) -> float:
     """The variance of its blocks, beyond what their points' noise explains."""
     if len(face.errors) < 2:
         return 0.0
-    scatter = total = 0.0
+    scatter = 0.0
     for block in range(len(face.errors)):
         scatter += face.weights[block] * (face.errors[block] - face.level) ** 2
-        total += face.weights[block]
     by_noise = 2 * face.noise**2 * (len(face.errors) - 1)
-    return max(0.0, (scatter - by_noise) / total)
+    return max(0.0, (scatter - by_noise) / face.weight)
 
 
 def _crust_variance(template: Template, top: FaceLevel, variance: float) -> float:
@@ -127,19 +124,33 @@ def _crust_variance(template: Template, top: FaceLevel, variance: float) -> floa
 
 def lift_over_seat(template: Template, top: FaceLevel, seat: Seat, top_change: float) -> Lift:
     """`top_change` is the variance by which patches of the top have changed."""
-    shares = top.weights / top.weights.sum()
-    places = top.places[:, :-1]
-    place = shares @ places
-    rises = top.errors - places @ seat.terms
-    lift = float(shares @ rises)
+    lift, by_blocks, by_seat = _rise_over(top, seat)
     # No two scans agree better than the stored points are rounded, whatever their scatter suggests.
     by_noise = _variance_of(top) + _SLOPE_SHARE**2 * top.roughness + STEP_MM**2
     # A top has a scatter of its own where it is dirty or bent.
-    of_top = max(0.0, shares**2 @ (rises - lift) ** 2 - _variance_of(top))
+    of_top = max(0.0, by_blocks - _variance_of(top))
     # A top is as large as three of the seat's blocks.
-    of_seat = place @ seat.covariance @ place + seat.ripple / 3
+    of_seat = by_seat + seat.ripple / 3
     by_surface = of_top + of_seat + _crust_variance(template, top, top_change + seat.ripple)
     return Lift(lift, math.sqrt(by_noise + by_surface), top.height - seat.height, math.sqrt(by_surface))
+
+
+@kernel
+def _rise_over(top: FaceLevel, seat: Seat) -> tuple[float, float, float]:
+    """The mean of a top's blocks over a seat, and its variances: by their scatter, and by the seat's own errors."""
+    terms = len(seat.terms)
+    place, rises = np.zeros(terms), np.empty(len(top.errors))
+    lift = by_blocks = by_seat = 0.0
+    for block, weight in enumerate(top.weights):
+        rises[block] = top.errors[block] - dot(seat.terms, top.places[block])
+        lift += weight / top.weight * rises[block]
+        for term in range(terms):
+            place[term] += weight / top.weight * top.places[block, term]
+    for block, weight in enumerate(top.weights):
+        by_blocks += (weight / top.weight * (rises[block] - lift)) ** 2
+    for term in range(terms):
+        by_seat += place[term] * dot(seat.covariance[term], place)
+    return lift, by_blocks, by_seat
 
 
 def lift_over_stud(
@@ -162,11 +173,11 @@ def lift_over_stud(
 
 def _variance_of(face: FaceLevel) -> float:
     """Of its level, if its points' errors were independent. The stored surface has as much noise again."""
-    return float(2 * face.noise**2 / face.weights.sum())
+    return 2 * face.noise**2 / face.weight
 
 
 def _middle_of(face: FaceLevel) -> list[float]:
-    return list(face.weights @ face.places[:, 1:3] / face.weights.sum())
+    return list(face.weights @ face.places[:, 1:3] / face.weight)
 
 
 @kernel
@@ -252,8 +263,8 @@ def _face(
     total = 1e-300
     for weight in weights:
         total += weight
-    level = dot(weights, means) / total
-    return FaceLevel(places, means, weights, level, noise, on_it / max(1, len(rows)), height / total, roughness / total)
+    level, share = dot(weights, means) / total, on_it / max(1, len(rows))
+    return FaceLevel(places, means, weights, total, level, noise, share, height / total, roughness / total)
 
 
 @inlined
@@ -291,8 +302,11 @@ def _block_means(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @kernel
-def _fit_seat(places: np.ndarray, errors: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Its terms, their covariance, and the ripple. `variances` is what each block has by its points' noise."""
+def _fit_seat(face: FaceLevel) -> tuple[np.ndarray, np.ndarray, float]:
+    """Its terms, their covariance, and the ripple. There are no terms where too few of its blocks are solid."""
+    places, errors, variances = _solid_blocks(face)
+    if len(errors) < SECTORS / 3:
+        return np.empty(0), np.empty((0, 0)), 0.0
     count = len(errors)
     scratch = np.empty(count, np.float32)
     for block in range(count):
@@ -311,6 +325,21 @@ def _fit_seat(places: np.ndarray, errors: np.ndarray, variances: np.ndarray) -> 
         ripple = max(0.0, _SIGMA_PER_MAD**2 * blocks.median(scratch) - by_noise)
     terms, covariance = _solve_seat(places, errors, variances, ripple, squares)
     return terms, covariance, ripple
+
+
+@kernel
+def _solid_blocks(face: FaceLevel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Their places about the face's height, their errors, and the variances that their points' noise gives those."""
+    places, errors, variances = face.places.copy(), face.errors.copy(), face.weights.copy()
+    count = 0
+    for block, weight in enumerate(face.weights):
+        for term in range(places.shape[1]):
+            places[count, term] = face.places[block, term]
+        places[count, -1] -= face.height
+        errors[count] = face.errors[block]
+        variances[count] = 2 * face.noise**2 / weight
+        count += weight > LEAST_POINTS / 4
+    return places[:count], errors[:count], variances[:count]
 
 
 @kernel

@@ -61,7 +61,7 @@ class Template:
         self.points = geometry.transform(head.patch.unpacked(), frame)
         #: Each point's distance from the axis.
         self.radial = distances_from_axis(self.points)
-        self.spacing = max(spacing_on_rim(self.radial, self.radius, spacing), rim_spacing)
+        self.spacing = max(spacing_on_rim(self.points, self.radius, spacing), rim_spacing)
         self.cell_mm = CELL_SPACINGS * self.spacing
 
         coarse_cell = max(SEARCH_STEP_MM, _BLURRED_SPACINGS * spacing, CELL_SPACINGS * seat_spacing)

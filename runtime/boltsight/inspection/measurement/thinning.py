@@ -13,6 +13,7 @@ from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.lanes import Lanes, convert
 from boltsight.geometry.layers import near_rows
 from boltsight.geometry.poses import basis_about
+from boltsight.geometry.rings import count_in_ring
 from boltsight.inspection.measurement.zones import LEAST_STEP, LOCK_REACH, OUTSIDE_MIDDLE, WITHIN_FLATS, reach_of
 from boltsight.jit import inlined, kernel
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
@@ -26,8 +27,11 @@ _FINEST_SHARE = 0.8
 
 def frame_of(head: MeasuredHead) -> np.ndarray:
     """Takes offsets from its center into its frame, in which y is as near to the travel as can be."""
-    along, back, up = basis_about(head.axis[[1, 2, 0]])[:, [2, 0, 1]]
-    return np.array([-back, along / head.stretch, up]).T
+    x, y, z = head.axis.tolist()
+    along, back, up = ((u, v, w) for v, w, u in basis_about(np.array((y, z, x))).tolist())
+    return np.array(
+        [(-across, ahead / head.stretch, high) for ahead, across, high in zip(along, back, up, strict=True)]
+    )
 
 
 def thinned(offsets: np.ndarray, head: MeasuredHead, spacing: float) -> tuple[np.ndarray, np.ndarray]:
@@ -45,9 +49,9 @@ def thinned_spacings(head: MeasuredHead) -> tuple[float, float]:
     return head.radius * math.sqrt(rim_area / on_rim), head.radius * math.sqrt(seat_area / on_seat)
 
 
-def spacing_on_rim(radial: np.ndarray, radius: float, spacing: float) -> float:
-    """In mm: a scan's `spacing`, or less where the points at these distances from the axis show that it is finer."""
-    count = int(np.sum((radial > OUTSIDE_MIDDLE * radius) & (radial < WITHIN_FLATS * radius)))
+def spacing_on_rim(points: np.ndarray, radius: float, spacing: float) -> float:
+    """In mm: a scan's `spacing`, or less where these (N, 3) points in a head's frame show that it is finer."""
+    count = count_in_ring(points, OUTSIDE_MIDDLE * radius, WITHIN_FLATS * radius)
     area = math.pi * (WITHIN_FLATS**2 - OUTSIDE_MIDDLE**2) * radius**2
     return min(spacing, max(math.sqrt(area / max(count, 1)), _FINEST_SHARE * spacing))
 

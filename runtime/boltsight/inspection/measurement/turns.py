@@ -37,6 +37,8 @@ _SCATTER_ERROR = 0.7
 class HeadFit(NamedTuple):
     #: It lays the points on the template, but for their heights.
     pose: np.ndarray
+    #: Laid so.
+    points: np.ndarray
     #: In degrees. None where the head shows none.
     turn: Reading | None
     top: FaceLevel
@@ -60,9 +62,10 @@ def fit_head(template: Template, points: np.ndarray, lift: float, spacing: float
     on_head = surface_fit.posed(points, pose)
     pose[TURN] = math.radians(degrees)
     pose[Z] = 0
-    top = top_of(template, surface_fit.posed(points, pose), pose[TURN])
+    laid = surface_fit.posed(points, pose)
+    top = top_of(template, laid, pose[TURN])
     if math.isnan(spread) or not template.head.shows_turn:
-        return HeadFit(pose, None, top)
+        return HeadFit(pose, laid, None, top)
     lever = _recess_radius(template) if template.recess_reach else template.radius
     sigma = math.hypot(
         by_points,
@@ -75,7 +78,7 @@ def fit_head(template: Template, points: np.ndarray, lift: float, spacing: float
         # A stretch is fitted as if it were even. What that leaves is of its second order.
         (stretch + pose[STRETCH]) ** 2,
     )
-    return HeadFit(pose, Reading(degrees, math.degrees(sigma)), top)
+    return HeadFit(pose, laid, Reading(degrees, math.degrees(sigma)), top)
 
 
 def _shape_of(template: Template) -> _Shape:
