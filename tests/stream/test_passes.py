@@ -63,6 +63,14 @@ def test_a_pass_ends_by_flag_time_out_or_shutdown_with_one_summary(rig, referenc
     assert (lost["pass"], verdicts(lost), lost["counts"]["frames_lost"]) == ("c", {"unseen": 7}, 1)
 
 
+def test_an_ended_pass_keeps_no_stored_points_alive(rig, reference):
+    daemon = rig(task="inspect", inspection={"reference": reference}).start()
+    daemon.send(0, AFTER, **{"pass": "a", "pass_end": True})
+    assert verdicts(daemon.next("pass")) == WORN
+    (fusion,) = daemon.daemon._station._passes._ended["a"].accumulator._fusions
+    assert {len(look.head.patch) + len(look.patch) for look in fusion.seen.looks} == {0}
+
+
 def test_a_reload_takes_a_new_reference_and_a_failed_one_keeps_the_old(rig, reference, tmp_path):
     daemon = rig(task="bolts", units="mm", inspection={"reference": reference}).start()
     (tmp_path / "broken.onnx").write_text("not a model")

@@ -48,6 +48,13 @@ class Inspection:
         return replace(self, seen=seen, verdicts=replace(self.verdicts, observations=observations))
 
     @property
+    def without_baselines(self) -> "Inspection":
+        """Its looks no longer hold the stored points that they were compared with."""
+        return replace(
+            self, seen=replace(self.seen, looks=[replace(look, head=look.head.bare) for look in self.seen.looks])
+        )
+
+    @property
     def all_findings(self) -> list[Finding]:
         """With the bolts that the frame does not cover."""
         other = unseen("outside", "it is outside the scan")

@@ -75,6 +75,8 @@ class Workers:
             return False
         with at_work():
             outcome = queued.work(queued.behind).without_points
+        # A pass is kept for ten minutes after its end, which must not keep each vehicle's baseline in memory.
+        outcome = replace(outcome, inspection=outcome.inspection and outcome.inspection.without_baselines)
         result = outcome.result
         if outcome.crash:
             logs.error("detection failed", seq=result.seq, traceback=outcome.crash)
