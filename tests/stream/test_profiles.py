@@ -5,6 +5,7 @@ import pytest
 from formats.stacking import Stacking
 
 from boltsight.errors import InputError
+from boltsight.formats.heightmap import grid_points
 from boltsight.formats.wire.decoder import Decoder
 from boltsight.formats.wire_options import WireOptions
 from boltsight.result import Bolt, Result
@@ -100,3 +101,14 @@ def test_a_scanner_that_creeps_or_stands_cannot_fill_the_memory():
 def test_the_travel_is_never_guessed():
     with pytest.raises(InputError, match="needs a y"):
         decoder().decode(profile())
+
+
+@pytest.mark.parametrize("kind", ["<u2", ">u2", "<i2", ">i2"])
+def test_16_bit_heights_give_the_points_of_their_height_map(kind):
+    heights = np.random.default_rng(0).integers(-40_000, 70_000, (6, 50)).clip(np.iinfo(kind).min, np.iinfo(kind).max)
+    heights, scale, offset, invalid = heights.astype(kind), (2, 0.5, -0.1), (7, 0, 100), [int(heights[2, 3])]
+    header = {"dtype": kind, "shape": (6, 50), "content": "profiles", "scale": scale, "offset": offset}
+    stack = decoder()
+    assert stack.decode([json.dumps(header | {"invalid": invalid}).encode(), heights.tobytes()]) == []
+    (frame,) = stack.flush()
+    np.testing.assert_array_equal(frame.points, grid_points(heights, scale, offset, invalid).astype(np.float32))

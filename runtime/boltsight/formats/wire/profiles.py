@@ -49,6 +49,10 @@ class ProfileBlock(ScaledFrame):
         """Its heights may be one of several channels, all of which they keep alive."""
         return self.count * max(self.points.itemsize, min(self.points.strides[:2]))
 
+    @property
+    def is_a_16_bit_grid(self) -> bool:
+        return self.xs is None and self.points.dtype.kind in "iu" and self.points.itemsize == 2
+
     def lines(self, rows: slice | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The x of its columns, or of each point where they are uneven; and some rows' z."""
         if self.xs is not None:
@@ -128,16 +132,9 @@ def _as_index(rows: Sequence[int]) -> slice | Sequence[int]:
 
 def _fill(points: np.ndarray, message: Frame, rows: slice | Sequence[int], ys: np.ndarray) -> None:
     """(rows, columns, 3) points. Most scanners send 16-bit heights, whose every value is scaled only once."""
-    kind = message.points.dtype
-    if (
-        isinstance(message, ProfileBlock)
-        and message.xs is None
-        and kind.kind in "iu"
-        and kind.itemsize == 2
-        and points.dtype == np.float32
-    ):
+    if isinstance(message, ProfileBlock) and message.is_a_16_bit_grid and points.dtype == np.float32:
         xs = grid_places(_width(message), message.scale[0], message.offset[0]).astype(np.float32)
-        table = _heights_by_bits(kind, message.scale, message.offset, tuple(message.invalid))
+        table = _heights_by_bits(message.points.dtype, message.scale[2], message.offset[2], tuple(message.invalid))
         _fill_by_table(points, xs, ys, frozen(message.points[rows, :, 0].view(np.uint16), np.uint16), table)
     else:
         points[..., 0], points[..., 2] = _lines(message, rows)
@@ -145,10 +142,10 @@ def _fill(points: np.ndarray, message: Frame, rows: slice | Sequence[int], ys: n
 
 
 @lru_cache(maxsize=MAX_SENDERS)
-def _heights_by_bits(kind: np.dtype, scale: Vector, offset: Vector, invalid: Sequence[float]) -> np.ndarray:
+def _heights_by_bits(kind: np.dtype, scale: float, offset: float, invalid: Sequence[float]) -> np.ndarray:
     values = np.arange(1 << 16, dtype=np.uint16).view(kind)
     with np.errstate(over="ignore"):
-        return grid_heights(values[None], scale, offset, invalid)[0].astype(np.float32)
+        return grid_heights(values[None], (1, 1, scale), (0, 0, offset), invalid)[0].astype(np.float32)
 
 
 @kernel
