@@ -32,7 +32,8 @@ def head_is_gone(template: Template, scan: np.ndarray, spacing: float) -> bool:
     head = template.head
     seat_z = -float(head.height) if head.height else _seat_z(head, template.points)
     inner = 0.0 if head.shape.middle == "solid" else OUTSIDE_MIDDLE
-    in_reach = ring(scan, distances_from_axis(scan), 0, template.reach, -np.inf, np.inf)
+    # As far as its map goes. A twelve-point head's hole is as wide as its top, so only its flange's place shows.
+    in_reach = ring(scan, distances_from_axis(scan), 0, template.reach + template.step_mm, -np.inf, np.inf)
 
     def parted(points: np.ndarray) -> tuple[np.ndarray, int]:
         return _parted(points, template.blurred, template.radius, inner, seat_z)
