@@ -24,7 +24,7 @@ FAULTS = [
     PlantedFault("turn", 14),
     PlantedFault("turn", 4),
     PlantedFault("lift", 0.6),
-    PlantedFault("lift", 0.1),
+    PlantedFault("lift", 0.08),
     PlantedFault("missing"),
 ]
 
@@ -49,7 +49,7 @@ def test_planted_faults_read_like_ray_cast_ones_in_any_pose(pipeline, kind, unit
     replayer, bolts = replayer_of(pipeline, reference), bolts_by_place(reference)
     run = replayer.as_it_is(source_of(scale * moved(points_of(part, 1)), units), [])
     passes, places = replayer.with_faults(run, {bolt.head: fault for bolt, fault in zip(bolts, FAULTS, strict=False)})
-    worn = changed(part, {0: (14, None), 1: (4, None), 2: (0, 0.6), 3: (0, 0.1), 4: None})
+    worn = changed(part, {0: (14, None), 1: (4, None), 2: (0, 0.6), 3: (0, 0.08), 4: None})
     ray_cast = replayer.passes_of(source_of(scale * moved(points_of(worn, 1)), units))
     planted, real = ([own["scan"].by_id[bolt.id].finding for bolt in bolts] for own in (passes, ray_cast))
     assert len(places) == len(FAULTS)
