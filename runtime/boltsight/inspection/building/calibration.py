@@ -11,8 +11,9 @@ from boltsight.errors import InputError
 from boltsight.frame import MM_PER_UNIT, Frame
 from boltsight.geometry.transforms import Transform, rotation_by
 from boltsight.inspection.building.making import make_reference
-from boltsight.inspection.certainty import LEAST_WITNESSES, LIKELY
+from boltsight.inspection.certainty import LEAST_WITNESSES
 from boltsight.inspection.measurement.height_scale import MOST_HEADS
+from boltsight.inspection.registration.rigid.evidence import ENOUGH
 from boltsight.inspection.registration.rigid.matching import (
     CANDIDATES,
     GUESSES,
@@ -133,7 +134,7 @@ def _fit(found: Sequence[MeasuredHead], known: Sequence[MeasuredHead]) -> _Scann
     rival = max((fit.log_likelihood_ratio for fit in fits if set(fit.pairs).isdisjoint(best.pairs)), default=0.0)
     angles = [same_angle(partner, head.transformed(best.transform)) for head, partner in best.pairs]
     is_shared = angles.count(True) - angles.count(False) >= LEAST_WITNESSES
-    return best if is_shared and best.log_likelihood_ratio > max(rival, 0.0) + LIKELY else None
+    return best if is_shared and best.log_likelihood_ratio > max(rival, 0.0) + ENOUGH else None
 
 
 def _guesses(

@@ -13,7 +13,6 @@ import numpy as np
 from boltsight.errors import InputError
 from boltsight.geometry.increments import PARAMETERS
 from boltsight.geometry.poses import Pose
-from boltsight.inspection.certainty import LIKELY
 from boltsight.inspection.registration.rigid import evidence, matching
 from boltsight.inspection.registration.rigid.agreement import (
     ELSEWHERE_MM,
@@ -22,7 +21,7 @@ from boltsight.inspection.registration.rigid.agreement import (
     surface_agreement,
     surface_near,
 )
-from boltsight.inspection.registration.rigid.evidence import MAX_OFFSET_MM, MAX_STRAIN, USUAL_STRAIN
+from boltsight.inspection.registration.rigid.evidence import ENOUGH, MAX_OFFSET_MM, MAX_STRAIN, USUAL_STRAIN
 from boltsight.inspection.registration.rigid.icp import FACE_DIAGONAL_MM, Alignment, SurfaceSample, refine
 from boltsight.inspection.registration.rigid.matching import ROUGH_CENTER_MM, SEARCHED_ROTATION_RAD
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
@@ -79,7 +78,7 @@ class _PoseHypothesis:
 
     def failure(self) -> RegistrationFailure | None:
         """Why it cannot be accepted even without a rival."""
-        if self.log_likelihood_ratio < LIKELY:
+        if self.log_likelihood_ratio < ENOUGH:
             return self._lack_of_evidence()
         # The reference's own scan may add to the strain.
         if self.alignment.transform.stretch > MAX_STRAIN + 2 * USUAL_STRAIN:
@@ -96,9 +95,9 @@ class _PoseHypothesis:
             (terms.positions + terms.strain, RegistrationFailure("its bolts are in other places. Is it another part?")),
         ]
         worst, failure = min(causes, key=lambda cause: cause[0])
-        if worst < -LIKELY / 2:
+        if worst < -ENOUGH / 2:
             return failure
-        if terms.overlap < -LIKELY:
+        if terms.overlap < -ENOUGH:
             return RegistrationFailure("they have too little surface in common", apart=True)
         return RegistrationFailure("too few bolts and edges fix its place", apart=True)
 
@@ -125,7 +124,7 @@ class _PoseSearch:
         best = self.best
         if failure := best.failure():
             return failure
-        close = (each for each in self._hypotheses if each.log_likelihood_ratio > best.log_likelihood_ratio - LIKELY)
+        close = (each for each in self._hypotheses if each.log_likelihood_ratio > best.log_likelihood_ratio - ENOUGH)
         if any(self._distance_mm(each, best) > ELSEWHERE_MM for each in close):
             cause = "it fits in more than one place; include more bolts, or an edge of the part"
             return RegistrationFailure(cause, apart=True)
@@ -166,7 +165,7 @@ class _PoseSearch:
         # It may compare more of the surface than the best one does, and so have more edges to show for itself.
         by_chance = round(best.surface.by_chance / best.surface.overlap)
         surface = evidence.of_shape(0, by_chance, len(self._sample.points)) + evidence.of_overlap(1)
-        return guess.log_likelihood_ratio + surface < best.log_likelihood_ratio - LIKELY
+        return guess.log_likelihood_ratio + surface < best.log_likelihood_ratio - ENOUGH
 
     def _weigh(self, alignment: Alignment, heads: Sequence[MeasuredHead]) -> None:
         transform = alignment.transform

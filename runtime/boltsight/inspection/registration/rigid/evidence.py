@@ -6,7 +6,6 @@ Each function gives one term of the log-likelihood ratio, in natural logarithms.
 import numpy as np
 
 from boltsight.geometry.transforms import Transform
-from boltsight.inspection.certainty import LIKELY, MINOR_SHARE
 
 #: How far a part may lie from where it is declared to be. This is the documented range.
 MAX_OFFSET_MM = 50.0
@@ -16,6 +15,8 @@ MAX_ROTATION_RAD = np.radians(10)
 MAX_STRAIN = 0.08
 #: The share by which lengths differ between two scans of a scanner that is set up well, as a standard deviation.
 USUAL_STRAIN = 0.012
+#: A log-likelihood ratio that settles a pose: odds of 12 to 1. A part with few bolts seldom gives more.
+ENOUGH = 2.5
 
 # The odds for the part grow with this power of the number of paired heads. They do not grow exponentially, because
 # a regular pattern that matches in three heads by chance tends to match in all.
@@ -25,6 +26,8 @@ _TAIL_POWER = 2.0
 # The odds grow with this power of the share of a scan that lies on the reference. A part of equal units also fits one
 # unit farther on, and often only the unit that then overhangs tells the two poses apart.
 _OVERLAP_POWER = 4.0
+# The share of a surface that may differ at the true pose, because of shadows, dirt and things that have come or gone.
+_CHANGED_SHARE = 0.25
 # A thing that has come or gone, such as a stone, seldom covers more than this share of a scan.
 _SMALL_CHANGE_SHARE = 0.03
 # So many sample points may conflict even on a plain surface, where stray returns lie.
@@ -63,7 +66,7 @@ def of_positions(misses: np.ndarray) -> float:
 
 def of_unmatched(count: int) -> float:
     """For heads in whose place the other scan shows intact metal. No loosening explains one."""
-    return -2 * LIKELY * count
+    return -2 * ENOUGH * count
 
 
 def of_shape(conflicts: int, by_chance: int, points: int) -> float:
@@ -71,15 +74,14 @@ def of_shape(conflicts: int, by_chance: int, points: int) -> float:
 
     So a flat plate, which fits everywhere, says nothing, and a rib or a step says much.
     """
-    # Some differ even at the true pose, because of shadows, dirt and things that have come or gone.
-    usual = MINOR_SHARE * by_chance + _STRAY_POINTS
+    usual = _CHANGED_SHARE * by_chance + _STRAY_POINTS
     against_chance = _TAIL_POWER * np.log(usual / (conflicts + _STRAY_POINTS))
     return float(against_chance + _tail(conflicts / (_SMALL_CHANGE_SHARE * points)))
 
 
 def of_overlap(share: float) -> float:
     """For the share of the scan that lies on the reference. It tells where a plain part ends."""
-    return float(_OVERLAP_POWER * np.log(share / (1 - MINOR_SHARE))) if share else -np.inf
+    return float(_OVERLAP_POWER * np.log(share / (1 - _CHANGED_SHARE))) if share else -np.inf
 
 
 def _tail(ratio: np.ndarray | float) -> np.ndarray:

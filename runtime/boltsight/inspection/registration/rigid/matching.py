@@ -8,9 +8,14 @@ import numpy as np
 
 from boltsight.geometry.transforms import Transform, rotation_by
 from boltsight.inspection.angles import any_specimen_evidence, one_angle_within, same_head_evidence
-from boltsight.inspection.certainty import LIKELY
 from boltsight.inspection.registration.rigid import evidence
-from boltsight.inspection.registration.rigid.evidence import MAX_ROTATION_RAD, MAX_STRAIN, USUAL_STRAIN, strain_sigma
+from boltsight.inspection.registration.rigid.evidence import (
+    ENOUGH,
+    MAX_ROTATION_RAD,
+    MAX_STRAIN,
+    USUAL_STRAIN,
+    strain_sigma,
+)
 from boltsight.reference.heads import MeasuredHead, turn_deg
 from boltsight.reference.places import Places
 
@@ -168,7 +173,7 @@ def _alike(width: np.ndarray | float, other: np.ndarray | float, cosine: np.ndar
 
 def _is_recognised(guess: PoseGuess, heads: int) -> bool:
     """Whether most of a scan's heads are paired, and their angles leave no doubt."""
-    return len(guess.pairs) >= heads / 2 and angle_evidence(guess.pairs, guess.transform) > 2 * LIKELY
+    return len(guess.pairs) >= heads / 2 and angle_evidence(guess.pairs, guess.transform) > 2 * ENOUGH
 
 
 def _swing(
