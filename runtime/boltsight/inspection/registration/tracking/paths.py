@@ -108,7 +108,7 @@ class Path:
     def fits_throughout(self) -> bool:
         """In each stretch, down to its first and its last row. After a halt, a cruising path does not."""
         both, scan, stored = self.agreement
-        shortfalls = np.convolve(LEAST_CORRELATION * (scan + stored) / 2 - both, np.ones(SHAPE_ROWS))
+        shortfalls = np.convolve(SURE_CORRELATION * (scan + stored) / 2 - both, np.ones(SHAPE_ROWS))
         detail, is_off_the_map = self.window.detail, (self.ys < 0) | (self.ys > len(self.reference_map.heights))
         return self.is_sure and bool(shortfalls.max() < 1 and detail @ is_off_the_map <= MINOR_SHARE * detail.sum())
 

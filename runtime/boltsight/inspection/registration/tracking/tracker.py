@@ -64,6 +64,8 @@ class _Hypothesis(Generic[Measured]):
     age: int = 0
     #: Whether it went through the last window without showing its place.
     has_coasted: bool = False
+    #: Whether it has fitted beyond doubt in one of those windows.
+    was_sure: bool = False
 
     @property
     def may_coast(self) -> bool:
@@ -102,7 +104,9 @@ class _Hypothesis(Generic[Measured]):
         paths = paths + [path for path in paths[0].forks() if path.may_hold]
         for path in paths if not self.jump_to(paths[0].window, heading) else ():
             path.doubt_against(self.path.ys[self.carried])
-        later = replace(self, age=self.age + 1, has_coasted=not self.path.may_hold)
+        later = replace(
+            self, age=self.age + 1, has_coasted=not self.path.may_hold, was_sure=self.was_sure or self.path.is_sure
+        )
         return [replace(later, path=path, held=list(self.held)) for path in paths]
 
 
@@ -235,7 +239,9 @@ class Tracker(Generic[Measured]):
         best = self._hypotheses[0]
         # Later rows are to decide between paths that part, even where one leads by now.
         settled = min(best.path.settled, *(best.path.parts_from(path) for path in paths))
-        is_vouched_for = not best.is_on_trial or window.is_last or self._precheck_of(best.path) > LIKELY
+        # At the end no heads are left to speak, so a sure fit of the shapes has to do.
+        is_sure_at_the_end = window.is_last and (best.was_sure or best.path.is_sure)
+        is_vouched_for = not best.is_on_trial or is_sure_at_the_end or self._precheck_of(best.path) > LIKELY
         carried, waiting = self._rows_to_carry(best.path, settled)
         for hypothesis in self._hypotheses:
             self._hold(hypothesis, range(self._owned, len(window) if window.is_last else waiting[0]))
@@ -247,6 +253,8 @@ class Tracker(Generic[Measured]):
         self._note(best.path)
         if not rivals and best.path.may_hold and (is_vouched_for or not best.is_on_trial):
             self._settle(best)
+        elif window.is_last and not rivals and best.held:
+            self._has_unregistered = True
         return carried
 
     def _extend_hypotheses(self, window: Window) -> None:
