@@ -17,6 +17,7 @@ from boltsight.inspection.recognition import cutting
 from boltsight.inspection.registration import warm_up
 from boltsight.inspection.registration.rigid import site_search
 from boltsight.inspection.registration.rigid.searched import Poses
+from boltsight.inspection.registration.rows import NO_ROWS
 from boltsight.pipeline import Pipeline
 from boltsight.reference import Expected, Limits, Reference
 from boltsight.reference.heads import MeasuredHead
@@ -29,6 +30,7 @@ def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], pose
     """It also builds these references' indices, and their maps for each scanner."""
     site_search.warm_up()
     cutting.warm_up()
+    NO_ROWS.laid(NO_ROWS.as_they_come())  # as a reference that is made from several passes does
     for reference in references:
         _ = reference.landmarks, reference.seats, reference.by_id
         warm_up(reference, poses)
