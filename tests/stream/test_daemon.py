@@ -96,7 +96,9 @@ def test_it_is_not_ready_and_takes_no_frames_until_it_is_warm(rig, monkeypatch):
 
 def test_when_behind_it_skips_objects_and_then_drops_the_oldest(rig, gate):
     daemon = rig(queue={"max_mb": 6.5 * FRAME_MB, "workers": 1, "behind_s": 99}).start()
-    for seq in range(30):
+    daemon.send(0)
+    until(lambda: (status := daemon.status())["pending"] == 1 and not status["queue_frames"])  # the worker holds it
+    for seq in range(1, 30):
         daemon.send(seq)
     status = until(lambda: (status := daemon.status())["messages"] == 30 and status)
     assert status["queue_bytes"] <= status["queue_limit_bytes"]

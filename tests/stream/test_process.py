@@ -28,7 +28,7 @@ def sabotaged(fault):
     """The command, with models that do `fault` from the first frame on."""
     code = (
         "import time; from boltsight.inference import Model; from boltsight.station import Engine\n"
-        f"def run(*_): {fault}\n"
+        f"def run(*_, **__): {fault}\n"
         "warm_up = Engine.warm_up\n"
         "Engine.warm_up = lambda engine: (warm_up(engine), setattr(Model, 'run', run))\n"
     )
