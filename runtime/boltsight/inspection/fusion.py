@@ -119,7 +119,7 @@ def _fused_looks(first: Look, second: Look) -> Look:
         marks_lead=max(own.marks_lead, other.marks_lead),
         lift=_fused_readings(own.lift, other.lift),
         stud_lift=_fused_readings(own.stud_lift, other.stud_lift),
-        lock=other.lock if own.lock == "hidden" else own.lock,
+        lock=other.lock if own.lock in (None, "hidden") else own.lock,
         misregistered=max(own.misregistered, other.misregistered),
         other_screw=max(own.other_screw, other.other_screw),
     )

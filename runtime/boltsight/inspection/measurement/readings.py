@@ -10,7 +10,8 @@ from boltsight.result import Finding
 #: `hole`: it is gone, and its hole or stud shows. `bare`: it is gone, and only metal shows.
 #: `unexpected`: it stands where the reference has no fastener.
 Presence = Literal["there", "obscured", "blank", "hole", "bare", "unexpected"]
-Lock = Literal["there", "gone", "hidden"]
+#: `doubtful`: something that may have been a lock is gone, or hidden.
+Lock = Literal["there", "gone", "hidden", "doubtful"]
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Measurement:
     lift: Lift | None = None
     #: For a nut: against the tip of its stud.
     stud_lift: Lift | None = None
-    #: None where it never had one.
+    #: None where it has none to check.
     lock: Lock | None = None
     #: The probability that the scan shows some other place than this fastener's.
     misregistered: float = 0.0

@@ -13,9 +13,9 @@ MIDDLE = 0.45
 OUTSIDE_MIDDLE = 0.72
 #: In radii: every head has metal out to here, whatever its angle.
 WITHIN_FLATS = 0.93
-#: In radii: what belongs to a fastener ends within this, be it a flange or a split pin.
+#: In radii: what belongs to a fastener ends within this, but for its lock.
 FLANGE_REACH = 2.0
-#: In radii: a wire is followed this far from the axis.
+#: In radii: a lock is followed this far from the axis.
 LOCK_REACH = 2.3
 #: In radii: the lowest step that is part of a fastener's shape. Lettering is lower, and a recess is deeper.
 LEAST_STEP = 0.1

@@ -96,6 +96,9 @@ def _judge_head(measured: Measurement, limits: Limits) -> Judgement:
     if measured.lock == "hidden":
         reason = "it has not moved, but its locking wire or split pin is hidden"
         return Judgement("unseen", reason, turn, lift, "hidden")
+    if measured.lock == "doubtful":
+        reason = "it has not moved, but something that may have been its lock no longer shows"
+        return Judgement("unseen", reason, turn, lift, "hidden")
     assert lift
     reason = f"lift {_in_mm(lift)}"
     if turn and limits.turn_deg != "off":
