@@ -31,8 +31,8 @@ def crust(seed):
     return sum(0.08 * smooth_field(rng, (len(STEPS),) * 2, np.full(2, mm / SPACING)) for mm in (3, 18))
 
 
-def measured(before, after):
-    head = MeasuredHead(np.zeros(3), np.array([0.0, 0, 1]), RADIUS, "hex_head", "M12", HEIGHT)
+def measured(before, after, kind="hex_head"):
+    head = MeasuredHead(np.zeros(3), np.array([0.0, 0, 1]), RADIUS, kind, "M12", HEIGHT)
     head = with_patch(head, before, SPACING)
     return compare(head, SPACING, after - head.center.astype(np.float32), SPACING).measurement
 
@@ -141,11 +141,13 @@ def test_only_what_comes_out_of_a_head_is_its_lock(x_mm, y_mm, z, lock):
     assert measured(with_it(0), with_it(1)).lock == lock
 
 
-@pytest.mark.parametrize(("sound_passes", "lock"), [(1, "gone"), (2, None)])
-def test_what_two_sound_passes_lack_is_no_lock(sound_passes, lock):
+@pytest.mark.parametrize(
+    ("start_mm", "sound_passes", "lock"), [(0, 1, "gone"), (0, 2, None), (6, 1, "doubtful"), (6, 2, None)]
+)
+def test_what_two_sound_passes_lack_is_no_lock(start_mm, sound_passes, lock):
     glinting = hexagon(0)
     x, y, _ = glinting.T
-    glinting[(x > 0) & (x < 2) & (y > RADIUS) & (y < RADIUS + 8), 2] = -2
+    glinting[(x > 0) & (x < 2) & (y > RADIUS + start_mm) & (y < RADIUS + 8), 2] = -2
     head = MeasuredHead(np.zeros(3), np.array([0.0, 0, 1]), RADIUS, "hex_head", "M12", HEIGHT)
     head, readings = with_patch(head, glinting, SPACING), SoundReadings()
     clean = [hexagon(seed) - head.center.astype(np.float32) for seed in (1, 2, 3)]
@@ -163,3 +165,32 @@ def test_of_two_wires_the_loss_of_the_smaller_only_casts_doubt(kept, lock):
         return points
 
     assert measured(wired(0, [0, 1]), wired(1, [kept])).lock == lock
+
+
+def raised(points, x_mm, y_mm):
+    """With a box at a lock's height."""
+    x, y, z = points.T
+    is_on_it = (x_mm[0] < x) & (x < x_mm[1]) & (y_mm[0] < y) & (y < y_mm[1])
+    return np.column_stack([x, y, np.where(is_on_it, -2, z)])
+
+
+@pytest.mark.parametrize(("is_kept", "lock"), [(True, None), (False, "doubtful")])
+def test_a_wire_whose_start_glare_hid_in_the_reference_cannot_vanish_unnoticed(is_kept, lock):
+    def wired(seed):
+        return raised(hexagon(seed), (-1, 1), (RADIUS, 30))
+
+    stored = wired(0)
+    is_in_glare = np.hypot(stored[:, 0], stored[:, 1] - RADIUS - 4) < 5
+    assert measured(stored[~is_in_glare], wired(1) if is_kept else hexagon(1)).lock == lock
+
+
+@pytest.mark.parametrize(("end", "lock"), [(1.6, "gone"), (2.15, "gone"), (3, "doubtful")])
+def test_a_pin_may_have_long_legs_but_what_runs_on_may_be_a_pipe(end, lock):
+    pinned = raised(hexagon(0), (-3, 3), (RADIUS, end * RADIUS))
+    assert measured(pinned, hexagon(1), "castle_nut").lock == lock
+
+
+def test_stray_returns_where_a_pin_was_are_not_the_pin():
+    pinned = raised(hexagon(0), (-2, 2), (RADIUS, RADIUS + 6))
+    with_strays = raised(hexagon(1), (-2, 2), (RADIUS + 1, RADIUS + 3))
+    assert measured(pinned, with_strays, "castle_nut").lock == "hidden"

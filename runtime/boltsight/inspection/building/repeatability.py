@@ -37,7 +37,7 @@ class SoundReadings:
             usual_lift_mm=lift.value,
             turn_scatter_deg=turn.sigma,
             lift_scatter_mm=lift.sigma,
-            may_be_locked=sum(each.lock == "gone" for each in measurements) < 2,
+            may_be_locked=sum(each.lock in ("gone", "doubtful") for each in measurements) < 2,
             stays_in_place=sum(each.presence in ("hole", "bare") for each in measurements) < 2,
         )
 

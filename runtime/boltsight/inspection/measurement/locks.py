@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from boltsight.inspection.certainty import CLEAR_MAJORITY, LEAST_POINTS
 from boltsight.inspection.measurement.height_maps import median, shifting_moves, top_map, tops_at
 from boltsight.inspection.measurement.readings import Lock
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES, SEARCH_STEP_MM, Template, template_of
-from boltsight.inspection.measurement.zones import FLANGE_REACH, LOCK_REACH, OWN_SHARE
+from boltsight.inspection.measurement.zones import LOCK_REACH, OWN_SHARE
 from boltsight.reference.caps import turned
 from boltsight.reference.heads import MeasuredHead
 
@@ -25,30 +25,38 @@ _GLINT_POINTS = 2 * LEAST_POINTS
 _NEVER_LOCKED = ("countersunk", "button_head")
 
 
+#: A `fragment` is thin and lies at a lock's height, but the stored points do not show that it comes out of the head.
+_PieceKind = Literal["pin", "wire", "fragment"]
+#: `mixed`: enough of a piece's place shows, and partly with something at its height, as among stray returns.
+_State = Literal["there", "gone", "mixed", "hidden"]
+
+
 class _Piece(NamedTuple):
     points: np.ndarray
     #: How far it stands out, in mm.
     rise: float
-    is_pin: bool
+    kind: _PieceKind
 
 
 def has_lock(head: MeasuredHead, spacing: float) -> bool:
     """Whether its stored points show one."""
-    return bool(_pieces(template_of(head, spacing)))
+    return any(piece.kind != "fragment" for piece in _pieces(template_of(head, spacing)))
 
 
 def lock_of(template: Template, scan: np.ndarray, spacing: float, turn: float) -> Lock | None:
-    """None where it never had one. `scan` is laid on the template, but for the `turn` of its head in radians."""
+    """None where it has none to check. `scan` is laid on the template, but for the `turn` of its head in radians."""
     pieces = _pieces(template)
     if not pieces:
         return None
-    points = Counter[Lock]()
+    points = Counter[_State]()
     for piece in pieces:
-        if piece.is_pin:
+        if piece.kind == "pin":
             state = _state_of_pin(template, piece, scan, turn)
         else:
             state = _state_of_wire(template, piece, scan, spacing)
         points[state] += len(piece.points)
+    if pieces[0].kind == "fragment":
+        return None if set(points) == {"there"} else "doubtful"
     if points["gone"] < _GLINT_POINTS:
         return "there" if points["there"] > points["gone"] else "hidden"
     return "gone" if points["gone"] >= points["there"] else "hidden"
@@ -63,17 +71,17 @@ def _slack_mm(template: Template, piece: _Piece) -> float:
     return max(template.outlier_mm, min(piece.rise, _THICKEST_MM) / 2)
 
 
-def _state_of_pin(template: Template, pin: _Piece, scan: np.ndarray, turn: float) -> Lock:
+def _state_of_pin(template: Template, pin: _Piece, scan: np.ndarray, turn: float) -> _State:
     state = _state(template, pin, scan, rows=[0])
     if state != "gone":
         return state
     # It lies in its nut's slots, and turns with it where a lever swings. That may be by whole flats.
     turns = turn + np.linspace(0, 2 * np.pi, template.head.symmetry, endpoint=False)
     with_its_nut, *at_other_flats = (_state(template, pin, turned(scan, -each), rows=[0]) for each in turns)
-    return "hidden" if "there" in at_other_flats else with_its_nut
+    return "hidden" if {"there", "mixed"} & set(at_other_flats) else with_its_nut
 
 
-def _state_of_wire(template: Template, wire: _Piece, scan: np.ndarray, spacing: float) -> Lock:
+def _state_of_wire(template: Template, wire: _Piece, scan: np.ndarray, spacing: float) -> _State:
     # A thin wire across the travel is missed by a scan that lies a row or two out.
     state = _state(template, wire, scan, rows=[0, -1, 1, -2, 2])
     if state != "gone":
@@ -84,21 +92,24 @@ def _state_of_wire(template: Template, wire: _Piece, scan: np.ndarray, spacing: 
     return "hidden" if _could_hide(template, wire.points, under, row_mm) else "gone"
 
 
-def _state(template: Template, piece: _Piece, scan: np.ndarray, rows: list[int]) -> Lock:
+def _state(template: Template, piece: _Piece, scan: np.ndarray, rows: list[int]) -> _State:
     """It is there if it is at any of these shifts along the travel. The first of them is none."""
     tops = top_map(scan, LOCK_REACH * template.radius, template.cell_mm)
     moves = shifting_moves([0], [row * tops.cell_mm for row in rows])
     heights = piece.points[:, 2]
     over = tops_at(tops.own, tops.cell_mm, piece.points, moves) - heights
-    nearby_over = tops_at(tops.near, tops.cell_mm, piece.points, moves[:1])[0] - heights
+    nearby_over = tops_at(tops.near, tops.cell_mm, piece.points, moves) - heights
     slack = _slack_mm(template, piece)
     # What lies higher than a lock is thick covers it.
-    there = np.count_nonzero((over > -slack) & (over < _thickest_mm(template)), axis=1).max()
+    there = np.count_nonzero((over > -slack) & (over < _thickest_mm(template)), axis=1)
     # A point whose own cell is low and a neighbour's high says nothing: that may be the lock, the head or a stray.
-    gone = np.count_nonzero((over[0] > -np.inf) & (nearby_over <= -slack))
-    if there + gone < LEAST_POINTS / 2:
+    gone = np.count_nonzero((over > -np.inf) & (nearby_over <= -slack), axis=1)
+    best = there.argmax()
+    if there[best] + gone[0] < LEAST_POINTS / 2:
         return "hidden"
-    return "gone" if gone > CLEAR_MAJORITY * (there + gone) else "there"
+    if gone[0] > CLEAR_MAJORITY * (there[best] + gone[0]):
+        return "gone"
+    return "there" if there[best] > CLEAR_MAJORITY * (there[best] + gone[best]) else "mixed"
 
 
 def _could_hide(template: Template, wire: np.ndarray, under: np.ndarray, row_mm: float) -> bool:
@@ -123,6 +134,7 @@ def _line_through(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @lru_cache(maxsize=KEPT_TEMPLATES)
 def _pieces(template: Template) -> list[_Piece]:
+    """All are of one kind: its pin, else its wires, else any fragments."""
     if template.head.kind in _NEVER_LOCKED or not template.head.may_be_locked:
         return []
     rows = _thin_rows(template)
@@ -136,8 +148,10 @@ def _pieces(template: Template) -> list[_Piece]:
     of_pin = [each for each in clusters if _is_of_a_pin(template, each)]
     if of_pin:
         # Its eye and its legs come and go together.
-        return [_piece(template, np.concatenate(of_pin), is_pin=True)]
-    return [_piece(template, each, is_pin=False) for each in clusters if _is_a_wire(template, each)]
+        return [_piece(template, np.concatenate(of_pin), "pin")]
+    if wires := [_piece(template, each, "wire") for each in clusters if _is_a_wire(template, each)]:
+        return wires
+    return [_piece(template, each, "fragment") for each in clusters]
 
 
 def _thin_rows(template: Template) -> np.ndarray:
@@ -160,10 +174,14 @@ def _thin_rows(template: Template) -> np.ndarray:
 
 
 def _is_of_a_pin(template: Template, rows: np.ndarray) -> bool:
-    """Its eye and its legs begin at the side of a castle nut, and end close to it."""
+    """Its eye and its legs begin at the side of a castle nut, and end before a lock's reach does. A pipe runs on."""
     radial = template.radial[rows]
     sticks_out = radial.min() < template.reach and radial.max() > template.radius + template.step_mm
-    return bool(template.head.kind == "castle_nut" and sticks_out and radial.max() < FLANGE_REACH * template.radius)
+    return bool(
+        template.head.kind == "castle_nut"
+        and sticks_out
+        and radial.max() < LOCK_REACH * template.radius - template.cell_mm
+    )
 
 
 def _is_a_wire(template: Template, rows: np.ndarray) -> bool:
@@ -183,8 +201,8 @@ def _is_a_wire(template: Template, rows: np.ndarray) -> bool:
     return bool(aims_at_the_head and is_long and is_slender and low > high / 2)
 
 
-def _piece(template: Template, rows: np.ndarray, *, is_pin: bool) -> _Piece:
+def _piece(template: Template, rows: np.ndarray, kind: _PieceKind) -> _Piece:
     """Only its points that are clear of the head, if there are enough: a turn could change the others."""
     clear = rows[template.radial[rows] > template.reach]
     points = template.points[clear if len(clear) >= _GLINT_POINTS else rows]
-    return _Piece(points, median(template.rises[rows]), is_pin)
+    return _Piece(points, median(template.rises[rows]), kind)
