@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
+from boltsight.copyable import Copyable
 from boltsight.errors import InputError
 from boltsight.tags import Tags, declared_pose
 
@@ -35,7 +36,7 @@ class RowCounters:
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Frame(Copyable):
     """`points` is (N, 3), a row for each input row, invalid ones included. It may be read-only or strided."""
 
     points: np.ndarray
@@ -62,12 +63,6 @@ class Frame:
     def held_bytes(self) -> int:
         """Its points may be three columns of a wider message, all of which they keep alive."""
         return max(self.points.nbytes, len(self.points) * self.points.strides[0])
-
-    def but(self, **changes: Any) -> Self:
-        """As `dataclasses.replace`, in a fifth of the time. It keeps its `tags`, unless new ones are given too."""
-        changed = object.__new__(type(self))
-        vars(changed).update(vars(self), **changes)
-        return changed
 
     @property
     def with_points(self) -> "Frame":

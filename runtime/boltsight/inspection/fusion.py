@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal, TypeVar
 
@@ -64,7 +64,7 @@ class Fusion:
             if look.measurement.presence == "unexpected":
                 if any(other.is_at(look.head) for other in self._unexpected.about(look.head)):
                     continue
-                look = replace(look, id=next(self._free_names))
+                look = look.but(id=next(self._free_names))
                 self._unexpected.add(look.head)
             self.looks[look.id] = fused([*self.looks.get(look.id, ()), look])
             ids.append(look.id)
@@ -112,8 +112,7 @@ def _fused_looks(first: Look, second: Look) -> Look:
     """It keeps the points of the more precise one."""
     better, worse = sorted((first, second), key=_roughness)
     own, other = better.measurement, worse.measurement
-    measurement = replace(
-        own,
+    measurement = own.but(
         turn=_fused_readings(own.turn, _turn_near(other, own)),
         flats=other.flats if own.flats is None else own.flats,
         marks_lead=max(own.marks_lead, other.marks_lead),
@@ -123,7 +122,7 @@ def _fused_looks(first: Look, second: Look) -> Look:
         misregistered=max(own.misregistered, other.misregistered),
         other_screw=max(own.other_screw, other.other_screw),
     )
-    return replace(better, measurement=measurement)
+    return better.but(measurement=measurement)
 
 
 def _roughness(look: Look) -> float:
@@ -144,4 +143,4 @@ def _fused_readings(first: AnyReading | None, second: AnyReading | None) -> AnyR
         return first or second
     share = first.sigma**2 / (first.sigma**2 + second.sigma**2)
     better = first if first.sigma <= second.sigma else second
-    return replace(better, value=first.value + share * (second.value - first.value))
+    return better.but(value=first.value + share * (second.value - first.value))

@@ -92,8 +92,7 @@ class Inspector:
         """Its looks get the frame's names, and a baseline where one is awaited."""
         source = " ".join(filter(None, (frame.source, None if frame.seq is None else f"#{frame.seq}"))) or None
         looks = [
-            replace(look, source=source, measurement=replace(look.measurement, sensor=frame.tags.sensor))
-            for look in scan.looks
+            look.but(source=source, measurement=look.measurement.but(sensor=frame.tags.sensor)) for look in scan.looks
         ]
         if self.takes_snapshots and any(look.measurement.enrolment for look in looks):
             looks = parallel_map(self._with_candidate, looks)

@@ -50,9 +50,7 @@ class Inspection:
     @property
     def without_baselines(self) -> "Inspection":
         """Its looks no longer hold the stored points that they were compared with."""
-        return replace(
-            self, seen=replace(self.seen, looks=[replace(look, head=look.head.bare) for look in self.seen.looks])
-        )
+        return replace(self, seen=replace(self.seen, looks=[look.but(head=look.head.bare) for look in self.seen.looks]))
 
     @property
     def all_findings(self) -> list[Finding]:

@@ -7,7 +7,7 @@ that is weighed against it, and where the two cannot be told apart the lifts bec
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class HeightScale:
     shared: float = 0.0
 
     def corrected(self, measured: Measurement) -> Measurement:
-        return replace(measured, lift=self._corrected(measured.lift), stud_lift=self._corrected(measured.stud_lift))
+        return measured.but(lift=self._corrected(measured.lift), stud_lift=self._corrected(measured.stud_lift))
 
     def _corrected(self, lift: Lift | None) -> Lift | None:
         if lift is None:

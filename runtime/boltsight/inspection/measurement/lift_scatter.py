@@ -7,7 +7,6 @@ neighbours show both much better. Dirt moves them either way, and a fault only s
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -48,7 +47,7 @@ def with_pooled_scatter(measurements: Sequence[Measurement]) -> list[Measurement
         # Too few heads have a stud to pool those, and a stud's tip is at least as dirty as a seat.
         if stud_lift and stud_lift.surface_sigma < scatter:
             stud_lift = _with_surface_sigma(stud_lift, scatter)
-        pooled[at] = replace(measurements[at], lift=_with_surface_sigma(lift, scatter), stud_lift=stud_lift)
+        pooled[at] = measurements[at].but(lift=_with_surface_sigma(lift, scatter), stud_lift=stud_lift)
     return pooled
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from boltsight.copyable import Copyable
 from boltsight.frame import NO_POINTS
 from boltsight.geometry.transforms import rotation_by
 from boltsight.inspection.measurement.readings import Measurement
@@ -12,7 +13,7 @@ from boltsight.reference.packed import Packed
 
 
 @dataclass(frozen=True, eq=False)
-class Look:
+class Look(Copyable):
     #: Empty for an unexpected fastener, until the looks are fused.
     id: str
     #: As it is stored, or for an unexpected fastener as it was found.
@@ -29,7 +30,7 @@ class Look:
 
     @property
     def without_points(self) -> "Look":
-        return replace(self, patch=NO_POINTS, candidate=None)
+        return self.but(patch=NO_POINTS, candidate=None)
 
     @property
     def head_as_measured(self) -> MeasuredHead | None:

@@ -1,9 +1,10 @@
 """What one look has measured of one fastener, in plain records that can be stored."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, Self
 
+from boltsight.copyable import Copyable
 from boltsight.result import Finding
 
 #: `obscured`: too little of it shows, or something else is in its place. `blank`: the scan has no points there.
@@ -15,14 +16,14 @@ Lock = Literal["there", "gone", "hidden", "doubtful"]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Reading(Copyable):
     value: float
     #: One standard deviation.
     sigma: float
 
     def widened(self, *sigmas: float, less: float = 0.0) -> Self:
         """With further errors, which are independent, and `less` an error that is known."""
-        return replace(self, value=self.value - less, sigma=math.hypot(self.sigma, *sigmas))
+        return self.but(value=self.value - less, sigma=math.hypot(self.sigma, *sigmas))
 
     def combined(self, other: "Reading") -> "Reading":
         """The weighted mean with another, whose error is independent."""
@@ -67,7 +68,7 @@ class Enrolment:
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Measurement(Copyable):
     """It holds all that a verdict depends on, but for the limits."""
 
     presence: Presence

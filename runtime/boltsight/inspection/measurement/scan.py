@@ -132,7 +132,7 @@ def _looks_at_cap(cap: EndCap, reference: Reference, scan: RegisteredScan) -> li
     # The screws may be none of the stored ones, as after a change of the wheelset.
     doubt = 0.0 if is_new else 1 - odds.max() / (odds.sum() + UNLIKELY)
     best = rotations[evidence.argmax()]
-    return [replace(look, measurement=replace(look.measurement, other_screw=float(doubt))) for look in best]
+    return [look.but(measurement=look.measurement.but(other_screw=float(doubt))) for look in best]
 
 
 def _near(head: MeasuredHead, points: np.ndarray, to_reference: Transform) -> np.ndarray:
@@ -149,8 +149,7 @@ def _look(bolt: Expected, reference: Reference, points: np.ndarray, spacing: flo
         return Look(bolt.id, head, Measurement("obscured"), points, spacing)
     comparison = compare(head, bolt.spacing or reference.spacing, points, spacing)
     presence = comparison.measurement.presence
-    measurement = replace(
-        _widened(comparison.measurement, place, head),
+    measurement = _widened(comparison.measurement, place, head).but(
         symmetry=head.symmetry,
         thread_pitch=head.thread_pitch,
         has_baseline=bolt.measured,
@@ -174,7 +173,7 @@ def _widened(measured: Measurement, place: PlaceUncertainty, head: MeasuredHead)
     if measured.presence != "there" and place.sideways_mm:
         beside_the_seat = math.exp(-((OUTSIDE_MIDDLE * head.radius / place.sideways_mm) ** 2) / 2)
         misregistered = max(misregistered, beside_the_seat)
-    return replace(measured, turn=turn, lift=lift, misregistered=float(misregistered))
+    return measured.but(turn=turn, lift=lift, misregistered=float(misregistered))
 
 
 def _points_about(head: MeasuredHead, scan: RegisteredScan) -> np.ndarray:

@@ -58,7 +58,7 @@ def judge(measured: Measurement, limits: Limits) -> Judgement:
     judgement = _judge_head(measured, limits)
     # At the likeliest rotation of a ring the fewest screws have turned, so one that is loose there is no false alarm.
     if judgement.verdict != "loose":
-        measured = replace(measured, misregistered=measured.mistaken)
+        measured = measured.but(misregistered=measured.mistaken)
     chance = _chance_on_an_equal_head(judgement, measured.flat_deg, limits)
     return judgement if _is_registered(measured, chance) else UNREGISTERED
 
@@ -140,7 +140,7 @@ def _may_be_harmless(measured: Measurement, movement: Movement, thread_pitch: fl
         return True
     return abs(turn.value) <= limit_deg and any(
         each.cost <= ALARM_SIGMAS**2 and abs(each.turn.value) <= limit_deg
-        for each in along_the_thread(replace(measured, flats=None), thread_pitch)
+        for each in along_the_thread(measured.but(flats=None), thread_pitch)
     )
 
 

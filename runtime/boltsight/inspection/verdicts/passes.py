@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from boltsight.inspection.fusion import Seen, agree, fused
 from boltsight.inspection.measurement import Look
@@ -53,7 +52,7 @@ def _without_shared_errors(
             measurements = [scale.corrected(each) for each in measurements]
         for look, measured in zip(own, with_pooled_scatter(measurements), strict=True):
             # It no longer matters which scanner's it is.
-            corrected[look] = replace(look, measurement=replace(measured, sensor=None))
+            corrected[look] = look.but(measurement=measured.but(sensor=None))
     return corrected, scales
 
 
