@@ -8,9 +8,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform
+from boltsight.inspection.changes.steps import MOVING, HeightRanges, new_steps
 from boltsight.inspection.registration import filters
 from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import ACROSS, FULL_SLOPE, MIXED, NO_SLOPE, ReferenceMap, slopes_of
+from boltsight.inspection.registration.residual_map import SHAPE_ROWS, ResidualMap
 from boltsight.inspection.registration.rows import CountedPoints, Rows
 from boltsight.inspection.registration.tracking import beam_search, gains, paths, smoother
 from boltsight.inspection.registration.tracking.window import Anchor, Window
@@ -159,3 +161,44 @@ def test_a_path_has_a_rival_where_the_shapes_repeat_and_only_there():
     ]
     assert odds[0][10:].max() < 0.001
     assert odds[1][10:].min() > 0.5
+
+
+@pytest.mark.parametrize("count", [2, 3, 50])
+def test_the_gradient_and_the_median_are_numpys(count):
+    values = np.random.default_rng(count).normal(size=count)
+    assert smoother.gradient(values) == pytest.approx(np.gradient(values))
+    assert filters.median(np.r_[np.nan, values, np.nan]) == pytest.approx(np.median(values), abs=1e-6)
+    assert np.isnan(filters.median(values[:0]))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30, 200])
+def test_an_excursion_gives_way_to_the_running_median_of_the_shifts(rows):
+    steps = np.zeros(rows, beam_search.STEP)
+    steps["shift"] = shifts = np.random.default_rng(rows).integers(-1, 2, rows).cumsum()
+    usual = np.median(sliding_window_view(np.pad(shifts, SHAPE_ROWS, "reflect"), 2 * SHAPE_ROWS + 1), axis=1)
+    paths._drop_excursions(steps)
+    assert steps["shift"].tolist() == np.where(abs(shifts - usual) > 1, usual, shifts).tolist()
+
+
+def test_a_few_cells_get_the_steps_that_they_get_among_all():
+    rng = np.random.default_rng(1)
+    before = rng.normal(0, 0.3, (60, 70))
+    now = np.where(rng.random(before.shape) < 0.05, np.nan, before)
+    now[10:16, 20:27] += 8
+    now[55:, :5] += 8
+    own, other = HeightRanges.of(now), HeightRanges.of(before)
+    among_all = new_steps(own, other, np.ones(now.shape, bool), MOVING)
+    row_by_row = [new_steps(own, other, np.indices(now.shape)[0] == row, MOVING) for row in range(len(now))]
+    assert len(among_all) > 20
+    assert np.concatenate(row_by_row).tolist() == among_all.tolist()
+
+
+def test_a_residual_map_finds_its_plane_and_a_block_that_rides_over_it():
+    rows, columns = np.indices((75, 90)) + 0.5
+    stored = np.zeros(rows.shape, np.float32)
+    heights = (3 + 0.02 * columns - 0.01 * rows).astype(np.float32)
+    heights[14:28, 28:42] += 1.5
+    heights[56:] = np.nan
+    residuals = ResidualMap(heights, stored, slopes_of(stored), slopes_of(stored))
+    assert residuals.plane.at(columns, rows)[:56] == pytest.approx((3 + 0.02 * columns - 0.01 * rows)[:56], abs=0.1)
+    assert residuals.springs_at(np.array([[35, 21], [7, 7], [7, 70]])) == pytest.approx([1.5, 0, 0], abs=0.1)

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from boltsight import geometry
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
+from boltsight.inspection.changes import sound_maps
 from boltsight.inspection.inspect import inspect_frame
 from boltsight.inspection.inspector import Inspector
-from boltsight.inspection.measurement import compare
+from boltsight.inspection.measurement import compare, marks
 from boltsight.inspection.measurement.baselines import with_patch
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES
 from boltsight.inspection.recognition import cutting
 from boltsight.inspection.registration import warm_up
+from boltsight.inspection.registration.reference_map import ReferenceMap
 from boltsight.inspection.registration.rigid import site_search
 from boltsight.inspection.registration.rigid.searched import Poses
 from boltsight.inspection.registration.rows import NO_ROWS
@@ -31,11 +34,14 @@ def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], pose
     site_search.warm_up()
     cutting.warm_up()
     NO_ROWS.laid(NO_ROWS.as_they_come())  # as a reference that is made from several passes does
+    sound_passes = list[tuple[TiledSurface, ReferenceMap]]()
     for reference in references:
         _ = reference.landmarks, reference.seats, reference.by_id
-        warm_up(reference, poses)
+        sound_passes += product(reference.later_passes, warm_up(reference, poses))
         for bolt in reference.bolts if len(reference.bolts) < KEPT_TEMPLATES else ():
             compare(bolt.head, reference.spacing, bolt.head.patch.unpacked(), reference.spacing)
+    sound_maps.warm_up(sound_passes)
+    marks.warm_up()
     x, y = np.mgrid[0:120:0.6, 0:135:0.6].reshape(2, -1)
     z = 1 + 8.0 * ((abs(y - 30 - 0.2 * (x - 30)) < 1) & (abs(x - 60) < 30))
     for u, v, top in _CENTERS:
@@ -47,6 +53,8 @@ def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], pose
         Expected(f"{h.center}", with_patch(h, (points - h.center).astype(np.float32), 0.6), Limits()) for h in heads
     ]
     with_patch(replace(heads[0], kind=None), (points - _CENTERS[0]).astype(np.float32), 0.6)  # its drive is fitted too
+    empty_seats = np.column_stack([x, y, np.ones_like(z)])
+    compare(bolts[0].head, 0.6, (empty_seats - _CENTERS[0]).astype(np.float32), 0.6)
     surface = TiledSurface().with_points(geometry.voxel_grid(points, SURFACE_VOXEL_MM).centroids)
     points[np.hypot(x - 95, y - 105) < 12, 2] += 15
     part = Reference("", "mm", np.zeros(3), surface, 0.6, Limits(), bolts)

@@ -47,8 +47,8 @@ class EndCap(Pose):
 
     def standing(self, local: np.ndarray) -> np.ndarray:
         """Where scanned (N, 3) points of its own frame were when the laser crossed the axle."""
-        true = local / (1, self.stretch, 1)
-        return turned(true, -self.rolling * true[:, 1])
+        true = local / np.array([1, self.stretch, 1], np.float32)
+        return turned(true, np.float32(-self.rolling) * true[:, 1])
 
     def carries(self, head: Pose) -> bool:
         """Whether a head stands on its ring, as scanned or as stored."""

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from boltsight.geometry import blocks
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.certainty import OUTLIER_SIGMAS
 from boltsight.inspection.changes.boxes import LEAST_CELLS, SLENDER, packed_cells, shape_label
@@ -31,6 +32,7 @@ from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.reference_map import CELL_MM, MOST_SWING
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.residual_map import APART_MM, SAME_HEIGHT_MM
+from boltsight.jit import kernel
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_HEIGHT, MeasuredHead
 from boltsight.reference.surface import PartSurface
@@ -258,12 +260,26 @@ def _hides_what_is_under(found: Difference, region: Region, scan: RegisteredScan
         # The scan brings its points down by a block's level, which may not be that of this part.
         too_high_mm = region.level - CELL_MM * scan.residuals.springs_at(scan.to_cells(around.center[None]))
         points = scan.about(around, around.radius, around.radius + MOST_RIDE_MM)
-        points = points + (around.center - too_high_mm * around.axis)
+        origin = around.center - too_high_mm * around.axis
     else:
-        points = reference.surface.about(under, CELL_MM).points
-    is_near = (points > under.min(axis=0) - SAME_HEIGHT_MM) & (points < under.max(axis=0) + SAME_HEIGHT_MM)
-    points = points[is_near.all(axis=1)].astype(np.float32)
+        points, origin = reference.surface.about(under, CELL_MM).points, np.zeros(3)
+    under = under - origin
+    points = _in_box(points, under.min(axis=0) - SAME_HEIGHT_MM, under.max(axis=0) + SAME_HEIGHT_MM)
     return not len(points) or bool(PartSurface(points).reaches(under, SAME_HEIGHT_MM).mean() < 0.5)
+
+
+@kernel
+def _in_box(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Those of (N, 3) float32 points that lie between two corners."""
+    rows = np.empty(len(points) + 1, np.int32)
+    count = 0
+    for p in range(len(points)):
+        is_inside = True
+        for axis in range(3):
+            is_inside &= (low[axis] < points[p, axis]) & (points[p, axis] < high[axis])
+        rows[count] = p
+        count += is_inside
+    return blocks.taken(points, rows[:count])
 
 
 def _is_inside(cells: np.ndarray) -> np.ndarray:

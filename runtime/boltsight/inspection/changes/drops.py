@@ -33,7 +33,7 @@ def dropped_cells(now: HeightRanges, sound: Sequence[HeightRanges]) -> np.ndarra
         is_dropped &= _highest(sound_rides) - _lowest(sound_rides) < SAME_HEIGHT_MM
     is_dropped[is_dropped] = [not _spans_the_width(rides, ride) for ride in rides[is_dropped]]
     # With the rim, which is not flat.
-    return np.argwhere(widened(is_dropped, WINDOW_REACH // 2))
+    return np.ascontiguousarray(np.argwhere(widened(is_dropped, WINDOW_REACH // 2)))
 
 
 def _highest(image: np.ndarray) -> np.ndarray:

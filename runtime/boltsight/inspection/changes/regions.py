@@ -10,16 +10,13 @@ from boltsight import geometry
 from boltsight.inspection.certainty import MINOR_SHARE
 from boltsight.inspection.changes.boxes import LEAST_CELLS, SLENDER
 from boltsight.inspection.changes.steps import PARTING_MM, SAME_PART_MM, WINDOW_REACH, HeightRanges
-from boltsight.inspection.registration.filters import median, widened
+from boltsight.inspection.registration.filters import median, median_of_floats, widened
 from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM
 from boltsight.inspection.registration.residual_map import APART_MM, SAME_HEIGHT_MM
 from boltsight.jit import kernel
 
 # In cells: those that touch, also by a corner, lie no farther apart.
 _TOUCHING = 1.5
-
-#: Their rows, and their columns.
-Cells = tuple[np.ndarray, np.ndarray]
 
 
 class Steps(NamedTuple):
@@ -72,9 +69,7 @@ def region_at(
 ) -> Region | None:
     """`step` is (N, 2) unexplained cells that touch. The side that is not level with its surroundings has changed."""
     shape = scan.heights.shape
-    about = _surroundings(step, scan, sound)
-    surroundings = scan.heights[about] - sound.heights[about]
-    upper_level = median(scan.heights[tuple(step.T)] - sound.heights[tuple(step.T)])
+    about, surroundings, upper_level = _surroundings(step, scan, sound)
     is_at_upper_level = abs(surroundings - upper_level) < SAME_HEIGHT_MM
     # Nearly all about a pit is level with its rim, as where a flush cover is gone. About a large sheet's edge, half is.
     if np.count_nonzero(~is_at_upper_level) < MINOR_SHARE * len(surroundings):
@@ -87,9 +82,7 @@ def region_at(
         level = median(surroundings[~is_at_upper_level])
         region = _region(step, level, scan, sound, is_added=steps.are_in_scan)
         steps_reach = 1  # the ranges of heights take a cell off its rim
-    is_at_its_steps = widened(mask_of(region.cells, shape), steps_reach)
-    differing = np.count_nonzero(is_at_its_steps[tuple(steps.differing.T)])
-    unexplained = np.count_nonzero(is_at_its_steps[tuple(steps.unexplained.T)])
+    differing, unexplained = _count_near(region.cells, steps, steps_reach, shape)
     # As if it were square. A small one is all rim.
     rim = min(len(region.cells), 4 * WINDOW_REACH * len(region.cells) ** 0.5)
     # Where most of its steps are explained, it is a part that has moved and bent. With hardly a new step on its rim, it
@@ -97,7 +90,7 @@ def region_at(
     if unexplained < max(LEAST_CELLS, differing / 2, MINOR_SHARE * rim):
         return None
     is_level = abs(surroundings - region.level) < SAME_HEIGHT_MM
-    if _varies(region, (about[0][is_level], about[1][is_level]), scan, all_sound):
+    if _varies(region, about[is_level], scan, all_sound):
         return None
     return replace(region, is_flush=_is_flush(region.cells, scan.heights if region.is_added else sound.heights))
 
@@ -107,12 +100,13 @@ def _is_flush(cells: np.ndarray, outer: np.ndarray) -> bool:
     return median(outer[is_inside]) < median(outer[widened(is_inside, WINDOW_REACH) & ~is_inside]) + SAME_HEIGHT_MM
 
 
-def _varies(region: Region, ground: Cells, scan: HeightRanges, all_sound: Sequence[HeightRanges]) -> bool:
+def _varies(region: Region, ground: np.ndarray, scan: HeightRanges, all_sound: Sequence[HeightRanges]) -> bool:
     """Whether the sound passes differ among themselves there, once each is levelled on the ground about the region."""
     rows, columns = region.cells.T
     # Its own cells, and those a window before and after them.
     rows = np.clip(rows + 2 * WINDOW_REACH * np.array([[0], [-1], [1]]), 0, len(scan.heights) - 1)
-    lifts = [median(scan.heights[ground] - sound.heights[ground]) - region.level for sound in all_sound]
+    at = tuple(ground.T)
+    lifts = [median(scan.heights[at] - sound.heights[at]) - region.level for sound in all_sound]
     heights = np.array([sound.heights[rows, columns] + lift for sound, lift in zip(all_sound, lifts, strict=True)])
     return _may_tilt(region, heights[:, 0]) or _is_restless(heights[:, 1:])
 
@@ -156,17 +150,49 @@ def _could_be_seen_into(pit: Region) -> bool:
     return bool(median(pit.rises) < SLENDER * CELL_MM * len(pit.cells) ** 0.5)
 
 
-def _surroundings(step: np.ndarray, scan: HeightRanges, sound: HeightRanges) -> Cells:
-    """The cells about a step's box that both show, on the part that the step is on."""
-    low, high = step.min(axis=0), step.max(axis=0) + 1
-    differences = scan.heights - sound.heights
-    differences[low[0] : high[0], low[1] : high[1]] = np.nan
-    low, high = np.maximum(low - BLOCK, 0), high + BLOCK
-    about = np.s_[low[0] : high[0], low[1] : high[1]]
-    under = median(np.fmin(scan.lows[tuple(step.T)], sound.lows[tuple(step.T)]))
-    is_on_the_part = abs(np.fmin(scan.heights[about], sound.heights[about]) - under) < SAME_PART_MM
-    rows, columns = np.nonzero(is_on_the_part & np.isfinite(differences[about]))
-    return rows + low[0], columns + low[1]
+@kernel
+def _surroundings(step: np.ndarray, scan: HeightRanges, sound: HeightRanges) -> tuple[np.ndarray, np.ndarray, float]:
+    """The (N, 2) cells about a step's box that both show, on the part that the step is on.
+
+    Also how far the scan lies over the sound pass in each of those, and on the step.
+    """
+    rows, columns = scan.heights.shape
+    top, left, bottom, right = rows, columns, 0, 0
+    on_step, under_step = np.empty(len(step), np.float32), np.empty(len(step), np.float32)
+    for at in range(len(step)):
+        i, j = step[at, 0], step[at, 1]
+        top, left, bottom, right = min(top, i), min(left, j), max(bottom, i + 1), max(right, j + 1)
+        on_step[at] = scan.heights[i, j] - sound.heights[i, j]
+        under_step[at] = np.fmin(scan.lows[i, j], sound.lows[i, j])
+    under = median_of_floats(under_step)
+
+    most = (bottom - top + 2 * BLOCK) * (right - left + 2 * BLOCK)
+    cells, differences = np.empty((most, 2), np.int64), np.empty(most, np.float32)
+    count = 0
+    for i in range(max(top - BLOCK, 0), min(bottom + BLOCK, rows)):
+        for j in range(max(left - BLOCK, 0), min(right + BLOCK, columns)):
+            cells[count, 0], cells[count, 1] = i, j
+            differences[count] = scan.heights[i, j] - sound.heights[i, j]
+            is_in_the_box = (top <= i) & (i < bottom) & (left <= j) & (j < right)
+            is_on_the_part = abs(min(scan.heights[i, j], sound.heights[i, j]) - under) < SAME_PART_MM
+            count += is_on_the_part & np.isfinite(differences[count]) & (not is_in_the_box)
+    return cells[:count], differences[:count], median_of_floats(on_step)
+
+
+@kernel
+def _count_near(cells: np.ndarray, steps: Steps, reach: int, shape: tuple[int, int]) -> tuple[int, int]:
+    """How many of the differing and of the unexplained steps lie within reach of (N, 2) cells."""
+    is_near = np.zeros((shape[0] + 2 * reach, shape[1] + 2 * reach), np.bool_)
+    for at in range(len(cells)):
+        for i in range(cells[at, 0], cells[at, 0] + 2 * reach + 1):
+            for j in range(cells[at, 1], cells[at, 1] + 2 * reach + 1):
+                is_near[i, j] = True
+    differing = unexplained = 0
+    for at in range(len(steps.differing)):
+        differing += is_near[steps.differing[at, 0] + reach, steps.differing[at, 1] + reach]
+    for at in range(len(steps.unexplained)):
+        unexplained += is_near[steps.unexplained[at, 0] + reach, steps.unexplained[at, 1] + reach]
+    return differing, unexplained
 
 
 def _cells_about(step: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

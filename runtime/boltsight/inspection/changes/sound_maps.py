@@ -8,7 +8,7 @@ import numpy as np
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform, corners_of
 from boltsight.inspection.changes.steps import HeightRanges
-from boltsight.inspection.registration.reference_map import CELL_MM
+from boltsight.inspection.registration.reference_map import CELL_MM, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.reference.surface import TiledSurface
 
@@ -54,17 +54,30 @@ def _sound_map(surface: TiledSurface, scan: RegisteredScan) -> HeightRanges:
     rows, columns = scan.residuals.heights.shape
     if scan.alignment:  # no other scan has its cells
         return HeightRanges.of(_map_of(surface, scan.to_cells, rows, columns))
-    to_cells = scan.reference_map.to_cells
-    matrix = np.column_stack([to_cells.linear, to_cells.shift]).tobytes()
     first_block, skipped = divmod(scan.first, _BLOCK_ROWS)
     last_block = (scan.first + rows - 1) // _BLOCK_ROWS
-    blocks = [_block(surface, matrix, columns, number) for number in range(first_block, last_block + 1)]
+    blocks = [_block(surface, scan.reference_map, number) for number in range(first_block, last_block + 1)]
     images = blocks[0] if len(blocks) == 1 else map(np.concatenate, zip(*blocks, strict=True))
     return HeightRanges(*(image[skipped : skipped + rows] for image in images))
 
 
+def warm_up(maps: Iterable[tuple[TiledSurface, ReferenceMap]]) -> None:
+    """Make each sound pass's whole map in the cells of its reference map, if all of them can be kept."""
+    # A scan begins a few rows before its reference, and may end beyond it.
+    blocks = [(*pair, number) for pair in maps for number in range(-1, len(pair[1].heights) // _BLOCK_ROWS + 1)]
+    for block in blocks if len(blocks) <= _KEPT_BLOCKS else ():
+        _block(*block)
+
+
+def _block(surface: TiledSurface, reference_map: ReferenceMap, number: int) -> HeightRanges:
+    """It is kept under plain values, which hold no whole map in memory."""
+    to_cells = reference_map.to_cells
+    matrix = np.column_stack([to_cells.linear, to_cells.shift]).tobytes()
+    return _kept_block(surface, matrix, reference_map.heights.shape[1], number)
+
+
 @lru_cache(maxsize=_KEPT_BLOCKS)
-def _block(surface: TiledSurface, matrix: bytes, columns: int, number: int) -> HeightRanges:
+def _kept_block(surface: TiledSurface, matrix: bytes, columns: int, number: int) -> HeightRanges:
     """`matrix` is a (3, 4) transform into a whole map's cells."""
     to_cells = np.frombuffer(matrix).reshape(3, 4)
     to_block = Transform(to_cells[:, :3], to_cells[:, 3] - (0, number * _BLOCK_ROWS - 1, 0))

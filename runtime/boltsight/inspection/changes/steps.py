@@ -11,7 +11,7 @@ import numpy as np
 
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.lanes import Lanes
-from boltsight.inspection.registration.filters import highest_near, lowest_near
+from boltsight.inspection.registration.filters import extremes_near, highest_near, lowest_near
 from boltsight.inspection.registration.reference_map import MOST_SWING, SAME_CELLS
 from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
 from boltsight.jit import inlined, kernel
@@ -33,6 +33,8 @@ _MOST_MISFITS = 6
 _LEAST_CHANGED = 2 * _MOST_MISFITS + 1
 # A cell lies beside a shadow where so many of the nine about it are empty. Fewer are only holes.
 _SHADOW_CELLS = 3
+# Up to this share of a map's cells, it is quicker to count the steps of each than to screen them first.
+_FEW_ASKED_SHARE = 0.03
 _SAME_MM = np.float32(SAME_HEIGHT_MM)
 # Enough for a window's row.
 _LANES = 16
@@ -71,10 +73,7 @@ class HeightRanges(NamedTuple):
 
 def new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray, play: Play) -> np.ndarray:
     """(N, 2) rows and columns: those of the asked cells that stand over their window, and do not in the other map."""
-    # A cell cannot have a new step unless it has risen by more than some cell of its window.
-    least_rises = lowest_near(own.heights - other.lows, WINDOW_REACH, WINDOW_REACH)
-    has_risen = own.heights - other.highs > least_rises + _SAME_MM
-    return _with_new_steps(own, other, is_asked & has_risen, np.float32(play.parting_step_mm))
+    return _with_new_steps(own, other, is_asked, np.float32(play.parting_step_mm))
 
 
 def unexplained(own: HeightRanges, cells: np.ndarray, others: Sequence[HeightRanges], play: Play) -> np.ndarray:
@@ -117,6 +116,11 @@ def _offsets(first: int, second: int, count: int) -> tuple[int, int]:
 @kernel
 def _with_new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray, parting_mm: np.float32) -> np.ndarray:
     rows, columns = is_asked.shape
+    asked = 0
+    for each in is_asked.ravel():
+        asked += each
+    if asked > _FEW_ASKED_SHARE * is_asked.size:
+        is_asked = _may_have_new_steps(own, other, is_asked)
     cells = np.empty((is_asked.size, 2), np.int64)
     count = 0
     for row in range(rows):
@@ -126,6 +130,23 @@ def _with_new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray
                 cells[count, 1] = column
                 count += 1
     return cells[:count].copy()
+
+
+@kernel
+def _may_have_new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray) -> np.ndarray:
+    """Those of the asked cells that have risen by more than some cell of their window."""
+    rows, columns = is_asked.shape
+    rises = np.empty((rows, columns), np.float32)
+    for row in range(rows):
+        for c in range(columns):
+            rises[row, c] = own.heights[row, c] - other.lows[row, c]
+    least_rises = extremes_near(rises, WINDOW_REACH, WINDOW_REACH, np.float32(1))
+    may_have = np.empty((rows, columns), np.bool_)
+    for row in range(rows):
+        for c in range(columns):
+            has_risen = own.heights[row, c] - other.highs[row, c] > least_rises[row, c] + _SAME_MM
+            may_have[row, c] = is_asked[row, c] & has_risen
+    return may_have
 
 
 @inlined

@@ -2,10 +2,10 @@
 
 import math
 from functools import lru_cache
-from itertools import product
 
 import numpy as np
 
+from boltsight import geometry
 from boltsight.inspection.certainty import OUTLIER_SIGMAS, SAMPLE_POINTS
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.fastener import PATCH_FREEDOM, PATCH_POINTS
@@ -25,13 +25,13 @@ RIDE_MM = 18.0
 def laid_on_cap(offsets: np.ndarray, cap: EndCap, screws: tuple[MeasuredHead, ...]) -> np.ndarray:
     """(N, 3) offsets from the cap's center, to its frame as it is stored: at one of the rotations that fit its ring."""
     coarse, image = _maps_of(cap, screws)
-    scanned = offsets @ cap.basis.T
+    scanned = geometry.transform(offsets, cap.basis.T)
     pose = _searched(cap.standing(scanned), coarse, cap)
     sigmas = PATCH_FREEDOM.copy()
     sigmas[TURN] = CELL_MM / cap.radius
     # The twist is about the axle, so it is taken out anew each time that is placed better.
     for _ in range(surface_fit.ROUNDS):
-        scanned = scanned - (pose[X], pose[Y] * cap.stretch, 0)
+        scanned = scanned - np.array([pose[X], pose[Y] * cap.stretch, 0], np.float32)
         pose[[X, Y]] = 0
         points = cap.standing(scanned)
         surface_fit.fit(sample(points, SAMPLE_POINTS), image, pose, sigmas, SAME_HEIGHT_MM / OUTLIER_SIGMAS)
@@ -54,7 +54,7 @@ def _searched(points: np.ndarray, image: SmoothMap, cap: EndCap) -> np.ndarray:
     pose[Z] = median(errors[np.isfinite(errors)])
     shifts = np.arange(-RIDE_MM, RIDE_MM + 1, CELL_MM)
     turns = np.arange(0, 2 * math.pi / cap.count, CELL_MM / cap.radius)
-    trials = np.array(list(product(shifts, shifts[abs(shifts) <= RIDE_MM / 2], turns)))
+    trials = np.stack(np.meshgrid(shifts, shifts[abs(shifts) <= RIDE_MM / 2], turns, indexing="ij"), -1).reshape(-1, 3)
     losses = surface_fit.losses(surface_fit.posed(few, pose), image, trials, SAME_HEIGHT_MM)
     pose[[X, Y, TURN]] = trials[losses.sum(axis=1).argmin()]
     return pose

@@ -12,9 +12,9 @@ from boltsight.inspection.certainty import CLEAR_MAJORITY, LEAST_POINTS, OUTLIER
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.angles import has_turned
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, shifting_moves, turning_moves
-from boltsight.inspection.measurement.lifts import FaceLevel, lift_over_seat, lift_over_stud, seat_of, top_of
+from boltsight.inspection.measurement.lifts import FaceLevel, lift_over_seat, lift_over_stud, seat_of
 from boltsight.inspection.measurement.locks import lock_of
-from boltsight.inspection.measurement.marks import marks_of
+from boltsight.inspection.measurement.marks import marks_of, turn_by_marks
 from boltsight.inspection.measurement.readings import Measurement, Presence
 from boltsight.inspection.measurement.seats import head_is_gone, seat_is_empty, shows_hole_or_stud
 from boltsight.inspection.measurement.surface_fit import ENTRIES, STRETCH, TURN, X, Y, Z, freedom, posed
@@ -68,23 +68,21 @@ def _measure_head(
     template: Template, scan: np.ndarray, spacing: float, stretch: float
 ) -> tuple[Measurement, np.ndarray]:
     """Also the scan, laid on the head. Its heights stay those over the seat."""
-    on_head = template.turning_with_it(scan)
-    top = top_of(template, on_head, 0.0)
-    if not len(top.errors):
-        return Measurement("obscured"), scan
-    pose, on_head, turn, top = fit_head(template, on_head, top.level, spacing, stretch)
+    fit = fit_head(template, scan, spacing, stretch)
+    pose, on_head, top, _ = fit
+    turn = fit.turn
     scan = posed(scan, pose)
     if not (_is_seen(template, top) and _is_the_head(template, on_head, pose[TURN], top.level, turn is not None)):
         return Measurement("obscured"), scan
-    seat = seat_of(template, scan)
+    seat = seat_of(template.shape, scan, float(template.head.height or 0))
     marks = marks_of(template, on_head, top.level, pose[TURN])
     lift = lift_over_seat(template, top, seat, marks.change) if seat else None
     # No head sinks so far. A wide lid seems to have, as it is taken for the seat.
     if (lift.value if lift else top.level) < -OWN_SHARE * template.head.depth:
         return Measurement("obscured"), scan
     # Lettering that lies to one side takes a small error of the fit for a turn. So marks only help a rough reading.
-    if turn and marks.further_turn and turn.sigma > LEAST_SIGMA_DEG:
-        turn = turn.combined(marks.further_turn.widened(less=-turn.value))
+    if turn and marks.flats is not None and turn.sigma > LEAST_SIGMA_DEG:
+        turn = turn.combined(turn_by_marks(template, marks, pose[TURN]))
     if turn and has_turned(turn) and _has_swung(template, scan, pose[TURN]):
         turn = turn.widened(turn.value / 2, less=turn.value / 2)
     measured = Measurement(

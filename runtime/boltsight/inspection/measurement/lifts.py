@@ -16,13 +16,12 @@ from boltsight.inspection.certainty import CLEAR_MAJORITY, LEAST_POINTS
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals
 from boltsight.inspection.measurement.readings import Lift
 from boltsight.inspection.measurement.surface_fit import HALF_WEIGHT_VARIANCES
-from boltsight.inspection.measurement.template import Template
+from boltsight.inspection.measurement.template import HeadShape, Template
 from boltsight.inspection.measurement.zones import (
     CLEAN_NOISE_MM,
     FLANGE_REACH,
     LOWEST_HEAD,
     MIDDLE,
-    OUTSIDE_MIDDLE,
     SECTORS,
     WITHIN_FLATS,
     sector_of,
@@ -78,17 +77,17 @@ class Seat(NamedTuple):
     height: float
 
 
-def top_of(template: Template, points: np.ndarray, turn: float) -> FaceLevel:
+@kernel
+def top_of(shape: HeadShape, points: np.ndarray, turn: float) -> FaceLevel:
     """Of the points that turn with the head."""
-    ring = OUTSIDE_MIDDLE if template.head.shape.middle == "stud" else 0.0, WITHIN_FLATS
-    return _ring_face(points, template.folded, turn, template.radius, ring, LOWEST_HEAD, template.tolerance)
+    ring = shape.top_from, WITHIN_FLATS
+    return _ring_face(points, shape.folded, turn, shape.radius, ring, LOWEST_HEAD, shape.tolerance)
 
 
-def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
-    """None where too little of it shows."""
-    inner = template.reach + template.coarse.cell_mm
-    depth = float(template.head.height or 0)
-    face = _seat_face(scan, template.coarse, inner, template.radius, depth, template.tolerance)
+@kernel
+def seat_of(shape: HeadShape, scan: np.ndarray, depth: float) -> Seat | None:
+    """None where too little of it shows. `depth` is the head's height, or 0 if that is unknown."""
+    face = _seat_face(scan, shape.coarse, shape.reach + shape.coarse.cell_mm, shape.radius, depth, shape.tolerance)
     terms, covariance, ripple = _fit_seat(face)
     if not len(terms):
         return None
@@ -96,9 +95,10 @@ def seat_of(template: Template, scan: np.ndarray) -> Seat | None:
     return Seat(terms[:-1], covariance[:-1, :-1], ripple, face.height)
 
 
-def ripple_over(template: Template, points: np.ndarray, surface: SmoothMap, turn: float) -> float:
+@kernel
+def ripple_over(shape: HeadShape, points: np.ndarray, surface: SmoothMap, turn: float) -> float:
     """The variance that neighbouring points of a top share, over a map. 0 where it is not seen."""
-    return _ripple_of(_ring_face(points, surface, turn, template.radius, (0.0, np.inf), np.inf, template.tolerance))
+    return _ripple_of(_ring_face(points, surface, turn, shape.radius, (0.0, np.inf), np.inf, shape.tolerance))
 
 
 @kernel
@@ -207,7 +207,7 @@ def _ring_face(
 def _seat_face(
     scan: np.ndarray, surface: SmoothMap, inner: float, radius: float, depth: float, tolerance: float
 ) -> FaceLevel:
-    """Of the flat points beyond `inner`, but not of a flange, which lifts with its head. `depth` is 0 if unknown."""
+    """Of the flat points beyond `inner`, but not of a flange, which lifts with its head."""
     errors, variances = residuals(scan, surface, 0.0)
     radial = distances_from_axis(scan)
     flange_reach = FLANGE_REACH * radius

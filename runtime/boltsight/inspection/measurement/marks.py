@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltsight.geometry import blocks
+from boltsight.geometry import blocks, lanes
+from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.matrices import dot, invert
 from boltsight.geometry.tree import position
 from boltsight.inspection.certainty import OUTLIER_SIGMAS
-from boltsight.inspection.measurement.height_maps import SmoothMap, residuals, smooth_map
+from boltsight.inspection.measurement.height_maps import SmoothMap, look_up, residuals, smooth_map
 from boltsight.inspection.measurement.lifts import CRUST_MM, ripple_over
 from boltsight.inspection.measurement.readings import Reading
-from boltsight.inspection.measurement.template import KEPT_TEMPLATES, Template
-from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE, WITHIN_FLATS
+from boltsight.inspection.measurement.template import KEPT_TEMPLATES, HeadShape, Template
+from boltsight.inspection.measurement.turns import chances_of
+from boltsight.inspection.measurement.zones import WITHIN_FLATS
 from boltsight.inspection.registration.residual_map import LEAST_CORRELATION
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
 
 
 class Marks(NamedTuple):
@@ -26,8 +28,8 @@ class Marks(NamedTuple):
     lead: float
     #: In mm²: the variance by which patches of the top have changed, even at the flat that fits best.
     change: float
-    #: In degrees: how much farther they have turned than the shape has, within a flat. None where no mark tells.
-    further_turn: Reading | None = None
+    #: (N, 3): the top's points, with their heights over what all flats have in common.
+    points: np.ndarray
 
 
 class _Agreement(NamedTuple):
@@ -39,35 +41,63 @@ class _Agreement(NamedTuple):
 
 def marks_of(template: Template, points: np.ndarray, level: float, turn: float) -> Marks:
     """The points turn with the head, and are laid on the template but for that turn and the `level` of their top."""
-    symmetry = template.head.symmetry
-    marks = _marks_on(template, points, level, turn)
-    stored = _stored_marks(template)
-    turns = turn + 2 * math.pi / symmetry * np.arange(symmetry)
-    agreement = _agreement(marks, stored, turns)
-    flats = int(agreement.correlations.argmax())
-    change = ripple_over(template, marks, stored, turns[flats])
-    *others, best = sorted(agreement.correlations.tolist())
-    lead = (best - max([0.0, *others])) * math.sqrt(len(marks) / 2)
-    lead_of_none = 0.0 if flats else lead
-    if symmetry == 1 or not _is_clear(agreement, flats, lead):
-        return Marks(None, lead_of_none, change)
-    return Marks(flats, lead_of_none, change, _further_turn(template, marks, turns[flats]))
+    flats, is_clear, lead, change, marks = _best_flat(template.shape, _stored_marks(template), points, level, turn)
+    return Marks(flats if is_clear else None, 0.0 if flats else lead, change, marks)
 
 
-def _further_turn(template: Template, marks: np.ndarray, turn: float) -> Reading:
-    """The mean and the standard deviation of the turns that fit. They are tried a point apart on the rim."""
+def turn_by_marks(template: Template, marks: Marks, turn: float) -> Reading:
+    """In degrees and without whole flats, from marks that tell those. `turn` is the shape's, in radians."""
+    assert marks.flats is not None
+    flat = 2 * math.pi / template.head.symmetry
+    # The turns are tried a point apart on the rim.
     step = template.spacing / template.radius
-    count = int(math.pi / template.head.symmetry / step)
-    further = step * np.arange(-count, count + 1)
-    correlations = _agreement(marks, _stored_marks(template), turn + further).correlations.clip(0)
-    # The map has shared each point among four cells, so four points count as one.
-    log_likelihoods = -len(marks) / 4 / 2 * np.log1p(-(correlations**2))
-    chances = np.exp(log_likelihoods - log_likelihoods.max())
-    mean = np.average(further, weights=chances)
-    variance = np.average((further - mean) ** 2, weights=chances) + step**2 / 12
-    return Reading(math.degrees(mean), math.degrees(math.sqrt(variance)))
+    further, variance = _further_turn(marks.points, _stored_marks(template), turn + marks.flats * flat, flat, step)
+    return Reading(math.degrees(turn + further), math.degrees(math.sqrt(variance + step**2 / 12)))
 
 
+def warm_up() -> None:
+    """Only a head with clear marks needs this kernel."""
+    none = np.empty((0, 3), np.float32)
+    _further_turn(none, smooth_map(none, 1.0, 1.0), 0.0, 1.0, 1.0)
+
+
+@kernel
+def _best_flat(
+    shape: HeadShape, stored: SmoothMap, points: np.ndarray, level: float, turn: float
+) -> tuple[int, bool, float, float, np.ndarray]:
+    """Its number, whether that is clear, and its lead in standard deviations. The rest is as in `Marks`."""
+    marks = _marks_on(shape, points, level, turn)
+    flat = 2 * math.pi / shape.symmetry
+    agreement = _agreement(marks, stored, turn, flat, shape.symmetry)
+    flats = 0
+    for each, correlation in enumerate(agreement.correlations):
+        if correlation > agreement.correlations[flats]:
+            flats = each
+    second_best = 0.0
+    for each, correlation in enumerate(agreement.correlations):
+        if each != flats:
+            second_best = max(second_best, correlation)
+    lead = (agreement.correlations[flats] - second_best) * math.sqrt(len(marks) / 2)
+    is_clear = shape.symmetry > 1 and _is_clear(agreement, flats, lead)
+    return flats, is_clear, lead, ripple_over(shape, marks, stored, turn + flats * flat), marks
+
+
+@kernel
+def _further_turn(marks: np.ndarray, stored: SmoothMap, turn: float, flat: float, step: float) -> tuple[float, float]:
+    """The mean and the variance of the further turns that fit, within half a flat."""
+    steps = int(flat / 2 / step)
+    costs = _agreement(marks, stored, turn - steps * step, step, 2 * steps + 1).correlations
+    for t, correlation in enumerate(costs):
+        # The map has shared each point among four cells, so four points count as one.
+        costs[t] = len(marks) / 4 / 2 * math.log1p(-(max(correlation, 0.0) ** 2))
+    mean = squares = 0.0
+    for t, chance in enumerate(chances_of(costs, 1.0)):
+        mean += chance * (t - steps) * step
+        squares += chance * ((t - steps) * step) ** 2
+    return mean, squares - mean**2
+
+
+@inlined
 def _is_clear(agreement: _Agreement, flats: int, lead: float) -> bool:
     if agreement.correlations[flats] < LEAST_CORRELATION:
         return False
@@ -79,40 +109,28 @@ def _is_clear(agreement: _Agreement, flats: int, lead: float) -> bool:
 
 @lru_cache(maxsize=KEPT_TEMPLATES)
 def _stored_marks(template: Template) -> SmoothMap:
-    return smooth_map(_marks_on(template, template.own, 0.0, 0.0), template.radius, template.cell_mm)
-
-
-def _marks_on(template: Template, points: np.ndarray, level: float, turn: float) -> np.ndarray:
-    """The top's points, with their heights over what all flats have in common."""
-    errors, variances = residuals(points, template.folded, turn)
-    # A stud stands still while its nut turns, and so do the errors that a scanner makes at an edge.
-    inner = OUTSIDE_MIDDLE * template.radius if template.head.shape.middle == "stud" else 0.0
-    ring = inner, WITHIN_FLATS * template.radius - template.cell_mm
-    # What shows of a recess's floor goes with the scanner, and not with the head.
-    lowest = level - template.step_mm
-    return _levelled(_on_top(points, errors - np.float32(level), variances, ring, lowest, template.tolerance))
+    return smooth_map(_marks_on(template.shape, template.own, 0.0, 0.0), template.radius, template.cell_mm)
 
 
 @kernel
-def _on_top(
-    points: np.ndarray,
-    errors: np.ndarray,
-    variances: np.ndarray,
-    ring: tuple[float, float],
-    lowest: float,
-    tolerance: float,
-) -> np.ndarray:
+def _marks_on(shape: HeadShape, points: np.ndarray, level: float, turn: float) -> np.ndarray:
+    """The top's points, with their heights over what all flats have in common."""
+    errors, variances = residuals(points, shape.folded, turn)
+    # The errors that a scanner makes at an edge do not turn with the head.
+    inner, outer = shape.top_from * shape.radius, WITHIN_FLATS * shape.radius - shape.cell_mm
+    # What shows of a recess's floor goes with the scanner too.
+    lowest = level - shape.step_mm
     marks = blocks.room_for(len(points))
     count = 0
     for p in range(len(points)):
         x, y, z = position(points, 3 * p)
-        is_in_ring = (ring[0] ** 2 <= x * x + y * y) & (x * x + y * y < ring[1] ** 2)
-        is_on_top = is_in_ring & (z > lowest) & (variances[p] < tolerance * tolerance)
+        is_in_ring = (inner**2 <= x * x + y * y) & (x * x + y * y < outer**2)
+        is_on_top = is_in_ring & (z > lowest) & (variances[p] < shape.tolerance**2)
         marks[count, 0] = x
         marks[count, 1] = y
-        marks[count, 2] = errors[p]
-        count += is_on_top & (abs(errors[p]) < OUTLIER_SIGMAS * tolerance)
-    return marks[:count]
+        marks[count, 2] = errors[p] - np.float32(level)
+        count += is_on_top & (abs(marks[count, 2]) < OUTLIER_SIGMAS * shape.tolerance)
+    return _levelled(marks[:count])
 
 
 @kernel
@@ -136,21 +154,25 @@ def _levelled(marks: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _agreement(marks: np.ndarray, stored: SmoothMap, turns: np.ndarray) -> _Agreement:
-    correlations = np.zeros(len(turns))
-    covariances = np.zeros(len(turns))
-    for t, turn in enumerate(turns):
-        errors, _ = residuals(marks, stored, turn)
-        products = shared = own_squares = squares = 0.0
-        for p in range(len(marks)):
-            now = marks[p, 2]
-            before = now - errors[p] if np.isfinite(errors[p]) else np.float32(0)
-            products += now * before
+def _agreement(marks: np.ndarray, stored: SmoothMap, first_turn: float, step: float, count: int) -> _Agreement:
+    lanes.keep_loops()
+    correlations = np.zeros(count)
+    covariances = np.zeros(count)
+    zero = lanes.splat(0.0, WIDTH)
+    for t in range(count):
+        cos, sin = np.cos(first_turn + t * step), np.sin(first_turn + t * step)
+        products = shared = own_squares = squares = zero
+        for first in range(0, len(marks), WIDTH):
+            x, y, now = blocks.rows(marks, first)
+            height, _, _, _ = look_up(stored, x * cos + y * sin, y * cos - x * sin)
+            before = blocks.only_present(blocks.if_known(height, height, 0), len(marks) - first)
+            products = products + now * before
             # A crust covers the top. A few deep points at an edge must not pass for one.
-            shared += min(now * before, (OUTLIER_SIGMAS * CRUST_MM) ** 2)
-            own_squares += now * now
-            squares += before * before
-        if squares * own_squares > 0:
-            correlations[t] = products / np.sqrt(squares * own_squares)
-            covariances[t] = shared / len(marks)
+            shared = shared + min(now * before, (OUTLIER_SIGMAS * CRUST_MM) ** 2)
+            own_squares = own_squares + now * now
+            squares = squares + before * before
+        scale = np.sqrt(blocks.total(squares) * blocks.total(own_squares))
+        if scale > 0:
+            correlations[t] = blocks.total(products) / scale
+            covariances[t] = blocks.total(shared) / len(marks)
     return _Agreement(correlations, covariances)

@@ -5,6 +5,7 @@ other, which fills the shadows and sharpens the edges. Those that stand out from
 """
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,6 +47,25 @@ _FOLDED_SPACINGS = 0.75
 _BLURRED_SPACINGS = 1.8
 
 
+class HeadShape(NamedTuple):
+    """What kernels need of a `Template`, under its names. They take whole steps, as each call from Python is dear."""
+
+    coarse: SmoothMap
+    folded: SmoothMap
+    blurred: SmoothMap
+    fixed: TopMap
+    radius: float
+    reach: float
+    recess_reach: float
+    shaped_reach: float
+    cell_mm: float
+    tolerance: float
+    step_mm: float
+    symmetry: int
+    #: Its top begins so far from the axis, in radii. A stud stands still while its nut turns.
+    top_from: float
+
+
 class Template:
     def __init__(self, head: MeasuredHead, spacing: float) -> None:
         """`spacing` is that of the scan that it was stored from."""
@@ -57,6 +77,8 @@ class Template:
         self.reach = reach_of(head) * self.radius
         #: Of its recess, or 0 where it has none.
         self.recess_reach = OUTSIDE_MIDDLE * self.radius if head.shape.middle == "recess" else 0.0
+        #: Beyond this, only a shadow could make it other than round.
+        self.shaped_reach = self.recess_reach or self.reach
         self.to_offsets = np.linalg.inv(frame)
         self.points = geometry.transform(head.patch.unpacked(), frame)
         #: Each point's distance from the axis.
@@ -81,30 +103,36 @@ class Template:
         is_stud = (head.shape.middle == "stud") & (self.radial < OUTSIDE_MIDDLE * self.radius)
         is_fixed = (self.rises > self.outlier_mm) | (~is_stud & (self.points[:, 2] > LOWEST_HEAD * self.radius))
         # Its cells are small, since a point is dropped if any of the nine about it is filled.
-        self._fixed = top_map(self.points[is_fixed], self.reach, _FOLDED_SPACINGS * self.spacing)
+        fixed = top_map(self.points[is_fixed], self.reach, _FOLDED_SPACINGS * self.spacing)
         #: The points that turn with the head, out to the edge of the maps below.
         self.own = self.points[(self.radial < self.reach + 2 * self.step_mm) & ~is_fixed]
         self.folded = self.fold(self.own)
         self.blurred = self.fold(self.own[::2].copy(), _BLURRED_SPACINGS * self.spacing)
+        self.shape = HeadShape(
+            self.coarse,
+            self.folded,
+            self.blurred,
+            fixed,
+            self.radius,
+            self.reach,
+            self.recess_reach,
+            self.shaped_reach,
+            self.cell_mm,
+            self.tolerance,
+            self.step_mm,
+            head.symmetry,
+            top_from=OUTSIDE_MIDDLE if head.shape.middle == "stud" else 0.0,
+        )
 
     @property
     def copies(self) -> int:
         """A twelve-point head is folded as the hexagons that it is made of."""
         return min(6, self.head.symmetry)
 
-    @property
-    def shaped_reach(self) -> float:
-        """Beyond this, only a shadow could make it other than round."""
-        return self.recess_reach or self.reach
-
     def fold(self, points: np.ndarray, least_cell_mm: float = 0.0, copies: int | None = None) -> SmoothMap:
         copies = copies or self.copies
         cell_mm = _FOLDED_SPACINGS * self.spacing if copies > 2 else self.cell_mm
         return smooth_map(points, self.reach + self.step_mm, max(cell_mm, least_cell_mm), copies, self.recess_reach)
-
-    def turning_with_it(self, points: np.ndarray) -> np.ndarray:
-        """Those that lie on or beside the head, and clear of what stands still."""
-        return _clear_of(self._fixed, points, self.reach)
 
     def _rises(self) -> np.ndarray:
         is_asked = self.radial < LOCK_REACH * self.radius
@@ -129,14 +157,15 @@ def _noise_of(surface: SmoothMap) -> float:
 
 
 @kernel
-def _clear_of(fixed: TopMap, points: np.ndarray, reach: float) -> np.ndarray:
-    heights = tops_at(fixed.near, fixed.cell_mm, points, np.zeros((1, 3)))[0]
+def turning_with(shape: HeadShape, points: np.ndarray) -> np.ndarray:
+    """Those that lie on or beside the head, and clear of what stands still."""
+    heights = tops_at(shape.fixed.near, shape.fixed.cell_mm, points, np.zeros((1, 3)))[0]
     radial = distances_from_axis(points)
     rows = np.empty(len(points) + 1, np.int32)
     count = 0
     for p in range(len(points)):
         rows[count] = p
-        count += (radial[p] < reach) & (heights[p] == -np.inf)
+        count += (radial[p] < shape.reach) & (heights[p] == -np.inf)
     return blocks.taken(points, rows[:count])
 
 

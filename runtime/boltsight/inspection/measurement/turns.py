@@ -14,14 +14,13 @@ from boltsight.geometry.rings import distances_from_axis
 from boltsight.geometry.tree import position
 from boltsight.inspection.certainty import CLEAR_MAJORITY, UNLIKELY
 from boltsight.inspection.measurement import surface_fit
-from boltsight.inspection.measurement.height_maps import SmoothMap, look_up
+from boltsight.inspection.measurement.height_maps import look_up
 from boltsight.inspection.measurement.lifts import FaceLevel, top_of
 from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
-from boltsight.inspection.measurement.template import KEPT_TEMPLATES, Template
+from boltsight.inspection.measurement.template import KEPT_TEMPLATES, HeadShape, Template, turning_with
 from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE, SECTORS, sector_of
 from boltsight.jit import kernel
-from boltsight.reference.heads import within_a_flat
 
 # How far a head may lie from where its whole patch has put it, and from the best of the turns that were tried.
 _FREEDOM = freedom(shift_mm=0.7, turn=0.3, stretch=0.03, shear=0.01)
@@ -35,76 +34,80 @@ _SCATTER_ERROR = 0.7
 
 
 class HeadFit(NamedTuple):
-    #: It lays the points on the template, but for their heights.
+    #: It lays a scan on the template, but for its heights. Its turn lies within half a flat.
     pose: np.ndarray
-    #: Laid so.
+    #: Those that turn with the head, laid so.
     points: np.ndarray
-    #: In degrees. None where the head shows none.
-    turn: Reading | None
+    #: It has no blocks where the head does not show.
     top: FaceLevel
+    #: Of the turn. NaN where that could not be measured.
+    sigma: float
+
+    @property
+    def turn(self) -> Reading | None:
+        """In degrees."""
+        return None if math.isnan(self.sigma) else Reading(math.degrees(self.pose[TURN]), math.degrees(self.sigma))
 
 
-class _Shape(NamedTuple):
-    """What the kernels need of a template."""
+class _Edge(NamedTuple):
+    """The outline or the recess by which a stored head shows its turn. Lengths are in mm."""
 
-    folded: SmoothMap
-    blurred: SmoothMap
-    flat: float
-    reach: float
-    tolerance: float
-    sharpening: float
+    #: Its mean distance from the axis.
+    lever: float
+    #: From and to which distance the top lies beside it.
+    rim: tuple[float, float]
+    #: What stands this far over the top is a glint or a drop.
+    over_the_top: float
+    #: In the stored scan.
+    hidden_sectors: int
 
 
-def fit_head(template: Template, points: np.ndarray, lift: float, spacing: float, stretch: float) -> HeadFit:
-    """Of the points that turn with the head, which lie `lift` over it and have been drawn out by `stretch` already."""
-    pose, by_points, by_sectors, spread = _fit(points, _shape_of(template), lift)
-    degrees = float(within_a_flat(math.degrees(pose[TURN]), template.head.symmetry))
-    on_head = surface_fit.posed(points, pose)
-    pose[TURN] = math.radians(degrees)
+def fit_head(template: Template, scan: np.ndarray, spacing: float, stretch: float) -> HeadFit:
+    """Of a scan that lies on the template's patch, for which it has been drawn out by `stretch`."""
+    fit = _fit_head(template.shape, _edge_of(template), scan, spacing, stretch)
+    return fit if template.head.shows_turn else fit._replace(sigma=math.nan)
+
+
+@kernel
+def _fit_head(shape: HeadShape, edge: _Edge, scan: np.ndarray, spacing: float, stretch: float) -> HeadFit:
+    points = turning_with(shape, scan)
+    top = top_of(shape, points, 0.0)
+    if not len(top.errors):
+        return HeadFit(np.zeros(ENTRIES), points, top, np.nan)
+    pose, variance = _fit(points, shape, top.level)
+    by_grid = _grid_sigma(edge, surface_fit.posed(points, pose), shape.radius, spacing)
     pose[Z] = 0
     laid = surface_fit.posed(points, pose)
-    top = top_of(template, laid, pose[TURN])
-    if math.isnan(spread) or not template.head.shows_turn:
-        return HeadFit(pose, laid, None, top)
-    lever = _recess_radius(template) if template.recess_reach else template.radius
-    sigma = math.hypot(
-        by_points,
-        by_sectors,
-        spread,
-        _grid_sigma(template, on_head, spacing, lever),
-        _SCATTER_ERROR * top.noise / lever,
-        # A shear is a turn of some edges and not of others.
-        pose[SHEAR],
-        # A stretch is fitted as if it were even. What that leaves is of its second order.
-        (stretch + pose[STRETCH]) ** 2,
-    )
-    return HeadFit(pose, laid, Reading(degrees, math.degrees(sigma)), top)
+    top = top_of(shape, laid, pose[TURN])
+    variance += by_grid**2 + (_SCATTER_ERROR * top.noise / edge.lever) ** 2
+    # A shear is a turn of some edges and not of others.
+    variance += pose[SHEAR] ** 2
+    # A stretch is fitted as if it were even. What that leaves is of its second order.
+    variance += (stretch + pose[STRETCH]) ** 4
+    return HeadFit(pose, laid, top, np.sqrt(variance))
 
 
-def _shape_of(template: Template) -> _Shape:
-    return _Shape(
-        template.folded,
-        template.blurred,
-        flat=2 * math.pi / template.head.symmetry,
-        reach=template.shaped_reach,
-        tolerance=template.tolerance,
-        sharpening=2 * _SHARPENING if template.recess_reach else _SHARPENING,
-    )
-
-
-def _grid_sigma(template: Template, points: np.ndarray, spacing: float, lever: float) -> float:
-    """What the gaps between the points leave unknown, however well they fit. Their heights are over the top."""
+@lru_cache(maxsize=KEPT_TEMPLATES)
+def _edge_of(template: Template) -> _Edge:
     if template.recess_reach:
+        lever = _recess_radius(template)
         corners = lever / math.cos(math.pi / 6)
         rim = corners, corners + 2 * template.cell_mm
     else:
+        lever = template.radius
         rim = OUTSIDE_MIDDLE * lever, lever
     over_the_top = max(template.step_mm, template.outlier_mm)
-    hidden = max(_hidden_sectors(each, rim, template.radius, over_the_top) for each in (template.own, points))
+    return _Edge(lever, rim, over_the_top, _hidden_sectors(template.own, rim, template.radius, over_the_top))
+
+
+@kernel
+def _grid_sigma(edge: _Edge, points: np.ndarray, radius: float, spacing: float) -> float:
+    """What the gaps between the points leave unknown, however well they fit. Their heights are over the top."""
+    hidden = max(edge.hidden_sectors, _hidden_sectors(points, edge.rim, radius, edge.over_the_top))
     # An edge that lines up with the points' grid may lie anywhere in a gap.
     within_a_gap = spacing / math.sqrt(12)
     # The edge of a shadow passes for the head's own, so each hidden flat, of two sectors, adds as much again.
-    return within_a_gap / lever * math.hypot(1, hidden / 2)
+    return within_a_gap / edge.lever * math.hypot(1, hidden / 2)
 
 
 @kernel
@@ -127,7 +130,6 @@ def _hidden_sectors(points: np.ndarray, rim: tuple[float, float], radius: float,
     return hidden
 
 
-@lru_cache(maxsize=KEPT_TEMPLATES)
 def _recess_radius(template: Template) -> float:
     """The mean distance of its edge from the axis. The stored heights scatter there far more than elsewhere."""
     cells, cell_mm = template.folded
@@ -140,8 +142,8 @@ def _recess_radius(template: Template) -> float:
 
 
 @kernel
-def _fit(points: np.ndarray, shape: _Shape, lift: float) -> tuple[np.ndarray, float, float, float]:
-    """The pose, and its turn's standard deviation: by the points, by the sectors' scatter, and by the likelihood.
+def _fit(points: np.ndarray, shape: HeadShape, lift: float) -> tuple[np.ndarray, float]:
+    """The pose, and its turn's variance: by the points, by the sectors' scatter, and by the likelihood.
 
     The blurred map comes first, as it reaches a head that the shadows have put a little out of place.
     """
@@ -158,37 +160,38 @@ def _fit(points: np.ndarray, shape: _Shape, lift: float) -> tuple[np.ndarray, fl
     squares = 0.0
     for pull in pulls:
         squares += dot(pull, covariance[TURN]) ** 2
-    return pose, np.sqrt(covariance[TURN, TURN]), np.sqrt(squares), spread
+    return pose, covariance[TURN, TURN] + squares + spread**2
 
 
 @kernel
-def _likeliest_turn(shape: _Shape, points: np.ndarray, near: float) -> tuple[float, float]:
+def _likeliest_turn(shape: HeadShape, points: np.ndarray, near: float) -> tuple[float, float]:
     """The mean and the standard deviation of the turns that fit. That is NaN where a far one may fit too."""
-    count = 2 * int(np.rint(shape.flat / _STEP / 2))
+    flat = 2 * np.pi / shape.symmetry
+    count = 2 * int(np.rint(flat / _STEP / 2))
     turns = np.empty(count)
     for t in range(count):
-        turns[t] = near + shape.flat * (t / count - 0.5)
-    chances = _chances(_costs(points, shape, turns), shape.sharpening)
+        turns[t] = near + flat * (t / count - 0.5)
+    chances = chances_of(_costs(points, shape, turns), 2 * _SHARPENING if shape.recess_reach else _SHARPENING)
 
     x = y = 0.0
     for t in range(count):
-        phase = 2 * np.pi * turns[t] / shape.flat
+        phase = 2 * np.pi * turns[t] / flat
         x += chances[t] * np.cos(phase)
         y += chances[t] * np.sin(phase)
-    mean = np.arctan2(y, x) * shape.flat / (2 * np.pi)
+    mean = np.arctan2(y, x) * flat / (2 * np.pi)
 
     variance = doubt = 0.0
     for t in range(count):
-        off = abs((turns[t] - mean + shape.flat / 2) % shape.flat - shape.flat / 2)
+        off = abs((turns[t] - mean + flat / 2) % flat - flat / 2)
         variance += chances[t] * off**2
-        if off > shape.flat / 4:
+        if off > flat / 4:
             doubt += chances[t]
     return mean, np.sqrt(variance) if doubt < UNLIKELY else np.nan
 
 
 @kernel
-def _chances(costs: np.ndarray, sharpening: float) -> np.ndarray:
-    """They add up to 1."""
+def chances_of(costs: np.ndarray, sharpening: float) -> np.ndarray:
+    """From negative log-likelihoods, which count so many times. They add up to 1."""
     least = np.inf
     for cost in costs:
         least = min(least, cost)
@@ -203,7 +206,7 @@ def _chances(costs: np.ndarray, sharpening: float) -> np.ndarray:
 
 
 @kernel
-def _costs(points: np.ndarray, shape: _Shape, turns: np.ndarray) -> np.ndarray:
+def _costs(points: np.ndarray, shape: HeadShape, turns: np.ndarray) -> np.ndarray:
     """For each turn, the negative log-likelihood of those points that a turn makes a difference to."""
     lanes.keep_loops()
     directions = np.empty((len(turns), 2), np.float32)
@@ -239,11 +242,11 @@ def _costs(points: np.ndarray, shape: _Shape, turns: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _on_shaped_rings(points: np.ndarray, shape: _Shape, directions: np.ndarray) -> np.ndarray:
+def _on_shaped_rings(points: np.ndarray, shape: HeadShape, directions: np.ndarray) -> np.ndarray:
     """Those within reach, on the rings whose heights differ from one direction to another by more than tolerances."""
     lanes.keep_loops()
     cell_mm = shape.folded.cell_mm
-    rings = int(shape.reach / cell_mm) + 1
+    rings = int(shape.shaped_reach / cell_mm) + 1
     zero = lanes.splat(0.0, WIDTH)
     ranges = blocks.filled(rings + WIDTH, 0.0)
     for first in range(0, rings, WIDTH):

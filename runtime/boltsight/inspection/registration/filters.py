@@ -9,11 +9,11 @@ from boltsight.jit import kernel
 
 def lowest_near(image: np.ndarray, down: int, across: int) -> np.ndarray:
     """The least float32 within so many rows and columns of each cell. NaN where there is none."""
-    return _extremes_near(np.ascontiguousarray(image, np.float32), down, across, np.float32(1))
+    return extremes_near(np.ascontiguousarray(image, np.float32), down, across, np.float32(1))
 
 
 def highest_near(image: np.ndarray, down: int, across: int) -> np.ndarray:
-    return _extremes_near(np.ascontiguousarray(image, np.float32), down, across, np.float32(-1))
+    return extremes_near(np.ascontiguousarray(image, np.float32), down, across, np.float32(-1))
 
 
 def widened(is_set: np.ndarray, reach: int) -> np.ndarray:
@@ -23,14 +23,22 @@ def widened(is_set: np.ndarray, reach: int) -> np.ndarray:
 
 def median(values: np.ndarray) -> float:
     """Of those that are not NaN; NaN if none is. For a few values it is ten times as quick as NumPy's."""
-    ordered = np.sort(values, axis=None)
-    count = ordered.searchsorted(np.inf)
-    return float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2 if count else np.nan
+    return median_of_floats(values.astype(np.float32).ravel())
 
 
 @kernel
-def _extremes_near(image: np.ndarray, down: int, across: int, sign: np.float32) -> np.ndarray:
-    """The least, or with a `sign` of -1 the greatest."""
+def median_of_floats(values: np.ndarray) -> float:
+    """`median` for kernels, of (N,) float32 values, which it overwrites."""
+    count = 0
+    for value in values:
+        values[count] = value
+        count += value < np.inf
+    return blocks.mean_of_ranks(values[:count], (count - 1) // 2, count // 2 + 1) if count else np.nan
+
+
+@kernel
+def extremes_near(image: np.ndarray, down: int, across: int, sign: np.float32) -> np.ndarray:
+    """For kernels: the least of a float32 image, or with a `sign` of -1 the greatest."""
     lanes.keep_loops()
     rows, columns = image.shape
     extremes = np.empty((rows, columns), np.float32)

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from boltsight.geometry import blocks, lanes
+from boltsight.geometry import blocks, lanes, matrices
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.poses import Pose, basis_about
 from boltsight.geometry.transforms import Transform
@@ -18,7 +18,7 @@ from boltsight.inspection.registration.rigid.icp import Alignment
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
 from boltsight.inspection.registration.rows import Rows, dot, lay, sample_of
 from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors, errors_about
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
 from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead
 from boltsight.reference.places import Place, Places
@@ -116,22 +116,11 @@ class RegisteredScan:
 
         About a stored head, it goes with that head's part.
         """
-        center = self._center_of(pose)
-        x_reach, y_reach, _ = (
-            (reach_mm * math.sqrt(max(1 - share**2, 0)) + height_mm * abs(share)) / CELL_MM
-            for share in (CELL_MM * self.to_cells.linear @ pose.axis).tolist()
-        )
-        first, end = self._rows_about(center[1], y_reach + SAME_CELLS)
+        axis = np.array(pose.axis, np.float64)
+        cylinder = _Cylinder(self._center_of(pose), axis, float(reach_mm), float(height_mm))
+        rows = self.rows
         return _in_cylinder(
-            self.rows.points,
-            self.rows.starts[first : end + 1],
-            self.places[first:end],
-            center,
-            float(x_reach),
-            self._to_reference.linear,
-            np.array(pose.axis, np.float64),
-            float(reach_mm),
-            float(height_mm),
+            rows.points, rows.starts, self.places, self.ys, cylinder, self.to_cells.linear, self._to_reference.linear
         )
 
     def declared_about(self, pose: Pose, reach_mm: float) -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +130,7 @@ class RegisteredScan:
         """
         assert self.declared_to_rows
         center = self._center_of(pose)
-        first, end = self._rows_about(center[1], reach_mm / CELL_MM + 1)
+        first, end = _rows_about(self.ys, center[1], reach_mm / CELL_MM + 1)
         rows = self.rows.between(first, end)
         cells = rows.points.astype(np.float64)
         cells[:, 1] += np.repeat(rows.numbers, np.diff(rows.starts))
@@ -210,10 +199,6 @@ class RegisteredScan:
         cells[:, 2] -= self.residuals.springs_at(cells)
         return self.to_cells.inverse.moved(cells)
 
-    def _rows_about(self, y: float, reach: float) -> tuple[int, int]:
-        near = np.flatnonzero(abs(self.ys - y) < reach)
-        return (near[0], near[-1] + 1) if len(near) else (0, 0)
-
     def _place_of(self, pose: Pose) -> np.ndarray:
         """In cells, where the reference has it."""
         if pose not in self._places:
@@ -272,23 +257,50 @@ def _cells_in_both(heights: np.ndarray, stored: np.ndarray, is_wanted: np.ndarra
     return cells[:count]
 
 
+class _Cylinder(NamedTuple):
+    #: In cells.
+    center: np.ndarray
+    axis: np.ndarray
+    reach_mm: float
+    #: To each side of its center.
+    height_mm: float
+
+
+@kernel
+def _rows_about(ys: np.ndarray, y: float, reach: float) -> tuple[int, int]:
+    """From which up to which the rows lie within reach of a y."""
+    first, end = len(ys), 0
+    for row in range(len(ys)):
+        if abs(ys[row] - y) < reach:
+            first, end = min(first, row), row + 1
+    return min(first, end), end
+
+
+@inlined
+def _half_extent(cylinder: _Cylinder, to_cells: np.ndarray) -> float:
+    """In cells, along the direction that one row of a transform into cells gives."""
+    share = CELL_MM * matrices.dot(to_cells, cylinder.axis)
+    return (cylinder.reach_mm * math.sqrt(max(1 - share**2, 0.0)) + cylinder.height_mm * abs(share)) / CELL_MM
+
+
 @kernel
 def _in_cylinder(
     points: np.ndarray,
     starts: np.ndarray,
     places: np.ndarray,
-    center: np.ndarray,
-    x_reach: float,
+    ys: np.ndarray,
+    cylinder: _Cylinder,
+    to_cells: np.ndarray,
     to_mm: np.ndarray,
-    axis: np.ndarray,
-    reach_mm: float,
-    height_mm: float,
 ) -> np.ndarray:
-    """The cylinder lies within `x_reach` cells of its center. `to_mm` takes an offset from cells to the reference."""
+    """`to_cells` and `to_mm` take an offset from the reference to cells, and back onto the reference's level."""
     lanes.keep_loops()
-    kept = np.empty((starts[-1] - starts[0], 3), np.float32)
+    center, axis, reach_mm, height_mm = cylinder
+    x_reach = _half_extent(cylinder, to_cells[0])
+    first_row, end_row = _rows_about(ys, center[1], _half_extent(cylinder, to_cells[1]) + SAME_CELLS)
+    kept = np.empty((starts[end_row] - starts[first_row], 3), np.float32)
     count = 0
-    for row in range(len(places)):
+    for row in range(first_row, end_row):
         end = starts[row + 1]
         for first in range(starts[row], end, WIDTH):
             x, y, z = blocks.rows(points, first)

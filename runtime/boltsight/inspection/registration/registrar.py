@@ -17,7 +17,7 @@ from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.registration.coverage import grid_of
-from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, reference_maps
+from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, ReferenceMap, reference_maps
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.result import Measured, Registration
 from boltsight.inspection.registration.rigid.alignment import align
@@ -139,12 +139,14 @@ class Registrar(Generic[Measured]):
         return Tracker(maps, self._measure, self._precheck, margin_mm, self._turned)
 
 
-def warm_up(reference: Reference, poses: Poses) -> None:
+def warm_up(reference: Reference, poses: Poses) -> list[ReferenceMap]:
     """Build a reference's grid, and a vehicle's maps for each scanner, so that no live frame waits for them."""
     grid_of(reference)
-    for pose in [None, *poses.values()] if reference.is_long else ():
-        for reference_map in reference_maps(reference, declared_pose({"pose": pose})[:3, :3]):
-            _ = reference_map.detail, reference_map.all_slopes
+    rotations = [declared_pose({"pose": pose})[:3, :3] for pose in [None, *poses.values()]] if reference.is_long else []
+    maps = list(dict.fromkeys(each for rotation in rotations for each in reference_maps(reference, rotation)))
+    for reference_map in maps:
+        _ = reference_map.detail, reference_map.all_slopes
+    return maps
 
 
 def _has_profiles(frame: Frame) -> bool:

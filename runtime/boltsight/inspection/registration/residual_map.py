@@ -9,7 +9,7 @@ import numpy as np
 from boltsight.geometry import blocks
 from boltsight.geometry.matrices import dot, invert
 from boltsight.inspection.certainty import LIKELY, MINOR_SHARE, ROBUST_ROUNDS
-from boltsight.inspection.registration.filters import median
+from boltsight.inspection.registration.filters import median, median_of_floats
 from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import (
     ALONG,
@@ -63,27 +63,22 @@ class ResidualMap:
         along, mixed = (_by_lane(self._slopes[0], steady, kind) for kind in (ALONG, MIXED))
         # An edge across the travel counts for a corner in each block that it crosses.
         self._by_lane = along / BLOCK + mixed
-        levels, is_level = _levels(heights - stored)
-        ys, xs = (np.indices(levels.shape) + 0.5) * BLOCK
+        levels = _levels(np.sort(_blocks(heights, stored)))
         #: The scan's height over the reference, but for the springs.
-        self.plane = ResidualPlane(*_robust_plane(xs[is_level], ys[is_level], levels[is_level]).tolist())
-        springs = levels - self.plane.at(xs, ys)
-        by_block = Agreement(*np.add.reduceat(mixed, np.arange(0, len(heights), BLOCK), axis=1))
-        is_itself = by_block.both - LEAST_CORRELATION * np.minimum(by_block.scan, by_block.stored) > 0.5
-        # By block: how far it rides over that plane, or NaN. It may ride far only if its own shape shows there.
-        self._springs = np.where(is_level & (is_itself | (abs(springs) < APART_MM / CELL_MM)), springs, np.nan)
+        self.plane = _robust_plane(levels)
+        self._springs = _springs(levels, self.plane, mixed)
 
     @cached_property
     def height_range(self) -> tuple[float, float]:
-        seen = self.stored[np.isfinite(self.stored)]
-        return (float(seen.min()), float(seen.max())) if len(seen) else (0.0, 0.0)
+        low, high = (float(each.reduce(self.stored, None, initial=np.nan)) for each in (np.fmin, np.fmax))
+        return (0.0, 0.0) if math.isnan(low) else (low, high)
 
     def level(self, place: np.ndarray) -> float:
         """The scan's height over the reference at an x and y."""
         x, y = place[:2].tolist()
         rows, columns = self._springs.shape
         spring = float(self._springs[min(max(int(y // BLOCK), 0), rows - 1), min(max(int(x // BLOCK), 0), columns - 1)])
-        return float(self.plane.at(x, y)) + (0.0 if math.isnan(spring) else spring)
+        return float(self.plane.at(x, y)) + spring
 
     def move_of(self, place: np.ndarray, radius: float) -> np.ndarray | None:
         """From a head's place to where its part has taken it, in x, y and z. None where it has stayed, or is gone."""
@@ -98,7 +93,7 @@ class ResidualMap:
 
     def springs_at(self, places: np.ndarray) -> np.ndarray:
         columns, rows = np.clip(places[:, :2] // BLOCK, 0, np.array(self._springs.shape[::-1]) - 1).astype(int).T
-        return np.nan_to_num(self._springs[rows, columns])
+        return np.asarray(self._springs[rows, columns])
 
     @cached_property
     def mismatch(self) -> np.ndarray:
@@ -112,7 +107,7 @@ class ResidualMap:
     def is_at_another_height(self) -> np.ndarray:
         """For each row, whether most of it, and of both its neighbours, lies farther off than springs explain."""
         ys, xs = np.ogrid[: len(self.heights), : self.heights.shape[1]]
-        springs = np.nan_to_num(self._springs)[ys // BLOCK, xs // BLOCK]
+        springs = self._springs[ys // BLOCK, xs // BLOCK]
         gaps = abs(self.heights - self.stored - self.plane.at(xs, ys) - springs)
         is_off = np.pad(2 * (gaps > APART_MM / CELL_MM).sum(axis=1) > np.isfinite(gaps).sum(axis=1), 1)
         return np.asarray(is_off[:-2] & is_off[1:-1] & is_off[2:])
@@ -166,40 +161,77 @@ def _at(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.asarray(image[rows.clip(0, len(image) - 1), columns.clip(0, image.shape[1] - 1)])
 
 
-def _levels(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each block's median, and whether most of the block lies there."""
-    ordered = np.sort(_blocks(differences), axis=2)
-    counts = np.isfinite(ordered).sum(axis=2, keepdims=True)
-    quartiles = np.take_along_axis(ordered, counts * (1, 2, 3) // 4, axis=2)
-    low, median, high = quartiles.transpose(2, 0, 1)
-    is_seen = counts[..., 0] >= MINOR_SHARE * BLOCK**2
-    return median, is_seen & (high - low < 2 * SAME_HEIGHT_MM / CELL_MM)
-
-
-def _blocks(image: np.ndarray) -> np.ndarray:
-    """(rows, columns, cells) of whole blocks."""
-    rows, columns = (-(-size // BLOCK) for size in image.shape)
-    padded = np.full((rows * BLOCK, columns * BLOCK), np.nan, np.float32)
-    padded[: len(image), : image.shape[1]] = image
-    return padded.reshape(rows, BLOCK, columns, BLOCK).swapaxes(1, 2).reshape(rows, columns, -1)
+@kernel
+def _blocks(heights: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """(rows, columns, cells) of whole blocks: the differences of two maps, or NaN."""
+    rows, columns = heights.shape
+    shape = -(-rows // BLOCK), -(-columns // BLOCK), BLOCK**2
+    differences = blocks.filled(shape[0] * shape[1] * shape[2], np.nan).reshape(shape)
+    for row in range(rows):
+        for first in range(0, columns, BLOCK):
+            line = differences[row // BLOCK, first // BLOCK, row % BLOCK * BLOCK :]
+            for c in range(min(BLOCK, columns - first)):
+                line[c] = heights[row, first + c] - stored[row, first + c]
+    return differences
 
 
 @kernel
-def _robust_plane(xs: np.ndarray, ys: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _levels(ordered: np.ndarray) -> np.ndarray:
+    """The median of each sorted block. NaN unless most of the block lies there."""
+    levels = np.empty(ordered.shape[:2], np.float32)
+    for row, column in np.ndindex(levels.shape):
+        block = ordered[row, column]
+        count = 0
+        for difference in block:
+            count += np.isfinite(difference)
+        is_level = block[3 * count // 4] - block[count // 4] < 2 * SAME_HEIGHT_MM / CELL_MM
+        levels[row, column] = block[count // 2] if is_level and count >= MINOR_SHARE * BLOCK**2 else np.nan
+    return levels
+
+
+@kernel
+def _robust_plane(levels: np.ndarray) -> ResidualPlane:
     """The plane that most levels lie near. A prior of one cell in a block holds its slopes where blocks are few."""
-    plane = np.zeros(3)
-    plane[0] = blocks.median(levels.copy())
-    for _ in range(ROBUST_ROUNDS if len(levels) else 0):
+    middle = median_of_floats(levels.copy().ravel())
+    if np.isnan(middle):
+        return ResidualPlane(0.0, 0.0, 0.0)
+    plane = ResidualPlane(middle, 0.0, 0.0)
+    for _ in range(ROBUST_ROUNDS):
         matrix, pull = np.zeros((3, 3)), np.zeros(3)
         matrix[1, 1] = matrix[2, 2] = BLOCK**2
-        for at in range(len(levels)):
-            terms = 1.0, xs[at], ys[at]
-            weight = 1 / (1 + (levels[at] - plane[0] - plane[1] * xs[at] - plane[2] * ys[at]) ** 2)
+        for row, column in np.ndindex(levels.shape):
+            level = levels[row, column]
+            if np.isnan(level):
+                continue
+            terms = 1.0, (column + 0.5) * BLOCK, (row + 0.5) * BLOCK
+            weight = 1 / (1 + _over(plane, levels, row, column) ** 2)
             for a in range(3):
-                pull[a] += weight * terms[a] * levels[at]
+                pull[a] += weight * terms[a] * level
                 for b in range(3):
                     matrix[a, b] += weight * terms[a] * terms[b]
         invert(matrix)
-        for a in range(3):
-            plane[a] = dot(matrix[a], pull)
+        plane = ResidualPlane(dot(matrix[0], pull), dot(matrix[1], pull), dot(matrix[2], pull))
     return plane
+
+
+@inlined
+def _over(plane: ResidualPlane, levels: np.ndarray, row: int, column: int) -> float:
+    """How far a block's level lies over a plane."""
+    return levels[row, column] - plane.rise - BLOCK * (plane.across * (column + 0.5) + plane.along * (row + 0.5))
+
+
+@kernel
+def _springs(levels: np.ndarray, plane: ResidualPlane, by_lane: np.ndarray) -> np.ndarray:
+    """By block: how far it rides over the plane, or 0. It may ride far only if its own shape shows there."""
+    springs = np.zeros(levels.shape)
+    for row, lane in np.ndindex(levels.shape):
+        both = scan = stored = 0.0
+        for r in range(row * BLOCK, min((row + 1) * BLOCK, by_lane.shape[1])):
+            both += by_lane[0, r, lane]
+            scan += by_lane[1, r, lane]
+            stored += by_lane[2, r, lane]
+        is_itself = both - LEAST_CORRELATION * min(scan, stored) > 0.5
+        spring = _over(plane, levels, row, lane)
+        if abs(spring) < (np.inf if is_itself else APART_MM / CELL_MM):
+            springs[row, lane] = spring
+    return springs

@@ -222,6 +222,8 @@ def _heights(
 @inlined
 def _every(points: np.ndarray, first: int, step: int, count: int, left: int) -> tuple[Lanes, Lanes, Lanes]:
     """A block of points, one from each `step`, of which `left` are wanted. So many were taken before them."""
+    if step == 1:
+        return blocks.rows(points, first)
     numbers = min(blocks.lane_numbers(), left - 1)
     # Jittered by multiples of the golden ratio, as even steps could line up with a grid's columns.
     jitter = ((numbers + count) * 40503 & 0xFFFF) * step >> 16

@@ -7,8 +7,8 @@ from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from boltsight.geometry import blocks
 from boltsight.inspection.certainty import MINOR_SHARE, OUTLIER_SIGMAS
 from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.reference_map import (
@@ -30,19 +30,15 @@ from boltsight.inspection.registration.tracking.beam_search import (
     cruising_at,
     trace,
 )
-from boltsight.inspection.registration.tracking.refinement import Placement, row_sums
-from boltsight.inspection.registration.tracking.smoother import freedom_of, robust_curve
+from boltsight.inspection.registration.tracking.refinement import MOST_TILT, Placement, row_places, row_sums
+from boltsight.inspection.registration.tracking.smoother import freedom_of, gradient, robust_curve
 from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, Anchor, Window
 from boltsight.inspection.registration.uncertainty import RowErrors
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map
 
-# The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
-_MOST_TILT = 0.07
 # The odds that a path has slipped onto other shapes near a wide place.
 _NEAR_SLIP_ODDS = 0.1
-
-_NO_INFORMATION = np.finfo(np.float32).eps
 
 
 class Start(NamedTuple):
@@ -61,7 +57,7 @@ class Path:
     def __init__(self, window: Window, reference_map: ReferenceMap, traced: Traced, start: Start | None) -> None:
         self.window, self.reference_map = window, reference_map
         self._steps = traced.steps.copy()
-        self._steps["shift"] = _without_excursions(self._steps["shift"])
+        _drop_excursions(self._steps)
         self._start = start
         self.score = traced.score
         self.traced_rows = traced.steps["row"]
@@ -120,7 +116,7 @@ class Path:
     @property
     def is_upright(self) -> bool:
         pitch = _median_slope(self._residuals(1).T)
-        return max(abs(self.yaw), abs(self._lean), abs(pitch)) < _MOST_TILT
+        return max(abs(self.yaw), abs(self._lean), abs(pitch)) < MOST_TILT
 
     @cached_property
     def sweeps(self) -> list[np.ndarray]:
@@ -264,7 +260,7 @@ class Path:
         places["length"] = self.speeds[sweep]
         places["cos"], places["sin"] = cos, sin
         places["shift"] = shifts + middle * (1 - cos) - window.edge_height * sin
-        places["slide"] = np.gradient(shifts)
+        places["slide"] = gradient(shifts)
         places["yaw"] = self.yaw
         places["rise"] = -self._bounce(sweep)
         return places
@@ -282,12 +278,7 @@ class Path:
 
     def _refined(self, at: Placement, sums: np.ndarray) -> tuple[Placement, RowErrors, range]:
         """Also returns the rows from the first to the last that its own shapes place to within a cell."""
-        along, across = sums["along"] + _NO_INFORMATION, sums["across"] + _NO_INFORMATION
-        # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
-        arms = sums["shared"] / along
-        yaw_information = (sums["yaw"] - arms * sums["shared"]).sum() + (OUTLIER_SIGMAS / _MOST_TILT) ** 2
-        yaw_step = float((sums["yaw_pull"] - arms * sums["along_pull"]).sum() / yaw_information)
-        measured = at.rows + sums["along_pull"] / along - arms * yaw_step
+        measured, along, measured_shifts, across, yaw, yaw_sigma = row_places(at, sums)
         placed = np.flatnonzero(along > 1)
         anchored = range(0 if self._start else placed[0], placed[-1]) if len(placed) else range(0)
         if self._start:
@@ -295,18 +286,16 @@ class Path:
         rows = robust_curve(
             self._steps["row"].astype(float), measured, along, np.maximum(self._freedom, self._is_rigid)
         )
-        shifts = robust_curve(
-            self._steps["shift"].astype(float), at.shifts + sums["across_pull"] / across, across, np.ones(len(across))
-        )
-        speeds = np.gradient(rows.values) if len(rows.values) > 1 else at.speeds
+        shifts = robust_curve(self._steps["shift"].astype(float), measured_shifts, across, np.ones(len(across)))
+        speeds = gradient(rows.values) if len(rows.values) > 1 else at.speeds
         errors = RowErrors(
             np.sqrt(rows.variances),
             np.sqrt(shifts.variances),
             np.sqrt(rows.slope_variances) / np.maximum(abs(speeds), STANDING),
             self._steps["rival_odds"].copy(),
-            float(yaw_information**-0.5),
+            yaw_sigma,
         )
-        return Placement(rows.values, shifts.values, speeds, at.yaw + yaw_step), errors, anchored
+        return Placement(rows.values, shifts.values, speeds, yaw), errors, anchored
 
     def _with_steady_ends(self, at: Placement, anchored: range) -> Placement:
         """Beyond its outermost shapes it keeps its speed, for a short way.
@@ -425,13 +414,24 @@ def _sweep_numbers(ys: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def _without_excursions(shifts: np.ndarray) -> np.ndarray:
+@kernel
+def _drop_excursions(steps: np.ndarray) -> None:
     """A bogie lies to the side for all its length. A path that soon comes back has followed a lever."""
-    if np.ptp(shifts) < SAME_CELLS / 2:
-        return shifts
-    near = sliding_window_view(np.pad(shifts, SHAPE_ROWS, "reflect"), 2 * SHAPE_ROWS + 1)
-    usual = np.partition(near, SHAPE_ROWS)[:, SHAPE_ROWS]
-    return np.where(abs(shifts - usual) > 1, usual, shifts)
+    rows = len(steps)
+    # Mirrored at both ends.
+    shifts = np.empty(rows + 2 * SHAPE_ROWS, np.float32)
+    for at in range(len(shifts)):
+        folded = (at - SHAPE_ROWS) % max(2 * rows - 2, 1)
+        shifts[at] = steps[min(folded, 2 * rows - 2 - folded)].shift
+    for r in range(rows):
+        near = shifts[r : r + 2 * SHAPE_ROWS + 1]
+        farther_off = 0
+        for shift in near:
+            farther_off += abs(shift - steps[r].shift) > 1
+        # The median is dear, and can lie that far off only where most do.
+        usual = int(blocks.median(near.copy())) if farther_off > SHAPE_ROWS else steps[r].shift
+        if abs(usual - steps[r].shift) > 1:
+            steps[r].shift = usual
 
 
 def _correlation(total: Agreement) -> float:

@@ -7,10 +7,15 @@ import numpy as np
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH, if_known
 from boltsight.geometry.lanes import Lanes, load, store
+from boltsight.inspection.certainty import OUTLIER_SIGMAS
 from boltsight.inspection.registration.reference_map import ACROSS, ALONG, FULL_SLOPE, MIXED, NO_SLOPE, UNIT_DETAIL
 from boltsight.inspection.registration.tracking.beam_search import STANDING
 from boltsight.jit import inlined, kernel
 
+#: The slope of 4°. A scan that leans or yaws more is of a still part in another pose, which a rigid fit places better.
+MOST_TILT = 0.07
+
+_NO_INFORMATION = float(np.finfo(np.float32).eps)
 # The error of a stored slope. Generous, as blurred neighbours share their errors.
 _SLOPE_SIGMA = FULL_SLOPE / 2
 
@@ -29,6 +34,38 @@ class Placement(NamedTuple):
 #: yaw, and what the first and the last share. The rest are its `Agreement` of mixed derivatives.
 _SUMS = ("along", "along_pull", "across", "across_pull", "yaw", "yaw_pull", "shared", "both", "scan", "stored")
 ROW_SUMS = np.dtype([(name, np.float64) for name in _SUMS])
+
+
+class RowPlaces(NamedTuple):
+    """Where each row would lie by its own shapes alone, and the inverse variances of that."""
+
+    rows: np.ndarray
+    along: np.ndarray
+    shifts: np.ndarray
+    across: np.ndarray
+    #: For all of them.
+    yaw: float
+    yaw_sigma: float
+
+
+@kernel
+def row_places(at: Placement, sums: np.ndarray) -> RowPlaces:
+    """One step of Gauss-Newton, from the `row_sums` at a placement."""
+    yaw_information = (OUTLIER_SIGMAS / MOST_TILT) ** 2
+    yaw_pull = 0.0
+    for row in sums:
+        # Within a row, places differ by the yaw alone. So each row's own place is eliminated.
+        arm = row.shared / (row.along + _NO_INFORMATION)
+        yaw_information += row.yaw - arm * row.shared
+        yaw_pull += row.yaw_pull - arm * row.along_pull
+    yaw_step = yaw_pull / yaw_information
+    rows, along, shifts, across = np.empty(len(sums)), np.empty(len(sums)), np.empty(len(sums)), np.empty(len(sums))
+    for r, row in enumerate(sums):
+        along[r] = row.along + _NO_INFORMATION
+        across[r] = row.across + _NO_INFORMATION
+        rows[r] = at.rows[r] + (row.along_pull - row.shared * yaw_step) / along[r]
+        shifts[r] = at.shifts[r] + row.across_pull / across[r]
+    return RowPlaces(rows, along, shifts, across, at.yaw + yaw_step, yaw_information**-0.5)
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.inspection.certainty import ROBUST_ROUNDS
-from boltsight.inspection.registration.filters import median
+from boltsight.inspection.registration.filters import median_of_floats
 from boltsight.inspection.registration.residual_map import SHAPE_ROWS
 from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, STANDING
 from boltsight.jit import kernel
@@ -33,15 +33,36 @@ class Curve(NamedTuple):
     slope_variances: np.ndarray
 
 
+@kernel
 def freedom_of(path: np.ndarray, speeds: np.ndarray) -> np.ndarray:
     """For each row: 0 where the vehicle cruises, and 1 near a standstill or a lasting change of speed."""
-    rows = np.arange(len(path))
-    reach = np.minimum(SHAPE_ROWS, np.minimum(rows, rows[::-1]))
-    change = abs(path[rows + reach] - 2 * path + path[rows - reach]) / SHAPE_ROWS
-    change /= max(median(abs(speeds)), STANDING)
-    standing = np.cumsum(abs(speeds) < STANDING)
-    stands_near = standing[np.minimum(rows + SHAPE_ROWS, rows[-1])] > standing[np.maximum(rows - SHAPE_ROWS, 0)]
-    return np.where(stands_near, 1.0, np.minimum(change / _FREEING_CHANGE, 1) ** 4)
+    rows = len(path)
+    paces = np.empty(rows, np.float32)
+    # For each row, how many of those up to it stand.
+    standing = np.empty(rows, np.int64)
+    count = 0
+    for r in range(rows):
+        paces[r] = abs(speeds[r])
+        count += abs(speeds[r]) < STANDING
+        standing[r] = count
+    pace = max(median_of_floats(paces), STANDING)
+    freedom = np.empty(rows)
+    for r in range(rows):
+        reach = min(SHAPE_ROWS, r, rows - 1 - r)
+        change = abs(path[r + reach] - 2 * path[r] + path[r - reach]) / SHAPE_ROWS / pace
+        stands_near = standing[min(r + SHAPE_ROWS, rows - 1)] > standing[max(r - SHAPE_ROWS, 0)]
+        freedom[r] = 1.0 if stands_near else min(change / _FREEING_CHANGE, 1.0) ** 4
+    return freedom
+
+
+@kernel
+def gradient(values: np.ndarray) -> np.ndarray:
+    """As NumPy's, of two or more values."""
+    slopes = np.empty(len(values))
+    for r in range(len(values)):
+        before, after = max(r - 1, 0), min(r + 1, len(values) - 1)
+        slopes[r] = (values[after] - values[before]) / (after - before)
+    return slopes
 
 
 @kernel

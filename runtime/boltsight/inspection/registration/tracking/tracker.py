@@ -243,8 +243,9 @@ class Tracker(Generic[Measured]):
         is_sure_at_the_end = window.is_last and (best.was_sure or best.path.is_sure)
         is_vouched_for = not best.is_on_trial or is_sure_at_the_end or self._precheck_of(best.path) > LIKELY
         carried, waiting = self._rows_to_carry(best.path, settled)
+        own = range(self._owned, len(window) if window.is_last else waiting[0])
+        parallel_map(lambda hypothesis: self._hold(hypothesis, own), self._hypotheses)
         for hypothesis in self._hypotheses:
-            self._hold(hypothesis, range(self._owned, len(window) if window.is_last else waiting[0]))
             hypothesis.carried = carried
             hypothesis.heading = self._heading
         self._owned = len(carried) - len(waiting)
