@@ -6,6 +6,8 @@ scan does show. It is searched for a disc of that size which is empty or raised,
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +36,8 @@ _TILE_CELLS = 256
 _SAMPLES = 24
 # It takes so many samples to show a feature. Fewer may be noise.
 _TELLING_SAMPLES = 3
+# So many of them, evenly spread, are looked at first. That rules out nearly all cells.
+_PROBES = 4
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,20 @@ _HEAD = _SiteShape("other", 0.42, (0.2, 2.6), may_be_void=False, ring_radius=0.8
 _GAP = _SiteShape("gap in the scan", 0.5, (np.inf, np.inf), may_be_void=True, ring_radius=1.1, level_share=0.6)
 
 
+class _Pattern(NamedTuple):
+    """A shape for one width of bolt. Lengths are in cells."""
+
+    #: (`_SAMPLES`, 2) rows and columns, from its middle.
+    disc: np.ndarray
+    ring: np.ndarray
+    low: float
+    high: float
+    may_be_void: bool
+    level_share: float
+    #: How far from one height the ring may be.
+    tolerance: float
+
+
 def find_sites(frame: SearchedFrame) -> list[Site]:
     return [site for site, _ in _sites(frame, frame.heads, (_HOLE, _STUD, _HEAD, _GAP))]
 
@@ -70,7 +88,7 @@ def empty_seats(frame: SearchedFrame, expected: Sequence[MeasuredHead]) -> list[
 
 def warm_up() -> None:
     """Compile the search, so that no live frame waits for that."""
-    _seat_heights(highest_points(np.zeros((1, 3), np.float32), 4, 4), _HOLE, 1.0, 1.0)
+    _match(highest_points(np.zeros((1, 3), np.float32), 4, 4), 2, _pattern(_HOLE, 1.0))
 
 
 def _upright(head: MeasuredHead, up: np.ndarray) -> MeasuredHead:
@@ -106,7 +124,8 @@ def _sites_like(example: MeasuredHead, frame: SearchedFrame, shapes: Sequence[_S
     cell_mm = max(width / _CELLS_ACROSS, CELL_SPACINGS * frame.spacing)
     margin = int(max(shape.ring_radius for shape in shapes) * width / cell_mm) + 2
     tiles = tiles_of(frame.survey, LineOfSight(example.axis, None), cell_mm, _TILE_CELLS + 2 * margin, margin)
-    by_tile = parallel_map(lambda tile: _matches(frame.survey, tile, margin, example, shapes), tiles)
+    patterns = [_pattern(shape, width / cell_mm) for shape in shapes]
+    by_tile = parallel_map(partial(_matches, frame.survey, margin, patterns, example), tiles)
     by_shape = map(np.concatenate, zip(*by_tile, strict=True))
     for shape, matches in zip(shapes, by_shape, strict=False):
         labels = geometry.euclidean_clusters(matches, shape.disc_radius * width)
@@ -117,31 +136,24 @@ def _sites_like(example: MeasuredHead, frame: SearchedFrame, shapes: Sequence[_S
                 yield Site(example.from_local(cluster.mean(axis=0)), example.axis, example.radius, shape.kind)
 
 
-def _matches(survey: Survey, tile: Tile, margin: int, example: Pose, shapes: Sequence[_SiteShape]) -> list[np.ndarray]:
-    """For each shape, the (N, 3) places inside the tile's margin where it fits, in the example's frame."""
-    heights = highest_points(tile.points(survey), *tile.shape) * np.float32(tile.pixel_mm)
-    matches = []
-    for shape in shapes:
-        seats = _seat_heights(heights, shape, 2 * example.radius, tile.pixel_mm)[margin:-margin, margin:-margin]
-        rows, columns = np.nonzero(np.isfinite(seats))
-        across = (np.column_stack([columns, rows]) + margin + 0.5) * tile.pixel_mm
-        matches.append(np.column_stack([across, seats[rows, columns]]) + example.to_local(tile.corner))
-    return matches
+def _matches(survey: Survey, margin: int, patterns: Sequence[_Pattern], example: Pose, tile: Tile) -> list[np.ndarray]:
+    """For each pattern, the (N, 3) places inside the tile's margin where it fits, in the example's frame."""
+    heights = highest_points(tile.points(survey), *tile.shape)
+    corner = example.to_local(tile.corner)
+    return [_match(heights, margin, pattern) * tile.pixel_mm + corner for pattern in patterns]
 
 
-def _seat_heights(heights: np.ndarray, shape: _SiteShape, width: float, cell_mm: float) -> np.ndarray:
-    """The ring's height in each cell where the shape fits, and NaN elsewhere."""
+def _pattern(shape: _SiteShape, width: float) -> _Pattern:
+    """`width` is in cells."""
     numbers = np.arange(_SAMPLES)
     unit_ring = np.exp(2j * np.pi * numbers / _SAMPLES)
     unit_disc = np.exp(1j * GOLDEN_ANGLE * numbers) * np.sqrt((numbers + 1) / _SAMPLES)
-    ring = _as_cells(unit_ring * shape.ring_radius * width / cell_mm)
-    disc = _as_cells(unit_disc * shape.disc_radius * width / cell_mm)
-    low, high = np.multiply(shape.heights, width)
+    ring = _as_cells(unit_ring * shape.ring_radius * width)
+    disc = _as_cells(unit_disc * shape.disc_radius * width)
+    low, high = (float(height * width) for height in shape.heights)
     # A ring may lean by half that rotation, as one search serves all heads that face within it.
-    tolerance = MAX_ROTATION_RAD * shape.ring_radius * width
-    seats = np.full(heights.shape, np.nan, np.float32)
-    _match(heights, disc, low, high, shape.may_be_void, ring, shape.level_share, tolerance, seats)
-    return seats
+    tolerance = float(MAX_ROTATION_RAD * shape.ring_radius * width)
+    return _Pattern(disc, ring, low, high, shape.may_be_void, shape.level_share, tolerance)
 
 
 def _as_cells(offsets: np.ndarray) -> np.ndarray:
@@ -150,51 +162,56 @@ def _as_cells(offsets: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _match(
-    heights: np.ndarray,
-    disc: np.ndarray,
-    low: float,
-    high: float,
-    may_be_void: bool,
-    ring: np.ndarray,
-    level_share: float,
-    tolerance: float,
-    seats: np.ndarray,
-) -> None:
-    """Write the ring's height into `seats` wherever a shape fits. `disc` and `ring` hold offsets in cells."""
+def _match(heights: np.ndarray, margin: int, pattern: _Pattern) -> np.ndarray:
+    """(N, 3) in cells: the middle of each cell inside the margin where it fits, at the height of its ring."""
     lanes.keep_loops()
-    margin = ring[0, 1]
     rows, columns = heights.shape
-    least_level = level_share * _SAMPLES
+    least_level = pattern.level_share * _SAMPLES
     # Any shadow passes for a void, so nearly all of such a disc has to fit.
-    least_fitting = _SAMPLES - _TELLING_SAMPLES + 1 if may_be_void else CLEAR_MAJORITY * _SAMPLES
-    around, inside = np.empty((_SAMPLES, WIDTH), np.float32), np.empty((_SAMPLES, WIDTH), np.float32)
+    least_fitting = _SAMPLES - _TELLING_SAMPLES + 1 if pattern.may_be_void else CLEAR_MAJORITY * _SAMPLES
+    samples = np.empty((_SAMPLES, WIDTH), np.float32)
     zero = lanes.splat(0.0, WIDTH)
+    places = blocks.room_for(heights.size)
+    count = 0
     for i in range(margin, rows - margin):
         for j in range(margin, columns - margin, WIDTH):
+            at = i * columns + j
             left = columns - margin - j
-            seen = _sample(heights, i * columns + j, left, ring, around)
-            middle = blocks.load_up_to(heights, i * columns + j, left, WIDTH)
-            # Most cells are empty, or show plain metal.
-            is_uneven = _count_near(around, middle, tolerance / 2) <= _SAMPLES - _TELLING_SAMPLES
-            fits = (zero + least_level <= seen) & is_uneven & blocks.present(left)
+            fits = _stands_out(heights, at, left, pattern) & blocks.present(left)
             if not fits:
                 continue
-            seat, level = _commonest(around, tolerance)
+            seen = _sample(heights, at, left, pattern.ring, samples)
+            fits &= (zero + least_level <= seen) & (_count_steps(samples, pattern.tolerance) < _TELLING_SAMPLES)
+            if not fits:
+                continue
+            seat, level = _commonest(samples, pattern.tolerance)
             fits &= (zero + least_level <= level) & (seen - level < _TELLING_SAMPLES)
             if not fits:
                 continue
-            voids = zero + _SAMPLES - _sample(heights, i * columns + j, left, disc, inside)
-            fitting = voids if may_be_void else zero
-            for k in range(_SAMPLES):
-                height = lanes.load(inside, k * WIDTH, WIDTH) - seat
-                fitting = lanes.where_less(
-                    zero + low, height, lanes.where_less(height, high, fitting + 1, fitting), fitting
-                )
-            fits &= zero + least_fitting <= fitting
-            for lane in range(WIDTH):
-                if fits >> lane & 1:
-                    seats[i, j + lane] = lanes.lane(seat, lane)
+            voids = zero + _SAMPLES - _sample(heights, at, left, pattern.disc, samples)
+            fitting = _count_between(samples, seat + pattern.low, seat + pattern.high)
+            fits &= zero + least_fitting <= (fitting + voids if pattern.may_be_void else fitting)
+            x = lanes.convert(blocks.lane_numbers(), np.float32) + (j + 0.5)
+            count = blocks.append_rows(places, count, fits, x, zero + (i + 0.5), seat)
+    return places[:count]
+
+
+@inlined
+def _stands_out(heights: np.ndarray, at: int, left: int, pattern: _Pattern) -> int:
+    """A mask of a block's cells: where the probes show some of the ring, and a disc that mostly differs from it."""
+    zero = lanes.splat(0.0, WIDTH)
+    seen = level = zero
+    for k in range(_SAMPLES - 1, 0, -(_SAMPLES // _PROBES)):
+        on_ring = _heights_at(heights, at, left, pattern.ring, k)
+        gap = _heights_at(heights, at, left, pattern.disc, k) - on_ring
+        seen = blocks.if_known(on_ring, seen + 1, seen)
+        level = lanes.where_less(gap * gap, (pattern.tolerance / 2) ** 2, level + 1, level)
+    return (zero < seen) & (level < _PROBES / 2)
+
+
+@inlined
+def _heights_at(heights: np.ndarray, at: int, left: int, offsets: np.ndarray, k: int) -> Lanes:
+    return blocks.load_up_to(heights, at + offsets[k, 0] * heights.shape[1] + offsets[k, 1], left, WIDTH)
 
 
 @inlined
@@ -202,10 +219,29 @@ def _sample(heights: np.ndarray, at: int, left: int, offsets: np.ndarray, sample
     """Fill `samples` with the heights at offsets from a block of cells. Returns how many each cell has."""
     seen = lanes.splat(0.0, WIDTH)
     for k in range(_SAMPLES):
-        height = blocks.load_up_to(heights, at + offsets[k, 0] * heights.shape[1] + offsets[k, 1], left, WIDTH)
+        height = _heights_at(heights, at, left, offsets, k)
         lanes.store(samples, k * WIDTH, height)
         seen = seen + blocks.if_known(height, lanes.splat(1.0, WIDTH), 0)
     return seen
+
+
+@inlined
+def _count_steps(ring: np.ndarray, tolerance: float) -> Lanes:
+    """How many pairs of opposite samples cannot both be level."""
+    count = lanes.splat(0.0, WIDTH)
+    for k in range(_SAMPLES // 2):
+        gap = lanes.load(ring, k * WIDTH, WIDTH) - lanes.load(ring, (k + _SAMPLES // 2) * WIDTH, WIDTH)
+        count = lanes.where_less(lanes.splat((2 * tolerance) ** 2, WIDTH), gap * gap, count + 1, count)
+    return count
+
+
+@inlined
+def _count_between(samples: np.ndarray, low: Lanes, high: Lanes) -> Lanes:
+    count = lanes.splat(0.0, WIDTH)
+    for k in range(_SAMPLES):
+        height = lanes.load(samples, k * WIDTH, WIDTH)
+        count = lanes.where_less(low, height, lanes.where_less(height, high, count + 1, count), count)
+    return count
 
 
 @inlined
