@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from boltsight import geometry
 from boltsight.frame import MM_PER_UNIT, NO_POINTS
 from boltsight.geometry.poses import basis_about
 from boltsight.geometry.transforms import corners_of
@@ -17,7 +16,7 @@ from boltsight.reference.heads import MeasuredHead, points_of
 from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface
 from boltsight.report.marks import Mark, annotate, box, ring
 from boltsight.report.picture import BOLT, SIZE, body_of, part_axes, ring_around, view_of
-from boltsight.report.render import STEEL, Colour, View, look_along, render
+from boltsight.report.render import STEEL, Backdrop, Colour, View, look_along, render
 from boltsight.report.words import bolt_name, change, change_name, counted
 from boltsight.threads import parallel_map
 
@@ -31,7 +30,6 @@ VERDICT_COLOURS: Mapping[str, Colour] = {
 }
 _CHANGE: Colour = (255, 130, 210)
 _ZONE: Colour = (90, 220, 230)
-_MOST_SPREAD = 300_000
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,8 @@ def plain_picture(reference: Reference, view: View, corners: np.ndarray) -> Imag
     points = reference.surface.about(corners, _STRIPS.margin).points
     inside = abs((points - middle) @ view.axes[0]) < view.size[0] / 2 / view.pixels_per_mm + _STRIPS.margin
     heads = [*reference.seats.within(middle, reach), *reference.struck.within(middle, reach)]
-    return render(_cloud(reference, PartSurface(points[inside]), view, heads), view)
+    patches = _patches(reference, view, heads)
+    return render(patches, view, backdrop=_backdrop(PartSurface(points[inside]), patches))
 
 
 def _contents(reference: Reference) -> Iterator[_Marked]:
@@ -159,10 +158,10 @@ def _in_strips(reference: Reference, things: Sequence[_Marked]) -> Image.Image:
 def _drawn(
     reference: Reference, surface: PartSurface, view: View, things: Sequence[_Marked], caption: str = ""
 ) -> Image.Image:
-    points = _cloud(reference, surface, view, [each.head for each in things if each.head])
+    points = _patches(reference, view, [each.head for each in things if each.head])
     paints, order = np.full((len(points), 3), STEEL, np.uint8), np.argsort(points[:, reference.travel])
     for head, colour in ((each.head, each.mark.colour) for each in things if each.head):
-        reach = head.center[reference.travel] + np.array([-2, 2]) * head.width
+        reach = head.center[reference.travel] + np.array([-1, 1]) * head.width * (1 + abs(head.axis[reference.travel]))
         near = order[slice(*np.searchsorted(points[:, reference.travel], reach.astype(np.float32), sorter=order))]
         paints[near[head.holds(points[near])]] = colour
     counts, colours = Counter(each.name for each in things), {each.name: each.mark.colour for each in things}
@@ -173,29 +172,20 @@ def _drawn(
     }
     has_room = not caption or counts["bolt"] <= _STRIPS.most_ids
     marks = [e.mark if has_room or e.name != "bolt" else Mark(e.mark.outline, e.mark.colour, "") for e in things]
-    return annotate(render(points, view, paints), view, marks, legend, caption)
+    return annotate(render(points, view, paints, _backdrop(surface, points)), view, marks, legend, caption)
 
 
-def _cloud(reference: Reference, surface: PartSurface, view: View, heads: Sequence[MeasuredHead]) -> np.ndarray:
-    """The patches; and wherever there is none, the coarse surface."""
+def _patches(reference: Reference, view: View, heads: Sequence[MeasuredHead]) -> np.ndarray:
+    """As many of their points as the view can show."""
     step = max(1, int((reference.spacing * view.pixels_per_mm + 0.05) ** -2 / 3))
-    patches = np.concatenate([NO_POINTS, *(points_of(head)[::step] for head in heads)])
-    spread, gap_mm = _spread(surface, view), max(1.5, 1.5 * reference.spacing * step**0.5)
-    is_bare = (geometry.Index(patches).nearest(spread, 1, gap_mm)[0] < 0).all(axis=1)
-    return np.concatenate([patches, spread[is_bare]])
+    return np.concatenate([NO_POINTS, *(points_of(head)[::step] for head in heads)])
+
+
+def _backdrop(surface: PartSurface, patches: np.ndarray) -> Backdrop:
+    """The coarse surface, wherever there is no patch."""
+    is_bare = ~PartSurface(patches).reaches(surface.points, SURFACE_VOXEL_MM / 2)
+    return Backdrop(surface.points[is_bare], surface.normals[is_bare])
 
 
 def _counted(count: int, name: str) -> str:
     return f"{count} {name}" if name in VERDICT_COLOURS else counted(count, name) + " to check" * (name == "place")
-
-
-def _spread(surface: PartSurface, view: View) -> np.ndarray:
-    """Each of its points, spread over its voxel."""
-    count = int(np.clip(np.sqrt(_MOST_SPREAD / max(1, len(surface.points))), 1, min(5, 1 + 2 * view.pixels_per_mm)))
-    if count == 1 or len(surface.points) < 3:
-        return surface.points
-    across = np.cross(surface.normals, np.eye(3, dtype=np.float32)[np.abs(surface.normals).argmin(axis=1)])
-    across /= np.linalg.norm(across, axis=1, keepdims=True)
-    sides = np.stack([across, np.cross(surface.normals, across)], axis=1)
-    steps = (np.array(list(np.ndindex(count, count))) - (count - 1) / 2) / count * 1.15 * SURFACE_VOXEL_MM
-    return (surface.points[:, None] + steps.astype(np.float32) @ sides).reshape(-1, 3)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -11,7 +11,8 @@ from PIL import Image
 from boltsight import geometry
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
+from boltsight.reference.surface import SURFACE_VOXEL_MM
 
 Colour = tuple[int, int, int]
 
@@ -19,6 +20,9 @@ BACKGROUND: Colour = (22, 26, 33)
 STEEL: Colour = (138, 149, 166)
 
 _NEIGHBOURS = 14
+
+# Where a pixel's sums lie among its eight, which make one SIMD value: three of a normal, three of a colour, a weight.
+_NORMAL, _COLOUR, _WEIGHT = 0, 3, 6
 _KEY_LIGHT = np.array([-0.48, 0.56, 0.675], np.float32)
 _HIGHLIGHT = np.array([-0.262, 0.306, 0.915], np.float32)
 
@@ -48,6 +52,22 @@ class View:
         return turned * (1, -1, 1) + (self.size[0] / 2, self.size[1] / 2, 0)
 
 
+class Backdrop(NamedTuple):
+    """Points of a stored surface. Their normals and their spacing are known, so they take less time to draw."""
+
+    points: np.ndarray
+    normals: np.ndarray
+
+
+class _Discs(NamedTuple):
+    """In pixels, as float32."""
+
+    centers: np.ndarray
+    radii: np.ndarray
+    #: (N, 8): what each adds to a pixel's sums, at a weight of 1.
+    terms: np.ndarray
+
+
 def look_along(toward: np.ndarray, up: np.ndarray) -> np.ndarray:
     """A view's axes, for a viewer in the direction `toward`."""
     toward = toward / np.linalg.norm(toward)
@@ -56,92 +76,145 @@ def look_along(toward: np.ndarray, up: np.ndarray) -> np.ndarray:
     return np.array([right, np.cross(toward, right), toward])
 
 
-def render(points: np.ndarray, view: View, colours: np.ndarray | None = None) -> Image.Image:
+def render(
+    points: np.ndarray, view: View, colours: np.ndarray | None = None, backdrop: Backdrop | None = None
+) -> Image.Image:
     """(N, 3) points in mm, with (N, 3) colours from 0 to 255."""
-    matrix, limits = (
-        view.axes.T * view.pixels_per_mm * (1, -1, 1),
-        (view.size[0] / 2 + 8, view.size[1] / 2 + 8, 20 * max(view.size)),
-    )
+    layers = []
+    pixels, rows = _in_view(points, view)
+    if len(rows) >= _NEIGHBOURS:
+        paint = np.broadcast_to(STEEL, points.shape) if colours is None else colours
+        layers.append(_fitted_discs(pixels, paint, rows))
+    if backdrop:
+        pixels, rows = _in_view(backdrop.points, view)
+        radii = np.full(len(rows), max(1.0, SURFACE_VOXEL_MM * view.pixels_per_mm))
+        layers.append(_discs(pixels, radii, backdrop.normals[rows] @ view.axes.T * (1, -1, 1), STEEL))
+    width, height = view.size
+    depth = np.full((height, width), -np.inf, np.float32)
+    sums = np.zeros((height, width, WIDTH), np.float32)
+    for blend in (False, True):
+        for discs in layers:
+            _splat(discs, blend, depth, sums)
+    return Image.fromarray(_light(depth, sums))
+
+
+def _in_view(points: np.ndarray, view: View) -> tuple[np.ndarray, np.ndarray]:
+    """As `View.project`, but only those in or just beside the picture; and their rows."""
+    width, height = view.size
+    matrix = view.axes.T * view.pixels_per_mm * (1, -1, 1)
+    limits = width / 2 + 8, height / 2 + 8, 20 * max(view.size)
     pixels = geometry.transform(points, matrix, -view.center @ matrix)
-    inside = np.flatnonzero(reduce(and_, (abs(column) < limit for column, limit in zip(pixels.T, limits, strict=True))))
-    blank = Image.new("RGB", view.size, BACKGROUND)
-    if len(inside) < _NEIGHBOURS:
-        return blank
-    paint = np.broadcast_to(STEEL, points.shape) if colours is None else colours
-    (width, height), pixels = view.size, pixels.take(inside, axis=0)
+    rows = np.flatnonzero(reduce(and_, (abs(column) < limit for column, limit in zip(pixels.T, limits, strict=True))))
+    pixels = pixels.take(rows, axis=0)
     pixels[:, 0] += width / 2
     pixels[:, 1] += height / 2
-    centers, normals, radii, paint = _discs(pixels, paint, inside)
-    depth, sums = np.full((height, width), -np.inf, np.float32), np.zeros((height, width, 7), np.float32)
-    for blend in (False, True):
-        _splat(centers, normals, radii, paint, blend, depth, sums)
-    return Image.fromarray(_light(depth, sums)) if sums.any() else blank
+    return pixels, rows
 
 
-def _discs(
-    pixels: np.ndarray, colours: np.ndarray, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _fitted_discs(pixels: np.ndarray, colours: np.ndarray, rows: np.ndarray) -> _Discs:
     """At most about one disc a pixel, wide enough to meet its neighbours. `rows` is each pixel's in `colours`."""
     voxels = geometry.voxel_grid(pixels, 1.5)
     centers, last = voxels.centroids, np.empty(len(voxels.counts), np.int64)
     last[voxels.of_point] = rows
-    paint = colours[last].astype(np.float32)
     neighbours, squared = geometry.knn(centers, _NEIGHBOURS)
     normals = geometry.normals(centers, neighbours=(neighbours, squared))[0]
-    normals = normals * np.where(normals[:, 2:] < 0, -1, 1)
     reach = np.sqrt(squared[:, squared.shape[1] * 2 // 3])
     # A stray's neighbours are far away but close to each other. It would otherwise be a large blot.
-    stray = reach > 1.8 * np.sort(reach[neighbours], axis=1)[:, neighbours.shape[1] // 2]
+    stray = np.count_nonzero(1.8 * reach.take(neighbours) < reach[:, None], axis=1) > neighbours.shape[1] // 2
     radii = np.where(stray, 0.8, np.clip(0.72 * reach, 1.0, max(3.0, 1.1 * np.median(reach))))
-    normals[stray] = (0, 0, 1)
-    return np.ascontiguousarray(centers, np.float32), normals.astype(np.float32), radii.astype(np.float32), paint
+    normals = np.where(stray[:, None], np.array([0, 0, 1], np.float32), normals)
+    return _discs(centers, radii, normals, colours.take(last, axis=0))
+
+
+def _discs(centers: np.ndarray, radii: np.ndarray, normals: np.ndarray, colours: np.ndarray | Colour) -> _Discs:
+    """Each is turned to face the viewer."""
+    terms = np.ones((len(centers), WIDTH), np.float32)
+    terms[:, _NORMAL:_COLOUR] = normals * np.copysign(1, normals[:, 2:])
+    terms[:, _COLOUR:_WEIGHT] = colours
+    return _Discs(np.ascontiguousarray(centers, np.float32), radii.astype(np.float32), terms)
 
 
 @kernel
-def _splat(
-    centers: np.ndarray,
-    normals: np.ndarray,
-    radii: np.ndarray,
-    paint: np.ndarray,
-    blend: bool,
-    depth: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """First find the nearest depth at each pixel; then, with `blend`, sum normal, colour and weight just behind it."""
-    for i in range(len(centers)):
-        x, y, z, radius = centers[i, 0], centers[i, 1], centers[i, 2], radii[i]
-        facing = max(normals[i, 2], 0.3)
-        for row in range(max(0, int(y - radius)), min(depth.shape[0], int(y + radius) + 1)):
-            for column in range(max(0, int(x - radius)), min(depth.shape[1], int(x + radius) + 1)):
-                dx, dy = column + 0.5 - x, row + 0.5 - y
-                dz = -(dx * normals[i, 0] + dy * normals[i, 1]) / facing
-                weight = 1 - (dx * dx + dy * dy + 0.7 * dz * dz) / (radius * radius)
-                if weight <= 0:
-                    continue
+def _splat(discs: _Discs, blend: bool, depth: np.ndarray, sums: np.ndarray) -> None:
+    """First find the nearest depth at each pixel; then, with `blend`, sum the discs that lie just behind it."""
+    lanes.keep_loops()
+    rows, columns = depth.shape
+    steps = lanes.convert(blocks.lane_numbers(), np.float32)
+    for i in range(len(discs.radii)):
+        x, y, z = discs.centers[i, 0], discs.centers[i, 1], discs.centers[i, 2]
+        radius = discs.radii[i]
+        terms = lanes.load(discs.terms, WIDTH * i, WIDTH)
+        facing = max(discs.terms[i, _NORMAL + 2], 0.3)
+        slope_x, slope_y = -discs.terms[i, _NORMAL] / facing, -discs.terms[i, _NORMAL + 1] / facing
+        end = min(columns, int(x + radius) + 1)
+        for row in range(max(0, int(y - radius)), min(rows, int(y + radius) + 1)):
+            dy = row + 0.5 - y
+            for column in range(max(0, int(x - radius)), end, WIDTH):
+                at = row * columns + column
+                dx = steps + (column + 0.5 - x)
+                dz = dx * slope_x + dy * slope_y
+                weight = (dx * dx + dz * dz * 0.7 + dy * dy) * (-1 / (radius * radius)) + 1
+                nearest = blocks.load_up_to(depth, at, end - column, WIDTH)
                 if not blend:
-                    depth[row, column] = max(depth[row, column], z + dz)
-                elif z + dz > depth[row, column] - 1.5 * radius - 1:
-                    weight *= weight
-                    for k in range(3):
-                        sums[row, column, k] += weight * normals[i, k]
-                        sums[row, column, 3 + k] += weight * paint[i, k]
-                    sums[row, column, 6] += weight
+                    nearest = lanes.where_less(weight * -1, 0, max(nearest, dz + z), nearest)
+                    blocks.store_up_to(depth, at, nearest, end - column)
+                    continue
+                shown = (weight * -1 < 0) & (nearest < dz + (z + 1.5 * radius + 1)) & blocks.present(end - column)
+                while shown:
+                    lane = lanes.first_bit(shown)
+                    shown &= shown - 1
+                    place = WIDTH * (at + lane)
+                    lanes.store(sums, place, lanes.load(sums, place, WIDTH) + terms * lanes.lane(weight * weight, lane))
 
 
 def _light(depth: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    normals = sums[..., :3] * np.array([1, -1, 1], np.float32)
-    normals /= np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-12)
-    colour = sums[..., 3:6] / np.maximum(sums[..., 6:], 1e-12)
+    seen = depth[depth > -np.inf]
+    if not len(seen):
+        return np.full((*depth.shape, 3), BACKGROUND, np.uint8)
+    normals = _unit_normals(sums)
     reach = max(depth.shape) / 45 + 6
     open_sky = _open_sky(np.pad(depth, int(reach) + 3 + WIDTH, constant_values=-np.inf), normals, reach)
-    diffuse = (0.24 + 0.12 * normals[..., 2] + 0.72 * np.maximum(normals @ _KEY_LIGHT, 0)) * open_sky
     # What is farther is a little darker, which parts one level from the next.
-    far, near = np.quantile(depth[np.isfinite(depth)], [0.02, 0.98])
-    diffuse *= 0.76 + 0.3 * np.clip((depth - far) / max(near - far, 0.2 * max(depth.shape)), 0, 1)
-    gloss = 34 * np.maximum(normals @ _HIGHLIGHT, 0) ** 24 * open_sky
-    lit = colour * diffuse[..., None] + gloss[..., None]
-    cover = np.minimum(12 * sums[..., 6:], 1)
-    return np.clip(cover * lit + (1 - cover) * BACKGROUND, 0, 255).astype(np.uint8)
+    far, near = np.quantile(seen[:: 1 + len(seen) // 10_000], [0.02, 0.98]).tolist()
+    nearness = np.clip((depth - far) / max(near - far, 0.2 * max(depth.shape)), 0, 1)
+    return _shaded(sums, normals, open_sky, nearness)
+
+
+@kernel
+def _unit_normals(sums: np.ndarray) -> np.ndarray:
+    """(rows, columns, 3), with y upward."""
+    rows, columns, _ = sums.shape
+    normals = np.empty((rows, columns, 3), np.float32)
+    for i in range(rows):
+        for j in range(columns):
+            x, y, z = sums[i, j, _NORMAL], -sums[i, j, _NORMAL + 1], sums[i, j, _NORMAL + 2]
+            scale = 1 / max(np.sqrt(x * x + y * y + z * z), 1e-12)
+            normals[i, j, 0], normals[i, j, 1], normals[i, j, 2] = x * scale, y * scale, z * scale
+    return normals
+
+
+@kernel
+def _shaded(sums: np.ndarray, normals: np.ndarray, open_sky: np.ndarray, nearness: np.ndarray) -> np.ndarray:
+    """(rows, columns, 3) uint8."""
+    rows, columns, _ = sums.shape
+    image = np.empty((rows, columns, 3), np.uint8)
+    for i in range(rows):
+        for j in range(columns):
+            x, y, z = normals[i, j, 0], normals[i, j, 1], normals[i, j, 2]
+            diffuse = (0.24 + 0.12 * z + 0.72 * _facing(_KEY_LIGHT, x, y, z)) * (0.76 + 0.3 * nearness[i, j])
+            gloss = 34 * _facing(_HIGHLIGHT, x, y, z) ** 24
+            weight = sums[i, j, _WEIGHT]
+            gain = diffuse / max(weight, 1e-12)
+            cover = min(12 * weight, 1)
+            for k in range(3):
+                lit = (gain * sums[i, j, _COLOUR + k] + gloss) * open_sky[i, j]
+                image[i, j, k] = min(cover * lit + (1 - cover) * BACKGROUND[k], 255)
+    return image
+
+
+@inlined
+def _facing(light: np.ndarray, x: float, y: float, z: float) -> float:
+    return max(np.float64(light[0] * x + light[1] * y + light[2] * z), 0.0)
 
 
 @kernel
