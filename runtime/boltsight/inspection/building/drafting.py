@@ -68,7 +68,9 @@ class Draft:
             restless=list(self.restless),
         )
 
-    def add(self, searched: SearchedFrame, placement: Transform, surface: np.ndarray) -> None:
+    def add(
+        self, searched: SearchedFrame, placement: Transform, surface: np.ndarray, *, with_sites: bool = True
+    ) -> None:
         """`surface` is the frame's, in the reference's mm."""
 
         def as_stored(found: MeasuredHead) -> MeasuredHead:
@@ -77,7 +79,7 @@ class Draft:
         for head in parallel_map(as_stored, searched.heads):
             self.spacing = max(self.spacing, searched.spacing)
             self.add_head(head, searched.spacing)
-        for found in find_sites(searched) if self._with_sites else ():
+        for found in find_sites(searched) if with_sites and self._with_sites else ():
             site = replace(found, center=placement(found.center), axis=placement.rotation @ found.axis)
             self.add_site(_site_with_patch(site, _offsets(found, searched, placement), searched.spacing))
         self.surface = self.surface.with_points(geometry.voxel_grid(surface, SURFACE_VOXEL_MM).centroids)

@@ -28,6 +28,7 @@ from boltsight.reference.heads import PATCH_REACH, MeasuredHead, points_of
 from boltsight.reference.places import Places
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 from boltsight.reference.zones import Zone, bounds_of, in_any, with_zone
+from boltsight.threads import parallel_map
 
 #: A fastener may be met this far from where the first pass met it: on a lever that has swung.
 MOST_MOVED_MM = 80.0
@@ -65,7 +66,9 @@ class LaterPass:
         self._new_points += int(is_new.sum())
         # On a vehicle, a second copy of a part that has moved would mislead the tracking.
         is_kept = is_new if self._before.is_long else ~in_any(self._restless, points)
-        self._found.add(searched, shift, points[is_kept])
+        # A vehicle's sites are those of the first pass that shows their place.
+        with_sites = not self._before.is_long or is_new.sum() > MINOR_SHARE * len(points)
+        self._found.add(searched, shift, points[is_kept], with_sites=with_sites)
 
     def add_left_out_screws(self, looks: Iterable[Look]) -> None:
         """A cap may show only some of its screws in each pass."""
@@ -111,13 +114,14 @@ class LaterPass:
         fixed = [head for head in self._found.heads if not draft.spins(head)]
         stored = Places(head for head in draft.heads if not draft.spins(head))
         twins = _twins(fixed, self._surface, stored, self._before.surface)
+        moved = [head for head, twin in twins.items() if self._before.is_long or not covers(twin, head)]
+        better = dict(zip(moved, parallel_map(lambda head: self._better_of(twins[head], head), moved), strict=True))
         for head in fixed:
-            twin = twins.get(head)
-            if not self._before.is_long and (twin is None or covers(twin, head)):
+            if head in better:
+                draft.heads.remove(twins[head])
+                draft.heads.add(better[head])
+            elif not self._before.is_long:
                 draft.add_head(head, self._found.spacing)
-            elif twin:
-                draft.heads.remove(twin)
-                draft.heads.add(self._better_of(twin, head))
             # Where the earlier passes show its place without it, it is not there to stay.
             elif not any(zone.holds(head.center) for zone in self._restless):
                 self._add_new(head)

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -29,9 +31,11 @@ from boltsight.inspection.measurement.locks import has_lock
 from boltsight.inspection.registration.rigid.agreement import ELSEWHERE_MM
 from boltsight.inspection.registration.rigid.alignment import RegistrationFailure, count_unmatched
 from boltsight.inspection.registration.rigid.searched import Poses, SearchedFrame, as_declared
+from boltsight.inspection.registration.rows import sample_of
 from boltsight.inspection.repeats import frame_digest
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference import Expected, Limits, Reference, storage
+from boltsight.threads import parallel_map
 
 
 def load_reference(
@@ -93,7 +97,8 @@ def make_reference(
 
 def _with_locks_listed(made: Reference) -> Reference:
     """Glare can hide a lock, which is then never checked. A castle nut has one, and a wire ties two like neighbours."""
-    locked = {bolt.head for bolt in made.bolts if bolt.measured and has_lock(bolt.head, made.spacing)}
+    heads = [bolt.head for bolt in made.bolts if bolt.measured]
+    locked = set(compress(heads, parallel_map(partial(has_lock, spacing=made.spacing), heads)))
 
     def listed(bolt: Expected) -> Expected:
         if bolt.head in locked:
@@ -219,31 +224,42 @@ class _Maker:
 
     def _add_scan(self, prepared: PreparedFrame) -> None:
         """Where it says that it is, unless it shares enough with what there is to be placed better."""
-        searched = self._searched(prepared)
-        declared = searched.as_declared(self._draft.origin_mm)
-        points = declared(searched.surface.points)
-        is_touching = self._draft.surface.about(points, ELSEWHERE_MM).reaches(points, ELSEWHERE_MM)
-        touching = points[is_touching]
-        if len(touching) and (self._repeats(touching) or not lies_exactly(searched, declared, touching, self._draft)):
+        declared = as_declared(prepared, self._draft.origin_mm, self._poses)
+        # A scan that is registered is searched once it lies in its place.
+        searched = cache(partial(self._searched, prepared))
+        if self._repeats(declared(sample_of(prepared.cloud.points))) or self._is_misplaced(searched(), declared):
             inspector = self._new_inspector(alone=True)
             try:
                 self._add_registered_scan(inspector, prepared)
                 return
             except RegistrationFailure as failure:
                 # A scan that lies mostly elsewhere may only share a border.
-                differs = is_touching.mean() > 1 - CLEAR_MAJORITY and not failure.apart
-                if differs or count_unmatched(declared, searched, inspector.reference):
+                shared = self._are_touching(declared(searched().surface.points)).mean()
+                differs = shared > 1 - CLEAR_MAJORITY and not failure.apart
+                if differs or count_unmatched(declared, searched(), inspector.reference):
                     raise InputError(
                         "lies over the scans before it, but does not match them."
                         " Is it another part, or in another frame?"
                     ) from None
-        self._add_as_declared(self._with_border(searched, declared))
+        self._add_as_declared(self._with_border(searched(), declared))
 
-    def _repeats(self, touching: np.ndarray) -> bool:
+    def _repeats(self, points: np.ndarray) -> bool:
         """Whether a scan goes over most of a vehicle again. Its parts may have moved, however exactly the rest lies."""
         so_far = self._draft.surface_alone()
+        if not (len(points) and so_far.is_long):
+            return False
+        places = points[self._are_touching(points), so_far.travel]
         length_mm = np.ptp(so_far.surface.bounds[:, so_far.travel])
-        return so_far.is_long and bool(np.ptp(touching[:, so_far.travel]) > length_mm / 2)
+        return bool(len(places) and np.ptp(places) > length_mm / 2)
+
+    def _is_misplaced(self, searched: SearchedFrame, declared: Transform) -> bool:
+        """Whether it touches what there is, and does not agree with that."""
+        points = declared(searched.surface.points)
+        touching = points[self._are_touching(points)]
+        return bool(len(touching)) and not lies_exactly(searched, declared, touching, self._draft)
+
+    def _are_touching(self, points: np.ndarray) -> np.ndarray:
+        return self._draft.surface.about(points, ELSEWHERE_MM).reaches(points, ELSEWHERE_MM)
 
     def _with_border(self, searched: SearchedFrame, declared: Transform) -> SearchedFrame:
         sensor = searched.frame.tags.sensor
