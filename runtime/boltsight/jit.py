@@ -21,6 +21,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import binding as llvm
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
@@ -107,8 +108,7 @@ class _DiskCache(NullCache):
         for folder in cache_folders():
             # Stored code names the modules of its callees and types. One of them may have been moved since.
             with suppress(OSError, zlib.error, ImportError, AttributeError):
-                stored = pickle.loads(zlib.decompress((folder / name).read_bytes()))
-                return CompileResult._rebuild(target_context, *stored)
+                return _restored(target_context, *pickle.loads(zlib.decompress((folder / name).read_bytes())))
         for listener in tuple(_listeners):
             listener(self._name)
         return None
@@ -130,6 +130,21 @@ class _DiskCache(NullCache):
                 # No rename is needed: a reader that meets half a file fails zlib's check, and compiles for itself.
                 (folder / name).write_bytes(content)
                 return
+
+
+def _restored(context: Any, library: Any, description: Any, *rest: Any) -> CompileResult:
+    """Its bitcode takes longer to read than its machine code, so that is left until a new kernel calls it."""
+    name, kind, (machine_code, bitcode) = library
+    # Numba would learn from the bitcode which symbols the machine code defines.
+    context.codegen()._engine._defined_symbols.add(description.llvm_cpython_wrapper_name)
+    restored = CompileResult._rebuild(context, (name, kind, (machine_code, _no_bitcode())), description, *rest)
+    restored.library._get_module_for_linking = functools.cache(functools.partial(llvm.parse_bitcode, bitcode))
+    return restored
+
+
+@functools.cache
+def _no_bitcode() -> bytes:
+    return bytes(llvm.parse_assembly("").as_bitcode())
 
 
 def _ingredients(value: Any, seen: set[object]) -> Iterator[object]:

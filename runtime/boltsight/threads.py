@@ -100,6 +100,20 @@ def parallel_map(function: Callable[[Item], Outcome], items: Iterable[Item]) -> 
     return [outcomes[place] for place in range(len(work))]
 
 
+def begun(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items. Another thread starts on the first one now, and what that raises is raised in its place."""
+    rest = iter(items)
+    if free_threads() < 2:
+        return rest
+    first = [_pool().submit(list, itertools.islice(rest, 1))]
+
+    def joined() -> Iterator[Item]:
+        yield from first.pop().result()
+        yield from rest
+
+    return joined()
+
+
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(1, thread_count() - 1), "kernel")

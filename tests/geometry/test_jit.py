@@ -54,6 +54,12 @@ def test_a_change_in_another_file_is_noticed(run, tmp_path, style):
     assert len(list(tmp_path.glob("cache/*/caller.outer-*"))) == 1
 
 
+def test_a_new_kernel_can_call_one_from_the_cache(run):
+    assert run() == (20, True)
+    assert run(call="1 + scale") == (21, True)
+    assert run(call="1 + scale") == (21, False)
+
+
 def test_a_constant_argument_costs_no_second_compile(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from boltsight.threads import at_work, cpu_quota, free_threads, parallel_map, spans, thread_count
+from boltsight.threads import at_work, begun, cpu_quota, free_threads, parallel_map, spans, thread_count
 
 
 def test_items_run_at_once_and_return_in_order(use_threads):
@@ -106,3 +106,18 @@ def test_a_thread_at_work_takes_its_share_of_the_budget_until_it_waits(use_threa
             assert free_elsewhere() == 3
         assert free_elsewhere() == 2
     assert free_elsewhere() == 3
+
+
+def test_the_first_item_is_begun_before_it_is_asked_for_and_fails_in_its_place(use_threads):
+    use_threads(2)
+    started = threading.Event()
+
+    def failing():
+        started.set()
+        yield 1 / 0
+
+    items = begun(failing())
+    assert started.wait(30)
+    with pytest.raises(ZeroDivisionError):
+        next(items)
+    assert [list(begun(range(count))) for count in (0, 3)] == [[], [0, 1, 2]]

@@ -44,17 +44,19 @@ def inspect(
     from boltsight.archive.inspecting import InspectionRun, history_use
     from boltsight.formats import find_scans
     from boltsight.formats.feed import read_arrivals
+    from boltsight.threads import begun
 
     config = config.for_inspection(reference, only_verdicts=only)
     options = config.read_options()
     scans = find_scans(paths, options)
     check_outputs(report, csv, picture, [*scans, *config.inspection.paths.values()])
     with showing_compiles(inspecting=True):
+        feed = begun(read_arrivals(scans, options))
         use = history_use(reference, vehicle, stores=history)
         run = InspectionRun(
             _load(config, scans, as_json), config, with_patches=bool(report), history=use, vehicle=vehicle
         )
-        status = tell_of(run, read_arrivals(scans, options), as_json)
+        status = tell_of(run, feed, as_json)
         run.write(report, csv, picture)
     raise Exit(status)
 

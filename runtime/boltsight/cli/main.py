@@ -1,5 +1,7 @@
 """The `boltsight` command. A command's module is imported only when it runs or is listed."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -24,6 +26,9 @@ COMMANDS = ("demo", *_ON_FILES, *_ON_STREAMS, *_ON_THE_FLEET, *_ON_VEHICLES, *_O
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. That is 1 for a finding, and for nothing else."""
+    if argv is None:
+        # Python would end by collecting all that Numba has loaded, which takes as long as a small scan.
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

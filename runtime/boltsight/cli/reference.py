@@ -44,6 +44,7 @@ def reference(
     from boltsight.report.part_picture import reference_picture
     from boltsight.report.picture import check_picture_path, save_picture
     from boltsight.report.words import position
+    from boltsight.threads import begun
 
     options, out = config.read_options(), _target(out, name, not_ours, config)
     scans, frames = _chosen(paths or (), vehicle, config) if vehicle else _whole(paths or (), config)
@@ -55,6 +56,8 @@ def reference(
     if (accept or accept_all) and not keep:
         raise InputError("--accept and --accept-all go with --keep")
     with showing_compiles(inspecting=True):
+        # Choosing a recorded vehicle is most of the work, and needs all threads.
+        frames = frames if vehicle else begun(frames)
         pipeline = config.for_bolts.pipeline()
         earlier = load_reference(keep, pipeline, options, config.poses) if keep else None
         made = make_reference(
