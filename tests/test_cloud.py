@@ -3,6 +3,7 @@ import pytest
 
 from boltsight import InputError
 from boltsight.cloud import admit
+from boltsight.formats.heightmap import GridFrame, HeightGrid
 
 POINTS = np.random.default_rng(0).uniform(1, 90, (500, 3))
 
@@ -57,3 +58,16 @@ def test_any_layout_gives_the_same_cloud():
 def test_bad_input_names_its_cause(points, units, cause):
     with pytest.raises(InputError, match=cause):
         admit(points, units)
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (1, 1), (37, 11), (300, 701)])
+def test_a_height_map_gives_the_cloud_of_its_points_without_making_them(shape):
+    heights = np.random.default_rng(0).integers(0, 20, shape).astype(np.uint16)
+    rows, columns = np.indices(shape).reshape(2, -1)
+    points = np.column_stack([columns * 0.4 - 9, rows * 0.5, np.where(heights, heights * 0.01, np.nan).ravel()])
+    frame = GridFrame.of(HeightGrid(heights, (0.4, 0.5, 0.01), (-9, 0, 0)))
+    for cells in (slice(3, 30), slice(13, 13), slice(None, None, 7)):
+        np.testing.assert_array_equal(frame.table[cells], points[cells])
+    np.testing.assert_equal(vars(admit(frame.table, "mm")), vars(admit(points, "mm")))
+    assert (frame.count, frame.without_points.count, "points" in vars(frame)) == (heights.size, 0, False)
+    np.testing.assert_array_equal(frame.points, points)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.frame import MAX_POINTS, MM_PER_UNIT, Vector, check_shape
+from boltsight.frame import MAX_POINTS, MM_PER_UNIT, LazyPoints, PointTable, Vector, check_shape
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.checks import frozen
@@ -45,13 +45,13 @@ class Cloud:
 
 
 def admit(
-    points: np.ndarray, units: str | None, viewpoint: Vector | None = None, markers: Sequence[float] = VENDOR_MARKERS
+    points: PointTable, units: str | None, viewpoint: Vector | None = None, markers: Sequence[float] = VENDOR_MARKERS
 ) -> Cloud:
     """Check (N, C) or (rows, columns, C) input with x, y, z first, and leave out what is not a measurement.
 
     That is a row with a non-finite value, the (0, 0, 0) of no return, or a z that is one of `markers`.
     """
-    table = as_table(points)
+    table = points if isinstance(points, LazyPoints) else as_table(points)
     if units is None or units not in MM_PER_UNIT:
         raise InputError(f"units must be 'mm' or 'm', not {units!r}")
     scale = MM_PER_UNIT[units]
@@ -74,7 +74,7 @@ def as_table(points: np.ndarray) -> np.ndarray:
     return array.reshape(-1, array.shape[-1])[:, :3]
 
 
-def _robust_origin(table: np.ndarray, markers: np.ndarray) -> np.ndarray:
+def _robust_origin(table: PointTable, markers: np.ndarray) -> np.ndarray:
     """The median of a sample of the valid rows, so that no stray point moves it."""
     for stride in (max(1, len(table) // _ORIGIN_SAMPLE), 1):
         sample = table[::stride]
@@ -85,10 +85,11 @@ def _robust_origin(table: np.ndarray, markers: np.ndarray) -> np.ndarray:
     return np.zeros(3)
 
 
-def _convert(table: np.ndarray, origin: np.ndarray, scale: float, markers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _convert(table: PointTable, origin: np.ndarray, scale: float, markers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     kept, rows = np.empty((len(table), 3), np.float32), np.empty(len(table), np.int32)
     floats = np.float32 if table.dtype == np.float32 else np.float64
-    step = max(1, len(table)) if table.dtype == floats and table.flags.c_contiguous else _BLOCK
+    is_ready = isinstance(table, np.ndarray) and table.dtype == floats and table.flags.c_contiguous
+    step = max(1, len(table)) if is_ready else _BLOCK
 
     def convert(span: tuple[int, int]) -> tuple[int, int]:
         # Every dtype and layout goes through small blocks of floats, so that two compiled kernels serve them all.

@@ -1,6 +1,7 @@
 """One scan, as it was read from a file or a message."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -35,6 +36,25 @@ class RowCounters:
     rate_hz: float | None = None
 
 
+class LazyPoints(ABC):
+    """(N, 3) float64 points that are worked out a slice at a time, so that they need never all be in memory."""
+
+    dtype = np.dtype(np.float64)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), 3
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+PointTable = np.ndarray | LazyPoints
+
+
 @dataclass(frozen=True, eq=False)
 class Frame(Copyable):
     """`points` is (N, 3), a row for each input row, invalid ones included. It may be read-only or strided."""
@@ -55,9 +75,14 @@ class Frame(Copyable):
         return Tags.of(self.header)
 
     @property
+    def table(self) -> PointTable:
+        """Its points. A height map works out only those that are read."""
+        return self.points
+
+    @property
     def count(self) -> int:
         """Of its points, invalid ones included."""
-        return math.prod(self.points.shape[:-1])
+        return math.prod(self.table.shape[:-1])
 
     @property
     def held_bytes(self) -> int:

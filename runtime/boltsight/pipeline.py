@@ -111,7 +111,7 @@ class Pipeline:
         if frame.units is None:
             raise InputError("the units are not known: pass --units mm or --units m (in Python, units=...)")
         with timed(timings := dict[str, float](), "admit"):
-            cloud = admit(frame.points, frame.units, frame.viewpoint, self.markers)
+            cloud = admit(frame.table, frame.units, frame.viewpoint, self.markers)
         return PreparedFrame(frame, cloud, timings["admit"])
 
     def search(self, prepared: PreparedFrame, *, skip: Mapping[str, str] | None = None) -> Result:

@@ -1,6 +1,6 @@
 """What a station is fed, from a socket or from files alike."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import Frame
@@ -49,4 +49,4 @@ def is_tag(message: Frame) -> bool:
 def in_file(frame: Frame, file: str) -> Frame:
     """With the file as its source. A topic goes into the header."""
     topic = {} if frame.source in (None, file) else {"topic": frame.source}
-    return replace(frame, source=file, header={**topic, **frame.header})
+    return frame.but(source=file, header={**topic, **frame.header})

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache, reduce
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache, reduce
+from typing import Self
 
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.frame import Frame, Vector
+from boltsight.frame import NO_POINTS, Frame, LazyPoints, PointTable, Units, Vector
 from boltsight.threads import parallel_map
 
 #: A depth image's points are in its camera's frame.
@@ -23,26 +25,85 @@ class ScaledFrame(Frame):
     """From a grid. Its markers were dropped while they were raw, and a scaled z that equals one is a height."""
 
 
-def grid_points(
-    heights: np.ndarray, scale: Vector, offset: Vector = (0.0, 0.0, 0.0), invalid: Sequence[float] = ()
-) -> np.ndarray:
-    """(rows, columns) values to (rows * columns, 3) float64: (column, row, value) * scale + offset.
+@dataclass(frozen=True, eq=False)
+class HeightGrid(LazyPoints):
+    """(rows, columns) values as a table of rows * columns float64 points: (column, row, value) * scale + offset.
 
     z is NaN where the value is one of `invalid`, lies at an end of a whole-number type's range, or is a vendor's
     marker: one that the pipeline would know had it not been scaled, or one of Keyence's whole numbers.
     """
-    check_grid(heights, scale, offset)
-    if not heights.size:
-        return np.empty((0, 3))
-    points, step = np.empty((*heights.shape, 3)), 1 + _BLOCK // heights.shape[1]
-    ys, xs = (grid_places(count, scale[1 - axis], offset[1 - axis]) for axis, count in enumerate(heights.shape))
 
-    def fill(rows: slice) -> None:
-        points[rows, :, 0], points[rows, :, 1] = xs, ys[rows, None]
-        points[rows, :, 2] = grid_heights(heights[rows], scale, offset, invalid)
+    heights: np.ndarray
+    scale: Vector
+    offset: Vector = (0.0, 0.0, 0.0)
+    invalid: Sequence[float] = ()
 
-    parallel_map(fill, (slice(first, first + step) for first in range(0, len(heights), step)))
-    return points.reshape(-1, 3)
+    def __post_init__(self) -> None:
+        check_grid(self.heights, self.scale, self.offset)
+
+    def __len__(self) -> int:
+        return self.heights.size
+
+    def __getitem__(self, cells: slice, /) -> np.ndarray:
+        start, stop, step = cells.indices(len(self))
+        width = max(1, self.heights.shape[1])
+        if step != 1:
+            rows, columns = np.divmod(np.arange(start, stop, step), width)
+            return np.column_stack([self._xs[columns], self._ys[rows], self._zs(self.heights[rows, columns][None])[0]])
+        first_row, skipped = divmod(start, width)
+        return self._of_rows(first_row, math.ceil(stop / width))[skipped : skipped + max(0, stop - start)]
+
+    def _of_rows(self, start: int, stop: int) -> np.ndarray:
+        heights, ys = self.heights[start:stop], self._ys[start:stop]
+        points = np.empty((*heights.shape, 3))
+        step = 1 + _BLOCK // max(1, heights.shape[1])
+
+        def fill(rows: slice) -> None:
+            points[rows, :, 0] = self._xs
+            points[rows, :, 1] = ys[rows, None]
+            points[rows, :, 2] = self._zs(heights[rows])
+
+        parallel_map(fill, (slice(first, first + step) for first in range(0, len(heights), step)))
+        return points.reshape(-1, 3)
+
+    @property
+    def _xs(self) -> np.ndarray:
+        return grid_places(self.heights.shape[1], self.scale[0], self.offset[0])
+
+    @property
+    def _ys(self) -> np.ndarray:
+        return grid_places(self.heights.shape[0], self.scale[1], self.offset[1])
+
+    def _zs(self, heights: np.ndarray) -> np.ndarray:
+        return grid_heights(heights, self.scale, self.offset, self.invalid)
+
+
+class GridFrame(ScaledFrame):
+    """A height map. As points it takes twelve times the room, so they are made only if `points` is read."""
+
+    _grid: HeightGrid
+
+    @classmethod
+    def of(cls, grid: HeightGrid, units: Units | None = None) -> Self:
+        frame = cls(NO_POINTS, units).but(_grid=grid)
+        del vars(frame)["points"]
+        return frame
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return self._grid[:]
+
+    @property
+    def table(self) -> PointTable:
+        """A copy that was given other points has those."""
+        return self.points if "points" in vars(self) else self._grid
+
+
+def grid_points(
+    heights: np.ndarray, scale: Vector, offset: Vector = (0.0, 0.0, 0.0), invalid: Sequence[float] = ()
+) -> np.ndarray:
+    """All points of a `HeightGrid`."""
+    return HeightGrid(heights, scale, offset, invalid)[:]
 
 
 @lru_cache(maxsize=8)
@@ -60,7 +121,7 @@ def check_grid(heights: np.ndarray, scale: Vector, offset: Vector) -> None:
 
 
 def grid_heights(heights: np.ndarray, scale: Vector, offset: Vector, invalid: Sequence[float]) -> np.ndarray:
-    """The z of `grid_points`, in the grid's shape."""
+    """The z of a `HeightGrid`, in the grid's shape."""
     check_grid(heights, scale, offset)
     with np.errstate(invalid="ignore", over="ignore"):
         z = np.multiply(heights, scale[2], dtype=np.float64)

@@ -25,7 +25,7 @@ def read_png(path: Path, options: ReadOptions) -> list[Frame]:
                 raise InputError(f"it is a picture (mode {image.mode}), not a height map of 16 bits")
             image.verify()  # Pillow otherwise reads past a bad checksum or a missing end
         with Image.open(path, formats=["PNG"]) as image:
-            counts = np.array(image)
+            counts = np.asarray(image)
     if options.signed is None and options.scale:
         _check_unsigned(counts, options)
     return [declared_frame(counts.view(np.int16) if options.signed else counts, options)]

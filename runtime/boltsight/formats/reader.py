@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -125,16 +124,16 @@ def is_bag_folder(path: Path) -> bool:
 
 def _finish(frame: Frame, path: Path, options: ReadOptions) -> Frame:
     """A viewpoint that the user gives wins over a file's, whose writer may only have meant a shift."""
-    return replace(as_told(frame, options), source=str(path), viewpoint=options.viewpoint or frame.viewpoint)
+    return as_told(frame, options).but(source=str(path), viewpoint=options.viewpoint or frame.viewpoint)
 
 
 def as_told(frame: Frame, options: ReadOptions) -> Frame:
     """With what the options add to it, or overrule."""
-    points = frame.points
     if options.invalid and not isinstance(frame, ScaledFrame):
-        points = np.where(is_marker(points[:, -1], options.invalid)[:, None], np.nan, points)
+        is_invalid = is_marker(frame.points[:, -1], options.invalid)
+        frame = frame.but(points=np.where(is_invalid[:, None], np.nan, frame.points))
     units = options.units or frame.units if options.force_units else frame.units or options.units
-    return replace(frame, points=points, units=units, viewpoint=frame.viewpoint or options.viewpoint)
+    return frame.but(units=units, viewpoint=frame.viewpoint or options.viewpoint)
 
 
 def _naming(path: Path, error: InputError | OSError) -> InputError:

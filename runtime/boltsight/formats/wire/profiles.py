@@ -180,7 +180,7 @@ def _count(messages: Sequence[Frame]) -> int:
 
 
 def is_profile(message: Frame) -> bool:
-    return message.points.shape[-1] < 3
+    return message.table.shape[-1] < 3
 
 
 def shows_nothing(message: Frame) -> bool:
@@ -190,7 +190,7 @@ def shows_nothing(message: Frame) -> bool:
     if is_profile(message):
         return not _has_a_height(_lines(message, slice(None))[1])
     # A sample spares nearly all frames a look at every point. Some sensors write zeros for no return.
-    samples = message.points[:: 1 + len(message.points) // 1000], message.points
+    samples = (message.table[::step] for step in (1 + len(message.table) // 1000, 1))
     return not any(_has_a_height(points[points.any(axis=1), 2]) for points in samples)
 
 
