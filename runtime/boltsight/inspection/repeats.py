@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 
+from boltsight.frame import PointTable
 from boltsight.inspection.certainty import MINOR_SHARE
 from boltsight.jit import kernel
 from boltsight.pipeline import PreparedFrame
@@ -21,10 +22,9 @@ def repeats_profiles(points: np.ndarray) -> bool:
     return counts.total() - len(counts) >= _LEAST_REPEATS
 
 
-def fingerprint(points: np.ndarray) -> bytes:
+def fingerprint(points: PointTable) -> bytes:
     """Of a whole frame. Each row's last value is its height."""
-    heights = points.reshape(-1, points.shape[-1])[:, -1]
-    return heights[:: 1 + len(heights) // _SAMPLES**2].tobytes()
+    return points[:: 1 + len(points) // _SAMPLES**2][..., -1].tobytes()
 
 
 def frame_digest(prepared: PreparedFrame) -> str:

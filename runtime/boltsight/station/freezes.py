@@ -26,10 +26,10 @@ class Freezes:
         self._last: dict[tuple[str | None, str | None], _LastFrame] = {}
 
     def is_frozen(self, frame: Frame, pass_key: str) -> bool:
-        if STACKED in frame.header or not len(frame.points):
+        if STACKED in frame.header or not frame.count:
             return False
         sender = frame.source, frame.tags.sensor
-        own, last = fingerprint(frame.points), self._last.pop(sender, None)
+        own, last = fingerprint(frame.table), self._last.pop(sender, None)
         passes = last.passes + (last.pass_key != pass_key) if last and last.fingerprint == own else 1
         self._last[sender] = _LastFrame(own, pass_key, passes)
         if len(self._last) > MAX_SENDERS:
