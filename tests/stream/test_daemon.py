@@ -9,8 +9,10 @@ import zmq
 from prometheus_client.parser import text_string_to_metric_families
 from stream.rig import BEFORE, COMMAND, covered, message, one_bolt, until
 
+from boltsight.config import Input, Security
 from boltsight.errors import InputError
 from boltsight.station import Engine
+from boltsight.stream.sockets import Network, Receiver
 
 FRAME_MB = one_bolt().nbytes / 1e6
 
@@ -243,3 +245,18 @@ def test_profiles_are_stacked_and_each_bolt_is_reported_once(rig):
         results.append(daemon.next())
     assert len(results) >= 2
     assert sum(len(result["bolts"]) for result in results) == 7
+
+
+def test_many_messages_may_wait_only_while_all_are_small(tmp_path):
+    settings = Input(endpoint=f"ipc://{tmp_path}/scans", socket="pull", bind=True)
+    with Network(Security()) as network, network.context.socket(zmq.PUSH) as scanner:
+        receiver = Receiver(network, settings)
+        scanner.connect(settings.endpoint)
+
+        def most_waiting_after(count, size):
+            for _ in range(count):
+                scanner.send(bytes(size))
+                assert receiver.connection.wait() and receiver.receive()
+            return receiver.connection.socket.rcvhwm
+
+        assert [most_waiting_after(*each) for each in ((10, 2000), (1000, 2000), (1, 10**6))] == [4, 1000, 4]

@@ -1,6 +1,7 @@
 """`boltsight serve`."""
 
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -96,6 +97,8 @@ def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
     from boltsight.stream import logs
     from boltsight.stream.daemon import Daemon
 
+    # Each full collection would go through all that was imported, and single profiles bring on many of them.
+    gc.freeze()
     logs.to_stderr(config.log)
     daemon = Daemon(config, read_config, name)
     for number in (signal.SIGTERM, signal.SIGINT):

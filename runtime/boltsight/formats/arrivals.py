@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from boltsight.copyable import Copyable
 from boltsight.formats.wire_options import ProfileOptions
 from boltsight.frame import Frame
 
 
 @dataclass(frozen=True, eq=False)
-class Arrival:
+class Arrival(Copyable):
     """A frame or a single profile. With a `refusal`, it has only as much of its header as could be read."""
 
     message: Frame

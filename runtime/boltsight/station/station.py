@@ -125,7 +125,7 @@ class Station:
             affected = AffectedPasses(own, named_its_part=named_its_part)
             job: FrameJob | None = self._refuse(message, refusal, sender, affected)
         else:
-            job = self._accept(replace(arrival, message=message), sender, own, named_its_part)
+            job = self._accept(arrival.but(message=message), sender, own, named_its_part)
         if step.fills:
             self._senders.fill(step.fills, own)
         if message.tags.ends_pass:

@@ -41,6 +41,8 @@ STOPPED = "the daemon stopped"
 _STATUS_S = 1.0
 # Reading gives way this often, so that a flood cannot keep results from going out.
 _READ_S = 0.02
+# A turn of the loop costs as much as several single profiles. So they are left to gather for this long.
+_GATHER_S = 0.003
 _LAST_READ_S = 1.0
 # Long enough for one more try at a history that has failed.
 _LAST_WRITE_S = 3.0
@@ -135,9 +137,7 @@ class Daemon:
         poller.poll(TICK_MS)
         self._wake_up.clear()
         if intake and self._station:
-            deadline = time.monotonic() + _READ_S
-            while self._accepting and time.monotonic() < deadline and self._read(intake, self._station):
-                pass
+            self._read_for_a_while(intake, self._station)
             if cut_off := intake.watch():
                 self._arrive(cut_off, self._station)
             self._station.tick(now_ns := time.time_ns())
@@ -145,6 +145,20 @@ class Daemon:
                 self._evidence.tick(now_ns)
         self._workers.watch()
         self._publish()
+
+    def _read_for_a_while(self, intake: Intake, station: Station) -> None:
+        deadline = time.monotonic() + _READ_S
+        # A requester sends no more until it has its reply.
+        gathers = intake.receiver.has_small_messages and self._config.input.socket != "rep"
+        has_read = False
+        while self._accepting and time.monotonic() < deadline:
+            if self._read(intake, station):
+                has_read = True
+            elif gathers and has_read:
+                time.sleep(_GATHER_S)
+                has_read = False
+            else:
+                return
 
     def _read(self, intake: Intake, station: Station) -> bool:
         """Take one message, if one waits. A request is answered at once unless its result is to be the reply."""

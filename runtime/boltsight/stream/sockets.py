@@ -39,6 +39,12 @@ _REFUSED = sum(_REFUSALS)
 _WATCHED = _OPENED | _REFUSED | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
 # libzmq schedules a retry at once or never, so this only has to outlast a busy moment.
 _GIVEN_UP_S = 0.5
+# The high-water mark counts messages, so for frames it has to be low to bound memory.
+_WAITING_FRAMES = 4
+# So many small messages may wait. They last for a fifth of a second of a fast scanner's single profiles.
+_WAITING_SMALL_MESSAGES = 1000
+# A profile of 4,000 pairs of float64 is still small.
+_SMALL_BYTES = 1 << 16
 _KEEPALIVE = {"tcp_keepalive": 1, "tcp_keepalive_idle": 10, "tcp_keepalive_intvl": 5, "tcp_keepalive_cnt": 3}
 
 
@@ -182,13 +188,29 @@ class Receiver:
         self.settings = settings
         # libzmq cuts a peer off for a part over this size. Up to it, a message can be refused with its number.
         self.cut_off_bytes = int(max(2 * settings.max_message_mb, 256) * MB)
-        # The high-water mark counts messages, so for frames it has to be small to bound memory.
-        limits = {"rcvhwm": 1000 if small_messages else 4, "maxmsgsize": self.cut_off_bytes}
+        self._expects_small = small_messages
+        self._small_in_a_row = 0
+        limits = {"rcvhwm": self._most_waiting, "maxmsgsize": self.cut_off_bytes}
         self.connection = network.open(settings, linger=1000 if settings.socket == "rep" else 0, **limits)
         self._socket, self._topics = self.connection.socket, [topic.encode() for topic in settings.topics] or [b""]
         if settings.socket == "sub":
             for topic in {*self._topics, TAG_TOPIC} if settings.topics else self._topics:
                 self._socket.subscribe(topic)
+
+    @property
+    def has_small_messages(self) -> bool:
+        """Whether they are declared to be, or as many in a row have been as may then wait."""
+        return self._expects_small or self._small_in_a_row >= _WAITING_SMALL_MESSAGES
+
+    @property
+    def _most_waiting(self) -> int:
+        return _WAITING_SMALL_MESSAGES if self.has_small_messages else _WAITING_FRAMES
+
+    def _note_size(self, parts: Sequence[Part]) -> None:
+        before = self._most_waiting
+        self._small_in_a_row = self._small_in_a_row + 1 if sum(map(len, parts)) <= _SMALL_BYTES else 0
+        if self._most_waiting != before:
+            self._socket.rcvhwm = self._most_waiting
 
     def receive(self) -> tuple[list[Part], list[bytes] | None] | None:
         """A waiting message's parts, which are not copied, and for a request the way back to its sender."""
@@ -198,6 +220,7 @@ class Receiver:
             return None
         while part.more:  # recv_multipart takes twice as long, which counts at 5,000 profiles a second
             parts.append((part := self._socket.recv(copy=False)).buffer)
+        self._note_size(parts)
         if self.settings.socket != "rep":
             return parts, None
         body = next((place + 1 for place, each in enumerate(parts[:-1]) if not len(each)), 1)

@@ -128,6 +128,8 @@ def channel_names(header: Header) -> list[str] | None:
 
 
 def row_counters(header: Header, rows: int, options: ProfileOptions) -> RowCounters | None:
+    if header.keys().isdisjoint(ROW_KEYS):
+        return None
     counts, stamps = (_for_each_row(header, key, rows) for key in ROW_KEYS)
     if not (counts or stamps):
         return None
