@@ -11,7 +11,7 @@ from typing import Literal, TypeVar, cast, get_args
 import numpy as np
 
 from boltsight.bolts import BoltDetector
-from boltsight.bolts.detector import BoltSearch, survey_of
+from boltsight.bolts.detector import ALL_YS, BoltSearch, survey_of
 from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
 from boltsight.errors import InputError, NotSearched
 from boltsight.frame import Frame, Units, Vector
@@ -114,10 +114,12 @@ class Pipeline:
             cloud = admit(frame.table, frame.units, frame.viewpoint, self.markers)
         return PreparedFrame(frame, cloud, timings["admit"])
 
-    def search(self, prepared: PreparedFrame, *, skip: Mapping[str, str] | None = None) -> Result:
-        """Each task's detections in a prepared frame. No pose is applied to them."""
+    def search(
+        self, prepared: PreparedFrame, *, skip: Mapping[str, str] | None = None, ys: tuple[float, float] = ALL_YS
+    ) -> Result:
+        """Each task's detections in a prepared frame, with no pose applied. Bolts outside `ys` may be left out."""
         frame, cloud, skipped, timings = prepared.frame, prepared.cloud, dict(skip or {}), {"admit": prepared.admit_ms}
-        find_bolts = partial(self.find_bolts, prepared) if self.task in ("bolts", "both") else None
+        find_bolts = partial(self.find_bolts, prepared, ys) if self.task in ("bolts", "both") else None
         search = _run("bolts", find_bolts, skipped, timings)
         find_objects = partial(self._objects.detect, cloud, search.bolts if search else ()) if self._objects else None
         objects = _run("objects", find_objects, skipped, timings)
@@ -137,9 +139,9 @@ class Pipeline:
             timings_ms=timings | {"total": round(sum(timings.values()), 2)},
         )
 
-    def find_bolts(self, prepared: PreparedFrame) -> BoltSearch:
+    def find_bolts(self, prepared: PreparedFrame, ys: tuple[float, float] = ALL_YS) -> BoltSearch:
         """Raises NotSearched."""
-        return self._bolt_detector.detect(prepared.cloud, prepared.survey)
+        return self._bolt_detector.detect(prepared.cloud, prepared.survey, ys)
 
     def measure(self, prepared: PreparedFrame, pose: Pose, *, may_reject: bool = False) -> Bolt | None:
         """Measure a bolt about there, in the cloud's coordinates. Unless `may_reject`, it is known that one is."""

@@ -3,13 +3,16 @@ import json
 import numpy as np
 import pytest
 from formats.stacking import Stacking
+from stream.rig import one_bolt
 
 from boltsight.errors import InputError
 from boltsight.formats.heightmap import grid_points
 from boltsight.formats.wire.decoder import Decoder
 from boltsight.formats.wire_options import WireOptions
+from boltsight.frame import Frame
+from boltsight.pipeline import Pipeline
 from boltsight.result import Bolt, Result
-from boltsight.station.seams import Seams
+from boltsight.station.seams import Seams, own_ys
 
 LINE = np.array([[0, 0], [1, 5], [2, 5]], np.float32)
 SECOND = 10**9
@@ -28,15 +31,18 @@ def reported(frames, bolt_ys, rng):
     seams, found = Seams(), []
     for frame in frames:
         low, high = frame.points[:, 1].min(), frame.points[:, 1].max()
-        bolts = [Bolt((0, y + rng.uniform(-1, 1), 0), 1, 1) for y in bolt_ys if low + 30 <= y <= high - 30]
+        start, end = own_ys(frame.header, "mm")
+        ys = [y for y in bolt_ys if max(low + 30, start - 5) <= y <= min(high - 30, end + 5)]
+        bolts = [Bolt((0, y + rng.uniform(-1, 1), 0), 1, 1) for y in ys]
         found += seams.once((None, None), Result(units="mm", bolts=bolts, header=frame.header)).bolts
     return sorted(bolt.center[1] for bolt in found)
 
 
 @pytest.mark.parametrize("heading", [1, -1])
 @pytest.mark.parametrize("pauses", [(), (20, 260), (499, 500, 510, 1100)])
-def test_each_bolt_is_reported_once_wherever_the_seams_and_pauses_fall(heading, pauses):
-    stack, frames, now = decoder(), [], 0
+@pytest.mark.parametrize("max_points", [10**6, 450])
+def test_each_bolt_is_reported_once_wherever_the_seams_and_pauses_fall(heading, pauses, max_points):
+    stack, frames, now = decoder(max_points), [], 0
     for y in range(1500):
         now += 2 * SECOND if y in pauses else 1000
         frames += stack.decode(profile(y=heading * y), now)
@@ -46,6 +52,15 @@ def test_each_bolt_is_reported_once_wherever_the_seams_and_pauses_fall(heading, 
     for start in np.arange(35, 50, 0.5):
         bolt_ys = np.sort(heading * np.arange(start, 1465, 15))
         np.testing.assert_allclose(reported(frames, bolt_ys, np.random.default_rng(0)), bolt_ys, atol=1)
+
+
+def test_a_bolt_is_measured_only_by_the_frames_that_may_report_it():
+    pipeline = Pipeline("bolts", device="cpu")
+    prepared = pipeline.prepare(Frame(one_bolt() / 1000 + (0, 7, 0), "m"))
+    (bolt,) = pipeline.search(prepared).bolts
+    y = bolt.center[1]
+    spans = [(y, np.inf), (-np.inf, y), (y + 0.03, np.inf), (-np.inf, y - 0.03)]
+    assert [pipeline.search(prepared, ys=each).bolts for each in spans] == [[bolt], [bolt], [], []]
 
 
 def test_blocks_follow_each_other_and_a_lost_one_leaves_a_hole():

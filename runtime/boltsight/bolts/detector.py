@@ -25,6 +25,8 @@ Circle = tuple[float, float, float]
 
 #: A head is found reliably where this many points span its width.
 POINTS_ACROSS = 10
+#: The lowest and the highest y, where a whole frame is searched.
+ALL_YS = -np.inf, np.inf
 
 # A cloud with fewer points cannot hold a head and its surroundings.
 _FEWEST_POINTS = 200
@@ -61,11 +63,16 @@ class BoltDetector:
             raise InputError(f"{self.model.path}: in format 1, a bolt model's classes are {', '.join(format1.CLASSES)}")
         self._finder = Finder(self._finder_model)
 
-    def detect(self, cloud: Cloud, survey: Survey | None) -> BoltSearch:
-        """`survey` is the cloud's, from `survey_of`. Raises NotSearched."""
+    def detect(self, cloud: Cloud, survey: Survey | None, ys: tuple[float, float] = ALL_YS) -> BoltSearch:
+        """`survey` is the cloud's, from `survey_of`. Only heads that reach into `ys`, in the input, are measured.
+
+        Raises NotSearched.
+        """
         survey = _searchable(cloud, survey)
         identities = self._finder.find(survey, cloud.viewpoint, may_reject=not self._segmenter.classifies)
-        fitted = self._segmenter.segment(survey, identities, fit_fastener)
+        low, high = cloud.from_input(np.outer(ys, np.ones(3)))[:, 1]
+        wanted = [each for each in identities if low - each.pose.radius < each.pose.center[1] < high + each.pose.radius]
+        fitted = self._segmenter.segment(survey, wanted, fit_fastener)
         found = sorted(filter(_is_believable, fitted), key=_order_by_place)
         bolts = [each.to_bolt(cloud, indices) for each, indices in zip(found, _share_points(found), strict=True)]
         smallest = _smallest_size(survey.spacing)

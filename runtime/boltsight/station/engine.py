@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from boltsight.bolts.detector import ALL_YS
 from boltsight.config import Config
 from boltsight.errors import NO_MEMORY, InputError
 from boltsight.formats.wire import profiles
@@ -30,6 +31,7 @@ from boltsight.reference import Reference
 from boltsight.result import Result
 from boltsight.station import views
 from boltsight.station.outcomes import IDLE, Examined, failed
+from boltsight.station.seams import own_ys
 
 BEHIND = "the daemon is behind the scanner"
 NO_REFERENCE = "the header names no part, and there is no default reference"
@@ -175,7 +177,10 @@ class Engine:
         skip = {}
         if behind and len(self.pipeline.models) > 1:
             skip["objects"] = BEHIND
-        result = self.pipeline.search(prepared := self.pipeline.prepare(frame), skip=skip)
+        # A still part is registered by its bolts, so it needs those in the overlap too.
+        needs_all = isinstance(inspector, Inspector) and not inspector.reference.is_long
+        ys = ALL_YS if needs_all else own_ys(frame.header, frame.units)
+        result = self.pipeline.search(prepared := self.pipeline.prepare(frame), skip=skip, ys=ys)
         if not self.references or is_end_mark(frame):
             return Examined(result, prepared=prepared)
         if inspector is None and result.points:

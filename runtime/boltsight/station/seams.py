@@ -1,9 +1,9 @@
 """A bolt or object that two stacked frames hold is reported once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from boltsight.formats.wire.header import STACKED
 from boltsight.formats.wire.profiles import MAX_SENDERS
@@ -15,6 +15,13 @@ Detection = TypeVar("Detection", Bolt, DetectedObject)
 
 # Two measurements of one bolt agree within this, and the centres of two M6 heads cannot be as close.
 _SAME_MM = 5.0
+
+
+def own_ys(header: Mapping[str, Any], units: str | None) -> tuple[float, float]:
+    """In a frame's units: the lowest and the highest y at which it reports. The frames beside it report the rest."""
+    near = _SAME_MM / MM_PER_UNIT[units or "mm"]
+    low, high = header[STACKED]["span_y"] if STACKED in header else (None, None)
+    return -math.inf if low is None else low - near, math.inf if high is None else high + near
 
 
 class Seams:
@@ -36,16 +43,13 @@ class Seams:
         before = [] if stacked["first"] else before
         if found is None:
             return None
-        near, (low, high) = _SAME_MM / MM_PER_UNIT[result.units or "mm"], stacked["span_y"]
-        own = [
-            item
-            for item in found
-            if (low is None or item.center[1] >= low - near) and (high is None or item.center[1] <= high + near)
-        ]
+        near = _SAME_MM / MM_PER_UNIT[result.units or "mm"]
+        low, high = own_ys(result.header or {}, result.units)
+        own = [item for item in found if low <= item.center[1] <= high]
         new = [item for item in own if all(math.dist(item.center, center) > near for center in before)]
         # A frame that was finished early reported to its end, which may lie beyond the next seam or two.
-        in_view = [center for center in before if any(math.dist(item.center, center) <= near for item in found)]
-        self._reported[key] = (before if stacked["holds_last"] else in_view) + [item.center for item in new]
+        ahead = [each for each in before if (each[1] > low - near if stacked["heading"] > 0 else each[1] < high + near)]
+        self._reported[key] = ahead + [item.center for item in new]
         if len(self._reported) > 2 * MAX_SENDERS:
             del self._reported[next(iter(self._reported))]
         return new

@@ -389,13 +389,15 @@ class _Run:
         # A frame that was cut for its size still has to make room.
         start = 0 if final else max(overlap, len(ys) // 2)
         seam = float(ys[start] + ys[-1]) / 2
-        span = [self._seam, None if final else seam][:: self._heading or 1]
+        heading = self._heading or 1
+        span = [self._seam, None if final else seam][::heading]
         header = {key: value for key, value in self.last.header.items() if key != "y"}
         header[STACKED] = {
             "count": self._new,
             "first": not (self._is_cut_short or self._holds_last),
             "last": final,
             "span_y": span,
+            "heading": heading,
             "holds_last": self._holds_last,
         }
         viewpoint = first.viewpoint and (first.viewpoint[0], float(ys.mean()), first.viewpoint[2])
