@@ -53,6 +53,7 @@ def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], pose
         Expected(f"{h.center}", with_patch(h, (points - h.center).astype(np.float32), 0.6), Limits()) for h in heads
     ]
     with_patch(replace(heads[0], kind=None), (points - _CENTERS[0]).astype(np.float32), 0.6)  # its drive is fitted too
+    with_patch(replace(heads[0], kind="socket_cap"), (points - _CENTERS[0]).astype(np.float32), 0.6)  # and a recess
     empty_seats = np.column_stack([x, y, np.ones_like(z)])
     compare(bolts[0].head, 0.6, (empty_seats - _CENTERS[0]).astype(np.float32), 0.6)
     surface = TiledSurface().with_points(geometry.voxel_grid(points, SURFACE_VOXEL_MM).centroids)

@@ -18,7 +18,6 @@ from boltsight.inspection.certainty import CELL_SPACINGS, OUTLIER_SIGMAS
 from boltsight.inspection.measurement.height_maps import (
     SmoothMap,
     TopMap,
-    median,
     smooth_map,
     top_map,
     tops_at,
@@ -79,7 +78,8 @@ class Template:
         self.recess_reach = OUTSIDE_MIDDLE * self.radius if head.shape.middle == "recess" else 0.0
         #: Beyond this, only a shadow could make it other than round.
         self.shaped_reach = self.recess_reach or self.reach
-        self.to_offsets = np.linalg.inv(frame)
+        # The frame's axes are at right angles, and only y is scaled.
+        self.to_offsets = np.ascontiguousarray((frame * (1, head.stretch**2, 1)).T)
         self.points = geometry.transform(head.patch.unpacked(), frame)
         #: Each point's distance from the axis.
         self.radial = distances_from_axis(self.points)
@@ -149,11 +149,16 @@ class Template:
 template_of = lru_cache(maxsize=KEPT_TEMPLATES)(Template)
 
 
+@kernel
 def _noise_of(surface: SmoothMap) -> float:
     """From its lowest third of cells. Those on a slope or an edge scatter more, and those of one point not at all."""
-    variances = surface.cells[..., 1]
-    variances = np.sort(variances[variances > 0])
-    return float(median(variances[: 2 * len(variances) // 3]) ** 0.5)
+    cells = surface.cells.reshape(-1, 2)
+    variances = np.empty(len(cells) + 1, np.float32)
+    count = 0
+    for cell in range(len(cells)):
+        variances[count] = cells[cell, 1]
+        count += cells[cell, 1] > 0
+    return np.sqrt(blocks.mean_of_ranks(variances[:count], count // 3, count // 3 + 1)) if count > 1 else 0.0
 
 
 @kernel

@@ -90,7 +90,7 @@ def _fit_head(shape: HeadShape, edge: _Edge, scan: np.ndarray, spacing: float, s
 @lru_cache(maxsize=KEPT_TEMPLATES)
 def _edge_of(template: Template) -> _Edge:
     if template.recess_reach:
-        lever = _recess_radius(template)
+        lever = _recess_radius(template.shape)
         corners = lever / math.cos(math.pi / 6)
         rim = corners, corners + 2 * template.cell_mm
     else:
@@ -130,15 +130,19 @@ def _hidden_sectors(points: np.ndarray, rim: tuple[float, float], radius: float,
     return hidden
 
 
-def _recess_radius(template: Template) -> float:
+@kernel
+def _recess_radius(shape: HeadShape) -> float:
     """The mean distance of its edge from the axis. The stored heights scatter there far more than elsewhere."""
-    cells, cell_mm = template.folded
-    steps = cell_mm * (np.arange(len(cells)) - len(cells) // 2)
-    radial = np.hypot(steps, steps[:, None])
-    # On its floor they scatter too, where that is seen only in part.
-    is_near_the_top = cells[..., 0] > -2 * template.step_mm
-    weights = np.where(is_near_the_top & (radial < template.recess_reach), cells[..., 1] ** 2, 0)
-    return max(cell_mm, float(np.vdot(weights, radial) / (weights.sum() + 1e-30)))
+    cells, cell_mm = shape.folded
+    total = weights = 0.0
+    for i in range(len(cells)):
+        for j in range(len(cells)):
+            radial = cell_mm * np.sqrt((i - len(cells) // 2) ** 2 + (j - len(cells) // 2) ** 2)
+            # On its floor they scatter too, where that is seen only in part.
+            if radial < shape.recess_reach and cells[i, j, 0] > -2 * shape.step_mm:
+                total += cells[i, j, 1] ** 2 * radial
+                weights += cells[i, j, 1] ** 2
+    return max(cell_mm, total / weights) if weights else cell_mm
 
 
 @kernel

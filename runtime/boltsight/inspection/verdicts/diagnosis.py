@@ -94,13 +94,13 @@ def _wrong_type(verdicts: Verdicts, symptoms: Collection[Symptom]) -> _Explanati
     measurements = [each.look.measurement for each in verdicts.observations if each.look]
     there = sum(each.presence == "there" for each in measurements)
     strange = sum(each.presence in ("obscured", "bare", "unexpected") for each in measurements)
-    by_angles = sum(map(angle_evidence, measurements))
-    if by_angles > (0 if there > strange else 2 * DECISIVE):
-        return None
     expected = verdicts.counts["expected"]
     is_mostly_unregistered = "unregistered" in symptoms and len(measurements) - strange < expected / 2
     is_strange = bool(verdicts.changes) and strange >= max(LEAST_WITNESSES, MINOR_SHARE * len(measurements))
     if not (is_mostly_unregistered or is_strange):
+        return None
+    by_angles = sum(map(angle_evidence, measurements))
+    if by_angles > (0 if there > strange else 2 * DECISIVE):
         return None
     reason = f"only {there} of its reference's {expected} fasteners were found on it: it may be of another type"
     return _Explanation("wrong_type", reason, _ALL_VERDICTS, doubts_changes=True)
