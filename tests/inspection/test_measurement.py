@@ -5,8 +5,9 @@ import pytest
 
 from boltsight.inspection.building.repeatability import SoundReadings
 from boltsight.inspection.measurement import Look, compare
-from boltsight.inspection.measurement.baselines import with_patch
+from boltsight.inspection.measurement.baselines import with_candidate, with_patch
 from boltsight.inspection.measurement.height_maps import residuals, smooth_map, top_map, tops_at, turning_moves
+from boltsight.inspection.measurement.readings import Enrolment
 from boltsight.reference.heads import MeasuredHead
 from boltsight_training.simulator.scanner import smooth_field
 
@@ -194,3 +195,20 @@ def test_stray_returns_where_a_pin_was_are_not_the_pin():
     pinned = raised(hexagon(0), (-2, 2), (RADIUS, RADIUS + 6))
     with_strays = raised(hexagon(1), (-2, 2), (RADIUS + 1, RADIUS + 3))
     assert measured(pinned, with_strays, "castle_nut").lock == "hidden"
+
+
+@pytest.mark.parametrize(
+    ("on_type_from_mm", "enrolled_from_mm", "lock"), [(30, 6, None), (6, 6, "doubtful"), (30, 0, "gone")]
+)
+def test_a_glint_in_a_baseline_casts_no_doubt_where_its_type_has_no_lock(
+    pipeline, on_type_from_mm, enrolled_from_mm, lock
+):
+    def with_a_strip(seed, start_mm):
+        return raised(hexagon(seed), (0, 2), (RADIUS + start_mm, RADIUS + 8))
+
+    placed = MeasuredHead(np.zeros(3), np.array([0.0, 0, 1]), RADIUS, "hex_head", "M12", HEIGHT)
+    of_type = with_patch(placed, with_a_strip(0, on_type_from_mm), SPACING)
+    first = compare(of_type, SPACING, with_a_strip(1, enrolled_from_mm) - of_type.center, SPACING)
+    look = Look("B1", of_type, first.measurement.but(enrolment=Enrolment()), first.offsets, SPACING)
+    baseline = with_candidate(look, SPACING, pipeline).candidate
+    assert compare(baseline, SPACING, hexagon(2) - baseline.center, SPACING).measurement.lock == lock

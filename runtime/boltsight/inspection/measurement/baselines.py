@@ -8,7 +8,7 @@ from boltsight.frame import Frame
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.measurement.centring import centred
 from boltsight.inspection.measurement.fastener import compare
-from boltsight.inspection.measurement.locks import has_lock
+from boltsight.inspection.measurement.locks import has_lock, may_have_a_lock
 from boltsight.inspection.measurement.looks import Look
 from boltsight.inspection.measurement.readings import Candidate, Reading
 from boltsight.inspection.measurement.zones import CLEAN_NOISE_MM
@@ -38,10 +38,14 @@ def with_candidate(look: Look, stored_spacing: float, pipeline: Pipeline) -> Loo
     measured, before = look.measurement, look.head
     if measured.enrolment is None or (head := _as_it_is(look, pipeline)) is None:
         return look
+    is_locked = has_lock(head, look.spacing)
+    # Where its type has nothing, a thin thing in one pass is a glint or a clod, unless it is clearly a lock.
+    if may_have_a_lock(head, look.spacing) and not (is_locked or may_have_a_lock(before, stored_spacing)):
+        head = replace(head, may_be_locked=False)
     candidate = Candidate(
         rise=measured.main_lift or Reading(_rise_mm(head, before), CLEAN_NOISE_MM),
         is_same_make=(head.kind, head.size) == (before.kind, before.size),
-        lacks_lock=has_lock(before, stored_spacing) and not has_lock(head, look.spacing),
+        lacks_lock=has_lock(before, stored_spacing) and not is_locked,
     )
     enrolment = replace(measured.enrolment, candidate=candidate)
     return replace(look, measurement=replace(measured, enrolment=enrolment), candidate=head)

@@ -43,6 +43,11 @@ def has_lock(head: MeasuredHead, spacing: float) -> bool:
     return any(piece.kind != "fragment" for piece in _pieces(template_of(head, spacing)))
 
 
+def may_have_a_lock(head: MeasuredHead, spacing: float) -> bool:
+    """Whether its stored points show one, or something that may be a piece of one."""
+    return bool(_pieces(template_of(head, spacing)))
+
+
 def lock_of(template: Template, scan: np.ndarray, spacing: float, turn: float) -> Lock | None:
     """None where it has none to check. `scan` is laid on the template, but for the `turn` of its head in radians."""
     pieces = _pieces(template)
