@@ -191,6 +191,11 @@ def test_a_pin_may_have_long_legs_but_what_runs_on_may_be_a_pipe(end, lock):
     assert measured(pinned, hexagon(1), "castle_nut").lock == lock
 
 
+def test_a_clod_on_the_top_may_fall_off():
+    x, y = np.meshgrid(STEPS, STEPS, indexing="ij")
+    assert measured(hexagon(0, on_top=1.5 * (np.hypot(x - 6, y) < 2)), hexagon(1)).lock is None
+
+
 def test_stray_returns_where_a_pin_was_are_not_the_pin():
     pinned = raised(hexagon(0), (-2, 2), (RADIUS, RADIUS + 6))
     with_strays = raised(hexagon(1), (-2, 2), (RADIUS + 1, RADIUS + 3))

@@ -25,7 +25,7 @@ _GLINT_POINTS = 2 * LEAST_POINTS
 _NEVER_LOCKED = ("countersunk", "button_head")
 
 
-#: A `fragment` is thin and lies at a lock's height, but the stored points do not show that it comes out of the head.
+#: A `fragment` is thin and lies beside the head at a lock's height, but is not shown to come out of it.
 _PieceKind = Literal["pin", "wire", "fragment"]
 #: `mixed`: enough of a piece's place shows, and partly with something at its height, as among stray returns.
 _State = Literal["there", "gone", "mixed", "hidden"]
@@ -156,7 +156,9 @@ def _pieces(template: Template) -> list[_Piece]:
         return [_piece(template, np.concatenate(of_pin), "pin")]
     if wires := [_piece(template, each, "wire") for each in clusters if _is_a_wire(template, each)]:
         return wires
-    return [_piece(template, each, "fragment") for each in clusters]
+    # Every lock reaches away from its head. Dirt on the top does not.
+    beside = (each[template.radial[each] > template.reach] for each in clusters)
+    return [_piece(template, each, "fragment") for each in beside if len(each) >= LEAST_POINTS]
 
 
 def _thin_rows(template: Template) -> np.ndarray:
