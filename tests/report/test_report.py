@@ -8,7 +8,7 @@ from boltsight.cloud import admit
 from boltsight.errors import InputError
 from boltsight.report.csv import write_detections
 from boltsight.report.picture import check_picture_path, scan_picture
-from boltsight.report.render import BACKGROUND, View, render
+from boltsight.report.render import BACKGROUND, Backdrop, View, render
 from boltsight.report.tables import result_line, result_view
 from boltsight.result import Bolt, DetectedObject, Result
 
@@ -38,6 +38,14 @@ def test_a_surface_is_drawn_without_gaps_and_the_nearer_one_hides_the_farther():
     rows, columns = np.nonzero(image[..., 0] > image[..., 2])
     # A disc at the rim reaches out by about one spacing, which is 3 pixels.
     assert (columns.mean(), rows.mean(), np.sqrt(len(rows) / np.pi)) == pytest.approx((400, 150, 51), abs=3)
+
+
+@pytest.mark.parametrize("pixels_per_mm", [1, 15])
+def test_a_backdrop_has_no_gaps_up_to_the_edge(pixels_per_mm):
+    points = np.mgrid[-90:90:3, -90:90:3, 0:1].reshape(3, -1).T.astype(np.float32)
+    backdrop = Backdrop(points, np.tile([0.0, 0, -1], (len(points), 1)))
+    image = np.asarray(render(points[:0], View(np.zeros(3), np.eye(3), pixels_per_mm, (157, 61)), backdrop=backdrop))
+    assert image.min() > max(BACKGROUND) and np.ptp(image, axis=(0, 1)).max() <= 1
 
 
 def test_detections_are_painted_and_a_far_stray_does_not_shrink_the_part():

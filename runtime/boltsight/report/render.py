@@ -20,6 +20,8 @@ BACKGROUND: Colour = (22, 26, 33)
 STEEL: Colour = (138, 149, 166)
 
 _NEIGHBOURS = 14
+# A point this far outside a picture may still reach into it.
+_BESIDE_PIXELS = 8
 
 # Where a pixel's sums lie among its eight, which make one SIMD value: three of a normal, three of a colour, a weight.
 _NORMAL, _COLOUR, _WEIGHT = 0, 3, 6
@@ -81,14 +83,15 @@ def render(
 ) -> Image.Image:
     """(N, 3) points in mm, with (N, 3) colours from 0 to 255."""
     layers = []
-    pixels, rows = _in_view(points, view)
+    pixels, rows = _in_view(points, view, _BESIDE_PIXELS)
     if len(rows) >= _NEIGHBOURS:
         paint = np.broadcast_to(STEEL, points.shape) if colours is None else colours
         layers.append(_fitted_discs(pixels, paint, rows))
     if backdrop:
-        pixels, rows = _in_view(backdrop.points, view)
-        radii = np.full(len(rows), max(1.0, SURFACE_VOXEL_MM * view.pixels_per_mm))
-        layers.append(_discs(pixels, radii, backdrop.normals[rows] @ view.axes.T * (1, -1, 1), STEEL))
+        radius = max(1.0, SURFACE_VOXEL_MM * view.pixels_per_mm)
+        pixels, rows = _in_view(backdrop.points, view, radius)
+        normals = backdrop.normals[rows] @ view.axes.T * (1, -1, 1)
+        layers.append(_discs(pixels, np.full(len(rows), radius), normals, STEEL))
     width, height = view.size
     depth = np.full((height, width), -np.inf, np.float32)
     sums = np.zeros((height, width, WIDTH), np.float32)
@@ -98,11 +101,11 @@ def render(
     return Image.fromarray(_light(depth, sums))
 
 
-def _in_view(points: np.ndarray, view: View) -> tuple[np.ndarray, np.ndarray]:
-    """As `View.project`, but only those in or just beside the picture; and their rows."""
+def _in_view(points: np.ndarray, view: View, margin: float) -> tuple[np.ndarray, np.ndarray]:
+    """As `View.project`, but only those within a margin of the picture, in pixels; and their rows."""
     width, height = view.size
     matrix = view.axes.T * view.pixels_per_mm * (1, -1, 1)
-    limits = width / 2 + 8, height / 2 + 8, 20 * max(view.size)
+    limits = width / 2 + margin, height / 2 + margin, 20 * max(view.size)
     pixels = geometry.transform(points, matrix, -view.center @ matrix)
     rows = np.flatnonzero(reduce(and_, (abs(column) < limit for column, limit in zip(pixels.T, limits, strict=True))))
     pixels = pixels.take(rows, axis=0)
