@@ -114,8 +114,9 @@ class LaterPass:
         fixed = [head for head in self._found.heads if not draft.spins(head)]
         stored = Places(head for head in draft.heads if not draft.spins(head))
         twins = _twins(fixed, self._surface, stored, self._before.surface)
-        moved = [head for head, twin in twins.items() if self._before.is_long or not covers(twin, head)]
-        better = dict(zip(moved, parallel_map(lambda head: self._better_of(twins[head], head), moved), strict=True))
+        # A still part's head that has stayed in its place is merged by the draft.
+        paired = [head for head, twin in twins.items() if self._before.is_long or not covers(twin, head)]
+        better = dict(zip(paired, parallel_map(lambda head: self._better_of(twins[head], head), paired), strict=True))
         for head in fixed:
             if head in better:
                 draft.heads.remove(twins[head])
