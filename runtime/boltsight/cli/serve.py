@@ -1,6 +1,7 @@
 """`boltsight serve`."""
 
 import faulthandler
+import functools
 import gc
 import os
 import signal
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 # How much longer than a frame the loop itself may be stuck.
 _LAST_RESORT_S = 5.0
 _TRIM_S = 10.0
-# glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
-_MALLOC_OPTIONS = {-1: 1 << 30, -3: 32 << 20, -8: 1}
+# glibc's M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX: one heap, which also holds a wide scanner's large arrays.
+_MALLOC_OPTIONS = {-1: 1 << 30, -4: 0, -8: 1}
 
 
 def serve(
@@ -97,8 +98,6 @@ def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
     from boltsight.stream import logs
     from boltsight.stream.daemon import Daemon
 
-    # Each full collection would go through all that was imported, and single profiles bring on many of them.
-    gc.freeze()
     logs.to_stderr(config.log)
     daemon = Daemon(config, read_config, name)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -112,7 +111,11 @@ def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(signal.SIGALRM, chain=True)
 
+    # Each full collection would go through all that was loaded for the start, which takes a tenth of a second.
+    freeze_once = functools.cache(gc.freeze)
+
     def heartbeat() -> None:
+        freeze_once()
         signal.setitimer(signal.ITIMER_REAL, config.queue.stuck_s + _LAST_RESORT_S)
 
     def compiling(name: str) -> None:

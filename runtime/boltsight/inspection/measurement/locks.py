@@ -8,10 +8,11 @@ import numpy as np
 
 from boltsight import geometry
 from boltsight.inspection.certainty import CLEAR_MAJORITY, LEAST_POINTS
-from boltsight.inspection.measurement.height_maps import median, shifting_moves, top_map, tops_at
+from boltsight.inspection.measurement.height_maps import TopMap, median, shifting_moves, top_map, tops_at
 from boltsight.inspection.measurement.readings import Lock
 from boltsight.inspection.measurement.template import KEPT_TEMPLATES, SEARCH_STEP_MM, Template, template_of
 from boltsight.inspection.measurement.zones import LOCK_REACH, OWN_SHARE
+from boltsight.jit import kernel
 from boltsight.reference.caps import turned
 from boltsight.reference.heads import MeasuredHead
 
@@ -101,20 +102,29 @@ def _state(template: Template, piece: _Piece, scan: np.ndarray, rows: list[int])
     """It is there if it is at any of these shifts along the travel. The first of them is none."""
     tops = top_map(scan, LOCK_REACH * template.radius, template.cell_mm)
     moves = shifting_moves([0], [row * tops.cell_mm for row in rows])
-    heights = piece.points[:, 2]
-    over = tops_at(tops.own, tops.cell_mm, piece.points, moves) - heights
-    nearby_over = tops_at(tops.near, tops.cell_mm, piece.points, moves) - heights
-    slack = _slack_mm(template, piece)
-    # What lies higher than a lock is thick covers it.
-    there = np.count_nonzero((over > -slack) & (over < _thickest_mm(template)), axis=1)
-    # A point whose own cell is low and a neighbour's high says nothing: that may be the lock, the head or a stray.
-    gone = np.count_nonzero((over > -np.inf) & (nearby_over <= -slack), axis=1)
-    best = there.argmax()
-    if there[best] + gone[0] < LEAST_POINTS / 2:
+    there, gone, gone_in_place = _counts(tops, piece.points, moves, _slack_mm(template, piece), _thickest_mm(template))
+    if there + gone_in_place < LEAST_POINTS / 2:
         return "hidden"
-    if gone[0] > CLEAR_MAJORITY * (there[best] + gone[0]):
+    if gone_in_place > CLEAR_MAJORITY * (there + gone_in_place):
         return "gone"
-    return "there" if there[best] > CLEAR_MAJORITY * (there[best] + gone[best]) else "mixed"
+    return "there" if there > CLEAR_MAJORITY * (there + gone) else "mixed"
+
+
+@kernel
+def _counts(tops: TopMap, points: np.ndarray, moves: np.ndarray, slack: float, thickest: float) -> tuple[int, int, int]:
+    """A piece's points that are there and that are gone, at the move that shows most; and those gone at the first."""
+    own = tops_at(tops.own, tops.cell_mm, points, moves)
+    near = tops_at(tops.near, tops.cell_mm, points, moves)
+    there, gone = np.zeros(len(moves), np.int64), np.zeros(len(moves), np.int64)
+    best = 0
+    for m in range(len(moves)):
+        for p in range(len(points)):
+            # What lies higher than a lock is thick covers it.
+            there[m] += -slack < own[m, p] - points[p, 2] < thickest
+            # A point whose own cell is low and a neighbour's high says nothing: that may be the lock or a stray.
+            gone[m] += own[m, p] > -np.inf and near[m, p] - points[p, 2] <= -slack
+        best = m if there[m] > there[best] else best
+    return there[best], gone[best], gone[0]
 
 
 def _could_hide(template: Template, wire: np.ndarray, under: np.ndarray, row_mm: float) -> bool:
@@ -167,8 +177,9 @@ def _thin_rows(template: Template) -> np.ndarray:
     thickest = _thickest_mm(template)
     # A wire lies on the top at most. A pin's eye stands over its nut.
     highest = 2 * thickest if template.head.shape.middle == "stud" else _THICKEST_MM
-    z = template.points[:, 2]
-    rows = np.flatnonzero((template.rises > least_rise) & (-OWN_SHARE * template.head.depth < z) & (z < highest))
+    rows = np.flatnonzero(template.rises > least_rise)
+    z = template.points[rows, 2]
+    rows = rows[(-OWN_SHARE * template.head.depth < z) & (z < highest)]
     # A pin's eye is wide.
     if len(rows) < LEAST_POINTS or template.head.kind == "castle_nut":
         return rows

@@ -21,7 +21,6 @@ from boltsight.inspection.measurement.height_maps import (
     smooth_map,
     top_map,
     tops_at,
-    turning_moves,
 )
 from boltsight.inspection.measurement.thinning import frame_of, spacing_on_rim, thinned_spacings
 from boltsight.inspection.measurement.zones import (
@@ -98,14 +97,14 @@ class Template:
 
         self.tops = top_map(self.points, PATCH_REACH * self.radius, self.cell_mm)
         #: How far each point stands over its counterparts. 0 where that cannot be told.
-        self.rises = self._rises()
-        # A pipe that runs over the head may cover a point's counterparts too.
-        is_stud = (head.shape.middle == "stud") & (self.radial < OUTSIDE_MIDDLE * self.radius)
-        is_fixed = (self.rises > self.outlier_mm) | (~is_stud & (self.points[:, 2] > LOWEST_HEAD * self.radius))
+        self.rises = _rises(self.points, self.radial, self.tops, self.copies, self.radius, self.reach)
+        top_from = OUTSIDE_MIDDLE if head.shape.middle == "stud" else 0.0
+        own_reach = self.reach + 2 * self.step_mm
+        still, own = _parted(self.points, self.radial, self.rises, self.outlier_mm, self.radius, top_from, own_reach)
         # Its cells are small, since a point is dropped if any of the nine about it is filled.
-        fixed = top_map(self.points[is_fixed], self.reach, _FOLDED_SPACINGS * self.spacing)
+        fixed = top_map(still, self.reach, _FOLDED_SPACINGS * self.spacing)
         #: The points that turn with the head, out to the edge of the maps below.
-        self.own = self.points[(self.radial < self.reach + 2 * self.step_mm) & ~is_fixed]
+        self.own = own
         self.folded = self.fold(self.own)
         self.blurred = self.fold(self.own[::2].copy(), _BLURRED_SPACINGS * self.spacing)
         self.shape = HeadShape(
@@ -121,7 +120,7 @@ class Template:
             self.tolerance,
             self.step_mm,
             head.symmetry,
-            top_from=OUTSIDE_MIDDLE if head.shape.middle == "stud" else 0.0,
+            top_from,
         )
 
     @property
@@ -133,17 +132,6 @@ class Template:
         copies = copies or self.copies
         cell_mm = _FOLDED_SPACINGS * self.spacing if copies > 2 else self.cell_mm
         return smooth_map(points, self.reach + self.step_mm, max(cell_mm, least_cell_mm), copies, self.recess_reach)
-
-    def _rises(self) -> np.ndarray:
-        is_asked = self.radial < LOCK_REACH * self.radius
-        copies = self.copies
-        if copies <= 2:
-            # A slot has only one counterpart, which a wire would cover too. What lies about the head still has many.
-            copies = 6
-            is_asked &= self.radial > self.reach
-        moves = turning_moves(2 * np.pi / copies * np.arange(1, copies))
-        counterparts = tops_at(self.tops.near, self.cell_mm, self.points, moves)
-        return np.where(is_asked, _over_the_median(self.points, counterparts), 0)
 
 
 template_of = lru_cache(maxsize=KEPT_TEMPLATES)(Template)
@@ -172,6 +160,44 @@ def turning_with(shape: HeadShape, points: np.ndarray) -> np.ndarray:
         rows[count] = p
         count += (radial[p] < shape.reach) & (heights[p] == -np.inf)
     return blocks.taken(points, rows[:count])
+
+
+@kernel
+def _parted(
+    points: np.ndarray,
+    radial: np.ndarray,
+    rises: np.ndarray,
+    outlier_mm: float,
+    radius: float,
+    top_from: float,
+    reach: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points that stand still, and those of the others that are within reach."""
+    still, own = np.empty(len(points) + 1, np.int32), np.empty(len(points) + 1, np.int32)
+    still_count = own_count = 0
+    for p in range(len(points)):
+        # A pipe that runs over the head may cover a point's counterparts too. A stud stands as high.
+        is_over_the_head = (radial[p] >= top_from * radius) & (points[p, 2] > LOWEST_HEAD * radius)
+        stands_still = (rises[p] > outlier_mm) | is_over_the_head
+        still[still_count] = own[own_count] = p
+        still_count += stands_still
+        own_count += (radial[p] < reach) & (not stands_still)
+    return blocks.taken(points, still[:still_count]), blocks.taken(points, own[:own_count])
+
+
+@kernel
+def _rises(
+    points: np.ndarray, radial: np.ndarray, tops: TopMap, copies: int, radius: float, reach: float
+) -> np.ndarray:
+    # A slot has only one counterpart, which a wire would cover too. What lies about the head still has many.
+    copies, inner = (copies, 0.0) if copies > 2 else (6, reach)
+    moves = np.zeros((copies - 1, 3))
+    for copy in range(1, copies):
+        moves[copy - 1, 2] = 2 * np.pi / copies * copy
+    rises = _over_the_median(points, tops_at(tops.near, tops.cell_mm, points, moves))
+    for p in range(len(points)):
+        rises[p] = rises[p] if inner <= radial[p] < LOCK_REACH * radius else 0
+    return rises
 
 
 @kernel

@@ -16,7 +16,7 @@ from boltsight.inspection.registration.reference_map import CELL_MM, NO_SLOPE, S
 from boltsight.inspection.registration.residual_map import ResidualMap
 from boltsight.inspection.registration.rigid.icp import Alignment
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
-from boltsight.inspection.registration.rows import Rows, dot, lay, sample_of
+from boltsight.inspection.registration.rows import RUN_POINTS, Rows, RunExtents, dot, lay, sample_of
 from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors, errors_about
 from boltsight.jit import inlined, kernel
 from boltsight.reference import Reference
@@ -28,6 +28,8 @@ from boltsight.reference.surface import common_normal
 _EDGE_SIGMA = 0.15
 # A part that has moved by itself may have swung about a pivot this far away, and has then turned its heads with it.
 _SWING_MM = 300.0
+# Runs lie far apart in memory, so each is fetched while so many before it are read.
+_RUNS_AHEAD = 4
 #: The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
 SLIP_ODDS = math.exp(-DECISIVE)
 
@@ -118,10 +120,7 @@ class RegisteredScan:
         """
         axis = np.array(pose.axis, np.float64)
         cylinder = _Cylinder(self._center_of(pose), axis, float(reach_mm), float(height_mm))
-        rows = self.rows
-        return _in_cylinder(
-            rows.points, rows.starts, self.places, self.ys, cylinder, self.to_cells.linear, self._to_reference.linear
-        )
+        return _in_cylinder(self._laid, cylinder, self.to_cells.linear, self._to_reference.linear)
 
     def declared_about(self, pose: Pose, reach_mm: float) -> tuple[np.ndarray, np.ndarray]:
         """(N, 3) twice, for the rows that pass near a pose: offsets as `about` gives them, and as they were declared.
@@ -199,6 +198,10 @@ class RegisteredScan:
         cells[:, 2] -= self.residuals.springs_at(cells)
         return self.to_cells.inverse.moved(cells)
 
+    @cached_property
+    def _laid(self) -> "_LaidRows":
+        return _LaidRows(self.rows.points, self.rows.starts, self.places, self.ys, self.rows.extents(self.places))
+
     def _place_of(self, pose: Pose) -> np.ndarray:
         """In cells, where the reference has it."""
         if pose not in self._places:
@@ -257,6 +260,14 @@ def _cells_in_both(heights: np.ndarray, stored: np.ndarray, is_wanted: np.ndarra
     return cells[:count]
 
 
+class _LaidRows(NamedTuple):
+    points: np.ndarray
+    starts: np.ndarray
+    places: np.ndarray
+    ys: np.ndarray
+    extents: RunExtents
+
+
 class _Cylinder(NamedTuple):
     #: In cells.
     center: np.ndarray
@@ -284,27 +295,23 @@ def _half_extent(cylinder: _Cylinder, to_cells: np.ndarray) -> float:
 
 
 @kernel
-def _in_cylinder(
-    points: np.ndarray,
-    starts: np.ndarray,
-    places: np.ndarray,
-    ys: np.ndarray,
-    cylinder: _Cylinder,
-    to_cells: np.ndarray,
-    to_mm: np.ndarray,
-) -> np.ndarray:
+def _in_cylinder(rows: _LaidRows, cylinder: _Cylinder, to_cells: np.ndarray, to_mm: np.ndarray) -> np.ndarray:
     """`to_cells` and `to_mm` take an offset from the reference to cells, and back onto the reference's level."""
     lanes.keep_loops()
     center, axis, reach_mm, height_mm = cylinder
     x_reach = _half_extent(cylinder, to_cells[0])
-    first_row, end_row = _rows_about(ys, center[1], _half_extent(cylinder, to_cells[1]) + SAME_CELLS)
-    kept = np.empty((starts[end_row] - starts[first_row], 3), np.float32)
+    runs = _runs_about(rows, center, x_reach, _half_extent(cylinder, to_cells[1]) + SAME_CELLS)
+    kept = blocks.room_for(len(runs) * RUN_POINTS)
     count = 0
-    for row in range(first_row, end_row):
-        end = starts[row + 1]
-        for first in range(starts[row], end, WIDTH):
-            x, y, z = blocks.rows(points, first)
-            x, y, z = lay(x, y, z, places[row])
+    for at in range(len(runs)):
+        row, start = runs[at, 0], runs[at, 1]
+        ahead = runs[min(at + _RUNS_AHEAD, len(runs) - 1), 1]
+        for offset in range(3 * ahead, 3 * (ahead + RUN_POINTS), 2 * WIDTH):
+            lanes.prefetch(rows.points, offset)
+        end = min(start + RUN_POINTS, rows.starts[row + 1])
+        for first in range(start, end, WIDTH):
+            x, y, z = blocks.rows(rows.points, first)
+            x, y, z = lay(x, y, z, rows.places[row])
             x, y, z = x - center[0], y - center[1], z - center[2]
             if x * x < x_reach * x_reach:
                 u, v, w = dot(x, y, z, to_mm[0]), dot(x, y, z, to_mm[1]), dot(x, y, z, to_mm[2])
@@ -312,3 +319,18 @@ def _in_cylinder(
                 inside = (u * u + v * v + w * w - along * along < reach_mm**2) & (along * along < height_mm**2)
                 count = blocks.append_rows(kept, count, inside & blocks.present(end - first), u, v, w)
     return kept[:count]
+
+
+@kernel
+def _runs_about(rows: _LaidRows, center: np.ndarray, x_reach: float, y_reach: float) -> np.ndarray:
+    """(N, 2): the row and the first point of each run that comes within reach of a place."""
+    first_row, end_row = _rows_about(rows.ys, center[1], y_reach)
+    most = (rows.starts[end_row] - rows.starts[first_row]) // RUN_POINTS + end_row - first_row
+    runs = np.empty((most + 1, 2), np.int64)
+    count = 0
+    for row in range(first_row, end_row):
+        for number, start in enumerate(range(rows.starts[row], rows.starts[row + 1], RUN_POINTS)):
+            run = rows.extents.firsts[row] + number
+            runs[count, 0], runs[count, 1] = row, start
+            count += (rows.extents.xs[run, 0] < center[0] + x_reach) & (rows.extents.xs[run, 1] > center[0] - x_reach)
+    return runs[:count]

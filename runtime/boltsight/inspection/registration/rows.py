@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import call
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from boltsight.threads import parallel_map, spans
 _FARTHEST_ROW = 1 << 16
 # So many points in a cell give its height well enough, and so many in a row show that it holds more than strays.
 _ENOUGH_POINTS = 9
+
+#: So many points in a row make a run. In a scan line they lie side by side, about as far as a head's patch is wide.
+RUN_POINTS = 8 * WIDTH
 
 #: Where a row lies. Its middle comes to `y`, and it is drawn out to `length`. It is turned about y by the angle whose
 #: `cos` and `sin` these are. Then `shift` is added to x, with `slide` more over its length, `yaw` times x to y,
@@ -63,6 +66,15 @@ class CountedPoints:
         kept = np.array([each[first : last + 1] for each in counts], np.int64)
         lowest = first - _FARTHEST_ROW
         return cls(parts, kept, matrix, lowest, middle + lowest + np.arange(last + 1 - first))
+
+
+class RunExtents(NamedTuple):
+    """Where the runs of each row lie across the travel, so that a wide row need not be read for one place."""
+
+    #: For each row, the number of its first run.
+    firsts: np.ndarray
+    #: (runs, 2): the least and the greatest x.
+    xs: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +136,10 @@ class Rows:
     def laid(self, places: np.ndarray) -> np.ndarray:
         """Its points at those places."""
         return _laid(self.points, self.starts, places)
+
+    def extents(self, places: np.ndarray) -> RunExtents:
+        """Of its points at those places."""
+        return _extents(self.points, self.starts, places)
 
     def heights(self, places: np.ndarray, spacing: float, rows: int, columns: int) -> np.ndarray:
         """The `height_image` of those. It takes only as many as it needs at their `spacing`."""
@@ -197,6 +213,26 @@ def _laid(points: np.ndarray, starts: np.ndarray, places: np.ndarray) -> np.ndar
         for p in range(starts[row], starts[row + 1]):
             laid[p, 0], laid[p, 1], laid[p, 2] = lay(points[p, 0], points[p, 1], points[p, 2], places[row])
     return laid
+
+
+@kernel
+def _extents(points: np.ndarray, starts: np.ndarray, places: np.ndarray) -> RunExtents:
+    """A run's last block may reach into the next row, which only widens its extent."""
+    lanes.keep_loops()
+    firsts = np.empty(len(places), np.int64)
+    xs = np.empty((len(points) // RUN_POINTS + len(places), 2), np.float32)
+    count = 0
+    for row in range(len(places)):
+        firsts[row] = count
+        for run in range(starts[row], starts[row + 1], RUN_POINTS):
+            leftmost = rightmost = lanes.splat(-np.inf, WIDTH)
+            for first in range(run, min(run + RUN_POINTS, starts[row + 1]), WIDTH):
+                x, y, z = blocks.rows(points, first)
+                x, _, _ = lay(x, y, z, places[row])
+                leftmost, rightmost = max(leftmost, x * -1), max(rightmost, x)
+            xs[count, 0], xs[count, 1] = -lanes.largest(leftmost), lanes.largest(rightmost)
+            count += 1
+    return RunExtents(firsts, xs[:count])
 
 
 @kernel
