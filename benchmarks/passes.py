@@ -17,6 +17,9 @@ from benchmarks.serving import message, run, serving
 from benchmarks.timing import seconds_of, table
 
 _METRES = 10
+_WIDE_METRES = 6
+_STONES = 1000
+_COLUMNS = ["way", "seconds", "million points/s", "profiles/s"]
 _BLOCK_ROWS = 200
 
 
@@ -41,28 +44,49 @@ def measure(_: Scene) -> Iterator[str]:
         for task in ("inspect", "bolts"):
             for form, messages in (("blocks", _blocks(later)), ("single profiles", _profiles(later))):
                 rows.append(_row(f"the daemon, task {task}, {form}", later, _streamed(messages, task, reference)))
-        strewn, stones = _with_stones(later)
-        seconds = _streamed(_blocks(strewn), "inspect", reference)
-        rows.append(_row(f"the daemon, task inspect, blocks with {stones} stones", strewn, seconds))
     title = f"A vehicle of {_METRES} m and {first.count / 1e6:.1f} million points"
-    yield table(title, ["way", "seconds", "million points/s", "profiles/s"], rows)
+    yield table(title, _COLUMNS, rows)
+    yield _wide()
+
+
+def _wide() -> str:
+    first, later = (HeightMap.of_vehicle(_WIDE_METRES, later=each, wide=True) for each in (False, True))
+    with tempfile.TemporaryDirectory() as name:
+        Image.fromarray(first.steps).save(scan := Path(name, "first.png"), compress_level=1)
+        reference = Path(name, "car.yaml")
+        rows = [
+            _row("`reference`", first, seconds_of(partial(run, "reference", scan, "--out", reference, *first.flags)))
+        ]
+        for form, scanned, messages in (
+            ("blocks", later, _blocks),
+            (f"blocks with {_STONES:,} stones", _with_stones(later), _blocks),
+            ("single profiles", later, _profiles),
+        ):
+            seconds = _streamed(messages(scanned), "inspect", reference)
+            rows.append(_row(f"the daemon, task inspect, {form}", scanned, seconds))
+    title = f"A vehicle of {_WIDE_METRES} m and {first.count / 1e6:.1f} million points, under a wide scanner"
+    return table(title, _COLUMNS, rows)
 
 
 def _row(title: str, scan: HeightMap, seconds: float) -> list[object]:
     return [title, seconds, scan.count / seconds / 1e6, int(round(len(scan.steps) / seconds, -2))]
 
 
-def _with_stones(scan: HeightMap) -> tuple[HeightMap, int]:
-    """A stone of 16 mm wherever the surface is plain and has room for one, and their count."""
-    steps, count = scan.steps.copy(), 0
+def _with_stones(scan: HeightMap) -> HeightMap:
+    """They are 16 mm wide, and lie where the surface is plain."""
+    steps = scan.steps.copy()
     rows, columns = np.ogrid[-30:31, -36:37]
     stone = (np.hypot(columns * scan.scale[0], rows * scan.scale[1]) < 8) * np.uint16(10 / scan.scale[2])
-    for row, column in product(range(900, len(steps) - 900, 70), range(40, steps.shape[1] - 40, 95)):
-        ground = steps[row - 30 : row + 31, column - 36 : column + 37]
-        if np.mean(ground > 0) > 0.9 and np.ptp(np.percentile(ground[ground > 0], [1, 99])) * scan.scale[2] < 1.5:
-            ground += stone * (ground > 0)
-            count += 1
-    return replace(scan, steps=steps), count
+    places = product(range(900, len(steps) - 900, 70), range(40, steps.shape[1] - 40, 95))
+    grounds = [steps[row - 30 : row + 31, column - 36 : column + 37] for row, column in places]
+    plain = [
+        ground
+        for ground in grounds
+        if np.mean(ground > 0) > 0.9 and np.ptp(np.percentile(ground[ground > 0], [1, 99])) * scan.scale[2] < 1.5
+    ]
+    for at in np.random.default_rng(0).choice(len(plain), _STONES, replace=False):
+        plain[at] += stone * (plain[at] > 0)
+    return replace(scan, steps=steps)
 
 
 def _blocks(scan: HeightMap) -> list[list[bytes]]:

@@ -24,6 +24,9 @@ LATER = Motion(1.1, wobble=0.15, lead_mm=400, backward=True, aside_mm=4, sway_mm
 
 _LEAST = 4096
 _PROFILER = Scanner((0.4, 0.5), triangulation_deg=14, noise=0.04, glare=0.001)
+_WIDE_PROFILER = replace(_PROFILER, pitch=(0.6, 0.6))
+# The widths of the vehicles under those two, which give 650 and 3,200 columns.
+_NARROW_MM, _WIDE_MM = 260.0, 1920.0
 # A height is stored as its steps of so many mm from so far under the floor.
 _STEP_MM, _UNDER_MM = 0.01, 100.0
 
@@ -78,10 +81,12 @@ class HeightMap:
             yield cls(steps, (*roll.scale[:2], _STEP_MM), (roll.offset[0], 0.0, -_UNDER_MM))
 
     @classmethod
-    def of_vehicle(cls, metres: float, later: bool = False) -> "HeightMap":
+    def of_vehicle(cls, metres: float, later: bool = False, wide: bool = False) -> "HeightMap":
         """An underside that is crowded with fasteners. The `later` pass is backward, and at an uneven speed."""
-        vehicle, rng = random_vehicle(np.random.default_rng(7), 1000 * metres), np.random.default_rng(int(later))
-        blocks = list(cls.of_blocks(Roll(vehicle, LATER if later else Motion(), _PROFILER, rng)))
+        profiler, width_mm = (_WIDE_PROFILER, _WIDE_MM) if wide else (_PROFILER, _NARROW_MM)
+        vehicle = random_vehicle(np.random.default_rng(7), 1000 * metres, width_mm)
+        roll = Roll(vehicle, LATER if later else Motion(), profiler, np.random.default_rng(int(later)))
+        blocks = list(cls.of_blocks(roll))
         return replace(blocks[0], steps=np.concatenate([each.steps for each in blocks]))
 
     @property
