@@ -119,7 +119,7 @@ class Pipeline:
     ) -> Result:
         """Each task's detections in a prepared frame, with no pose applied. Bolts outside `ys` may be left out."""
         frame, cloud, skipped, timings = prepared.frame, prepared.cloud, dict(skip or {}), {"admit": prepared.admit_ms}
-        find_bolts = partial(self.find_bolts, prepared, ys) if self.task in ("bolts", "both") else None
+        find_bolts = partial(self.find_bolts, prepared, ys=ys) if self.task in ("bolts", "both") else None
         search = _run("bolts", find_bolts, skipped, timings)
         find_objects = partial(self._objects.detect, cloud, search.bolts if search else ()) if self._objects else None
         objects = _run("objects", find_objects, skipped, timings)
@@ -139,14 +139,19 @@ class Pipeline:
             timings_ms=timings | {"total": round(sum(timings.values()), 2)},
         )
 
-    def find_bolts(self, prepared: PreparedFrame, ys: tuple[float, float] = ALL_YS) -> BoltSearch:
+    def find_bolts(self, prepared: PreparedFrame, *, ys: tuple[float, float] = ALL_YS) -> BoltSearch:
         """Raises NotSearched."""
         return self._bolt_detector.detect(prepared.cloud, prepared.survey, ys)
 
     def measure(self, prepared: PreparedFrame, pose: Pose, *, may_reject: bool = False) -> Bolt | None:
         """Measure a bolt about there, in the cloud's coordinates. Unless `may_reject`, it is known that one is."""
-        survey = prepared.survey
-        return self._bolt_detector.measure(prepared.cloud, survey, pose, may_reject=may_reject) if survey else None
+        return self.measure_each(prepared, [pose], may_reject=may_reject)[0]
+
+    def measure_each(self, prepared: PreparedFrame, poses: Sequence[Pose], *, may_reject: bool) -> list[Bolt | None]:
+        """`measure`, for several places at once."""
+        if (survey := prepared.survey) is None:
+            return [None] * len(poses)
+        return self._bolt_detector.measure(prepared.cloud, survey, poses, may_reject=may_reject)
 
     @property
     def _bolt_detector(self) -> BoltDetector:

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.changes.steps import MOVING, HeightRanges, new_steps
-from boltsight.inspection.registration import filters
+from boltsight.inspection.registration import filters, registered_scan
 from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import ACROSS, FULL_SLOPE, MIXED, NO_SLOPE, ReferenceMap, slopes_of
 from boltsight.inspection.registration.residual_map import SHAPE_ROWS, ResidualMap
@@ -202,3 +202,21 @@ def test_a_residual_map_finds_its_plane_and_a_block_that_rides_over_it():
     residuals = ResidualMap(heights, stored, slopes_of(stored), slopes_of(stored))
     assert residuals.plane.at(columns, rows)[:56] == pytest.approx((3 + 0.02 * columns - 0.01 * rows)[:56], abs=0.1)
     assert residuals.springs_at(np.array([[35, 21], [7, 7], [7, 70]])) == pytest.approx([1.5, 0, 0], abs=0.1)
+
+
+@pytest.mark.parametrize("is_in_scan_lines", [True, False])
+def test_the_points_in_a_cylinder_are_those_that_numpy_finds(is_in_scan_lines):
+    rng = np.random.default_rng(2)
+    y, x = np.mgrid[0:30:0.2, 0:150:0.2].reshape(2, -1) + 0.01
+    points = np.column_stack([x, y, rng.uniform(-9, 9, len(x))]).astype(np.float32)
+    rows = Rows.of(points if is_in_scan_lines else rng.permutation(points), Transform(np.eye(3), np.zeros(3)))
+    places = rows.as_they_come(shift=3.0)
+    places["cos"], places["sin"] = np.cos(0.05), np.sin(0.05)
+    laid = registered_scan._LaidRows(rows.points, rows.starts, places, np.arange(30) + 0.5, rows.extents(places))
+    center, axis = np.array([70.0, 14, 1]), np.array([0.6, 0, 0.8])
+    cylinder = registered_scan._Cylinder(center, axis, reach_mm=20.0, height_mm=12.0)
+    found = registered_scan._in_cylinder(laid, cylinder, np.eye(3) / 3, 3 * np.eye(3))
+    offsets = 3 * (rows.laid(places) - center)
+    is_inside = (np.linalg.norm(np.cross(offsets, axis), axis=1) < 20) & (abs(offsets @ axis) < 12)
+    assert len(found) > 500
+    assert found == pytest.approx(offsets[is_inside], abs=1e-3)

@@ -196,6 +196,12 @@ def test_a_bolt_that_the_reference_lacks_is_unexpected(pipeline, reference):
     assert findings[-1].id == "X1"
 
 
+def test_several_bolts_that_the_reference_lacks_are_each_in_their_own_place(pipeline):
+    fewer = make_reference(pipeline, [Frame(points_of(plate(SCATTERED[:4]), 0), "mm")])
+    findings = inspected(pipeline, fewer, points_of(plate(SCATTERED), 1)).all_findings
+    assert verdicts(findings, SCATTERED) == ["ok"] * 4 + ["unexpected"] * 2
+
+
 @pytest.mark.parametrize(
     ("turn", "lift", "limits", "verdict"),
     [

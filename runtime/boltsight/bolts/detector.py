@@ -1,5 +1,6 @@
 """From a cloud to its bolts: propose, classify, segment, fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,19 +83,24 @@ class BoltDetector:
         spacing = round(survey.spacing, 3) if np.isfinite(survey.spacing) else None
         return BoltSearch(bolts, spacing, smallest)
 
-    def measure(self, cloud: Cloud, survey: Survey, pose: Pose, *, may_reject: bool = False) -> Bolt | None:
-        """Measure a bolt near `pose`. None where there is none.
+    def measure(
+        self, cloud: Cloud, survey: Survey, poses: Sequence[Pose], *, may_reject: bool = False
+    ) -> list[Bolt | None]:
+        """Measure a bolt near each pose. None where there is none.
 
         Without `may_reject`, a head whose outline can be fitted is measured even if the networks take it for no bolt.
-        Only the points about the pose are used, so the cost does not grow with the frame.
+        Only the points about the poses are used, so the cost does not grow with the frame.
         """
-        identities = self._finder.identifier.identify(survey, [pose], may_reject=may_reject)
-        near = [each for each in identities if covers(pose, each.pose)]
-        for fastener in self._segmenter.segment(survey, near, fit_fastener):
-            if fastener.logit > 0 or (fastener.head.outline and not may_reject):
-                (indices,) = _share_points([fastener])
-                return fastener.to_bolt(cloud, indices)
-        return None
+        identities = self._finder.identifier.identify(survey, poses, may_reject=may_reject)
+        near = [each for each in identities if any(covers(pose, each.pose) for pose in poses)]
+        fitted = self._segmenter.segment(survey, near, fit_fastener)
+        believed = [each for each in fitted if each.logit > 0 or (each.head.outline and not may_reject)]
+
+        def bolt_near(pose: Pose) -> Bolt | None:
+            own = next((each for each in believed if covers(pose, each.segmentation.identity.pose)), None)
+            return own.to_bolt(cloud, *_share_points([own])) if own else None
+
+        return list(map(bolt_near, poses))
 
     def warm_up(self) -> None:
         """Search and measure a made-up nut and socket cap, which takes them through every kernel."""
@@ -114,7 +120,7 @@ class BoltDetector:
             cloud = admit(np.column_stack([x, y, z]), "mm")
             survey = Survey(cloud.points)
             self.detect(cloud, survey)
-            self.measure(cloud, survey, Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0))
+            self.measure(cloud, survey, [Pose(cloud.from_input((0, 0, 15)), np.array([0.0, 0, 1]), 12.0)])
 
 
 def survey_of(cloud: Cloud) -> Survey | None:

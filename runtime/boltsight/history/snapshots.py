@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -47,7 +48,12 @@ class PassSnapshots:
         query = "SELECT {} FROM snapshots WHERE (pass, part) = (?, ?) AND bolt IS {} ORDER BY count"
         listed = rows.execute(query.format("bolt, shows, id", "NOT NULL"), key)
         self._of_bolts = {(bolt, shows): snapshot for bolt, shows, snapshot in listed}
-        self._others = rows.execute(query.format("shows, id, json_extract(head, '$.center')", "NULL"), key).fetchall()
+        others = defaultdict[str, dict[int, list[float]]](dict)
+        unlisted = rows.execute(query.format("shows, id, json_extract(head, '$.center')", "NULL"), key)
+        for shows, snapshot, center in unlisted:
+            others[shows][snapshot] = json.loads(center)
+        # By what they show: their numbers, and their (N, 3) centers.
+        self._others = {shows: (list(own), np.array(list(own.values()))) for shows, own in others.items()}
 
     def baseline(self, bolt: str) -> int | None:
         return self.of_bolt(bolt, BASELINE)
@@ -60,8 +66,10 @@ class PassSnapshots:
         return next(filter(None, (self.of_bolt(bolt, shows) for shows in (verdict, *WORST_FIRST))), None)
 
     def show_normal_change(self, alarm: int) -> bool:
-        return any(shows == still_there(alarm) for shows, _, _ in self._others)
+        return still_there(alarm) in self._others
 
     def nearest(self, center_mm: np.ndarray, shows: str) -> int | None:
-        gaps = {i: np.linalg.norm(center_mm - json.loads(center)) for kind, i, center in self._others if kind == shows}
-        return min(gaps, key=gaps.__getitem__, default=None)
+        if shows not in self._others:
+            return None
+        numbers, centers = self._others[shows]
+        return numbers[np.linalg.norm(centers - center_mm, axis=1).argmin()]

@@ -230,7 +230,8 @@ class Reference:
         """As offsets from its center: its patch, or failing that the coarse surface."""
         if len(head.patch):
             return head.patch.unpacked()
-        offsets = self.surface.about(head.center[None], 2 * head.width).points - head.center
+        points = self.surface.about(head.center[None], 2 * head.width).points
+        offsets = points[abs(points[:, self.travel] - head.center[self.travel]) < 2 * head.width] - head.center
         return offsets[np.linalg.norm(offsets, axis=1) < 2 * head.width]
 
     def to_input(self, position: np.ndarray, units: str | None = None) -> Vector:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 
@@ -28,22 +29,20 @@ def merged(changes: Sequence[Change], new: Change) -> list[Change]:
 
     Past the limit, further changes of a kind become one that counts them, so that none goes untold.
     """
-    is_full = len(changes) >= MOST_CHANGES
-    kept, met = list[Change](), list[Change]()
-    boxes = np.array([(each.center, each.extent) for each in changes]).reshape(-1, 2, 3)
+    boxes = np.fromiter(chain.from_iterable((*each.center, *each.extent) for each in changes), float).reshape(-1, 2, 3)
     gaps = (abs(boxes[:, 0] - new.center) - (boxes[:, 1] + new.extent) / 2).max(axis=1)
-    for other, gap in zip(changes, gaps.tolist(), strict=True):
-        is_alike = other.change == new.change and not (other.count or new.count)
-        if is_alike and (gap <= 0 or _goes_on_in(other, new, gap) or _goes_on_in(new, other, gap)):
-            met.append(other)
-        else:
-            kept.append(other)
-    if met or not (is_full or new.count):
-        return [*kept, reduce(_united, met, new)]
-    rest = [each for each in changes if each.count and each.change == new.change]
+    # A bar goes on over a gap of at most its own length.
+    near = np.flatnonzero(gaps <= np.maximum(boxes[:, 1].max(axis=1), max(new.extent))).tolist()
+    met = [at for at in near if _are_one(changes[at], new, gaps[at])]
+    if met or not (len(changes) >= MOST_CHANGES or new.count):
+        kept = [each for at, each in enumerate(changes) if at not in met]
+        return [*kept, reduce(_united, (changes[at] for at in met), new)]
+    kept, rest = list[Change](), list[Change]()
+    for each in changes:
+        (rest if each.count and each.change == new.change else kept).append(each)
     count = sum(each.count or 1 for each in (new, *rest))
     box = reduce(_united, rest, replace(new, cells=""))
-    return [*(each for each in changes if each not in rest), replace(box, label="unknown", count=count, cells="")]
+    return [*kept, replace(box, label="unknown", count=count, cells="")]
 
 
 def is_the_same(change: Change, earlier: Change, mm_per_unit: float) -> bool:
@@ -55,6 +54,11 @@ def is_the_same(change: Change, earlier: Change, mm_per_unit: float) -> bool:
         return True
     is_known = PartSurface(unpacked_cells(earlier.cells)).reaches(unpacked_cells(change.cells), APART_MM)
     return bool(np.count_nonzero(~is_known) < LEAST_CELLS)
+
+
+def _are_one(first: Change, second: Change, gap: float) -> bool:
+    is_alike = first.change == second.change and not (first.count or second.count)
+    return is_alike and (gap <= 0 or _goes_on_in(first, second, gap) or _goes_on_in(second, first, gap))
 
 
 def _goes_on_in(bar: Change, other: Change, gap: float) -> bool:

@@ -96,7 +96,10 @@ def region_at(
 
 
 def _is_flush(cells: np.ndarray, outer: np.ndarray) -> bool:
-    is_inside = mask_of(cells, outer.shape)
+    top, left = np.maximum(cells.min(axis=0) - WINDOW_REACH, 0)
+    bottom, right = cells.max(axis=0) + WINDOW_REACH + 1
+    outer = outer[top:bottom, left:right]
+    is_inside = mask_of(cells - (top, left), outer.shape)
     return median(outer[is_inside]) < median(outer[widened(is_inside, WINDOW_REACH) & ~is_inside]) + SAME_HEIGHT_MM
 
 

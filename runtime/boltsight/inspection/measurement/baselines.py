@@ -1,6 +1,8 @@
 """A head as a reference or a vehicle's history stores it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,13 +26,29 @@ def with_patch(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> Measu
     return replace(head, shows_turn=against_itself.turn is not None)
 
 
-def fastener_near(offsets: np.ndarray, guess: Pose, pipeline: Pipeline) -> MeasuredHead | None:
-    """If the networks take it for one. `offsets` are (N, 3) points from the center of the guess."""
-    prepared = pipeline.prepare(Frame(offsets, "mm"))
-    in_cloud = Pose(prepared.cloud.from_input((0, 0, 0)), guess.axis, guess.radius)
-    if bolt := pipeline.measure(prepared, in_cloud, may_reject=True):
-        return replace(MeasuredHead.of(bolt, prepared.cloud), center=guess.center + bolt.center)
-    return None
+class Guess(NamedTuple):
+    """A place that may hold a fastener."""
+
+    pose: Pose
+    #: (N, 3) points from its center.
+    offsets: np.ndarray
+
+
+def fasteners_at(guesses: Sequence[Guess], pipeline: Pipeline) -> list[MeasuredHead | None]:
+    """For each, its head if the networks take it for one. They are laid side by side, and measured as one frame."""
+    if not guesses:
+        return []
+    # No patch about one of them reaches the points of the next.
+    apart_mm = 4 * max(abs(each.offsets).max(initial=each.pose.radius) for each in guesses)
+    places = np.outer(np.arange(len(guesses)), (apart_mm, 0, 0)).astype(np.float32)
+    laid = list(zip(guesses, places, strict=True))
+    prepared = pipeline.prepare(Frame(np.concatenate([guess.offsets + place for guess, place in laid]), "mm"))
+    poses = [Pose(prepared.cloud.from_input(place), guess.pose.axis, guess.pose.radius) for guess, place in laid]
+    bolts = pipeline.measure_each(prepared, poses, may_reject=True)
+    return [
+        replace(MeasuredHead.of(bolt, prepared.cloud), center=guess.pose.center - place + bolt.center) if bolt else None
+        for (guess, place), bolt in zip(laid, bolts, strict=True)
+    ]
 
 
 def with_candidate(look: Look, stored_spacing: float, pipeline: Pipeline) -> Look:
@@ -56,7 +74,7 @@ def _as_it_is(look: Look, pipeline: Pipeline) -> MeasuredHead | None:
     of_type = look.head
     if head := look.head_as_measured:
         offsets = head.patch.unpacked()
-    elif (found := fastener_near(look.patch, of_type, pipeline)) and of_type.is_at(found):
+    elif (found := fasteners_at([Guess(of_type, look.patch)], pipeline)[0]) and of_type.is_at(found):
         shift = found.center - of_type.center
         offsets = look.patch - shift
         # Along the part, the type knows its place better than one pass does.

@@ -16,7 +16,7 @@ from boltsight.inspection.changes.boxes import SLENDER
 from boltsight.inspection.changes.differences import Difference, compare_surfaces, pose_about
 from boltsight.inspection.changes.normal import NormalChanges
 from boltsight.inspection.measurement.angles import angle_evidence
-from boltsight.inspection.measurement.baselines import fastener_near
+from boltsight.inspection.measurement.baselines import Guess, fasteners_at
 from boltsight.inspection.measurement.caps import RIDE_MM, laid_on_cap
 from boltsight.inspection.measurement.fastener import compare
 from boltsight.inspection.measurement.looks import Look
@@ -78,8 +78,11 @@ def measure(pipeline: Pipeline, reference: Reference, scan: RegisteredScan) -> M
     surfaces = compare_surfaces(scan, reference)
     changes, close_ups = list[Change](), list[MeasuredHead]()
     normal = NormalChanges(reference, scan)
-    for difference in normal.unexplained(surfaces.differences):
-        if difference.is_added and (head := _fastener_in(difference, pipeline, scan)):
+    differences = normal.unexplained(surfaces.differences)
+    guesses = {each: guess for each in differences if each.is_added and (guess := _as_a_head(each, scan))}
+    heads = dict(zip(guesses, fasteners_at(list(guesses.values()), pipeline), strict=True))
+    for difference in differences:
+        if head := heads.get(difference):
             if not (_is_listed(head, reference) or normal.explain_bolt(head)):
                 looks.append(Look("", head, Measurement("unexpected"), _points_about(head, scan), scan.spacing))
         elif difference.is_high:
@@ -180,8 +183,8 @@ def _points_about(head: MeasuredHead, scan: RegisteredScan) -> np.ndarray:
     return scan.about(head, PATCH_REACH * head.radius, (PATCH_REACH + 2) * head.radius)
 
 
-def _fastener_in(difference: Difference, pipeline: Pipeline, scan: RegisteredScan) -> MeasuredHead | None:
-    """The identifying network is shown it as a head of its own area."""
+def _as_a_head(difference: Difference, scan: RegisteredScan) -> Guess | None:
+    """One of its own area."""
     around = pose_about(difference, scan)
     radius = CELL_MM * math.sqrt(len(difference.outer) / math.pi)
     # What reaches farther is a bar or a rim.
@@ -190,7 +193,7 @@ def _fastener_in(difference: Difference, pipeline: Pipeline, scan: RegisteredSca
     guess = Pose(np.median(difference.outer, axis=0), around.axis, 0.9 * radius)
     reach_mm = PATCH_REACH * radius + around.radius
     offsets = scan.about(around, reach_mm, reach_mm) + (around.center - guess.center).astype(np.float32)
-    return fastener_near(offsets, guess, pipeline)
+    return Guess(guess, offsets)
 
 
 def _is_listed(head: MeasuredHead, reference: Reference) -> bool:
