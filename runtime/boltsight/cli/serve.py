@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 # How much longer than a frame the loop itself may be stuck.
 _LAST_RESORT_S = 5.0
 _TRIM_S = 10.0
-# glibc's M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX: one heap, which also holds a wide scanner's large arrays.
-_MALLOC_OPTIONS = {-1: 1 << 30, -4: 0, -8: 1}
+# glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
+_MALLOC_OPTIONS = {-1: 1 << 30, -3: 32 << 20, -8: 1}
 
 
 def serve(
