@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from trains.line import SCANNER, Line, new_bridge, of, ok_share, scan
 
+from boltsight import Pipeline
 from boltsight.archive.inspecting import InspectionRun
 from boltsight.config import load_config
 from boltsight.formats.feed import read_arrivals
@@ -64,6 +65,15 @@ def test_a_long_halt_neither_ends_the_pass_nor_fills_the_memory(line):
     assert sum(type(each) is ProfileBlock for each in gc.get_objects()) < 50
     (summary,) = line.train(heights[1400:])
     assert (summary["vehicle"], ok_share(summary) > 0.8) == ("car 1", True)
+
+
+def test_the_bolts_after_a_long_halt_are_published(engine, tmp_path):
+    heights, noise = scan("coach", 1), np.random.default_rng(0)
+    halt = heights[1399] + noise.normal(0, 0.03, (8000, COLUMNS)).astype(np.float32)
+    with closing(Line(replace(engine, pipeline=Pipeline("bolts", device="cpu")), tmp_path)) as line:
+        line.train(np.concatenate([heights[:1400], halt, heights[1400:]]))
+    published = sum(len(each.bolts or ()) for each in line.results)
+    assert published == pytest.approx(len(engine.references["coach"].bolts), abs=2)
 
 
 def test_a_scanner_may_be_silent_while_a_vehicle_stands_over_it(line):

@@ -120,7 +120,7 @@ class ScannerCutter:
             self.skipped.append(frame)
             return []
         if self._left_out:
-            frame = replace(frame, ys=[y - self._left_out for y in frame.ys])
+            frame = _moved_back(frame, self._left_out)
         travels_mm = self._travel_mm + steps_mm.cumsum()
         self._held.append(_HeldFrame(frame, travels_mm))
         if not notes:
@@ -180,6 +180,13 @@ def _new_rows(frame: Stack) -> slice:
     return slice(len(frame.ys) - frame.header[STACKED]["count"], None)
 
 
+def _moved_back(frame: Stack, length: float) -> Stack:
+    """Its profiles along y, and with them the span in which it reports."""
+    stacked = frame.header[STACKED]
+    stacked = stacked | {"span_y": [None if y is None else y - length for y in stacked["span_y"]]}
+    return replace(frame, ys=[y - length for y in frame.ys], header={**frame.header, STACKED: stacked})
+
+
 def _piece_of(held: _HeldFrame, first: int, end: int, *, is_first: bool, is_last: bool) -> Stack:
     """With some of its new profiles. Unless it is a vehicle's first, it keeps those that it shares with the last."""
     frame, old = held.frame, len(held.frame.ys) - len(held.travels_mm)
@@ -187,7 +194,9 @@ def _piece_of(held: _HeldFrame, first: int, end: int, *, is_first: bool, is_last
     if is_first:
         stacked |= {"first": True, "holds_last": False}
     if is_last:
-        stacked |= {"last": True}
+        # No later frame has its end, so it reports that too.
+        start, _ = stacked["span_y"][:: stacked["heading"]]
+        stacked |= {"last": True, "span_y": [start, None][:: stacked["heading"]]}
     piece = frame.of_rows(slice(old + first if is_first else 0, old + end))
     oldest = frame.messages[old + first]
     return replace(piece, seq=oldest.seq, stamp_ns=oldest.stamp_ns, header={**frame.header, STACKED: stacked})
