@@ -8,7 +8,7 @@ import numpy as np
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.fusion import SURELY_REGISTERED
 from boltsight.inspection.measurement import Look
-from boltsight.inspection.measurement.baselines import Guess, fasteners_at, with_patch
+from boltsight.inspection.measurement.baselines import SuspectedHead, fasteners_at, with_patch
 from boltsight.inspection.measurement.zones import LOWEST_HEAD, OUTSIDE_MIDDLE
 from boltsight.inspection.registration.rigid.evidence import USUAL_STRAIN
 from boltsight.inspection.registration.rigid.matching import SAME_WIDTH_SHARE
@@ -148,7 +148,7 @@ def _standing(head: MeasuredHead, cap: EndCap, spacing: float, pipeline: Pipelin
 
 
 def _identified(offsets: np.ndarray, guess: Pose, spacing: float, pipeline: Pipeline) -> MeasuredHead | None:
-    found = fasteners_at([Guess(guess, offsets)], pipeline)[0] if len(offsets) else None
+    found = fasteners_at([SuspectedHead(guess, offsets)], pipeline)[0] if len(offsets) else None
     return found and with_patch(found, _on_the_cap(offsets - (found.center - guess.center), found), spacing)
 
 

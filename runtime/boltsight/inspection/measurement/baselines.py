@@ -26,7 +26,7 @@ def with_patch(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> Measu
     return replace(head, shows_turn=against_itself.turn is not None)
 
 
-class Guess(NamedTuple):
+class SuspectedHead(NamedTuple):
     """A place that may hold a fastener."""
 
     pose: Pose
@@ -34,7 +34,7 @@ class Guess(NamedTuple):
     offsets: np.ndarray
 
 
-def fasteners_at(guesses: Sequence[Guess], pipeline: Pipeline) -> list[MeasuredHead | None]:
+def fasteners_at(guesses: Sequence[SuspectedHead], pipeline: Pipeline) -> list[MeasuredHead | None]:
     """For each, its head if the networks take it for one. They are laid side by side, and measured as one frame."""
     if not guesses:
         return []
@@ -74,7 +74,7 @@ def _as_it_is(look: Look, pipeline: Pipeline) -> MeasuredHead | None:
     of_type = look.head
     if head := look.head_as_measured:
         offsets = head.patch.unpacked()
-    elif (found := fasteners_at([Guess(of_type, look.patch)], pipeline)[0]) and of_type.is_at(found):
+    elif (found := fasteners_at([SuspectedHead(of_type, look.patch)], pipeline)[0]) and of_type.is_at(found):
         shift = found.center - of_type.center
         offsets = look.patch - shift
         # Along the part, the type knows its place better than one pass does.

@@ -16,7 +16,7 @@ from boltsight.inspection.changes.boxes import SLENDER
 from boltsight.inspection.changes.differences import Difference, compare_surfaces, pose_about
 from boltsight.inspection.changes.normal import NormalChanges
 from boltsight.inspection.measurement.angles import angle_evidence
-from boltsight.inspection.measurement.baselines import Guess, fasteners_at
+from boltsight.inspection.measurement.baselines import SuspectedHead, fasteners_at
 from boltsight.inspection.measurement.caps import RIDE_MM, laid_on_cap
 from boltsight.inspection.measurement.fastener import compare
 from boltsight.inspection.measurement.looks import Look
@@ -183,7 +183,7 @@ def _points_about(head: MeasuredHead, scan: RegisteredScan) -> np.ndarray:
     return scan.about(head, PATCH_REACH * head.radius, (PATCH_REACH + 2) * head.radius)
 
 
-def _as_a_head(difference: Difference, scan: RegisteredScan) -> Guess | None:
+def _as_a_head(difference: Difference, scan: RegisteredScan) -> SuspectedHead | None:
     """One of its own area."""
     around = pose_about(difference, scan)
     radius = CELL_MM * math.sqrt(len(difference.outer) / math.pi)
@@ -193,7 +193,7 @@ def _as_a_head(difference: Difference, scan: RegisteredScan) -> Guess | None:
     guess = Pose(np.median(difference.outer, axis=0), around.axis, 0.9 * radius)
     reach_mm = PATCH_REACH * radius + around.radius
     offsets = scan.about(around, reach_mm, reach_mm) + (around.center - guess.center).astype(np.float32)
-    return Guess(guess, offsets)
+    return SuspectedHead(guess, offsets)
 
 
 def _is_listed(head: MeasuredHead, reference: Reference) -> bool:
