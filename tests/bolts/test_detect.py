@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from boltsight import Frame, Pipeline
-from boltsight.bolts.classify.identify import Identity
+from boltsight.bolts.classify.identify import Identifier, Identity
+from boltsight.bolts.classify.patches import turn_about_z
 from boltsight.bolts.finder import Finder, with_same_size_prior
 from boltsight.bolts.propose.proposals import Proposals
 from boltsight.fasteners import KINDS
@@ -147,6 +148,40 @@ def test_a_rough_proposal_settles_on_its_bolt(cover):
     (settled,) = identifier.identify(Survey(cover.points), [rough])
     assert (settled.kind, settled.logit > 0) == ("hex_head", True)
     assert np.linalg.norm(settled.pose.center - bolt.center) < 0.6
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_step_on_a_turned_patch_leads_to_the_bolt_too(cover, mirrored):
+    bolt = cover.bolts[0]
+    identifier = Finder(Model(None, "bolts", Backend("cpu"))).identifier
+    rough = Pose(bolt.center + np.array([2.0, -1.5, 0]), np.array([0.14, 0, 0.99]), bolt.fastener.width / 2)
+    (estimate,) = identifier.step(Survey(cover.points), [rough], turn_about_z(2.0, mirrored=mirrored)).values()
+    assert np.linalg.norm(estimate.pose.center - bolt.center) < 0.6
+    assert np.linalg.norm(estimate.pose.axis - bolt.axis) < 0.05
+
+
+@pytest.mark.parametrize(("first_logit", "is_found"), [(-1.0, True), (-9.0, False)])
+def test_further_looks_decide_only_what_is_doubtful(monkeypatch, cover, first_logit, is_found):
+    identify = Identifier.identify
+
+    def doubted(*args, **options):
+        return [replace(each, logit=first_logit) for each in identify(*args, **options)]
+
+    monkeypatch.setattr(Identifier, "identify", doubted)
+    found = Finder(Model(None, "bolts", Backend("cpu"))).find(Survey(cover.points), None)
+    assert len(found) == (len(cover.bolts) if is_found else 0)
+
+
+def test_further_looks_reject_a_bare_surface_and_leave_out_an_empty_place():
+    x, y = np.mgrid[-30:30:0.5, -30:30:0.5].reshape(2, -1)
+    survey = Survey(np.column_stack([x, y, 0 * x]).astype(np.float32))
+    on_plane, in_air = (
+        Identity(Pose(np.array([at, 0, 0]), np.array([0, 0, 1.0]), 9.0), 1.0, "nut", 8, 0, 0.1, 0.1, 0.1)
+        for at in (0.0, 500.0)
+    )
+    settled = Finder(Model(None, "bolts", Backend("cpu"))).identifier.look_again(survey, [on_plane, in_air])
+    assert list(settled) == [on_plane]
+    assert settled[on_plane].logit < 0
 
 
 @pytest.mark.parametrize("seed", range(3))

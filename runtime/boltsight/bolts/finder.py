@@ -23,6 +23,8 @@ _SAME_WIDTH_SHARE = 0.06
 _SURE_LOGIT = 1.0
 # Over this logit, a second proposal for the same fastener has nothing to add.
 _SETTLED_LOGIT = 3.0
+# Further looks seldom change a logit by more than this. So only one that is nearer to 0 gets them.
+_DOUBTFUL_LOGIT = 2.0
 # A proposal is weak if its logit is within this of the least that is proposed. Most weak ones are clutter.
 _WEAK_LOGIT_RANGE = 1.0
 # A weak proposal is classified only beside a fastener of about its width. This is the logarithm of the largest ratio
@@ -52,6 +54,7 @@ class Finder:
             found = self.identifier.identify(survey, proposals.poses, may_reject=False)
         found = [each for each in found if _faces(each.pose, viewpoint)]
         found = _one_for_each_place(found)
+        found = self._settle_doubts(survey, found)
         found = with_same_size_prior(found, self._same_size_prior)
         return [each for each in found if each.logit > 0 or not may_reject]
 
@@ -70,6 +73,15 @@ class Finder:
         has_similar_width = (abs(log_ratios) < _SIMILAR_WIDTH_LOG_RATIO).any(axis=1)
         is_second = ~is_first & (is_strong | has_similar_width) & ~covered(settled, proposals)
         return found + self.identifier.identify(survey, proposals.only(is_second).poses)
+
+    def _settle_doubts(self, survey: Survey, found: list[Identity]) -> list[Identity]:
+        """Look again at those that could fall on either side of the threshold. They are few, so it costs little."""
+        logits = [each.logit for each in with_same_size_prior(found, self._same_size_prior)]
+        doubtful = [each for each, logit in zip(found, logits, strict=True) if abs(logit) < _DOUBTFUL_LOGIT]
+        if not doubtful:
+            return found
+        settled = self.identifier.look_again(survey, doubtful)
+        return _one_for_each_place([settled.get(each, each) for each in found])
 
 
 def with_same_size_prior(found: Sequence[Identity], prior: float) -> list[Identity]:

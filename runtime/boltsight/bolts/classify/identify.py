@@ -1,12 +1,13 @@
 """What a proposal is, and exactly where. The identifying network moves onto it in a few steps, and classifies it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, mode
 
 import numpy as np
 
-from boltsight.bolts.classify.patches import cut_patch, unroll
+from boltsight.bolts.classify.patches import cut_patch, turn_about_z, unroll
 from boltsight.bolts.propose.proposals import Proposals
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.survey import Survey
@@ -24,8 +25,19 @@ _SIGMA_PER_MEAN_ERROR = 2**0.5
 _CENTRED_STEP = 0.16
 # The network is small, so a run of several patches saves a fifth of its time. More would not fit in the cache.
 _CPU_BATCH = 6
-# The output `shift` of a mirrored patch is multiplied by this. It turns round the y of the centre and of the axis.
-_UNMIRROR = (1, -1, 1, -1)
+# The patch as it is, and its mirror image. The steps take them in turn.
+_PLAIN = turn_about_z(0, mirrored=False)
+_MIRRORED = turn_about_z(0, mirrored=True)
+# The network's logit varies by about 1 with where its samples fall. So each further look at a doubtful fastener has
+# its own turn in degrees, mirror, and factor on the radius. The turns fill the 30° after which the network repeats.
+_FURTHER_LOOKS = (
+    (2, False, 0.95),
+    (17, True, 1.05),
+    (22, False, 1.01),
+    (7, True, 0.99),
+    (12, False, 1.03),
+    (27, True, 0.97),
+)
 
 
 @dataclass(frozen=True)
@@ -85,7 +97,8 @@ class Identifier:
             is_last_step = step == len(settings.least_logits)
             earlier_logits = unsettled
             unsettled = {}
-            for pose, estimate in self.step(survey, list(earlier_logits), mirrored=step % 2 == 0).items():
+            turn = _MIRRORED if step % 2 == 0 else _PLAIN
+            for pose, estimate in self.step(survey, list(earlier_logits), turn).items():
                 if pose.steps_to(estimate.pose) < _CENTRED_STEP:
                     logits = [*earlier_logits[pose], estimate.logit]
                     logit = fmean(logits)
@@ -101,11 +114,25 @@ class Identifier:
                     unsettled[estimate.pose] = logits
         return found
 
-    def step(self, survey: Survey, poses: Sequence[Pose], *, mirrored: bool = False) -> dict[Pose, Identity]:
+    def look_again(self, survey: Survey, identities: Sequence[Identity]) -> dict[Identity, Identity]:
+        """For each, the mean of several new estimates. One with too few points is left out.
+
+        Its own logit has no part in that mean. It is too high on average, as it was chosen for being the highest.
+        """
+        estimates = defaultdict[Identity, list[Identity]](list)
+        for angle_deg, mirrored, scale in _FURTHER_LOOKS:
+            owners = {replace(each.pose, radius=scale * each.pose.radius): each for each in identities}
+            turn = turn_about_z(np.radians(angle_deg), mirrored=mirrored)
+            for pose, estimate in self.step(survey, list(owners), turn).items():
+                estimates[owners[pose]].append(estimate)
+        means = {identity: _mean(own) for identity, own in estimates.items()}
+        return {identity: self._calibrated(mean, mean.logit) for identity, mean in means.items()}
+
+    def step(self, survey: Survey, poses: Sequence[Pose], turn: np.ndarray = _PLAIN) -> dict[Pose, Identity]:
         """Run the network once on each pose. The logits are its own. A pose with too few points is left out."""
 
         def prepare(pose: Pose) -> tuple[Arrays, float] | None:
-            points = cut_patch(survey, pose, mirrored=mirrored)
+            points = cut_patch(survey, pose, turn)
             return unroll(points, pose.radius) if len(points) >= _FEWEST_POINTS else None
 
         def with_level(level: float, outputs: Arrays) -> Arrays:
@@ -117,9 +144,7 @@ class Identifier:
             return {}
         rows = list(by_pose.values())
         stacked = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
-        if mirrored:
-            stacked["shift"] *= _UNMIRROR
-        return dict(zip(by_pose, self._read(list(by_pose), stacked), strict=True))
+        return dict(zip(by_pose, self._read(list(by_pose), turn, stacked), strict=True))
 
     def _calibrated(self, estimate: Identity, logit: float) -> Identity:
         """The estimate with this logit, after the prior is added and the penalty for a vague centre is taken off."""
@@ -128,10 +153,10 @@ class Identifier:
         penalty = settings.vagueness * float(np.log(max(1.0, error_ratio)))
         return replace(estimate, logit=logit + settings.prior - penalty)
 
-    def _read(self, poses: Sequence[Pose], outputs: Arrays) -> list[Identity]:
-        """Each output has a row for each pose. Its lengths are in that pose's radii, and in its frame."""
+    def _read(self, poses: Sequence[Pose], turn: np.ndarray, outputs: Arrays) -> list[Identity]:
+        """Each output has a row for each pose. Its lengths are in that pose's radii, and in its frame after `turn`."""
         before = Proposals.of(poses)
-        bases = np.array([pose.basis for pose in poses])
+        bases = turn @ np.array([pose.basis for pose in poses])
         top, log_radius, height, shoulder = outputs["sizes"].T
         x, y, slope_x, slope_y = outputs["shift"].clip(-LONGEST_STEP, LONGEST_STEP).T
         local_shifts = [x, y, outputs["level"] + top]
@@ -148,3 +173,19 @@ class Identifier:
         center_sigma, radius_sigma, height_sigma = _SIGMA_PER_MEAN_ERROR * np.exp(outputs["log_errors"].T)
         lengths_mm = before.radii * [height, shoulder.clip(0), center_sigma, radius_sigma, height_sigma]
         return list(map(Identity, after.poses, after.logits.tolist(), kinds, *lengths_mm.tolist()))
+
+
+def _mean(estimates: Sequence[Identity]) -> Identity:
+    """Of several estimates of one fastener. Its kind is their commonest."""
+    poses = Proposals.of([each.pose for each in estimates])
+    axis = poses.axes.sum(axis=0)
+    return Identity(
+        pose=Pose(poses.centers.mean(axis=0), axis / np.linalg.norm(axis), fmean(poses.radii)),
+        logit=fmean(each.logit for each in estimates),
+        kind=mode(each.kind for each in estimates),
+        height=fmean(each.height for each in estimates),
+        shoulder=fmean(each.shoulder for each in estimates),
+        center_sigma=fmean(each.center_sigma for each in estimates),
+        radius_sigma=fmean(each.radius_sigma for each in estimates),
+        height_sigma=fmean(each.height_sigma for each in estimates),
+    )

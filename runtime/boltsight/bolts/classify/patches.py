@@ -21,9 +21,9 @@ from boltsight.jit import kernel
 BEARINGS = 48
 #: The rings' radii. They lie close together over the head, and wider apart over its washer and seat.
 RINGS = 0.06 + 0.045 * np.arange(40) + 0.75 * (np.arange(40) / 39) ** 4
+#: (rings, bearings): where each sample lies, as x + iy.
+SAMPLES = (RINGS[:, None] * np.exp(2j * np.pi * np.arange(BEARINGS) / BEARINGS)).astype(np.complex64)
 
-# The x and y of each sample in turn, ring by ring.
-_SAMPLES = (RINGS[:, None] * np.exp(2j * np.pi * np.arange(BEARINGS) / BEARINGS)).astype(np.complex64).view(np.float32)
 # The radius of the last ring.
 _OUTERMOST = float(RINGS[-1])
 # A patch's radius. It has room for the outermost ring after a small move.
@@ -32,8 +32,6 @@ _REACH = 2.9
 _BELOW = 4.5
 # A patch's height above the pose. It has room for a long stud.
 _ABOVE = 7.0
-# Multiplying a basis by this turns its y round.
-_MIRROR = np.array([[1], [-1], [1]])
 
 # The side of the voxels in which points are averaged. The rings show nothing finer.
 _VOXEL = 0.05
@@ -89,16 +87,29 @@ class _PointGrid(NamedTuple):
     z: np.ndarray
 
 
-def cut_patch(survey: Survey, pose: Pose, *, mirrored: bool = False) -> np.ndarray:
-    """(N, 3) float32 points in the pose's frame, averaged down to what the rings can show. A mirror turns y round."""
-    basis = pose.basis * _MIRROR if mirrored else pose.basis
+def turn_about_z(angle: float, *, mirrored: bool) -> np.ndarray:
+    """(3, 3). It turns a patch by an angle in radians. A mirror then turns y round."""
+    cos, sin = np.cos(angle), np.sin(angle)
+    y_sign = -1 if mirrored else 1
+    return np.array([[cos, sin, 0], [-sin * y_sign, cos * y_sign, 0], [0, 0, 1]])
+
+
+def cut_patch(survey: Survey, pose: Pose, turn: np.ndarray | None = None) -> np.ndarray:
+    """(N, 3) float32 points in the pose's frame, averaged down to what the rings can show.
+
+    `turn` is from `turn_about_z`, and is applied to those points.
+    """
+    basis = pose.basis if turn is None else turn @ pose.basis
     frame = frame_of(pose.center, basis / pose.radius)
     return _cut(survey.cells, survey.fine, survey.density, frame, float(pose.radius), survey.spacing)
 
 
-def unroll(points: np.ndarray, radius_mm: float) -> tuple[dict[str, np.ndarray], float]:
-    """The network's inputs, and the level that their heights count from, which is the median height on the head."""
-    image, scales, level = _unroll(points, float(radius_mm))
+def unroll(points: np.ndarray, radius_mm: float, samples: np.ndarray = SAMPLES) -> tuple[dict[str, np.ndarray], float]:
+    """The network's inputs, and the level that their heights count from, which is the median height on the head.
+
+    Training moves the `samples` a little. None may lie beyond the last ring.
+    """
+    image, scales, level = _unroll(points, float(radius_mm), samples.view(np.float32))
     return {"rings": image, "scales": scales}, level
 
 
@@ -153,13 +164,13 @@ def _voxel_means(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _unroll(points: np.ndarray, radius_mm: float) -> tuple[np.ndarray, np.ndarray, float]:
+def _unroll(points: np.ndarray, radius_mm: float, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     level = _head_level(points)
     spacing = _spacing(points)
     scales = np.empty(2, np.float32)
     scales[0] = np.log(radius_mm / _USUAL_RADIUS_MM)
     scales[1] = np.log(spacing / _USUAL_SPACING)
-    return _sample(points, level, _EMPTY_SPACINGS * spacing), scales, level
+    return _sample(points, places, level, _EMPTY_SPACINGS * spacing), scales, level
 
 
 @kernel
@@ -212,10 +223,11 @@ def _spacing(points: np.ndarray) -> float:
 
 
 @kernel
-def _sample(points: np.ndarray, level: float, reach: float) -> np.ndarray:
+def _sample(points: np.ndarray, places: np.ndarray, level: float, reach: float) -> np.ndarray:
     """(2, rings, bearings): for each sample, the height of its nearest point over `level`, and that point's nearness.
 
-    The nearness falls from 1 to 0 at the distance `reach`. Both are 0 where no point is so near.
+    `places` has the x and y of each sample in turn. The nearness falls from 1 to 0 at the distance `reach`. Both are 0
+    where no point is so near.
     """
     lanes.keep_loops()
     zero = lanes.splat(0.0, _SEARCH_LANES)
@@ -227,8 +239,8 @@ def _sample(points: np.ndarray, level: float, reach: float) -> np.ndarray:
     samples = len(RINGS) * BEARINGS
     image = np.empty((2, len(RINGS), BEARINGS), np.float32)
     for sample in range(samples):
-        x = get(_SAMPLES, 2 * sample) * scale
-        y = get(_SAMPLES, 2 * sample + 1) * scale
+        x = get(places, 2 * sample) * scale
+        y = get(places, 2 * sample + 1) * scale
         cell = int(y + middle) * side + int(x + middle)
         # Each lane keeps the best of the points that it has seen.
         best_cost = zero + np.inf

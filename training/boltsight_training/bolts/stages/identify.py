@@ -19,7 +19,7 @@ from boltsight.geometry.survey import Survey
 from boltsight.inference import Backend, Model
 from boltsight_training.bolts.corpus import Arrays
 from boltsight_training.bolts.marked import ANY_KIND, NONE, MarkedScan, pose_of
-from boltsight_training.bolts.stages.stage import Tensors, share, turn_about_z, weighted_mean
+from boltsight_training.bolts.stages.stage import Tensors, random_turn, share, weighted_mean
 
 _FEWEST_POINTS = 60
 # Points are kept as int16, in this part of a radius.
@@ -107,7 +107,7 @@ class IdentifyStage:
         record = pool[np.searchsorted(cumulated, cumulated[-1] * rng.random())]
         off = np.exp(rng.uniform(np.log(0.12), 0)) * np.clip(rng.normal(size=6), -2.5, 2.5)
         axis, center, scale = np.append(_TILT * off[:2], 1), _SHIFT * off[2:5], np.exp(_SCALE * off[5])
-        basis = turn_about_z(rng) @ basis_about(axis / np.linalg.norm(axis))
+        basis = random_turn(rng) @ basis_about(axis / np.linalg.norm(axis))
         points = geometry.transform(
             record["points"].astype(np.float32), basis.T * _UNIT / scale, -basis @ center / scale
         )

@@ -19,7 +19,7 @@ from boltsight.geometry.survey import Survey
 from boltsight.geometry.tiles import Tile
 from boltsight_training.bolts.corpus import Arrays
 from boltsight_training.bolts.marked import NONE, MarkedScan
-from boltsight_training.bolts.stages.stage import Tensors, share, turn_about_z, weighted_mean
+from boltsight_training.bolts.stages.stage import Tensors, random_turn, share, weighted_mean
 
 # In pixels: the side of a training window, and of the largest image that is kept.
 _WINDOW, _LARGEST = 80, 4096
@@ -80,7 +80,7 @@ class SearchStage:
         return {"search": recall - 0.01 * a_window, "proposed": recall, "others_a_window": a_window, "side": side}
 
     def _record(self, rng: Generator, survey: Survey, scan: MarkedScan, axis: np.ndarray, is_front: bool) -> Arrays:
-        basis, pixel_mm = turn_about_z(rng) @ basis_about(axis), self._pixel_mm(rng, scan)
+        basis, pixel_mm = random_turn(rng) @ basis_about(axis), self._pixel_mm(rng, scan)
         places = geometry.transform(survey.voxels.centroids, basis.T)
         low, high = np.quantile(places[:: 1 + len(places) // 4000], [0.002, 0.998], axis=0)
         shape = np.clip((high - low)[1::-1] / pixel_mm, 8, _LARGEST).astype(int)

@@ -15,7 +15,7 @@ from boltsight.geometry.survey import Survey
 from boltsight_training.bolts.corpus import Arrays
 from boltsight_training.bolts.marked import MarkedScan, pose_of
 from boltsight_training.bolts.scoring import point_scores
-from boltsight_training.bolts.stages.stage import Tensors, turn_about_z
+from boltsight_training.bolts.stages.stage import Tensors, random_turn
 
 # About as far off as an identified pose is, in radii.
 _SPREAD = 0.025
@@ -71,6 +71,6 @@ def unpacked(record: Arrays) -> Arrays:
 
 def _draw(records: Sequence[Arrays], rng: Generator) -> Arrays:
     """Turned about its z axis."""
-    record, turn = records[int(rng.integers(len(records)))], turn_about_z(rng).astype(np.float32)
+    record, turn = records[int(rng.integers(len(records)))], random_turn(rng).astype(np.float32)
     arrays = unpacked(record)
     return arrays | {name: arrays[name] @ turn for name in ("points", "normals")}

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
+from boltsight.bolts.classify.patches import turn_about_z
 from boltsight_training.bolts.corpus import Arrays
 from boltsight_training.bolts.marked import MarkedScan
 
@@ -44,8 +45,6 @@ def share(part: Tensor, whole: Tensor) -> float:
     return (part & whole).sum().item() / max(1, whole.sum().item())
 
 
-def turn_about_z(rng: Generator) -> np.ndarray:
+def random_turn(rng: Generator) -> np.ndarray:
     """A 3 x 3 turn by any angle, mirrored half of the time."""
-    angle, mirror = rng.uniform(0, 2 * np.pi), 1 - 2 * rng.integers(2)
-    cos, sin = np.cos(angle), np.sin(angle)
-    return np.array([[cos, sin, 0], [-sin * mirror, cos * mirror, 0], [0, 0, 1]])
+    return turn_about_z(rng.uniform(0, 2 * np.pi), mirrored=bool(rng.integers(2)))
