@@ -18,6 +18,7 @@ from boltsight.geometry.poses import Pose, basis_about
 from boltsight.geometry.survey import Survey
 from boltsight.inference import Backend, Model
 from boltsight_training.bolts.corpus import Arrays
+from boltsight_training.bolts.degradation import unroll_degraded
 from boltsight_training.bolts.marked import ANY_KIND, NONE, MarkedScan, pose_of
 from boltsight_training.bolts.stages.stage import Tensors, random_turn, share, weighted_mean
 
@@ -30,7 +31,7 @@ _SHIFT, _TILT, _SCALE = 0.17, 0.13, 0.15
 _STEPPED = [0, 1, 2, 3, 5]
 _FASTENER_SHARE = 0.56
 # The search is most of the cost of mining, so it runs on only some of the scans.
-_MINED_SHARE, _MINED_A_SCAN, _ROUGH_A_SCAN = 0.7, 7, 3
+_MINED_SHARE, _MINED_A_SCAN, _ROUGH_A_SCAN = 0.4, 7, 3
 # A proposal that is further off than this is one that varying a record does not imitate.
 _ROUGH = 0.4
 # The logit of a record that no model has judged.
@@ -111,7 +112,8 @@ class IdentifyStage:
         points = geometry.transform(
             record["points"].astype(np.float32), basis.T * _UNIT / scale, -basis @ center / scale
         )
-        inputs, level = unroll(points, float(record["radius"]) * scale)
+        radius_mm = float(record["radius"]) * scale
+        inputs, level = unroll_degraded(rng, points, radius_mm) if simulated else unroll(points, radius_mm)
         (x, y, z), (nx, ny, nz) = basis @ (record["center"] - center) / scale, basis @ record["axis"]
         radius, height, shoulder = record["lengths"] / scale
         targets = np.array([x, y, nx / nz, ny / nz, z - level, np.log(radius), height, shoulder], np.float32)
