@@ -3,7 +3,7 @@ import pytest
 
 from boltsight import InputError
 from boltsight.cloud import admit
-from boltsight.formats.heightmap import GridFrame, HeightGrid
+from boltsight.formats.heightmap import HeightGrid, HeightMapFrame
 
 POINTS = np.random.default_rng(0).uniform(1, 90, (500, 3))
 
@@ -65,9 +65,24 @@ def test_a_height_map_gives_the_cloud_of_its_points_without_making_them(shape):
     heights = np.random.default_rng(0).integers(0, 20, shape).astype(np.uint16)
     rows, columns = np.indices(shape).reshape(2, -1)
     points = np.column_stack([columns * 0.4 - 9, rows * 0.5, np.where(heights, heights * 0.01, np.nan).ravel()])
-    frame = GridFrame.of(HeightGrid(heights, (0.4, 0.5, 0.01), (-9, 0, 0)))
+    frame = HeightMapFrame.of(HeightGrid(heights, (0.4, 0.5, 0.01), (-9, 0, 0)))
     for cells in (slice(3, 30), slice(13, 13), slice(None, None, 7)):
         np.testing.assert_array_equal(frame.table[cells], points[cells])
-    np.testing.assert_equal(vars(admit(frame.table, "mm")), vars(admit(points, "mm")))
+    _assert_same_cloud(admit(frame.table, "mm"), admit(points, "mm"))
     assert (frame.count, frame.without_points.count, "points" in vars(frame)) == (heights.size, 0, False)
     np.testing.assert_array_equal(frame.points, points)
+
+
+@pytest.mark.parametrize("markers", [(), (-32.768, 2.0)])
+def test_a_grid_leaves_out_what_a_list_of_its_points_does(markers):
+    heights = np.random.default_rng(0).choice([0, 1, 2, np.nan, np.inf, 1e30, -32.768], (9, 13))
+    heights[2, 3] = 0  # which lies at (0, 0, 0)
+    grid = HeightGrid(heights, (1, 1, 1), (-3, -2, 0))
+    cloud = admit(grid, "m", markers=markers)
+    _assert_same_cloud(cloud, admit(grid[:], "m", markers=markers))
+    assert cloud.count == np.isin(heights, [0, 1] if markers else [0, 1, 2]).sum() - 1
+
+
+def _assert_same_cloud(cloud, other):
+    for name in ("points", "rows", "count", "invalid", "origin", "mm_per_unit"):
+        np.testing.assert_array_equal(getattr(cloud, name), getattr(other, name), name)

@@ -4,14 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.copyable import Copyable
 from boltsight.errors import InputError
 from boltsight.tags import Tags, declared_pose
+from boltsight.threads import parallel_map
 
 Units = Literal["mm", "m"]
 Vector = tuple[float, float, float]
@@ -22,6 +23,9 @@ MAX_POINTS = 50_000_000
 MOST_COLUMNS = 32
 NO_POINTS = np.empty((0, 3), np.float32)
 UNKNOWN_UNITS = "the units are not known: pass --units mm or --units m, or send units in the header"
+
+# So many of a grid's points are worked out at a time, which stay in the processor's cache.
+_BLOCK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -36,23 +40,56 @@ class RowCounters:
     rate_hz: float | None = None
 
 
-class LazyPoints(ABC):
-    """(N, 3) float64 points that are worked out a slice at a time, so that they need never all be in memory."""
+class GridPoints(ABC):
+    """A grid of heights as a table of (N, 3) points, line after line. Only those that are read are worked out."""
 
-    dtype = np.dtype(np.float64)
+    @property
+    @abstractmethod
+    def xs(self) -> np.ndarray:
+        """For each column. Its type is that of the points."""
+
+    @property
+    @abstractmethod
+    def ys(self) -> np.ndarray:
+        """For each line."""
+
+    @abstractmethod
+    def zs_at(self, index: slice | tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """Of some lines, or of the cells at some lines and columns."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.xs.dtype
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self), 3
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return len(self.xs) * len(self.ys)
 
-    @abstractmethod
-    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+    def __getitem__(self, cells: slice, /) -> np.ndarray:
+        start, stop, step = cells.indices(len(self))
+        width = max(1, len(self.xs))
+        if step != 1:
+            lines, columns = np.divmod(np.arange(start, stop, step), width)
+            return np.column_stack([self.xs[columns], self.ys[lines], self.zs_at((lines, columns))])
+        first_line, skipped = divmod(start, width)
+        return self._of_lines(first_line, math.ceil(stop / width))[skipped : skipped + max(0, stop - start)]
+
+    def _of_lines(self, start: int, stop: int) -> np.ndarray:
+        points = np.empty((max(0, stop - start), len(self.xs), 3), self.dtype)
+        step = 1 + _BLOCK // max(1, len(self.xs))
+
+        def fill(first: int) -> None:
+            lines, own = slice(first, min(first + step, stop)), points[first - start :][:step]
+            own[..., 0], own[..., 1], own[..., 2] = self.xs, self.ys[lines, None], self.zs_at(lines)
+
+        parallel_map(fill, range(start, stop, step))
+        return points.reshape(-1, 3)
 
 
-PointTable = np.ndarray | LazyPoints
+PointTable = np.ndarray | GridPoints
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +107,7 @@ class Frame(Copyable):
     #: Only in a message of profiles.
     row_counters: RowCounters | None = field(default=None, kw_only=True)
 
-    @cached_property
+    @cached
     def tags(self) -> Tags:
         return Tags.of(self.header)
 
@@ -105,6 +142,28 @@ class Frame(Copyable):
         if given is None:
             given = of_sensors.get(self.tags.sensor or "")
         return None if given is None else declared_pose({"pose": given})
+
+
+class GridFrame(Frame):
+    """As points, a grid takes many times the room. So they are made only if `points` is read."""
+
+    _grid: GridPoints
+
+    @classmethod
+    def of(cls, grid: GridPoints, *fields: Any) -> Self:
+        """The fields are those that follow `points`."""
+        frame = cls(NO_POINTS, *fields).but(_grid=grid)
+        del vars(frame)["points"]
+        return frame
+
+    @cached
+    def points(self) -> np.ndarray:
+        return self._grid[:]
+
+    @property
+    def table(self) -> PointTable:
+        """A copy that was given other points has those."""
+        return self.points if "points" in vars(self) else self._grid
 
 
 def check_shape(array: np.ndarray, for_a_grid: str) -> None:

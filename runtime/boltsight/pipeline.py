@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar, cast, get_args
@@ -12,6 +12,7 @@ import numpy as np
 
 from boltsight.bolts import BoltDetector
 from boltsight.bolts.detector import ALL_YS, BoltSearch, survey_of
+from boltsight.cached import cached
 from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
 from boltsight.errors import InputError, NotSearched
 from boltsight.frame import Frame, Units, Vector
@@ -35,14 +36,11 @@ class PreparedFrame:
     frame: Frame
     cloud: Cloud
     admit_ms: float
-    _surveys: list[Survey | None] = field(default_factory=list)
 
-    @property
+    @cached
     def survey(self) -> Survey | None:
-        """None where the points are too few. Before Python 3.12, a `cached_property` has all frames share one lock."""
-        if not self._surveys:
-            self._surveys.append(survey_of(self.cloud))
-        return self._surveys[0]
+        """None where the points are too few."""
+        return survey_of(self.cloud)
 
 
 class Pipeline:
@@ -128,7 +126,7 @@ class Pipeline:
             seq=frame.seq,
             stamp_ns=frame.stamp_ns,
             units=frame.units,
-            points=len(cloud.points),
+            points=cloud.count,
             invalid=cloud.invalid,
             bolts=search.bolts if search else None,
             pitch_mm=search.pitch_mm if search else None,

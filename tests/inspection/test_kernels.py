@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.changes.steps import MOVING, HeightRanges, new_steps
-from boltsight.inspection.registration import filters, registered_scan
+from boltsight.inspection.registration import filters
 from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import ACROSS, FULL_SLOPE, MIXED, NO_SLOPE, ReferenceMap, slopes_of
 from boltsight.inspection.registration.residual_map import SHAPE_ROWS, ResidualMap
-from boltsight.inspection.registration.rows import CountedPoints, Rows
+from boltsight.inspection.registration.sorting import in_rows
 from boltsight.inspection.registration.tracking import beam_search, gains, paths, smoother
 from boltsight.inspection.registration.tracking.window import Anchor, Window
 from boltsight.reference.packed import STEP_MM, Packed
@@ -78,25 +77,6 @@ def test_a_head_is_followed_to_where_its_part_has_moved_but_not_onto_a_neighbour
     assert shift_of(_heads(*scanned), _heads(*stored), 30, 30, 6) == shift
 
 
-def test_rows_that_are_parted_anywhere_join_to_the_same():
-    points = RNG.uniform(0, 40, (4000, 3)).astype(np.float32)
-    points = points[np.argsort(points[:, 1])]
-    still = Transform(np.eye(3), np.zeros(3))
-    whole = Rows.of(points, still)
-    parted = Rows.of(points[:1234], still).followed_by(CountedPoints.of(points[1234:], still))
-    assert (parted.starts.tolist(), parted.numbers.tolist()) == (whole.starts.tolist(), whole.numbers.tolist())
-    assert parted.laid(parted.as_they_come()) == pytest.approx(points, abs=1e-4)
-
-
-@pytest.mark.parametrize("step", [1, 2, 5])
-def test_the_height_map_of_rows_is_that_of_their_points(step):
-    x, y = np.mgrid[0.1:20:0.125, 0.1:30:0.125].reshape(2, -1)
-    points = np.column_stack([x, y, 0.1 * x + 0.2 * y + 5 * (x > 10)]).astype(np.float32)
-    rows = Rows.of(points, Transform(np.eye(3), np.zeros(3)))
-    heights = rows.heights(rows.as_they_come(), (9 * step + 1) ** -0.5, 31, 18)
-    np.testing.assert_allclose(heights, height_image(points, 31, 18), atol=0.02 * step - 0.019)
-
-
 @pytest.mark.parametrize(("down", "across"), [(0, 0), (1, 1), (4, 0), (2, 30)])
 @pytest.mark.parametrize("columns", [3, 16, 21])
 def test_the_extremes_near_a_cell_leave_out_holes(down, across, columns):
@@ -143,7 +123,7 @@ def test_a_path_that_fits_badly_keeps_no_anchor_from_being_tried():
     heights, still = _random_blocks(), Transform(np.eye(3), np.zeros(3))
     y, x = np.mgrid[240.25:360:0.5, 0.25:72:0.5].reshape(2, -1)
     points = np.column_stack([x, y, heights[y.astype(int), x.astype(int)]]).astype(np.float32)
-    window, reference_map = Window(Rows.of(points, still), 72, is_last=True), ReferenceMap(still, heights)
+    window, reference_map = Window(in_rows(points, still), 72, is_last=True), ReferenceMap(still, heights)
     anchor = Anchor(0, reference_map, 240, window.first_column, 1)
     too_slow = window.through(anchor, len(window), beam_search.Speeds(0.5, 0.5, 0.02), 0.5)
     (found,) = paths.search(window, [anchor], [paths.Path(window, reference_map, too_slow, None)])
@@ -202,21 +182,3 @@ def test_a_residual_map_finds_its_plane_and_a_block_that_rides_over_it():
     residuals = ResidualMap(heights, stored, slopes_of(stored), slopes_of(stored))
     assert residuals.plane.at(columns, rows)[:56] == pytest.approx((3 + 0.02 * columns - 0.01 * rows)[:56], abs=0.1)
     assert residuals.springs_at(np.array([[35, 21], [7, 7], [7, 70]])) == pytest.approx([1.5, 0, 0], abs=0.1)
-
-
-@pytest.mark.parametrize("is_in_scan_lines", [True, False])
-def test_the_points_in_a_cylinder_are_those_that_numpy_finds(is_in_scan_lines):
-    rng = np.random.default_rng(2)
-    y, x = np.mgrid[0:30:0.2, 0:150:0.2].reshape(2, -1) + 0.01
-    points = np.column_stack([x, y, rng.uniform(-9, 9, len(x))]).astype(np.float32)
-    rows = Rows.of(points if is_in_scan_lines else rng.permutation(points), Transform(np.eye(3), np.zeros(3)))
-    places = rows.as_they_come(shift=3.0)
-    places["cos"], places["sin"] = np.cos(0.05), np.sin(0.05)
-    laid = registered_scan._LaidRows(rows.points, rows.starts, places, np.arange(30) + 0.5, rows.extents(places))
-    center, axis = np.array([70.0, 14, 1]), np.array([0.6, 0, 0.8])
-    cylinder = registered_scan._Cylinder(center, axis, reach_mm=20.0, height_mm=12.0)
-    found = registered_scan._in_cylinder(laid, cylinder, np.eye(3) / 3, 3 * np.eye(3))
-    offsets = 3 * (rows.laid(places) - center)
-    is_inside = (np.linalg.norm(np.cross(offsets, axis), axis=1) < 20) & (abs(offsets @ axis) < 12)
-    assert len(found) > 500
-    assert found == pytest.approx(offsets[is_inside], abs=1e-3)

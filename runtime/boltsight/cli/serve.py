@@ -6,8 +6,6 @@ import gc
 import os
 import signal
 import sys
-import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
@@ -23,9 +21,6 @@ if TYPE_CHECKING:
 
 # How much longer than a frame the loop itself may be stuck.
 _LAST_RESORT_S = 5.0
-_TRIM_S = 10.0
-# glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
-_MALLOC_OPTIONS = {-1: 1 << 30, -3: 32 << 20, -8: 1}
 
 
 def serve(
@@ -95,9 +90,10 @@ def _check(config: "Config") -> None:
 def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
     config = read_config()
     from boltsight.cli.ahead import helped_compiles
-    from boltsight.stream import logs
+    from boltsight.stream import logs, memory
     from boltsight.stream.daemon import Daemon
 
+    memory.keep_freed_memory()
     logs.to_stderr(config.log)
     daemon = Daemon(config, read_config, name)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -105,17 +101,19 @@ def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
     signal.signal(signal.SIGHUP, lambda *_: daemon.reload())
     # The loop needs the GIL back after every socket call, and would wait 5 ms each time for a worker.
     sys.setswitchinterval(0.0005)
-    threading.Thread(target=_return_memory, name="trim", daemon=True).start()
 
     # Neither needs the GIL. A crash, systemd's watchdog and the timer below each print every thread's stack.
     faulthandler.enable()
     faulthandler.register(signal.SIGALRM, chain=True)
 
-    # Each full collection would go through all that was loaded for the start, which takes a tenth of a second.
-    freeze_once = functools.cache(gc.freeze)
+    @functools.cache
+    def settle_once() -> None:
+        # Each full collection would go through all that was loaded for the start, which takes a tenth of a second.
+        gc.freeze()
+        memory.start_trimming()
 
     def heartbeat() -> None:
-        freeze_once()
+        settle_once()
         signal.setitimer(signal.ITIMER_REAL, config.queue.stuck_s + _LAST_RESORT_S)
 
     def compiling(name: str) -> None:
@@ -127,18 +125,6 @@ def _run(read_config: Callable[[], "Config"], name: str) -> NoReturn:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
     _exit(status)
-
-
-def _return_memory() -> None:
-    """glibc would hand back each frame's arrays, to be paged in again; and keep for ever what a burst has left."""
-    import ctypes
-
-    libc = ctypes.CDLL(None)
-    for option, value in _MALLOC_OPTIONS.items() if hasattr(libc, "malloc_trim") else ():
-        libc.mallopt(option, value)
-    while trim := getattr(libc, "malloc_trim", None):
-        time.sleep(_TRIM_S)
-        trim(0)
 
 
 def _exit(status: int) -> NoReturn:

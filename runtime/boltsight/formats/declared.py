@@ -6,7 +6,7 @@ import numpy as np
 
 from boltsight.errors import InputError
 from boltsight.formats.doubts import fills_holes
-from boltsight.formats.heightmap import CAMERA, GridFrame, HeightGrid, ScaledFrame, depth_points, grid_heights
+from boltsight.formats.heightmap import CAMERA, HeightGrid, HeightMapFrame, ScaledFrame, depth_points, grid_heights
 from boltsight.formats.options import ReadOptions
 from boltsight.frame import Frame
 
@@ -29,7 +29,7 @@ def declared_frame(values: np.ndarray, options: ReadOptions, invalid: Sequence[f
             "its cells of exactly 0 lie apart from the surface around them: pass --invalid 0 if they are holes, or"
             " --zero-is-height if they are not"
         )
-    return GridFrame.of(HeightGrid(values, options.scale, options.offset or (0.0, 0.0, 0.0), invalid))
+    return HeightMapFrame.of(HeightGrid(values, options.scale, options.offset or (0.0, 0.0, 0.0), invalid))
 
 
 def declared_points(points: np.ndarray, options: ReadOptions) -> Frame:

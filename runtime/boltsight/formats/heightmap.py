@@ -3,22 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, reduce
-from typing import Self
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.frame import NO_POINTS, Frame, LazyPoints, PointTable, Units, Vector
-from boltsight.threads import parallel_map
+from boltsight.frame import Frame, GridFrame, GridPoints, Vector
 
 #: A depth image's points are in its camera's frame.
 CAMERA: Vector = (0.0, 0.0, 0.0)
 
 # What Keyence's controllers put into 32-bit heights for no return, a dead zone and a value that was not yet judged.
 _KEYENCE_MARKERS = (*range(-(2**31), -(2**31) + 4), *range(-524288, -524284))
-# So many values are scaled at a time, which stay in the processor's cache.
-_BLOCK = 1 << 16
 
 
 class ScaledFrame(Frame):
@@ -26,7 +22,7 @@ class ScaledFrame(Frame):
 
 
 @dataclass(frozen=True, eq=False)
-class HeightGrid(LazyPoints):
+class HeightGrid(GridPoints):
     """(rows, columns) values as a table of rows * columns float64 points: (column, row, value) * scale + offset.
 
     z is NaN where the value is one of `invalid`, lies at an end of a whole-number type's range, or is a vendor's
@@ -41,62 +37,21 @@ class HeightGrid(LazyPoints):
     def __post_init__(self) -> None:
         check_grid(self.heights, self.scale, self.offset)
 
-    def __len__(self) -> int:
-        return self.heights.size
-
-    def __getitem__(self, cells: slice, /) -> np.ndarray:
-        start, stop, step = cells.indices(len(self))
-        width = max(1, self.heights.shape[1])
-        if step != 1:
-            rows, columns = np.divmod(np.arange(start, stop, step), width)
-            return np.column_stack([self._xs[columns], self._ys[rows], self._zs(self.heights[rows, columns][None])[0]])
-        first_row, skipped = divmod(start, width)
-        return self._of_rows(first_row, math.ceil(stop / width))[skipped : skipped + max(0, stop - start)]
-
-    def _of_rows(self, start: int, stop: int) -> np.ndarray:
-        heights, ys = self.heights[start:stop], self._ys[start:stop]
-        points = np.empty((*heights.shape, 3))
-        step = 1 + _BLOCK // max(1, heights.shape[1])
-
-        def fill(rows: slice) -> None:
-            points[rows, :, 0] = self._xs
-            points[rows, :, 1] = ys[rows, None]
-            points[rows, :, 2] = self._zs(heights[rows])
-
-        parallel_map(fill, (slice(first, first + step) for first in range(0, len(heights), step)))
-        return points.reshape(-1, 3)
-
     @property
-    def _xs(self) -> np.ndarray:
+    def xs(self) -> np.ndarray:
         return grid_places(self.heights.shape[1], self.scale[0], self.offset[0])
 
     @property
-    def _ys(self) -> np.ndarray:
+    def ys(self) -> np.ndarray:
         return grid_places(self.heights.shape[0], self.scale[1], self.offset[1])
 
-    def _zs(self, heights: np.ndarray) -> np.ndarray:
-        return grid_heights(heights, self.scale, self.offset, self.invalid)
+    def zs_at(self, index: slice | tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        heights = self.heights[index]
+        return grid_heights(np.atleast_2d(heights), self.scale, self.offset, self.invalid).reshape(heights.shape)
 
 
-class GridFrame(ScaledFrame):
-    """A height map. As points it takes twelve times the room, so they are made only if `points` is read."""
-
-    _grid: HeightGrid
-
-    @classmethod
-    def of(cls, grid: HeightGrid, units: Units | None = None) -> Self:
-        frame = cls(NO_POINTS, units).but(_grid=grid)
-        del vars(frame)["points"]
-        return frame
-
-    @cached_property
-    def points(self) -> np.ndarray:
-        return self._grid[:]
-
-    @property
-    def table(self) -> PointTable:
-        """A copy that was given other points has those."""
-        return self.points if "points" in vars(self) else self._grid
+class HeightMapFrame(GridFrame, ScaledFrame):
+    """Its grid is a `HeightGrid`."""
 
 
 def grid_points(
@@ -110,7 +65,7 @@ def grid_points(
 def grid_places(count: int, pitch: float, first: float) -> np.ndarray:
     """Read-only, as each profile of a scanner has the same."""
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.broadcast_to(np.arange(count) * pitch + first, count)
+        return np.broadcast_to(np.arange(count, dtype=np.float64) * pitch + first, count)
 
 
 def check_grid(heights: np.ndarray, scale: Vector, offset: Vector) -> None:

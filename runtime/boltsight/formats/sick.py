@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.heightmap import GridFrame, HeightGrid
+from boltsight.formats.heightmap import HeightGrid, HeightMapFrame
 from boltsight.formats.options import ReadOptions, check_count, library
 from boltsight.frame import Frame, Units
 
@@ -50,7 +50,7 @@ def read_sick(path: Path, options: ReadOptions) -> list[Frame]:
             invalid.append(float(traits["c axis range missing value"]))
     if heights.dtype.kind == "f":  # these are scaled already
         dz, z = 1.0, 0.0
-    return [GridFrame.of(HeightGrid(heights, (dx, dy, dz), (x, y, z), invalid), _UNITS[unit])]
+    return [HeightMapFrame.of(HeightGrid(heights, (dx, dy, dz), (x, y, z), invalid), _UNITS[unit])]
 
 
 def _parameters(element: Element | None) -> dict[str, str]:

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from boltsight.errors import InputError
-from boltsight.formats.heightmap import GridFrame, HeightGrid
+from boltsight.formats.heightmap import HeightGrid, HeightMapFrame
 from boltsight.formats.options import ReadOptions, check_count
 from boltsight.formats.rows import DELIMITERS, Table, is_missing, is_number, split, whole_number
 from boltsight.formats.thousands import with_commas_checked
@@ -75,7 +75,7 @@ def _esri(values: np.ndarray, keys: Keys, options: ReadOptions) -> Frame:
     x = _number(keys, "xllcenter", "xllcorner") + dx / 2 * ("xllcenter" not in keys)
     y = _number(keys, "yllcenter", "yllcorner") + dy / 2 * ("yllcenter" not in keys) + dy * (len(values) - 1)
     invalid = (*options.invalid, _number(keys, "nodata_value") if "nodata_value" in keys else -9999)
-    return GridFrame.of(HeightGrid(values, (dx, -dy, 1.0), (x, y, 0.0), invalid))
+    return HeightMapFrame.of(HeightGrid(values, (dx, -dy, 1.0), (x, y, 0.0), invalid))
 
 
 def _keyence(values: np.ndarray, keys: Keys, options: ReadOptions) -> Frame:
@@ -87,4 +87,4 @@ def _keyence(values: np.ndarray, keys: Keys, options: ReadOptions) -> Frame:
     if not all(unit in _MM for unit in units):
         raise InputError(f"its pitch and heights are in {units[0][:20]!r} and {units[1][:20]!r}, not in mm, um or nm")
     pitch *= _MM[units[0]]
-    return GridFrame.of(HeightGrid(values, (pitch, pitch, _MM[units[1]]), invalid=options.invalid), "mm")
+    return HeightMapFrame.of(HeightGrid(values, (pitch, pitch, _MM[units[1]]), invalid=options.invalid), "mm")

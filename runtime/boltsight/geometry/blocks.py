@@ -102,7 +102,7 @@ def append_rows(points: np.ndarray, count: int, mask: int, x: Lanes, y: Lanes, z
 
 @inlined
 def entries(values: np.ndarray, first: int) -> Lanes:
-    """Eight of an (N,) float32 array. Past its end they are zero."""
+    """Eight of an (N,) array. Past its end they are zero."""
     return load_up_to(values, first, min(len(values) - first, WIDTH), WIDTH)
 
 
@@ -122,6 +122,12 @@ def present(left: int) -> int:
 def only_present(values: Lanes, left: int) -> Lanes:
     """Zero in all but the first `left` lanes."""
     return where_less(lane_numbers(), left, values, 0)
+
+
+@inlined
+def where_set(mask: int, values: Lanes, otherwise: float) -> Lanes:
+    """`values` in the lanes that a comparison held in."""
+    return where_less((splat(mask, WIDTH) >> lane_numbers()) & 1, 1, splat(otherwise, WIDTH), values)
 
 
 @inlined

@@ -20,11 +20,12 @@ def transform(points: np.ndarray, matrix: np.ndarray, offset: np.ndarray | Seque
     if matrix.shape != (3, 3) or offset.shape != (3,):
         raise InputError(f"a (3, 3) matrix and a (3,) offset are needed, not {matrix.shape} and {offset.shape}")
     local, origin = localise(points)
-    return _moved(local, matrix, origin @ matrix + offset if any(origin.tolist()) else offset)
+    return moved(local, matrix, origin @ matrix + offset if any(origin.tolist()) else offset)
 
 
 @kernel
-def _moved(points: np.ndarray, matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
+def moved(points: np.ndarray, matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """`transform` for kernels, of contiguous float32 points and float64 factors."""
     along_x, along_y, along_z = _floats(matrix, 0), _floats(matrix, 3), _floats(matrix, 6)
     shift = _floats(offset, 0)
     moved = np.empty((len(points), 3), np.float32)

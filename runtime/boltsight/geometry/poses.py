@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.geometry.frames import transform
 
 #: In radians. Points that are this angle apart fill a disc or a sphere evenly, as the seeds of a sunflower do.
@@ -28,7 +28,7 @@ class Pose:
     #: Half the width.
     radius: float
 
-    @cached_property
+    @cached
     def basis(self) -> np.ndarray:
         return basis_about(self.axis)
 

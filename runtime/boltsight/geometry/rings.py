@@ -33,11 +33,12 @@ def ring(points: np.ndarray, radial: np.ndarray, inner: float, outer: float, low
 
     `radial` is their `distances_from_axis`. No points give (0, 3).
     """
-    return _ring(points, radial, float(inner), float(outer), float(low), float(high))
+    return in_ring(points, radial, float(inner), float(outer), float(low), float(high))
 
 
 @kernel
-def _ring(points: np.ndarray, radial: np.ndarray, inner: float, outer: float, low: float, high: float) -> np.ndarray:
+def in_ring(points: np.ndarray, radial: np.ndarray, inner: float, outer: float, low: float, high: float) -> np.ndarray:
+    """`ring` for kernels."""
     lanes.keep_loops()
     zero = lanes.splat(0.0, WIDTH)
     found = np.empty(len(points) + WIDTH, np.int32)

@@ -1,9 +1,10 @@
 """A coarse index of a whole frame. It is made once, and all later steps take their points from it."""
 
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.geometry import lanes
 from boltsight.geometry.cells import (
     Cells,
@@ -63,7 +64,7 @@ class Survey:
         #: The same for the densest eighth of the frame.
         self.finest_spacing = finest_spacing
 
-    @cached_property
+    @cached
     def roughness(self) -> np.ndarray:
         """For each cell, about the sum of its voxels' distances from one plane, in mm."""
         return _roughness(self.coarse)

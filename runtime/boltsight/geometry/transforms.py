@@ -1,11 +1,11 @@
 """The map from one scan's millimetres to another's."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.geometry.frames import transform
 
 
@@ -19,7 +19,7 @@ class Transform:
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return points @ self.linear.T + self.shift
 
-    @cached_property
+    @cached
     def rotation(self) -> np.ndarray:
         left, _, right = np.linalg.svd(self.linear)
         return left @ right
@@ -30,7 +30,7 @@ class Transform:
         cosine = (np.trace(self.rotation) - 1) / 2
         return float(np.arccos(np.clip(cosine, -1, 1)))
 
-    @cached_property
+    @cached
     def scales(self) -> np.ndarray:
         """The factors by which it scales lengths in its three principal directions, the largest first."""
         return np.linalg.svd(self.linear, compute_uv=False)
@@ -40,7 +40,7 @@ class Transform:
         """The largest share by which it changes a length. For a pure shear, that is half of the shear."""
         return float(np.abs(self.scales - 1).max())
 
-    @cached_property
+    @cached
     def inverse(self) -> "Transform":
         linear = np.linalg.inv(self.linear)
         return Transform(linear, -linear @ self.shift)

@@ -6,10 +6,10 @@ that no cut between threads changes a rounding.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.errors import InputError
 from boltsight.geometry.checks import frozen, length, localise, require_finite, restore
 from boltsight.geometry.lanes import (
@@ -62,7 +62,7 @@ class Voxels:
             raise InputError(f"voxel indices must be from 0 to {len(self.counts) - 1}")
         return _gather(*self._sorted, self.counts, frozen(chosen, np.int64))
 
-    @cached_property
+    @cached
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
         order, ends = np.empty(len(self.of_point) + 8, np.int32), np.cumsum(self.counts, dtype=np.int32) - self.counts
         _sort_by_voxel(self.of_point, ends, order)

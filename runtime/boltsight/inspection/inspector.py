@@ -11,6 +11,7 @@ from boltsight.errors import InputError
 from boltsight.formats.heightmap import ScaledFrame
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
+from boltsight.geometry.grids import ListedPoints
 from boltsight.inspection.certainty import LEAST_WITNESSES
 from boltsight.inspection.fusion import SURELY_REGISTERED, Seen, Symptom
 from boltsight.inspection.measurement import Look, MeasuredScan, measure, precheck
@@ -70,7 +71,7 @@ class Inspector:
             self._registrar = self._new_registrar()
         symptoms = set[Symptom]()
         has_profiles = STACKED in prepared.frame.header or isinstance(prepared.frame, ScaledFrame)
-        if has_profiles and repeats_profiles(prepared.cloud.points):
+        if has_profiles and repeats_profiles(prepared.cloud):
             symptoms.add("repeated")
         try:
             registration = self._registrar.register(prepared, result)
@@ -112,7 +113,7 @@ class Inspector:
 
     def _fits_upside_down(self, prepared: PreparedFrame) -> bool:
         """It is asked only until something has fitted the right way up."""
-        if self._has_fitted or not len(prepared.cloud.points):
+        if self._has_fitted or not prepared.cloud.count:
             return False
         self._upside_down_registrar = self._upside_down_registrar or self._new_registrar()
         with suppress(InputError):
@@ -127,4 +128,4 @@ class Inspector:
         middle = as_declared(prepared, reference.origin_mm, self._poses).inverse(reference.surface.bounds.mean(axis=0))
         points = cloud.points * np.array([1, 1, -1], np.float32)
         points[:, 2] += middle[2] - np.median(points[:: 1 + len(points) // 1000, 2])
-        return PreparedFrame(prepared.frame, replace(cloud, points=points), 0.0)
+        return PreparedFrame(prepared.frame, replace(cloud, valid=ListedPoints(points, cloud.rows)), 0.0)

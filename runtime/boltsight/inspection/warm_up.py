@@ -7,8 +7,9 @@ from itertools import product
 import numpy as np
 
 from boltsight import geometry
+from boltsight.formats.heightmap import HeightGrid
 from boltsight.formats.wire.header import STACKED
-from boltsight.frame import Frame
+from boltsight.frame import Frame, GridFrame
 from boltsight.inspection.changes import sound_maps
 from boltsight.inspection.inspect import inspect_frame
 from boltsight.inspection.inspector import Inspector
@@ -42,7 +43,7 @@ def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], pose
             compare(bolt.head, reference.spacing, bolt.head.patch.unpacked(), reference.spacing)
     sound_maps.warm_up(sound_passes)
     marks.warm_up()
-    x, y = np.mgrid[0:120:0.6, 0:135:0.6].reshape(2, -1)
+    y, x = np.mgrid[0:135:0.6, 0:120:0.6].reshape(2, -1)
     z = 1 + 8.0 * ((abs(y - 30 - 0.2 * (x - 30)) < 1) & (abs(x - 60) < 30))
     for u, v, top in _CENTERS:
         across = np.max([abs((x - u) * np.cos(t) + (y - v) * np.sin(t)) for t in np.radians([10, 70, 130])], axis=0)
@@ -59,7 +60,11 @@ def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], pose
     surface = TiledSurface().with_points(geometry.voxel_grid(points, SURFACE_VOXEL_MM).centroids)
     points[np.hypot(x - 95, y - 105) < 12, 2] += 15
     part = Reference("", "mm", np.zeros(3), surface, 0.6, Limits(), bolts)
-    inspector = Inspector(pipeline, part, {})
-    for index, block in enumerate(np.array_split(points[np.argsort(y, kind="stable")], 2)):
-        header = {STACKED: {"first": index == 0, "last": index == 1}}
-        inspect_frame(inspector, pipeline.prepare(Frame(block, "mm", header=header)))
+    columns = np.count_nonzero(y == 0)
+    for as_a_grid in (False, True):
+        inspector = Inspector(pipeline, part, {})
+        for index, lines in enumerate(np.array_split(points.reshape(-1, columns, 3), 2)):
+            header = {STACKED: {"first": index == 0, "last": index == 1}}
+            grid = HeightGrid(lines[..., 2], (0.6, 0.6, 1.0), (0.0, float(lines[0, 0, 1]), 0.0))
+            frame = GridFrame.of(grid, "mm") if as_a_grid else Frame(lines.reshape(-1, 3), "mm")
+            inspect_frame(inspector, pipeline.prepare(frame.but(header=header)))

@@ -1,11 +1,11 @@
 """Puts together what belongs to one thing: a cup's inside and outside, a carton's ends on both sides of a can."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from boltsight import geometry
+from boltsight.cached import cached
 from boltsight.objects.boxes import plan_diameter
 from boltsight.objects.graphs import groups, joined
 from boltsight.objects.patches import Patch
@@ -52,7 +52,7 @@ class _View:
         self._scene = scene
         self._eye = np.array([0, 0, 20 * scene.radius]) if scene.viewpoint is None else scene.viewpoint
 
-    @cached_property
+    @cached
     def _rays(self) -> tuple[geometry.Index, np.ndarray]:
         directions, ranges = self._polar(self._scene.points)
         return geometry.Index(directions), ranges

@@ -226,4 +226,4 @@ def _inspect(
 
 def is_end_mark(frame: Frame) -> bool:
     """A sender that learns of a pass's end after its last frame says so in an empty one."""
-    return frame.tags.ends_pass and not len(frame.points)
+    return frame.tags.ends_pass and not frame.count

@@ -36,6 +36,10 @@ class FrameJob:
     def refusal(self) -> str | None:
         return self.outcome.result.error if self.outcome else None
 
+    @property
+    def has_its_turn(self) -> bool:
+        return not isinstance(work := self.work, SequencedWork) or work.has_its_turn
+
     def settle(self, outcome: Examined) -> None:
         if isinstance(self.work, SequencedWork):
             self.work.give_up()

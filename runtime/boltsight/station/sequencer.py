@@ -28,6 +28,11 @@ class SequencedWork:
         self._over.wait()
         return outcomes[0] if outcomes else self._given_up
 
+    @property
+    def has_its_turn(self) -> bool:
+        """Whether it would not have to wait for earlier work."""
+        return (before := self._before) is None or before._passed.is_set()
+
     def give_up(self) -> None:
         """Its frame was dropped, is stuck or is done with. The next ones go on without it, and it keeps nothing."""
         self._work, self._outcomes = None, []

@@ -5,6 +5,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from boltsight.station import FrameJob
 from boltsight.station.jobs import Batch
@@ -15,6 +16,8 @@ QUEUE_FULL = "the queue was full"
 MAX_JOBS = 10_000
 
 _OVERHEAD_BYTES = 2000
+# A frame may go before so many others, which is about one vehicle's.
+_MOST_OVERTAKEN = 64
 
 
 @dataclass(eq=False)
@@ -63,18 +66,22 @@ class Backlog:
             self._waiting.append(queued := QueuedJob(job, job.work, job.frame.held_bytes + _OVERHEAD_BYTES))
             self._count(job.batch, queued.size)
             while self._is_overfull:
-                oldest, self._overflowed = self._next().job, True
+                oldest, self._overflowed = self._remove(self._waiting[0]).job, True
                 oldest.settle(dropped(oldest.frame, QUEUE_FULL))
             self._changed.notify()
 
     def take(self) -> QueuedJob | None:
-        """Wait for the oldest frame. None once the backlog is closed."""
+        """Wait for a frame: the oldest that need not wait for its scanner's last, or else the oldest of all.
+
+        None once the backlog is closed.
+        """
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             if self._closed:
                 return None
             crowded = self.waiting > 1 and self._counted_bytes > self._max_bytes / 2
-            self._running.add(queued := self._next())
+            in_turn = (each for each in islice(self._waiting, _MOST_OVERTAKEN) if each.job.has_its_turn)
+            self._running.add(queued := self._remove(next(in_turn, self._waiting[0])))
             queued.started = time.monotonic()
             late = queued.started - queued.queued_at > self._behind_s
             queued.behind = not self._pushes_back and (crowded or late or self._overflowed)
@@ -119,8 +126,8 @@ class Backlog:
         is_over = self._counted_bytes > self._max_bytes or self.waiting > MAX_JOBS // 2
         return is_over and self.waiting > 1 and not self._pushes_back
 
-    def _next(self) -> QueuedJob:
-        queued = self._waiting.popleft()
+    def _remove(self, queued: QueuedJob) -> QueuedJob:
+        self._waiting.remove(queued)
         self._count(queued.job.batch, -queued.size)
         return queued
 

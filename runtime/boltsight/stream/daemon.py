@@ -189,13 +189,13 @@ class Daemon:
         self._vitals.update(status := self._status())
         self._publisher.send(events)
         if time.monotonic() >= self._status_due:
+            if self._station:  # the first load may hold the GIL for minutes, while TensorRT builds
+                self._heartbeat()
             self._status_due = time.monotonic() + _STATUS_S
             self._outlet.publish(STATUS, status | {"results": self._outlet.numbers[DETECTIONS]})
             notify("WATCHDOG=1")
             if self._storage:
                 self._storage.writer.status = status
-            if self._station:  # the first load may hold the GIL for minutes, while TensorRT builds
-                self._heartbeat()
 
     def _status(self) -> dict[str, Any]:
         now, intake, backlog, station = time.monotonic(), self._intake, self._backlog, self._station

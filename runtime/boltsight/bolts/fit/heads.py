@@ -1,7 +1,6 @@
 """A fastener's pose and dimensions, from fits to its unsmoothed points. Where a fit fails, the network's estimate."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from boltsight.bolts.fit.outlines import Outline, fit_outline
 from boltsight.bolts.fit.seats import common_slope, fit_seat
 from boltsight.bolts.fit.shapes import distances
 from boltsight.bolts.fit.tops import Top, crest_top, level_top
+from boltsight.cached import cached
 from boltsight.fasteners import ROUND, shape_of
 from boltsight.geometry.faces import Face, commonest_height, fit_face
 from boltsight.geometry.poses import Pose
@@ -78,7 +78,7 @@ class Head:
     #: The outline that gives its angle: the head's own, or that of a round head's recess.
     polygon: Outline | None
 
-    @cached_property
+    @cached
     def pose(self) -> Pose:
         fitted = self.top.pose_of(self.outline) if self.outline else self.top.frame
         if self._sharp_outline:

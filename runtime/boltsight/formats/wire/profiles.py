@@ -6,17 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
-from boltsight.cloud import VENDOR_MARKERS
+from boltsight.cloud import VENDOR_MARKERS, admit
 from boltsight.errors import InputError
 from boltsight.formats.heightmap import ScaledFrame, grid_heights, grid_places, is_marker
 from boltsight.formats.wire.channels import scaled_pairs
 from boltsight.formats.wire.header import LARGEST_NUMBER, STACKED, numbers, steps_between
 from boltsight.formats.wire.odometer import REVERSAL_MM, Leg, Odometer
 from boltsight.formats.wire_options import ProfileOptions
-from boltsight.frame import MM_PER_UNIT, NO_POINTS, UNKNOWN_UNITS, Frame, RowCounters, Vector
+from boltsight.frame import MM_PER_UNIT, NO_POINTS, UNKNOWN_UNITS, Frame, GridFrame, GridPoints, RowCounters, Vector
 from boltsight.geometry.checks import frozen
 from boltsight.jit import kernel
 from boltsight.tags import Tags
@@ -32,6 +33,9 @@ _BYTES_A_MESSAGE = 1000
 # While an encoder stands, the view has moved if so large a share of its heights has changed by so many mm.
 _MOVED_SHARE = 0.25
 _MOVED_MM = 5.0
+
+#: A message, and those of its rows that a frame has.
+_Block = tuple[Frame, Sequence[int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +53,6 @@ class ProfileBlock(ScaledFrame):
         """Its heights may be one of several channels, all of which they keep alive."""
         return self.count * max(self.points.itemsize, min(self.points.strides[:2]))
 
-    @property
-    def is_a_16_bit_grid(self) -> bool:
-        return self.xs is None and self.points.dtype.kind in "iu" and self.points.itemsize == 2
-
     def lines(self, rows: slice | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The x of its columns, or of each point where they are uneven; and some rows' z."""
         if self.xs is not None:
@@ -63,6 +63,22 @@ class ProfileBlock(ScaledFrame):
 
 class ProfileLine(ProfileBlock):
     """A single profile, as a block of one row. The y of its scale and its offset say nothing."""
+
+
+class _StackedGrid(GridPoints):
+    def __init__(self, xs: np.ndarray, ys: np.ndarray, zs: np.ndarray) -> None:
+        self._xs, self._ys, self._zs = xs, ys, zs
+
+    @property
+    def xs(self) -> np.ndarray:
+        return self._xs
+
+    @property
+    def ys(self) -> np.ndarray:
+        return self._ys
+
+    def zs_at(self, index: slice | tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return self._zs[index]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,25 +100,26 @@ class Stack(Frame):
 
     @property
     def with_points(self) -> Frame:
-        is_small = max(map(abs, self.ys)) * MM_PER_UNIT[self.units or "mm"] < _FLOAT32_MM
-        is_small &= all(isinstance(message, ProfileBlock) for message in set(self.messages))
-        points, start, place = np.empty((self.count, 3), np.float32 if is_small else np.float64), 0, 0
-        for message, own_rows in self._blocks():
-            rows, width = len(own_rows), _width(message)
-            own = points[start : start + rows * width].reshape(rows, width, 3)
-            _fill(own, message, _as_index(own_rows), np.array(self.ys[place : place + rows], points.dtype))
-            start, place = start + rows * width, place + rows
-        return self._as_frame(points)
+        """Profiles that all have the same columns stay a grid."""
+        blocks = list(self._blocks())
+        ys = np.array(self.ys)
+        is_small = abs(ys).max() * MM_PER_UNIT[self.units or "mm"] < _FLOAT32_MM
+        if is_small and all(isinstance(message, ProfileBlock) for message, _ in blocks):
+            ys = ys.astype(np.float32)
+        columns = {_columns_of(message) for message, _ in blocks}
+        if len(columns) == 1 and (shared := columns.pop()):
+            return GridFrame.of(_grid_of(blocks, grid_places(*shared), ys), *self._fields)
+        return Frame(_points_of(blocks, ys), *self._fields)
 
     @property
     def without_points(self) -> Frame:
-        return self._as_frame(self.points)
+        return Frame(self.points, *self._fields)
 
     def of_rows(self, rows: slice) -> "Stack":
         """With only some of its profiles."""
         return replace(self, messages=self.messages[rows], rows=self.rows[rows], ys=self.ys[rows])
 
-    def _blocks(self) -> Iterator[tuple[Frame, Sequence[int]]]:
+    def _blocks(self) -> Iterator[_Block]:
         """Each with the rows that it has of it. Single profiles of one kind are joined, to be scaled at once."""
         start = 0
         for _, of_one_kind in groupby(Counter(self.messages).items(), lambda pair: _kind_of(pair[0])):
@@ -114,8 +131,9 @@ class Stack(Frame):
                 yield first, self.rows[start : start + sum(counts)]
             start += sum(counts)
 
-    def _as_frame(self, points: np.ndarray) -> Frame:
-        return Frame(points, self.units, self.source, self.seq, self.stamp_ns, self.viewpoint, self.header)
+    @property
+    def _fields(self) -> tuple[Any, ...]:
+        return self.units, self.source, self.seq, self.stamp_ns, self.viewpoint, self.header
 
 
 def _kind_of(message: Frame) -> object:
@@ -130,15 +148,36 @@ def _as_index(rows: Sequence[int]) -> slice | Sequence[int]:
     return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
 
 
-def _fill(points: np.ndarray, message: Frame, rows: slice | Sequence[int], ys: np.ndarray) -> None:
-    """(rows, columns, 3) points. Most scanners send 16-bit heights, whose every value is scaled only once."""
-    if isinstance(message, ProfileBlock) and message.is_a_16_bit_grid and points.dtype == np.float32:
-        xs = grid_places(_width(message), message.scale[0], message.offset[0]).astype(np.float32)
-        table = _heights_by_bits(message.points.dtype, message.scale[2], message.offset[2], tuple(message.invalid))
-        _fill_by_table(points, xs, ys, frozen(message.points[rows, :, 0].view(np.uint16), np.uint16), table)
-    else:
-        points[..., 0], points[..., 2] = _lines(message, rows)
-        points[..., 1] = ys[:, None]
+def _columns_of(message: Frame) -> tuple[int, float, float] | None:
+    """Their number, their pitch and the first one's x. None where each point has its own x."""
+    if isinstance(message, ProfileBlock) and message.xs is None:
+        return _width(message), message.scale[0], message.offset[0]
+    return None
+
+
+def _grid_of(blocks: Sequence[_Block], xs: np.ndarray, ys: np.ndarray) -> GridPoints:
+    """Most scanners send 16-bit heights, whose every value is scaled only once."""
+    zs, start = np.empty((len(ys), len(xs)), np.float32), 0
+    for message, rows in blocks:
+        own = zs[start : start + len(rows)]
+        if isinstance(message, ProfileBlock) and message.points.dtype.kind in "iu" and message.points.itemsize == 2:
+            table = _heights_by_bits(message.points.dtype, message.scale[2], message.offset[2], tuple(message.invalid))
+            _look_up(frozen(message.points[_as_index(rows), :, 0].view(np.uint16), np.uint16), table, own)
+        else:
+            own[:] = _lines(message, _as_index(rows))[1]
+        start += len(rows)
+    return _StackedGrid(xs.astype(np.float32).astype(ys.dtype), ys, zs)
+
+
+def _points_of(blocks: Sequence[_Block], ys: np.ndarray) -> np.ndarray:
+    points = np.empty((sum(len(rows) * _width(message) for message, rows in blocks), 3), ys.dtype)
+    start = place = 0
+    for message, rows in blocks:
+        own = points[start : start + len(rows) * _width(message)].reshape(len(rows), _width(message), 3)
+        own[..., 0], own[..., 2] = _lines(message, _as_index(rows))
+        own[..., 1] = ys[place : place + len(rows), None]
+        start, place = start + len(rows) * _width(message), place + len(rows)
+    return points
 
 
 @lru_cache(maxsize=MAX_SENDERS)
@@ -149,17 +188,15 @@ def _heights_by_bits(kind: np.dtype, scale: float, offset: float, invalid: Seque
 
 
 @kernel
-def _fill_by_table(points: np.ndarray, xs: np.ndarray, ys: np.ndarray, bits: np.ndarray, table: np.ndarray) -> None:
-    for row in range(len(ys)):
-        for column in range(len(xs)):
-            points[row, column, 0] = xs[column]
-            points[row, column, 1] = ys[row]
-            points[row, column, 2] = table[bits[row, column]]
+def _look_up(bits: np.ndarray, table: np.ndarray, zs: np.ndarray) -> None:
+    for row in range(len(bits)):
+        for column in range(bits.shape[1]):
+            zs[row, column] = table[bits[row, column]]
 
 
 def warm_up() -> None:
     block = ProfileBlock(np.ones((1, 1, 1), np.uint16), "mm")
-    _ = Stack(NO_POINTS, "mm", messages=[block], rows=[0], ys=[0.0]).with_points
+    _ = admit(Stack(NO_POINTS, "mm", messages=[block], rows=[0], ys=[0.0]).with_points.table, "mm").points
 
 
 def _lines(message: Frame, rows: slice | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

@@ -6,10 +6,10 @@ A cell without a return says nothing, so no shadow is a change.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.geometry import blocks
 from boltsight.geometry.poses import Pose
 from boltsight.inspection.certainty import OUTLIER_SIGMAS
@@ -57,7 +57,7 @@ class Difference:
     #: False where it is so low that it counts only if it is a fastener.
     is_high: bool
 
-    @cached_property
+    @cached
     def bounds(self) -> np.ndarray:
         points = np.concatenate([self.outer, self.inner])
         return np.array([points.min(axis=0) - CELL_MM / 2, points.max(axis=0) + CELL_MM / 2])

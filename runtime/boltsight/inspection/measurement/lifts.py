@@ -14,9 +14,8 @@ from boltsight.geometry.matrices import dot, invert
 from boltsight.geometry.rings import distances_from_axis
 from boltsight.inspection.certainty import CLEAR_MAJORITY, LEAST_POINTS
 from boltsight.inspection.measurement.height_maps import SmoothMap, residuals
-from boltsight.inspection.measurement.readings import Lift
 from boltsight.inspection.measurement.surface_fit import HALF_WEIGHT_VARIANCES
-from boltsight.inspection.measurement.template import HeadShape, Template
+from boltsight.inspection.measurement.template import HeadShape
 from boltsight.inspection.measurement.zones import (
     CLEAN_NOISE_MM,
     FLANGE_REACH,
@@ -36,9 +35,11 @@ CRUST_MM = 0.04
 _CRUST_FACTOR = 1.6
 # The standard deviation of a normal distribution, in median absolute deviations.
 _SIGMA_PER_MAD = 1.4826
-# The standard deviations of a seat's terms, once its patch is fitted: any height, a tilt in x and y, in mm the shaking
-# of the profiles that cross the head, and a drifted height scale, which shows where it has steps.
-_SEAT_SIGMAS = (np.inf, 0.02, 0.02, 0.1, 0.02)
+# The standard deviation of a seat's tilt, once its patch is fitted.
+_SEAT_TILT_SIGMA = 0.02
+# Those of all its terms: any height, a tilt in x and y, in mm the shaking of the profiles that cross the head, and a
+# drifted height scale, which shows where it has steps.
+_SEAT_SIGMAS = (np.inf, _SEAT_TILT_SIGMA, _SEAT_TILT_SIGMA, 0.1, 0.02)
 # A dome that is fitted a little out of place seems to have risen, by this share of its heights' scatter in a cell.
 _SLOPE_SHARE = 0.11
 
@@ -66,6 +67,18 @@ class FaceLevel(NamedTuple):
     roughness: float
 
 
+class Rise(NamedTuple):
+    """A `Lift`, for kernels. Its value is NaN where it could not be measured."""
+
+    value: float
+    sigma: float
+    height_mm: float
+    surface_sigma: float
+
+
+NO_RISE = Rise(math.nan, 0.0, 0.0, 0.0)
+
+
 class Seat(NamedTuple):
     """The surface through a seat's errors, in the terms of `FaceLevel.places` but the last."""
 
@@ -85,12 +98,11 @@ def top_of(shape: HeadShape, points: np.ndarray, turn: float) -> FaceLevel:
 
 
 @kernel
-def seat_of(shape: HeadShape, scan: np.ndarray, depth: float) -> Seat | None:
-    """None where too little of it shows. `depth` is the head's height, or 0 if that is unknown."""
-    face = _seat_face(scan, shape.coarse, shape.reach + shape.coarse.cell_mm, shape.radius, depth, shape.tolerance)
+def seat_of(shape: HeadShape, scan: np.ndarray) -> Seat:
+    """It has no terms where too little of it shows."""
+    inner = shape.reach + shape.coarse.cell_mm
+    face = _seat_face(scan, shape.coarse, inner, shape.radius, shape.height, shape.tolerance)
     terms, covariance, ripple = _fit_seat(face)
-    if not len(terms):
-        return None
     # The scale is left out of the surface. It is taken from all heads together, later on.
     return Seat(terms[:-1], covariance[:-1, :-1], ripple, face.height)
 
@@ -113,17 +125,21 @@ def _ripple_of(face: FaceLevel) -> float:
     return max(0.0, (scatter - by_noise) / face.weight)
 
 
-def _crust_variance(template: Template, top: FaceLevel, variance: float) -> float:
+@inlined
+def _crust_variance(shape: HeadShape, top: FaceLevel, variance: float) -> float:
     """What dirt that has come or gone may add to a lift, by the variance that it leaves on both faces together."""
     # Far under a crust's relief, it is the scanner's own ripple, which averages out.
     share_of_crust = variance / (variance + CRUST_MM**2)
     # A crust also has a fine grain, which a scanner's ripple has not. The stored scan may have had one too.
-    grain = max(0.0, top.noise**2 - min(2 * template.noise**2, CLEAN_NOISE_MM**2))
+    grain = max(0.0, top.noise**2 - min(2 * shape.noise**2, CLEAN_NOISE_MM**2))
     return _CRUST_FACTOR**2 * min(share_of_crust * variance, grain)
 
 
-def lift_over_seat(template: Template, top: FaceLevel, seat: Seat, top_change: float) -> Lift:
+@kernel
+def lift_over_seat(shape: HeadShape, top: FaceLevel, seat: Seat, top_change: float) -> Rise:
     """`top_change` is the variance by which patches of the top have changed."""
+    if not len(seat.terms):
+        return NO_RISE
     lift, by_blocks, by_seat = _rise_over(top, seat)
     # No two scans agree better than the stored points are rounded, whatever their scatter suggests.
     by_noise = _variance_of(top) + _SLOPE_SHARE**2 * top.roughness + STEP_MM**2
@@ -131,8 +147,8 @@ def lift_over_seat(template: Template, top: FaceLevel, seat: Seat, top_change: f
     of_top = max(0.0, by_blocks - _variance_of(top))
     # A top is as large as three of the seat's blocks.
     of_seat = by_seat + seat.ripple / 3
-    by_surface = of_top + of_seat + _crust_variance(template, top, top_change + seat.ripple)
-    return Lift(lift, math.sqrt(by_noise + by_surface), top.height - seat.height, math.sqrt(by_surface))
+    by_surface = of_top + of_seat + _crust_variance(shape, top, top_change + seat.ripple)
+    return Rise(lift, math.sqrt(by_noise + by_surface), top.height - seat.height, math.sqrt(by_surface))
 
 
 @kernel
@@ -153,31 +169,38 @@ def _rise_over(top: FaceLevel, seat: Seat) -> tuple[float, float, float]:
     return lift, by_blocks, by_seat
 
 
+@kernel
 def lift_over_stud(
-    template: Template, points: np.ndarray, turn: float, top: FaceLevel, seat: Seat | None, top_change: float
-) -> Lift | None:
-    """Of a nut's top against the tip of its stud. None for a head that has no stud, or whose stud does not show."""
-    if template.head.shape.middle != "stud":
-        return None
-    tip = _ring_face(points, template.folded, turn, template.radius, (0.0, MIDDLE), np.inf, template.tolerance)
+    shape: HeadShape, points: np.ndarray, turn: float, top: FaceLevel, seat: Seat, top_change: float
+) -> Rise:
+    """Of a nut's top against the tip of its stud, if it has one that shows."""
+    if not shape.top_from:
+        return NO_RISE
+    tip = _ring_face(points, shape.folded, turn, shape.radius, (0.0, MIDDLE), np.inf, shape.tolerance)
     if not len(tip.errors):
-        return None
+        return NO_RISE
     # Without a seat to tell, the ripple may be as large as the noise. Each face has it in full, as both are small.
-    ripple = seat.ripple if seat else top.noise**2
-    _, tilt_sigma, *_ = _SEAT_SIGMAS
-    by_tilt = tilt_sigma * math.dist(_middle_of(top), _middle_of(tip))
+    ripple = seat.ripple if len(seat.terms) else top.noise**2
+    (top_x, top_y), (tip_x, tip_y) = _middle_of(top), _middle_of(tip)
+    by_tilt = _SEAT_TILT_SIGMA * math.hypot(top_x - tip_x, top_y - tip_y)
     by_noise = _variance_of(top) + _variance_of(tip) + 2 * STEP_MM**2 + by_tilt**2
-    by_surface = 2 * ripple + _crust_variance(template, top, top_change + max(ripple, _ripple_of(tip)))
-    return Lift(top.level - tip.level, math.sqrt(by_noise + by_surface), top.height - tip.height, math.sqrt(by_surface))
+    by_surface = 2 * ripple + _crust_variance(shape, top, top_change + max(ripple, _ripple_of(tip)))
+    return Rise(top.level - tip.level, math.sqrt(by_noise + by_surface), top.height - tip.height, math.sqrt(by_surface))
 
 
+@inlined
 def _variance_of(face: FaceLevel) -> float:
     """Of its level, if its points' errors were independent. The stored surface has as much noise again."""
     return 2 * face.noise**2 / face.weight
 
 
-def _middle_of(face: FaceLevel) -> list[float]:
-    return list(face.weights @ face.places[:, 1:3] / face.weight)
+@inlined
+def _middle_of(face: FaceLevel) -> tuple[float, float]:
+    x = y = 0.0
+    for block in range(len(face.weights)):
+        x += face.weights[block] * face.places[block, 1]
+        y += face.weights[block] * face.places[block, 2]
+    return x / face.weight, y / face.weight
 
 
 @kernel

@@ -69,12 +69,12 @@ def lock_of(template: Template, scan: np.ndarray, spacing: float, turn: float) -
 
 
 def _thickest_mm(template: Template) -> float:
-    return _THICKEST_MM + template.step_mm
+    return _THICKEST_MM + template.shape.step_mm
 
 
 def _slack_mm(template: Template, piece: _Piece) -> float:
     """How much lower a scan may show it. The shoulder of a nut lies not far under its pin."""
-    return max(template.outlier_mm, min(piece.rise, _THICKEST_MM) / 2)
+    return max(template.shape.outlier_mm, min(piece.rise, _THICKEST_MM) / 2)
 
 
 def _state_of_pin(template: Template, pin: _Piece, scan: np.ndarray, turn: float) -> _State:
@@ -94,13 +94,13 @@ def _state_of_wire(template: Template, wire: _Piece, scan: np.ndarray, spacing: 
         return state
     under = scan[scan[:, 2] < wire.points[:, 2].min() - _slack_mm(template, wire)]
     # A faster pass has only its rows farther apart.
-    row_mm = spacing**2 / template.spacing
+    row_mm = spacing**2 / template.shape.spacing
     return "hidden" if _could_hide(template, wire.points, under, row_mm) else "gone"
 
 
 def _state(template: Template, piece: _Piece, scan: np.ndarray, rows: list[int]) -> _State:
     """It is there if it is at any of these shifts along the travel. The first of them is none."""
-    tops = top_map(scan, LOCK_REACH * template.radius, template.cell_mm)
+    tops = top_map(scan, LOCK_REACH * template.shape.radius, template.shape.cell_mm)
     moves = shifting_moves([0], [row * tops.cell_mm for row in rows])
     there, gone, gone_in_place = _counts(tops, piece.points, moves, _slack_mm(template, piece), _thickest_mm(template))
     if there + gone_in_place < LEAST_POINTS / 2:
@@ -139,7 +139,7 @@ def _could_hide(template: Template, wire: np.ndarray, under: np.ndarray, row_mm:
     is_beside = (wire_along.min() < along) & (along < wire_along.max()) & (abs(across) < half_band)
     edges = np.r_[-half_band, np.sort(across[is_beside]), half_band]
     is_at_the_wire = (edges[1:] > -SEARCH_STEP_MM) & (edges[:-1] < SEARCH_STEP_MM)
-    return bool(np.diff(edges)[is_at_the_wire].max() > _BLANK_ROWS * max(row_across_mm, template.cell_mm))
+    return bool(np.diff(edges)[is_at_the_wire].max() > _BLANK_ROWS * max(row_across_mm, template.shape.cell_mm))
 
 
 def _line_through(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -157,7 +157,7 @@ def _pieces(template: Template) -> list[_Piece]:
         return []
     # Drawn in to the head's side, a wire is one cluster, whatever gaps glare has left along it.
     drawn_in = template.points[rows]
-    drawn_in[:, :2] *= template.radius / np.maximum(template.radial[rows, None], template.radius)
+    drawn_in[:, :2] *= template.shape.radius / np.maximum(template.radial[rows, None], template.shape.radius)
     labels = geometry.euclidean_clusters(drawn_in, _THICKEST_MM / 2)
     clusters = [rows[labels == label] for label in np.flatnonzero(np.bincount(labels) >= LEAST_POINTS)]
     of_pin = [each for each in clusters if _is_of_a_pin(template, each)]
@@ -167,16 +167,16 @@ def _pieces(template: Template) -> list[_Piece]:
     if wires := [_piece(template, each, "wire") for each in clusters if _is_a_wire(template, each)]:
         return wires
     # Every lock reaches away from its head. Dirt on the top does not.
-    beside = (each[template.radial[each] > template.reach] for each in clusters)
+    beside = (each[template.radial[each] > template.shape.reach] for each in clusters)
     return [_piece(template, each, "fragment") for each in beside if len(each) >= LEAST_POINTS]
 
 
 def _thin_rows(template: Template) -> np.ndarray:
     """The points that stand out at a lock's height, on the head or with lower ones to their left and their right."""
-    least_rise = max(template.step_mm, template.outlier_mm)
+    least_rise = max(template.shape.step_mm, template.shape.outlier_mm)
     thickest = _thickest_mm(template)
     # A wire lies on the top at most. A pin's eye stands over its nut.
-    highest = 2 * thickest if template.head.shape.middle == "stud" else _THICKEST_MM
+    highest = 2 * thickest if template.shape.top_from else _THICKEST_MM
     rows = np.flatnonzero(template.rises > least_rise)
     z = template.points[rows, 2]
     rows = rows[(-OWN_SHARE * template.head.depth < z) & (z < highest)]
@@ -184,35 +184,37 @@ def _thin_rows(template: Template) -> np.ndarray:
     if len(rows) < LEAST_POINTS or template.head.kind == "castle_nut":
         return rows
     points, radial = template.points[rows], template.radial[rows]
-    angles = (thickest + template.cell_mm) / np.maximum(radial, template.radius)
+    angles = (thickest + template.shape.cell_mm) / np.maximum(radial, template.shape.radius)
     sides = turned(points, -angles), turned(points, angles)
-    beside = np.concatenate([tops_at(template.tops.near, template.cell_mm, each, np.zeros((1, 3))) for each in sides])
+    beside = np.concatenate(
+        [tops_at(template.tops.near, template.shape.cell_mm, each, np.zeros((1, 3))) for each in sides]
+    )
     is_thin = (beside < points[:, 2] - least_rise).all(axis=0)
-    return rows[is_thin | (radial < template.radius)]
+    return rows[is_thin | (radial < template.shape.radius)]
 
 
 def _is_of_a_pin(template: Template, rows: np.ndarray) -> bool:
     """Its eye and its legs begin at the side of a castle nut, and end before a lock's reach does. A pipe runs on."""
     radial = template.radial[rows]
-    sticks_out = radial.min() < template.reach and radial.max() > template.radius + template.step_mm
+    sticks_out = radial.min() < template.shape.reach and radial.max() > template.shape.radius + template.shape.step_mm
     return bool(
         template.head.kind == "castle_nut"
         and sticks_out
-        and radial.max() < LOCK_REACH * template.radius - template.cell_mm
+        and radial.max() < LOCK_REACH * template.shape.radius - template.shape.cell_mm
     )
 
 
 def _is_a_wire(template: Template, rows: np.ndarray) -> bool:
     """It comes out of the head. A pipe, an edge or a neighbour's wire runs past it."""
-    rows = rows[template.radial[rows] > template.radius]
+    rows = rows[template.radial[rows] > template.shape.radius]
     if len(rows) < LEAST_POINTS:
         return False
     points, radial = template.points[rows], template.radial[rows]
     middle, axes = _line_through(points)
     across, along = ((points[:, :2] - middle) @ axes).T
-    aims_at_the_head = abs(middle @ axes[:, 0]) < template.radius
+    aims_at_the_head = abs(middle @ axes[:, 0]) < template.shape.radius
     # The farther from the head it begins, as behind a shadow, the longer it has to be.
-    is_long = np.ptp(radial) > max(_thickest_mm(template), radial.min() - template.reach)
+    is_long = np.ptp(radial) > max(_thickest_mm(template), radial.min() - template.shape.reach)
     is_slender = along.std() > 2 * across.std()
     # A wire floats, so most of it is nearer to its own top than to the seat. A glint rises from the seat.
     low, high = np.quantile(template.rises[rows], (0.25, 0.9))
@@ -221,6 +223,6 @@ def _is_a_wire(template: Template, rows: np.ndarray) -> bool:
 
 def _piece(template: Template, rows: np.ndarray, kind: _PieceKind) -> _Piece:
     """Only its points that are clear of the head, if there are enough: a turn could change the others."""
-    clear = rows[template.radial[rows] > template.reach]
+    clear = rows[template.radial[rows] > template.shape.reach]
     points = template.points[clear if len(clear) >= _GLINT_POINTS else rows]
     return _Piece(points, median(template.rises[rows]), kind)

@@ -22,8 +22,10 @@ from boltsight.jit import inlined, kernel
 
 
 class Marks(NamedTuple):
-    #: How many whole flats are to be added to the turn, from 0 to the symmetry. None where no mark tells.
-    flats: int | None
+    #: Whether they tell which flat is which.
+    are_clear: bool
+    #: How many whole flats are then to be added to the turn, from 0 to the symmetry.
+    flats: int
     #: By how many standard deviations they fit best without any whole flats. 0 where they do not.
     lead: float
     #: In mm²: the variance by which patches of the top have changed, even at the flat that fits best.
@@ -39,19 +41,12 @@ class _Agreement(NamedTuple):
     covariances: np.ndarray
 
 
-def marks_of(template: Template, points: np.ndarray, level: float, turn: float) -> Marks:
-    """The points turn with the head, and are laid on the template but for that turn and the `level` of their top."""
-    flats, is_clear, lead, change, marks = _best_flat(template.shape, _stored_marks(template), points, level, turn)
-    return Marks(flats if is_clear else None, 0.0 if flats else lead, change, marks)
-
-
 def turn_by_marks(template: Template, marks: Marks, turn: float) -> Reading:
     """In degrees and without whole flats, from marks that tell those. `turn` is the shape's, in radians."""
-    assert marks.flats is not None
     flat = 2 * math.pi / template.head.symmetry
     # The turns are tried a point apart on the rim.
-    step = template.spacing / template.radius
-    further, variance = _further_turn(marks.points, _stored_marks(template), turn + marks.flats * flat, flat, step)
+    step = template.shape.spacing / template.shape.radius
+    further, variance = _further_turn(marks.points, stored_marks(template), turn + marks.flats * flat, flat, step)
     return Reading(math.degrees(turn + further), math.degrees(math.sqrt(variance + step**2 / 12)))
 
 
@@ -62,10 +57,8 @@ def warm_up() -> None:
 
 
 @kernel
-def _best_flat(
-    shape: HeadShape, stored: SmoothMap, points: np.ndarray, level: float, turn: float
-) -> tuple[int, bool, float, float, np.ndarray]:
-    """Its number, whether that is clear, and its lead in standard deviations. The rest is as in `Marks`."""
+def marks_of(shape: HeadShape, stored: SmoothMap, points: np.ndarray, level: float, turn: float) -> Marks:
+    """The points turn with the head, and are laid on the stored ones but for that turn and the `level` of their top."""
     marks = _marks_on(shape, points, level, turn)
     flat = 2 * math.pi / shape.symmetry
     agreement = _agreement(marks, stored, turn, flat, shape.symmetry)
@@ -79,7 +72,8 @@ def _best_flat(
             second_best = max(second_best, correlation)
     lead = (agreement.correlations[flats] - second_best) * math.sqrt(len(marks) / 2)
     is_clear = shape.symmetry > 1 and _is_clear(agreement, flats, lead)
-    return flats, is_clear, lead, ripple_over(shape, marks, stored, turn + flats * flat), marks
+    change = ripple_over(shape, marks, stored, turn + flats * flat)
+    return Marks(is_clear, flats, 0.0 if flats else lead, change, marks)
 
 
 @kernel
@@ -108,8 +102,8 @@ def _is_clear(agreement: _Agreement, flats: int, lead: float) -> bool:
 
 
 @lru_cache(maxsize=KEPT_TEMPLATES)
-def _stored_marks(template: Template) -> SmoothMap:
-    return smooth_map(_marks_on(template.shape, template.own, 0.0, 0.0), template.radius, template.cell_mm)
+def stored_marks(template: Template) -> SmoothMap:
+    return smooth_map(_marks_on(template.shape, template.own, 0.0, 0.0), template.shape.radius, template.shape.cell_mm)
 
 
 @kernel

@@ -18,6 +18,7 @@ from boltsight.inspection.certainty import CELL_SPACINGS, OUTLIER_SIGMAS
 from boltsight.inspection.measurement.height_maps import (
     SmoothMap,
     TopMap,
+    median,
     smooth_map,
     top_map,
     tops_at,
@@ -25,6 +26,7 @@ from boltsight.inspection.measurement.height_maps import (
 from boltsight.inspection.measurement.thinning import frame_of, spacing_on_rim, thinned_spacings
 from boltsight.inspection.measurement.zones import (
     CLEAN_NOISE_MM,
+    FLANGE_REACH,
     LEAST_STEP,
     LOCK_REACH,
     LOWEST_HEAD,
@@ -46,95 +48,126 @@ _BLURRED_SPACINGS = 1.8
 
 
 class HeadShape(NamedTuple):
-    """What kernels need of a `Template`, under its names. They take whole steps, as each call from Python is dear."""
+    """What kernels need of a stored head. They take whole steps, as each call from Python is dear."""
 
+    #: Of the whole patch, as it was stored.
     coarse: SmoothMap
+    #: Of the points that turn with the head.
     folded: SmoothMap
     blurred: SmoothMap
+    #: Of those that stand still.
     fixed: TopMap
+    #: (3, 3): from its frame to offsets from its center.
+    to_offsets: np.ndarray
     radius: float
+    #: Of the points that a turn can change.
     reach: float
+    #: Of its recess, or 0 where it has none.
     recess_reach: float
-    shaped_reach: float
-    cell_mm: float
+    #: In radii: its top begins so far from the axis. That is over 0 only about a stud, which stands still.
+    top_from: float
+    #: In radii: it stands over its seat from so far on. Within that may be a stud or a recess.
+    solid_from: float
+    #: Over its seat, or 0 where that is not known.
+    height: float
+    #: That, or else a usual height.
+    depth: float
+    seat_z: float
+    spacing: float
+    noise: float
+    #: The least error of a height that is taken for shape.
     tolerance: float
+    #: A point that lies this far off a surface is on something else.
+    outlier_mm: float
+    cell_mm: float
     step_mm: float
     symmetry: int
-    #: Its top begins so far from the axis, in radii. A stud stands still while its nut turns.
-    top_from: float
+    has_a_flat_top: bool
+    shows_turn: bool
 
 
 class Template:
     def __init__(self, head: MeasuredHead, spacing: float) -> None:
         """`spacing` is that of the scan that it was stored from."""
-        frame = frame_of(head)
+        frame, radius = frame_of(head), float(head.radius)
         rim_spacing, seat_spacing = thinned_spacings(head)
         self.head = head
-        self.radius = float(head.radius)
-        #: Of the points that a turn can change.
-        self.reach = reach_of(head) * self.radius
-        #: Of its recess, or 0 where it has none.
-        self.recess_reach = OUTSIDE_MIDDLE * self.radius if head.shape.middle == "recess" else 0.0
-        #: Beyond this, only a shadow could make it other than round.
-        self.shaped_reach = self.recess_reach or self.reach
-        # The frame's axes are at right angles, and only y is scaled.
-        self.to_offsets = np.ascontiguousarray((frame * (1, head.stretch**2, 1)).T)
         self.points = geometry.transform(head.patch.unpacked(), frame)
         #: Each point's distance from the axis.
         self.radial = distances_from_axis(self.points)
-        self.spacing = max(spacing_on_rim(self.points, self.radius, spacing), rim_spacing)
-        self.cell_mm = CELL_SPACINGS * self.spacing
+        own_spacing = max(spacing_on_rim(self.points, radius, float(spacing)), rim_spacing)
+        reach, step_mm, cell_mm = reach_of(head) * radius, LEAST_STEP * radius, CELL_SPACINGS * own_spacing
+        recess_reach = OUTSIDE_MIDDLE * radius if head.shape.middle == "recess" else 0.0
+        top_from = OUTSIDE_MIDDLE if head.shape.middle == "stud" else 0.0
+        # A twelve-point head is folded as the hexagons that it is made of.
+        self._copies = min(6, head.symmetry)
+        self._folding = _Folding(reach + step_mm, recess_reach, own_spacing)
 
         coarse_cell = max(SEARCH_STEP_MM, _BLURRED_SPACINGS * spacing, CELL_SPACINGS * seat_spacing)
-        #: Of the whole patch, as it was stored.
-        self.coarse = smooth_map(self.points, PATCH_REACH * self.radius, coarse_cell)
-        self.noise = _noise_of(self.coarse)
-        #: The least error of a height that is taken for shape.
-        self.tolerance = OUTLIER_SIGMAS * max(CLEAN_NOISE_MM, self.noise)
-        #: A point that lies this far off a surface is on something else.
-        self.outlier_mm = OUTLIER_SIGMAS * self.tolerance
-        self.step_mm = LEAST_STEP * self.radius
+        coarse = smooth_map(self.points, PATCH_REACH * radius, coarse_cell)
+        noise = _noise_of(coarse)
+        tolerance = OUTLIER_SIGMAS * max(CLEAN_NOISE_MM, noise)
+        outlier_mm = OUTLIER_SIGMAS * tolerance
 
-        self.tops = top_map(self.points, PATCH_REACH * self.radius, self.cell_mm)
+        self.tops = top_map(self.points, PATCH_REACH * radius, cell_mm)
         #: How far each point stands over its counterparts. 0 where that cannot be told.
-        self.rises = _rises(self.points, self.radial, self.tops, self.copies, self.radius, self.reach)
-        top_from = OUTSIDE_MIDDLE if head.shape.middle == "stud" else 0.0
-        own_reach = self.reach + 2 * self.step_mm
-        still, own = _parted(self.points, self.radial, self.rises, self.outlier_mm, self.radius, top_from, own_reach)
-        # Its cells are small, since a point is dropped if any of the nine about it is filled.
-        fixed = top_map(still, self.reach, _FOLDED_SPACINGS * self.spacing)
-        #: The points that turn with the head, out to the edge of the maps below.
+        self.rises = _rises(self.points, self.radial, self.tops, self._copies, radius, reach)
+        still, own = _parted(self.points, self.radial, self.rises, outlier_mm, radius, top_from, reach + 2 * step_mm)
+        #: The points that turn with the head, out to the edge of its folded maps.
         self.own = own
-        self.folded = self.fold(self.own)
-        self.blurred = self.fold(self.own[::2].copy(), _BLURRED_SPACINGS * self.spacing)
         self.shape = HeadShape(
-            self.coarse,
-            self.folded,
-            self.blurred,
-            fixed,
-            self.radius,
-            self.reach,
-            self.recess_reach,
-            self.shaped_reach,
-            self.cell_mm,
-            self.tolerance,
-            self.step_mm,
-            head.symmetry,
-            top_from,
+            coarse=coarse,
+            folded=self.fold(own),
+            blurred=self.fold(own[::2].copy(), _BLURRED_SPACINGS * own_spacing),
+            # Its cells are small, since a point is dropped if any of the nine about it is filled.
+            fixed=top_map(still, reach, _FOLDED_SPACINGS * own_spacing),
+            # The frame's axes are at right angles, and only y is scaled.
+            to_offsets=np.ascontiguousarray((frame * (1, head.stretch**2, 1)).T),
+            radius=radius,
+            reach=reach,
+            recess_reach=recess_reach,
+            top_from=top_from,
+            solid_from=0.0 if head.shape.middle == "solid" else OUTSIDE_MIDDLE,
+            height=float(head.height or 0),
+            depth=float(head.depth),
+            seat_z=-float(head.height) if head.height else seat_z_of(head, self.points),
+            spacing=own_spacing,
+            noise=noise,
+            tolerance=tolerance,
+            outlier_mm=outlier_mm,
+            cell_mm=cell_mm,
+            step_mm=step_mm,
+            symmetry=head.symmetry,
+            has_a_flat_top=bool(head.shape.flat),
+            shows_turn=head.shows_turn,
         )
 
-    @property
-    def copies(self) -> int:
-        """A twelve-point head is folded as the hexagons that it is made of."""
-        return min(6, self.head.symmetry)
-
     def fold(self, points: np.ndarray, least_cell_mm: float = 0.0, copies: int | None = None) -> SmoothMap:
-        copies = copies or self.copies
-        cell_mm = _FOLDED_SPACINGS * self.spacing if copies > 2 else self.cell_mm
-        return smooth_map(points, self.reach + self.step_mm, max(cell_mm, least_cell_mm), copies, self.recess_reach)
+        copies = copies or self._copies
+        reach, recess_reach, spacing = self._folding
+        cell_mm = (_FOLDED_SPACINGS if copies > 2 else CELL_SPACINGS) * spacing
+        return smooth_map(points, reach, max(cell_mm, least_cell_mm), copies, recess_reach)
+
+
+class _Folding(NamedTuple):
+    reach: float
+    recess_reach: float
+    spacing: float
 
 
 template_of = lru_cache(maxsize=KEPT_TEMPLATES)(Template)
+
+
+def seat_z_of(head: MeasuredHead, points: np.ndarray) -> float:
+    """The height of what lies just about a head, among (N, 3) points in its frame."""
+    radial = distances_from_axis(points) / head.radius
+    return median(points[(reach_of(head) < radial) & (radial < FLANGE_REACH), 2])
+
+
+@inlined
+def shaped_reach(shape: HeadShape) -> float:
+    """Beyond this, only a shadow could make it other than round."""
+    return shape.recess_reach if shape.recess_reach else shape.reach
 
 
 @kernel

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from boltsight import geometry
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.frames import moved
 from boltsight.geometry.lanes import Lanes, convert
 from boltsight.geometry.layers import near_rows
 from boltsight.geometry.poses import basis_about
@@ -36,9 +36,8 @@ def frame_of(head: MeasuredHead) -> np.ndarray:
 
 def thinned(offsets: np.ndarray, head: MeasuredHead, spacing: float) -> tuple[np.ndarray, np.ndarray]:
     """Of (N, 3) points from a head's center, those that are kept: as they came, and in its frame."""
-    offsets = np.ascontiguousarray(offsets, np.float32)
-    local = geometry.transform(offsets, frame_of(head))
-    return _thinned(offsets, local, float(head.radius), reach_of(head) + LEAST_STEP, float(spacing))
+    offsets = np.require(offsets, np.float32, ("C", "A", "W"))
+    return _thinned(offsets, frame_of(head), float(head.radius), reach_of(head) + LEAST_STEP, float(spacing))
 
 
 def thinned_spacings(head: MeasuredHead) -> tuple[float, float]:
@@ -49,6 +48,7 @@ def thinned_spacings(head: MeasuredHead) -> tuple[float, float]:
     return head.radius * math.sqrt(rim_area / on_rim), head.radius * math.sqrt(seat_area / on_seat)
 
 
+@kernel
 def spacing_on_rim(points: np.ndarray, radius: float, spacing: float) -> float:
     """In mm: a scan's `spacing`, or less where these (N, 3) points in a head's frame show that it is finer."""
     count = count_in_ring(points, OUTSIDE_MIDDLE * radius, WITHIN_FLATS * radius)
@@ -81,9 +81,10 @@ def _lots(x: Lanes, y: Lanes, seed: int) -> Lanes:
 
 @kernel
 def _thinned(
-    offsets: np.ndarray, local: np.ndarray, radius: float, reach: float, spacing: float
+    offsets: np.ndarray, frame: np.ndarray, radius: float, reach: float, spacing: float
 ) -> tuple[np.ndarray, np.ndarray]:
     lanes.keep_loops()
+    local = moved(offsets, frame, np.zeros(3))
     near = near_rows(local, radius, spacing)
     if len(near) < len(local):
         offsets = blocks.taken(offsets, near)

@@ -16,9 +16,8 @@ from boltsight.inspection.certainty import CLEAR_MAJORITY, UNLIKELY
 from boltsight.inspection.measurement import surface_fit
 from boltsight.inspection.measurement.height_maps import look_up
 from boltsight.inspection.measurement.lifts import FaceLevel, top_of
-from boltsight.inspection.measurement.readings import Reading
 from boltsight.inspection.measurement.surface_fit import ENTRIES, SHEAR, STRETCH, TURN, Z, freedom, loss_of
-from boltsight.inspection.measurement.template import KEPT_TEMPLATES, HeadShape, Template, turning_with
+from boltsight.inspection.measurement.template import KEPT_TEMPLATES, HeadShape, Template, shaped_reach, turning_with
 from boltsight.inspection.measurement.zones import OUTSIDE_MIDDLE, SECTORS, sector_of
 from boltsight.jit import kernel
 
@@ -43,13 +42,8 @@ class HeadFit(NamedTuple):
     #: Of the turn. NaN where that could not be measured.
     sigma: float
 
-    @property
-    def turn(self) -> Reading | None:
-        """In degrees."""
-        return None if math.isnan(self.sigma) else Reading(math.degrees(self.pose[TURN]), math.degrees(self.sigma))
 
-
-class _Edge(NamedTuple):
+class HeadEdge(NamedTuple):
     """The outline or the recess by which a stored head shows its turn. Lengths are in mm."""
 
     #: Its mean distance from the axis.
@@ -62,14 +56,9 @@ class _Edge(NamedTuple):
     hidden_sectors: int
 
 
-def fit_head(template: Template, scan: np.ndarray, spacing: float, stretch: float) -> HeadFit:
-    """Of a scan that lies on the template's patch, for which it has been drawn out by `stretch`."""
-    fit = _fit_head(template.shape, _edge_of(template), scan, spacing, stretch)
-    return fit if template.head.shows_turn else fit._replace(sigma=math.nan)
-
-
 @kernel
-def _fit_head(shape: HeadShape, edge: _Edge, scan: np.ndarray, spacing: float, stretch: float) -> HeadFit:
+def fit_head(shape: HeadShape, edge: HeadEdge, scan: np.ndarray, spacing: float, stretch: float) -> HeadFit:
+    """Of a scan that lies on the stored patch, for which it has been drawn out by `stretch`."""
     points = turning_with(shape, scan)
     top = top_of(shape, points, 0.0)
     if not len(top.errors):
@@ -84,24 +73,25 @@ def _fit_head(shape: HeadShape, edge: _Edge, scan: np.ndarray, spacing: float, s
     variance += pose[SHEAR] ** 2
     # A stretch is fitted as if it were even. What that leaves is of its second order.
     variance += (stretch + pose[STRETCH]) ** 4
-    return HeadFit(pose, laid, top, np.sqrt(variance))
+    return HeadFit(pose, laid, top, np.sqrt(variance) if shape.shows_turn else np.nan)
 
 
 @lru_cache(maxsize=KEPT_TEMPLATES)
-def _edge_of(template: Template) -> _Edge:
-    if template.recess_reach:
-        lever = _recess_radius(template.shape)
+def edge_of(template: Template) -> HeadEdge:
+    shape = template.shape
+    if shape.recess_reach:
+        lever = _recess_radius(shape)
         corners = lever / math.cos(math.pi / 6)
-        rim = corners, corners + 2 * template.cell_mm
+        rim = corners, corners + 2 * shape.cell_mm
     else:
-        lever = template.radius
+        lever = shape.radius
         rim = OUTSIDE_MIDDLE * lever, lever
-    over_the_top = max(template.step_mm, template.outlier_mm)
-    return _Edge(lever, rim, over_the_top, _hidden_sectors(template.own, rim, template.radius, over_the_top))
+    over_the_top = max(shape.step_mm, shape.outlier_mm)
+    return HeadEdge(lever, rim, over_the_top, _hidden_sectors(template.own, rim, shape.radius, over_the_top))
 
 
 @kernel
-def _grid_sigma(edge: _Edge, points: np.ndarray, radius: float, spacing: float) -> float:
+def _grid_sigma(edge: HeadEdge, points: np.ndarray, radius: float, spacing: float) -> float:
     """What the gaps between the points leave unknown, however well they fit. Their heights are over the top."""
     hidden = max(edge.hidden_sectors, _hidden_sectors(points, edge.rim, radius, edge.over_the_top))
     # An edge that lines up with the points' grid may lie anywhere in a gap.
@@ -250,7 +240,7 @@ def _on_shaped_rings(points: np.ndarray, shape: HeadShape, directions: np.ndarra
     """Those within reach, on the rings whose heights differ from one direction to another by more than tolerances."""
     lanes.keep_loops()
     cell_mm = shape.folded.cell_mm
-    rings = int(shape.shaped_reach / cell_mm) + 1
+    rings = int(shaped_reach(shape) / cell_mm) + 1
     zero = lanes.splat(0.0, WIDTH)
     ranges = blocks.filled(rings + WIDTH, 0.0)
     for first in range(0, rings, WIDTH):

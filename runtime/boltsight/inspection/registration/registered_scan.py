@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.geometry import blocks, lanes, matrices
 from boltsight.geometry.blocks import WIDTH
+from boltsight.geometry.lanes import Lanes
 from boltsight.geometry.poses import Pose, basis_about
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.certainty import DECISIVE, LIKELY
@@ -16,7 +17,8 @@ from boltsight.inspection.registration.reference_map import CELL_MM, NO_SLOPE, S
 from boltsight.inspection.registration.residual_map import ResidualMap
 from boltsight.inspection.registration.rigid.icp import Alignment
 from boltsight.inspection.registration.rigid.searched import SearchedFrame
-from boltsight.inspection.registration.rows import RUN_POINTS, Rows, RunExtents, dot, lay, sample_of
+from boltsight.inspection.registration.rows import RUN_POINTS, LaidRows, Rows, lay
+from boltsight.inspection.registration.sorting import in_rows
 from boltsight.inspection.registration.uncertainty import PlaceUncertainty, RowErrors, errors_about
 from boltsight.jit import inlined, kernel
 from boltsight.reference import Reference
@@ -28,10 +30,10 @@ from boltsight.reference.surface import common_normal
 _EDGE_SIGMA = 0.15
 # A part that has moved by itself may have swung about a pivot this far away, and has then turned its heads with it.
 _SWING_MM = 300.0
-# Runs lie far apart in memory, so each is fetched while so many before it are read.
-_RUNS_AHEAD = 4
 #: The odds that a vehicle's scan has slipped at a place, before its shapes are looked at. A still part's has not.
 SLIP_ODDS = math.exp(-DECISIVE)
+
+_Floats = tuple[np.float32, np.float32, np.float32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,7 @@ class RegisteredScan:
         bounds = np.array([surface.min(axis=0), surface.max(axis=0)])
         reference_map = map_of([reference.surface.about(bounds, CELL_MM).points], bounds, axes)
         to_rows = reference_map.to_cells.after(transform)
-        rows = Rows.of(frame.cloud.points, to_rows)
+        rows = in_rows(frame.cloud.points, to_rows)
         return cls(
             reference_map,
             rows,
@@ -79,13 +81,13 @@ class RegisteredScan:
             declared_to_rows=to_rows.after(frame.as_declared(reference.origin_mm).inverse),
         )
 
-    @cached_property
+    @cached
     def to_cells(self) -> Transform:
         """From the reference's mm."""
         whole = self.reference_map.to_cells
         return Transform(whole.linear, whole.shift - (0, self.first, 0))
 
-    @cached_property
+    @cached
     def residuals(self) -> ResidualMap:
         count = int(self.ys.max() + SAME_CELLS)
         stored = rows_of(self.reference_map.heights, self.first, count, np.nan)
@@ -120,7 +122,9 @@ class RegisteredScan:
         """
         axis = np.array(pose.axis, np.float64)
         cylinder = _Cylinder(self._center_of(pose), axis, float(reach_mm), float(height_mm))
-        return _in_cylinder(self._laid, cylinder, self.to_cells.linear, self._to_reference.linear)
+        return _in_cylinder(
+            self.rows.at(self.places), self.ys, cylinder, self.to_cells.linear, self._to_reference.linear
+        )
 
     def declared_about(self, pose: Pose, reach_mm: float) -> tuple[np.ndarray, np.ndarray]:
         """(N, 3) twice, for the rows that pass near a pose: offsets as `about` gives them, and as they were declared.
@@ -131,8 +135,10 @@ class RegisteredScan:
         center = self._center_of(pose)
         first, end = _rows_about(self.ys, center[1], reach_mm / CELL_MM + 1)
         rows = self.rows.between(first, end)
-        cells = rows.points.astype(np.float64)
-        cells[:, 1] += np.repeat(rows.numbers, np.diff(rows.starts))
+        as_declared = rows.as_they_come()
+        lowest = rows.numbers.min(initial=self.rows.numbers[-1])
+        as_declared["y"] = rows.numbers - lowest + 0.5
+        cells = rows.laid(as_declared) + np.array([0.0, lowest, 0])
         offsets = (rows.laid(self.places[first:end]) - center) @ self._to_reference.linear.T
         return offsets, self.declared_to_rows.inverse(cells)
 
@@ -198,17 +204,13 @@ class RegisteredScan:
         cells[:, 2] -= self.residuals.springs_at(cells)
         return self.to_cells.inverse.moved(cells)
 
-    @cached_property
-    def _laid(self) -> "_LaidRows":
-        return _LaidRows(self.rows.points, self.rows.starts, self.places, self.ys, self.rows.extents(self.places))
-
     def _place_of(self, pose: Pose) -> np.ndarray:
         """In cells, where the reference has it."""
         if pose not in self._places:
             self._places[pose] = self.to_cells(pose.center)
         return self._places[pose]
 
-    @cached_property
+    @cached
     def _places(self) -> dict[Pose, np.ndarray]:
         return {}
 
@@ -226,7 +228,7 @@ class RegisteredScan:
             self._moves[pose] = self.residuals.move_of(self._place_of(pose), pose.radius / CELL_MM)
         return self._moves[pose]
 
-    @cached_property
+    @cached
     def _moves(self) -> dict[Pose, np.ndarray | None]:
         return {}
 
@@ -236,16 +238,16 @@ class RegisteredScan:
             return np.zeros(np.shape(rows))
         return np.asarray(prior_odds / (prior_odds + np.exp(-self.residuals.mismatch[rows])))
 
-    @cached_property
+    @cached
     def _to_reference(self) -> Transform:
         plane = self.residuals.plane
         shear = np.array([[1, 0, 0], [0, 1, 0], [-plane.across, -plane.along, 1]])
         return self.to_cells.inverse.after(Transform(shear, np.array([0, 0, -plane.rise])))
 
-    @cached_property
+    @cached
     def _depth_mm(self) -> float:
         """A part that was scanned from all sides has bolts far under its top."""
-        return float(CELL_MM * np.ptp(sample_of(self.rows.points)[:, 2])) if self.alignment else 0.0
+        return float(CELL_MM * np.ptp(self.rows.sample()[:, 2])) if self.alignment else 0.0
 
 
 @kernel
@@ -258,14 +260,6 @@ def _cells_in_both(heights: np.ndarray, stored: np.ndarray, is_wanted: np.ndarra
             cells[count, 0], cells[count, 1], cells[count, 2] = column + 0.5, row + 0.5, stored[row, column]
             count += np.isfinite(heights[row, column] - stored[row, column])
     return cells[:count]
-
-
-class _LaidRows(NamedTuple):
-    points: np.ndarray
-    starts: np.ndarray
-    places: np.ndarray
-    ys: np.ndarray
-    extents: RunExtents
 
 
 class _Cylinder(NamedTuple):
@@ -294,43 +288,67 @@ def _half_extent(cylinder: _Cylinder, to_cells: np.ndarray) -> float:
     return (cylinder.reach_mm * math.sqrt(max(1 - share**2, 0.0)) + cylinder.height_mm * abs(share)) / CELL_MM
 
 
+@inlined
+def _floats(vector: np.ndarray) -> _Floats:
+    return np.float32(vector[0]), np.float32(vector[1]), np.float32(vector[2])
+
+
+@inlined
+def _dot(x: Lanes, y: Lanes, z: Lanes, factors: _Floats) -> Lanes:
+    return x * factors[0] + y * factors[1] + z * factors[2]
+
+
 @kernel
-def _in_cylinder(rows: _LaidRows, cylinder: _Cylinder, to_cells: np.ndarray, to_mm: np.ndarray) -> np.ndarray:
+def _in_cylinder(
+    rows: LaidRows, ys: np.ndarray, cylinder: _Cylinder, to_cells: np.ndarray, to_mm: np.ndarray
+) -> np.ndarray:
     """`to_cells` and `to_mm` take an offset from the reference to cells, and back onto the reference's level."""
     lanes.keep_loops()
     center, axis, reach_mm, height_mm = cylinder
-    x_reach = _half_extent(cylinder, to_cells[0])
-    runs = _runs_about(rows, center, x_reach, _half_extent(cylinder, to_cells[1]) + SAME_CELLS)
-    kept = blocks.room_for(len(runs) * RUN_POINTS)
+    first_row, end_row = _rows_about(ys, center[1], _half_extent(cylinder, to_cells[1]) + SAME_CELLS)
+    x_reach, z_reach = _half_extent(cylinder, to_cells[0]), _half_extent(cylinder, to_cells[2])
+    runs, size = _runs_about(rows, first_row, end_row, center, x_reach, z_reach)
+    kept = blocks.room_for(size)
     count = 0
-    for at in range(len(runs)):
-        row, start = runs[at, 0], runs[at, 1]
-        ahead = runs[min(at + _RUNS_AHEAD, len(runs) - 1), 1]
-        for offset in range(3 * ahead, 3 * (ahead + RUN_POINTS), 2 * WIDTH):
-            lanes.prefetch(rows.points, offset)
-        end = min(start + RUN_POINTS, rows.starts[row + 1])
+    coordinates, lines, _, places = rows
+    # As values of their own, they are not read anew after each point that is kept.
+    middle, along_axis = _floats(center), _floats(axis)
+    to_u, to_v, to_w = _floats(to_mm[0]), _floats(to_mm[1]), _floats(to_mm[2])
+    for run in range(len(runs)):
+        place, line, start, end = places[runs[run, 0]], lines[runs[run, 1]], runs[run, 2], runs[run, 3]
         for first in range(start, end, WIDTH):
-            x, y, z = blocks.rows(rows.points, first)
-            x, y, z = lay(x, y, z, rows.places[row])
-            x, y, z = x - center[0], y - center[1], z - center[2]
+            x, y, z = lay(coordinates, line, first, place)
+            x, y, z = x - middle[0], y - middle[1], z - middle[2]
             if x * x < x_reach * x_reach:
-                u, v, w = dot(x, y, z, to_mm[0]), dot(x, y, z, to_mm[1]), dot(x, y, z, to_mm[2])
-                along = dot(u, v, w, axis)
+                u, v, w = _dot(x, y, z, to_u), _dot(x, y, z, to_v), _dot(x, y, z, to_w)
+                along = _dot(u, v, w, along_axis)
                 inside = (u * u + v * v + w * w - along * along < reach_mm**2) & (along * along < height_mm**2)
                 count = blocks.append_rows(kept, count, inside & blocks.present(end - first), u, v, w)
     return kept[:count]
 
 
 @kernel
-def _runs_about(rows: _LaidRows, center: np.ndarray, x_reach: float, y_reach: float) -> np.ndarray:
-    """(N, 2): the row and the first point of each run that comes within reach of a place."""
-    first_row, end_row = _rows_about(rows.ys, center[1], y_reach)
-    most = (rows.starts[end_row] - rows.starts[first_row]) // RUN_POINTS + end_row - first_row
-    runs = np.empty((most + 1, 2), np.int64)
-    count = 0
+def _runs_about(
+    rows: LaidRows, first_row: int, end_row: int, center: np.ndarray, x_reach: float, z_reach: float
+) -> tuple[np.ndarray, int]:
+    """(N, 4): the row, the line, and the start and the end in that, of each run near a place. Also their points."""
+    most = 1
+    for line in rows.lines[rows.starts[first_row] : rows.starts[end_row]]:
+        most += line.length // RUN_POINTS + 2
+    runs, extents = np.empty((most, 4), np.int64), rows.coordinates.extents
+    count = size = 0
     for row in range(first_row, end_row):
-        for number, start in enumerate(range(rows.starts[row], rows.starts[row + 1], RUN_POINTS)):
-            run = rows.extents.firsts[row] + number
-            runs[count, 0], runs[count, 1] = row, start
-            count += (rows.extents.xs[run, 0] < center[0] + x_reach) & (rows.extents.xs[run, 1] > center[0] - x_reach)
-    return runs[:count]
+        # The place, as it lay before its row was laid.
+        place = rows.places[row]
+        x = (center[0] - place.shift) * place.cos - (center[2] - place.rise) * place.sin
+        reach = x_reach + abs(place.slide) / 2 + (z_reach + SAME_CELLS) * abs(place.sin)
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            plan, length = rows.lines[at].plan, rows.lines[at].length
+            for run in range(plan // RUN_POINTS, (plan + length - 1) // RUN_POINTS + 1):
+                if extents[run, 0] < x + reach and extents[run, 1] > x - reach:
+                    start, end = max(run * RUN_POINTS - plan, 0), min((run + 1) * RUN_POINTS - plan, length)
+                    runs[count, 0], runs[count, 1], runs[count, 2], runs[count, 3] = row, at, start, end
+                    lanes.prefetch(rows.coordinates.zs, rows.lines[at].first + start)
+                    count += 1
+                    size += end - start
+    return runs[:count], size

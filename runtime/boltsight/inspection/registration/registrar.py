@@ -11,10 +11,12 @@ from typing import Generic
 
 import numpy as np
 
+from boltsight.cloud import Cloud
 from boltsight.errors import InputError
 from boltsight.formats.heightmap import ScaledFrame
 from boltsight.formats.wire.header import STACKED
 from boltsight.frame import Frame
+from boltsight.geometry.grids import Grid
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.registration.coverage import grid_of
 from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, ReferenceMap, reference_maps
@@ -103,7 +105,8 @@ class Registrar(Generic[Measured]):
         return None if is_foreign else Registration(measured, is_whole=tracked.is_whole)
 
     def _track(self, prepared: PreparedFrame) -> Tracked[Measured]:
-        frame, points = prepared.frame, prepared.cloud.points
+        frame, cloud = prepared.frame, prepared.cloud
+        points = cloud.valid if isinstance(cloud.valid, Grid) else cloud.points
         declared = as_declared(prepared, self.reference.origin_mm, self._poses)
         self._tracker = self._tracker or self._new_tracker(frame, declared)
         if not (stacked := frame.header.get(STACKED)):
@@ -112,24 +115,22 @@ class Registrar(Generic[Measured]):
         if stacked["first"]:
             self._last_y = None
         goes_on = self._last_y is not None
-        points = self._new_profiles(prepared)
+        points = self._new_profiles(points, cloud) if cloud.count else points
         return self._tracker.feed(
             points, declared, heading=self._heading, goes_on=goes_on, ends=stacked["last"], trusted=False
         )
 
-    def _new_profiles(self, prepared: PreparedFrame) -> np.ndarray:
+    def _new_profiles(self, points: np.ndarray | Grid, cloud: Cloud) -> np.ndarray | Grid:
         """A stacked frame's points, without those that the frame before it had."""
-        points = prepared.cloud.points
-        if not len(points):
-            return points
-        origin = prepared.cloud.origin[1] * prepared.cloud.mm_per_unit
+        ys = points.ys if isinstance(points, Grid) else points[:, 1]
+        origin = cloud.origin[1] * cloud.mm_per_unit
         first = 0
         if self._last_y is None:
-            self._heading = 1 if points[-1, 1] >= points[0, 1] else -1
+            self._heading = 1 if ys[-1] >= ys[0] else -1
         else:
-            first = _first_beyond(points, self._heading, float(np.float32(self._last_y - origin)))
-        self._last_y = origin + float(points[-1, 1])
-        return points[first:]
+            first = _first_beyond(ys, self._heading, float(np.float32(self._last_y - origin)))
+        self._last_y = origin + float(ys[-1])
+        return points.from_line(first) if isinstance(points, Grid) else points[first:]
 
     def _new_tracker(self, frame: Frame, declared: Transform) -> Tracker[Measured]:
         maps = reference_maps(self.reference, declared.rotation if _has_profiles(frame) else None)
@@ -154,9 +155,8 @@ def _has_profiles(frame: Frame) -> bool:
 
 
 @kernel
-def _first_beyond(points: np.ndarray, heading: int, last_y: float) -> int:
-    """The first point of the first profile that lies beyond a y."""
+def _first_beyond(ys: np.ndarray, heading: int, last_y: float) -> int:
     first = 0
-    while first < len(points) and heading * (points[first, 1] - last_y) <= _SAME_PROFILE_MM:
+    while first < len(ys) and heading * (ys[first] - last_y) <= _SAME_PROFILE_MM:
         first += 1
     return first

@@ -1,11 +1,11 @@
 """A scan's coarse heights over its reference's: how it leans and is sprung. All is in cells."""
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.geometry import blocks
 from boltsight.geometry.matrices import dot, invert
 from boltsight.inspection.certainty import LIKELY, MINOR_SHARE, ROBUST_ROUNDS
@@ -68,7 +68,7 @@ class ResidualMap:
         self.plane = _robust_plane(levels)
         self._springs = _springs(levels, self.plane, mixed)
 
-    @cached_property
+    @cached
     def height_range(self) -> tuple[float, float]:
         low, high = (float(each.reduce(self.stored, None, initial=np.nan)) for each in (np.fmin, np.fmax))
         return (0.0, 0.0) if math.isnan(low) else (low, high)
@@ -95,7 +95,7 @@ class ResidualMap:
         columns, rows = np.clip(places[:, :2] // BLOCK, 0, np.array(self._springs.shape[::-1]) - 1).astype(int).T
         return np.asarray(self._springs[rows, columns])
 
-    @cached_property
+    @cached
     def mismatch(self) -> np.ndarray:
         """For each row, the log-likelihood ratio that the shapes just before it, or after it, are of another place.
 
@@ -103,7 +103,7 @@ class ResidualMap:
         """
         return _mismatch(self._by_lane)
 
-    @cached_property
+    @cached
     def is_at_another_height(self) -> np.ndarray:
         """For each row, whether most of it, and of both its neighbours, lies farther off than springs explain."""
         ys, xs = np.ogrid[: len(self.heights), : self.heights.shape[1]]

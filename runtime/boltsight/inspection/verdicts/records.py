@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import get_args
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.frame import NO_POINTS
 from boltsight.inspection.measurement import Lift, Look, Reading
 from boltsight.inspection.registration.coverage import Covered
@@ -73,7 +73,7 @@ class Verdicts:
     covered: Covered = field(default_factory=Covered)
     diagnosis: Diagnosis | None = None
 
-    @cached_property
+    @cached
     def findings(self) -> list[Finding]:
         return [each.finding for each in self.observations]
 

@@ -5,11 +5,11 @@ A library's ICP would slide on a flat part, where only the bolts fix the positio
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.geometry import increments
 from boltsight.geometry.increments import PARAMETERS, ROTATION, SHIFT, STRAIN
 from boltsight.geometry.poses import Pose
@@ -53,7 +53,7 @@ class SurfaceSample:
         chosen = np.concatenate(halves)
         return cls(surface.points[chosen].astype(np.float64), surface.normals[chosen].astype(np.float64))
 
-    @cached_property
+    @cached
     def radius_mm(self) -> float:
         """The root mean square distance of its points from their middle."""
         return float(np.sqrt(self.points.var(axis=0).sum()))

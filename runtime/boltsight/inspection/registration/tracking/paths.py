@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.geometry import blocks
 from boltsight.inspection.certainty import MINOR_SHARE, OUTLIER_SIGMAS
 from boltsight.inspection.registration.filters import median
@@ -118,7 +119,7 @@ class Path:
         pitch = _median_slope(self._residuals(1).T)
         return max(abs(self.yaw), abs(self._lean), abs(pitch)) < MOST_TILT
 
-    @cached_property
+    @cached
     def sweeps(self) -> list[np.ndarray]:
         """The rows of each stretch of travel in one direction, without those that a standing vehicle repeats."""
         numbers = _sweep_numbers(self.ys)
@@ -265,7 +266,7 @@ class Path:
         places["rise"] = -self._bounce(sweep)
         return places
 
-    @cached_property
+    @cached
     def _lean(self) -> float:
         return _median_slope(self._residuals(SAME_CELLS))
 

@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, Self
 
 import numpy as np
 
+from boltsight.geometry.grids import Grid
 from boltsight.geometry.transforms import Transform
 from boltsight.inspection.angles import any_specimen_evidence
 from boltsight.inspection.certainty import DECISIVE, LIKELY, MINOR_SHARE
@@ -18,7 +19,8 @@ from boltsight.inspection.registration.filters import median
 from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM, SAME_CELLS, ReferenceMap
 from boltsight.inspection.registration.registered_scan import RegisteredScan
 from boltsight.inspection.registration.result import Measured, Registration
-from boltsight.inspection.registration.rows import NO_ROWS, CountedPoints
+from boltsight.inspection.registration.rows import NO_ROWS
+from boltsight.inspection.registration.sorting import in_rows
 from boltsight.inspection.registration.tracking.beam_search import FASTEST
 from boltsight.inspection.registration.tracking.paths import Path, Way, paths_on, search
 from boltsight.inspection.registration.tracking.window import MOST_ASIDE, Window
@@ -150,9 +152,9 @@ class Tracker(Generic[Measured]):
         self._are_sure = set[bool]()
 
     def feed(
-        self, points: np.ndarray, declared: Transform, *, heading: int, goes_on: bool, ends: bool, trusted: bool
+        self, points: np.ndarray | Grid, declared: Transform, *, heading: int, goes_on: bool, ends: bool, trusted: bool
     ) -> Tracked[Measured]:
-        """(N, 3) float32 points, which `declared` takes into the reference, and whose y goes with `heading`.
+        """A grid or (N, 3) float32 points, which `declared` takes into the reference, and whose y goes with `heading`.
 
         `goes_on`: they follow the last ones without overlap. `trusted`: they are near where they are declared to be.
         """
@@ -160,11 +162,11 @@ class Tracker(Generic[Measured]):
         self._are_sure = set()
         self._is_registered = False
         self._has_unregistered &= not self._hypotheses
-        new = CountedPoints.of(points, self._to_rows(heading).after(declared))
-        gap = int(new.numbers[0] - self._rows.numbers[-1]) if len(new.numbers) and len(self._rows) else 0
+        new = in_rows(points, self._to_rows(heading).after(declared))
+        gap = int(new.numbers[0] - self._rows.numbers[-1]) if len(new) and len(self._rows) else 0
         if not (goes_on and heading == self._heading and 0 <= gap < _MOST_CARRIED):
             self._jump(heading)
-        self._shows_most = ends and 2 * len(new.numbers) > len(self._unseen)
+        self._shows_most = ends and 2 * len(new) > len(self._unseen)
         self._trust = DECISIVE + 1 if trusted or self._shows_most else LIKELY
         self._rows = self._rows.followed_by(new)
         self._cut_windows(ends or self._may_have_passed)
@@ -208,7 +210,7 @@ class Tracker(Generic[Measured]):
             count = self._carried + min(size, waiting)
             window = Window(self._rows.between(0, count), self._maps[0].heights.shape[1], is_last=waiting <= size)
             carried = self._track(window)
-            self._rows = self._rows.only(np.r_[carried, count : len(self._rows)])
+            self._rows = self._rows.only(np.append(carried, np.arange(count, len(self._rows))))
             self._carried = len(carried)
 
     @property

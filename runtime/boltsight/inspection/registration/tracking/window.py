@@ -1,11 +1,11 @@
 """A window of a pass's rows, and the search for all the places where it fits. Lengths are in cells."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.inspection.certainty import MINOR_SHARE
 from boltsight.inspection.registration.reference_map import (
     ALONG,
@@ -18,7 +18,7 @@ from boltsight.inspection.registration.reference_map import (
     slopes_of,
     steady_slopes,
 )
-from boltsight.inspection.registration.rows import Rows, sample_of
+from boltsight.inspection.registration.rows import Rows
 from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, Speeds, Traced, trace
 from boltsight.inspection.registration.tracking.gains import gains_anywhere
 from boltsight.threads import parallel_map
@@ -51,11 +51,11 @@ class Window:
         self.rows = rows
         #: Whether no rows follow it for now.
         self.is_last = is_last
-        xs = np.clip(sample_of(rows.points)[:, 0], -2 * MOST_ASIDE, map_columns + 2 * MOST_ASIDE)
+        xs = np.clip(rows.sample()[:, 0], -2 * MOST_ASIDE, map_columns + 2 * MOST_ASIDE)
         low, high = (float(xs.min()), float(xs.max())) if len(xs) else (0.0, 0.0)
         #: The declared x of its first column.
         self.first_column = int(low) - 1
-        points = max(1, len(rows.points))
+        points = max(1, rows.count)
         area = max(1, int(np.count_nonzero(np.diff(rows.starts)))) * (high - low + 1)
         places = rows.as_they_come(-self.first_column)
         self.heights = rows.heights(places, (area / points) ** 0.5, len(rows), int(high) + 3 - self.first_column)
@@ -75,7 +75,7 @@ class Window:
     def has_detail(self) -> bool:
         return bool(self.detail.sum() > LEAST_DETAIL)
 
-    @cached_property
+    @cached
     def edge_height(self) -> float:
         """The mean height of the edges that place it sideways."""
         left, right = self.heights[:, :-2], self.heights[:, 2:]
@@ -107,7 +107,7 @@ class Window:
         steps = np.concatenate([earlier.steps[:0:-1], later.steps], dtype=later.steps.dtype)
         return Traced(steps, earlier.score + later.score, index + later.settled)
 
-    @cached_property
+    @cached
     def _reversed(self) -> np.ndarray:
         slopes = self.slopes[::-1].copy()
         slopes[:, ALONG:] *= np.where(slopes[:, ALONG:] == NO_SLOPE, 1, -1).astype(np.int8)
