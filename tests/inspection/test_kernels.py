@@ -13,7 +13,7 @@ from boltsight.inspection.registration.moved_parts import shift_of
 from boltsight.inspection.registration.reference_map import ACROSS, FULL_SLOPE, MIXED, NO_SLOPE, ReferenceMap, slopes_of
 from boltsight.inspection.registration.residual_map import SHAPE_ROWS, ResidualMap
 from boltsight.inspection.registration.sorting import in_rows
-from boltsight.inspection.registration.tracking import beam_search, gains, paths, smoother
+from boltsight.inspection.registration.tracking import beam_search, fitting, gains, paths, smoother
 from boltsight.inspection.registration.tracking.window import Anchor, Window
 from boltsight.reference.packed import STEP_MM, Packed
 
@@ -156,7 +156,7 @@ def test_an_excursion_gives_way_to_the_running_median_of_the_shifts(rows):
     steps = np.zeros(rows, beam_search.STEP)
     steps["shift"] = shifts = np.random.default_rng(rows).integers(-1, 2, rows).cumsum()
     usual = np.median(sliding_window_view(np.pad(shifts, SHAPE_ROWS, "reflect"), 2 * SHAPE_ROWS + 1), axis=1)
-    paths._drop_excursions(steps)
+    fitting._drop_excursions(steps)
     assert steps["shift"].tolist() == np.where(abs(shifts - usual) > 1, usual, shifts).tolist()
 
 

@@ -94,13 +94,13 @@ def test_a_sample_spans_the_width_where_its_step_divides_the_columns(form):
 
 
 @FORMS
-@pytest.mark.parametrize("center", [(70.0, 14, 1), (6.0, 3, -8), (149.0, 28, 8)])
+@pytest.mark.parametrize("center", [(70.0, 14.0, 1.0), (6.0, 3.0, -8.0), (149.0, 28.0, 8.0)])
 def test_the_points_in_a_cylinder_are_those_that_numpy_finds(form, center):
     grid = grid_of(np.arange(0.01, 150, 0.2), np.arange(0.01, 30, 0.2), rough, holes=0.1)
     rows = in_rows(given_as(form, grid), STILL)
     places = rows.as_they_come(shift=3.0)
     places["cos"], places["sin"], places["slide"], places["rise"] = np.cos(0.07), np.sin(0.07), 0.5, 0.07 * center[0]
-    center, axis = np.array(center), np.array([0.6, 0, 0.8])
+    axis = (0.6, 0.0, 0.8)
     cylinder = registered_scan._Cylinder(center, axis, reach_mm=20.0, height_mm=12.0)
     found = registered_scan._in_cylinder(rows.at(places), np.arange(30) + 0.5, cylinder, np.eye(3) / 3, 3 * np.eye(3))
     offsets = 3 * (rows.laid(places) - center)

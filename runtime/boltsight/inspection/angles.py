@@ -16,9 +16,9 @@ _UNTURNED_SHARE = 0.87
 LEAST_SIGMA_DEG = 4 / 3
 
 
-def one_angle_within(sigma: np.ndarray | float) -> np.ndarray:
+def one_angle_within(sigma: float) -> float:
     """How far two angles of a head that has not turned may differ."""
-    return OUTLIER_SIGMAS * np.maximum(sigma, LEAST_SIGMA_DEG)
+    return OUTLIER_SIGMAS * max(sigma, LEAST_SIGMA_DEG)
 
 
 def same_head_evidence(turn: np.ndarray | float, sigma: np.ndarray | float, symmetry: np.ndarray | int) -> np.ndarray:

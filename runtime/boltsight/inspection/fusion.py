@@ -68,8 +68,7 @@ class Fusion:
                 self._unexpected.add(look.head)
             self.looks[look.id] = fused([*self.looks.get(look.id, ()), look])
             ids.append(look.id)
-        for change in seen.changes:
-            self.changes = merged(self.changes, change)
+        self.changes = merged(self.changes, seen.changes)
         self.covered |= seen.covered
         self.symptoms |= seen.symptoms
         return ids

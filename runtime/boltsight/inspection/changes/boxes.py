@@ -24,25 +24,39 @@ LEAST_CELLS = 5
 SLENDER = 3.0
 
 
-def merged(changes: Sequence[Change], new: Change) -> list[Change]:
-    """With one more, which becomes one with those of its kind that its box meets, or that make one bar with it.
+def merged(changes: Sequence[Change], more: Sequence[Change]) -> list[Change]:
+    """With some more. Each becomes one with those of its kind that its box meets, or that make one bar with it.
 
     Past the limit, further changes of a kind become one that counts them, so that none goes untold.
     """
-    boxes = np.fromiter(chain.from_iterable((*each.center, *each.extent) for each in changes), float).reshape(-1, 2, 3)
+    kept = list(changes)
+    boxes = _boxes_of(kept if more else ())
+    for new in more:
+        joined, places = _joined(new, kept, boxes)
+        for at in reversed(places):
+            del kept[at]
+        kept.append(joined)
+        boxes = np.concatenate([np.delete(boxes, places, axis=0), _boxes_of([joined])])
+    return kept
+
+
+def _boxes_of(changes: Sequence[Change]) -> np.ndarray:
+    """(N, 2, 3): each one's center and extent."""
+    return np.fromiter(chain.from_iterable((*each.center, *each.extent) for each in changes), float).reshape(-1, 2, 3)
+
+
+def _joined(new: Change, changes: Sequence[Change], boxes: np.ndarray) -> tuple[Change, list[int]]:
+    """What a new one becomes, and the places of those that it takes in."""
     gaps = (abs(boxes[:, 0] - new.center) - (boxes[:, 1] + new.extent) / 2).max(axis=1)
     # A bar goes on over a gap of at most its own length.
     near = np.flatnonzero(gaps <= np.maximum(boxes[:, 1].max(axis=1), max(new.extent))).tolist()
     met = [at for at in near if _are_one(changes[at], new, gaps[at])]
     if met or not (len(changes) >= MOST_CHANGES or new.count):
-        kept = [each for at, each in enumerate(changes) if at not in met]
-        return [*kept, reduce(_united, (changes[at] for at in met), new)]
-    kept, rest = list[Change](), list[Change]()
-    for each in changes:
-        (rest if each.count and each.change == new.change else kept).append(each)
-    count = sum(each.count or 1 for each in (new, *rest))
+        return reduce(_united, (changes[at] for at in met), new), met
+    counting = [at for at, each in enumerate(changes) if each.count and each.change == new.change]
+    rest = [changes[at] for at in counting]
     box = reduce(_united, rest, replace(new, cells=""))
-    return [*kept, replace(box, label="unknown", count=count, cells="")]
+    return replace(box, label="unknown", count=sum(each.count or 1 for each in (new, *rest)), cells=""), counting
 
 
 def is_the_same(change: Change, earlier: Change, mm_per_unit: float) -> bool:

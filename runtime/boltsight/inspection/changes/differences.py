@@ -109,7 +109,7 @@ def differences_from(
         if not (region.is_added or _is_high(region.rises)) or not is_owned[region.cells[:, 0]].any():
             continue
         watched = region.only(np.flatnonzero(_is_watched(region, scan, reference)))
-        if not any(_is_wide(watched.cells[group]) for group in groups_of(watched.cells)):
+        if not any(map(_is_wide, groups_of(watched.cells))):
             continue
         if play is MOVING and (_may_spin(watched) or _may_cross_the_side(watched, now.heights.shape[1])):
             continue
@@ -129,8 +129,8 @@ def pose_about(found: Difference, scan: RegisteredScan) -> Pose:
 def _regions(now: HeightRanges, sound: Sequence[HeightRanges], play: Play) -> Iterator[Region]:
     is_told = np.zeros(now.heights.shape, bool)
     for steps, before in _steps(now, sound, play):
-        for group in groups_of(steps.unexplained):
-            region = region_at(steps.unexplained[group], steps, now, before, sound)
+        for step in groups_of(steps.unexplained):
+            region = region_at(step, steps, now, before, sound)
             if region and not is_told[tuple(region.cells.T)].all():
                 is_told[tuple(region.cells.T)] = True
                 yield region
@@ -222,9 +222,25 @@ def _is_watched(region: Region, scan: RegisteredScan, reference: Reference) -> n
 def _distances_mm(cells: np.ndarray, head: MeasuredHead, scan: RegisteredScan) -> np.ndarray:
     """From (N, 2) cells to a head's axis between its seat and its top. A stud may stand a width higher."""
     top = head.width if head.shape.middle == "stud" else 0.0
-    on_axis = head.center + np.outer(np.arange(top, -head.depth - CELL_MM, -CELL_MM), head.axis)
-    offsets = (cells + 0.5) @ (1j, 1) - (scan.to_cells(on_axis) @ (1, 1j, 0))[:, None]
-    return np.asarray(CELL_MM * abs(offsets).min(axis=0))
+    top_x, top_y, _ = scan.to_cells(head.center + top * head.axis).tolist()
+    step_x, step_y, _ = (scan.to_cells.linear @ head.axis).tolist()
+    steps = math.ceil((top + head.depth + CELL_MM) / CELL_MM)
+    return _distances_from_line(cells, (top_x, top_y), (-CELL_MM * step_x, -CELL_MM * step_y), steps)
+
+
+@kernel
+def _distances_from_line(
+    cells: np.ndarray, first: tuple[float, float], step: tuple[float, float], count: int
+) -> np.ndarray:
+    """In mm, from (N, 2) cells to the nearest of so many places, whose x and y are in cells."""
+    distances_mm = np.empty(len(cells))
+    for at in range(len(cells)):
+        least = np.inf
+        for place in range(count):
+            x, y = first[0] + place * step[0], first[1] + place * step[1]
+            least = min(least, (cells[at, 1] + 0.5 - x) ** 2 + (cells[at, 0] + 0.5 - y) ** 2)
+        distances_mm[at] = CELL_MM * math.sqrt(least)
+    return distances_mm
 
 
 def _difference(region: Region, scan: RegisteredScan) -> Difference:

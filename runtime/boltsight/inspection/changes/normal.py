@@ -123,7 +123,7 @@ def _is_part_of(thing: np.ndarray, difference: Difference, scan: RegisteredScan,
     # What hangs clear also bends, or is seen from another side, but not by so much that a lump on it would pass.
     reach_mm = np.clip(MINOR_SHARE * clearance_mm, APART_MM, SAME_BOX_MM)
     is_known = PartSurface(thing).reaches(lowered, reach_mm / CELL_MM)
-    return not any(len(group) for group in groups_of(outer[~is_known, :2]))
+    return not groups_of(np.floor(outer[~is_known, :2]).astype(np.int64))
 
 
 def _rises(outer: np.ndarray, thing: np.ndarray) -> np.ndarray:

@@ -1,22 +1,18 @@
 """From cells at an unexplained step to the whole of what has risen or sunk there. Heights are in mm."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from boltsight import geometry
 from boltsight.inspection.certainty import MINOR_SHARE
 from boltsight.inspection.changes.boxes import LEAST_CELLS, SLENDER
 from boltsight.inspection.changes.steps import PARTING_MM, SAME_PART_MM, WINDOW_REACH, HeightRanges
-from boltsight.inspection.registration.filters import median, median_of_floats, widened
+from boltsight.inspection.registration.filters import median, median_of_floats
 from boltsight.inspection.registration.reference_map import BLOCK, CELL_MM
 from boltsight.inspection.registration.residual_map import APART_MM, SAME_HEIGHT_MM
-from boltsight.jit import kernel
-
-# In cells: those that touch, also by a corner, lie no farther apart.
-_TOUCHING = 1.5
+from boltsight.jit import inlined, kernel
 
 
 class Steps(NamedTuple):
@@ -28,8 +24,7 @@ class Steps(NamedTuple):
     are_in_scan: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Region:
+class Region(NamedTuple):
     """Cells in which a scan lies higher than a sound pass, or lower."""
 
     #: (N, 2) rows and columns.
@@ -43,64 +38,27 @@ class Region:
     #: How far the scan's ground lies over the sound pass's. `now` has been lowered by it.
     level: float
     #: Whether its outer surface is no higher than what lies about it: a pit that has opened or closed.
-    is_flush: bool = False
+    is_flush: bool
 
     def only(self, indices: np.ndarray) -> Self:
-        return replace(
-            self,
-            cells=self.cells[indices],
-            now=self.now[indices],
-            before=self.before[indices],
-            rises=self.rises[indices],
-        )
+        cells, now, before, rises = (each[indices] for each in (self.cells, self.now, self.before, self.rises))
+        return self._replace(cells=cells, now=now, before=before, rises=rises)
 
 
-def groups_of(cells: np.ndarray, reach: float = _TOUCHING) -> Iterator[np.ndarray]:
-    """The indices of each cluster of (N, 2) cells that is large enough to be a change."""
+def groups_of(cells: np.ndarray) -> list[np.ndarray]:
+    """Of (N, 2) int64 cells, each set that touch, also by a corner, and that are enough to be a change."""
     if len(cells) < LEAST_CELLS:
-        return
-    labels = geometry.euclidean_clusters(np.column_stack([cells, np.zeros(len(cells))]), reach)
-    for label in np.flatnonzero(np.bincount(labels) >= LEAST_CELLS):
-        yield np.flatnonzero(labels == label)
+        return []
+    grouped, starts = _grouped(np.ascontiguousarray(cells))
+    return [grouped[start:end] for start, end in pairwise(starts.tolist())]
 
 
 def region_at(
     step: np.ndarray, steps: Steps, scan: HeightRanges, sound: HeightRanges, all_sound: Sequence[HeightRanges]
 ) -> Region | None:
-    """`step` is (N, 2) unexplained cells that touch. The side that is not level with its surroundings has changed."""
-    shape = scan.heights.shape
-    about, surroundings, upper_level = _surroundings(step, scan, sound)
-    is_at_upper_level = abs(surroundings - upper_level) < SAME_HEIGHT_MM
-    # Nearly all about a pit is level with its rim, as where a flush cover is gone. About a large sheet's edge, half is.
-    if np.count_nonzero(~is_at_upper_level) < MINOR_SHARE * len(surroundings):
-        region = _region(_cells_about(step, shape), upper_level, scan, sound, is_added=not steps.are_in_scan)
-        if not _could_be_seen_into(region):
-            return None
-        steps_reach = WINDOW_REACH
-    else:
-        # Nothing grows where another part has only hidden the step, or laid it bare.
-        level = median(surroundings[~is_at_upper_level])
-        region = _region(step, level, scan, sound, is_added=steps.are_in_scan)
-        steps_reach = 1  # the ranges of heights take a cell off its rim
-    differing, unexplained = _count_near(region.cells, steps, steps_reach, shape)
-    # As if it were square. A small one is all rim.
-    rim = min(len(region.cells), 4 * WINDOW_REACH * len(region.cells) ** 0.5)
-    # Where most of its steps are explained, it is a part that has moved and bent. With hardly a new step on its rim, it
-    # is a slope that lies out of place. A cover between two beams still has steps at its ends.
-    if unexplained < max(LEAST_CELLS, differing / 2, MINOR_SHARE * rim):
-        return None
-    is_level = abs(surroundings - region.level) < SAME_HEIGHT_MM
-    if _varies(region, about[is_level], scan, all_sound):
-        return None
-    return replace(region, is_flush=_is_flush(region.cells, scan.heights if region.is_added else sound.heights))
-
-
-def _is_flush(cells: np.ndarray, outer: np.ndarray) -> bool:
-    top, left = np.maximum(cells.min(axis=0) - WINDOW_REACH, 0)
-    bottom, right = cells.max(axis=0) + WINDOW_REACH + 1
-    outer = outer[top:bottom, left:right]
-    is_inside = mask_of(cells - (top, left), outer.shape)
-    return median(outer[is_inside]) < median(outer[widened(is_inside, WINDOW_REACH) & ~is_inside]) + SAME_HEIGHT_MM
+    """`step` is (N, 2) unexplained cells that touch."""
+    region, ground, has_changed = _changed_side(step, steps, scan, sound)
+    return region if has_changed and not (len(all_sound) > 1 and _varies(region, ground, scan, all_sound)) else None
 
 
 def _varies(region: Region, ground: np.ndarray, scan: HeightRanges, all_sound: Sequence[HeightRanges]) -> bool:
@@ -140,17 +98,109 @@ def mask_of(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return is_set
 
 
-def _region(seeds: np.ndarray, level: float, scan: HeightRanges, sound: HeightRanges, *, is_added: bool) -> Region:
+@kernel
+def _grouped(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cells of the groups, one after the other; and where each group begins, and the last one ends."""
+    top, left, bottom, right = _box_of(cells)
+    is_left = np.zeros((bottom - top + 2, right - left + 2), np.bool_)
+    for at in range(len(cells)):
+        is_left[cells[at, 0] - top + 1, cells[at, 1] - left + 1] = True
+    grouped, starts = np.empty_like(cells), np.zeros(len(cells) + 1, np.int64)
+    groups = 0
+    for at in range(len(cells)):
+        first = end = starts[groups]
+        row, column, reach = cells[at, 0], cells[at, 1], 0
+        for taken in range(first, len(cells) + 1):
+            for i in range(row - reach, row + reach + 1):
+                for j in range(column - reach, column + reach + 1):
+                    if is_left[i - top + 1, j - left + 1]:
+                        is_left[i - top + 1, j - left + 1] = False
+                        grouped[end, 0], grouped[end, 1] = i, j
+                        end += 1
+            if taken == end:
+                break
+            row, column, reach = grouped[taken, 0], grouped[taken, 1], 1
+        if end - first >= LEAST_CELLS:
+            groups += 1
+            starts[groups] = end
+    return grouped, starts[: groups + 1]
+
+
+@inlined
+def _box_of(cells: np.ndarray) -> tuple[int, int, int, int]:
+    """The top and the left of one or more (N, 2) cells, and the first row and column beyond them."""
+    top, left = bottom, right = cells[0, 0], cells[0, 1]
+    for at in range(len(cells)):
+        top, left = min(top, cells[at, 0]), min(left, cells[at, 1])
+        bottom, right = max(bottom, cells[at, 0]), max(right, cells[at, 1])
+    return top, left, bottom + 1, right + 1
+
+
+@kernel
+def _changed_side(
+    step: np.ndarray, steps: Steps, scan: HeightRanges, sound: HeightRanges
+) -> tuple[Region, np.ndarray, bool]:
+    """The side of a step that is not level with its surroundings, the ground about it, and whether it has changed."""
+    about, surroundings, upper_level = _surroundings(step, scan, sound)
+    others = np.empty(len(surroundings) + 1, np.float32)
+    count = 0
+    for difference in surroundings:
+        others[count] = difference
+        count += not abs(difference - upper_level) < SAME_HEIGHT_MM
+    # Nearly all about a pit is level with its rim, as where a flush cover is gone. About a large sheet's edge, half is.
+    is_a_pit = count < MINOR_SHARE * len(surroundings)
+    # Nothing grows where another part has only hidden the step, or laid it bare.
+    level = upper_level if is_a_pit else median_of_floats(others[:count])
+    seeds = _cells_about(step, scan.heights.shape) if is_a_pit else step
+    region = _region(seeds, level, scan, sound, steps.are_in_scan != is_a_pit)
+    # The ranges of heights take a cell off the rim of what is no pit.
+    differing, unexplained = _count_near(region.cells, steps, WINDOW_REACH if is_a_pit else 1, scan.heights.shape)
+    # As if it were square. A small one is all rim.
+    rim = min(len(region.cells), 4 * WINDOW_REACH * len(region.cells) ** 0.5)
+    # Where most of its steps are explained, it is a part that has moved and bent. With hardly a new step on its rim, it
+    # is a slope that lies out of place. A cover between two beams still has steps at its ends.
+    has_changed = unexplained >= max(LEAST_CELLS, differing / 2, MINOR_SHARE * rim)
+    count = 0
+    for at, difference in enumerate(surroundings):
+        about[count, 0], about[count, 1] = about[at, 0], about[at, 1]
+        count += abs(difference - level) < SAME_HEIGHT_MM
+    return region, about[:count], has_changed and (not is_a_pit or _could_be_seen_into(region))
+
+
+@kernel
+def _region(seeds: np.ndarray, level: float, scan: HeightRanges, sound: HeightRanges, is_added: bool) -> Region:
     limits = sound.highs if is_added else sound.lows
     cells, rises = _grown(seeds, scan.heights, limits, np.float32(level), np.float32(1 if is_added else -1))
-    at = tuple(cells.T)
-    before = np.where(np.isnan(sound.heights[at]), limits[at], sound.heights[at])
-    return Region(cells, scan.heights[at] - level, before, rises, is_added, level)
+    now, before = np.empty_like(rises), np.empty_like(rises)
+    for at in range(len(cells)):
+        cell = cells[at, 0], cells[at, 1]
+        now[at] = scan.heights[cell] - level
+        before[at] = limits[cell] if np.isnan(sound.heights[cell]) else sound.heights[cell]
+    is_flush = len(cells) > 0 and _is_flush(cells, scan.heights if is_added else sound.heights)
+    return Region(cells, now, before, rises, is_added, level, is_flush)
 
 
+@kernel
+def _is_flush(cells: np.ndarray, outer: np.ndarray) -> bool:
+    is_near = _mask_near(cells, WINDOW_REACH, outer.shape)
+    inside = np.empty(len(cells), np.float32)
+    for at in range(len(cells)):
+        inside[at] = outer[cells[at, 0], cells[at, 1]]
+        is_near[cells[at, 0], cells[at, 1]] = False
+    top, left, bottom, right = _box_of(cells)
+    beside = np.empty((bottom - top + 2 * WINDOW_REACH) * (right - left + 2 * WINDOW_REACH) + 1, np.float32)
+    count = 0
+    for i in range(max(top - WINDOW_REACH, 0), min(bottom + WINDOW_REACH, len(outer))):
+        for j in range(max(left - WINDOW_REACH, 0), min(right + WINDOW_REACH, outer.shape[1])):
+            beside[count] = outer[i, j]
+            count += is_near[i, j]
+    return median_of_floats(inside) < median_of_floats(beside[:count]) + SAME_HEIGHT_MM
+
+
+@kernel
 def _could_be_seen_into(pit: Region) -> bool:
     """Else the scanner has looked in under a surface from the side, where a drop or glare hid that."""
-    return bool(median(pit.rises) < SLENDER * CELL_MM * len(pit.cells) ** 0.5)
+    return bool(median_of_floats(pit.rises.copy()) < SLENDER * CELL_MM * len(pit.cells) ** 0.5)
 
 
 @kernel
@@ -160,11 +210,10 @@ def _surroundings(step: np.ndarray, scan: HeightRanges, sound: HeightRanges) -> 
     Also how far the scan lies over the sound pass in each of those, and on the step.
     """
     rows, columns = scan.heights.shape
-    top, left, bottom, right = rows, columns, 0, 0
+    top, left, bottom, right = _box_of(step)
     on_step, under_step = np.empty(len(step), np.float32), np.empty(len(step), np.float32)
     for at in range(len(step)):
         i, j = step[at, 0], step[at, 1]
-        top, left, bottom, right = min(top, i), min(left, j), max(bottom, i + 1), max(right, j + 1)
         on_step[at] = scan.heights[i, j] - sound.heights[i, j]
         under_step[at] = np.fmin(scan.lows[i, j], sound.lows[i, j])
     under = median_of_floats(under_step)
@@ -185,22 +234,34 @@ def _surroundings(step: np.ndarray, scan: HeightRanges, sound: HeightRanges) -> 
 @kernel
 def _count_near(cells: np.ndarray, steps: Steps, reach: int, shape: tuple[int, int]) -> tuple[int, int]:
     """How many of the differing and of the unexplained steps lie within reach of (N, 2) cells."""
-    is_near = np.zeros((shape[0] + 2 * reach, shape[1] + 2 * reach), np.bool_)
-    for at in range(len(cells)):
-        for i in range(cells[at, 0], cells[at, 0] + 2 * reach + 1):
-            for j in range(cells[at, 1], cells[at, 1] + 2 * reach + 1):
-                is_near[i, j] = True
+    is_near = _mask_near(cells, reach, shape)
     differing = unexplained = 0
     for at in range(len(steps.differing)):
-        differing += is_near[steps.differing[at, 0] + reach, steps.differing[at, 1] + reach]
+        differing += is_near[steps.differing[at, 0], steps.differing[at, 1]]
     for at in range(len(steps.unexplained)):
-        unexplained += is_near[steps.unexplained[at, 0] + reach, steps.unexplained[at, 1] + reach]
+        unexplained += is_near[steps.unexplained[at, 0], steps.unexplained[at, 1]]
     return differing, unexplained
 
 
-def _cells_about(step: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    offsets = WINDOW_REACH * np.array([(0, 1), (0, -1), (1, 0), (-1, 0)])
-    return np.asarray(np.clip((step[:, None] + offsets).reshape(-1, 2), 0, np.subtract(shape, 1)))
+@kernel
+def _mask_near(cells: np.ndarray, reach: int, shape: tuple[int, int]) -> np.ndarray:
+    is_near = np.zeros(shape, np.bool_)
+    for at in range(len(cells)):
+        for i in range(max(cells[at, 0] - reach, 0), min(cells[at, 0] + reach + 1, shape[0])):
+            for j in range(max(cells[at, 1] - reach, 0), min(cells[at, 1] + reach + 1, shape[1])):
+                is_near[i, j] = True
+    return is_near
+
+
+@kernel
+def _cells_about(step: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """For each cell, those at the four sides of its window."""
+    about = np.empty((4 * len(step), 2), np.int64)
+    for at in range(len(step)):
+        for side, (down, across) in enumerate(((0, 1), (0, -1), (1, 0), (-1, 0))):
+            about[4 * at + side, 0] = min(max(step[at, 0] + WINDOW_REACH * down, 0), shape[0] - 1)
+            about[4 * at + side, 1] = min(max(step[at, 1] + WINDOW_REACH * across, 0), shape[1] - 1)
+    return about
 
 
 @kernel

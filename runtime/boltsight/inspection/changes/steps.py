@@ -11,7 +11,7 @@ import numpy as np
 
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.lanes import Lanes
-from boltsight.inspection.registration.filters import extremes_near, highest_near, lowest_near
+from boltsight.inspection.registration.filters import extremes_near, highest_near
 from boltsight.inspection.registration.reference_map import MOST_SWING, SAME_CELLS
 from boltsight.inspection.registration.residual_map import SAME_HEIGHT_MM
 from boltsight.jit import inlined, kernel
@@ -66,9 +66,7 @@ class HeightRanges(NamedTuple):
     @classmethod
     def of(cls, heights: np.ndarray) -> Self:
         heights = np.ascontiguousarray(heights, np.float32)
-        lows = lowest_near(heights, 1, 1)
-        _forget_beside_shadows(lows, heights)
-        return cls(heights, lows, highest_near(heights, 1, 1))
+        return cls(heights, _lows_of(heights), highest_near(heights, 1, 1))
 
 
 def new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray, play: Play) -> np.ndarray:
@@ -79,22 +77,17 @@ def new_steps(own: HeightRanges, other: HeightRanges, is_asked: np.ndarray, play
 def unexplained(own: HeightRanges, cells: np.ndarray, others: Sequence[HeightRanges], play: Play) -> np.ndarray:
     """Those of (N, 2) cells whose window none of the other maps shows, in its place or moved."""
     # Most fit in their place in some map, which spares them the search.
-    for each in (play._replace(shift=0), play) if play.shift else (play,):
+    in_place = 0, np.float32(play.parting_step_mm)
+    for most_shift, parting_mm in (in_place, (play.shift, np.float32(SAME_PART_MM))) if play.shift else (in_place,):
         for other in others:
-            if not len(cells):
-                return cells
-            cells = cells[~are_explained(own, cells, other, each)]
+            if len(cells):
+                cells = _unexplained(own, cells, other, most_shift, parting_mm)
     return cells
 
 
-def are_explained(own: HeightRanges, cells: np.ndarray, other: HeightRanges, play: Play) -> np.ndarray:
-    """For each of (N, 2) cells, whether the other map shows its window, in its place or moved."""
-    parting_mm = SAME_PART_MM if play.shift else play.parting_step_mm
-    return _are_explained(own, np.ascontiguousarray(cells), other, play.shift, np.float32(parting_mm))
-
-
 @kernel
-def _forget_beside_shadows(lows: np.ndarray, heights: np.ndarray) -> None:
+def _lows_of(heights: np.ndarray) -> np.ndarray:
+    lows = extremes_near(heights, 1, 1, np.float32(1))
     rows, columns = heights.shape
     empty = np.zeros(columns + 2, np.int32)
     for row in range(rows):
@@ -105,6 +98,7 @@ def _forget_beside_shadows(lows: np.ndarray, heights: np.ndarray) -> None:
         for column in range(columns):
             is_beside = empty[column] + empty[column + 1] + empty[column + 2] >= _SHADOW_CELLS
             lows[row, column] = np.nan if is_beside else lows[row, column]
+    return lows
 
 
 @inlined
@@ -176,17 +170,19 @@ def _are_too_shallow(other_depths: Lanes, depths: Lanes, parting_mm: np.float32)
 
 
 @kernel
-def _are_explained(
+def _unexplained(
     own: HeightRanges, cells: np.ndarray, other: HeightRanges, most_shift: int, parting_mm: np.float32
 ) -> np.ndarray:
     lanes.keep_loops()
-    is_explained = np.zeros(len(cells), np.bool_)
+    left = np.empty_like(cells)
+    count = 0
     # Neighbours move together, so the last shift that fitted is tried first.
     last = (0, 0)
     for at in range(len(cells)):
         cell = (cells[at, 0], cells[at, 1])
+        left[count, 0], left[count, 1] = cell
         if most_shift == 0:
-            is_explained[at] = _fits(own, cell, other, cell, parting_mm)
+            count += not _fits(own, cell, other, cell, parting_mm)
             continue
         foot = _foot_of(own, cell)
         is_found = _has_moved(own, cell, foot, other, last, parting_mm)
@@ -198,8 +194,8 @@ def _are_explained(
                 if not is_found and _has_moved(own, cell, foot, other, (along, across), parting_mm):
                     is_found = True
                     last = (along, across)
-        is_explained[at] = is_found
-    return is_explained
+        count += not is_found
+    return left[:count]
 
 
 @inlined

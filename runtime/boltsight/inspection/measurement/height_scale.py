@@ -15,6 +15,7 @@ from boltsight.inspection.certainty import LEAST_WITNESSES, MINOR_SHARE, UNLIKEL
 from boltsight.inspection.measurement.angles import has_turned
 from boltsight.inspection.measurement.readings import Lift, Measurement
 from boltsight.inspection.registration.rigid.evidence import MAX_STRAIN
+from boltsight.jit import inlined, kernel
 
 # The standard deviation of a sound scanner's scale from pass to pass. Steel grows by half of it over 40 K.
 _STEADY_SIGMA = 0.001
@@ -22,6 +23,8 @@ _STEADY_SIGMA = 0.001
 _DRIFTED_SIGMA = 0.02
 # In 1/mm: the density of the lifts of heads that have really risen, where one in ten has, by up to a millimetre.
 _RISEN_DENSITY = 0.1
+# The errors that are tried. Beyond these, a scan no longer registers.
+_ERRORS = np.arange(-MAX_STRAIN, MAX_STRAIN, _STEADY_SIGMA / 2)
 #: More heads than this add only time to an estimate of what they share.
 MOST_HEADS = 200
 
@@ -60,27 +63,42 @@ def is_witness(measured: Measurement) -> bool:
 
 def _estimate(lifts: list[Lift]) -> HeightScale:
     """The mean and the standard deviation of the posterior."""
-    values, sigmas, heights = np.array([(each.value, each.sigma, each.height_mm) for each in lifts]).T
-    # Beyond these, a scan no longer registers.
-    errors = np.arange(-MAX_STRAIN, MAX_STRAIN, _STEADY_SIGMA / 2)
-    drifted = UNLIKELY * _normal(errors, _DRIFTED_SIGMA)
-    steady = (1 - UNLIKELY) * _normal(errors, _STEADY_SIGMA)
-    by_scale = np.log(steady + drifted) + lift_log_likelihoods(values - np.outer(errors, heights), sigmas).sum(axis=1)
-    rises = np.outer(errors, np.full(len(lifts), heights.mean()))
-    by_rising = np.log(drifted) + lift_log_likelihoods(values - rises, sigmas).sum(axis=1)
-    by_rising[errors <= 0] = -np.inf
-    weights = np.exp(np.array([by_scale, by_rising]) - max(by_scale.max(), by_rising.max()))
-    of_scale, of_rising = weights / weights.sum()
-    error = float(of_scale @ errors)
-    variance = of_scale @ (errors - error) ** 2 + of_rising.sum() * error**2
-    return HeightScale(error, math.sqrt(variance), error + float(of_rising @ errors))
+    values, sigmas, heights = np.array([(each.value, each.sigma, each.height_mm) for each in lifts]).T.copy()
+    return HeightScale(*_posterior(values, sigmas, heights, float(heights.mean())))
 
 
-def lift_log_likelihoods(lifts: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
-    """Of heads that have not turned, of which a few may still have moved, and seldom inward."""
-    moved = np.where(lifts > 0, _RISEN_DENSITY, MINOR_SHARE * _RISEN_DENSITY)
-    return np.asarray(np.log(_normal(lifts, sigmas) + moved))
+@kernel
+def _posterior(
+    values: np.ndarray, sigmas: np.ndarray, heights: np.ndarray, mean_height: float
+) -> tuple[float, float, float]:
+    """The fields of a `HeightScale`. Each error is weighed twice: as the scale's, and as a rise of all heads."""
+    by_scale, by_rising = np.empty(len(_ERRORS)), np.empty(len(_ERRORS))
+    likeliest = -np.inf
+    for at, error in enumerate(_ERRORS):
+        drifted = UNLIKELY * _normal(error, _DRIFTED_SIGMA)
+        by_scale[at] = math.log((1 - UNLIKELY) * _normal(error, _STEADY_SIGMA) + drifted)
+        by_rising[at] = math.log(drifted) if error > 0 else -np.inf
+        for head, value in enumerate(values):
+            by_scale[at] += lift_log_likelihood(value - error * heights[head], sigmas[head])
+            by_rising[at] += lift_log_likelihood(value - error * mean_height, sigmas[head]) if error > 0 else 0.0
+        likeliest = max(likeliest, by_scale[at], by_rising[at])
+    total = scale_error = squares = rise = 0.0
+    for at, error in enumerate(_ERRORS):
+        of_scale, of_rising = math.exp(by_scale[at] - likeliest), math.exp(by_rising[at] - likeliest)
+        total += of_scale + of_rising
+        scale_error += of_scale * error
+        squares += of_scale * error**2
+        rise += of_rising * error
+    mean = scale_error / total
+    return mean, math.sqrt(max(squares / total - mean**2, 0.0)), mean + rise / total
 
 
-def _normal(values: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
-    return np.asarray(np.exp(-0.5 * (values / sigma) ** 2) / (math.sqrt(2 * math.pi) * sigma))
+@inlined
+def lift_log_likelihood(lift: float, sigma: float) -> float:
+    """Of a head that has not turned. A few of those may still have moved, and seldom inward."""
+    return math.log(_normal(lift, sigma) + (_RISEN_DENSITY if lift > 0 else MINOR_SHARE * _RISEN_DENSITY))
+
+
+@inlined
+def _normal(value: float, sigma: float) -> float:
+    return math.exp(-0.5 * (value / sigma) ** 2) / (math.sqrt(2 * math.pi) * sigma)

@@ -11,8 +11,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from boltsight.inspection.measurement.height_scale import is_witness, lift_log_likelihoods
+from boltsight.geometry.matrices import dot
+from boltsight.inspection.measurement.height_scale import is_witness, lift_log_likelihood
 from boltsight.inspection.measurement.readings import Lift, Measurement
+from boltsight.inspection.measurement.turns import chances_of
+from boltsight.jit import inlined, kernel
 
 #: So many heads in a row most often lie on one bogie or one bay, and share what has happened to it.
 NEIGHBOURS = 24
@@ -30,18 +33,8 @@ def with_pooled_scatter(measurements: Sequence[Measurement]) -> list[Measurement
     if len(lifts) < 2:
         return pooled
     are_witnesses = np.array([is_witness(measurements[at]) for at in lifts])
-    values, sigmas, by_relief = np.array([(each.value, each.sigma, each.surface_sigma) for each in lifts.values()]).T
-    usual = _over_neighbours(by_relief**2) / _over_neighbours(np.ones(len(lifts)))
-    own_excess = np.maximum(by_relief**2 - _CHANCE_RATIO * usual, 0)
-    # (heads, factors)
-    by_surface = np.outer(usual, _FACTORS**2) + own_excess[:, None]
-    by_noise = np.maximum(sigmas**2 - by_relief**2, 0)
-    likelihoods = lift_log_likelihoods(values[:, None], np.sqrt(by_noise[:, None] + by_surface))
-    likelihoods[~are_witnesses] = 0
-    # A head's own lift is left out, or it would excuse itself.
-    posterior = _over_neighbours(likelihoods) - likelihoods
-    weights = np.exp(posterior - posterior.max(axis=1, keepdims=True))
-    scatters = np.sqrt(np.average(by_surface, axis=1, weights=weights))
+    readings = np.array([(each.value, each.sigma, each.surface_sigma) for each in lifts.values()])
+    scatters = _scatters(readings, are_witnesses)
     for (at, lift), scatter in zip(lifts.items(), scatters.tolist(), strict=True):
         stud_lift = measurements[at].stud_lift
         # Too few heads have a stud to pool those, and a stud's tip is at least as dirty as a seat.
@@ -56,9 +49,36 @@ def _with_surface_sigma(lift: Lift, surface_sigma: float) -> Lift:
     return Lift(lift.value, math.sqrt(by_noise + surface_sigma**2), lift.height_mm, surface_sigma)
 
 
-def _over_neighbours(values: np.ndarray) -> np.ndarray:
-    """For each row, the sum of itself and its neighbours. At an end, they all lie on one side."""
-    width = min(NEIGHBOURS + 1, len(values))
-    sums = np.insert(np.cumsum(values, axis=0), 0, 0, axis=0)
-    firsts = np.clip(np.arange(len(values)) - width // 2, 0, len(values) - width)
-    return np.asarray(sums[firsts + width] - sums[firsts])
+@kernel
+def _scatters(lifts: np.ndarray, are_witnesses: np.ndarray) -> np.ndarray:
+    """From (heads, 3) values, sigmas and surface sigmas: the last of those again, by what the neighbours show."""
+    count = len(lifts)
+    by_surface, likelihoods = np.empty((count, len(_FACTORS))), np.zeros((count, len(_FACTORS)))
+    for head in range(count):
+        value, sigma, by_relief = lifts[head, 0], lifts[head, 1], lifts[head, 2]
+        first, end = _neighbours(head, count)
+        usual = 0.0
+        for other in range(first, end):
+            usual += lifts[other, 2] ** 2 / (end - first)
+        own_excess, by_noise = max(by_relief**2 - _CHANCE_RATIO * usual, 0.0), max(sigma**2 - by_relief**2, 0.0)
+        for at, factor in enumerate(_FACTORS):
+            by_surface[head, at] = usual * factor**2 + own_excess
+            if are_witnesses[head]:
+                likelihoods[head, at] = lift_log_likelihood(value, math.sqrt(by_noise + by_surface[head, at]))
+    scatters = np.empty(count)
+    for head in range(count):
+        costs = np.zeros(len(_FACTORS))
+        for other in range(*_neighbours(head, count)):
+            # A head's own lift is left out, or it would excuse itself.
+            for at in range(len(_FACTORS) if other != head else 0):
+                costs[at] -= likelihoods[other, at]
+        scatters[head] = math.sqrt(dot(chances_of(costs, 1.0), by_surface[head]))
+    return scatters
+
+
+@inlined
+def _neighbours(head: int, count: int) -> tuple[int, int]:
+    """From which up to which they are, with itself. At an end, they all lie on one side."""
+    width = min(NEIGHBOURS + 1, count)
+    first = min(max(head - width // 2, 0), count - width)
+    return first, first + width

@@ -127,6 +127,7 @@ def _whole_map(reference: Reference, axes: Transform) -> ReferenceMap:
     return known[key]
 
 
+@kernel
 def slopes_of(heights: np.ndarray) -> np.ndarray:
     """(rows, 3, columns) int8: each kind of slope."""
     return _slopes(_without_shadows(heights))
@@ -153,21 +154,22 @@ def _hangs_free(heights: np.ndarray) -> np.ndarray:
     return np.asarray(heights > background + BLOCK)
 
 
-def _without_shadows(heights: np.ndarray) -> np.ndarray:
-    filled = heights.copy()
-    _fill_shadows(filled, int(LONGEST_SHADOW_MM / CELL_MM))
-    return filled
-
-
+@kernel
 def detail_of(slopes: np.ndarray) -> np.ndarray:
     """For each row, in units of `UNIT_DETAIL`."""
-    mixed = np.where(slopes[:, MIXED] == NO_SLOPE, 0, slopes[:, MIXED]).astype(np.float32)
-    return np.asarray(np.einsum("ij,ij->i", mixed, mixed) / UNIT_DETAIL)
+    detail = np.empty(len(slopes), np.float32)
+    for row in range(len(slopes)):
+        squares = 0
+        for slope in slopes[row, MIXED]:
+            squares += slope * slope * (slope != NO_SLOPE)
+        detail[row] = squares / UNIT_DETAIL
+    return detail
 
 
 @kernel
-def _fill_shadows(heights: np.ndarray, longest: int) -> None:
+def _without_shadows(seen: np.ndarray) -> np.ndarray:
     """A shadow lies on the lower of its two sides. Filled so, a vehicle looks the same when it is turned round."""
+    heights, longest = seen.copy(), int(LONGEST_SHADOW_MM / CELL_MM)
     last_seen = np.full(heights.shape[1], -longest - 2)
     for i in range(len(heights)):
         for j in range(heights.shape[1]):
@@ -176,6 +178,7 @@ def _fill_shadows(heights: np.ndarray, longest: int) -> None:
                     for k in range(last_seen[j] + 1, i):
                         heights[k, j] = min(heights[i, j], heights[last_seen[j], j])
                 last_seen[j] = i
+    return heights
 
 
 @inlined

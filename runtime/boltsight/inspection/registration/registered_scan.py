@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boltsight.cached import cached
-from boltsight.geometry import blocks, lanes, matrices
+from boltsight.frame import Vector
+from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.lanes import Lanes
 from boltsight.geometry.poses import Pose, basis_about
@@ -100,12 +101,15 @@ class RegisteredScan:
         """Those between its first and its last row, whatever their height."""
         if not len(heads):
             return []
-        low, high = self.ys.min() - margin_mm / CELL_MM, self.ys.max() + margin_mm / CELL_MM
+        low, high = float(self.ys.min() - margin_mm / CELL_MM), float(self.ys.max() + margin_mm / CELL_MM)
         bottom, top = self.residuals.height_range
         columns = self.reference_map.heights.shape[1]
         first, last = self.to_cells.inverse(np.array([[0, low, bottom], [columns, high, top]]))
         reach = math.dist(first, last) / 2 + 2 * PATCH_REACH * heads.largest_radius + self._depth_mm
-        return [head for head in heads.within((first + last) / 2, reach) if low <= self._place_of(head)[1] <= high]
+        near = heads.within((first + last) / 2, reach)
+        places = self.to_cells(np.array([head.center for head in near]).reshape(-1, 3))
+        self._places.update(zip(near, map(tuple, places.tolist()), strict=True))
+        return [head for head in near if low <= self._places[head][1] <= high]
 
     def owned(self, heads: Places[Place]) -> list[Place]:
         """Those that are to be measured in this scan."""
@@ -120,11 +124,9 @@ class RegisteredScan:
 
         About a stored head, it goes with that head's part.
         """
-        axis = np.array(pose.axis, np.float64)
-        cylinder = _Cylinder(self._center_of(pose), axis, float(reach_mm), float(height_mm))
-        return _in_cylinder(
-            self.rows.at(self.places), self.ys, cylinder, self.to_cells.linear, self._to_reference.linear
-        )
+        x, y, z = map(float, pose.axis.tolist())
+        cylinder = _Cylinder(self._center_of(pose), (x, y, z), float(reach_mm), float(height_mm))
+        return _in_cylinder(self._laid, self.ys, cylinder, self.to_cells.linear, self._to_reference.linear)
 
     def declared_about(self, pose: Pose, reach_mm: float) -> tuple[np.ndarray, np.ndarray]:
         """(N, 3) twice, for the rows that pass near a pose: offsets as `about` gives them, and as they were declared.
@@ -204,32 +206,37 @@ class RegisteredScan:
         cells[:, 2] -= self.residuals.springs_at(cells)
         return self.to_cells.inverse.moved(cells)
 
-    def _place_of(self, pose: Pose) -> np.ndarray:
+    @cached
+    def _laid(self) -> LaidRows:
+        return self.rows.at(self.places)
+
+    def _place_of(self, pose: Pose) -> Vector:
         """In cells, where the reference has it."""
         if pose not in self._places:
-            self._places[pose] = self.to_cells(pose.center)
+            self._places[pose] = tuple(self.to_cells(pose.center).tolist())
         return self._places[pose]
 
     @cached
-    def _places(self) -> dict[Pose, np.ndarray]:
+    def _places(self) -> dict[Pose, Vector]:
         return {}
 
-    def _center_of(self, pose: Pose) -> np.ndarray:
+    def _center_of(self, pose: Pose) -> Vector:
         """In cells, where the scan shows it."""
-        center = self._place_of(pose)
-        move = self._move_of(pose)
-        return np.asarray(center + ((0, 0, self.residuals.level(center)) if move is None else move))
+        x, y, z = self._place_of(pose)
+        right, down, up = self._move_of(pose) or (0, 0, self.residuals.level(x, y))
+        return x + right, y + down, z + up
 
-    def _move_of(self, pose: Pose) -> np.ndarray | None:
+    def _move_of(self, pose: Pose) -> Vector | None:
         """In cells. A still part has no parts that move."""
         if self.alignment or not isinstance(pose, MeasuredHead):
             return None
         if pose not in self._moves:
-            self._moves[pose] = self.residuals.move_of(self._place_of(pose), pose.radius / CELL_MM)
+            x, y, _ = self._place_of(pose)
+            self._moves[pose] = self.residuals.move_of(x, y, pose.radius / CELL_MM)
         return self._moves[pose]
 
     @cached
-    def _moves(self) -> dict[Pose, np.ndarray | None]:
+    def _moves(self) -> dict[Pose, Vector | None]:
         return {}
 
     def _misregistered(self, prior_odds: float, rows: np.ndarray | int) -> np.ndarray:
@@ -264,8 +271,8 @@ def _cells_in_both(heights: np.ndarray, stored: np.ndarray, is_wanted: np.ndarra
 
 class _Cylinder(NamedTuple):
     #: In cells.
-    center: np.ndarray
-    axis: np.ndarray
+    center: Vector
+    axis: Vector
     reach_mm: float
     #: To each side of its center.
     height_mm: float
@@ -284,12 +291,13 @@ def _rows_about(ys: np.ndarray, y: float, reach: float) -> tuple[int, int]:
 @inlined
 def _half_extent(cylinder: _Cylinder, to_cells: np.ndarray) -> float:
     """In cells, along the direction that one row of a transform into cells gives."""
-    share = CELL_MM * matrices.dot(to_cells, cylinder.axis)
+    x, y, z = cylinder.axis
+    share = CELL_MM * (to_cells[0] * x + to_cells[1] * y + to_cells[2] * z)
     return (cylinder.reach_mm * math.sqrt(max(1 - share**2, 0.0)) + cylinder.height_mm * abs(share)) / CELL_MM
 
 
 @inlined
-def _floats(vector: np.ndarray) -> _Floats:
+def _floats(vector: np.ndarray | Vector) -> _Floats:
     return np.float32(vector[0]), np.float32(vector[1]), np.float32(vector[2])
 
 
@@ -329,7 +337,7 @@ def _in_cylinder(
 
 @kernel
 def _runs_about(
-    rows: LaidRows, first_row: int, end_row: int, center: np.ndarray, x_reach: float, z_reach: float
+    rows: LaidRows, first_row: int, end_row: int, center: Vector, x_reach: float, z_reach: float
 ) -> tuple[np.ndarray, int]:
     """(N, 4): the row, the line, and the start and the end in that, of each run near a place. Also their points."""
     most = 1

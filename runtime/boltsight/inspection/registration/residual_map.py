@@ -1,11 +1,12 @@
 """A scan's coarse heights over its reference's: how it leans and is sprung. All is in cells."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from boltsight.cached import cached
+from boltsight.frame import Vector
 from boltsight.geometry import blocks
 from boltsight.geometry.matrices import dot, invert
 from boltsight.inspection.certainty import LIKELY, MINOR_SHARE, ROBUST_ROUNDS
@@ -47,7 +48,7 @@ class ResidualPlane(NamedTuple):
     across: float = 0.0
     along: float = 0.0
 
-    def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def at(self, x: np.ndarray | float, y: np.ndarray | float) -> Any:
         return self.rise + self.across * x + self.along * y
 
 
@@ -73,23 +74,22 @@ class ResidualMap:
         low, high = (float(each.reduce(self.stored, None, initial=np.nan)) for each in (np.fmin, np.fmax))
         return (0.0, 0.0) if math.isnan(low) else (low, high)
 
-    def level(self, place: np.ndarray) -> float:
-        """The scan's height over the reference at an x and y."""
-        x, y = place[:2].tolist()
+    def level(self, x: float, y: float) -> float:
+        """The scan's height over the reference there."""
         rows, columns = self._springs.shape
         spring = float(self._springs[min(max(int(y // BLOCK), 0), rows - 1), min(max(int(x // BLOCK), 0), columns - 1)])
         return float(self.plane.at(x, y)) + spring
 
-    def move_of(self, place: np.ndarray, radius: float) -> np.ndarray | None:
+    def move_of(self, x: float, y: float, radius: float) -> Vector | None:
         """From a head's place to where its part has taken it, in x, y and z. None where it has stayed, or is gone."""
-        column, row, reach = int(place[0]), int(place[1]), math.ceil(radius) + SAME_CELLS // 2
+        column, row, reach = int(x), int(y), math.ceil(radius) + SAME_CELLS // 2
         down, right = shift_of(*self._slopes, row, column, reach)
         if not (down or right):
             return None
         rows, columns = np.mgrid[row - reach : row + reach + 1, column - reach : column + reach + 1]
         rises = _at(self.heights, rows + down, columns + right) - _at(self.stored, rows, columns)
         rises = rises[np.isfinite(rises)]
-        return np.array([right, down, median(rises)]) if len(rises) else None
+        return (right, down, median(rises)) if len(rises) else None
 
     def springs_at(self, places: np.ndarray) -> np.ndarray:
         columns, rows = np.clip(places[:, :2] // BLOCK, 0, np.array(self._springs.shape[::-1]) - 1).astype(int).T

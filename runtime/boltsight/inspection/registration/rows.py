@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from boltsight.cached import cached
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.height_maps import binned_heights, pixels_at
@@ -71,7 +72,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    @property
+    @cached
     def count(self) -> int:
         """Of its points."""
         return int(self.lines["count"].sum())

@@ -57,7 +57,7 @@ def _is_unrepaired(now: Judgement, alarm: Finding, measured: Measurement, limits
         return False
     turn = _change(now.turn, alarm.turn_deg, alarm.sigma.turn_deg)
     rise = _change(now.lift, alarm.lift_mm, alarm.sigma.lift_mm)
-    within_deg = float(one_angle_within(turn.sigma))
+    within_deg = one_angle_within(turn.sigma)
     within_mm = max(CRUST_MM, OUTLIER_SIGMAS * rise.sigma)
     if abs(rise.value) <= within_mm and abs(within_a_flat(turn.value, measured.symmetry)) <= within_deg:
         return True

@@ -7,8 +7,7 @@ has turned and lifted without that tie. Each explanation costs its chi-square, a
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from boltsight.inspection.certainty import DECISIVE, OUTLIER_SIGMAS
 from boltsight.inspection.measurement import Measurement, Reading
@@ -19,8 +18,7 @@ _OTHER_HAND_COST = 2 * math.log(5)
 PITCH_ERROR = 0.03
 
 
-@dataclass(frozen=True)
-class Movement:
+class Movement(NamedTuple):
     """An explanation of a measurement."""
 
     #: In degrees, with its whole flats. Where a thread ties it to the lift, it is positive for loosening.

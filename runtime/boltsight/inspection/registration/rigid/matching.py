@@ -151,7 +151,7 @@ def alike(head: MeasuredHead, other: MeasuredHead) -> bool:
 def same_angle(known: MeasuredHead, found: MeasuredHead) -> bool | None:
     """None where an angle is lacking, or is so rough that it agrees with half of all others."""
     turn = known.turn_to(found)
-    within_deg = float(one_angle_within(_turn_sigma(known, found)))
+    within_deg = one_angle_within(_turn_sigma(known, found))
     if turn is None or within_deg > 360 / known.shape.symmetry / 4:
         return None
     return abs(turn) < within_deg

@@ -9,19 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.cached import cached
-from boltsight.geometry import blocks
 from boltsight.inspection.certainty import MINOR_SHARE, OUTLIER_SIGMAS
-from boltsight.inspection.registration.filters import median
+from boltsight.inspection.registration.filters import median, median_of_floats
 from boltsight.inspection.registration.reference_map import (
     BLOCK,
     CELL_MM,
-    CLOSE_CORRELATION,
     SAME_CELLS,
     SURE_CORRELATION,
     ReferenceMap,
 )
 from boltsight.inspection.registration.registered_scan import SLIP_ODDS, RegisteredScan
-from boltsight.inspection.registration.residual_map import LEAST_CORRELATION, SAME_HEIGHT_MM, SHAPE_ROWS, Agreement
+from boltsight.inspection.registration.residual_map import LEAST_CORRELATION, SAME_HEIGHT_MM, SHAPE_ROWS
 from boltsight.inspection.registration.rows import PLACE
 from boltsight.inspection.registration.tracking.beam_search import (
     SETTLING_ROWS,
@@ -31,71 +29,41 @@ from boltsight.inspection.registration.tracking.beam_search import (
     cruising_at,
     trace,
 )
-from boltsight.inspection.registration.tracking.refinement import MOST_TILT, Placement, row_places, row_sums
-from boltsight.inspection.registration.tracking.smoother import freedom_of, gradient, robust_curve
+from boltsight.inspection.registration.tracking.fitting import NEAR_SLIP_ODDS, NO_START, Start, cruises, fit_path
+from boltsight.inspection.registration.tracking.refinement import MOST_TILT
+from boltsight.inspection.registration.tracking.smoother import gradient
 from boltsight.inspection.registration.tracking.window import LEAST_DETAIL, Anchor, Window
-from boltsight.inspection.registration.uncertainty import RowErrors
-from boltsight.jit import kernel
+from boltsight.jit import inlined, kernel
 from boltsight.threads import parallel_map
-
-# The odds that a path has slipped onto other shapes near a wide place.
-_NEAR_SLIP_ODDS = 0.1
-
-
-class Start(NamedTuple):
-    """What is known of a window's first row, from the window before it."""
-
-    y: float
-    y_sigma: float
-    shift: float
-    speed: float
-    yaw: float
-    #: The odds that it has slipped on the way there.
-    slip_odds: float
 
 
 class Path:
-    def __init__(self, window: Window, reference_map: ReferenceMap, traced: Traced, start: Start | None) -> None:
+    def __init__(self, window: Window, reference_map: ReferenceMap, traced: Traced, start: Start) -> None:
         self.window, self.reference_map = window, reference_map
         self._steps = traced.steps.copy()
-        _drop_excursions(self._steps)
         self._start = start
         self.score = traced.score
         self.traced_rows = traced.steps["row"]
-        rows, shifts, speeds = (self._steps[name].astype(float) for name in ("row", "shift", "speed"))
-        self._freedom = freedom_of(rows, speeds)
-        at = Placement(rows, shifts, speeds, start.yaw if start else 0.0)
-        # The beam's path is within a cell, so two steps of Gauss-Newton will do.
-        sums = row_sums(window.slopes, reference_map.slopes, at)
-        # Where nearly all fits, no part has moved, and each bend of a cruising path is the vehicle's own.
-        agreement = Agreement(*(sums[name].sum() for name in Agreement._fields))
-        self._is_rigid = self.cruises() and _correlation(agreement) > CLOSE_CORRELATION
-        at, _, anchored = self._refined(at, sums)
-        at = self._with_steady_ends(at, anchored)
-        at, errors, self._anchored = self._refined(at, row_sums(window.slopes, reference_map.slopes, at))
+        fitted = fit_path(window.slopes, reference_map.slopes, window.detail, self._steps, start, window.is_last)
+        at, self.errors, anchored = fitted.refinement
+        self._anchored = slice(*anchored)
+        self._freedom = fitted.freedom
         #: For each row: the y of its middle in the map, and how far that moves on.
         self.ys, self.speeds = at.rows + 0.5, at.speeds
         #: For each row: what is added to its x.
         self.shifts = at.shifts - window.first_column
         #: How y grows with x.
         self.yaw = at.yaw
-        self.errors = errors
         #: From this row on, later rows may yet move it.
         self.settled = min(traced.settled, self._anchored.stop)
-        sums = row_sums(window.slopes, reference_map.slopes, at)
         #: For each row.
-        self.agreement = Agreement(sums["both"], sums["scan"], sums["stored"])
-        # A vehicle that stands shows no corners. Without this, a path could stand through all that does not fit.
-        self.agreement.scan[:] += window.detail * (abs(self.speeds) < STANDING / 2)
-        self._total = Agreement(*(each.sum() for each in self.agreement))
+        self.agreement = fitted.agreement
+        self.correlation = fitted.correlation
 
-    @property
-    def correlation(self) -> float:
-        return _correlation(self._total)
-
-    @property
+    @cached
     def shows_its_place(self) -> bool:
-        return bool(self.correlation > LEAST_CORRELATION and self._total.both > LEAST_CORRELATION * LEAST_DETAIL)
+        is_alike = self.correlation > LEAST_CORRELATION
+        return bool(is_alike and self.agreement.both.sum() > LEAST_CORRELATION * LEAST_DETAIL)
 
     @property
     def is_sure(self) -> bool:
@@ -112,11 +80,11 @@ class Path:
     @property
     def may_hold(self) -> bool:
         """Also where both it and the map are too plain to tell."""
-        return self.shows_its_place or bool(max(self._total.scan, self._total.stored) < LEAST_DETAIL)
+        return self.shows_its_place or bool(max(self.agreement.scan.sum(), self.agreement.stored.sum()) < LEAST_DETAIL)
 
     @property
     def is_upright(self) -> bool:
-        pitch = _median_slope(self._residuals(1).T)
+        pitch = _median_slope(self.window.heights, self.reference_map.heights, self._steps, 1, (BLOCK, 0))
         return max(abs(self.yaw), abs(self._lean), abs(pitch)) < MOST_TILT
 
     @cached
@@ -134,7 +102,7 @@ class Path:
 
     def cruises(self, first: int = 0) -> bool:
         """Whether from a row on it neither halts nor changes its speed by much."""
-        return bool(self._freedom[first:].max(initial=0) < 0.5)
+        return cruises(self._freedom[first:])
 
     def forks(self, first: int = 0) -> Iterator["Path"]:
         """The paths that go on the other way wherever its speed reaches 0, from a row on.
@@ -179,7 +147,7 @@ class Path:
         is_wide = abs(self.speeds) < STANDING
         is_wide[self._anchored] |= self.errors.along[self._anchored] > SAME_CELLS / OUTLIER_SIGMAS
         wide = np.flatnonzero(is_wide)
-        is_inherited = self._start is not None and self._start.slip_odds > SLIP_ODDS
+        is_inherited = self._start.slip_odds > SLIP_ODDS
         if not (len(wide) or is_inherited):
             return
         gaps = abs(np.arange(len(is_wide))[:, None] - wide)
@@ -189,7 +157,7 @@ class Path:
         borders.update((np.flatnonzero(np.diff(is_near)) + 1).tolist())
         for first, end in pairwise(sorted(borders)):
             if is_near[first]:
-                yield range(first, end), _NEAR_SLIP_ODDS
+                yield range(first, end), NEAR_SLIP_ODDS
             elif is_inherited or is_wide[:first].any():
                 yield range(first, end), SLIP_ODDS
 
@@ -268,57 +236,7 @@ class Path:
 
     @cached
     def _lean(self) -> float:
-        return _median_slope(self._residuals(SAME_CELLS))
-
-    def _residuals(self, every: int) -> np.ndarray:
-        """The heights of one in so many of the window's rows over the map's, at the nearest cells."""
-        stored, steps = self.reference_map.heights, self._steps[::every]
-        rows = steps["row"].clip(0, len(stored) - 1)[:, None]
-        columns = (steps["shift"][:, None] + np.arange(self.window.columns)).clip(0, stored.shape[1] - 1)
-        return np.asarray(self.window.heights[::every] - stored[rows, columns])  # the map's rim is empty
-
-    def _refined(self, at: Placement, sums: np.ndarray) -> tuple[Placement, RowErrors, range]:
-        """Also returns the rows from the first to the last that its own shapes place to within a cell."""
-        measured, along, measured_shifts, across, yaw, yaw_sigma = row_places(at, sums)
-        placed = np.flatnonzero(along > 1)
-        anchored = range(0 if self._start else placed[0], placed[-1]) if len(placed) else range(0)
-        if self._start:
-            measured[0], along[0] = self._start.y - 0.5, self._start.y_sigma**-2
-        rows = robust_curve(
-            self._steps["row"].astype(float), measured, along, np.maximum(self._freedom, self._is_rigid)
-        )
-        shifts = robust_curve(self._steps["shift"].astype(float), measured_shifts, across, np.ones(len(across)))
-        speeds = gradient(rows.values) if len(rows.values) > 1 else at.speeds
-        errors = RowErrors(
-            np.sqrt(rows.variances),
-            np.sqrt(shifts.variances),
-            np.sqrt(rows.slope_variances) / np.maximum(abs(speeds), STANDING),
-            self._steps["rival_odds"].copy(),
-            yaw_sigma,
-        )
-        return Placement(rows.values, shifts.values, speeds, yaw), errors, anchored
-
-    def _with_steady_ends(self, at: Placement, anchored: range) -> Placement:
-        """Beyond its outermost shapes it keeps its speed, for a short way.
-
-        The beam would stop short of a first or a last row of bolts that is lost, as no later shape speaks against that.
-        """
-        if len(anchored) <= SETTLING_ROWS:
-            return at
-        rows, speeds = at.rows.copy(), at.speeds.copy()
-        leading = anchored.start, anchored.start + SETTLING_ROWS, np.arange(anchored.start)
-        trailing = anchored.stop, anchored.stop - SETTLING_ROWS, np.arange(anchored.stop, len(rows))
-        for outer, inner, end in (leading, trailing) if self.window.is_last else (leading,):
-            speed = (rows[outer] - rows[inner]) / (outer - inner)
-            steady = rows[outer] + speed * (end - outer)
-            is_short = len(end) * max(abs(speed), STANDING) <= SHAPE_ROWS
-            if is_short and (abs(steady - self._steps["row"][end]) > SAME_CELLS).any():
-                rows[end], speeds[end] = steady, speed
-                self._steps["row"][end] = steady.round()
-                self._steps["speed"][end] = speed
-                self._steps["rival_odds"][end] = _NEAR_SLIP_ODDS
-                self._freedom[end] = 0
-        return at._replace(rows=rows, speeds=speeds)
+        return _median_slope(self.window.heights, self.reference_map.heights, self._steps, SAME_CELLS, (0, BLOCK))
 
     def _bounce(self, sweep: np.ndarray) -> np.ndarray:
         """For each of a sweep's rows, how far the vehicle has risen in the standstills that were left out before it."""
@@ -337,7 +255,7 @@ class Way(NamedTuple):
     #: Traces it at the speeds that are allowed.
     tracing: Callable[[Speeds], Traced]
     speed: float
-    start: Start | None = None
+    start: Start = NO_START
 
     @classmethod
     def from_start(cls, window: Window, reference_map: ReferenceMap, start: Start) -> "Way":
@@ -415,37 +333,33 @@ def _sweep_numbers(ys: np.ndarray) -> np.ndarray:
     return numbers
 
 
-@kernel
-def _drop_excursions(steps: np.ndarray) -> None:
-    """A bogie lies to the side for all its length. A path that soon comes back has followed a lever."""
-    rows = len(steps)
-    # Mirrored at both ends.
-    shifts = np.empty(rows + 2 * SHAPE_ROWS, np.float32)
-    for at in range(len(shifts)):
-        folded = (at - SHAPE_ROWS) % max(2 * rows - 2, 1)
-        shifts[at] = steps[min(folded, 2 * rows - 2 - folded)].shift
-    for r in range(rows):
-        near = shifts[r : r + 2 * SHAPE_ROWS + 1]
-        farther_off = 0
-        for shift in near:
-            farther_off += abs(shift - steps[r].shift) > 1
-        # The median is dear, and can lie that far off only where most do.
-        usual = int(blocks.median(near.copy())) if farther_off > SHAPE_ROWS else steps[r].shift
-        if abs(usual - steps[r].shift) > 1:
-            steps[r].shift = usual
-
-
-def _correlation(total: Agreement) -> float:
-    scale = math.sqrt(total.scan * total.stored)
-    return float(total.both / scale) if scale else 0.0
-
-
 def _runs(indices: np.ndarray) -> list[np.ndarray]:
     return np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1) if len(indices) else []
 
 
-def _median_slope(heights: np.ndarray) -> float:
-    """Along the second axis, over a block's length. So edges and sprung parts do not count."""
-    rises = heights[:, BLOCK:] - heights[:, :-BLOCK]
-    rises = rises[np.isfinite(rises)]
-    return median(rises) / BLOCK if len(rises) else 0.0
+@kernel
+def _median_slope(
+    heights: np.ndarray, stored: np.ndarray, steps: np.ndarray, every: int, span: tuple[int, int]
+) -> float:
+    """Of a window's heights over a map's, in one of `every` rows, over a `span` of rows and columns.
+
+    That is as long as a block, so edges and sprung parts do not count.
+    """
+    (down, across), (rows, columns) = span, heights.shape
+    rises = np.empty(heights.size + 1, np.float32)
+    count = 0
+    for r in range(0, rows - down, every):
+        for c in range(columns - across):
+            rises[count] = _residual(heights, stored, steps, r + down, c + across) - _residual(
+                heights, stored, steps, r, c
+            )
+            count += np.isfinite(rises[count])
+    return median_of_floats(rises[:count]) / (down + across) if count else 0.0
+
+
+@inlined
+def _residual(heights: np.ndarray, stored: np.ndarray, steps: np.ndarray, r: int, c: int) -> np.float32:
+    """At the map's nearest cell. Its rim is empty."""
+    row = min(max(steps[r].row, 0), len(stored) - 1)
+    column = min(max(steps[r].shift + c, 0), stored.shape[1] - 1)
+    return np.float32(heights[r, c] - stored[row, column])

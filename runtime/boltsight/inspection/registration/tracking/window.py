@@ -21,6 +21,7 @@ from boltsight.inspection.registration.reference_map import (
 from boltsight.inspection.registration.rows import Rows
 from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, Speeds, Traced, trace
 from boltsight.inspection.registration.tracking.gains import gains_anywhere
+from boltsight.jit import kernel
 from boltsight.threads import parallel_map
 
 #: In columns: a pass may lie 65 mm to the side of where it is declared.
@@ -51,8 +52,9 @@ class Window:
         self.rows = rows
         #: Whether no rows follow it for now.
         self.is_last = is_last
-        xs = np.clip(rows.sample()[:, 0], -2 * MOST_ASIDE, map_columns + 2 * MOST_ASIDE)
-        low, high = (float(xs.min()), float(xs.max())) if len(xs) else (0.0, 0.0)
+        xs = rows.sample()[:, 0]
+        ends = (float(xs.min()), float(xs.max())) if len(xs) else (0.0, 0.0)
+        low, high = (min(max(x, -2 * MOST_ASIDE), map_columns + 2 * MOST_ASIDE) for x in ends)
         #: The declared x of its first column.
         self.first_column = int(low) - 1
         points = max(1, rows.count)
@@ -62,7 +64,7 @@ class Window:
         self.slopes = slopes_of(self.heights)
         self.detail = detail_of(self.slopes)
         #: In mm, between its points at the nominal speed.
-        self.spacing = CELL_MM * (max(1, int(np.isfinite(self.heights).sum())) / points) ** 0.5
+        self.spacing = CELL_MM * (max(1, int(np.count_nonzero(np.isfinite(self.heights)))) / points) ** 0.5
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,16 +73,14 @@ class Window:
     def columns(self) -> int:
         return int(self.heights.shape[1])
 
-    @property
+    @cached
     def has_detail(self) -> bool:
         return bool(self.detail.sum() > LEAST_DETAIL)
 
     @cached
     def edge_height(self) -> float:
         """The mean height of the edges that place it sideways."""
-        left, right = self.heights[:, :-2], self.heights[:, 2:]
-        is_edge = abs(left - right) > 1
-        return float(np.maximum(left, right)[is_edge].mean()) if is_edge.any() else 0.0
+        return _edge_height(self.heights)
 
     def anchors(self, maps: Sequence[ReferenceMap]) -> list[Anchor]:
         """The places of its most detailed rows at which the rows about them fit too."""
@@ -141,3 +141,13 @@ class Window:
             if gain > SURE_CORRELATION * found[0][0]
             for heading in (1, -1)
         ]
+
+
+@kernel
+def _edge_height(heights: np.ndarray) -> float:
+    total, count = 0.0, 0
+    for row in heights:
+        for c in range(len(row) - 2):
+            if abs(row[c] - row[c + 2]) > 1:
+                total, count = total + max(row[c], row[c + 2]), count + 1
+    return total / max(count, 1)
