@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from inspection.plates import inspected
 from inspection.vehicles import roll, vehicle
+from scipy import ndimage
 
 from boltsight import geometry
 from boltsight.frame import Frame
 from boltsight.inspection import Inspector, inspect, inspect_frame, make_reference
 from boltsight.inspection.changes import differences
+from boltsight.inspection.changes.boxes import LEAST_CELLS
+from boltsight.inspection.changes.regions import groups_of
 from boltsight.inspection.changes.steps import MOVING, STILL, HeightRanges, new_steps, unexplained
 from boltsight.reference.heads import points_of
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
@@ -171,3 +174,12 @@ def test_a_part_across_the_whole_view_may_drop_under_a_new_load():
 @pytest.mark.parametrize(("heights", "count"), [([0, 0, 0], 1), ([0, 3, 5], 0)])
 def test_a_rise_counts_only_beyond_the_range_of_the_sound_passes(heights, count):
     assert len(regions_of(floor((20, 20, 7, 12)), *(floor((20, 20, 7, each)) for each in heights))) == count
+
+
+@pytest.mark.parametrize("share", [0.001, 0.2, 0.4, 1.0])
+def test_the_groups_of_cells_are_those_that_scipy_finds(share):
+    is_set = np.random.default_rng(0).random((40, 50)) < share
+    labels, count = ndimage.label(is_set, np.ones((3, 3)))
+    expected = [(np.argwhere(labels == label) - 7).tolist() for label in range(1, count + 1)]
+    found = [sorted(group.tolist()) for group in groups_of(np.argwhere(is_set) - 7)]
+    assert found == [group for group in expected if len(group) >= LEAST_CELLS]

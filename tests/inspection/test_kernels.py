@@ -126,7 +126,7 @@ def test_a_path_that_fits_badly_keeps_no_anchor_from_being_tried():
     window, reference_map = Window(in_rows(points, still), 72, is_last=True), ReferenceMap(still, heights)
     anchor = Anchor(0, reference_map, 240, window.first_column, 1)
     too_slow = window.through(anchor, len(window), beam_search.Speeds(0.5, 0.5, 0.02), 0.5)
-    (found,) = paths.search(window, [anchor], [paths.Path(window, reference_map, too_slow, None)])
+    (found,) = paths.search(window, [anchor], [paths.Path(window, reference_map, too_slow, fitting.NO_START)])
     assert found.ys[10:-10] == pytest.approx(np.arange(250.5, 350), abs=0.5)
 
 

@@ -60,6 +60,14 @@ def test_rows_that_are_parted_anywhere_join_to_the_same(forms, end, start):
     assert all_points(joined) == pytest.approx(in_order(expected), abs=1e-4)
 
 
+@pytest.mark.parametrize("form", ["grid", "scan lines"])
+def test_the_same_points_are_sampled_wherever_a_row_was_parted(form):
+    grid = grid_of(np.arange(0.1, 31, 0.2), np.arange(0.1, 30, 0.2), rough, holes=0.3)
+    first = Grid(grid.xs, grid.ys[:52], grid.zs[:52], grid.counts[:52])
+    parted = in_rows(given_as(form, first), STILL).followed_by(in_rows(given_as(form, grid.from_line(52)), STILL))
+    assert parted.sample() == pytest.approx(in_rows(given_as(form, grid), STILL).sample(), abs=1e-4)
+
+
 def test_rows_that_were_left_out_take_no_room_once_more_follow():
     grid = grid_of(np.arange(0.1, 9, 0.2), np.arange(0.1, 300, 0.2), rough)
     rows = in_rows(grid, STILL).only(np.array([3, 4, 299]))

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from inspection.vehicles import SCANNER, by_fastener, heights_of, inspected, messages, record, roll, vehicle, worn
 
-from boltsight.formats.heightmap import ScaledFrame, grid_points
+from boltsight.formats.heightmap import HeightGrid, ScaledFrame, grid_points
 from boltsight.formats.wire.header import STACKED
-from boltsight.frame import Frame
+from boltsight.frame import Frame, GridFrame
 from boltsight.inspection import Fusion, Inspector, decide, inspect, make_reference
 from boltsight.inspection.inspect import inspect_frame
 from boltsight.inspection.registration.coverage import grid_of
@@ -100,13 +100,14 @@ def test_lost_first_and_last_bolts_are_missing_under_a_profiler(pipeline, absent
     assert said == {index: "missing" if index in absent else "ok" for index in range(8)}
 
 
-def _in_blocks(pipeline, car, rolled, heights, cuts):
+def _in_blocks(pipeline, car, rolled, heights, cuts, as_a_grid):
     """The verdicts on a pass that is cut at these profiles, and where its rows were laid, in cells."""
     inspector, fusion, ys = Inspector(pipeline, car, {}, keeps_scans=True), Fusion(car), []
     for first, end in zip([0, *cuts], [*cuts, len(heights)], strict=True):
         offset = (rolled.offset[0], first * rolled.scale[1], 0)
         header = {STACKED: {"first": first == 0, "last": end == len(heights)}}
-        frame = Frame(grid_points(heights[first:end], rolled.scale, offset, ()), "mm", header=header)
+        grid = HeightGrid(heights[first:end], rolled.scale, offset)
+        frame = (GridFrame.of(grid, "mm") if as_a_grid else Frame(grid[:], "mm")).but(header=header)
         inspection = inspect_frame(inspector, pipeline.prepare(frame))
         fusion.add(inspection.seen)
         ys += [scan.first + scan.ys for scan in inspection.scans]
@@ -114,13 +115,14 @@ def _in_blocks(pipeline, car, rolled, heights, cuts):
 
 
 @pytest.mark.parametrize("motion", [{"speed": 1.3, "wobble": 0.15}, {"stop": 0.6, "back_mm": 120}], ids=str)
-def test_cutting_a_pass_into_other_blocks_changes_nothing(pipeline, car, motion):
+@pytest.mark.parametrize("as_a_grid", [False, True])
+def test_cutting_a_pass_into_other_blocks_changes_nothing(pipeline, car, motion, as_a_grid):
     heights = heights_of(rolled := roll(WORN, 4, lead_mm=100, sway_mm=3, lean_deg=1, turned=True, **motion))
-    whole, ys = _in_blocks(pipeline, car, rolled, heights, [])
+    whole, ys = _in_blocks(pipeline, car, rolled, heights, [], as_a_grid)
     rng = np.random.default_rng(0)
     for count in (1, 7, 150):
         cuts = np.sort(rng.choice(np.arange(1, len(heights)), count, replace=False)).tolist()
-        cut, cut_ys = _in_blocks(pipeline, car, rolled, heights, cuts)
+        cut, cut_ys = _in_blocks(pipeline, car, rolled, heights, cuts, as_a_grid)
         assert cut_ys == pytest.approx(ys, abs=0.02)
         assert [each.change for each in cut.changes] == [each.change for each in whole.changes]
         for ours, theirs in zip(cut.findings, whole.findings, strict=True):
@@ -136,7 +138,6 @@ from boltsight.config import Config
 from boltsight.formats import read_frames
 from boltsight.formats.arrivals import Arrival
 from boltsight.inspection import load_reference
-from boltsight.inspection.warm_up import warm_up_inspection
 from boltsight.pipeline import Pipeline
 from boltsight.station import Engine, Station
 from pathlib import Path
@@ -147,11 +148,11 @@ def loaded():
 
 pipeline = Pipeline("inspect", device="cpu")
 car = load_reference(Path("car.yaml"), pipeline)
-pipeline.warm_up()
-warm_up_inspection(pipeline, [car], {})
+engine = Engine(pipeline, {None: car})
+engine.warm_up()
 before = loaded()
 arrivals = (Arrival(frame, at) for at, frame in enumerate(read_frames(Path("run.mcap")), 1))
-events = list(Station(Engine(pipeline, {None: car}), Config()).run(arrivals))
+events = list(Station(engine, Config()).run(arrivals))
 assert any("_profile_hashes" in each for each in before) and events[-1].outcome == "faults"
 print(*loaded() - before, sep="\\n", end="")
 """

@@ -1,6 +1,7 @@
 """The queue and the journal, without sockets."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 from hypothesis import given
@@ -11,8 +12,9 @@ from boltsight.config import Config
 from boltsight.formats.arrivals import Arrival
 from boltsight.frame import Frame
 from boltsight.result import Result
-from boltsight.station import Engine, Station
+from boltsight.station import Engine, FrameJob, Station
 from boltsight.station.outcomes import Examined
+from boltsight.station.sequencer import SequencedWork
 from boltsight.stream.backlog import Backlog
 from boltsight.stream.disk import Journal
 from boltsight.stream.publisher import merge_dropped
@@ -62,6 +64,21 @@ def test_the_backlog_is_behind_before_it_drops():
         station.arrive(arrival(seq))
     assert [backlog.take().behind for _ in range(5)] == [True, True, False, False, False]
     assert not station.collect()
+
+
+def test_a_worker_takes_another_scanners_frame_rather_than_wait_for_its_turn():
+    backlog, nothing = Backlog(10**6, pushes_back=False, behind_s=99), Examined(Result())
+    for sensor in ("left", "right"):
+        work = None
+        for seq in range(3):
+            work = SequencedWork(lambda *_: nothing, work, nothing)
+            backlog.add(FrameJob(replace(arrival(seq).message, source=sensor), work))
+    taken = [backlog.take() for _ in range(2)]
+    taken[1].work(False)
+    taken += [backlog.take() for _ in range(4)]
+    order = [f"{each.job.frame.source} {each.job.frame.seq}" for each in taken]
+    assert order == ["left 0", "right 0", "right 1", "left 1", "left 2", "right 2"]
+    assert backlog.bytes == 0
 
 
 def test_the_journal_rotates_goes_on_after_a_power_cut_and_deletes_only_when_told(tmp_path):

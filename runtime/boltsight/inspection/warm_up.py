@@ -27,7 +27,7 @@ from boltsight.reference import Expected, Limits, Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
 
-_CENTERS = np.array([(30.0, 30, 13), (90, 42, 13), (40, 100, 13)])
+_CENTERS = np.array([(30.0, 30, 13), (90, 42, 13), (40, 100, 13), (82, 75, 13)])
 
 
 def warm_up_inspection(pipeline: Pipeline, references: Iterable[Reference], poses: Poses) -> None:

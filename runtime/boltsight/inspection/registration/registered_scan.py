@@ -126,7 +126,7 @@ class RegisteredScan:
         """
         x, y, z = map(float, pose.axis.tolist())
         cylinder = _Cylinder(self._center_of(pose), (x, y, z), float(reach_mm), float(height_mm))
-        return _in_cylinder(self._laid, self.ys, cylinder, self.to_cells.linear, self._to_reference.linear)
+        return _in_cylinder(self._laid, self.ys, cylinder, *self._to_cells_and_back)
 
     def declared_about(self, pose: Pose, reach_mm: float) -> tuple[np.ndarray, np.ndarray]:
         """(N, 3) twice, for the rows that pass near a pose: offsets as `about` gives them, and as they were declared.
@@ -209,6 +209,11 @@ class RegisteredScan:
     @cached
     def _laid(self) -> LaidRows:
         return self.rows.at(self.places)
+
+    @cached
+    def _to_cells_and_back(self) -> tuple[np.ndarray, np.ndarray]:
+        """For offsets. They are in one order in memory, so that one compiled kernel serves all."""
+        return np.ascontiguousarray(self.to_cells.linear), np.ascontiguousarray(self._to_reference.linear)
 
     def _place_of(self, pose: Pose) -> Vector:
         """In cells, where the reference has it."""

@@ -139,18 +139,22 @@ def lay(coordinates: Coordinates, line: Any, at: int, place: Any) -> tuple[Lanes
 
 @inlined
 def _lay_one_in(
-    step: int, coordinates: Coordinates, line: Any, taken: int, phase: int, place: Any
+    step: int, first_step: int, coordinates: Coordinates, line: Any, passed: int, place: Any
 ) -> tuple[Lanes, Lanes, Lanes]:
-    """As `lay`, with one point of each `step`, after so many were `taken`. Lines of another `phase` take others."""
+    """As `lay`, with one point of each of a block of steps. It is NaN where that point is another line's.
+
+    Steps run on through all lines, of whose points so many have `passed` before this one.
+    """
     if step == 1:
-        return lay(coordinates, line, taken, place)
-    numbers = blocks.lane_numbers() + taken
+        return lay(coordinates, line, first_step - passed, place)
+    numbers = blocks.lane_numbers() + first_step
     # Jittered by multiples of the golden ratio, as even steps could line up with a grid's columns.
-    jitter = ((numbers + phase) * 40503 & 0xFFFF) * step >> 16
-    at = min(numbers * step + jitter, line.length - 1)
+    wanted = numbers * step + ((numbers * 40503 & 0xFFFF) * step >> 16) - passed
+    at = max(min(wanted, line.length - 1), 0)
     x = lanes.load_each(coordinates.xs, at + line.plan, 1)
     y = lanes.load_each(coordinates.ys, at + line.plan, 1)
-    return _placed(x, y + line.y, lanes.load_each(coordinates.zs, at + line.first, 1), place)
+    z = lanes.load_each(coordinates.zs, at + line.first, 1)
+    return _placed(x, y + line.y, blocks.where_set(at == wanted, z, np.nan), place)
 
 
 @inlined
@@ -162,16 +166,16 @@ def _placed(x: Lanes, y: Lanes, z: Lanes, place: Any) -> tuple[Lanes, Lanes, Lan
 
 
 @inlined
-def _steps_in(line: Any, step: int) -> int:
-    """The last one may be short."""
-    return int(-(-line.length // step))
+def _steps_over(line: Any, passed: int, step: int) -> tuple[int, int]:
+    """From which up to which the steps reach into a line."""
+    return passed // step, -(-(passed + line.length) // step)
 
 
 @inlined
-def _steps_in_all(lines: np.ndarray, step: int) -> int:
+def _most_steps(lines: np.ndarray, step: int) -> int:
     count = 0
     for at in range(len(lines)):
-        count += _steps_in(lines[at], step)
+        count += lines[at].length // step + 2
     return count
 
 
@@ -179,15 +183,15 @@ def _steps_in_all(lines: np.ndarray, step: int) -> int:
 def _laid(rows: LaidRows, step: int) -> np.ndarray:
     """One in every `step` points."""
     lanes.keep_loops()
-    laid = blocks.room_for(_steps_in_all(rows.lines, step))
-    count = phase = 0
+    laid = blocks.room_for(_most_steps(rows.lines, step))
+    count = passed = 0
     for row, place in enumerate(rows.places):
         for line in rows.lines[rows.starts[row] : rows.starts[row + 1]]:
-            wanted = _steps_in(line, step)
-            for taken in range(0, wanted, WIDTH):
-                x, y, z = _lay_one_in(step, rows.coordinates, line, taken, phase, place)
-                count = blocks.append_rows(laid, count, (z < np.inf) & blocks.present(wanted - taken), x, y, z)
-            phase += wanted
+            first, end = _steps_over(line, passed, step)
+            for at in range(first, end, WIDTH):
+                x, y, z = _lay_one_in(step, at, rows.coordinates, line, passed, place)
+                count = blocks.append_rows(laid, count, (z < np.inf) & blocks.present(end - at), x, y, z)
+            passed += line.length
     return laid[:count]
 
 
@@ -195,17 +199,18 @@ def _laid(rows: LaidRows, step: int) -> np.ndarray:
 def _heights(rows: LaidRows, step: int, row_count: int, columns: int) -> np.ndarray:
     """Of one in every `step` points."""
     lanes.keep_loops()
-    room = _steps_in_all(rows.lines, step) + WIDTH
+    room = _most_steps(rows.lines, step) + WIDTH
     pixels, zs = np.empty(room, np.int32), np.empty(room, np.float32)
-    count = 0
+    count = passed = 0
     for row, place in enumerate(rows.places):
         for line in rows.lines[rows.starts[row] : rows.starts[row + 1]]:
-            wanted = _steps_in(line, step)
-            for taken in range(0, wanted, WIDTH):
-                x, y, z = _lay_one_in(step, rows.coordinates, line, taken, count, place)
-                lanes.store(pixels, count + taken, pixels_at(x, y, row_count, columns))
-                lanes.store(zs, count + taken, blocks.if_known(z, z, 0))
-            count += wanted
+            first, end = _steps_over(line, passed, step)
+            for at in range(first, end, WIDTH):
+                x, y, z = _lay_one_in(step, at, rows.coordinates, line, passed, place)
+                lanes.store(pixels, count, pixels_at(x, y, row_count, columns))
+                lanes.store(zs, count, blocks.if_known(z, z, 0))
+                count += min(WIDTH, end - at)
+            passed += line.length
     return binned_heights(pixels[:count], zs[:count], row_count, columns)
 
 
