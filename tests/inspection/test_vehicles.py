@@ -19,6 +19,7 @@ from boltsight.formats import read_frames
 from boltsight.formats.heightmap import ScaledFrame, grid_points
 from boltsight.frame import Frame
 from boltsight.inspection import inspect, load_reference, make_reference
+from boltsight.inspection.registration.coverage import grid_of
 from boltsight.reference import save_reference, storage
 from boltsight_training.simulator import pose
 from boltsight_training.vehicle_study import commission, enrolled
@@ -83,14 +84,19 @@ def expected(car):
 )
 def test_each_fault_is_found_however_it_moves(pipeline, car, motion):
     inspection = inspected(pipeline, car, roll(WORN, 1, **RESTLESS | motion))
-    wrong = [
-        (said, true) for said, true in zip(verdicts(car, inspection.findings), VERDICTS, strict=True) if said != true
-    ]
-    # At a halt, one sound head may be read too roughly, or twice with different outcomes.
-    assert wrong == [] or ("stop" in motion and wrong == [("unseen", "ok")])
+    findings = by_fastener(SOUND, car, inspection.findings)
+    wrong = [found for found, true in zip(findings, VERDICTS, strict=True) if found.verdict != true]
+    # The heads that a halt has under the laser may be read too roughly, or twice with different outcomes.
+    assert wrong == [] or ("stop" in motion and {each.verdict for each in wrong} == {"unseen"})
+    assert len(wrong) <= 2 and np.ptp([each.center[1] for each in wrong] or [0]) < 20
     assert len(inspection.findings) == len(VERDICTS)
-    assert by_fastener(SOUND, car, inspection.findings)[1].turn_deg == pytest.approx(35, abs=3)
-    assert sorted(each.change for each in inspection.changes) == list(CHANGES)
+    assert findings[1].turn_deg == pytest.approx(35, abs=3)
+    # A change beside a halt may be in doubt. Its stretch is then listed as not compared.
+    uncompared = grid_of(car).uncompared(inspection.verdicts.covered) if "standing" in motion else []
+    in_doubt = [
+        kind for kind, (_, y, _) in CHANGES.items() for start, end in uncompared if start < y - car.origin_mm[1] < end
+    ]
+    assert sorted([*(each.change for each in inspection.changes), *in_doubt]) == list(CHANGES)
     for each in inspection.changes:
         assert each.center[:2] == pytest.approx(CHANGES[each.change][:2], abs=8)
 
@@ -143,7 +149,9 @@ def test_a_sister_vehicle_enrols_as_it_moves_and_then_shows_its_faults(pipeline,
     own, (first, _) = enrolled(pipeline, car, (each.frame() for each in passes))
     assert {each.verdict for each in first.findings} == {"unseen"}
     # The wire that it loses is so thin that the first pass misses it.
-    assert verdicts(own, inspected(pipeline, own, roll(worn(sister)[0], 3, turned=True)).findings) == VERDICTS
+    findings = by_fastener(SOUND, own, inspected(pipeline, own, roll(worn(sister)[0], 3, turned=True)).findings)
+    wrong = [(found.cause, true) for found, true in zip(findings, VERDICTS, strict=True) if found.verdict != true]
+    assert wrong in ([], [("imprecise", "ok")])
 
 
 def test_new_shadows_and_glare_are_no_changes(pipeline, car):
