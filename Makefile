@@ -3,13 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test kernels lint bench
 
 demo: $(VENV)/.runtime
 	$(BIN)/boltsight demo
 
-test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# Many tests wait for a daemon or a browser, so three workers suit two cores.
+test: lint kernels
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+# Or each worker would compile them for itself.
+kernels: $(VENV)/.dev
+	$(BIN)/boltsight compile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -19,6 +19,7 @@ import yaml
 from packaging.requirements import Requirement
 from stream.rig import message, one_bolt, until
 
+from boltsight import jit
 from boltsight.config import load_config
 
 ROOT = Path(__file__).parents[2]
@@ -34,11 +35,18 @@ def test_the_unit_passes_systemd_analyze(tmp_path):
 
 
 def test_the_container_files_own_steps_install_a_daemon_that_accepts_its_config(tmp_path):
-    """Under a folder in place of the root. Dependencies are borrowed from this environment, and not downloaded."""
+    """Under a folder in place of the root. Dependencies are borrowed from this environment, and not downloaded.
+
+    So are all compiled kernels but one, which saves minutes.
+    """
     text = re.sub(r"""(?<=[\s'"=])/(?=src|opt|var|etc)""", f"{tmp_path}/", (DEPLOY / "Dockerfile").read_text())
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     borrowed = {"PIP_NO_DEPS": "1", "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_IGNORE_INSTALLED": "1"}
     environment |= borrowed | {"PYTHONPATH": sysconfig.get_path("purelib")}
+    installed = Path(sysconfig.get_path("purelib", "venv", {"base": f"{tmp_path}/opt/boltsight"}), "boltsight")
+    environment["XDG_CACHE_HOME"] = str(tmp_path)
+    left_out = shutil.ignore_patterns("*.rings.count_in_ring-*")
+    shutil.copytree(next(jit.cache_folders()), tmp_path / f"boltsight-{jit._digest(installed)}", ignore=left_out)
     steps = re.findall(r"^([A-Z]+) (.*)", text, re.MULTILINE)
     for step, rest in steps:
         if step == "COPY":
@@ -57,14 +65,32 @@ def test_the_container_files_own_steps_install_a_daemon_that_accepts_its_config(
     done = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=dict(steps)["WORKDIR"])
     assert "The config is valid." in done.stdout, done.stderr
     assert load_config(DEPLOY / "boltsight.yaml").health.address in dict(steps)["HEALTHCHECK"]
-    (installed,) = tmp_path.glob("opt/boltsight/lib/*/site-packages/boltsight")
-    written = {
-        ".".join((*path.relative_to(installed.parent).with_suffix("").parts, name))
-        for path in installed.rglob("*.py")
-        for name in re.findall(r"^@kernel\ndef (\w+)", path.read_text(), re.MULTILINE)
-    }
-    compiled = {path.name.partition("-")[0] for path in installed.glob("__pycache__/kernels/*")}
-    assert written and not written - compiled
+    assert list(installed.glob("__pycache__/kernels/*.rings.count_in_ring-*"))
+
+
+_KERNELS_LEFT_OUT = """
+import gc, importlib, pkgutil
+from numba.core.dispatcher import Dispatcher
+import boltsight
+from boltsight import jit
+from boltsight.cli.compile import compile
+
+compile()
+for module in pkgutil.walk_packages(boltsight.__path__, "boltsight."):
+    importlib.import_module(module.name)
+kernels = [each for each in gc.get_objects() if type(each) in Dispatcher.__subclasses__()]
+reached = set()
+for each in kernels:
+    list(jit._ingredients(each, reached) if each.signatures else ())
+own = [each for each in kernels if each.__module__.startswith("boltsight")]
+assert len(own) > 200
+print("left out:", [each.__name__ for each in own if each.py_func not in reached])
+"""
+
+
+def test_compile_runs_every_kernel_or_one_that_calls_it():
+    done = subprocess.run([sys.executable, "-c", _KERNELS_LEFT_OUT], capture_output=True, text=True)
+    assert done.stdout.endswith("left out: []\n"), done.stdout + done.stderr
 
 
 def test_the_cuda_container_file_has_the_same_steps_but_for_its_extra():
