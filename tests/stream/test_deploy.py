@@ -138,7 +138,7 @@ def test_the_commands_look_for_the_history_where_the_unit_keeps_it(monkeypatch):
 
 def test_the_bridge_gets_profiles_served_and_the_alerts_name_real_metrics(rig, tmp_path):
     np.save(tmp_path / "part.npy", one_bolt())
-    inspection = {"parts": {"cover": str(tmp_path / "part.npy")}}
+    inspection = {"parts": {"cover": str(tmp_path / "part.npy")}, "pass_timeout_s": 2}
     daemon = rig(task="bolts", units="mm", inspection=inspection).start(scanner=False)
     points, scale = one_bolt(), np.array([0.5, 0.6, 0.01])
     column, row, value = np.rint((points - points.min(axis=0)) / scale).astype(int).T
