@@ -19,5 +19,6 @@ class cached(Generic[Value]):
     def __get__(self, owner: Any, _: type | None = None) -> Value:
         if owner is None:
             return self  # type: ignore[return-value]
-        value = vars(owner)[self._work_out.__name__] = self._work_out(owner)
+        # Of two threads that ask at once, both get the first one's: it may be a dict that they go on to fill.
+        value: Value = vars(owner).setdefault(self._work_out.__name__, self._work_out(owner))
         return value
