@@ -28,11 +28,11 @@ def moved(points: np.ndarray, matrix: np.ndarray, offset: np.ndarray) -> np.ndar
     """`transform` for kernels, of contiguous float32 points and float64 factors."""
     along_x, along_y, along_z = _floats(matrix, 0), _floats(matrix, 3), _floats(matrix, 6)
     shift = _floats(offset, 0)
-    moved = np.empty((len(points), 3), np.float32)
+    placed = np.empty((len(points), 3), np.float32)
     for i in range(len(points)):
         x, y, z = position(points, 3 * i)
-        store(moved, 3 * i, along_x * x + along_y * y + along_z * z + shift)
-    return moved
+        store(placed, 3 * i, along_x * x + along_y * y + along_z * z + shift)
+    return placed
 
 
 @inlined

@@ -350,9 +350,8 @@ def _median_slope(
     count = 0
     for r in range(0, rows - down, every):
         for c in range(columns - across):
-            rises[count] = _residual(heights, stored, steps, r + down, c + across) - _residual(
-                heights, stored, steps, r, c
-            )
+            farther_on = _residual(heights, stored, steps, r + down, c + across)
+            rises[count] = farther_on - _residual(heights, stored, steps, r, c)
             count += np.isfinite(rises[count])
     return median_of_floats(rises[:count]) / (down + across) if count else 0.0
 
