@@ -8,7 +8,7 @@ import numpy as np
 from boltsight.cached import cached
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
-from boltsight.geometry.height_maps import binned_heights, pixels_at
+from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.lanes import Lanes
 from boltsight.inspection.certainty import SAMPLE_POINTS
 from boltsight.jit import inlined, kernel
@@ -117,7 +117,8 @@ class Rows:
 
     def heights(self, places: np.ndarray, spacing: float, rows: int, columns: int) -> np.ndarray:
         """The `height_image` of its points at those places. It takes only as many as it needs at their `spacing`."""
-        return _heights(self.at(places), max(1, int(spacing**-2 / ENOUGH_POINTS)), rows, columns)
+        step = max(1, int(spacing**-2 / ENOUGH_POINTS))
+        return height_image(_laid(self.at(places), step), rows, columns)
 
 
 _SPARE = np.zeros(WIDTH, np.float32)
@@ -193,25 +194,6 @@ def _laid(rows: LaidRows, step: int) -> np.ndarray:
                 count = blocks.append_rows(laid, count, (z < np.inf) & blocks.present(end - at), x, y, z)
             passed += line.length
     return laid[:count]
-
-
-@kernel
-def _heights(rows: LaidRows, step: int, row_count: int, columns: int) -> np.ndarray:
-    """Of one in every `step` points."""
-    lanes.keep_loops()
-    room = _most_steps(rows.lines, step) + WIDTH
-    pixels, zs = np.empty(room, np.int32), np.empty(room, np.float32)
-    count = passed = 0
-    for row, place in enumerate(rows.places):
-        for line in rows.lines[rows.starts[row] : rows.starts[row + 1]]:
-            first, end = _steps_over(line, passed, step)
-            for at in range(first, end, WIDTH):
-                x, y, z = _lay_one_in(step, at, rows.coordinates, line, passed, place)
-                lanes.store(pixels, count, pixels_at(x, y, row_count, columns))
-                lanes.store(zs, count, blocks.if_known(z, z, 0))
-                count += min(WIDTH, end - at)
-            passed += line.length
-    return binned_heights(pixels[:count], zs[:count], row_count, columns)
 
 
 @kernel
