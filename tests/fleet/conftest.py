@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 from fleet.receiver import Receiver
 from fleet.site import Clock, Site
-from fleet.yard import Yard, same_cover
+from fleet.yard import Yard, cover, same_cover
 from stream.conftest import rig, unconfigured_logs  # noqa: F401
 
 from boltsight import Frame, Pipeline
@@ -18,6 +18,8 @@ from boltsight.station import Engine
 def own_seeds(monkeypatch):
     """A test's scans do not depend on which tests ran before it."""
     monkeypatch.setattr("fleet.yard.SEEDS", count(1))
+    # Far from those of the fixtures that tests share, or a scan could repeat one of theirs.
+    monkeypatch.setattr("inspection.plates._RESCANS", count(10**6))
 
 
 @pytest.fixture(scope="session")
@@ -28,7 +30,7 @@ def pipeline():
 @pytest.fixture(scope="session")
 def type_file(tmp_path_factory, pipeline):
     path = tmp_path_factory.mktemp("type") / "cover.yaml"
-    save_reference(make_reference(pipeline, [Frame(same_cover(9), "mm")]), path)
+    save_reference(make_reference(pipeline, [Frame(cover(9, seed=1000), "mm")]), path)
     return path
 
 
