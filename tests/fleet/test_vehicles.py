@@ -203,6 +203,14 @@ def test_noise_and_a_baselines_own_error_are_no_creep_and_a_slow_drift_is():
     assert trends.creeping(rng.normal(0, sigmas / 3) + np.linspace(0, 6, 30)[:, None], sigmas / 3, limits).mean() > 0.99
 
 
+def test_a_creep_is_found_however_long_its_bolt_held_before():
+    rng, limits = np.random.default_rng(0), np.full(500, 8.0)
+    for held in (4, 12, 26):
+        turns = np.r_[np.zeros(held), 1.5, 3, 4.5, 6][:, None] + rng.normal(0, 0.4, (held + 4, 500))
+        assert trends.creeping(turns, np.ones_like(turns), limits).all()
+        assert not trends.creeping(turns[:-3], np.ones_like(turns[:-3]), limits).any()
+
+
 def test_limits_are_the_references_also_for_a_vehicles_own_head(yard, engine):
     reference = engine.references["cover"]
     lax = [replace(bolt, limits=bolt.limits.model_copy(update={"turn_deg": 25})) for bolt in reference.bolts]

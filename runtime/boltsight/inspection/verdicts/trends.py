@@ -120,14 +120,22 @@ def creeping(values: np.ndarray, sigmas: np.ndarray, limits: np.ndarray) -> np.n
     found = np.zeros(len(limits), bool)
     for seat in np.flatnonzero(abs(values[-1]) > _CREEPING_SHARE * limits):
         is_read = np.isfinite(values[:, seat])
-        if (count := int(is_read.sum())) < LEAST_WITNESSES:
-            continue
-        steps = np.arange(count) - (count - 1) / 2
-        own = values[is_read, seat] * np.sign(values[-1, seat])
-        slope = steps @ own / (steps @ steps)
-        line = own.mean() + slope * steps
-        scatter = np.sqrt(np.square(own - line).sum() / (count - 2))
-        sigma = max(scatter, np.median(sigmas[is_read, seat]))
-        is_steady = slope * np.linalg.norm(steps) > _SLOPE_SIGMAS * sigma
-        found[seat] = is_steady and line[-1] > _CREEPING_SHARE * limits[seat]
+        if is_read.sum() >= LEAST_WITNESSES:
+            own = values[is_read, seat] * np.sign(values[-1, seat])
+            found[seat] = _rises_past(own, float(np.median(sigmas[is_read, seat])), _CREEPING_SHARE * limits[seat])
     return found
+
+
+def _rises_past(values: np.ndarray, sigma: float, level: float) -> bool:
+    """A bolt may hold for many passes before it moves. So a line is fitted for each onset, and is level up to that."""
+    passes = np.arange(len(values))
+    onsets = passes[: len(values) - LEAST_WITNESSES + 1]
+    ramps = np.maximum(passes - onsets[:, None], 0.0)
+    ramps -= ramps.mean(axis=1, keepdims=True)
+    ramps /= np.linalg.norm(ramps, axis=1, keepdims=True)
+    rises = ramps @ values
+    lines = values.mean() + rises[:, None] * ramps
+    scatters = np.sqrt(np.square(values - lines).sum(axis=1) / (len(values) - 2))
+    # Each onset is one more chance for noise to look like a rise. The nth is given 1 / n² of the first one's chance.
+    least_sigmas = np.sqrt(_SLOPE_SIGMAS**2 + 2 * np.log(np.square(onsets + 1)))
+    return bool(((rises > least_sigmas * np.maximum(scatters, sigma)) & (lines[:, -1] > level)).any())
