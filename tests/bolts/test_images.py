@@ -10,7 +10,7 @@ from boltsight.bolts.segment.crops import Preprocessing, prepare
 from boltsight.geometry.height_maps import height_image
 from boltsight.geometry.poses import Pose
 from boltsight.geometry.survey import Survey
-from boltsight.geometry.tiles import LineOfSight, tiles_of
+from boltsight.geometry.tiles import tiles_of
 from boltsight_training.simulator import pose
 
 
@@ -78,7 +78,7 @@ def test_each_point_is_in_one_tiles_own_part_and_in_every_tile_that_it_falls_on(
     points = (rng.uniform(0, (700, 300, 20), (60_000, 3)) @ pose(yaw=20, pitch=15)[:3, :3]).astype(np.float32)
     survey, owned = Survey(points), np.zeros(len(points), int)
     survey.density[:] = 0  # so that no tile thins its points
-    for tile in tiles_of(survey, LineOfSight(np.array([0, 0.6, 0.8]), None), pixel_mm, 192, 16):
+    for tile in tiles_of(survey, np.array([0, 0.6, 0.8]), pixel_mm, 192, 16):
         out = abs((points - tile.corner) @ tile.basis[:2].T / pixel_mm - 96).max(axis=1)
         owned += out < 80
         inside = abs(tile.points(survey)[:, :2] - 96).max(axis=1) < 96
@@ -92,7 +92,7 @@ def test_each_point_is_in_one_tiles_own_part_and_in_every_tile_that_it_falls_on(
 def test_a_tiles_height_map_is_that_of_its_points(pixel_mm):
     points = np.random.default_rng(0).uniform(0, (90, 60, 2), (60_000, 3)).astype(np.float32)
     survey = Survey(points)
-    for tile in tiles_of(survey, LineOfSight(np.array([0, 0.6, 0.8]), None), pixel_mm, 96, 8):
+    for tile in tiles_of(survey, np.array([0, 0.6, 0.8]), pixel_mm, 96, 8):
         np.testing.assert_array_equal(tile.heights(survey), height_image(tile.points(survey), 96, 96))
 
 

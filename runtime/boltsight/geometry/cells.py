@@ -148,13 +148,22 @@ def frame_of(origin: np.ndarray, axes: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def frame_at(origin: np.ndarray) -> np.ndarray:
-    """`frame_of` for kernels: with a float32 origin, and the cloud's own axes."""
-    frame = np.zeros(_FRAME_SHAPE, np.float32)
+def frame_at(origin: np.ndarray, centred: np.ndarray) -> np.ndarray:
+    """For kernels: a frame whose origin is zero, moved to a float32 one."""
+    frame = centred.copy()
     for axis in range(3):
-        frame[axis, axis] = 1
         frame[_ORIGIN_ROW, axis] = origin[axis]
     return frame
+
+
+@kernel
+def points_in_column(cells: Cells, runs: Runs, frame: np.ndarray, column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """Their int32 rows from before they were sorted, and the points in that frame."""
+    near = cells_in_column(cells, frame, column)
+    rows, local = cut_column(runs, near, np.ones(len(near), np.int64), frame, column)
+    for i in range(len(rows)):
+        lanes.put(rows, i, lanes.get(runs.rows, lanes.get(rows, i)))
+    return rows, local
 
 
 @kernel

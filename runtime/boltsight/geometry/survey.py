@@ -5,16 +5,14 @@ from functools import partial
 import numpy as np
 
 from boltsight.cached import cached
-from boltsight.geometry import lanes
 from boltsight.geometry.cells import (
     Cells,
     Column,
     Runs,
-    cells_in_column,
-    cut_column,
     find_cells,
     frame_at,
     frame_of,
+    points_in_column,
     sort_into_runs,
 )
 from boltsight.geometry.layers import near_rows
@@ -41,6 +39,7 @@ _SAME_PLACE_MM = 0.6
 _ALONG_LINE = 0.7
 # Up to this gap, neighbouring voxels are all filled. The gap then shows only the voxels' size, and not the spacing.
 _FILLED_GAP_MM = 1.25 * VOXEL_MM
+_OWN_AXES = frame_of(np.zeros(3), np.eye(3))
 
 
 class Survey:
@@ -73,7 +72,7 @@ class Survey:
         """The indices of the points in a cylinder about a pose, and those points in its frame. Limits are in radii."""
         radius = float(pose.radius)
         column = Column(float(reach) * radius, float(below) * radius, float(above) * radius)
-        return _points_in_column(self.cells, self.fine, frame_of(pose.center, pose.basis), column)
+        return points_in_column(self.cells, self.fine, frame_of(pose.center, pose.basis), column)
 
     def facing(self, pose: Pose, reach: float, below: float, above: float) -> tuple[np.ndarray, np.ndarray]:
         """Like `column`, but without the far face of a part that was scanned from all sides."""
@@ -110,21 +109,12 @@ def thinning_steps(density: np.ndarray, cells: np.ndarray, spacing_mm: float) ->
 
 
 @kernel
-def _points_in_column(cells: Cells, runs: Runs, frame: np.ndarray, column: Column) -> tuple[np.ndarray, np.ndarray]:
-    near = cells_in_column(cells, frame, column)
-    rows, local = cut_column(runs, near, np.ones(len(near), np.int64), frame, column)
-    for i in range(len(rows)):
-        lanes.put(rows, i, lanes.get(runs.rows, lanes.get(rows, i)))
-    return rows, local
-
-
-@kernel
 def _gaps_across_lines(cells: Cells, voxels: Runs, positions: np.ndarray) -> np.ndarray:
     """For each of (N, 3) positions, the distance to the nearest voxel that is not on its scan line, or infinity."""
     column = Column(WIDEST_SPACING_MM, WIDEST_SPACING_MM, WIDEST_SPACING_MM)
     gaps = np.empty(len(positions))
     for i in range(len(positions)):
-        _, around = _points_in_column(cells, voxels, frame_at(positions[i]), column)
+        _, around = points_in_column(cells, voxels, frame_at(positions[i], _OWN_AXES), column)
         # The first round finds the nearest voxel, which gives the line's direction. The second looks across that.
         direction = (0.0, 0.0, 0.0)
         for _round in range(2):

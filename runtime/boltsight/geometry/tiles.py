@@ -27,15 +27,6 @@ _FARTHEST = 1 << 20
 _GRID_SIDE = 2 * _FARTHEST
 
 
-@dataclass(frozen=True, eq=False)
-class LineOfSight:
-    """A direction to look along. Which of its two ends the scanner is at need not be known."""
-
-    axis: np.ndarray
-    #: (N, 3) places on the surfaces that only this view faces. None for the first view, which covers the whole frame.
-    anchors: np.ndarray | None
-
-
 class HiddenVoxels(NamedTuple):
     #: How many of a tile's voxels lie under others.
     hidden: int
@@ -119,12 +110,15 @@ def _height_map(
     return binned_heights(pixels[:count], zs[:count], rows, columns)
 
 
-def tiles_of(survey: Survey, view: LineOfSight, pixel_mm: float, side: int, margin: int) -> list[Tile]:
-    """Tiles of `side` pixels that cover all that the view faces. Without their margins they just meet."""
-    basis = basis_about(view.axis)
+def tiles_of(
+    survey: Survey, axis: np.ndarray, pixel_mm: float, side: int, margin: int, only: np.ndarray | None = None
+) -> list[Tile]:
+    """Tiles of `side` pixels over the frame, or `only` some of its cells. Without their margins they just meet."""
+    basis = basis_about(axis)
     step_mm = (side - 2 * margin) * pixel_mm
-    voxel_counts = np.diff(survey.coarse.starts)
-    middles = transform(survey.cells.middles, basis.T)
+    shown = np.arange(len(survey.cells.middles), dtype=np.int32) if only is None else only.astype(np.int32)
+    voxel_counts = np.diff(survey.coarse.starts)[shown]
+    middles = transform(survey.cells.middles[shown], basis.T)
     is_dense = voxel_counts >= voxel_counts.mean() * _SPARSE_CELL_SHARE
     origin = np.array([along[is_dense].min() for along in middles.T[:2]]) - survey.cells.radius
 
@@ -133,9 +127,6 @@ def tiles_of(survey: Survey, view: LineOfSight, pixel_mm: float, side: int, marg
     starts = np.flatnonzero(np.diff(numbers, prepend=-1))
     ends = np.append(starts[1:], len(cells))
     is_wanted = np.add.reduceat(voxel_counts[cells], starts) >= _FEWEST_VOXELS
-    if view.anchors is not None:
-        columns, rows = _columns_and_rows((view.anchors @ basis[:2].T - origin) / step_mm)
-        is_wanted &= (numbers[starts, None] == columns + _GRID_SIDE * rows).any(axis=1)
 
     tiles = []
     for start, end in zip(starts[is_wanted].tolist(), ends[is_wanted].tolist(), strict=True):
@@ -145,7 +136,7 @@ def tiles_of(survey: Survey, view: LineOfSight, pixel_mm: float, side: int, marg
         # The depth of its fullest cell cannot be that of an outlier.
         fullest = own_cells[voxel_counts[own_cells].argmax()]
         corner = np.array([x, y, middles[fullest, 2]]) @ basis
-        tiles.append(Tile(own_cells, corner, basis, pixel_mm, (side, side)))
+        tiles.append(Tile(shown[own_cells], corner, basis, pixel_mm, (side, side)))
     return tiles
 
 

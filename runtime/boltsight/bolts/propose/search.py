@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from boltsight.bolts.propose.channels import MEASURED, SLOPE_X, SLOPE_Y, GridBounds, channels, extent
+from boltsight.bolts.propose.overhangs import view_under_overhangs
 from boltsight.bolts.propose.proposals import STRIDE, Proposals, merged, peaks
-from boltsight.bolts.propose.views import find_views
+from boltsight.bolts.propose.views import CLOSED_PART_SHARE, LineOfSight, cells_about, find_views
 from boltsight.geometry.survey import Survey
-from boltsight.geometry.tiles import LineOfSight, Tile, tiles_of
+from boltsight.geometry.tiles import Tile, tiles_of
 from boltsight.inference import Graph
 from boltsight.inference.session import Arrays
 from boltsight.threads import parallel_map
@@ -22,6 +23,8 @@ GRAIN = 2 * STRIDE
 
 # An image is made only if the widest fastener that it can show would have this many points across.
 _LEAST_POINTS_ACROSS = 8.0
+# In widths of the widest fastener: a later view shows so much about the surfaces that it is needed for.
+_SURROUNDING_WIDTHS = 0.85
 # This many tiles of a view vote on the side that the scanner is on. Only they may have to be searched twice.
 _VOTING_TILES = 6
 # A cell's vote is what its logit has over this, so that a cell in doubt has no vote.
@@ -34,8 +37,6 @@ _CARRIED_VOTE_SHARE = 0.4
 _UNCLEAR_VOTE_SHARE = 0.1
 # A side is searched if it has this share of the other side's votes, as it does where pieces face opposite ways.
 _SEARCHED_VOTE_SHARE = 0.25
-# Both sides are searched if this share of the surface is hidden by the rest. Of a closed part, nearly half is.
-_CLOSED_PART_SHARE = 0.38
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,16 @@ class _SideVote:
         return bool(self.far_results) and self._is_enough(self.far_votes)
 
     @property
+    def winning_results(self) -> list[_TileResult]:
+        return self.near_results * self.searches_near_side + self.far_results * self.searches_far_side
+
+    @property
+    def tiles_to_search(self) -> list[Tile]:
+        """The other tiles, from each side that has won."""
+        far_tiles = [tile.reversed() for tile in self.other_tiles] if self.searches_far_side else []
+        return self.other_tiles * self.searches_near_side + far_tiles
+
+    @property
     def majority(self) -> np.ndarray:
         """A vector toward the side that has won, as long as its lead."""
         if self.far_results and self.searches_near_side != self.searches_far_side:
@@ -143,10 +154,17 @@ class Search:
         """The likeliest first. Without a viewpoint, the scanner's side is taken from how the surface looks."""
         views = find_views(survey)
         if viewpoint is None:
-            results, tiles = self._choose_sides(survey, views, both_sides)
+            (first,) = self._vote(survey, views[:1], np.zeros(3), both_sides)
+            votes = [first, *self._vote(survey, views[1:], _CARRIED_VOTE_SHARE * first.majority, both_sides)]
+            results = [result for vote in votes for result in vote.winning_results]
+            tiles = [tile for vote in votes for tile in vote.tiles_to_search]
+            views = [view.facing(vote.majority) for view, vote in zip(views, votes, strict=True)]
         else:
             results = []
             tiles = [tile.facing(viewpoint) for view in views for tile in self._tiles(survey, view)]
+            views = [view.facing(viewpoint) for view in views]
+        if aslant := view_under_overhangs(survey, views):
+            tiles += self._tiles(survey, aslant)
         (more_results,) = self._search_tiles(survey, [tiles])
         return merged([each.proposals for each in results + more_results])
 
@@ -154,23 +172,6 @@ class Search:
         """The first view's axis, pointing to the side that looks more like a front."""
         (vote,) = self._vote(survey, find_views(survey)[:1], np.zeros(3), both_sides=True)
         return vote.axis if vote.near_votes >= vote.far_votes else -vote.axis
-
-    def _choose_sides(
-        self, survey: Survey, views: list[LineOfSight], both_sides: bool
-    ) -> tuple[list[_TileResult], list[Tile]]:
-        """For the sides that win: the results that the votes have given, and the tiles that are still to search."""
-        (first_vote,) = self._vote(survey, views[:1], np.zeros(3), both_sides)
-        later_votes = self._vote(survey, views[1:], _CARRIED_VOTE_SHARE * first_vote.majority, both_sides)
-        results = []
-        tiles = []
-        for vote in (first_vote, *later_votes):
-            if vote.searches_near_side:
-                results += vote.near_results
-                tiles += vote.other_tiles
-            if vote.searches_far_side:
-                results += vote.far_results
-                tiles += [tile.reversed() for tile in vote.other_tiles]
-        return results, tiles
 
     def _vote(self, survey: Survey, views: list[LineOfSight], carried: np.ndarray, both_sides: bool) -> list[_SideVote]:
         """`carried` is the majority that an earlier vote adds to these."""
@@ -188,7 +189,7 @@ class Search:
         carried_votes = float(carried @ view.axis)
         # Where nothing is carried, the upper side is the likelier one.
         axis = view.axis * np.copysign(1, carried_votes or view.axis[2])
-        tiles = self._tiles(survey, LineOfSight(axis, view.anchors))
+        tiles = self._tiles(survey, view._replace(axis=axis))
         if len(tiles) > _VOTING_TILES:
             tiles.sort(key=lambda tile: -tile.roughness(survey))
         needs_both_sides = both_sides or _is_closed(survey, tiles[:_VOTING_TILES])
@@ -201,7 +202,9 @@ class Search:
         tiles = []
         for pixel_mm in settings.pixels_mm:
             if pixel_mm >= finest_pixel_mm:
-                tiles += tiles_of(survey, view, pixel_mm, settings.tile, settings.margin)
+                reach_mm = _SURROUNDING_WIDTHS * widest * pixel_mm
+                only = None if view.is_first else cells_about(survey, view.anchors, reach_mm)
+                tiles += tiles_of(survey, view.axis, pixel_mm, settings.tile, settings.margin, only)
         return tiles
 
     def _search_tiles(self, survey: Survey, groups: list[list[Tile]]) -> list[list[_TileResult]]:
@@ -281,4 +284,4 @@ def _with_empty_border(filled: GridBounds) -> GridBounds:
 def _is_closed(survey: Survey, tiles: Sequence[Tile]) -> bool:
     """Whether the tiles show a part from two opposite sides, so that both are fronts."""
     counts = parallel_map(lambda tile: tile.hidden(survey), tiles)
-    return sum(each.hidden for each in counts) > _CLOSED_PART_SHARE * sum(each.total for each in counts)
+    return sum(each.hidden for each in counts) > CLOSED_PART_SHARE * sum(each.total for each in counts)

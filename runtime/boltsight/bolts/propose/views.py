@@ -1,16 +1,19 @@
 """The directions along which a frame is searched. One scanner's view mostly needs one, and a merged cloud several."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from boltsight import geometry
-from boltsight.bolts.propose.overhangs import view_under_overhangs
 from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.surface import patch_normals
-from boltsight.geometry.survey import Survey
-from boltsight.geometry.tiles import LineOfSight
+from boltsight.geometry.survey import VOXEL_MM, Survey
 from boltsight.geometry.tree import position
 from boltsight.jit import kernel
+
+#: A part was scanned from all sides if this share of its surface is hidden by the rest. Nearly half of it then is.
+CLOSED_PART_SHARE = 0.38
 
 # Normals are estimated at this many points, so the cost does not grow with the frame.
 _SAMPLES = 2000
@@ -36,18 +39,21 @@ _LEAST_VIEW_SHARE = 0.012
 _MOST_VIEWS = 6
 
 
+class LineOfSight(NamedTuple):
+    """A direction to look along. Which of its two ends the scanner is at need not be known."""
+
+    axis: np.ndarray
+    #: (N, 3) places on the surfaces that it is needed for.
+    anchors: np.ndarray
+    #: Whether all of the frame is searched along it, and not only the surroundings of those.
+    is_first: bool = False
+
+    def facing(self, toward: np.ndarray) -> "LineOfSight":
+        return self._replace(axis=-self.axis) if self.axis @ toward < 0 else self
+
+
 def find_views(survey: Survey) -> list[LineOfSight]:
-    """At least one view. The first faces the most points. The last may be one that looks under overhangs."""
-    first, *others = _facing_views(survey)
-    views = [LineOfSight(first.axis, None), *others]
-    # A scanner that looks under something stands aslant. It then sees walls too, which have a view of their own.
-    if others and (aslant := view_under_overhangs(survey, [first, *others])):
-        views.append(aslant)
-    return views
-
-
-def _facing_views(survey: Survey) -> list[LineOfSight]:
-    """Views along the commonest normals. Each has as anchors the flat places that it is the first to face."""
+    """Along the commonest normals, at least one. Each has as anchors the flat places that it is the first to face."""
     places, normals = _flat_places(survey)
     views = list[LineOfSight]()
     while len(normals) and len(views) < _MOST_VIEWS:
@@ -55,10 +61,17 @@ def _facing_views(survey: Survey) -> list[LineOfSight]:
         if views and bundle_size < _LEAST_VIEW_SHARE * _SAMPLES:
             break
         is_covered = abs(normals @ axis) > np.cos(np.radians(_COVERED_DEG))
-        views.append(LineOfSight(axis, places[is_covered]))
+        views.append(LineOfSight(axis, places[is_covered], is_first=not views))
         places = places[~is_covered]
         normals = normals[~is_covered]
     return views
+
+
+def cells_about(survey: Survey, anchors: np.ndarray, reach_mm: float) -> np.ndarray:
+    """The survey's cells that lie within reach of the surfaces which some anchors stand for."""
+    anchor_gap_mm = max(VOXEL_MM, survey.spacing) * np.sqrt(len(survey.voxels.centroids) / _SAMPLES)
+    _, squares = geometry.nearest(anchors, survey.cells.middles, 1)
+    return np.flatnonzero(squares[:, 0] < (reach_mm + anchor_gap_mm) ** 2)
 
 
 def _flat_places(survey: Survey) -> tuple[np.ndarray, np.ndarray]:

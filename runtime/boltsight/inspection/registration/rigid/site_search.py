@@ -18,7 +18,7 @@ from boltsight.geometry.height_maps import highest_points
 from boltsight.geometry.lanes import Lanes
 from boltsight.geometry.poses import GOLDEN_ANGLE, Pose
 from boltsight.geometry.survey import Survey
-from boltsight.geometry.tiles import LineOfSight, Tile, tiles_of
+from boltsight.geometry.tiles import Tile, tiles_of
 from boltsight.inspection.certainty import CELL_SPACINGS, CLEAR_MAJORITY
 from boltsight.inspection.registration.rigid.evidence import MAX_ROTATION_RAD
 from boltsight.inspection.registration.rigid.matching import SAME_WIDTH_SHARE, SEARCHED_ROTATION_RAD
@@ -123,7 +123,7 @@ def _sites_like(example: MeasuredHead, frame: SearchedFrame, shapes: Sequence[_S
     width = example.width
     cell_mm = max(width / _CELLS_ACROSS, CELL_SPACINGS * frame.spacing)
     margin = int(max(shape.ring_radius for shape in shapes) * width / cell_mm) + 2
-    tiles = tiles_of(frame.survey, LineOfSight(example.axis, None), cell_mm, _TILE_CELLS + 2 * margin, margin)
+    tiles = tiles_of(frame.survey, example.axis, cell_mm, _TILE_CELLS + 2 * margin, margin)
     patterns = [_pattern(shape, width / cell_mm) for shape in shapes]
     by_tile = parallel_map(partial(_matches, frame.survey, margin, patterns, example), tiles)
     by_shape = map(np.concatenate, zip(*by_tile, strict=True))
