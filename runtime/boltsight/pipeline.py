@@ -11,7 +11,8 @@ from typing import Literal, TypeVar, cast, get_args
 import numpy as np
 
 from boltsight.bolts import BoltDetector
-from boltsight.bolts.detector import ALL_YS, BoltSearch, survey_of
+from boltsight.bolts.detector import BoltSearch, survey_of
+from boltsight.bolts.finder import ALL_YS
 from boltsight.cached import cached
 from boltsight.cloud import VENDOR_MARKERS, Cloud, admit
 from boltsight.errors import InputError, NotSearched

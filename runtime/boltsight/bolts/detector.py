@@ -8,7 +8,7 @@ import numpy as np
 
 from boltsight.bolts import format1
 from boltsight.bolts.detections import FittedFastener, fit_fastener
-from boltsight.bolts.finder import Finder, settings_from
+from boltsight.bolts.finder import ALL_YS, Finder, settings_from
 from boltsight.bolts.propose.proposals import covers
 from boltsight.bolts.segment.crops import Preprocessing
 from boltsight.bolts.segment.segmenter import Segmenter
@@ -26,8 +26,6 @@ Circle = tuple[float, float, float]
 
 #: A head is found reliably where this many points span its width.
 POINTS_ACROSS = 10
-#: The lowest and the highest y, where a whole frame is searched.
-ALL_YS = -np.inf, np.inf
 
 # A cloud with fewer points cannot hold a head and its surroundings.
 _FEWEST_POINTS = 200
@@ -70,10 +68,9 @@ class BoltDetector:
         Raises NotSearched.
         """
         survey = _searchable(cloud, survey)
-        identities = self._finder.find(survey, cloud.viewpoint, may_reject=not self._segmenter.classifies)
         low, high = cloud.from_input(np.outer(ys, np.ones(3)))[:, 1]
-        wanted = [each for each in identities if low - each.pose.radius < each.pose.center[1] < high + each.pose.radius]
-        fitted = self._segmenter.segment(survey, wanted, fit_fastener)
+        identities = self._finder.find(survey, cloud.viewpoint, (low, high), may_reject=not self._segmenter.classifies)
+        fitted = self._segmenter.segment(survey, identities, fit_fastener)
         found = sorted(filter(_is_believable, fitted), key=_order_by_place)
         bolts = [each.to_bolt(cloud, indices) for each, indices in zip(found, _share_points(found), strict=True)]
         smallest = _smallest_size(survey.spacing)

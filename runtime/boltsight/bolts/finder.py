@@ -17,6 +17,11 @@ from boltsight.inference import Model
 
 Settings = TypeVar("Settings")
 
+#: The lowest and the highest y, where a whole frame is searched.
+ALL_YS = -np.inf, np.inf
+
+# In radii: no proposal that leads to a fastener lies farther from its centre.
+_PROPOSAL_REACH = 2.0
 # Widths that differ by less than this share are of one size. Neighbouring sizes differ by more.
 _SAME_WIDTH_SHARE = 0.06
 # Over this logit, a fastener is sure enough to make others of its kind and size likelier.
@@ -45,9 +50,15 @@ class Finder:
         self.identifier = Identifier(model.parts["identify"], classes, identify_settings)
         self._same_size_prior = identify_settings.kin
 
-    def find(self, survey: Survey, viewpoint: np.ndarray | None, *, may_reject: bool = True) -> list[Identity]:
-        """One for each place. Without `may_reject`, also those that the identifying network takes for no fastener."""
+    def find(
+        self, survey: Survey, viewpoint: np.ndarray | None, ys: tuple[float, float] = ALL_YS, *, may_reject: bool = True
+    ) -> list[Identity]:
+        """One for each place that reaches into `ys`.
+
+        Without `may_reject`, also those that the identifying network takes for no fastener.
+        """
         proposals = self.search.propose(survey, viewpoint)
+        proposals = proposals.only(_reach_into(proposals, ys, _PROPOSAL_REACH))
         if may_reject:
             found = self._identify_best_first(survey, proposals)
         else:
@@ -56,6 +67,7 @@ class Finder:
         found = _one_for_each_place(found)
         found = self._settle_doubts(survey, found)
         found = with_same_size_prior(found, self._same_size_prior)
+        found = list(compress(found, _reach_into(_as_table(found), ys, 1.0)))
         return [each for each in found if each.logit > 0 or not may_reject]
 
     def _identify_best_first(self, survey: Survey, proposals: Proposals) -> list[Identity]:
@@ -106,6 +118,13 @@ def settings_from(record: type[Settings], entries: Mapping[str, Any], model: Mod
 
 def _as_table(identities: Sequence[Identity]) -> Proposals:
     return Proposals.of([each.pose for each in identities])
+
+
+def _reach_into(table: Proposals, ys: tuple[float, float], radii: float) -> np.ndarray:
+    """A mask of those whose centres lie within so many radii of a span of y."""
+    low, high = ys
+    own_ys, reaches = table.centers[:, 1], radii * table.radii
+    return (low - reaches < own_ys) & (own_ys < high + reaches)
 
 
 def _one_for_each_place(identities: Sequence[Identity]) -> list[Identity]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from boltsight.bolts.detector import ALL_YS
+from boltsight.bolts.finder import ALL_YS
 from boltsight.config import Config
 from boltsight.errors import NO_MEMORY, InputError
 from boltsight.formats.wire import profiles
