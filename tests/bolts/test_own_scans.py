@@ -115,7 +115,8 @@ def test_units_are_not_guessed(folder):
 def test_the_network_ignores_the_sign_of_normals():
     inputs = {name: torch.tensor(array) for name, array in Model(None, "bolts").probe(2).items()}
     network = BoltJob.build_network({}, ["none"]).eval()
-    flipped = inputs | {"normals": inputs["normals"] * torch.randint(2, (2, 2048, 1)).mul(2).sub(1)}
+    signs = torch.randint(2, (*inputs["normals"].shape[:2], 1)).mul(2).sub(1)
+    flipped = inputs | {"normals": inputs["normals"] * signs}
     torch.testing.assert_close(network(**flipped), network(**inputs))
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from boltsight.bolts.classify.identify import IdentifySettings
 from boltsight.bolts.propose.search import SearchSettings
-from boltsight.bolts.segment.crops import Preprocessing
+from boltsight.bolts.segment.crops import PAPERS_POINTS, Preprocessing
 from boltsight.errors import InputError
 from boltsight.fasteners import KINDS
 from boltsight.inference import shipped_model
@@ -42,6 +42,8 @@ class NetworkSection(Section):
     architecture: Literal["levels", "pointnet"] = "levels"
     #: The segmentation network's features for each point, at its first level.
     width: int = Field(24, ge=4, multiple_of=2)
+    #: How many points it sees of a fastener. Each of its levels has a quarter as many as the one before.
+    points: int = Field(PAPERS_POINTS, ge=256, le=8192, multiple_of=64)
     attention: bool = True
     filter: Literal["awgf", "guided", "none"] = "awgf"
     sampler: Literal["ffps_kp", "fps"] = "ffps_kp"
@@ -51,8 +53,9 @@ class NetworkSection(Section):
 
     def preprocessing(self) -> Preprocessing:
         if self.architecture == "pointnet":
-            return Preprocessing(centers=(), radii=(), filter=self.filter, sampler=self.sampler)
-        return Preprocessing(filter=self.filter, sampler=self.sampler)
+            return Preprocessing(self.points, centers=(), radii=(), filter=self.filter, sampler=self.sampler)
+        centers = self.points // 4, self.points // 16, self.points // 64
+        return Preprocessing(self.points, centers, filter=self.filter, sampler=self.sampler)
 
     def segmenter(self, judged: int = 0, raw: bool = False) -> nn.Module:
         if self.architecture == "pointnet":

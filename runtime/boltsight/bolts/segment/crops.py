@@ -1,5 +1,6 @@
 """The points about a pose, prepared for the segmentation network. Training calls this too."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -17,13 +18,16 @@ from boltsight.geometry.surface import STRENGTH, normals_at, smoothed
 from boltsight.geometry.survey import Survey
 from boltsight.jit import kernel
 
+#: The bolt paper's network sees so many points.
+PAPERS_POINTS = 2048
+
 # In radii: a crop's radius. It has room for a wide washer.
 _REACH = 2.4
 # In radii: a crop's depth below the pose. It has room for a tall cap.
 _BELOW = 4.0
 # In radii: a crop's height above the pose. It has room for a long stud.
 _ABOVE = 5.0
-# In radii: the side of the voxels to which a crop is thinned. Heads of all sizes then have the same density.
+# In radii: the side of a voxel, for a network that sees `PAPERS_POINTS`.
 _VOXEL = 1 / 13
 # Each point is smoothed, and gets its normal, from this many neighbours.
 _NEIGHBOURS = 12
@@ -38,7 +42,7 @@ class Preprocessing:
     """What the network's weights depend on. The fields' names are keys in a model's metadata."""
 
     #: How many points the network sees.
-    points: int = 2048
+    points: int = PAPERS_POINTS
     #: For each level of the network, how many centres it has.
     centers: tuple[int, ...] = (512, 128, 32)
     #: For each level, the radius of the ball about a centre, in radii of the pose.
@@ -47,6 +51,11 @@ class Preprocessing:
     group: int = 16
     filter: Literal["awgf", "guided", "none"] = "awgf"
     sampler: Literal["ffps_kp", "fps"] = "ffps_kp"
+
+    @property
+    def voxel(self) -> float:
+        """In radii. A crop is thinned to voxels of this side, so that the network sees about two thirds of them."""
+        return _VOXEL * math.sqrt(PAPERS_POINTS / self.points)
 
 
 class NetworkPoints(NamedTuple):
@@ -82,11 +91,11 @@ class Crop:
 def cut_crop(survey: Survey, pose: Pose, settings: Preprocessing) -> Crop | None:
     """Crop, thin, smooth and sample. None where there are too few points."""
     indices, local = survey.facing(pose, _REACH, _BELOW, _ABOVE)
-    thinned = geometry.voxel_grid(local * np.float32(1 / pose.radius), _VOXEL)
+    thinned = geometry.voxel_grid(local * np.float32(1 / pose.radius), settings.voxel)
     if len(thinned.centroids) < _FEWEST_POINTS:
         return None
     sampled, sources, inputs = prepare(thinned.centroids, settings)
-    inputs["evidence"] = Levels(thinned.centroids, _VOXEL).heights
+    inputs["evidence"] = Levels(thinned.centroids, settings.voxel).heights
     return Crop(pose, indices, local, thinned, sampled, sources, inputs)
 
 
