@@ -130,7 +130,7 @@ class Head:
         radius = self.pose.radius
         noise = self.top.face.noise
         is_on_stud = (self.top.radial < _STUD_REACH * radius) & (self.top.points[:, 2] > -_DEEPEST_TIP * radius)
-        points = self.top.points[is_on_stud]
+        points = self.top.points.compress(is_on_stud, axis=0)
         if not len(points):
             return None
         tolerance = _TIP_TOLERANCE_SIGMAS * noise + _TIP_TOLERANCE_SLACK * radius

@@ -4,6 +4,7 @@ import numpy as np
 
 from boltsight.bolts.fit.tops import Top
 from boltsight.geometry.faces import Face, commonest_height, fit_face
+from boltsight.jit import kernel
 
 # In radii. A head that is lower than this lies flush, and has no seat in sight.
 _FLUSH_HEIGHT = 0.2
@@ -51,25 +52,38 @@ def fit_seat(top: Top, is_bolt: np.ndarray, estimated_height: float) -> Face | N
     radius = top.frame.radius
     if estimated_height < _FLUSH_HEIGHT * radius:
         return None
-    is_low = top.points[:, 2] < -min(_SEAT_DEPTH * radius, _SEAT_DEPTH_SHARE * estimated_height)
-    rows = np.flatnonzero(~is_bolt & (top.radial > _BESIDE_HEAD * radius) & is_low)
+    highest = -min(_SEAT_DEPTH * radius, _SEAT_DEPTH_SHARE * estimated_height)
+    rows = _rows_beside(top.points, top.radial, is_bolt, float(_BESIDE_HEAD * radius), float(highest))
     rows = rows[:: 1 + len(rows) // _MOST_POINTS]
     radial = top.radial[rows]
     if np.count_nonzero(radial > _WASHER_REACH * radius) < _FEWEST_BEYOND_WASHER:
         return None
 
-    points = top.points[rows]
+    points = top.points.take(rows, axis=0)
     rank = len(radial) // _INNER_EDGE_RANK
     inner_edge = np.partition(radial, rank)[rank]
     weights = np.exp(-np.maximum(radial - inner_edge, 0) / (_WEIGHT_DECAY * radius))
     tolerance = _NOISE_SIGMAS * top.face.noise + _TOLERANCE_SLACK * radius
     height = commonest_height(points[:, 2], tolerance, weights)
-    seat = fit_face(points[radial < inner_edge + _FITTED_WIDTH * radius], height, tolerance)
+    seat = fit_face(points.compress(radial < inner_edge + _FITTED_WIDTH * radius, axis=0), height, tolerance)
     if seat is None:
         return None
     is_seen = (seat.counts > _SEEN_SECTOR_WEIGHT).sum() >= _FEWEST_SECTORS
     is_flat = seat.noise < _NOISE_SIGMAS * top.face.noise + _NOISE_SLACK * radius
     return seat if is_seen and is_flat else None
+
+
+@kernel
+def _rows_beside(
+    points: np.ndarray, radial: np.ndarray, is_bolt: np.ndarray, inner: float, highest: float
+) -> np.ndarray:
+    """Those that are on no fastener, beyond `inner` from the axis, and under `highest`."""
+    rows = np.empty(len(points) + 1, np.int32)
+    count = 0
+    for p in range(len(points)):
+        rows[count] = p
+        count += (not is_bolt[p]) & (radial[p] > inner) & (points[p, 2] < highest)
+    return rows[:count]
 
 
 def common_slope(top: Face, seat: Face) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from boltsight import geometry
 from boltsight.bolts.classify.identify import Identity
 from boltsight.bolts.segment.crops import Crop, Preprocessing, cut_crop
+from boltsight.geometry.rings import distances_from_axis
 from boltsight.geometry.survey import Survey
 from boltsight.inference import Graph
 from boltsight.inference.session import Arrays
@@ -41,10 +42,11 @@ class Segmentation:
     def labels(self) -> PointLabels:
         points = self.crop.inputs["points"][self.on_fastener] * _FLATTEN
         clusters = geometry.euclidean_clusters(points, _CLUSTER_GAP)
-        is_within_radius = np.linalg.norm(points, axis=1) < 1
+        is_own = np.zeros(len(points), bool)
+        is_own[clusters[distances_from_axis(points) < 1]] = True
         # One code holds both masks, so that it is spread only once: 0 on no fastener, 1 on another, 2 on this one.
         codes = self.on_fastener.astype(np.int8)
-        codes[self.on_fastener] += np.isin(clusters, clusters[is_within_radius])
+        codes[self.on_fastener] += is_own[clusters]
         codes = self.crop.spread(codes)
         return PointLabels(on_any_fastener=codes > 0, on_this_fastener=codes > 1)
 
