@@ -22,7 +22,7 @@ from boltsight.formats.declared import declared_frame
 from boltsight.formats.feed import read_arrivals
 from boltsight.formats.options import check_count
 from boltsight.formats.reader import as_told
-from boltsight.frame import Frame
+from boltsight.frame import Frame, GridPoints
 from boltsight.result import Result
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def from_grid(values: np.ndarray, *, config: AnyPath | None = None, **settings: 
         raise InputError("a depth image needs intrinsics=(FX, FY, CX, CY, STEP), and a height map scale=(X, Y, Z)")
     check_count(grid.size, options.max_points)
     frame = as_told(declared_frame(grid, options), options)
-    return replace(frame, viewpoint=options.viewpoint or frame.viewpoint)
+    return frame.but(viewpoint=options.viewpoint or frame.viewpoint)
 
 
 def inspect(
@@ -105,4 +105,6 @@ def _feed(scans: Iterable[Any], options: ReadOptions) -> Iterator[Arrival | Cut 
 def _arrival(frame: object, options: ReadOptions) -> Arrival:
     if not isinstance(frame, Frame):
         raise InputError(f"a scan is a path or a boltsight.Frame(points, units), not {type(frame).__name__}")
-    return Arrival(as_told(replace(frame, points=as_table(frame.points)), options), time.time_ns())
+    if not isinstance(frame.table, GridPoints):
+        frame = replace(frame, points=as_table(frame.points))
+    return Arrival(as_told(frame, options), time.time_ns())

@@ -136,6 +136,12 @@ class Frame(Copyable):
         """All that is needed to account for it."""
         return replace(self, points=NO_POINTS)
 
+    def with_header(self, header: Mapping[str, Any]) -> Self:
+        """Unlike `replace`, it leaves a grid a grid."""
+        changed = self.but(header=header)
+        vars(changed).pop("tags", None)
+        return changed
+
     def pose(self, of_sensors: Mapping[str, Any]) -> np.ndarray | None:
         """The 4 x 4 matrix to the part: its header's, or else its sensor's. None where it has neither."""
         given = self.header.get("pose")

@@ -104,6 +104,14 @@ def test_the_senders_keys_pass_through():
     assert (frame.seq, frame.stamp_ns, frame.units, frame.header) == (7, 2_000_000_005, "m", {"frame_id": "laser"})
 
 
+def test_a_height_map_waits_as_it_came_whatever_becomes_of_its_header():
+    heights = np.ones((40, 50), np.uint16)
+    frame = decode(recipe(heights, content="height_map", scale=[1, 1, 1], part="car"))
+    assert frame.tags.part == "car"
+    renamed = frame.with_header({"part": "van"})
+    assert (renamed.tags.part, renamed.count, renamed.held_bytes) == ("van", heights.size, heights.nbytes)
+
+
 def test_a_height_map_is_scaled_by_its_header_or_the_config():
     heights, scaling = np.array([[10, -32768], [7, 30]], np.int16), {"scale": [2, 3, 0.5], "offset": [1, 0, 100]}
     expected = [[1, 0, 105], [3, 0, np.nan], [1, 3, np.nan], [3, 3, 115]]

@@ -84,7 +84,7 @@ def _split(feed: Iterable[Arrival | Cut | Stop], config: Config) -> Iterator[Sto
             message, is_idle = arrival.message, lookout.is_idle(arrival)
             if is_idle and not lookout.current:
                 backgrounds[message.source, message.tags.sensor] = replace(arrival, was_idle=True)
-            if len(message.points):  # a tag, an end mark or a refusal stays with the messages before it
+            if message.count:  # a tag, an end mark or a refusal stays with the messages before it
                 pass_id = message.tags.pass_id or (lookout.current.id if lookout.current else None)
             yield pass_id, arrival
 

@@ -64,7 +64,7 @@ def hole_in(frames: Sequence[Frame]) -> float:
 def vehicles_of(own: StoredPass, engine: Engine, tags: list[HeardTag] | None = None) -> Iterator[RecordedVehicle]:
     """Profiles that name no part are cut as a station cuts them. The pass's `tags` are added to that list."""
     arrivals = _without_tags(own.arrivals, [] if tags is None else tags)
-    if (first := next((each for each in arrivals if len(each.message.points)), None)) is None:
+    if (first := next((each for each in arrivals if each.message.count), None)) is None:
         return
     if is_profile(first.message) and first.message.tags.part is None:
         for position, scans in enumerate(vehicles_in(chain([first], arrivals), engine.atlas_for), 1):

@@ -51,7 +51,16 @@ class HeightGrid(GridPoints):
 
 
 class HeightMapFrame(GridFrame, ScaledFrame):
-    """Its grid is a `HeightGrid`."""
+    _grid: HeightGrid
+
+    @property
+    def held_bytes(self) -> int:
+        return channel_bytes(self._grid.heights) if self.table is self._grid else super().held_bytes
+
+
+def channel_bytes(heights: np.ndarray) -> int:
+    """What (rows, columns) heights keep alive. They may be one of a message's several channels."""
+    return heights.size * max(heights.itemsize, min(heights.strides))
 
 
 def grid_points(

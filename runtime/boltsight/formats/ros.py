@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from shutil import disk_usage
 from tempfile import TemporaryDirectory, gettempdir
@@ -151,4 +150,4 @@ def _frame(data: bytes | memoryview, topic: str, options: ReadOptions) -> Frame 
         frame = decode_pointcloud2(data, options.max_points)
     except InputError as error:
         return error
-    return replace(frame, header={**frame.header, "topic": topic})
+    return frame.with_header({**frame.header, "topic": topic})

@@ -115,7 +115,7 @@ class Dispatcher:
     def _as_read(self, frame: Frame, own: Pass | None) -> Frame:
         """A result has the header that was sent, without an id that the station made up."""
         if own and own.is_made_up:
-            frame = replace(frame, header={key: value for key, value in frame.header.items() if key != "pass"})
+            frame = frame.with_header({key: value for key, value in frame.header.items() if key != "pass"})
         return in_file(frame, self.file) if self.file else frame
 
     def _put(self, job: FrameJob, message: Frame, affected: AffectedPasses) -> FrameJob:

@@ -45,7 +45,7 @@ class Grouper:
             own = None
         message = _in_pass(message, own.id if own else self._new_id(now_ns))
         if message.tags.vehicle != key[1]:  # its name also outlasts a pass that was cut for its length
-            message = replace(message, header={**message.header, "vehicle": key[1]})
+            message = message.with_header({**message.header, "vehicle": key[1]})
         if own := self._passes.enter(message, engine, now_ns):
             own.accumulator.state.is_made_up = True
             if message.stamp_ns is not None:

@@ -52,7 +52,7 @@ class Passage:
         """Its result's header says what it was taken for."""
         recognition = self._recognised()
         names = {"position": self._position, "part": recognition.part, "vehicle": recognition.identity.name}
-        named = replace(frame, header={**frame.header, **names})
+        named = frame.with_header({**frame.header, **names})
         return replace(self._engine.examine(named, self._inspectors[scan], behind, in_order), recognition=recognition)
 
     def _recognised(self) -> Recognition:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec
 
 from boltsight.frame import Frame
@@ -153,7 +153,7 @@ class Passes:
         for key, last in own.labels.items():
             if getattr(message.tags, key) is None and last:
                 inherited = last.get(sender, next(reversed(last.values())))
-                message = replace(message, header={**message.header, key: inherited})
+                message = message.with_header({**message.header, key: inherited})
             elif getattr(message.tags, key) is not None and own.id is not None and own.engine.knows(message.tags.part):
                 last.pop(sender, None)
                 last[sender] = message.header[key]

@@ -105,7 +105,7 @@ class Station:
         is_empty = (is_nameless or is_train) and self._is_idle(message, sender, now_ns)
         is_idle = is_nameless and is_empty
         if is_train and message.tags.vehicle:  # it must not cut the profiles, as it may come early or late
-            message = replace(message, header={key: each for key, each in message.header.items() if key != "vehicle"})
+            message = message.with_header({key: each for key, each in message.header.items() if key != "vehicle"})
         if is_nameless and (is_train or not self._one_pass):
             message, own = self._grouper.enter(message, sender.key, self.engine, now_ns, is_idle=is_idle)
         else:
@@ -190,7 +190,7 @@ class Station:
         """Profiles are, and the empty frames among them, unless they or their pass name a part."""
         own = self._passes.open.get(message.tags.pass_id) if message.tags.pass_id else None
         names_a_part = message.tags.part is not None or bool(own and own.labels["part"])
-        is_among_profiles = is_profile(message) or (sender.sends_profiles and not len(message.points))
+        is_among_profiles = is_profile(message) or (sender.sends_profiles and not message.count)
         return (own.engine if own else self.engine).cuts_trains and is_among_profiles and not names_a_part
 
     def _hear_tag(self, arrival: Arrival) -> FrameJob | None:
@@ -208,7 +208,7 @@ class Station:
             self._buffer.then(lambda: [event])
         if step.opens:
             self._dispatcher.gap(message, own, step.opens)
-        if (missing := len(step.opens.missing) if step.opens else 0) or (sender.excused and len(message.points)):
+        if (missing := len(step.opens.missing) if step.opens else 0) or (sender.excused and message.count):
             lost = self._not_excused(sender, own, message, missing)
             self._senders.lose_gap(sender, own, step.opens, lost or missing, excused=not lost)
             self._trains.lose(own, lost)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from boltsight.errors import InputError
 from boltsight.formats.arrivals import Arrival, TagMessage
-from boltsight.formats.heightmap import CAMERA, check_grid, depth_points, grid_points
+from boltsight.formats.heightmap import CAMERA, HeightGrid, HeightMapFrame, check_grid, depth_points
 from boltsight.formats.options import check_count, xyz
 from boltsight.formats.raw import RawLayout
 from boltsight.formats.wire.arrays import Packet, unpack_numpy
@@ -92,7 +92,7 @@ class Decoder:
         if frame is None:
             return None
         if was_idle := frame.header.get(WAS_IDLE) is True:
-            frame = replace(frame, header={key: value for key, value in frame.header.items() if key != WAS_IDLE})
+            frame = frame.with_header({key: value for key, value in frame.header.items() if key != WAS_IDLE})
         return Arrival(frame, received_ns, stacking=self._options.profiles, was_idle=was_idle)
 
     def read(self, parts: Sequence[Part]) -> Frame | None:
@@ -103,7 +103,7 @@ class Decoder:
                 raise InputError("the message has no parts")
             if is_from_a_tag_reader(parts) or (packet := self._unpack(parts)) is None:
                 return None
-            if repeated := self._repeated_profile(packet):
+            if repeated := self._repeated_profiles(packet):
                 return repeated
             header = plain(packet.header)
             known = identify(packet.topic, header)
@@ -114,7 +114,7 @@ class Decoder:
             viewpoint = vector(header, "viewpoint") or self._viewpoint
             frame_with = partial(replace, known, units=header.get("units") or self._units, viewpoint=viewpoint)
             frame = self._from_array(frame_with, packet.array(), content, header)
-            if content == "profile" and frame.count and self._options.format == "numpy":
+            if content in ("profile", "profiles") and frame.count and self._options.format == "numpy":
                 self._repeats.note(packet, frame)
             return frame
         except InputError as error:
@@ -129,19 +129,22 @@ class Decoder:
                 return identify(packet.topic, plain(packet.header))
         return identify(topic_of(parts[0]) if len(parts) > 1 else None, {})
 
-    def _repeated_profile(self, packet: Packet) -> Frame | None:
+    def _repeated_profiles(self, packet: Packet) -> Frame | None:
         """None where its header is new, and also where something is wrong, which the usual checks then name."""
         if not (known := self._repeats.like_the_last(packet)):
             return None
         last, own = known
+        is_block = type(last) is ProfileBlock
         try:
-            array, counters = packet.array(), row_counters(packet.header, 1, self._options.profiles)
+            array = packet.array()
+            counters = row_counters(packet.header, len(last.points) if is_block else 1, self._options.profiles)
         except InputError:
             return None
-        if not isinstance(last, ProfileLine):
+        if not isinstance(last, ProfileBlock):
             return last.but(**own, row_counters=counters, points=array)
         named = by_name(array, channel_names(packet.header) or self._options.channels)
-        return last.but(**own, row_counters=counters, **_as_a_row(_of_a_profile(array, named)))
+        rows = _as_rows(_of_a_grid(array, named)) if is_block else _as_a_row(_of_a_profile(array, named))
+        return last.but(**own, row_counters=counters, **rows)
 
     def _unpack(self, parts: Sequence[Part]) -> Packet | None:
         if self._custom:
@@ -182,7 +185,9 @@ class Decoder:
             return frame_with(points=self._table(array, named))
         if xs is not None:
             raise InputError("a height map has no x; send (x, z) pairs as the content 'profiles'")
-        return frame_with(points=grid_points(heights, *self._grid(header), self._invalid(header)))
+        grid = HeightGrid(heights, *self._grid(header), self._invalid(header))
+        own = frame_with()
+        return HeightMapFrame.of(grid, own.units, own.source, own.seq, own.stamp_ns, own.viewpoint, own.header)
 
     def _table(self, array: np.ndarray, named: dict[str, np.ndarray] | None) -> np.ndarray:
         if named is not None:
@@ -193,14 +198,14 @@ class Decoder:
         return array.reshape(-1, array.shape[-1])[:, :3]
 
     def _block(self, frame_with: _FrameMaker, channels: Channels, header: Header) -> Frame:
-        (heights, xs), (scale, offset) = channels, self._grid(header)
+        heights, (scale, offset) = channels.heights, self._grid(header)
         check_count(heights.size, self._max_points)
         check_grid(heights, scale, offset)
         if not heights.size:
             return frame_with(points=np.empty((0, 3)))
         counters = row_counters(header, len(heights), self._options.profiles)
-        own = _fields_of(frame_with(points=heights[..., None], row_counters=counters))
-        return ProfileBlock(**own, scale=scale, offset=offset, invalid=self._invalid(header), xs=xs)
+        own = _fields_of(frame_with(row_counters=counters)) | _as_rows(channels)
+        return ProfileBlock(**own, scale=scale, offset=offset, invalid=self._invalid(header))
 
     def _grid(self, header: Header) -> tuple[Vector, Vector]:
         if (scale := vector(header, "scale") or self._options.scale) is None:
@@ -239,6 +244,11 @@ class Decoder:
 
 def _fields_of(frame: Frame) -> dict[str, Any]:
     return {entry.name: getattr(frame, entry.name) for entry in fields(frame)}
+
+
+def _as_rows(channels: Channels) -> dict[str, Any]:
+    """The fields of a `ProfileBlock`."""
+    return {"points": channels.heights[..., None], "xs": channels.xs}
 
 
 def _as_a_row(channels: Channels) -> dict[str, Any]:

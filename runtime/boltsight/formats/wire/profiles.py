@@ -12,7 +12,7 @@ import numpy as np
 
 from boltsight.cloud import VENDOR_MARKERS, admit
 from boltsight.errors import InputError
-from boltsight.formats.heightmap import ScaledFrame, grid_heights, grid_places, is_marker
+from boltsight.formats.heightmap import ScaledFrame, channel_bytes, grid_heights, grid_places, is_marker
 from boltsight.formats.wire.channels import scaled_pairs
 from boltsight.formats.wire.header import LARGEST_NUMBER, STACKED, numbers, steps_between
 from boltsight.formats.wire.odometer import REVERSAL_MM, Leg, Odometer
@@ -50,15 +50,25 @@ class ProfileBlock(ScaledFrame):
 
     @property
     def held_bytes(self) -> int:
-        """Its heights may be one of several channels, all of which they keep alive."""
-        return self.count * max(self.points.itemsize, min(self.points.strides[:2]))
+        return channel_bytes(self.points[..., 0])
 
     def lines(self, rows: slice | Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The x of its columns, or of each point where they are uneven; and some rows' z."""
         if self.xs is not None:
             return scaled_pairs(self.xs[rows], self.points[rows, :, 0], self.scale, self.offset, self.invalid)
-        zs = grid_heights(self.points[rows, :, 0], self.scale, self.offset, self.invalid)
-        return grid_places(zs.shape[1], self.scale[0], self.offset[0]), zs
+        heights = self.points[rows, :, 0]
+        zs = np.empty(heights.shape, np.float32)
+        self.scale_into(zs, heights)
+        return grid_places(heights.shape[1], self.scale[0], self.offset[0]), zs
+
+    def scale_into(self, zs: np.ndarray, heights: np.ndarray) -> None:
+        """The float32 z of some of its rows. Most scanners send 16 bits, whose every value is scaled only once."""
+        if heights.dtype.kind in "iu" and heights.itemsize == 2:
+            table = _heights_by_bits(heights.dtype, self.scale[2], self.offset[2], tuple(self.invalid))
+            _look_up(frozen(heights.view(np.uint16), np.uint16), table, zs)
+        else:
+            with np.errstate(over="ignore"):
+                zs[:] = grid_heights(heights, self.scale, self.offset, self.invalid)
 
 
 class ProfileLine(ProfileBlock):
@@ -156,15 +166,10 @@ def _columns_of(message: Frame) -> tuple[int, float, float] | None:
 
 
 def _grid_of(blocks: Sequence[_Block], xs: np.ndarray, ys: np.ndarray) -> GridPoints:
-    """Most scanners send 16-bit heights, whose every value is scaled only once."""
     zs, start = np.empty((len(ys), len(xs)), np.float32), 0
     for message, rows in blocks:
-        own = zs[start : start + len(rows)]
-        if isinstance(message, ProfileBlock) and message.points.dtype.kind in "iu" and message.points.itemsize == 2:
-            table = _heights_by_bits(message.points.dtype, message.scale[2], message.offset[2], tuple(message.invalid))
-            _look_up(frozen(message.points[_as_index(rows), :, 0].view(np.uint16), np.uint16), table, own)
-        else:
-            own[:] = _lines(message, _as_index(rows))[1]
+        assert isinstance(message, ProfileBlock)
+        message.scale_into(zs[start : start + len(rows)], message.points[_as_index(rows), :, 0])
         start += len(rows)
     return _StackedGrid(xs.astype(np.float32).astype(ys.dtype), ys, zs)
 

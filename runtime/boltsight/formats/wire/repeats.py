@@ -1,4 +1,4 @@
-"""Single profiles come by the thousand, with headers that differ in a few numbers. The rest is checked only once."""
+"""Profiles come by the thousand, with headers that differ in a few numbers. The rest is checked only once."""
 
 import math
 from collections.abc import Mapping

@@ -117,7 +117,7 @@ def _without_poses(frames: Iterable[Frame], sensor: str) -> Iterator[Frame]:
     points = 0
     for frame in frames:
         if frame.tags.sensor == sensor:
-            yield replace(frame, header={**frame.header, "pose": None})
+            yield frame.with_header({**frame.header, "pose": None})
             points += len(frame.points)
         if points > _MOST_POINTS:
             return

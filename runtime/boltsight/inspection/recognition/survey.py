@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from boltsight.errors import InputError
 from boltsight.formats.wire.header import STACKED
@@ -36,7 +36,7 @@ def survey(
     registrar = Registrar(pipeline, reference, poses, _Unmeasured, lambda _: evidence, turned=turned)
     for at, frame in enumerate(frames):
         if not at:
-            frame = replace(frame, header={**frame.header, STACKED: frame.header[STACKED] | {"first": True}})
+            frame = frame.with_header({**frame.header, STACKED: frame.header[STACKED] | {"first": True}})
         with suppress(InputError):  # the frame's own result will tell of it
             for scan in registrar.register(pipeline.prepare(frame.with_points), None).scans:
                 yield looks_at_fixed_heads(reference, scan if isinstance(scan, RegisteredScan) else scan.scan)
