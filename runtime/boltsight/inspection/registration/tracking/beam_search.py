@@ -59,9 +59,11 @@ class Speeds(NamedTuple):
     #: One that cruises makes no jerk. It changes its speed only by this notch, now and then. Else this is 0.
     notch: float = 0.0
 
-    @property
-    def reversed(self) -> "Speeds":
-        return Speeds(-self.highest, -self.lowest, self.notch)
+
+@inlined
+def mirrored(allowed: Speeds) -> Speeds:
+    """The same speeds in the other direction."""
+    return Speeds(-allowed.highest, -allowed.lowest, allowed.notch)
 
 
 def cruising_at(speed: float) -> Speeds | None:
@@ -69,7 +71,7 @@ def cruising_at(speed: float) -> Speeds | None:
     if abs(speed) <= STANDING:
         return None
     forward = Speeds(STANDING, FASTEST, _NOTCH * abs(speed))
-    return forward if speed > 0 else forward.reversed
+    return forward if speed > 0 else mirrored(forward)
 
 
 class Traced(NamedTuple):

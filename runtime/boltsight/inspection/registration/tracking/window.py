@@ -19,7 +19,7 @@ from boltsight.inspection.registration.reference_map import (
     steady_slopes,
 )
 from boltsight.inspection.registration.rows import Rows
-from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, Speeds, Traced, trace
+from boltsight.inspection.registration.tracking.beam_search import SETTLING_ROWS, STEP, Speeds, Traced, mirrored, trace
 from boltsight.inspection.registration.tracking.gains import gains_anywhere
 from boltsight.jit import kernel
 from boltsight.threads import parallel_map
@@ -43,6 +43,14 @@ class Anchor(NamedTuple):
     row: int
     shift: int
     heading: int
+
+
+class _Reaches(NamedTuple):
+    """A window's slopes from one of its rows on: backward, as a reversing vehicle would show them, and forward."""
+
+    backward: np.ndarray
+    forward: np.ndarray
+    window_row: int
 
 
 class Window:
@@ -100,12 +108,10 @@ class Window:
     def through(self, anchor: Anchor, reach: int, allowed: Speeds, pace: float = 1.0) -> Traced:
         """The path through an anchor, for so many rows before and after it."""
         index, reference_map, row, shift, heading = anchor
-        backward, forward = self._reversed[len(self) - 1 - index :][:reach], self.slopes[index:][:reach]
-        earlier = trace(backward, reference_map.slopes, row, shift, 0, -pace * heading, allowed.reversed)
-        later = trace(forward, reference_map.slopes, row, shift, 0, pace * heading, allowed)
-        earlier.steps["speed"] *= -1
-        steps = np.concatenate([earlier.steps[:0:-1], later.steps], dtype=later.steps.dtype)
-        return Traced(steps, earlier.score + later.score, index + later.settled)
+        return _through(self._about(index, reach), reference_map.slopes, row, shift, pace * heading, allowed)
+
+    def _about(self, index: int, reach: int) -> _Reaches:
+        return _Reaches(self._reversed[len(self) - 1 - index :][:reach], self.slopes[index:][:reach], index)
 
     @cached
     def _reversed(self) -> np.ndarray:
@@ -117,8 +123,12 @@ class Window:
         """A place stays while it has that share of the best one's gain which the right place is sure to have."""
         anchors = self._row_matches(index, maps)
         for reach in (SETTLING_ROWS // 2, 2 * SETTLING_ROWS):  # a short trial spares most of them the longer one
-            scores = [self.through(each, reach, Speeds()).score for each in anchors]
-            least = SURE_CORRELATION * max(scores, default=0)
+            scores = np.empty(len(anchors))
+            for reference_map in maps:
+                own = [at for at, each in enumerate(anchors) if each.reference_map is reference_map]
+                places = np.array([anchors[at][2:] for at in own], np.int64).reshape(-1, 3)
+                scores[own] = _scores_through(self._about(index, reach), reference_map.slopes, places, Speeds())
+            least = SURE_CORRELATION * max(scores.tolist(), default=0)
             anchors = [each for each, score in zip(anchors, scores, strict=True) if score > least]
         return anchors
 
@@ -141,6 +151,29 @@ class Window:
             if gain > SURE_CORRELATION * found[0][0]
             for heading in (1, -1)
         ]
+
+
+@kernel
+def _through(reaches: _Reaches, stored: np.ndarray, row: int, shift: int, speed: float, allowed: Speeds) -> Traced:
+    earlier = trace(reaches.backward, stored, row, shift, 0, -speed, mirrored(allowed))
+    later = trace(reaches.forward, stored, row, shift, 0, speed, allowed)
+    before = len(earlier.steps) - 1
+    steps = np.empty(before + len(later.steps), STEP)
+    for r in range(before):
+        steps[r] = earlier.steps[before - r]
+        steps[r].speed *= -1
+    for r in range(len(later.steps)):
+        steps[before + r] = later.steps[r]
+    return Traced(steps, earlier.score + later.score, reaches.window_row + later.settled)
+
+
+@kernel
+def _scores_through(reaches: _Reaches, stored: np.ndarray, places: np.ndarray, allowed: Speeds) -> np.ndarray:
+    """For each of (N, 3) places: a row, a shift and a heading."""
+    scores = np.empty(len(places))
+    for at, (row, shift, heading) in enumerate(places):
+        scores[at] = _through(reaches, stored, row, shift, float(heading), allowed).score
+    return scores
 
 
 @kernel
