@@ -77,6 +77,7 @@ class Daemon:
         self._loading: Future[tuple[Config, Engine]] | None = None
         self._spools: dict[str, Spool] = {}
         self._state, self._started, self._status_due = "starting", time.monotonic(), 0.0
+        self._vitals_due = 0.0
         self._stop_asked = self._reload_asked = self._was_edited = False
 
     def stop(self) -> None:
@@ -186,9 +187,13 @@ class Daemon:
         events = self._publisher.due(self._station.collect() if self._station else [])
         self._publisher.count(events)
         self._outlet.connection.watch()
-        self._vitals.update(status := self._status())
+        now = time.monotonic()
+        if events or now >= min(self._status_due, self._vitals_due):
+            self._vitals.update(self._status())
+            self._vitals_due = now + TICK_MS / 1000
         self._publisher.send(events)
-        if time.monotonic() >= self._status_due:
+        if now >= self._status_due:
+            status = self._vitals.status
             if self._station:  # the first load may hold the GIL for minutes, while TensorRT builds
                 self._heartbeat()
             self._status_due = time.monotonic() + _STATUS_S
