@@ -13,14 +13,14 @@ from PIL import Image
 from boltsight.console.editing import Fastener, StruckOut
 from boltsight.frame import MM_PER_UNIT, Vector
 from boltsight.geometry.poses import Pose
-from boltsight.geometry.transforms import corners_of
+from boltsight.geometry.transforms import bounds_of, corners_of
 from boltsight.history.alarms import Unknown
 from boltsight.history.seats import StoredSeat
 from boltsight.inspection.registration.coverage import grid_of
 from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.places import Places
-from boltsight.reference.zones import Zone, bounds_of
+from boltsight.reference.zones import Zone
 from boltsight.report.part_picture import close_up, flat_axes, plain_picture
 from boltsight.report.render import View
 from boltsight.report.words import bolt_name

@@ -53,6 +53,11 @@ class Transform:
         return transform(points, self.linear.T, self.shift)
 
 
+def bounds_of(points: np.ndarray) -> np.ndarray:
+    """(2, 3) float64: the lowest and the highest of (N, 3) coordinates. By columns, NumPy is many times as quick."""
+    return np.array([[each.min() for each in points.T], [each.max() for each in points.T]], np.float64)
+
+
 def corners_of(bounds: np.ndarray) -> np.ndarray:
     """The (8, 3) corners of the box with these (2, 3) lowest and highest coordinates."""
     return np.array(list(product(*bounds.T)), np.float64)

@@ -9,6 +9,7 @@ import imagecodecs
 import numpy as np
 
 from boltsight.errors import InputError
+from boltsight.geometry.transforms import bounds_of
 from boltsight.jit import kernel
 
 #: Coordinates are rounded to this, which is well under any scanner's noise.
@@ -40,8 +41,7 @@ class Packed:
     @cached_property
     def bounds(self) -> np.ndarray:
         """(2, 3): its lowest and its highest corner. It must have a point."""
-        points = self.unpacked()
-        return np.array([points.min(axis=0), points.max(axis=0)])
+        return bounds_of(self.unpacked())
 
     def unpacked(self) -> np.ndarray:
         if not self.count:

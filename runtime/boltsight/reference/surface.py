@@ -7,7 +7,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from boltsight import geometry
+from boltsight.geometry.transforms import bounds_of
 from boltsight.reference.packed import Packed
+from boltsight.threads import parallel_map
 
 #: The spacing of a stored surface. It shows a rib or a stone, and a whole train still fits in memory.
 SURFACE_VOXEL_MM = 3.0
@@ -80,8 +82,7 @@ class TiledSurface:
     def bounds(self) -> np.ndarray:
         """(2, 3): its lowest and its highest corner."""
         boxes = [packed.bounds + _corner(tile) for tile, packed in self.tiles.items()]
-        corners = np.concatenate(boxes or [np.zeros((1, 3))])
-        return np.array([corners.min(axis=0), corners.max(axis=0)], np.float64)
+        return bounds_of(np.concatenate(boxes or [np.zeros((1, 3))]))
 
     @cached_property
     def tile_bounds(self) -> np.ndarray:
@@ -91,8 +92,8 @@ class TiledSurface:
 
     def about(self, points: np.ndarray, margin_mm: float) -> PartSurface:
         """At least all that lies within a margin of the box around some points."""
-        low = (points.min(axis=0) - margin_mm) // _TILE_MM
-        high = (points.max(axis=0) + margin_mm) // _TILE_MM
+        lowest, highest = bounds_of(points)
+        low, high = (lowest - margin_mm) // _TILE_MM, (highest + margin_mm) // _TILE_MM
         is_inside = ((low <= self._keys) & (self._keys <= high)).all(axis=1)
         inside = map(tuple, self._keys[is_inside].tolist())
         return _joined(tuple((tile, self.tiles[tile]) for tile in inside))
@@ -101,17 +102,18 @@ class TiledSurface:
         """Adds those of (N, 3) points that lie where it has none. They have to be a voxel apart."""
         if len(points):
             points = points[~self.about(points, _SAME_POINT_MM).reaches(points, _SAME_POINT_MM)]
-        tiles = dict(self.tiles)
         cubes = geometry.voxel_grid(points, _TILE_MM)
-        for number, centroid in enumerate(cubes.centroids):
-            x, y, z = (centroid // _TILE_MM).astype(int).tolist()
+
+        def filled(number: int) -> tuple[Tile, Packed]:
+            x, y, z = (cubes.centroids[number] // _TILE_MM).astype(int).tolist()
             tile = (x, y, z)
-            stored = _points(tile, tiles.get(tile, Packed()))
-            offsets = np.concatenate([stored, points[cubes.of_point == number]]) - _corner(tile)
+            stored = _points(tile, self.tiles.get(tile, Packed()))
+            offsets = np.concatenate([stored, points.take(cubes.members(np.array([number])), axis=0)]) - _corner(tile)
             # In the order of their voxels, the points compress well.
-            column, row, level = (offsets // SURFACE_VOXEL_MM).T
-            tiles[tile] = Packed.of(offsets[np.lexsort((level, column, row))])
-        return TiledSurface(tiles)
+            column, row, level = np.floor(offsets.T / SURFACE_VOXEL_MM).astype(np.int16)
+            return tile, Packed.of(offsets.take(np.lexsort((level, column, row)), axis=0))
+
+        return TiledSurface({**self.tiles, **dict(parallel_map(filled, range(len(cubes.counts))))})
 
     @cached_property
     def _keys(self) -> np.ndarray:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boltsight.geometry.transforms import bounds_of
+
 
 @dataclass(frozen=True, eq=False)
 class Zone:
@@ -26,10 +28,6 @@ class Zone:
 
     def meets(self, bounds: np.ndarray) -> bool:
         return bool(((self.bounds[0] <= bounds[1]) & (bounds[0] <= self.bounds[1])).all())
-
-
-def bounds_of(points: np.ndarray) -> np.ndarray:
-    return np.array([points.min(axis=0), points.max(axis=0)], np.float64)
 
 
 def in_any(zones: Iterable[Zone], points: np.ndarray) -> np.ndarray:

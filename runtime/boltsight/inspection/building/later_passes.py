@@ -9,7 +9,7 @@ from boltsight import geometry
 from boltsight.bolts.propose.proposals import covers
 from boltsight.errors import InputError
 from boltsight.frame import Frame
-from boltsight.geometry.transforms import corners_of
+from boltsight.geometry.transforms import bounds_of, corners_of
 from boltsight.inspection.building.caps import screw_in
 from boltsight.inspection.building.drafting import Draft, lock_and_angle, with_shadows_filled
 from boltsight.inspection.certainty import MINOR_SHARE, SEEN_SHARE
@@ -27,7 +27,7 @@ from boltsight.reference import Reference
 from boltsight.reference.heads import PATCH_REACH, MeasuredHead, points_of
 from boltsight.reference.places import Places
 from boltsight.reference.surface import SURFACE_VOXEL_MM, TiledSurface
-from boltsight.reference.zones import Zone, bounds_of, in_any, with_zone
+from boltsight.reference.zones import Zone, in_any, with_zone
 from boltsight.threads import parallel_map
 
 #: A fastener may be met this far from where the first pass met it: on a lever that has swung.

@@ -12,6 +12,7 @@ import numpy as np
 
 from boltsight.frame import MM_PER_UNIT
 from boltsight.geometry.height_maps import highest_points
+from boltsight.geometry.transforms import bounds_of
 from boltsight.inspection.certainty import MINOR_SHARE
 from boltsight.inspection.changes.boxes import SAME_BOX_MM, is_the_same, nearest_in_plan
 from boltsight.inspection.changes.differences import Difference
@@ -26,7 +27,7 @@ from boltsight.reference import Reference
 from boltsight.reference.heads import MeasuredHead
 from boltsight.reference.normal import NormalChange
 from boltsight.reference.surface import PartSurface
-from boltsight.reference.zones import Zone, bounds_of
+from boltsight.reference.zones import Zone
 
 # As it swings, it may rise or sink by this share of its clearance. What lies on a surface keeps its height.
 _HEIGHT_SHARE = 1 / 3

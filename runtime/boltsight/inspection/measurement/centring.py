@@ -25,15 +25,14 @@ _OTHER_DRIVE_SIGMAS = 3.5
 def centred(head: MeasuredHead, offsets: np.ndarray, spacing: float) -> MeasuredHead:
     """A detection, with a patch of the (N, 3) points from its center."""
     offsets, _ = thinned(offsets, head, spacing)
-    head = replace(head, patch=Packed.of(offsets))
-    template = Template(head, spacing)
+    template = Template(head, spacing, offsets)
     if template.shape.recess_reach or head.kind not in KINDS:
         head = replace(head, repeats=_repeats(template))
-        template = Template(head, spacing)
+        template = Template(head, spacing, offsets)
     pose = _fit_to_itself(template)
     shift = np.array([pose[X], pose[Y] / (1 + pose[STRETCH]), 0])
     if not np.linalg.norm(shift) < MIDDLE * head.radius:
-        return head
+        return replace(head, patch=Packed.of(offsets))
     shift = shift @ template.shape.to_offsets
     stretch = head.stretch / (1 + float(pose[STRETCH]))
     return replace(head, center=head.center + shift, patch=Packed.of(offsets - shift), stretch=stretch)

@@ -87,12 +87,12 @@ class HeadShape(NamedTuple):
 
 
 class Template:
-    def __init__(self, head: MeasuredHead, spacing: float) -> None:
-        """`spacing` is that of the scan that it was stored from."""
+    def __init__(self, head: MeasuredHead, spacing: float, offsets: np.ndarray | None = None) -> None:
+        """`spacing` is that of the scan that it was stored from. `offsets` stand for a patch that is not stored yet."""
         frame, radius = frame_of(head), float(head.radius)
         rim_spacing, seat_spacing = thinned_spacings(head)
         self.head = head
-        self.points = geometry.transform(head.patch.unpacked(), frame)
+        self.points = geometry.transform(head.patch.unpacked() if offsets is None else offsets, frame)
         #: Each point's distance from the axis.
         self.radial = distances_from_axis(self.points)
         own_spacing = max(spacing_on_rim(self.points, radius, float(spacing)), rim_spacing)

@@ -12,7 +12,7 @@ from boltsight.geometry import blocks, lanes
 from boltsight.geometry.blocks import WIDTH
 from boltsight.geometry.lanes import Lanes
 from boltsight.geometry.poses import Pose, basis_about
-from boltsight.geometry.transforms import Transform
+from boltsight.geometry.transforms import Transform, bounds_of
 from boltsight.inspection.certainty import DECISIVE, LIKELY
 from boltsight.inspection.registration.reference_map import CELL_MM, NO_SLOPE, SAME_CELLS, ReferenceMap, map_of, rows_of
 from boltsight.inspection.registration.residual_map import ResidualMap
@@ -64,8 +64,7 @@ class RegisteredScan:
         facing = sum((head.axis for head in frame.in_view(reference.seats, transform)), np.zeros(3))
         up = transform.rotation @ common_normal(frame.surface.normals)
         axes = Transform(basis_about(up if up @ facing >= 0 else -up), np.zeros(3))
-        surface = transform(frame.surface.points)
-        bounds = np.array([surface.min(axis=0), surface.max(axis=0)])
+        bounds = bounds_of(transform(frame.surface.points))
         reference_map = map_of([reference.surface.about(bounds, CELL_MM).points], bounds, axes)
         to_rows = reference_map.to_cells.after(transform)
         rows = in_rows(frame.cloud.points, to_rows)

@@ -9,12 +9,12 @@ import numpy as np
 from boltsight import geometry
 from boltsight.errors import InputError, NotSearched
 from boltsight.geometry.poses import Pose
-from boltsight.geometry.transforms import Transform
+from boltsight.geometry.transforms import Transform, bounds_of
 from boltsight.inspection.certainty import CLEAR_MAJORITY
 from boltsight.pipeline import Pipeline, PreparedFrame
 from boltsight.reference.heads import HEAD_REACH, PATCH_HEIGHT, PATCH_REACH, MeasuredHead
 from boltsight.reference.places import Places
-from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface, common_normal
+from boltsight.reference.surface import SURFACE_VOXEL_MM, PartSurface
 from boltsight.result import Result
 
 #: By sensor, for frames whose header has no pose: 4 x 4, from the frame to the part.
@@ -50,9 +50,9 @@ class SearchedFrame:
         # A voxel that lacks most of the usual points holds stray returns, or only a sliver of surface.
         is_solid = voxels.counts >= (1 - CLEAR_MAJORITY) * _usual_count(voxels.counts)
         #: The centroids of the survey's voxels, without stray returns.
-        self.solid_points = voxels.centroids[is_solid]
+        self.solid_points = voxels.centroids.compress(is_solid, axis=0)
         self.surface = PartSurface(geometry.voxel_grid(self.solid_points, SURFACE_VOXEL_MM).centroids)
-        self.bounds = np.array([self.solid_points.min(axis=0), self.solid_points.max(axis=0)], np.float64)
+        self.bounds = bounds_of(self.solid_points)
         self.heads = [self._with_axis(MeasuredHead.of(bolt, self.cloud)) for bolt in bolts]
 
     def as_declared(self, origin_mm: np.ndarray) -> Transform:
@@ -72,9 +72,9 @@ class SearchedFrame:
         if head.posed:
             return head
         count = int(np.pi * (head.width / SURFACE_VOXEL_MM) ** 2) + 1
-        around = self.surface.index.nearest(head.center[None], count)[0][0]
-        axis = common_normal(self.surface.normals[around])
-        outward = head.center - self.surface.points[around].mean(axis=0)
+        around = PartSurface(self.surface.points[self.surface.index.nearest(head.center[None], count)[0][0]])
+        axis = around.up
+        outward = head.center - around.points.mean(axis=0)
         return replace(head, axis=axis if axis @ outward > 0 else -axis)
 
 
