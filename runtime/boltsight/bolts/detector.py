@@ -9,7 +9,9 @@ import numpy as np
 from boltsight.bolts import format1
 from boltsight.bolts.detections import FittedFastener, fit_fastener
 from boltsight.bolts.finder import ALL_YS, Finder, settings_from
+from boltsight.bolts.propose.overhangs import view_under_overhangs
 from boltsight.bolts.propose.proposals import covers
+from boltsight.bolts.propose.views import find_views
 from boltsight.bolts.segment.crops import Preprocessing
 from boltsight.bolts.segment.segmenter import Segmenter
 from boltsight.cloud import Cloud, admit
@@ -109,7 +111,9 @@ class BoltDetector:
         hexagon_reach = np.max([abs(x * np.cos(normal) + y * np.sin(normal)) for normal in normals], axis=0)
         # A large frame needs kernels that the small ones below do not.
         large = np.tile(np.column_stack([x, y, round_reach]), (2, 1)).astype(np.float32)
-        _ = Survey(large).roughness
+        survey = Survey(large)
+        _ = survey.roughness
+        view_under_overhangs(survey, 2 * find_views(survey)[:1])  # which only a frame with several views needs
         _nearer(large, np.arange(1), (0.0, 0.0, 1.0), (1.0, 0.0, 1.0))  # which only neighbours need
         nut = np.select([round_reach < 8, hexagon_reach < 12], [21, 15], default=1)
         socket_cap = np.select([hexagon_reach < 7, round_reach < 12], [7, 15], default=1)

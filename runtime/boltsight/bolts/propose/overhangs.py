@@ -50,15 +50,21 @@ class _ThinnedFrame:
 
 
 def view_under_overhangs(survey: Survey, views: Sequence[LineOfSight]) -> LineOfSight | None:
-    """The scanner's line of sight, if one of these views has anchors that it hides. All axes point to the scanner."""
+    """A view of the anchors that these views hide, if there are such. All axes point to the scanner."""
     # A scanner that looks under something stands aslant. It then sees walls too, which have a view of their own.
     if len(views) < 2:
         return None
     overhung = [_overhung(survey, view) for view in views]
     worst = int(np.argmax([len(places) for places in overhung]))
-    if not _LEAST_OVERHUNG <= len(overhung[worst]) < CLOSED_PART_SHARE * len(views[worst].anchors):
+    blocked, hidden = views[worst], len(overhung[worst])
+    if hidden < _LEAST_OVERHUNG:
         return None
-    return LineOfSight(_clearest_axis(_ThinnedFrame(survey), views[worst].axis), np.vstack(overhung))
+    anchors = np.vstack(overhung)
+    if (axis := _clearest_axis(_ThinnedFrame(survey), blocked.axis)) is not None:
+        return LineOfSight(axis, anchors)
+    # The same axis still helps, as a later view shows only the surroundings of its anchors, and so no high roof.
+    is_closed = hidden > CLOSED_PART_SHARE * len(blocked.anchors)
+    return None if is_closed else LineOfSight(blocked.axis, anchors)
 
 
 def _overhung(survey: Survey, view: LineOfSight) -> np.ndarray:
@@ -83,16 +89,13 @@ def _are_covered(cells: Cells, voxels: Runs, places: np.ndarray, frame: np.ndarr
     return are_covered
 
 
-def _clearest_axis(frame: _ThinnedFrame, blocked: np.ndarray) -> np.ndarray:
-    """The middle of the lines of sight about `blocked` that hide least.
-
-    Where all hide nearly as much, it is `blocked`. That still helps, as a high roof is no part of a later view.
-    """
+def _clearest_axis(frame: _ThinnedFrame, blocked: np.ndarray) -> np.ndarray | None:
+    """The middle of the lines of sight about `blocked` that hide least. None where all hide nearly as much as it."""
     hidden_before = frame.count_hidden(blocked)
     axes = _axes_about(blocked)
     hidden = np.array([frame.count_hidden(axis) for axis in axes])
     if hidden.min() >= _MOST_LEFT_HIDDEN * hidden_before:
-        return blocked
+        return None
     middle = axes[hidden <= hidden.min() + _TIE_SHARE * hidden_before].mean(axis=0)
     return middle / np.linalg.norm(middle)
 
