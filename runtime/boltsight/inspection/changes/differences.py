@@ -15,7 +15,7 @@ from boltsight.geometry.poses import Pose
 from boltsight.inspection.certainty import OUTLIER_SIGMAS
 from boltsight.inspection.changes.boxes import LEAST_CELLS, SLENDER, packed_cells, shape_label
 from boltsight.inspection.changes.drops import dropped_cells
-from boltsight.inspection.changes.regions import Region, Steps, groups_of, mask_of, region_at
+from boltsight.inspection.changes.regions import Region, Steps, groups_of, mask_near, region_at
 from boltsight.inspection.changes.sound_maps import heights_mm, in_reference, sound_ranges
 from boltsight.inspection.changes.steps import (
     MOST_RIDE_MM,
@@ -164,8 +164,8 @@ def _lasting(before: HeightRanges, cells: np.ndarray, others: Sequence[HeightRan
     for other in others:
         if len(cells) < LEAST_CELLS:
             break
-        lacking = unexplained(before, new_steps(before, other, mask_of(cells, shape), play), [other], play)
-        cells = cells[~mask_of(lacking, shape)[tuple(cells.T)]]
+        lacking = unexplained(before, new_steps(before, other, mask_near(cells, 0, shape), play), [other], play)
+        cells = cells[~mask_near(lacking, 0, shape)[tuple(cells.T)]]
     return cells
 
 

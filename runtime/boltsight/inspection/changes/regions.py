@@ -92,12 +92,6 @@ def _is_restless(heights: np.ndarray) -> bool:
     return bool(np.count_nonzero(ranges <= APART_MM) < MINOR_SHARE * np.count_nonzero(np.isfinite(ranges)))
 
 
-def mask_of(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    is_set = np.zeros(shape, bool)
-    is_set[tuple(cells.T)] = True
-    return is_set
-
-
 @kernel
 def _grouped(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cells of the groups, one after the other; and where each group begins, and the last one ends."""
@@ -182,7 +176,7 @@ def _region(seeds: np.ndarray, level: float, scan: HeightRanges, sound: HeightRa
 
 @kernel
 def _is_flush(cells: np.ndarray, outer: np.ndarray) -> bool:
-    is_near = _mask_near(cells, WINDOW_REACH, outer.shape)
+    is_near = mask_near(cells, WINDOW_REACH, outer.shape)
     inside = np.empty(len(cells), np.float32)
     for at in range(len(cells)):
         inside[at] = outer[cells[at, 0], cells[at, 1]]
@@ -234,7 +228,7 @@ def _surroundings(step: np.ndarray, scan: HeightRanges, sound: HeightRanges) -> 
 @kernel
 def _count_near(cells: np.ndarray, steps: Steps, reach: int, shape: tuple[int, int]) -> tuple[int, int]:
     """How many of the differing and of the unexplained steps lie within reach of (N, 2) cells."""
-    is_near = _mask_near(cells, reach, shape)
+    is_near = mask_near(cells, reach, shape)
     differing = unexplained = 0
     for at in range(len(steps.differing)):
         differing += is_near[steps.differing[at, 0], steps.differing[at, 1]]
@@ -244,7 +238,7 @@ def _count_near(cells: np.ndarray, steps: Steps, reach: int, shape: tuple[int, i
 
 
 @kernel
-def _mask_near(cells: np.ndarray, reach: int, shape: tuple[int, int]) -> np.ndarray:
+def mask_near(cells: np.ndarray, reach: int, shape: tuple[int, int]) -> np.ndarray:
     is_near = np.zeros(shape, np.bool_)
     for at in range(len(cells)):
         for i in range(max(cells[at, 0] - reach, 0), min(cells[at, 0] + reach + 1, shape[0])):
