@@ -191,9 +191,8 @@ def _as_a_head(difference: Difference, scan: RegisteredScan) -> SuspectedHead | 
     if around.radius > min(WIDEST_MM, SLENDER * radius + 2 * CELL_MM):
         return None
     guess = Pose(np.median(difference.outer, axis=0), around.axis, 0.9 * radius)
-    reach_mm = PATCH_REACH * radius + around.radius
-    offsets = scan.about(around, reach_mm, reach_mm) + (around.center - guess.center).astype(np.float32)
-    return SuspectedHead(guess, offsets)
+    reach_mm = PATCH_REACH * radius + CELL_MM
+    return SuspectedHead(guess, scan.about(guess, reach_mm, reach_mm + around.radius))
 
 
 def _is_listed(head: MeasuredHead, reference: Reference) -> bool:
