@@ -117,3 +117,10 @@ def test_every_public_name_loads_but_only_when_it_is_used():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert [name for name in loaded if name.startswith(("boltsight", "numpy"))] == ["boltsight"]
     assert all(getattr(boltsight, name) for name in boltsight.__all__)
+
+
+def test_a_frame_from_a_grid_keeps_its_heights_when_the_callers_buffer_is_used_again():
+    buffer = np.full((40, 40), 7, np.uint16)
+    frame = boltsight.from_grid(buffer, units="mm", scale=(1, 1, 1))
+    buffer[:] = 9
+    assert set(frame.points[:, 2]) == {7}

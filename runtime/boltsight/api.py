@@ -53,7 +53,7 @@ def read(path: AnyPath, *, config: AnyPath | None = None, **settings: Any) -> It
 def from_grid(values: np.ndarray, *, config: AnyPath | None = None, **settings: Any) -> Frame:
     """A (rows, columns) depth image with its `intrinsics`, or a height map with its `scale`, as a frame."""
     options = _config(config, settings).read_options()
-    grid = np.asarray(values)
+    grid = np.array(values)  # a copy, as the frame reads it only later
     if grid.ndim != 2:
         raise InputError(f"a depth image or a height map has the shape (rows, columns), not {grid.shape}")
     if not options.expects_grids:

@@ -104,6 +104,20 @@ def test_the_senders_keys_pass_through():
     assert (frame.seq, frame.stamp_ns, frame.units, frame.header) == (7, 2_000_000_005, "m", {"frame_id": "laser"})
 
 
+@pytest.mark.parametrize("channels", [None, ["x", "z"]])
+def test_a_block_that_follows_its_like_is_read_as_the_first_would_be(channels):
+    told = {"content": "profiles", "scale": [0.5, 0.5, 0.01], "units": "mm", "channels": channels, "encoder_mm": 0.1}
+    blocks = np.random.default_rng(0).integers(1, 9000, (3, 4, 40, 2) if channels else (3, 4, 40), np.uint16)
+    decoder = Decoder(WireOptions())
+    for seq, block in enumerate(blocks):
+        parts = recipe(block, seq=seq, encoder_counts=list(range(4 * seq, 4 * seq + 4)), **told)
+        followed, alone = decoder.read(parts), Decoder(WireOptions()).read(parts)
+        assert (followed.seq, followed.row_counters) == (seq, alone.row_counters)
+        np.testing.assert_equal(followed.lines(slice(None)), alone.lines(slice(None)))
+    with pytest.raises(BadMessage, match="each of the 4 profiles"):
+        decoder.read(recipe(blocks[0], seq=3, encoder_counts=[12], **told))
+
+
 def test_a_height_map_waits_as_it_came_whatever_becomes_of_its_header():
     heights = np.ones((40, 50), np.uint16)
     frame = decode(recipe(heights, content="height_map", scale=[1, 1, 1], part="car"))
