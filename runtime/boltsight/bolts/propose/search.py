@@ -125,13 +125,16 @@ class _SideVote:
 
     @property
     def winning_results(self) -> list[_TileResult]:
-        return self.near_results * self.searches_near_side + self.far_results * self.searches_far_side
+        near = self.near_results if self.searches_near_side else []
+        far = self.far_results if self.searches_far_side else []
+        return near + far
 
     @property
     def tiles_to_search(self) -> list[Tile]:
         """The other tiles, from each side that has won."""
-        far_tiles = [tile.reversed() for tile in self.other_tiles] if self.searches_far_side else []
-        return self.other_tiles * self.searches_near_side + far_tiles
+        near = self.other_tiles if self.searches_near_side else []
+        far = [tile.reversed() for tile in self.other_tiles] if self.searches_far_side else []
+        return near + far
 
     @property
     def majority(self) -> np.ndarray:
@@ -162,7 +165,7 @@ class Search:
         else:
             results = []
             tiles = [tile.facing(viewpoint) for view in views for tile in self._tiles(survey, view)]
-            views = [view.facing(viewpoint) for view in views]
+            views = [view.facing(viewpoint - view.anchors.mean(axis=0)) for view in views]
         if aslant := view_under_overhangs(survey, views):
             tiles += self._tiles(survey, aslant)
         (more_results,) = self._search_tiles(survey, [tiles])
