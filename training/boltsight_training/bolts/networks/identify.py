@@ -95,7 +95,9 @@ class IdentifyNetwork(nn.Module):
         sectors = self.last(self.middle(first))[:, :, 0].transpose(1, 2)
         # The two are equal, but the first keeps the gradient's channels last.
         profile = first.permute(0, 2, 3, 1).mean(2).transpose(1, 2) if self.training else first.mean(3)
-        parts = sectors.mean(1), sectors.amax(1), self._spectrum(first), self.profile(profile.flatten(1)).relu()
+        # The two are equal, but the second one's gradient is NaN where it is compiled in bf16.
+        strongest = sectors.max(1).values if self.training else sectors.amax(1)
+        parts = sectors.mean(1), strongest, self._spectrum(first), self.profile(profile.flatten(1)).relu()
         summary = self.deep(self.pooled(torch.cat(parts, 1)) + self.scales(scales))
         # Each sector pulls the middle and the axis toward itself.
         pulls = self.pulls(sectors + self.context(summary)[:, None]).transpose(1, 2)
