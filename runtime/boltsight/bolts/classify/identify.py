@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import fmean, mode
 
 import numpy as np
@@ -13,6 +14,7 @@ from boltsight.geometry.poses import Pose
 from boltsight.geometry.survey import Survey
 from boltsight.inference import Graph
 from boltsight.inference.session import Arrays
+from boltsight.threads import parallel_map
 
 #: No step moves a pose farther than this: in radii, in the slope of its axis, and in the logarithm of its radius.
 LONGEST_STEP = 0.6
@@ -119,12 +121,15 @@ class Identifier:
 
         Its own logit has no part in that mean. It is too high on average, as it was chosen for being the highest.
         """
-        estimates = defaultdict[Identity, list[Identity]](list)
-        for angle_deg, mirrored, scale in _FURTHER_LOOKS:
+
+        def look(angle_deg: float, mirrored: bool, scale: float) -> list[tuple[Identity, Identity]]:
             owners = {replace(each.pose, radius=scale * each.pose.radius): each for each in identities}
             turn = turn_about_z(np.radians(angle_deg), mirrored=mirrored)
-            for pose, estimate in self.step(survey, list(owners), turn).items():
-                estimates[owners[pose]].append(estimate)
+            return [(owners[pose], estimate) for pose, estimate in self.step(survey, list(owners), turn).items()]
+
+        estimates = defaultdict[Identity, list[Identity]](list)
+        for identity, estimate in chain(*parallel_map(lambda each: look(*each), _FURTHER_LOOKS)):
+            estimates[identity].append(estimate)
         means = {identity: _mean(own) for identity, own in estimates.items()}
         return {identity: self._calibrated(mean, mean.logit) for identity, mean in means.items()}
 
